@@ -57,7 +57,7 @@ class Events:
     def workload(self) -> Iterator[Event]:
         """A gang of one cube ends, and starts again."""
         gang = self._rng.choice(self._gangs)
-        key = manifests.Key.of("kueue.x-k8s.io/v1beta2", "Workload", *gang.name.split("/"))
+        key = manifests.key_of("kueue.x-k8s.io/v1beta2", "Workload", *gang.name.split("/"))
         yield lambda: self._engine.sync(deletions=[key])
         yield self._upsert(gang)
 

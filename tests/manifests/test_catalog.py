@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from slicewright.manifests import Catalog, Key, limits
+from slicewright.manifests import Catalog, key_of, limits
 from slicewright.model import Cluster, Drop, InputError, LimitError, Node
 from tests.manifests.documents import job, nodes, obj, objects
 from tests.manifests.scenes import DOCUMENTS
@@ -61,7 +61,7 @@ def test_an_update_that_changes_nothing_still_names_its_workloads():
 def test_a_deletion_needs_no_api_version_or_default_namespace():
     catalog = Catalog()
     catalog.update(objects(job("a"), obj("Node", "n")))
-    update = catalog.update(deletions=[Key.of("", "Job", "", "a"), Key.of("v1", "Node", "ignored", "n")])
+    update = catalog.update(deletions=[key_of("", "Job", "", "a"), key_of("v1", "Node", "ignored", "n")])
     assert (len(update.changes), update.changes[0], update.workloads) == (2, Drop(Node, "n"), ["default/a"])
 
 

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from slicewright.manifests import Key
+from slicewright.manifests import key_of
 from slicewright.model import AuditError, Decision, Fit, InputError, LimitError, Preempt, Wait
 from slicewright.runtime import ConflictError, PreconditionError, ledger
 from tests.builders import (
@@ -184,8 +184,8 @@ async def test_a_commit_survives_a_sync_that_still_shows_it_pending(clock):
 
 
 ENDINGS = {
-    "its Job is deleted": ({"deletions": [Key.of("batch/v1", "Job", "default", "a")]}, Fit),
-    "a Service of its name is deleted": ({"deletions": [Key.of("v1", "Service", "default", "a")]}, Wait),
+    "its Job is deleted": ({"deletions": [key_of("batch/v1", "Job", "default", "a")]}, Fit),
+    "a Service of its name is deleted": ({"deletions": [key_of("v1", "Service", "default", "a")]}, Wait),
     "a full sync lacks it": ({"replace": True}, Fit),
 }
 

@@ -10,7 +10,7 @@ from slicewright.manifests.names import CHECKPOINT_ANNOTATION, HOLD_ANNOTATION, 
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.policy_file import read_policy, read_policy_section, write_policy
 from slicewright.manifests.reading import distinct, from_dict, read_files, read_text
-from slicewright.manifests.registry import is_workload_kind
+from slicewright.manifests.registry import is_workload_kind, key_of
 from slicewright.manifests.stored import decode_hold, encode_hold
 from slicewright.manifests.text.documents import read_document
 from slicewright.manifests.text.dump import dump_json, dump_yaml
@@ -37,6 +37,7 @@ __all__ = [
     "format_time",
     "from_dict",
     "is_workload_kind",
+    "key_of",
     "load",
     "parse_time",
     "read_document",

@@ -12,13 +12,6 @@ class Key(NamedTuple):
     """Empty for a cluster-scoped object."""
     name: str
 
-    @classmethod
-    def of(cls, api_version: str, kind: str, namespace: str, name: str) -> "Key":
-        """With no `api_version`, the group is the usual one of the kind."""
-        from slicewright.manifests.registry import key_of  # The kinds are defined in terms of Key.
-
-        return key_of(api_version, kind, namespace, name)
-
     @property
     def path(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name

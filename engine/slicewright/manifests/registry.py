@@ -20,6 +20,7 @@ def group_of(api_version: str, kind: str) -> str:
 
 
 def key_of(api_version: str, kind: str, namespace: str, name: str) -> Key:
+    """The key of an object. With no `api_version`, the group is the usual one of the kind."""
     group = group_of(api_version, kind)
     known = KINDS.get((group, kind))
     return Key(

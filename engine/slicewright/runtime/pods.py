@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slicewright.manifests import Gang, Key, Member, Object
+from slicewright.manifests import Gang, Key, Member, Object, key_of
 from slicewright.model import Fit, InputError, Preempt, Victim, Workload
 from slicewright.runtime.engine import DEFAULT_TTL_SECONDS, Engine
 from slicewright.runtime.errors import NotFoundError
@@ -73,7 +73,7 @@ class PodVerbs:
         catalog = self._engine.catalog
         if isinstance(pod, str):
             namespace, _, name = pod.partition("/")
-            key = Key.of("v1", "Pod", namespace, name)
+            key = key_of("v1", "Pod", namespace, name)
             if catalog.get(key) is None:
                 raise NotFoundError(f"there is no pod {pod}; Sync it first, or send its manifest")
             return key, self._gang_of(key)

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
-from slicewright.manifests import HOLD_ANNOTATION, Key, Object, distinct, from_dict, read_text
+from slicewright.manifests import HOLD_ANNOTATION, Key, Object, distinct, from_dict, key_of, read_text
 from slicewright.model import InputError, LimitError
 from slicewright.service import limits
 from slicewright.v1 import scheduler_pb2 as pb
@@ -91,7 +91,7 @@ async def _add(batch: SyncBatch, request: pb.SyncRequest, where: str) -> None:
     for index, reference in enumerate(request.deletions):
         if not (reference.kind and reference.name):
             raise InputError(f"{where}, deletions[{index}]: give the object's kind and name")
-        key = Key.of(reference.api_version, reference.kind, reference.namespace, reference.name)
+        key = key_of(reference.api_version, reference.kind, reference.namespace, reference.name)
         batch.objects.pop(key, None)
         batch.deletions.append(key)
     for each in await read_manifests(request.manifests, f"{where}, manifests"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from slicewright.cluster import AnyNode
-from slicewright.manifests import Key
+from slicewright.manifests import key_of
 from slicewright.model import Fit, Preempt
 from slicewright.runtime import Engine, PodAnswer, PodVerbs
 from slicewright.service.extenders import bodies
@@ -52,14 +52,14 @@ class Volcano:
         chosen = []
         for sent in request.evictees or ():
             task = bodies.parse(sent, bodies.TaskName)
-            if self._engine.catalog.workload_of(Key.of("v1", "Pod", task.namespace, task.name)) in doomed:
+            if self._engine.catalog.workload_of(key_of("v1", "Pod", task.namespace, task.name)) in doomed:
                 chosen.append(sent)
         return {"status": _PERMIT, "victims": chosen}
 
     async def job_enqueueable(self, body: bytes) -> dict[str, int]:
         """Volcano creates no pod before this. A live controller plans from pods, so it lets them come."""
         job, catalog = bodies.parse(body, bodies.AboutJob).job, self._engine.catalog
-        key = Key.of("scheduling.volcano.sh/v1beta1", "PodGroup", job.namespace, job.name)
+        key = key_of("scheduling.volcano.sh/v1beta1", "PodGroup", job.namespace, job.name)
         gang = catalog.gang(catalog.workload_of(key) or f"{job.namespace}/{job.name}")
         if self._controller is not None or gang is None or gang.workload is None:
             return {"status": _ABSTAIN}
