@@ -8,8 +8,10 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from slicewright.cluster.api import connect
-from slicewright.cluster.kinds import NODE, SLICE, WATCHED
+from slicewright.cluster.kinds import SLICE, WATCHED
 from slicewright.cluster.mirror import Mirror
+from slicewright.cluster.redaction import redact
+from slicewright.kube.kinds import NODE
 from slicewright.model import InputError
 from tests.runtime.harness import until
 
@@ -24,7 +26,7 @@ class Script:
     def __init__(self):
         self.lists, self.events = asyncio.Queue(), asyncio.Queue()
         self.watched_from = []
-        self.mirror = Mirror(lambda *_: None)
+        self.mirror = Mirror(WATCHED, redact, lambda *_: None)
 
     def list(self, *names, status=200, **metadata):
         page = {"metadata": {"resourceVersion": "1"} | metadata, "items": list(map(node, names))}

@@ -3,10 +3,11 @@
 from copy import deepcopy
 
 from slicewright.cluster import LivePolicy
-from slicewright.cluster.kinds import key_of, kind_of
+from slicewright.cluster.kinds import kind_of
 from slicewright.cluster.pulse import Pulse
 from slicewright.cluster.redaction import redact
 from slicewright.cluster.roster import Roster
+from slicewright.kube.objects import key_of
 from slicewright.runtime import Engine
 from tests.e2e.objects import RANK, priority_classes
 

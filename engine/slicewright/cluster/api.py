@@ -12,7 +12,8 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from slicewright.cluster.kinds import Json, Kind
+from slicewright.kube.kinds import Kind
+from slicewright.kube.objects import Json
 from slicewright.model import InputError, SlicewrightError
 
 _PAGE_SIZE = 500

@@ -4,15 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from slicewright.cluster.gangs import Gang
-from slicewright.cluster.kinds import (
-    Json,
-    condition_of,
-    is_terminating,
-    key_of,
-    labels_of,
-    phase_of,
-    uid_of,
-)
+from slicewright.kube.objects import Json, condition_of, is_terminating, key_of, labels_of, phase_of, uid_of
 from slicewright.model.matching import Requirement, term_accepts
 
 

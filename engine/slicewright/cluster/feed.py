@@ -5,7 +5,8 @@ import logging
 from collections.abc import Callable
 
 from slicewright.cluster import marks
-from slicewright.cluster.kinds import Json, Kind
+from slicewright.kube.kinds import Kind
+from slicewright.kube.objects import Json
 from slicewright.manifests import Catalog, Key, Object, Update, from_dict
 from slicewright.model import InputError
 

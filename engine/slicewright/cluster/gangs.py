@@ -8,18 +8,12 @@ from msgspec.structs import replace
 
 from slicewright import manifests
 from slicewright.cluster import marks
-from slicewright.cluster.kinds import (
-    POD,
-    SUSPENDABLE,
-    Json,
-    find_kind,
-    is_terminating,
-    kind_of,
-    uid_of,
-)
+from slicewright.cluster.kinds import SUSPENDABLE, find_kind, kind_of
 from slicewright.cluster.mirror import Mirror
 from slicewright.cluster.owners import starts_in_stages
 from slicewright.cluster.policy import LivePolicy
+from slicewright.kube.kinds import POD
+from slicewright.kube.objects import Json, is_terminating, uid_of
 from slicewright.model import Admission, NodeFilter, PodSet, Workload
 
 _DEFAULT_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")

@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from slicewright.cluster import marks
 from slicewright.cluster.api import ApiError
 from slicewright.cluster.gangs import Pod
-from slicewright.cluster.kinds import condition_of
 from slicewright.cluster.pulse import Pulse
 from slicewright.cluster.seating import Seat, Seating
 from slicewright.cluster.writer import Writer
+from slicewright.kube.objects import condition_of
 
 log = logging.getLogger(__name__)
 

@@ -6,16 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from slicewright.cluster import marks
-from slicewright.cluster.kinds import (
-    NODE,
-    SLICE,
-    Json,
-    annotations_of,
-    is_terminating,
-    labels_of,
-    path_of,
-    uid_of,
-)
+from slicewright.cluster.kinds import SLICE, path_of
 from slicewright.cluster.metrics import Metrics
 from slicewright.cluster.roster import Roster
 from slicewright.cluster.slices import (
@@ -27,6 +18,8 @@ from slicewright.cluster.slices import (
     state_of,
 )
 from slicewright.cluster.writer import Writer
+from slicewright.kube.kinds import NODE
+from slicewright.kube.objects import Json, annotations_of, is_terminating, labels_of, uid_of
 from slicewright.manifests import USED_BY_LABELS, format_time, parse_time, slice_object
 from slicewright.model import Hold, InputError, Slice, SlicePlan
 

@@ -1,30 +1,7 @@
-"""The Kubernetes kinds that are watched or written, and how to read their common fields."""
+"""The Kubernetes kinds that the controller watches."""
 
-from typing import Any, NamedTuple, TypeAlias
-
-Json: TypeAlias = dict[str, Any]
-
-
-class Kind(NamedTuple):
-    name: str
-    plural: str
-    group: str = ""
-    versions: tuple[str, ...] = ("v1",)
-    """Newest first. The first that the API server serves is used."""
-    optional: bool = False
-    """Defined by a CRD that a cluster may lack."""
-
-    def __str__(self) -> str:
-        return f"{self.plural}.{self.group}" if self.group else self.plural
-
-    def api_version(self, version: str) -> str:
-        return f"{self.group}/{version}" if self.group else version
-
-    def path(self, version: str = "", namespace: str = "", name: str = "") -> str:
-        root = "apis" if self.group else "api"
-        scope = f"namespaces/{namespace}" if namespace else ""
-        parts = (root, self.api_version(version or self.versions[0]), scope, self.plural, name)
-        return "/" + "/".join(part for part in parts if part)
+from slicewright.kube.kinds import NODE, POD, Kind
+from slicewright.kube.objects import Json
 
 
 def _custom(name: str, plural: str, group: str, *versions: str) -> Kind:
@@ -35,11 +12,6 @@ def _kueue(name: str, plural: str) -> Kind:
     return _custom(name, plural, "kueue.x-k8s.io", "v1beta2", "v1beta1", "v1alpha1")
 
 
-NODE = Kind("Node", "nodes")
-POD = Kind("Pod", "pods")
-EVENT = Kind("Event", "events")
-SECRET = Kind("Secret", "secrets")
-LEASE = Kind("Lease", "leases", "coordination.k8s.io")
 BUDGET = Kind("PodDisruptionBudget", "poddisruptionbudgets", "policy")
 PRIORITY_CLASS = Kind("PriorityClass", "priorityclasses", "scheduling.k8s.io")
 SLICE = _custom("Slice", "slices", "accelerator.gke.io", "v1beta1", "v1alpha1")
@@ -94,44 +66,3 @@ def path_of(obj: Json) -> str:
     metadata = obj["metadata"]
     version = obj["apiVersion"].rpartition("/")[2]
     return kind_of(obj).path(version, metadata.get("namespace", ""), metadata["name"])
-
-
-def key_of(obj: Json) -> str:
-    """namespace/name, or the bare name of a cluster-scoped object."""
-    metadata = obj["metadata"]
-    namespace, name = metadata.get("namespace"), metadata["name"]
-    return f"{namespace}/{name}" if namespace else str(name)
-
-
-def uid_of(obj: Json) -> str:
-    return str(obj["metadata"]["uid"])
-
-
-def labels_of(obj: Json) -> dict[str, str]:
-    return obj["metadata"].get("labels") or {}
-
-
-def annotations_of(obj: Json) -> dict[str, str]:
-    return obj["metadata"].get("annotations") or {}
-
-
-def is_terminating(obj: Json) -> bool:
-    return bool(obj["metadata"].get("deletionTimestamp"))
-
-
-def condition_of(obj: Json, name: str) -> Json:
-    """The status condition of this type; empty if there is none."""
-    conditions = (obj.get("status") or {}).get("conditions") or ()
-    return next((condition for condition in conditions if condition.get("type") == name), {})
-
-
-def node_of(pod: Json) -> str:
-    return str(pod["spec"].get("nodeName", ""))
-
-
-def phase_of(pod: Json) -> str:
-    return str((pod.get("status") or {}).get("phase", "Pending"))
-
-
-def has_ended(pod: Json) -> bool:
-    return phase_of(pod) in ("Succeeded", "Failed")

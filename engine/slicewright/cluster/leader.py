@@ -7,12 +7,13 @@ import time
 from msgspec.structs import replace
 
 from slicewright.cluster import marks
-from slicewright.cluster.kinds import SLICE, annotations_of
+from slicewright.cluster.kinds import SLICE
 from slicewright.cluster.launch import Crew, Launch
 from slicewright.cluster.mender import mend
 from slicewright.cluster.notices import Notices
 from slicewright.cluster.records import Record, latest_hold, recorded_texts
 from slicewright.cluster.track import Track
+from slicewright.kube.objects import annotations_of
 from slicewright.model import AuditError, Fit, Hold, InputError, Preempt, SlicewrightError, Wait
 from slicewright.runtime import AbortedError
 from slicewright.runtime.engine import MAX_TTL_SECONDS

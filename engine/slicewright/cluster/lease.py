@@ -10,7 +10,8 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 
 from slicewright.cluster.api import Api, ApiError
-from slicewright.cluster.kinds import LEASE, Json, annotations_of
+from slicewright.kube.kinds import LEASE
+from slicewright.kube.objects import Json, annotations_of
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ a pod that asks for the same, and stays true while such pods go to different nod
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from slicewright.cluster.kinds import Json, labels_of
+from slicewright.kube.objects import Json, labels_of
 
 # The scheduler neither counts nor binds these. Any other kind of volume is its business.
 _PLAIN_VOLUME_FIELDS = {

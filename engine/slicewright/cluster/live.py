@@ -9,7 +9,7 @@ from contextlib import suppress
 from slicewright.cluster import marks
 from slicewright.cluster.api import Api, ApiError
 from slicewright.cluster.keeper import Keeper
-from slicewright.cluster.kinds import POD, SLICE, SUSPENDABLE
+from slicewright.cluster.kinds import SLICE, SUSPENDABLE, path_of
 from slicewright.cluster.launch import Crew
 from slicewright.cluster.leader import Leader
 from slicewright.cluster.lease import Lease
@@ -20,6 +20,7 @@ from slicewright.cluster.roster import Roster
 from slicewright.cluster.stopper import Stopper
 from slicewright.cluster.verbs import LiveVerbs
 from slicewright.cluster.writer import TermEnded, Writer
+from slicewright.kube.kinds import POD
 from slicewright.runtime import Engine
 
 log = logging.getLogger(__name__)
@@ -96,7 +97,7 @@ class Live:
 
         try:
             async with asyncio.TaskGroup() as tasks:
-                writer = Writer(api, tasks, may_write)
+                writer = Writer(api, tasks, may_write, path_of)
                 stopper = Stopper(roster, writer, metrics, self._preemptions)
                 leader = Leader(
                     Crew(roster, writer, stopper, Keeper(roster, writer, metrics), metrics), self._thinking

@@ -9,7 +9,8 @@ from http import HTTPStatus
 import msgspec
 
 from slicewright.cluster.api import Api, ApiError
-from slicewright.cluster.kinds import SECRET, Json, annotations_of, labels_of, uid_of
+from slicewright.kube.kinds import SECRET
+from slicewright.kube.objects import Json, annotations_of, labels_of, uid_of
 from slicewright.manifests import CHECKPOINT_ANNOTATION
 
 PREFIX = "slicewright.dev/"

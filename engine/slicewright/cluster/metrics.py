@@ -7,9 +7,11 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from slicewright.cluster.kinds import NODE, SLICE, labels_of
+from slicewright.cluster.kinds import SLICE
 from slicewright.cluster.mirror import Mirror
 from slicewright.cluster.slices import is_reusable, state_of
+from slicewright.kube.kinds import NODE
+from slicewright.kube.objects import labels_of
 from slicewright.model import Cluster
 from slicewright.model.names import PARTITION_ID_LABELS, PARTITION_SHAPES, PARTITION_STATE_LABELS
 

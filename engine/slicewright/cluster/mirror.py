@@ -2,20 +2,23 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from http import HTTPStatus
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from slicewright.cluster.api import Api, ApiError
-from slicewright.cluster.kinds import WATCHED, Json, Kind, key_of
-from slicewright.cluster.redaction import redact
+from slicewright.kube.kinds import Kind
+from slicewright.kube.objects import Json, key_of
 
 log = logging.getLogger(__name__)
 
 _FIRST_RETRY_SECONDS = 0.25
 _LAST_RETRY_SECONDS = 5.0
 _ABSENT_RETRY_SECONDS = 15.0
+
+Transform: TypeAlias = Callable[[Kind, Json], Json]
+"""Cuts an object down before it is kept, as client-go's TransformFunc does."""
 
 
 class Listing(NamedTuple):
@@ -24,13 +27,15 @@ class Listing(NamedTuple):
     objects: dict[str, Json]
 
 
-async def list_kind(api: Api, kind: Kind) -> Listing | None:
-    """Every object of the kind, redacted; None if its CRD is not installed."""
+async def list_kind(api: Api, kind: Kind, transform: Transform) -> Listing | None:
+    """Every object of the kind, transformed; None if its CRD is not installed."""
     for version in kind.versions:
         objects: dict[str, Json] = {}
         try:
             async for page in api.pages(kind, version):
-                objects |= {key_of(item): _kept(kind, version, item) for item in page["items"] or ()}
+                objects |= {
+                    key_of(item): _kept(kind, version, item, transform) for item in page["items"] or ()
+                }
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND and kind.optional:
                 continue
@@ -39,18 +44,24 @@ async def list_kind(api: Api, kind: Kind) -> Listing | None:
     return None
 
 
-def _kept(kind: Kind, version: str, obj: Json) -> Json:
-    return {"apiVersion": kind.api_version(version), "kind": kind.name} | redact(kind, obj)
+def _kept(kind: Kind, version: str, obj: Json, transform: Transform) -> Json:
+    return {"apiVersion": kind.api_version(version), "kind": kind.name} | transform(kind, obj)
 
 
 class Mirror:
     """Objects are replaced, never changed. `on_change` is told of each, with None for "absent"."""
 
-    def __init__(self, on_change: Callable[[Kind, Json | None, Json | None], None]) -> None:
+    def __init__(
+        self,
+        kinds: Sequence[Kind],
+        transform: Transform,
+        on_change: Callable[[Kind, Json | None, Json | None], None],
+    ) -> None:
+        self._transform = transform
         self._on_change = on_change
-        self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in WATCHED}
-        self._never_listed = set(WATCHED)
-        self.stale = set(WATCHED)
+        self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in kinds}
+        self._never_listed = set(kinds)
+        self.stale = set(kinds)
         """Kinds whose watch is not running, so that changes may have been missed."""
         self.versions: dict[Kind, str] = {}
         """The version in use of each kind that the cluster has."""
@@ -67,7 +78,7 @@ class Mirror:
 
     async def run(self, api: Api) -> None:
         async with asyncio.TaskGroup() as watches:
-            for kind in WATCHED:
+            for kind in self._objects:
                 watches.create_task(self._follow(api, kind))
 
     def relist(self, *kinds: Kind) -> None:
@@ -91,7 +102,7 @@ class Mirror:
         delay, complaint = _FIRST_RETRY_SECONDS, ""
         while True:
             try:
-                listing = await list_kind(api, kind)
+                listing = await list_kind(api, kind, self._transform)
                 if listing is None and kind in self.versions:
                     del self.versions[kind]
                     # A 404 from a server that is still starting must not wipe out the quotas.
@@ -133,5 +144,6 @@ class Mirror:
             obj = event["object"]
             since = obj["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":
-                self.put(kind, key_of(obj), None if event["type"] == "DELETED" else _kept(kind, version, obj))
+                kept = None if event["type"] == "DELETED" else _kept(kind, version, obj, self._transform)
+                self.put(kind, key_of(obj), kept)
         return since

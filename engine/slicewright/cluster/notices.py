@@ -10,9 +10,9 @@ from weakref import WeakKeyDictionary
 
 from slicewright.cluster import marks
 from slicewright.cluster.gangs import Gang
-from slicewright.cluster.kinds import annotations_of
 from slicewright.cluster.track import Track
 from slicewright.cluster.writer import Writer
+from slicewright.kube.objects import annotations_of
 
 _QUIET_SECONDS = 1.0
 _PAUSE_SECONDS = 10.0

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from slicewright.cluster.kinds import PRIORITY_CLASS, Json, annotations_of
+from slicewright.cluster.kinds import PRIORITY_CLASS
 from slicewright.cluster.mirror import Mirror
+from slicewright.kube.objects import Json, annotations_of
 
 
 def starts_in_stages(owner: Json | None) -> bool:

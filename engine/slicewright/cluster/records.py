@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from slicewright.cluster import marks
 from slicewright.cluster.api import ApiError
 from slicewright.cluster.gangs import Gang
-from slicewright.cluster.kinds import Json, annotations_of, uid_of
 from slicewright.cluster.writer import Writer
+from slicewright.kube.objects import Json, annotations_of, uid_of
 from slicewright.manifests import HOLD_ANNOTATION, decode_hold, encode_hold
 from slicewright.model import Hold, InputError
 

@@ -8,7 +8,9 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from slicewright.cluster.kinds import NODE, POD, SPARK, Json, Kind
+from slicewright.cluster.kinds import SPARK
+from slicewright.kube.kinds import NODE, POD, Kind
+from slicewright.kube.objects import Json
 
 _METADATA = {
     "name",

@@ -7,15 +7,18 @@ from collections.abc import Iterable, Iterator
 from slicewright.cluster import budgets, unasked
 from slicewright.cluster.feed import Feed
 from slicewright.cluster.gangs import Gang, read_gang
-from slicewright.cluster.kinds import BUDGET, POD, SUSPENDABLE, Json, Kind, annotations_of, key_of
+from slicewright.cluster.kinds import BUDGET, SUSPENDABLE, WATCHED
 from slicewright.cluster.marks import SUSPENDED, Signer
 from slicewright.cluster.mirror import Mirror
 from slicewright.cluster.owners import never_preempts, with_scheduler
 from slicewright.cluster.policy import LivePolicy
 from slicewright.cluster.pulse import Pulse
+from slicewright.cluster.redaction import redact
 from slicewright.cluster.seating import Seating
 from slicewright.cluster.slices import Slices, plans_of
 from slicewright.cluster.track import Track
+from slicewright.kube.kinds import POD, Kind
+from slicewright.kube.objects import Json, annotations_of, key_of
 from slicewright.manifests import Key, Rules, Update
 from slicewright.model import Change, Drop, Hold, Preempt, Slice, Workload
 from slicewright.model.cluster import kind_of
@@ -27,7 +30,7 @@ class Roster:
         self.engine, self.rules, self.pulse = engine, rules, pulse
         engine.catalog.rules = Rules(scheduler_names=frozenset(rules.scheduler_names))
         self.feed = Feed(engine.catalog, self._accept, self._edit)
-        self.mirror = Mirror(self._note)
+        self.mirror = Mirror(WATCHED, redact, self._note)
         self.signer = Signer()
         self.tracks: dict[str, Track] = {}
         self.slices = Slices(self.mirror, self.tracks, rules)

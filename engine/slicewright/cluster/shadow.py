@@ -6,8 +6,10 @@ import time
 
 from slicewright.cluster.answers import AnyNode
 from slicewright.cluster.feed import Feed
+from slicewright.cluster.kinds import WATCHED
 from slicewright.cluster.metrics import Metrics
 from slicewright.cluster.mirror import Mirror
+from slicewright.cluster.redaction import redact
 from slicewright.manifests import Object
 from slicewright.model import Decision, Fit, Invalid, Preempt, SlicewrightError, Wait
 from slicewright.runtime import Engine, PodAnswer
@@ -23,7 +25,7 @@ class Shadow:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self.feed = Feed(engine.catalog, lambda update: engine.apply(update.changes))
-        self.mirror = Mirror(self.feed.note)
+        self.mirror = Mirror(WATCHED, redact, self.feed.note)
         self.is_ready = False
         self._decisions: list[Decision] = []
         self._logged: dict[str, object] = {}

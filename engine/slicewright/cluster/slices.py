@@ -6,23 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from slicewright.cluster.kinds import (
-    NODE,
-    POD,
-    SLICE,
-    Json,
-    Kind,
-    condition_of,
-    has_ended,
-    is_terminating,
-    key_of,
-    labels_of,
-    node_of,
-)
+from slicewright.cluster.kinds import SLICE
 from slicewright.cluster.mirror import Mirror
 from slicewright.cluster.policy import LivePolicy
 from slicewright.cluster.track import Track
 from slicewright.cluster.unasked import asks_for
+from slicewright.kube.kinds import NODE, POD, Kind
+from slicewright.kube.objects import Json, condition_of, has_ended, is_terminating, key_of, labels_of, node_of
 from slicewright.manifests import parse_time
 from slicewright.model import Hold, Slice, SlicePlan
 from slicewright.model.names import PARTITION_ID_LABELS, TPU

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 from slicewright.cluster import marks
 from slicewright.cluster.api import Api, ApiError, connect
-from slicewright.cluster.kinds import BUDGET, WATCHED, Json, annotations_of
+from slicewright.cluster.kinds import BUDGET, WATCHED
 from slicewright.cluster.mirror import list_kind
 from slicewright.cluster.policy import LivePolicy
+from slicewright.cluster.redaction import redact
+from slicewright.kube.objects import Json, annotations_of
 from slicewright.manifests import HOLD_ANNOTATION
 
 
@@ -21,7 +23,9 @@ async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
     """Each kind is listed at its own moment. A hold is kept only if its signature can be checked."""
     async with connect(kubeconfig) as api:
         kinds = [kind for kind in WATCHED if kind is not BUDGET]
-        listings = await asyncio.gather(*(list_kind(api, kind) for kind in kinds), return_exceptions=True)
+        listings = await asyncio.gather(
+            *(list_kind(api, kind, redact) for kind in kinds), return_exceptions=True
+        )
         objects: list[Json] = []
         for listing in listings:
             if isinstance(listing, BaseException):

@@ -11,11 +11,12 @@ from http import HTTPStatus
 from slicewright.cluster import budgets, marks
 from slicewright.cluster.api import ApiError
 from slicewright.cluster.gangs import Pod
-from slicewright.cluster.kinds import POD, Json, uid_of
 from slicewright.cluster.metrics import Metrics
 from slicewright.cluster.roster import Roster
 from slicewright.cluster.track import Track
 from slicewright.cluster.writer import Writer
+from slicewright.kube.kinds import POD
+from slicewright.kube.objects import Json, uid_of
 from slicewright.model import Victim
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ so a stand-in that is never bound takes its place there.
 
 import re
 
-from slicewright.cluster.kinds import Json, annotations_of, labels_of
 from slicewright.cluster.policy import LivePolicy
+from slicewright.kube.objects import Json, annotations_of, labels_of
 
 _GROUP_MARKER = re.compile(r"pod-group|/group-name$|^gang\.scheduling\.")
 _STAND_IN = "+stand-in"  # No real pod's name has a plus.

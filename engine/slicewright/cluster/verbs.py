@@ -2,15 +2,17 @@
 
 import time
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from slicewright.cluster import likeness
 from slicewright.cluster.answers import AnyNode
 from slicewright.cluster.api import ApiError
 from slicewright.cluster.gate import Gate, bind_seat
-from slicewright.cluster.kinds import POD, Json, node_of, uid_of
-from slicewright.cluster.leader import Leader
+from slicewright.cluster.launch import Crew, Launch
 from slicewright.cluster.roster import Roster
 from slicewright.cluster.unasked import is_asked_about
+from slicewright.kube.kinds import POD
+from slicewright.kube.objects import Json, node_of, uid_of
 from slicewright.manifests import Key, Object
 from slicewright.runtime import NotFoundError, PodAnswer, UnavailableError
 
@@ -22,8 +24,16 @@ _PATIENCE_SECONDS = 3.0
 _FEWEST_TO_SPONSOR = 32
 
 
+class RunningLoop(Protocol):
+    """What the extender reads of the scheduling loop, which lies a layer above it."""
+
+    crew: Crew
+    launches: dict[str, Launch]
+    verdicts: set[str]
+
+
 class LiveVerbs:
-    def __init__(self, roster: Roster, leader: Callable[[], Leader | None]) -> None:
+    def __init__(self, roster: Roster, leader: Callable[[], RunningLoop | None]) -> None:
         self._roster = roster
         self._current = leader
 
@@ -153,7 +163,7 @@ class LiveVerbs:
         obj = roster.mirror[POD].get(name) if await roster.pulse.until(is_known, seconds) else None
         return obj if obj and uid in ("", uid_of(obj)) else None
 
-    def _leader(self) -> Leader:
+    def _leader(self) -> RunningLoop:
         if leader := self._current():
             return leader
         raise UnavailableError("this replica does not lead, or has lost a watch; call again")

@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Callable, Coroutine, Mapping
+from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 
 from slicewright.cluster.api import Api, ApiError
-from slicewright.cluster.kinds import EVENT, POD, Json, key_of, path_of, uid_of
-from slicewright.manifests import format_time
-from slicewright.runtime import UnavailableError
+from slicewright.kube.kinds import EVENT, POD
+from slicewright.kube.objects import Json, key_of, uid_of
+from slicewright.model.errors import UnavailableError
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +28,18 @@ class TermEnded(UnavailableError):
 class Writer:
     """Lives for one term of leadership, as do the tasks that it spawns."""
 
-    def __init__(self, api: Api, tasks: asyncio.TaskGroup, may_write: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        api: Api,
+        tasks: asyncio.TaskGroup,
+        may_write: Callable[[], bool],
+        path_of: Callable[[Json], str],
+    ) -> None:
+        """`path_of` gives the REST path of an object."""
         self._api = api
         self._tasks = tasks
         self._may_write = may_write
+        self._path_of = path_of
         self._writes = asyncio.Semaphore(_WRITES_AT_ONCE)
         self._notes = asyncio.Semaphore(_NOTES_AT_ONCE)
 
@@ -73,7 +81,7 @@ class Writer:
         metadata = {"uid": uid_of(obj), "annotations": annotations}
         body = {"metadata": metadata} | ({"spec": spec} if spec else {})
         try:
-            return await self.call("PATCH", path_of(obj), body, urgent=urgent)
+            return await self.call("PATCH", self._path_of(obj), body, urgent=urgent)
         except ApiError as error:
             if error.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in str(error):
                 raise ApiError(HTTPStatus.NOT_FOUND, f"{key_of(obj)} has been replaced") from None
@@ -82,7 +90,7 @@ class Writer:
     async def bind(self, pod: Json, node: str, annotations: Mapping[str, str]) -> None:
         metadata = {"name": pod["metadata"]["name"], "uid": uid_of(pod), "annotations": annotations}
         target = {"apiVersion": "v1", "kind": "Node", "name": node}
-        await self.call("POST", f"{path_of(pod)}/binding", {"metadata": metadata, "target": target})
+        await self.call("POST", f"{self._path_of(pod)}/binding", {"metadata": metadata, "target": target})
 
     async def whole_pods(self, namespace: str, labels: Mapping[str, str]) -> list[Json]:
         """The one read: pods with the fields that the mirror drops, from the API server's cache."""
@@ -97,16 +105,16 @@ class Writer:
             "metadata": {"name": pod["metadata"]["name"]},
             "deleteOptions": {"preconditions": {"uid": uid_of(pod)}},
         }
-        await _unless_gone(self.call("POST", f"{path_of(pod)}/eviction", body))
+        await _unless_gone(self.call("POST", f"{self._path_of(pod)}/eviction", body))
 
     async def delete(self, obj: Json) -> None:
-        await _unless_gone(self.call("DELETE", path_of(obj), {"preconditions": {"uid": uid_of(obj)}}))
+        await _unless_gone(self.call("DELETE", self._path_of(obj), {"preconditions": {"uid": uid_of(obj)}}))
 
     def tell(self, obj: Json | None, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event, in the background."""
         if obj is None:
             return
-        metadata, now = obj["metadata"], format_time(int(time.time()))
+        metadata, now = obj["metadata"], datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         about = {field: metadata[field] for field in ("namespace", "name", "uid")}
         event = {
             "metadata": {"generateName": f"{metadata['name']}-"},

@@ -15,3 +15,7 @@ class LimitError(InputError):
 
 class AuditError(SlicewrightError):
     """A decision failed the independent audit: a bug in the engine, never the caller's fault."""
+
+
+class UnavailableError(SlicewrightError):
+    """This replica cannot answer now. Another may, or this one later."""

@@ -1,12 +1,12 @@
 """The running engine: one writer with a clock, holds and a solver process, for every front end to share."""
 
+from slicewright.model.errors import UnavailableError
 from slicewright.runtime.engine import DEFAULT_TTL_SECONDS, Engine, Reservation
 from slicewright.runtime.errors import (
     AbortedError,
     ConflictError,
     NotFoundError,
     PreconditionError,
-    UnavailableError,
 )
 from slicewright.runtime.planning import Planned
 from slicewright.runtime.pods import PodAnswer, PodVerbs

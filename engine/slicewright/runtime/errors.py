@@ -19,9 +19,5 @@ class AbortedError(SlicewrightError):
     """The state kept changing under the call. It is safe to repeat."""
 
 
-class UnavailableError(SlicewrightError):
-    """This replica cannot answer now. Another may, or this one later."""
-
-
 class WorkerError(SlicewrightError):
     """A bug that showed in a worker process. The message holds its traceback."""

@@ -10,7 +10,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from slicewright.runtime.errors import UnavailableError, WorkerError
+from slicewright.model.errors import UnavailableError
+from slicewright.runtime.errors import WorkerError
 from slicewright.runtime.worker import Worker
 from slicewright.solver import Problem, Solution, solve
 

@@ -19,7 +19,8 @@ from importlib import import_module
 from typing import Any, TypeVar
 
 from slicewright.model import SlicewrightError
-from slicewright.runtime.errors import UnavailableError, WorkerError
+from slicewright.model.errors import UnavailableError
+from slicewright.runtime.errors import WorkerError
 
 _log = logging.getLogger(__name__)
 

@@ -1,0 +1,46 @@
+"""Kubernetes objects as decoded JSON, and readers of their common fields."""
+
+from typing import Any, TypeAlias
+
+Json: TypeAlias = dict[str, Any]
+
+
+def key_of(obj: Json) -> str:
+    """namespace/name, or the bare name of a cluster-scoped object."""
+    metadata = obj["metadata"]
+    namespace, name = metadata.get("namespace"), metadata["name"]
+    return f"{namespace}/{name}" if namespace else str(name)
+
+
+def uid_of(obj: Json) -> str:
+    return str(obj["metadata"]["uid"])
+
+
+def labels_of(obj: Json) -> dict[str, str]:
+    return obj["metadata"].get("labels") or {}
+
+
+def annotations_of(obj: Json) -> dict[str, str]:
+    return obj["metadata"].get("annotations") or {}
+
+
+def is_terminating(obj: Json) -> bool:
+    return bool(obj["metadata"].get("deletionTimestamp"))
+
+
+def condition_of(obj: Json, name: str) -> Json:
+    """The status condition of this type; empty if there is none."""
+    conditions = (obj.get("status") or {}).get("conditions") or ()
+    return next((condition for condition in conditions if condition.get("type") == name), {})
+
+
+def node_of(pod: Json) -> str:
+    return str(pod["spec"].get("nodeName", ""))
+
+
+def phase_of(pod: Json) -> str:
+    return str((pod.get("status") or {}).get("phase", "Pending"))
+
+
+def has_ended(pod: Json) -> bool:
+    return phase_of(pod) in ("Succeeded", "Failed")
