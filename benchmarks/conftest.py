@@ -9,8 +9,8 @@ from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchmarks.results import save
 from benchmarks.timing import Session, Timed, solver_worker, time_decisions
+from slicewright.core.solver import Solve
 from slicewright.model import Workload
-from slicewright.solver import Solve
 
 Question = tuple[Session, Workload]
 Measure = Callable[..., list[Timed]]

@@ -13,9 +13,9 @@ from benchmarks.results import progress, save, write_snapshot
 from benchmarks.scenarios import outcome
 from benchmarks.timing import Session, Timed, solver_worker, time_decisions
 from slicewright import manifests
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver import Solve
 from slicewright.model import Policy
-from slicewright.scheduler import Scheduler
-from slicewright.solver import Solve
 
 TARGETS = {
     "fit_2304": 100,

@@ -23,9 +23,9 @@ from benchmarks.results import progress, save, write_snapshot
 from benchmarks.server import serve
 from slicewright import manifests
 from slicewright.client import Client
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Entity, Node, Policy, Workload
 from slicewright.runtime import Engine
-from slicewright.scheduler import Scheduler
 from slicewright.synthetic import tpu_fleet, tpu_workload
 
 EVENT_SIZES = (2_304, 64_512)

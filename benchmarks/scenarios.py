@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Decision, Entity, Node, Workload
 from slicewright.model.names import BLOCK_LABEL
-from slicewright.scheduler import Scheduler
 from slicewright.synthetic import (
     HIGH,
     LOCAL_QUEUE,

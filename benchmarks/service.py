@@ -14,9 +14,10 @@ from msgspec.structs import replace
 from benchmarks import scenarios
 from benchmarks.results import ROOT, build_go, save, write_snapshot
 from benchmarks.server import serve
-from slicewright import solver, wire
+from slicewright import wire
+from slicewright.core import solver
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Policy, Workload
-from slicewright.scheduler import Scheduler
 from slicewright.synthetic import HIGH, LOCAL_QUEUE, NOW, SHAPE_MIX, draw, team_names, tpu_workload
 from slicewright.v1.scheduler_pb2 import PlanRequest
 

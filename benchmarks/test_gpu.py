@@ -6,10 +6,10 @@ from benchmarks import scenarios
 from benchmarks.conftest import Measure, Question
 from benchmarks.scenarios import GPU_NODES, busy_gpu_cluster
 from benchmarks.timing import Session
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver import Solve
 from slicewright.model import Entity, Policy, Preempt, Wait, Workload
 from slicewright.model.names import BLOCK_LABEL
-from slicewright.scheduler import Scheduler
-from slicewright.solver import Solve
 from slicewright.synthetic import HIGH, LOCAL_QUEUE, SUBBLOCK_LABEL, gpu_workload
 
 GANG_NODES = 64

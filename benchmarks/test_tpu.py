@@ -7,9 +7,9 @@ from benchmarks.conftest import Measure, Question
 from benchmarks.results import RECORDED_CASES
 from benchmarks.timing import Session
 from slicewright import manifests
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver import Solve
 from slicewright.model import Policy
-from slicewright.scheduler import Scheduler
-from slicewright.solver import Solve
 from slicewright.synthetic import NOW
 
 NODES = {"block": 2_304, "fleet": 9_216}

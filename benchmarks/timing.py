@@ -11,10 +11,10 @@ from time import perf_counter
 
 from msgspec.structs import replace
 
-from slicewright import solver
 from slicewright.audit import audit
+from slicewright.core import solver
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Decision, Drop, Fit, Preempt, Workload
-from slicewright.scheduler import Scheduler
 from slicewright.synthetic import NOW
 
 

@@ -12,12 +12,12 @@ import msgspec
 from fuzz.clusters import edited_cluster
 from slicewright import manifests
 from slicewright.cluster.policy import LivePolicy
+from slicewright.core.scheduler import Scheduler
 from slicewright.manifests.quantities import format_quantity, parse_jvm_size, parse_quantity
 from slicewright.manifests.text.yaml_quick import quick_json
 from slicewright.manifests.text.yaml_values import Builder
 from slicewright.model import Cluster, InputError, Policy, Shape
 from slicewright.model.resources import MAX_QUANTITY
-from slicewright.scheduler import Scheduler
 from slicewright.service.extenders import bodies
 from slicewright.simulation.traces import parse_faults, parse_jobs
 from tests.builders import NOW

@@ -10,9 +10,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from slicewright.core.scheduler import Scheduler
     from slicewright.manifests import load, read_policy
     from slicewright.model import AuditError, InputError, LimitError, Policy, SlicewrightError
-    from slicewright.scheduler import Scheduler
 
 __version__ = "0.1.0"
 __all__ = [
@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 # Every import of a submodule runs this file, so the names above load only when they are used.
-_HOMES = {"Scheduler": "scheduler", "load": "manifests", "read_policy": "manifests"}
+_HOMES = {"Scheduler": "core.scheduler", "load": "manifests", "read_policy": "manifests"}
 
 if not TYPE_CHECKING:
 

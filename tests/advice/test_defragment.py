@@ -7,6 +7,8 @@ from msgspec.structs import replace
 from slicewright import advice, synthetic
 from slicewright.advice import defragmenting
 from slicewright.audit import audit
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.whatif.changes import departures
 from slicewright.model import (
     Decision,
     Fit,
@@ -22,8 +24,6 @@ from slicewright.model import (
     Wait,
 )
 from slicewright.model.names import TPU
-from slicewright.scheduler import Scheduler
-from slicewright.whatif.core import departures
 from tests.advice.packing import cheapest_moves, gpu_crowd, tpu_crowd
 from tests.builders import (
     GPU,

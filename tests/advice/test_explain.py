@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from slicewright import advice
 from slicewright.advice import explaining
 from slicewright.advice.results import Adjustment, Lever
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import (
     Cluster,
     ClusterQueue,
@@ -24,7 +25,6 @@ from slicewright.model import (
     Wait,
 )
 from slicewright.model.names import CPU, DEGRADED, HEALTHY, MEMORY, PARTITION_STATE_LABELS, TPU
-from slicewright.scheduler import Scheduler
 from tests.advice.packing import Crowd, cheapest_moves
 from tests.builders import (
     GPU,

@@ -6,7 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright import advice
-from slicewright.mending import is_damaged, replacement_pods
+from slicewright.core.repair import is_damaged, replacement_pods
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.whatif.node_usage import every_pod, load_of, pods_of
 from slicewright.model import (
     Drop,
     Flavor,
@@ -21,8 +23,6 @@ from slicewright.model import (
     Topology,
 )
 from slicewright.model.names import BLOCK_LABEL
-from slicewright.scheduler import Scheduler
-from slicewright.whatif.load import every_pod, load_of, pods_of
 from tests.builders import (
     GPU,
     LEVELS,

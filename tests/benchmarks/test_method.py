@@ -7,9 +7,9 @@ from benchmarks.kueue_runner import KueueAnswer
 from benchmarks.report import PAGE, SECTIONS, fill
 from benchmarks.results import ROOT
 from benchmarks.timing import Session, Timed, time_decisions
-from slicewright import solver
+from slicewright.core import solver
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Drop, Node, Policy, Workload
-from slicewright.scheduler import Scheduler
 from slicewright.synthetic import HIGH, LOCAL_QUEUE, LOW, NOW, gpu_cluster, gpu_workload, running
 
 HOUR = 3600

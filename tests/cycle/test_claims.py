@@ -6,8 +6,8 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.whatif.changes import departures
 from slicewright.model import Fit, Wait, WaitCode
-from slicewright.whatif.core import departures
 from tests.builders import (
     GPU,
     NOW,

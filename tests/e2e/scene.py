@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from slicewright.cluster import LivePolicy, take_snapshot
+from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Catalog, from_dict
 from slicewright.model import Decision
-from slicewright.scheduler import Scheduler
 from tests.e2e.actors import Kubelets, SliceController
 from tests.e2e.control_plane import ControlPlane
 from tests.e2e.kube import EVENTS, JOBS, NODES, PODS, SLICES, RefusedError, collection_of

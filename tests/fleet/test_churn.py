@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from slicewright.index import Index
+from slicewright.core.index import Index
 from slicewright.model import Drop, Hold, Node, Occupant, Policy
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS
 from tests.builders import (

@@ -4,14 +4,14 @@ from itertools import combinations
 
 import pytest
 
-from slicewright.index import Index
+from slicewright.core.index import Index
+from slicewright.core.placement.context import Question
+from slicewright.core.placement.flavor_options import Menus
+from slicewright.core.preemption.branch_and_bound import cheapest
+from slicewright.core.preemption.context import Contest
+from slicewright.core.preemption.rights import objection
+from slicewright.core.solver import Solution
 from slicewright.model import Victim, Wait
-from slicewright.placement.options import Menus
-from slicewright.placement.question import Question
-from slicewright.preemption.branching import cheapest
-from slicewright.preemption.contest import Contest
-from slicewright.preemption.rights import objection
-from slicewright.solver import Solution
 from tests.builders import NOW
 from tests.oracle.costs import victim_cost
 from tests.oracle.placements import Placements

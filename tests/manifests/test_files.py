@@ -10,10 +10,10 @@ import pytest
 import yaml
 
 from slicewright import manifests
+from slicewright.core.scheduler import Scheduler
 from slicewright.manifests.text.yaml_quick import quick_json
 from slicewright.model import Cluster, InputError, Policy, Wait
 from slicewright.model.names import BLOCK_LABEL, PARTITION_STATE_LABELS
-from slicewright.scheduler import Scheduler
 from tests.builders import NOW, block, hosts, nodes_of, relabel, tpu_job
 from tests.manifests.documents import MIB, cluster_of, job, obj
 

@@ -3,12 +3,12 @@
 import pytest
 from msgspec.structs import replace
 
-from slicewright.deciding.attempt import Attempt
+from slicewright.core.decide.attempt import Attempt
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver import Solution
 from slicewright.model import Fit, Flavor, Policy, Preempt, Quota, WaitCode
 from slicewright.model.names import CPU, HOSTNAME_LABEL, PODS
 from slicewright.model.workload import MAX_PODS
-from slicewright.scheduler import Scheduler
-from slicewright.solver import Solution
 from tests.builders import (
     GPU,
     LEVELS,

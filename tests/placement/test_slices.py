@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Invalid, Occupant, Policy, Preempt, Toleration
 from slicewright.model.names import CPU, HOSTNAME_LABEL, TPU
-from slicewright.scheduler import Scheduler
 from tests.builders import (
     NOW,
     block,

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from slicewright.audit import violations
 from slicewright.audit.scene import Scene
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Decision, Entity, Policy, Workload
-from slicewright.scheduler import Scheduler
 from tests.builders import NOW
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.solver import Solution
 from slicewright.model import Fit, Preempt, Protection, VictimReason, Wait
-from slicewright.solver import Solution
 from tests.oracle.verdict import objections
 from tests.properties.families import FAMILIES, seeds, solved
 

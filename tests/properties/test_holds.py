@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.audit import violations
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Drop, Hold, Method, Preempt, Slice, Wait, Workload
-from slicewright.scheduler import Scheduler
 from tests.builders import NOW, nodes_of, victims_of
 from tests.oracle.search import best_decisions
 from tests.oracle.verdict import objections

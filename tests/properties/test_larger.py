@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.audit.scene import Scene
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import ClusterQueue, Policy
-from slicewright.scheduler import Scheduler
 from slicewright.synthetic import NOW, gpu_cluster, tpu_fleet
 from tests.oracle.verdict import merit
 from tests.properties.families import seeds

@@ -6,6 +6,7 @@ from random import Random
 from msgspec.structs import replace
 
 from slicewright.audit import violations
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import (
     Drop,
     Fit,
@@ -21,7 +22,6 @@ from slicewright.model import (
     Workload,
 )
 from slicewright.model.names import BLOCK_LABEL, CPU, PARTITION_SHAPES, SLICE_NAME_LABEL, TPU
-from slicewright.scheduler import Scheduler
 from tests.builders import NOW, block, flatten, hosts, job, pods, queue, relabel, slice_on, tpu_pods
 from tests.properties.families import seeds
 

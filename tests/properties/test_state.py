@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.audit import violations
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import (
     Change,
     Cluster,
@@ -21,7 +22,6 @@ from slicewright.model import (
     Workload,
 )
 from slicewright.model.names import CUBE_LEVEL, PARTITION_STATE_LABELS, TPU
-from slicewright.scheduler import Scheduler
 from tests.builders import NOW, nodes_of, pods, relabel, victims_of
 from tests.properties.families import FAMILIES, seeds, solved
 from tests.properties.scenario import Scenario

@@ -5,7 +5,8 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
-from slicewright.index import Index
+from slicewright.core.index import Index
+from slicewright.core.quota.shares import share_of
 from slicewright.model import (
     AdmissionCheck,
     Drop,
@@ -16,7 +17,6 @@ from slicewright.model import (
     Requirement,
     WaitCode,
 )
-from slicewright.quota.shares import share_of
 from tests.builders import FLAVOR, GPU, cohort, flatten, job, nodes_of, pods, queue, rack, running
 from tests.reports.asking import decide, proved, reasons, scheduler_of, waits
 

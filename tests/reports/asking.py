@@ -1,8 +1,8 @@
 """Asks a scheduler about a few entities."""
 
 from slicewright.audit import audit
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Decision, Policy, Wait, WaitCode, WaitReason, Workload
-from slicewright.scheduler import Scheduler
 from tests.builders import LEVELS, NOW, flatten
 
 

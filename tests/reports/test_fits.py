@@ -5,9 +5,9 @@ from itertools import permutations
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Fit, Occupant, Policy, Taint, WaitCode
 from slicewright.model.names import CPU, HOSTNAME_LABEL, MEMORY, PODS
-from slicewright.scheduler import Scheduler
 from tests.builders import (
     GPU,
     NOW,

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 from msgspec.structs import replace
 
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver import solve
 from slicewright.model import Cluster, Decision, Fit, Policy, Preempt, Proof, Workload
 from slicewright.runtime import ConflictError, PreconditionError
 from slicewright.runtime.solving import SolverWorker
-from slicewright.scheduler import Scheduler
-from slicewright.solver import solve
 from tests.builders import TPU, cube, flatten, hosts, queue, running, tpu_job
 from tests.runtime.harness import Clock, engine_with, objects
 

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver import solve
 from slicewright.model import Cohort, Drop, Hold, InputError, LimitError, Node, Occupant, Workload
-from slicewright.scheduler import Scheduler
-from slicewright.solver import solve
 from tests.builders import GPU, NOW, job, node, nodes_of, pods, queue, rack, running
 from tests.properties.families import FAMILIES, seeds, solved
 from tests.reports.asking import proved, scheduler_of

@@ -3,9 +3,9 @@
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.solver import Solution
 from slicewright.model import Hold, Occupant, Preemption, Taint, WaitCode
 from slicewright.model.names import CPU, MEMORY, PARTITION_ID_LABELS, TPU
-from slicewright.solver import Solution
 from tests.builders import (
     GPU,
     NOW,

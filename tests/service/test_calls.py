@@ -10,6 +10,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 
 from slicewright import manifests, wire
 from slicewright.advice.results import Lever
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import (
     Fit,
     Hold,
@@ -26,7 +27,6 @@ from slicewright.model import (
     VictimReason,
     Wait,
 )
-from slicewright.scheduler import Scheduler
 from slicewright.service import calls
 from slicewright.v1 import scheduler_pb2 as pb
 from tests.builders import (

@@ -4,7 +4,7 @@ from collections import Counter
 from fractions import Fraction
 from itertools import combinations, permutations, product
 
-from slicewright.solver.problem import NodeAnswer, NodeGang, SliceAnswer
+from slicewright.core.solver.problem import NodeAnswer, NodeGang, SliceAnswer
 
 
 def best_cost(problem):

@@ -5,7 +5,7 @@ from random import Random
 
 from msgspec.structs import replace
 
-from slicewright.solver.problem import (
+from slicewright.core.solver.problem import (
     Account,
     Candidate,
     Host,

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from slicewright.solver import solve
+from slicewright.core.solver import solve
 from tests.solver.brute_force import best_cost, checked_cost
 from tests.solver.random_problems import FAMILIES, Draw
 

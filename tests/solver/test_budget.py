@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from slicewright.solver import deadline, program, solve
+from slicewright.core.solver import deadline, program, solve
 from tests.solver.brute_force import best_cost, checked_cost
 from tests.solver.random_problems import FAMILIES, Draw
 

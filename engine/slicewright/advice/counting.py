@@ -5,6 +5,10 @@ from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
 from slicewright.advice.yard import Yard
+from slicewright.core.solver.deadline import Deadline
+from slicewright.core.solver.moves import Kind, Relaxation, Site, Store
+from slicewright.core.whatif.node_usage import every_pod, load_of, pods_of
+from slicewright.core.whatif.pod_sets import may_start_on
 from slicewright.model import Node, NodeFilter, PodSet, Workload
 from slicewright.model.names import (
     BLOCK_LABEL,
@@ -19,10 +23,6 @@ from slicewright.model.names import (
 )
 from slicewright.model.shape import CHIPS_PER_HOST
 from slicewright.model.workload import gangs_of
-from slicewright.solver.deadline import Deadline
-from slicewright.solver.moves import Kind, Relaxation, Site, Store
-from slicewright.whatif.load import every_pod, load_of, pods_of
-from slicewright.whatif.pods import may_start_on
 
 
 class _Unit(NamedTuple):

@@ -13,14 +13,14 @@ from msgspec.structs import replace
 from slicewright.advice.forms import Form, forms_of
 from slicewright.advice.results import Defragmentation, Move
 from slicewright.advice.yard import MOVE_COST, Yard, unsaved_seconds
-from slicewright.cycle.claims import Claims
+from slicewright.core.cycle.kept_room import Claims
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver.deadline import Deadline, OutOfTime
+from slicewright.core.whatif.changes import supposing
+from slicewright.core.whatif.node_usage import every_pod, load_of, pods_of
 from slicewright.model import Change, Cluster, InputError, Placement, PodSet, Shape, SliceRequest, Workload
 from slicewright.model.names import TPU
 from slicewright.model.shape import CHIPS_PER_HOST
-from slicewright.scheduler import Scheduler
-from slicewright.solver.deadline import Deadline, OutOfTime
-from slicewright.whatif.core import supposing
-from slicewright.whatif.load import every_pod, load_of, pods_of
 
 DEFAULT_BUDGET_MS = 10_000
 _GREEDY_ROUNDS = 32

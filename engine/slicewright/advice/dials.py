@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from slicewright.advice.results import Adjustment, Lever
+from slicewright.core.whatif.pod_sets import narrowed
 from slicewright.model import ClusterQueue, Entity, Node, PodSet, Quota, Requirement, Toleration, Workload
 from slicewright.model.names import CPU, DEGRADED, HEALTHY, MEMORY, PARTITION_STATE_LABELS
-from slicewright.whatif.pods import narrowed
 
 CONDITION_TAINTS = frozenset(
     f"node.kubernetes.io/{condition}" for condition in ("not-ready", "unreachable", "unschedulable")

@@ -13,10 +13,10 @@ from slicewright.advice.dials import Dial, PriorityDial, QuotaDial, Supposition
 from slicewright.advice.levers import Panel, panels, quota_panel
 from slicewright.advice.results import Explanation, Lever, Remedy
 from slicewright.audit import audit
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver.deadline import Deadline, OutOfTime
+from slicewright.core.whatif.changes import placement_of, supposing
 from slicewright.model import Decision, Fit, InputError, Invalid, Preempt, Wait, WaitCode, Workload
-from slicewright.scheduler import Scheduler
-from slicewright.solver.deadline import Deadline, OutOfTime
-from slicewright.whatif.core import placement_of, supposing
 
 _SEARCH_MS = 30_000
 # Up to this many cases are tried one by one, where a short cut could miss the smallest.

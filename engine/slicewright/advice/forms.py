@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slicewright.core.quota import Queue, QuotaTree
+from slicewright.core.quota.routing import route
+from slicewright.core.whatif.node_usage import quota_holders
+from slicewright.core.whatif.pod_sets import flavor_levels, untolerated, with_flavors
 from slicewright.model import Cluster, FlavorResource, PodSet, Policy, ResourceGroup, Usage, Wait, Workload
 from slicewright.model.names import PODS
 from slicewright.model.workload import gangs_of
-from slicewright.quota import Queue, QuotaTree
-from slicewright.quota.routing import route
-from slicewright.whatif.load import quota_holders
-from slicewright.whatif.pods import flavor_levels, untolerated, with_flavors
 
 _MOST_FORMS = 64
 

@@ -15,7 +15,10 @@ from slicewright.advice.dials import (
     fault_level,
 )
 from slicewright.advice.results import Lever
-from slicewright.cycle.order import queue_of
+from slicewright.core.cycle.order import queue_of
+from slicewright.core.whatif.changes import HIGHEST_PRIORITY
+from slicewright.core.whatif.node_usage import every_pod, load_of, quota_holders
+from slicewright.core.whatif.pod_sets import untolerated
 from slicewright.model import Cluster, FlavorResource, Node, Quota, Workload
 from slicewright.model.names import (
     BLOCK_LABEL,
@@ -26,9 +29,6 @@ from slicewright.model.names import (
     PODS,
 )
 from slicewright.model.resources import MAX_QUANTITY
-from slicewright.whatif.core import HIGHEST_PRIORITY
-from slicewright.whatif.load import every_pod, load_of, quota_holders
-from slicewright.whatif.pods import untolerated
 
 
 class Panel(NamedTuple):

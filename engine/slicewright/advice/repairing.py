@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Set
 from functools import partial
 
-from slicewright import solver
 from slicewright.advice.results import Repair
-from slicewright.mending import mend
+from slicewright.core import solver
+from slicewright.core.repair import mend
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, InputError
-from slicewright.scheduler import Scheduler
 
 
 def repair(

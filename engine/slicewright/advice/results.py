@@ -4,7 +4,7 @@ from enum import Enum
 
 from msgspec import Struct
 
-from slicewright.mending.results import Repair, Replacement, Unreplaceable
+from slicewright.core.repair.results import Repair, Replacement, Unreplaceable
 from slicewright.model import Decision, Placement
 
 __all__ = [

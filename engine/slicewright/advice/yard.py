@@ -8,7 +8,12 @@ from msgspec.structs import replace
 
 from slicewright.advice.forms import Form, readmissible, stand_in
 from slicewright.audit import audit
-from slicewright.index.residents import saved_at
+from slicewright.core.index.holders import saved_at
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver.deadline import Deadline
+from slicewright.core.whatif.changes import departures, placement_of, supposing
+from slicewright.core.whatif.node_usage import holds_in_force
+from slicewright.core.whatif.pod_sets import levels_of, narrowed
 from slicewright.model import (
     Cluster,
     Decision,
@@ -24,11 +29,6 @@ from slicewright.model import (
     Workload,
 )
 from slicewright.model.matching import NODE_NAME_FIELD
-from slicewright.scheduler import Scheduler
-from slicewright.solver.deadline import Deadline
-from slicewright.whatif.core import departures, placement_of, supposing
-from slicewright.whatif.load import holds_in_force
-from slicewright.whatif.pods import levels_of, narrowed
 
 MOVE_COST = 2**40
 """Of one move, to which its size is added. So fewer moves win, and then smaller ones."""

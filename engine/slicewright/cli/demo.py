@@ -8,6 +8,7 @@ from slicewright import manifests, synthetic
 from slicewright.cli.options import HtmlFile
 from slicewright.cli.output import show, write_file
 from slicewright.client import Client
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Decision, Policy, Preempt, Workload
 from slicewright.render.fleet_map import map_fleet
 from slicewright.render.marks import placed_nodes, vacated_nodes
@@ -15,7 +16,6 @@ from slicewright.render.phrases import losses
 from slicewright.render.quota_use import quota_use
 from slicewright.render.terminal import Lines, decision_view, fleet_view, headed, quota_view
 from slicewright.render.text import counted
-from slicewright.scheduler import Scheduler
 from slicewright.service import serve_in_thread
 
 _WIDTH = 100

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from slicewright import manifests
 from slicewright.cli.output import warn
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import InputError, Policy
-from slicewright.scheduler import Scheduler
 
 
 def resolve_now(text: str | None) -> int:

@@ -10,7 +10,7 @@ from slicewright.cli.inputs import load_policy, load_scheduler, resolve_now
 from slicewright.cli.options import BudgetMs, Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
 from slicewright.cli.subjects import WorkloadName, named, the_only
-from slicewright.mending import is_damaged
+from slicewright.core.repair import is_damaged
 
 
 def repair(

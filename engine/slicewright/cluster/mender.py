@@ -8,8 +8,8 @@ from slicewright.cluster.gate import wake
 from slicewright.cluster.launch import Crew
 from slicewright.cluster.seating import Seat, Seating
 from slicewright.cluster.track import Track
+from slicewright.core.quota import QuotaTree
 from slicewright.model import Cluster
-from slicewright.quota import QuotaTree
 
 
 async def mend(crew: Crew, track: Track) -> None:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Entity, LimitError, Policy
 from slicewright.runtime.worker import Worker
-from slicewright.scheduler import Scheduler
 
 MAX_ADVICE_CALLS = 8
 """Each one in flight holds a copy of the cluster."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 from slicewright.audit import audit
+from slicewright.core.solver import Solution
 from slicewright.manifests import Object
 from slicewright.model import (
     AuditError,
@@ -27,7 +28,6 @@ from slicewright.runtime.ledger import Booking, asks_the_same
 from slicewright.runtime.planning import Planned, Question
 from slicewright.runtime.solving import Answers, Interrupted, SolverWorker, never_solve
 from slicewright.runtime.state import State
-from slicewright.solver import Solution
 
 DEFAULT_TTL_SECONDS = 60.0
 MAX_TTL_SECONDS = 24 * 3600

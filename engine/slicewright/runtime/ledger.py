@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Key
 from slicewright.model import (
     Admission,
@@ -26,7 +27,6 @@ from slicewright.model import (
 )
 from slicewright.model.cluster import kind_of
 from slicewright.runtime.departures import has_left, is_recreated, leavers, without
-from slicewright.scheduler import Scheduler
 
 MAX_HOLDS = 10_000
 

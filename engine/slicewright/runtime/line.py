@@ -9,10 +9,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver import Solve
 from slicewright.model import Decision, LimitError, Wait, Workload
 from slicewright.runtime.ledger import MAX_HOLDS, asks_the_same
-from slicewright.scheduler import Scheduler
-from slicewright.solver import Solve
 
 
 class Line:

@@ -10,10 +10,10 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from slicewright.core.solver import Problem, Solution, solve
 from slicewright.model.errors import UnavailableError
 from slicewright.runtime.errors import WorkerError
 from slicewright.runtime.worker import Worker
-from slicewright.solver import Problem, Solution, solve
 
 _log = logging.getLogger(__name__)
 
@@ -53,7 +53,7 @@ class Answers:
 
 class SolverWorker(Worker):
     def __init__(self) -> None:
-        super().__init__("solver", preload="slicewright.solver.search")
+        super().__init__("solver", preload="slicewright.core.solver.search")
 
     async def solve(self, problem: Problem) -> Solution:
         """If the solver fails, nothing is found and nothing proved, so the Scheduler's own answer stands."""

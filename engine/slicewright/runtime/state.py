@@ -4,12 +4,12 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Catalog, Key, Object, Update, is_workload_kind
 from slicewright.model import Change, Policy, Workload
 from slicewright.runtime.errors import NotFoundError
 from slicewright.runtime.ledger import Ledger
 from slicewright.runtime.line import Line
-from slicewright.scheduler import Scheduler
 
 
 class State:

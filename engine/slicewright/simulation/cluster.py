@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import (
     Change,
     ClusterQueue,
@@ -25,7 +26,6 @@ from slicewright.model import (
     Workload,
 )
 from slicewright.model.names import PARTITION_ID_LABELS
-from slicewright.scheduler import Scheduler
 from slicewright.simulation.scenario import Scenario
 
 _FLAVOR = "fleet"

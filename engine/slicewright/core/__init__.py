@@ -1,0 +1,1 @@
+"""The Scheduler and all that it decides with. Nothing here does I/O."""

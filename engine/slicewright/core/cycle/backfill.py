@@ -1,0 +1,149 @@
+"""A start reserved for a workload that waits, which those behind it may not delay.
+
+As in Slurm, each running workload is taken to run to its declared limit, and one without a limit to outlast
+all that have one. Nothing is stored: a reservation follows from the cluster, so it can only come closer.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from math import inf
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from slicewright.core.whatif.changes import Core, Decide, departures, placement_of, supposing, variant
+from slicewright.core.whatif.node_usage import holds_in_force, load_of, placeholders, pods_of
+from slicewright.model import (
+    Change,
+    Cluster,
+    Decision,
+    Drop,
+    Fit,
+    Hold,
+    Occupant,
+    Phase,
+    Preempt,
+    WaitCode,
+    WaitReason,
+    Workload,
+)
+
+
+class End(NamedTuple):
+    """Sorts workloads by when they are gone. Of those without a limit, the oldest is taken to end first."""
+
+    at: float
+    started: int
+    name: str
+
+
+class Reservation:
+    """`head` starts as `start` says, once every workload that ends by `last` has gone."""
+
+    def __init__(self, scheduler: Core, head: Workload, now: int, decide: Decide) -> None:
+        self._scheduler, self._now, self._decide = scheduler, now, decide
+        self.head = head
+        self._last = End(inf, 0, "")
+        self._start: Fit | Preempt | None = None
+
+    def find(self) -> bool:
+        """Whether it can start at all, if it waits for long enough."""
+        ends = sorted(_ends(self._scheduler.cluster, self._now))
+        starts: dict[End, Fit | Preempt | None] = {}
+
+        def starts_after(last: End) -> bool:
+            with supposing(self._scheduler, self._gone_by(last)):
+                starts[last] = self._try_head(f"after {last.name}")
+            return starts[last] is not None
+
+        # Doubling keeps the cost in step with how many have to end, not with how many run.
+        low, high = 0, 0
+        while ends and not starts_after(ends[high]):
+            if high == len(ends) - 1:
+                return False
+            low, high = high + 1, min(2 * high + 1, len(ends) - 1)
+        if ends:
+            self._last = ends[bisect_left(ends, True, low, high, key=starts_after)]
+            self._start = starts[self._last]
+        return bool(ends)
+
+    def allows(self, workload: Workload, decision: Decision) -> bool:
+        """Whether the head starts as early, and with no more victims, if this decision is carried out."""
+        limit, placement, start = workload.max_run_seconds, placement_of(decision), self._start
+        assert placement is not None and start is not None
+        if limit is not None and self._now + limit <= self._last.at:
+            return True
+        reserved = {node for pod_set in start.placement.pod_sets for node in pod_set.nodes}
+        is_apart = all(reserved.isdisjoint(pod_set.nodes) for pod_set in placement.pod_sets)
+        if is_apart and not (placement.cluster_queue and start.placement.cluster_queue):
+            return True
+        with self._at_start(workload, decision):
+            later = self._try_head(f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}")
+        if later is None or _victims(later) > _victims(start):
+            return False
+        self._start = later
+        return True
+
+    def room(self) -> list[Occupant]:
+        """What the head will need of the room that is free now."""
+        assert self._start is not None
+        cluster = self._scheduler.cluster
+        needed = load_of(pods_of(self.head, self._start.placement))
+        leaving = (cluster.workloads.get(end.name) for end in self._ending_by(self._last))
+        freed = load_of((pod for each in leaving if each for pod in pods_of(each)), needed)
+        return placeholders(
+            {node: needed[node] - freed[node] for node in needed}, f"{self.head.name} will start"
+        )
+
+    def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
+        seconds = 0 if self._last.at == inf else int(self._last.at) - self._now
+        limit = workload.max_run_seconds
+        when = (
+            "once workloads that declare no limit have ended" if self._last.at == inf else f"in {seconds} s"
+        )
+        length = "declares no limit on its run time" if limit is None else f"may run for {limit} s"
+        reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.head.name, limit or 0, seconds)
+        return f"it would delay {self.head.name}, which starts {when}, and it {length}", reason
+
+    @contextmanager
+    def _at_start(self, workload: Workload, decision: Decision) -> Iterator[None]:
+        scheduler, outcome = self._scheduler, decision.outcome
+        victims = [each.workload for each in outcome.victims] if isinstance(outcome, Preempt) else []
+        lasting = replace(workload, protected=True, max_run_seconds=None)
+        with supposing(scheduler, scheduler.enact(lasting, decision, self._now)):
+            names = {end.name for end in self._ending_by(self._last)}.union(victims) - {workload.name}
+            with supposing(scheduler, _leaving(scheduler.cluster, sorted(names))):
+                yield
+
+    def _try_head(self, question: str) -> Fit | Preempt | None:
+        outcome = self._decide(variant(self.head, question), self._now).outcome
+        return outcome if isinstance(outcome, Fit | Preempt) else None
+
+    def _ending_by(self, last: End) -> list[End]:
+        """Workloads that end in the same second end together."""
+        ends = _ends(self._scheduler.cluster, self._now)
+        return [end for end in ends if end <= last or end.at == last.at < inf]
+
+    def _gone_by(self, last: End) -> list[Change]:
+        return _leaving(self._scheduler.cluster, [end.name for end in self._ending_by(last)])
+
+
+def _ends(cluster: Cluster, now: int) -> Iterator[End]:
+    for workload in cluster.workloads.values():
+        if admission := workload.admission:
+            limit = workload.max_run_seconds
+            at = inf if limit is None else max(now, admission.reserved_at + limit)
+            yield End(at if admission.phase is Phase.RUNNING else now, admission.reserved_at, workload.name)
+    for hold in holds_in_force(cluster, now):
+        limit = hold.workload.max_run_seconds
+        yield End(inf if limit is None else now + limit, now, hold.name)
+
+
+def _leaving(cluster: Cluster, names: Sequence[str]) -> list[Change]:
+    held: list[Change] = [Drop(Hold, name) for name in names if name in cluster.holds]
+    return held + departures(cluster, dict.fromkeys(name for name in names if name in cluster.workloads))
+
+
+def _victims(start: Fit | Preempt) -> int:
+    return len(start.victims) if isinstance(start, Preempt) else 0

@@ -1,0 +1,167 @@
+"""A hold that is still valid is kept before any optimising."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from slicewright.core.index.slice_table import Wired
+from slicewright.core.placement.context import Question
+from slicewright.core.placement.flavor_options import Menus, Option
+from slicewright.core.placement.flavors import flavored
+from slicewright.core.placement.slice_plans import slices_named
+from slicewright.core.placement.solver_problem import read
+from slicewright.core.quota import Queue
+from slicewright.model import (
+    Decision,
+    Fit,
+    Hold,
+    Method,
+    Placement,
+    PodSet,
+    PodSetPlacement,
+    Preempt,
+    Proof,
+    Slice,
+    Wait,
+    Workload,
+)
+from slicewright.model.workload import gangs_of
+
+
+def kept_hold(question: Question, menus: Menus, hold: Hold) -> Decision | None:
+    """With the hold out of force. It falls if its pods have changed, or can no longer have their nodes."""
+    workload, index, placed = question.workload, question.index, hold.outcome.placement
+    menu = menus.of(workload)
+    is_namesake = workload.uid and hold.workload.uid and workload.uid != hold.workload.uid
+    if isinstance(menu, Wait) or is_namesake or not _is_for(workload, hold):
+        return None
+    queue, running = menu.options[0].queue, index.residents.tenant_of
+    if placed.cluster_queue != (queue.name if queue else ""):
+        return None
+    preempt = hold.outcome if isinstance(hold.outcome, Preempt) else Preempt(placed, ())
+    leaving = {*(victim.workload for victim in preempt.victims), *preempt.awaits}
+    slices = _Slices(question, placed, leaving)
+    lifted = [*(running[name] for name in leaving if name in running), *index.residents.draining()]
+    with index.fleet.tenants.lifted([*lifted, *slices.passing_blockers()]):
+        if not slices.are_names_free() or not _has_its_nodes(question, queue, placed):
+            return None
+    placed = slices.brought_up_to_date()
+    victims = tuple([victim for victim in preempt.victims if victim.workload in running])
+    lingering = slices.foreign_owners().intersection(leaving).difference(running)
+    awaits = tuple(sorted(lingering.union(name for name in preempt.awaits if name in running)))
+    outcome = Preempt(placed, victims, awaits) if victims or awaits else Fit(placed)
+    return Decision(
+        workload.name, outcome, Proof(hold.optimal, Method.HOLD), workload.warnings + menu.warnings
+    )
+
+
+def _is_for(workload: Workload, hold: Hold) -> bool:
+    placed = hold.outcome.placement.pod_sets
+    if [each.name for each in placed] != [each.name for each in workload.pod_sets]:
+        return False
+    requests = {each.name: each.requests for each in hold.workload.pod_sets}
+    return all(
+        spec.requests == requests.get(spec.name) and _suits(spec, each)
+        for spec, each in zip(workload.pod_sets, placed, strict=True)
+    )
+
+
+def _suits(spec: PodSet, placed: PodSetPlacement) -> bool:
+    pods, request = len(placed.nodes), spec.slice
+    return (
+        (spec.count if spec.min_count is None else spec.min_count) <= pods <= spec.count
+        and not any(pods % layer.size for layer in spec.topology.layers)
+        and all(
+            request and plan.shape == request.shape and request.name in ("", plan.name)
+            for plan in placed.slices
+        )
+    )
+
+
+def _has_its_nodes(question: Question, queue: Queue | None, placed: Placement) -> bool:
+    index, by_name = question.index, {each.name: each for each in placed.pod_sets}
+    sized = [
+        replace(each, count=pods, min_count=None)
+        for each in question.workload.pod_sets
+        if (pods := len(by_name[each.name].nodes))
+    ]
+    choices = [
+        tuple([flavored(index.cluster, spec, by_name[spec.name].flavors) for spec in gang])
+        for gang in gangs_of(tuple(sized))
+    ]
+    if any(each.objection for choice in choices for each in choice):
+        return False
+    option = Option(index, queue, choices)
+    seating = read(question, option, [gang.answer_in(by_name) for gang in option.gangs])
+    return seating is not None and all(
+        gang.is_ranked_in(by_name, seats) for gang, seats in zip(option.gangs, seating, strict=True)
+    )
+
+
+class _Slices:
+    """Those on a hold's nodes, and those that bear a name that it plans."""
+
+    def __init__(self, question: Question, placed: Placement, leaving: set[str]) -> None:
+        self._fleet, self._workload = question.index.fleet, question.workload
+        self._placed, self._owners = placed, {*leaving, question.workload.name}
+        self._plans = {plan.name: plan for each in placed.pod_sets for plan in each.slices}
+        named = self._fleet.wiring.named
+        self._namesakes = {named[name] for name in self._plans if name in named}
+        self._met = self._namesakes | self._under(each for each in placed.pod_sets if each.slices)
+
+    def passing_blockers(self) -> list[int]:
+        """Slices that are its own, or on their way out, may be in any state."""
+        selected = slices_named(self._workload).difference(self._plans)
+        return [
+            wired.blocker
+            for wired in self._namesakes | self._under(self._placed.pod_sets)
+            if wired.blocker is not None
+            and not wired.has_occupant
+            and (wired.slice.name in selected or self._is_planned(wired.slice) or self._is_going(wired.slice))
+        ]
+
+    def are_names_free(self) -> bool:
+        """With those who leave, and the passing blockers, lifted."""
+        blockers = [wired.blocker for wired in self._namesakes if wired.blocker is not None]
+        users = [user for wired in self._namesakes for user in wired.users]
+        return self._fleet.hosts.all_lifted([*blockers, *users])
+
+    def foreign_owners(self) -> set[str]:
+        """Their Slices are in the way, and only they can delete them."""
+        return {each.owner for each in self._in_the_way() if not each.ours}
+
+    def brought_up_to_date(self) -> Placement:
+        """It deletes what is in its way now, and forms any Slice that it meant to reuse and that is gone."""
+        standing = {wired.slice.name for wired in self._namesakes if self._is_planned(wired.slice)}
+        pod_sets = [
+            replace(
+                each,
+                slices=tuple(
+                    [replace(one, reused=one.reused and one.name in standing) for one in each.slices]
+                ),
+            )
+            for each in self._placed.pod_sets
+        ]
+        deleted = sorted(each.name for each in self._in_the_way() if each.ours)
+        return replace(self._placed, pod_sets=tuple(pod_sets), delete_slices=tuple(deleted))
+
+    def _in_the_way(self) -> list[Slice]:
+        return [wired.slice for wired in self._met if not self._is_planned(wired.slice)]
+
+    def _is_planned(self, existing: Slice) -> bool:
+        plan = self._plans.get(existing.name)
+        if not plan or (plan.shape, set(plan.partition_ids)) != (existing.shape, set(existing.partition_ids)):
+            return False
+        was_formed_for_it = existing.ours and existing.name not in self._placed.delete_slices
+        return plan.reused or was_formed_for_it or existing.owner in ("", self._workload.name)
+
+    def _is_going(self, existing: Slice) -> bool:
+        return existing.owner in self._owners or (
+            existing.ours and existing.name in self._placed.delete_slices
+        )
+
+    def _under(self, pod_sets: Iterable[PodSetPlacement]) -> set[Wired]:
+        rows = self._fleet.nodes.rows
+        return self._fleet.wiring.under(
+            [rows[name] for each in pod_sets for name in each.nodes if name in rows]
+        )

@@ -1,0 +1,86 @@
+"""An explanation as it is put together."""
+
+from collections.abc import Iterable, Sequence
+
+from slicewright.core.index.eligibility import Refusal
+from slicewright.core.placement.context import Question
+from slicewright.model import WaitCode, WaitReason
+
+CODES = {
+    Refusal.TAINT: WaitCode.TAINT_NOT_TOLERATED,
+    Refusal.UNAVAILABLE: WaitCode.NODE_UNAVAILABLE,
+    Refusal.MISSING_LEVEL: WaitCode.SELECTOR_MISMATCH,
+    Refusal.SELECTOR: WaitCode.SELECTOR_MISMATCH,
+}
+
+NO_HELP = "no preemption would help"
+
+_NAMES_LISTED = 4
+
+
+class Story:
+    def __init__(self) -> None:
+        self.reasons: list[WaitReason] = []
+        self.in_the_way: list[int] = []
+        """Tenants of the nodes that it could use, those of the best domain first."""
+        self.rest = "the rest"
+        """What to call them."""
+        self.blockers: list[str] = []
+        self.is_hopeless = False
+        """No preemption could help."""
+        self._sentences: list[list[str]] = []
+        self._is_closed = False
+
+    def __str__(self) -> str:
+        return "; ".join(", ".join(clauses) for clauses in self._sentences)
+
+    def begin(self, clause: str) -> None:
+        self._sentences.append([clause])
+        self._is_closed = False
+
+    def close(self) -> None:
+        """A cause that is added next begins a sentence, so that no two numbers stand side by side."""
+        self._is_closed = True
+
+    def add(self, clause: str, reason: WaitReason) -> None:
+        (self.begin if self._is_closed else self._sentences[-1].append)(clause)
+        self.reasons.append(reason)
+
+    def conclude(self, clause: str) -> None:
+        self._sentences[-1].append(f"and {clause}")
+
+    def despair(self, clause: str = "") -> None:
+        self.is_hopeless = True
+        if clause:
+            self.conclude(clause)
+
+    def note_tenants(self, question: Question, rows: Iterable[int]) -> None:
+        self.note(question, question.index.fleet.hosts.tenants_on(rows))
+
+    def note(self, question: Question, tenants: Iterable[int]) -> None:
+        running = question.index.residents.workload_of
+        new = {tenant for tenant in tenants if tenant in running}.difference(self.in_the_way)
+        self.in_the_way += sorted(new, key=lambda tenant: running[tenant].name)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def amount(number: int) -> str:
+    return str(number) if number else "none"
+
+
+def agreeing(number: int, singular: str, plural: str) -> str:
+    return singular if number == 1 else plural
+
+
+def listed(names: Sequence[str]) -> str:
+    if len(names) > _NAMES_LISTED:
+        return f"{', '.join(names[: _NAMES_LISTED - 1])} and {len(names) - _NAMES_LISTED + 1} more"
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def short_label(label: str) -> str:
+    """cloud.google.com/gce-topology-block reads better as gce-topology-block."""
+    return label.rpartition("/")[2]

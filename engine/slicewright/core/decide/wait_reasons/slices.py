@@ -1,0 +1,224 @@
+"""Why TPU slices find no room."""
+
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from slicewright.core.decide.wait_reasons.builder import (
+    CODES,
+    NO_HELP,
+    Story,
+    agreeing,
+    amount,
+    counted,
+    listed,
+)
+from slicewright.core.index.cube import CONTRADICTORY, UNAVAILABLE
+from slicewright.core.index.eligibility import Refusal, untolerated
+from slicewright.core.index.fleet import Fleet
+from slicewright.core.placement.context import Question
+from slicewright.core.placement.slice_gang import SliceGang
+from slicewright.model import WaitCode, WaitReason
+from slicewright.model.names import CUBE_LEVEL, DEGRADED, PARTITION_ID_LABELS, PARTITION_SHAPES, PODS, TPU
+
+_BLOCKS_SEARCHED_FOR_BLOCKERS = 4
+_Cause = tuple[WaitCode, str]
+
+
+class _Block(NamedTuple):
+    usable: int
+    free: int
+    cubes: list[int]
+
+
+_PHRASES = {
+    WaitCode.PARTITION_UNHEALTHY: ("is {}", "are {}"),
+    WaitCode.NODE_UNAVAILABLE: (
+        "has a node that is cordoned or not Ready",
+        "have a node that is cordoned or not Ready",
+    ),
+    WaitCode.SELECTOR_MISMATCH: ("does not match its selector", "do not match its selector"),
+    WaitCode.TAINT_NOT_TOLERATED: ("has the untolerated taint {}", "have the untolerated taint {}"),
+    WaitCode.RESOURCE_SHORT: ("is short of {}", "are short of {}"),
+    WaitCode.RESERVED_FOR_EARLIER: ("is held for another workload", "are held for other workloads"),
+    WaitCode.SLICE_IN_THE_WAY: (
+        "is under a Slice that is not ours, not Ready or reserved",
+        "are under Slices that are not ours, not Ready or reserved",
+    ),
+}
+
+
+def slice_shortage(question: Question, gang: SliceGang, story: Story) -> None:
+    if _tell_of_request(question, gang, story):
+        return
+    fleet, usable, needed = question.index.fleet, gang.usable(question), gang.slices * gang.size
+    story.begin(_need(question, gang))
+    free = Counter(cube for cube, _ in question.index.slice_placer.free_slots(gang.demand, usable))
+    whole = needed if _is_in_one_block(gang) else gang.size
+    blocks = [
+        _Block(
+            sum([usable[cube].bit_count() for cube in cubes]),
+            sum([free[cube] for cube in cubes if cube in free]),
+            cubes,
+        )
+        for cubes in fleet.cubes.blocks.values()
+    ]
+    blocks.sort(key=lambda block: (block.usable < whole, -block.free, -block.usable))
+    considered = blocks[:1] if _is_in_one_block(gang) else blocks
+    available = sum(block.free for block in considered)
+    story.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, needed, available))
+    if not blocks:
+        story.begin("no node has TPU7x partition labels")
+        story.despair()
+        return
+    story.begin(_supply(gang, considered))
+    causes = Counter(_causes(question, gang, [cube for block in considered for cube in block.cubes], usable))
+    ranked = sorted(causes.items(), key=lambda item: (-item[1], item[0][0].value, item[0][1]))
+    for (code, subject), count in ranked:
+        clause = f"{count}{' more' if available else ''} {agreeing(count, *_PHRASES[code]).format(subject)}"
+        story.add(clause, WaitReason(code, subject, count=count))
+    step = 1 if _is_in_one_block(gang) else gang.size
+    most = sum(block.usable // step * step for block in considered)
+    if most < needed:
+        most = max(block.usable for block in blocks) if _is_in_one_block(gang) else most
+        story.despair(
+            f"even with nothing running only {most} would be usable" if most > available else NO_HELP
+        )
+        return
+    for _, _, cubes in (block for block in blocks[:_BLOCKS_SEARCHED_FOR_BLOCKERS] if block.usable >= whole):
+        story.note_tenants(
+            question, [row for cube in cubes if usable[cube] for row in fleet.cubes.at[cube].rows]
+        )
+
+
+def misfit(question: Question, gang: SliceGang, story: Story) -> None:
+    """Enough partitions are free, but not where the leader or a required partition has to be."""
+    story.begin(_need(question, gang))
+    if gang.leader:
+        story.begin("no free one has a host that takes the leader as well")
+        fleet, leader = question.index.fleet, gang.leader.need
+        host = fleet.nodes.node(fleet.eligibility.mask(gang.need).open_rows()[0])
+        if taint := untolerated(host.taints, leader.filters[0].tolerations):
+            clause = f"as it does not tolerate the taint {taint.key}"
+            story.add(clause, WaitReason(WaitCode.TAINT_NOT_TOLERATED, taint.key))
+    else:
+        story.begin("enough are free, but no such partition holds them all")
+    story.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size))
+    story.note_tenants(question, question.index.fleet.eligibility.mask(gang.need).open_rows())
+
+
+def _tell_of_request(question: Question, gang: SliceGang, story: Story) -> bool:
+    """Of what is wrong however much is free."""
+    request, pins = gang.request, question.pins.get(gang.request)
+    if gang.name_is_in_use(question) or pins == []:
+        story.begin(f"needs a Slice named {request.name}")
+        story.begin("that name is in use")
+        story.reasons.append(WaitReason(WaitCode.SLICE_IN_THE_WAY, request.name))
+        story.note(question, question.must_leave)
+        story.rest = "those who use it"
+    elif pins and (other := pins[0].slice).shape != request.shape:
+        story.begin(f"needs a {request.shape} Slice named {other.name}")
+        story.begin(f"one exists that is {other.shape} and may not be deleted")
+        story.reasons.append(WaitReason(WaitCode.SLICE_IN_THE_WAY, other.name))
+        story.despair()
+    elif gang.is_too_large:
+        story.begin(_need(question, gang))
+        story.begin("no such partition is large enough")
+        story.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size))
+        story.despair()
+    else:
+        return False
+    return True
+
+
+def _is_in_one_block(gang: SliceGang) -> bool:
+    return bool(gang.scope) or (gang.slices == 1 and gang.size > 1)
+
+
+def _need(question: Question, gang: SliceGang) -> str:
+    needed, shape = gang.slices * gang.size, PARTITION_SHAPES[gang.level]
+    need = counted(needed, "cube")
+    if gang.level != CUBE_LEVEL:
+        need = f"a {shape} partition" if needed == 1 else f"{needed} partitions of {shape}"
+    if gang.request in question.pins:
+        names = [wired.slice.name for wired in question.pins[gang.request]]
+        return f"needs {need} in the existing {agreeing(len(names), 'Slice', 'Slices')} {listed(names)}"
+    if gang.scope in PARTITION_ID_LABELS:
+        return f"needs {need} in one {PARTITION_SHAPES[PARTITION_ID_LABELS.index(gang.scope)]} partition"
+    if _is_in_one_block(gang):
+        return f"needs {need} in one block"
+    return f"needs {need}, {gang.size} in one block for each slice" if gang.size > 1 else f"needs {need}"
+
+
+def _supply(gang: SliceGang, blocks: list[_Block]) -> str:
+    free, slices = sum(block.free for block in blocks), sum(block.free // gang.size for block in blocks)
+    if _is_in_one_block(gang):
+        return f"the best block has {amount(free)} free"
+    supply = f"{amount(free)} {'are' if free > 1 else 'is'} free"
+    return supply if slices * gang.size == free else f"{supply} (enough for {counted(slices, 'slice')})"
+
+
+def _causes(question: Question, gang: SliceGang, cubes: list[int], usable: "array[int]") -> Iterator[_Cause]:
+    """One for each partition that is lost to something other than a running workload."""
+    fleet, level, width = question.index.fleet, gang.level, 1 << gang.level
+    vacant, blocked = fleet.hosts.vacant_masks().tolist(), fleet.wiring.blocked_rows()
+    occupied, held = fleet.nodes.chips_occupied, _held_rows(question)
+    taken = blocked | occupied | held
+    pins = question.pins.get(gang.request)
+    pinned = pins and {row for wired in pins for row in wired.rows}
+    for number in cubes:
+        cube = fleet.cubes.at[number]
+        for (flawed_level, start), flaw in cube.flaws.items():
+            if flawed_level == level and (not pinned or cube.rows[start] in pinned):
+                yield _of_flaw(flaw)
+        if cube.sound[level] == usable[number] and not vacant[number] and taken.isdisjoint(cube.rows):
+            continue
+        for start in (start for start in range(len(cube.rows)) if cube.sound[level] >> start & 1):
+            rows = cube.rows[start : start + width]
+            if pinned and rows[0] not in pinned:
+                continue
+            if not usable[number] >> start & 1:
+                yield from _of_refusal(fleet, gang, rows, bool(cube.degraded[level] >> start & 1))
+            elif vacant[number] >> start & (1 << width) - 1 == (1 << width) - 1:
+                yield from _of_resources(fleet, gang, rows)
+            elif not held.isdisjoint(rows):
+                yield WaitCode.RESERVED_FOR_EARLIER, ""
+            elif not occupied.isdisjoint(rows):
+                yield WaitCode.RESOURCE_SHORT, TPU
+            elif not blocked.isdisjoint(rows):
+                yield WaitCode.SLICE_IN_THE_WAY, ""
+
+
+def _held_rows(question: Question) -> set[int]:
+    rows = question.index.fleet.nodes.rows
+    placements = (hold.outcome.placement for hold in question.index.holds.in_force.values())
+    return {rows[node] for each in placements for pod_set in each.pod_sets for node in pod_set.nodes if node}
+
+
+def _of_flaw(flaw: str) -> _Cause:
+    if flaw == UNAVAILABLE:
+        return WaitCode.NODE_UNAVAILABLE, ""
+    return WaitCode.PARTITION_UNHEALTHY, "labelled in contradictory ways" if flaw == CONTRADICTORY else flaw
+
+
+def _of_refusal(fleet: Fleet, gang: SliceGang, rows: tuple[int, ...], is_degraded: bool) -> Iterator[_Cause]:
+    refusals = fleet.eligibility.mask(gang.need).refusals.data
+    row = max(rows, key=refusals.__getitem__)
+    if refusals[row] == Refusal.TAINT:
+        taint = untolerated(fleet.nodes.node(row).taints, gang.need.filters[0].tolerations)
+        yield WaitCode.TAINT_NOT_TOLERATED, taint.key if taint else ""
+    elif is_degraded and (refusals[row] or not gang.accepts_degraded):
+        yield WaitCode.PARTITION_UNHEALTHY, DEGRADED
+    elif refusals[row]:
+        yield CODES[Refusal(refusals[row])], ""
+
+
+def _of_resources(fleet: Fleet, gang: SliceGang, rows: tuple[int, ...]) -> Iterator[_Cause]:
+    free = fleet.hosts.free_amounts()[list(rows)].min(axis=0)
+    asked = (*(resource for resource, _ in gang.workers[0].spec.requests), PODS)
+    names = {fleet.nodes.column_asked(resource): resource for resource in asked}
+    for column, needed in gang.entries:
+        if free[column] < needed:
+            yield WaitCode.RESOURCE_SHORT, names.get(column, TPU)
+            return

@@ -1,0 +1,102 @@
+"""A cluster together with the native structures that decisions read, kept in step change by change."""
+
+from collections.abc import Iterable
+
+from slicewright.core.index.fleet import Fleet
+from slicewright.core.index.holders import Residents
+from slicewright.core.index.holds import Holds
+from slicewright.core.quota import QuotaTree
+from slicewright.kernels import Candidates, GangPlacer, Permits, Search, Sites, SlicePlacer
+from slicewright.model import (
+    Change,
+    Cluster,
+    Entity,
+    Hold,
+    LocalQueue,
+    Namespace,
+    Node,
+    Occupant,
+    Policy,
+    Slice,
+    Workload,
+)
+from slicewright.model.cluster import kind_of
+
+
+class Index:
+    quota: QuotaTree
+    _quota_is_stale: bool
+    _columns: int
+
+    def __init__(self, policy: Policy, entities: Iterable[Entity]) -> None:
+        self.policy = policy
+        self.cluster = Cluster(entities)
+        self.configuration = 0
+        """Rises when anything changes that a workload's options are built from."""
+        self._build()
+
+    def apply(self, changes: Iterable[Change]) -> list[Change]:
+        """Make all the changes or none, and return those that undo them."""
+        undo: list[Change] = []
+        try:
+            for change in changes:
+                undo.append(self.cluster.apply(change))
+                if undo[-1] != change:
+                    self._follow(undo[-1], change)
+            self.settle()
+        except BaseException:
+            for change in reversed(undo):
+                self.cluster.apply(change)
+            self._build()
+            raise
+        return undo[::-1]
+
+    def move_to(self, now: int) -> None:
+        """Holds count for as long as they have not expired."""
+        if self.holds.move_to(now):
+            self.settle()
+
+    def settle(self) -> None:
+        if self._quota_is_stale or not self.residents.charge_newcomers(self.quota):
+            self.quota = QuotaTree(self.cluster, self.residents.keys_in_use())
+            self.residents.charge_all(self.quota)
+            self._quota_is_stale = False
+            self.configuration += 1
+        self.fleet.settle()
+        if self._columns != len(self.fleet.nodes.columns):
+            self._columns = len(self.fleet.nodes.columns)
+            self.configuration += 1
+
+    def _build(self) -> None:
+        self.fleet = fleet = Fleet()
+        self.residents = Residents(fleet)
+        self.holds = Holds(self.cluster, self.residents)
+        self.slice_placer, self.gang_placer = SlicePlacer(fleet.cubes.kernel), GangPlacer(fleet.hosts)
+        self.candidates = Candidates(fleet.tenants)
+        self.permits, self.sites = Permits(self.candidates), Sites(fleet.cubes.kernel, self.candidates)
+        self.search = Search(self.sites, self.permits)
+        self.trial_flavors, self.trial_gangs, self.trial_members = (fleet.tenants.add() for _ in range(3))
+        """Tenants that stand in for what is placed so far, while the rest of a workload is tried."""
+        self._quota_is_stale, self._columns = True, 0
+        for entity in self.cluster:
+            self._follow(None, entity)
+        self.settle()
+
+    def _follow(self, before: Change | None, after: Change) -> None:
+        kind = kind_of(after)
+        if kind is Node:
+            self.fleet.set_node(after.name, self.cluster.nodes.get(after.name))
+        elif kind is Workload:
+            self.residents.set_workload(after.name, self.cluster.workloads.get(after.name))
+            self.holds.refresh(after.name)
+        elif kind is Slice:
+            self.fleet.wiring.set_slice(after.name, self.cluster.slices.get(after.name))
+        elif kind is Hold:
+            self.holds.refresh(after.name)
+        elif kind is Occupant:
+            old = before if isinstance(before, Occupant) else None
+            self.fleet.replace_occupant(old, self.cluster.occupants.get(after.name))
+        elif kind in (LocalQueue, Namespace):
+            self.configuration += 1
+        else:
+            self._quota_is_stale = True

@@ -1,0 +1,116 @@
+"""All cubes, kept in step with the nodes and with the kernels' masks."""
+
+from itertools import accumulate, groupby
+
+from slicewright.core.index.cube import LEVELS, Cube, Partition
+from slicewright.core.index.node_table import NodeTable
+from slicewright.kernels import NONE, Cubes
+from slicewright.model import Node
+from slicewright.model.names import CUBE_LEVEL, PARTITION_ID_LABELS
+
+_CUBE_LABEL = PARTITION_ID_LABELS[CUBE_LEVEL]
+_NO_CUBE = Cube("", {})
+
+
+class CubeTable:
+    def __init__(self, nodes: NodeTable) -> None:
+        self.kernel = Cubes(nodes.hosts)
+        self.at: list[Cube] = []
+        self.blocks: dict[str, list[int]] = {}
+        """The cubes of each block. Both are in name order."""
+        self._nodes = nodes
+        self._numbers: dict[str, int] = {}
+        self._spare: list[int] = []
+        self._members: dict[str, dict[int, Node]] = {}
+        self._homes: list[dict[str, tuple[int, ...]]] = [{} for _ in LEVELS]
+        self._stale: set[str] = set()
+
+    def note(self, row: int, before: Node | None, after: Node | None) -> None:
+        if before and (cube_id := before.labels.get(_CUBE_LABEL)):
+            del self._members[cube_id][row]
+            self._nodes.hosts.seat(row, NONE, NONE)
+            self._stale.add(cube_id)
+        if after and (cube_id := after.labels.get(_CUBE_LABEL)):
+            self._members.setdefault(cube_id, {})[row] = after
+            self._stale.add(cube_id)
+
+    def settle(self) -> tuple[set[int], set[Partition]]:
+        """The cubes that changed, and the partitions whose hosts may have."""
+        changed, moved, reorder = set[int](), set[Partition](), False
+        for cube_id in self._stale:
+            number = self._number(cube_id)
+            before, after = self.at[number], self._read(cube_id)
+            self.at[number] = after
+            changed.add(number)
+            reorder |= (before.id, before.block) != (after.id, after.block)
+            if (before.rows, before.ids) != (after.rows, after.ids):
+                moved |= self._rehouse(number, before.partitions(), after.partitions(), changed)
+        for number in changed:
+            self._publish(number)
+        for cube_id in self._stale:
+            if not self._members[cube_id]:
+                del self._members[cube_id]
+                self._spare.append(self._numbers.pop(cube_id))
+        self._stale = set()
+        if reorder:
+            self._reorder()
+        return changed, moved
+
+    def rows_of(self, level: int, partition: str) -> list[int]:
+        cubes = [self.at[number] for number in self._homes[level].get(partition, ())]
+        if level == CUBE_LEVEL:
+            return [row for cube in cubes for row in cube.rows]
+        return [
+            row
+            for cube in cubes
+            for row, each in zip(cube.rows, cube.ids[level], strict=True)
+            if each == partition
+        ]
+
+    def locate(self, level: int, partition: str) -> tuple[int, int] | None:
+        """The partition's cube and first position."""
+        homes = self._homes[level].get(partition)
+        return (homes[0], self.at[homes[0]].ids[level].index(partition)) if homes else None
+
+    def warnings(self) -> list[str]:
+        return sorted(warning for cube in self.at for warning in cube.warnings)
+
+    def _number(self, cube_id: str) -> int:
+        if cube_id not in self._numbers:
+            if not self._spare:
+                self._spare.append(len(self.at))
+                self.at.append(_NO_CUBE)
+            self._numbers[cube_id] = self._spare.pop()
+        return self._numbers[cube_id]
+
+    def _read(self, cube_id: str) -> Cube:
+        return Cube(cube_id, self._members[cube_id]) if self._members[cube_id] else _NO_CUBE
+
+    def _rehouse(
+        self, number: int, old: set[Partition], new: set[Partition], changed: set[int]
+    ) -> set[Partition]:
+        for level, partition in old ^ new:
+            others = tuple([each for each in self._homes[level].pop(partition, ()) if each != number])
+            if homes := (*others, number) if (level, partition) in new else others:
+                self._homes[level][partition] = homes
+            for other in others:
+                if self.at[other].id not in self._stale:
+                    self.at[other] = self._read(self.at[other].id)
+                changed.add(other)
+        return old | new
+
+    def _publish(self, number: int) -> None:
+        cube = self.at[number]
+        for level in range(CUBE_LEVEL):
+            homes = self._homes[level]
+            for partition in dict.fromkeys(cube.ids[level]):
+                if partition and len(homes[partition]) > 1:
+                    cube.disown(level, partition)
+        self.kernel.set_cube(number, cube.rows, cube.sound, bool(cube.degraded[CUBE_LEVEL]))
+
+    def _reorder(self) -> None:
+        order = sorted(self._numbers.values(), key=lambda number: (self.at[number].block, self.at[number].id))
+        self.blocks = {
+            block: list(run) for block, run in groupby(order, lambda number: self.at[number].block)
+        }
+        self.kernel.set_order(order, list(accumulate(map(len, self.blocks.values()), initial=0)))

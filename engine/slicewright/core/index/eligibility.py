@@ -1,0 +1,135 @@
+"""Which nodes and partitions a pod may use. The masks are cached by what the pod needs, and kept current."""
+
+from array import array
+from collections.abc import Collection, Iterable
+from enum import IntEnum
+from itertools import islice
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from slicewright.core.index.cube import Cube
+from slicewright.core.index.cube_table import CubeTable
+from slicewright.core.index.node_table import NodeTable
+from slicewright.model import Node, NodeFilter, Taint, Toleration
+from slicewright.model.matching import NODE_NAME_FIELD, term_accepts
+
+_MAX_MASKS = 256
+"""That are kept current. Between two changes there may be more, for a workload of many selectors."""
+_MAX_MASK_BYTES = 2**26
+_MASK_BYTES = 4096
+"""What a mask takes apart from its byte for each row."""
+
+
+class Refusal(IntEnum):
+    """Why a node is not for a pod, the most easily mended first."""
+
+    NONE = 0
+    TAINT = 1
+    UNAVAILABLE = 2
+    MISSING_LEVEL = 3
+    SELECTOR = 4
+    ABSENT = 5
+
+
+class Need(Struct, frozen=True, cache_hash=True):
+    """A node will do if it passes one of the filters and carries all the labels."""
+
+    filters: tuple[NodeFilter, ...]
+    labels: tuple[str, ...] = ()
+
+
+class Mask:
+    def __init__(self, need: Need, nodes: NodeTable, cubes: CubeTable) -> None:
+        self._need, self._nodes, self._cubes = need, nodes, cubes
+        keys = {*need.labels}.union(*(each.label_keys for each in need.filters))
+        self._keys, self._by_name = sorted(keys), NODE_NAME_FIELD in keys
+        self.refusals: NDArray[np.uint8] = np.zeros(0, dtype=np.uint8)
+        """By row. Rows past its end have no node."""
+        self._usable: dict[tuple[int, bool], array[int]] = {}
+        self.update(range(len(nodes.at)), ())
+
+    def usable(self, level: int, accept_degraded: bool) -> "array[int]":
+        """By cube, the partitions of a level on which the pod could form a slice."""
+        masks = self._usable.get((level, accept_degraded))
+        if masks is None:
+            masks = array("H", [self._usable_in(cube, level, accept_degraded) for cube in self._cubes.at])
+            self._usable[level, accept_degraded] = masks
+        return masks
+
+    def open_rows(self) -> list[int]:
+        rows: list[int] = np.flatnonzero(self.refusals == Refusal.NONE).tolist()
+        return rows
+
+    def update(self, rows: Iterable[int], cubes: Iterable[int]) -> None:
+        if (missing := len(self._nodes.at) - len(self.refusals)) > 0:
+            more = max(missing, len(self.refusals) // 4)
+            self.refusals = np.pad(self.refusals, (0, more), constant_values=Refusal.ABSENT)
+        verdicts: dict[object, Refusal] = {}
+        refusals, nodes = self.refusals.data, self._nodes.at
+        for row in rows:
+            if (node := nodes[row]) is None:
+                refusals[row] = Refusal.ABSENT
+                continue
+            name = node.name if self._by_name else None
+            seen = (name, node.taints, node.ready, node.cordoned, *map(node.labels.get, self._keys))
+            if (verdict := verdicts.get(seen)) is None:
+                verdict = verdicts[seen] = min(self._judge(each, node) for each in self._need.filters)
+            refusals[row] = verdict
+        for (level, accept_degraded), masks in self._usable.items():
+            masks.extend([0] * (len(self._cubes.at) - len(masks)))
+            for number in cubes:
+                masks[number] = self._usable_in(self._cubes.at[number], level, accept_degraded)
+
+    def _judge(self, wanted: NodeFilter, node: Node) -> Refusal:
+        labels = node.labels | {NODE_NAME_FIELD: node.name} if self._by_name else node.labels
+        if any(labels.get(key) != value for key, value in wanted.selector):
+            return Refusal.SELECTOR
+        if wanted.affinity is not None and not any(
+            term and term_accepts(term, labels) for term in wanted.affinity
+        ):
+            return Refusal.SELECTOR
+        if any(label not in labels for label in self._need.labels):
+            return Refusal.MISSING_LEVEL
+        if not node.ready or node.cordoned:
+            return Refusal.UNAVAILABLE
+        return Refusal.TAINT if untolerated(node.taints, wanted.tolerations) else Refusal.NONE
+
+    def _usable_in(self, cube: Cube, level: int, accept_degraded: bool) -> int:
+        starts = cube.sound[level] if accept_degraded else cube.sound[level] & ~cube.degraded[level]
+        refusals = self.refusals.data
+        for position, row in enumerate(cube.rows if starts else ()):
+            if refusals[row]:
+                starts &= ~((2 << position) - (1 << max(0, position + 1 - (1 << level))))
+        return starts
+
+
+class Eligibility:
+    def __init__(self, nodes: NodeTable, cubes: CubeTable) -> None:
+        self._nodes, self._cubes = nodes, cubes
+        self._masks: dict[Need, Mask] = {}
+
+    def mask(self, need: Need) -> Mask:
+        mask = self._masks.get(need)
+        if mask is None:
+            if len(self._masks) >= max(_MAX_MASKS, _MAX_MASK_BYTES // (_MASK_BYTES + len(self._nodes.at))):
+                del self._masks[next(iter(self._masks))]
+            mask = self._masks[need] = Mask(need, self._nodes, self._cubes)
+        return mask
+
+    def update(self, rows: Collection[int], cubes: Collection[int]) -> None:
+        for need in list(islice(self._masks, max(0, len(self._masks) - _MAX_MASKS))):
+            del self._masks[need]
+        # After a large change it is cheaper to build again the few masks that are still asked for.
+        if len(rows) > _MAX_MASKS and len(rows) * len(self._masks) > 4 * len(self._nodes.at):
+            self._masks.clear()
+        for mask in self._masks.values():
+            mask.update(rows, cubes)
+
+
+def untolerated(taints: Iterable[Taint], tolerations: Collection[Toleration]) -> Taint | None:
+    for taint in taints:
+        if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in tolerations):
+            return taint
+    return None

@@ -1,0 +1,204 @@
+"""The Slices that exist, and what they keep others from.
+
+A Slice can only be had whole. So whoever uses any of it covers all its chips, and one that nobody can free is
+covered by a blocker: a tenant of its own.
+"""
+
+from collections.abc import Collection, Iterable
+from itertools import chain
+from typing import TypeVar
+
+from slicewright.core.index.cube import Partition
+from slicewright.core.index.cube_table import CubeTable
+from slicewright.core.index.node_table import CHIPS_COLUMN, NodeTable
+from slicewright.kernels import NONE, Demand, Tenants
+from slicewright.model import Shape, Slice
+from slicewright.model.shape import CHIPS_PER_HOST
+
+_ALL_CHIPS = Demand([(CHIPS_COLUMN, CHIPS_PER_HOST)])
+_LONGEST_EDGE = 1024
+
+_Key = TypeVar("_Key")
+_Member = TypeVar("_Member")
+
+
+def shape_number(shape: Shape) -> int:
+    return (shape.x * _LONGEST_EDGE + shape.y) * _LONGEST_EDGE + shape.z
+
+
+class Wired:
+    """A Slice as it lies on the fleet."""
+
+    __slots__ = ("blocker", "has_occupant", "number", "reusable", "rows", "slice", "users")
+
+    def __init__(self, wired: Slice, number: int) -> None:
+        self.slice, self.number = wired, number
+        self.rows: list[int] = []
+        self.users: list[int] = []
+        self.blocker: int | None = None
+        self.has_occupant = False
+        self.reusable = False
+        """Once it is idle, by anyone who asks for its shape."""
+
+
+class _User:
+    __slots__ = ("chip_rows", "covered", "deletes_slices", "name", "plans")
+
+    def __init__(self, name: str, chip_rows: list[int], deletes_slices: bool, plans: Collection[str]) -> None:
+        self.name, self.chip_rows, self.deletes_slices = name, set(chip_rows), deletes_slices
+        self.plans, self.covered = plans, set[str]()
+
+
+class Wiring:
+    def __init__(self, nodes: NodeTable, cubes: CubeTable, tenants: Tenants) -> None:
+        self._nodes, self._cubes, self._tenants, self._hosts = nodes, cubes, tenants, nodes.hosts
+        self.named: dict[str, Wired] = {}
+        self.owned: dict[str, set[str]] = {}
+        self._at: dict[int, tuple[Wired, ...]] = {}
+        self._on_partition: dict[Partition, set[str]] = {}
+        self._users: dict[int, _User] = {}
+        self._running: dict[str, int] = {}
+        self._planners: dict[str, set[int]] = {}
+        self._spare: list[int] = []
+        self._moved: set[str] = set()
+        self._stale: set[str] = set()
+
+    def under(self, rows: Iterable[int]) -> set[Wired]:
+        return set(chain.from_iterable(set(filter(None, map(self._at.get, rows))))) if self._at else set()
+
+    def blocked_rows(self) -> set[int]:
+        return {row for wired in self.named.values() if wired.blocker is not None for row in wired.rows}
+
+    def set_slice(self, name: str, after: Slice | None) -> None:
+        wired = self.named.get(name)
+        if wired:
+            self._uncover(wired)
+            _discard(self.owned, wired.slice.owner, name)
+            if after is None or _placing(after) != _placing(wired.slice):
+                self._remove(wired)
+                wired = None
+        if after is None:
+            return
+        if wired is None:
+            wired = self.named[name] = Wired(after, self._spare.pop() if self._spare else len(self.named))
+            for partition in after.partition_ids:
+                self._on_partition.setdefault((after.shape.level, partition), set()).add(name)
+            self._moved.add(name)
+        wired.slice = after
+        if after.owner:
+            self.owned.setdefault(after.owner, set()).add(name)
+        self._stale.add(name)
+
+    def arrive(
+        self,
+        tenant: int,
+        chip_rows: list[int],
+        running: str = "",
+        deletes_slices: bool = False,
+        plans: Collection[str] = (),
+    ) -> None:
+        """Note the workload named `running`, or a hold that `plans` Slices of these names."""
+        self._users[tenant] = _User(running, chip_rows, deletes_slices, plans)
+        for name in plans:
+            self._planners.setdefault(name, set()).add(tenant)
+            self._stale.add(name)
+        if running:
+            self._running[running] = tenant
+            self._stale.update(self.owned.get(running, ()))
+        self.note_rows(chip_rows)
+
+    def leave(self, tenant: int) -> None:
+        """Call before the tenant is removed."""
+        user = self._users[tenant]
+        for name in list(user.covered):
+            self._uncover(self.named[name])
+            self._stale.add(name)
+        for name in user.plans:
+            _discard(self._planners, name, tenant)
+        self._running.pop(user.name, None)
+        del self._users[tenant]
+
+    def note_rows(self, rows: Iterable[int]) -> None:
+        self._stale.update([wired.slice.name for wired in self.under(rows)])
+
+    def note_partitions(self, partitions: set[Partition]) -> None:
+        for partition in self._on_partition.keys() & partitions:
+            self._moved |= self._on_partition[partition]
+
+    def settle(self) -> None:
+        if not self._moved and not self._stale:
+            return
+        for name in self._moved | self._stale:
+            if wired := self.named.get(name):
+                self._uncover(wired)
+                if name in self._moved:
+                    level, partitions = wired.slice.shape.level, dict.fromkeys(wired.slice.partition_ids)
+                    self._lay(wired, [row for each in partitions for row in self._cubes.rows_of(level, each)])
+                self._cover(wired)
+        self._moved, self._stale = set(), set()
+
+    def _remove(self, wired: Wired) -> None:
+        self._lay(wired, [])
+        for partition in wired.slice.partition_ids:
+            _discard(self._on_partition, (wired.slice.shape.level, partition), wired.slice.name)
+        del self.named[wired.slice.name]
+        self._spare.append(wired.number)
+
+    def _lay(self, wired: Wired, rows: list[int]) -> None:
+        at, alone = self._at, (wired,)
+        for row in wired.rows:
+            self._set_row(
+                row, () if at[row] == alone else tuple(each for each in at[row] if each is not wired)
+            )
+        for row in rows:
+            self._set_row(row, at[row] + alone if row in at else alone)
+        wired.rows = rows
+
+    def _set_row(self, row: int, slices: tuple[Wired, ...]) -> None:
+        if len(slices) > 1:
+            slices = tuple(sorted(slices, key=lambda each: (not each.slice.ours, each.slice.name)))
+        if slices:
+            self._at[row] = slices
+        else:
+            del self._at[row]
+        self._cubes.kernel.wire(row, slices[0].number if slices and slices[0].slice.ours else NONE)
+
+    def _cover(self, wired: Wired) -> None:
+        spec, owner = wired.slice, self._running.get(wired.slice.owner)
+        users = set() if owner is None else {owner}
+        if spec.ours:
+            present = self._hosts.tenants_on(wired.rows, column=CHIPS_COLUMN) & self._users.keys()
+            users.update(each for each in present if not self._users[each].chip_rows.isdisjoint(wired.rows))
+            users.update(self._planners.get(spec.name, ()))
+        wired.users = list(users)
+        wired.has_occupant = spec.ours and not self._nodes.chips_occupied.isdisjoint(wired.rows)
+        if wired.has_occupant or (owner is None and (spec.owner or not spec.ours or not spec.ready)):
+            wired.blocker = self._tenants.add()
+            self._hosts.occupy(wired.blocker, wired.rows, _ALL_CHIPS)
+        for tenant in users:
+            self._hosts.occupy(tenant, wired.rows, _ALL_CHIPS)
+            self._users[tenant].covered.add(spec.name)
+        is_whole = len(wired.rows) == spec.shape.hosts and len(spec.partition_ids) == spec.shape.partitions
+        outlives_owner = owner is None or (spec.ready and not self._users[owner].deletes_slices)
+        wired.reusable = spec.ours and is_whole and outlives_owner
+        shape = shape_number(spec.shape) if wired.reusable else NONE
+        self._cubes.kernel.describe_wiring(wired.number, spec.shape.level, shape)
+
+    def _uncover(self, wired: Wired) -> None:
+        for tenant in wired.users:
+            self._hosts.occupy(tenant, wired.rows, _ALL_CHIPS, -1)
+            self._users[tenant].covered.remove(wired.slice.name)
+        if wired.blocker is not None:
+            self._tenants.remove(wired.blocker)
+        wired.users, wired.blocker = [], None
+
+
+def _placing(wired: Slice) -> tuple[object, ...]:
+    return wired.shape, wired.partition_ids, wired.ours
+
+
+def _discard(sets: dict[_Key, set[_Member]], key: _Key, member: _Member) -> None:
+    if key in sets:
+        sets[key].discard(member)
+        if not sets[key]:
+            del sets[key]

@@ -1,0 +1,184 @@
+"""The ways in which a workload could be admitted: one option for each choice of flavors."""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any
+
+from msgspec import Struct
+
+from slicewright.core.index import Index
+from slicewright.core.placement.flavors import Choice, Flavored, choices_for, combined, usage_of
+from slicewright.core.placement.gang import Gang
+from slicewright.core.placement.identical_pods import Member
+from slicewright.core.placement.levels import Levels, levels_of
+from slicewright.core.placement.node_gang import NodeGang
+from slicewright.core.placement.slice_gang import SliceGang, scope_of
+from slicewright.core.placement.slice_plans import slices_named
+from slicewright.core.quota import Queue
+from slicewright.core.quota.routing import route
+from slicewright.kernels import Charge
+from slicewright.model import PodSet, Usage, Wait, Workload
+from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
+from slicewright.model.shape import CHIPS_PER_HOST, MAX_DOCUMENTED_CUBES
+from slicewright.model.workload import gangs_of
+
+_MAX_MENUS = 4096
+_MAX_POD_SETS_KEPT = 65_536
+
+
+class Option:
+    def __init__(self, index: Index, queue: Queue | None, choices: Sequence[Choice]) -> None:
+        self._index, self.queue, self._choices = index, queue, choices
+        self.pod_sets = [each for choice in choices for each in choice]
+
+    @cached_property
+    def usage(self) -> Usage:
+        return usage_of(self.pod_sets)
+
+    @cached_property
+    def charge(self) -> Charge:
+        return self._index.quota.charge(self.usage)
+
+    @cached_property
+    def key(self) -> Hashable:
+        return tuple([(each.spec.count, each.flavors) for each in self.pod_sets])
+
+    @cached_property
+    def gangs(self) -> list[Gang[Any]]:
+        """Hardest to place first. Interchangeable pod sets become one gang, which a kernel solves."""
+        on_slices = [choice for choice in self._choices if choice[-1].spec.slice]
+        on_nodes = [choice for choice in self._choices if not choice[-1].spec.slice]
+        slices = sorted(
+            self._slice_gangs(on_slices), key=lambda gang: (not gang.request.name, -gang.request.shape.chips)
+        )
+        nodes = sorted(
+            self._node_gangs(on_nodes),
+            key=lambda gang: (-gang.levels.required, -gang.levels.counted, -gang.pods),
+        )
+        return [*slices, *nodes]
+
+    @cached_property
+    def passes(self) -> int:
+        """Over the nodes, for one sketch. Several gangs are placed alone, and then in turn."""
+        return sum(gang.passes for gang in self.gangs) * (1 if len(self.gangs) == 1 else 3)
+
+    @cached_property
+    def topology_aware(self) -> set[int]:
+        """The quota columns of the pod sets that care where they run."""
+        usage = usage_of(each for each in self.pod_sets if each.is_topology_aware)
+        return {self._index.quota.columns[key] for key, _ in usage}
+
+    def rows(self, seating: Sequence[Any]) -> list[int]:
+        """Those that its gangs take, given the seats of each."""
+        return [row for gang, seats in zip(self.gangs, seating, strict=True) for row in gang.rows(seats)]
+
+    def has_quota(self) -> bool:
+        return self.queue is None or self._index.quota.ledger.fits(self.queue.number, self.charge)
+
+    def _slice_gangs(self, choices: Iterable[Choice]) -> Iterable[SliceGang]:
+        alike: dict[Hashable, list[Choice]] = {}
+        for choice in choices:
+            spec = choice[-1].spec
+            assert spec.slice
+            slices = spec.count * spec.chips_per_pod // spec.slice.shape.chips
+            apart = len(choice) > 1 or spec.slice.name or scope_of(spec.slice, spec.topology.required, slices)
+            key = spec.name if apart else (spec.slice, spec.requests, choice[-1].need)
+            alike.setdefault(key, []).append(choice)
+        for first, *others in alike.values():
+            request, leader = first[-1].spec.slice, first[0] if len(first) > 1 else None
+            assert request
+            workers = [choice[-1] for choice in (first, *others)]
+            yield SliceGang(self._index.fleet, self._index.policy, request, workers, leader)
+
+    def _node_gangs(self, choices: Iterable[Choice]) -> Iterable[NodeGang]:
+        anywhere = list[Flavored]()
+        for choice in choices:
+            levels = levels_of(self._index.policy, choice)
+            if levels.names:
+                yield NodeGang(self._members(levels, choice))
+            else:
+                anywhere += choice
+        for member in self._members(Levels(), anywhere):
+            yield NodeGang([member])
+
+    def _members(self, levels: Levels, pod_sets: Iterable[Flavored]) -> list[Member]:
+        alike: dict[Hashable, list[Flavored]] = {}
+        for each in pod_sets:
+            key = each.spec.name if each.spec.topology.layers else (each.spec.requests, each.need)
+            alike.setdefault(key, []).append(each)
+        fleet, members = self._index.fleet, []
+        for same in alike.values():
+            entries = fleet.nodes.entries_asked(same[0].spec.requests)
+            members.append(Member(fleet, levels, same, entries, same[0].need, same[0].spec.topology.layers))
+        return members
+
+
+class Menu(Struct, frozen=True):
+    options: list[Option]
+    choices: list[list[Choice]]
+    """By gang."""
+    is_complete: bool
+    """False if there were too many choices of flavors to list."""
+    first_fit_wins: bool
+    names_slices: bool
+    may_shrink: bool
+    warnings: tuple[str, ...]
+
+
+class Menus:
+    """Workloads of one template and queue share their options until the queues or the resources change."""
+
+    def __init__(self, index: Index) -> None:
+        self._index, self._configuration = index, index.configuration
+        self._menus: dict[tuple[str, str, tuple[PodSet, ...]], Menu | Wait] = {}
+        self._pod_sets_kept = 0
+
+    def of(self, workload: Workload) -> Menu | Wait:
+        if self._configuration != self._index.configuration:
+            self._forget()
+        key = (workload.namespace, workload.queue, workload.pod_sets)
+        menu = self._menus.get(key)
+        if menu is None:
+            if len(self._menus) >= _MAX_MENUS or self._pod_sets_kept > _MAX_POD_SETS_KEPT:
+                self._forget()
+            menu = self._menus[key] = self._write(workload)
+            self._pod_sets_kept += len(workload.pod_sets) * (
+                1 if isinstance(menu, Wait) else len(menu.options)
+            )
+        return menu
+
+    def _forget(self) -> None:
+        self._menus, self._pod_sets_kept, self._configuration = {}, 0, self._index.configuration
+
+    def _write(self, workload: Workload) -> Menu | Wait:
+        index = self._index
+        queue = route(index.cluster, index.quota, workload.namespace, workload.queue)
+        if isinstance(queue, Wait):
+            return queue
+        spec, by_gang = queue.spec if queue and index.quota.has_queues else None, []
+        for gang in gangs_of(tuple([each for each in workload.pod_sets if each.count])):
+            choices = choices_for(index.cluster, index.policy, spec, gang)
+            if isinstance(choices, Wait):
+                return choices
+            by_gang.append(choices)
+        combinations, is_complete = combined(by_gang)
+        return Menu(
+            [Option(index, queue, choices) for choices in combinations],
+            by_gang,
+            is_complete,
+            len(combinations) == 1 or spec is None or spec.fungibility.when_can_borrow == "MayStopSearch",
+            bool(slices_named(workload)),
+            any(each.min_count not in (None, each.count) for each in workload.pod_sets),
+            tuple(_warnings([each for choice in combinations[0] for each in choice])),
+        )
+
+
+def _warnings(pod_sets: Sequence[Flavored]) -> Iterator[str]:
+    for shape in dict.fromkeys(each.spec.slice.shape for each in pod_sets if each.spec.slice):
+        if shape.partitions > MAX_DOCUMENTED_CUBES:
+            yield f"{shape} takes {shape.partitions} cubes; GKE documents up to {MAX_DOCUMENTED_CUBES}"
+    for each in pod_sets:
+        spec, selects = each.spec, each.need.filters[0].label_keys
+        is_wired = spec.slice or spec.topology.levels or selects & {SLICE_NAME_LABEL, SLICE_SHAPE_LABEL}
+        if spec.count * spec.chips_per_pod > CHIPS_PER_HOST and not is_wired:
+            yield f"pod set {spec.name} asks for no slice or topology, so its TPU hosts may not be connected"

@@ -1,0 +1,145 @@
+"""The flavors that a queue may give to pod sets, and the quota that they then take."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations_with_replacement, islice, product
+from math import prod
+
+from msgspec import Struct
+
+from slicewright.core.index.eligibility import Need, untolerated
+from slicewright.model import (
+    Cluster,
+    ClusterQueue,
+    FlavorResource,
+    NodeFilter,
+    PodSet,
+    Policy,
+    Toleration,
+    Usage,
+    Wait,
+    WaitCode,
+    WaitReason,
+)
+from slicewright.model.names import HOSTNAME_LABEL, PODS
+
+MAX_CHOICES = 256
+
+
+class Flavored(Struct, frozen=True):
+    """A pod set in its flavors."""
+
+    spec: PodSet
+    flavors: tuple[tuple[str, str], ...]
+    """(resource, flavor) pairs."""
+    need: Need
+    topologies: tuple[tuple[str, ...], ...]
+    """The levels of each Topology that its flavors name."""
+    objection: str
+    """Why it cannot have these flavors, if it cannot."""
+
+    @property
+    def is_topology_aware(self) -> bool:
+        return bool(self.spec.slice or self.spec.topology.levels or self.topologies)
+
+
+Choice = tuple[Flavored, ...]
+"""The pod sets of one gang."""
+
+
+def flavored(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...]) -> Flavored:
+    named = dict.fromkeys(name for _, name in pairs)
+    flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
+    topologies = [
+        cluster.topologies[each.topology] for each in flavors if each.topology in cluster.topologies
+    ]
+    wanted, asked = spec.node_filter, spec.topology
+    implied = [Toleration(name, "Exists") for name, amount in spec.requests if "/" in name and amount]
+    tolerations = (
+        *wanted.tolerations,
+        *implied,
+        *(each for flavor in flavors for each in flavor.tolerations),
+    )
+    selector = sorted({*wanted.selector, *(pair for flavor in flavors for pair in flavor.node_labels)})
+    labels, objection = set[str](), ""
+    if not spec.slice:
+        labels = {asked.required, *(layer.level for layer in asked.layers)}
+        for topology in topologies[:1]:
+            labels.update(topology.levels)
+            if missing := [level for level in asked.levels if level not in topology.levels]:
+                objection = f"Topology {topology.name} has no level {missing[0]}"
+    for flavor in flavors:
+        if taint := untolerated(flavor.node_taints, tolerations):
+            objection = f"flavor {flavor.name} has the untolerated taint {taint.key}"
+        for key, value in flavor.node_labels:
+            if dict(wanted.selector).get(key, value) != value:
+                objection = f"flavor {flavor.name} has {key}={value}, which the pods do not select"
+    node_filter = NodeFilter(tuple(selector), wanted.affinity, tolerations)
+    need = Need((node_filter,), tuple(sorted(labels - {"", HOSTNAME_LABEL})))
+    return Flavored(spec, pairs, need, tuple([each.levels for each in topologies]), objection)
+
+
+def choices_for(
+    cluster: Cluster, policy: Policy, queue: ClusterQueue | None, gang: Sequence[PodSet]
+) -> list[Choice] | Wait:
+    """In the order that they are tried. A gang shares one flavor in each resource group."""
+    if queue is None:
+        return [tuple([flavored(cluster, spec, ()) for spec in gang])]
+    counted = [_counted(policy, spec) for spec in gang]
+    asked = set[str]().union(*counted)
+    groups = [group for group in queue.resource_groups if asked.intersection(group.resources)]
+    uncovered = sorted(asked.difference((PODS,), *(group.resources for group in groups)))
+    if uncovered and not policy.ignore_undeclared_resources:
+        reasons = tuple([WaitReason(WaitCode.RESOURCE_NOT_COVERED, resource) for resource in uncovered])
+        return Wait(
+            f"queue {queue.name} has no quota for {' or '.join(uncovered)}, which the pods ask for", reasons
+        )
+    choices, objections = list[Choice](), list[str]()
+    for names in islice(product(*(group.flavors for group in groups)), MAX_CHOICES + 1):
+        flavor_of = {
+            each: name for group, name in zip(groups, names, strict=True) for each in group.resources
+        }
+        choice = tuple(
+            flavored(cluster, spec, tuple([(each, flavor_of[each]) for each in own if each in flavor_of]))
+            for spec, own in zip(gang, counted, strict=True)
+        )
+        objections += [each.objection for each in choice if each.objection]
+        if not any(each.objection for each in choice):
+            choices.append(choice)
+    if choices:
+        return choices
+    causes = "; ".join(list(dict.fromkeys(objections))[:3]) or "it lists none"
+    message = f"no flavor of queue {queue.name} suits pod set {gang[-1].name}: {causes}"
+    return Wait(message, (WaitReason(WaitCode.NO_FLAVOR, gang[-1].name),))
+
+
+def combined(by_gang: Sequence[list[Choice]]) -> tuple[list[tuple[Choice, ...]], bool]:
+    """One choice for each gang, in the order that they are tried; and whether those are all.
+
+    Where there are too many, later gangs never get an earlier flavor than the gangs before them.
+    """
+    if prod(map(len, by_gang)) <= MAX_CHOICES:
+        return list(product(*by_gang)), True
+    positions = range(max(map(len, by_gang)))
+    rising = set(islice(combinations_with_replacement(positions, len(by_gang)), MAX_CHOICES))
+    rising.update((position,) * len(by_gang) for position in positions)
+    picks = sorted({tuple(_clamped(each, by_gang)) for each in rising})
+    return [tuple([own[at] for at, own in zip(each, by_gang, strict=True)]) for each in picks], False
+
+
+def usage_of(pod_sets: Iterable[Flavored]) -> Usage:
+    usage = Counter[FlavorResource]()
+    for each in pod_sets:
+        per_pod = {**dict(each.spec.requests), PODS: 1}
+        for resource, flavor in each.flavors:
+            usage[flavor, resource] += each.spec.count * per_pod.get(resource, 0)
+    return tuple(sorted(usage.items()))
+
+
+def _counted(policy: Policy, spec: PodSet) -> list[str]:
+    asked = {PODS, *(resource for resource, amount in spec.requests if amount)}
+    return sorted(each for each in asked if not each.startswith(policy.exclude_resource_prefixes))
+
+
+def _clamped(positions: Sequence[int], by_gang: Sequence[list[Choice]]) -> Iterator[int]:
+    return (min(position, len(own) - 1) for position, own in zip(positions, by_gang, strict=True))

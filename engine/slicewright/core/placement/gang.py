@@ -1,0 +1,122 @@
+"""What the searches need of pods that are placed as one, whether on TPU slices or node by node."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import zip_longest
+from typing import Generic, TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from slicewright.core.index.node_table import Entries
+from slicewright.core.placement.context import Question
+from slicewright.core.solver import problem
+from slicewright.model import PodSetPlacement
+
+SeatsT = TypeVar("SeatsT")
+
+Relaxation: TypeAlias = Callable[[Question], None]
+"""Lays out, for the search for victims, a demand that any placement of the gang meets."""
+
+Answer: TypeAlias = problem.NodeAnswer | problem.SliceAnswer
+
+
+class Cost(Struct):
+    """Placement rules 1 to 4. What two gangs can share is kept as sets."""
+
+    degraded: int = 0
+    fresh: int = 0
+    torn: set[str] = set()
+    broken: set[int] = set()
+    blocks: set[str] = set()
+    spans: tuple[int, ...] = ()
+
+
+def total(costs: Sequence[Cost]) -> tuple[int, ...]:
+    return (
+        sum(cost.degraded for cost in costs),
+        sum(cost.fresh for cost in costs),
+        len(set[str]().union(*(cost.torn for cost in costs))),
+        len(set[int]().union(*(cost.broken for cost in costs))),
+        len(set[str]().union(*(cost.blocks for cost in costs))),
+        *map(sum, zip_longest(*(cost.spans for cost in costs), fillvalue=0)),
+    )
+
+
+class Draft:
+    """A placement as it is written down, gang by gang."""
+
+    __slots__ = ("deleted", "pod_sets", "slice_names")
+
+    def __init__(self) -> None:
+        self.pod_sets: dict[str, PodSetPlacement] = {}
+        self.deleted: set[str] = set()
+        self.slice_names: set[str] = set()
+
+
+class Gang(ABC, Generic[SeatsT]):
+    """Holds nothing about the state of the cluster, so it serves every workload with the same pod sets."""
+
+    pods: int
+    grain = 0
+    """The level of the partitions whose hosts it takes all alike."""
+    asked: list[Entries]
+    """What each kind of pod in it asks for."""
+    relaxations: Sequence[Relaxation]
+    passes: int = 1
+    """About how often placing it goes over the nodes."""
+
+    @abstractmethod
+    def place(self, question: Question) -> tuple[SeatsT | None, bool]:
+        """Its seats by the kernels alone, and whether no better ones (or none at all) exist."""
+
+    @abstractmethod
+    def least(self, question: Question) -> Cost | None:
+        """A lower bound on its cost; None if it is proved not to fit."""
+
+    @abstractmethod
+    def cost(self, question: Question, seats: SeatsT) -> Cost: ...
+
+    @abstractmethod
+    def occupy(self, tenant: int, seats: SeatsT) -> None: ...
+
+    @abstractmethod
+    def rows(self, seats: SeatsT) -> list[int]: ...
+
+    @abstractmethod
+    def write(self, question: Question, seats: SeatsT, draft: Draft) -> None: ...
+
+    @abstractmethod
+    def pose(
+        self,
+        question: Question,
+        number: Callable[[Iterable[int]], tuple[int, ...]],
+        columns: Sequence[int],
+        grain: int,
+    ) -> problem.NodeGang | problem.SliceGang:
+        """For the solver, on the hosts that have room now. `number` turns rows into the problem's hosts.
+
+        No gang tells apart the hosts of a partition of level `grain`, so one stands for all that are alike.
+        """
+
+    @abstractmethod
+    def read(self, question: Question, answer: Answer) -> SeatsT | None:
+        """The seats that an answer names, if the gang may take them now."""
+
+    @abstractmethod
+    def answer_in(self, pod_sets: Mapping[str, PodSetPlacement]) -> Answer: ...
+
+    @abstractmethod
+    def is_ranked_in(self, pod_sets: Mapping[str, PodSetPlacement], seats: SeatsT) -> bool:
+        """Whether the placement that these seats were read from lists their nodes, and in rank order."""
+
+
+def vector(entries: Entries, columns: Sequence[int]) -> problem.Vector:
+    amounts = dict(entries)
+    return tuple([amounts.get(column, 0) for column in columns])
+
+
+def common_part(asked: Sequence[Entries]) -> Entries:
+    """The most that every one of them asks for."""
+    amounts = [dict(entries) for entries in asked]
+    least = ((column, min(each.get(column, 0) for each in amounts)) for column in amounts[0])
+    return tuple([(column, amount) for column, amount in least if amount])

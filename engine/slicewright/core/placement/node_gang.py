@@ -1,0 +1,141 @@
+"""Pods on ordinary nodes, placed as one: a pod set, or a group of them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import groupby, islice
+from typing import TypeAlias
+
+import numpy as np
+
+from slicewright.core.placement.context import Question
+from slicewright.core.placement.gang import Answer, Cost, Draft, Gang, vector
+from slicewright.core.placement.identical_pods import Member, Shares
+from slicewright.core.placement.pod_set_group import Group
+from slicewright.core.solver import problem
+from slicewright.model import PodSetPlacement
+
+Seats: TypeAlias = list[Shares]
+"""By member."""
+
+
+class NodeGang(Gang[Seats]):
+    def __init__(self, members: Sequence[Member]) -> None:
+        self.members = sorted(members, key=lambda member: -member.count)
+        self._lead = self.members[0]
+        self._fleet, self.levels = self._lead.fleet, self._lead.levels
+        self.pods = sum(member.count for member in members)
+        self.asked = [member.entries for member in members]
+        self.group = Group(self.members) if len(members) > 1 else None
+        self.relaxations = [part.lay_out for part in (self.group.parts if self.group else members)]
+        self.passes = 3 * len(self.group.parts) if self.group else 1
+
+    def place(self, question: Question) -> tuple[Seats | None, bool]:
+        if self.group:
+            return self.group.place(question)
+        found = self._lead.place(question)
+        return ([found[0]], found[1]) if found else (None, True)
+
+    def least(self, question: Question) -> Cost | None:
+        if self.group:
+            spans = self.group.least(question)
+            return None if spans is None else Cost(spans=spans)
+        seats, proved = self.place(question)
+        if seats is None:
+            return None
+        return self.cost(question, seats) if proved else Cost(spans=(1,) * self.levels.counted)
+
+    def cost(self, question: Question, seats: Seats) -> Cost:
+        return Cost(spans=self._lead.spans(self.rows(seats)))
+
+    def occupy(self, tenant: int, seats: Seats) -> None:
+        for member, shares in zip(self.members, seats, strict=True):
+            member.occupy(tenant, shares)
+
+    def rows(self, seats: Seats) -> list[int]:
+        return [row for shares in seats for row, _ in shares]
+
+    def write(self, question: Question, seats: Seats, draft: Draft) -> None:
+        names = self._fleet.nodes.names
+        for member, shares in zip(self.members, seats, strict=True):
+            ranks = iter([names[row] for row, pods in shares for _ in range(pods)])
+            for each in member.pod_sets:
+                nodes = tuple(islice(ranks, each.spec.count))
+                draft.pod_sets[each.spec.name] = PodSetPlacement(each.spec.name, nodes, (), each.flavors)
+
+    def pose(
+        self,
+        question: Question,
+        number: Callable[[Iterable[int]], tuple[int, ...]],
+        columns: Sequence[int],
+        grain: int,
+    ) -> problem.NodeGang:
+        tree, levels = self._lead.tree, self.levels
+        inside = tree.rows
+        if levels.required:
+            group, lead = self.group, self._lead
+            roomy = (
+                group.roomy_domains(question) if group else np.flatnonzero(lead.rooms(question) >= lead.count)
+            )
+            inside = tree.rows_in(roomy, levels.required)
+        members, paths = [], dict[int, tuple[int, ...]]()
+        for member in self.members:
+            rows = inside[member.with_room(inside)]
+            hosts = number(rows.tolist())
+            by_level = [tree.domains_of(rows, level).tolist() for level in range(1, levels.depth + 1)]
+            paths.update(zip(hosts, zip(*by_level, strict=True), strict=True))
+            layers = tuple([(level - 1, step) for level, step in _layers(member.steps)])
+            members.append(problem.Pods(member.count, vector(member.entries, columns), hosts, layers))
+        required = levels.required - 1 if levels.required else None
+        return problem.NodeGang(tuple(members), paths, required, max(0, levels.counted))
+
+    def read(self, question: Question, answer: Answer) -> Seats | None:
+        if not isinstance(answer, problem.NodeAnswer) or len(answer.members) != len(self.members):
+            return None
+        rows, hosts, trial = self._fleet.nodes.rows, self._fleet.hosts, question.index.trial_members
+        if not all(name in question.index.cluster.nodes for named in answer.members for name, _ in named):
+            return None
+        seats = [self._in_rank_order([(rows[name], pods) for name, pods in each]) for each in answer.members]
+        try:
+            for member, shares in zip(self.members, seats, strict=True):
+                if not self._admits(member, shares):
+                    return None
+                member.occupy(trial, shares)
+        finally:
+            hosts.vacate(trial)
+        return seats if self._lead.tree.spanned(self.rows(seats), self.levels.required) == 1 else None
+
+    def answer_in(self, pod_sets: Mapping[str, PodSetPlacement]) -> Answer:
+        nodes = (
+            Counter(node for each in member.pod_sets for node in pod_sets[each.spec.name].nodes)
+            for member in self.members
+        )
+        return problem.NodeAnswer(tuple([tuple(each.items()) for each in nodes]))
+
+    def is_ranked_in(self, pod_sets: Mapping[str, PodSetPlacement], seats: Seats) -> bool:
+        tree, row_of = self._lead.tree, self._fleet.nodes.rows
+        for each in (each for member in self.members for each in member.pod_sets if self.levels.names):
+            rows = [row_of[name] for name, _ in groupby(pod_sets[each.spec.name].nodes)]
+            for level in range(1, self.levels.depth + 1):
+                if np.count_nonzero(np.diff(tree.domains_of(rows, level))) >= tree.spanned(rows, level):
+                    return False
+        return True
+
+    def _in_rank_order(self, shares: Shares) -> Shares:
+        leaves = self._lead.tree.domains_of([row for row, _ in shares], self.levels.depth)
+        return [shares[position] for position in np.argsort(leaves)]
+
+    def _admits(self, member: Member, shares: Shares) -> bool:
+        refusals, room = member.refusals, self._fleet.hosts.room
+        if any(refusals[row] or room(row, member.pod) < pods for row, pods in shares):
+            return False
+        rows, counts = [row for row, _ in shares], [pods for _, pods in shares]
+        return sum(counts) == member.count and not any(
+            (np.bincount(self._lead.tree.domains_of(rows, level), counts) % step).any()
+            for level, step in _layers(member.steps)
+        )
+
+
+def _layers(steps: Sequence[int]) -> list[tuple[int, int]]:
+    """(level, size) wherever a level takes larger multiples than the one below it."""
+    below = [*steps[1:], 1]
+    return [(level, step) for level, step in enumerate(steps) if step > below[level]]

@@ -1,0 +1,90 @@
+"""The fair-sharing test, on the final set of victims."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from slicewright.core.index import Index
+from slicewright.core.quota import Account, Queue
+from slicewright.core.quota.shares import Share, floors_for, share_of
+from slicewright.kernels import Charge
+from slicewright.model.resources import MAX_QUANTITY
+
+
+class Referee:
+    def __init__(self, index: Index, queue: Queue, request: Charge) -> None:
+        self._quota, self._tenants, self._ledger = index.quota, index.fleet.tenants, index.quota.ledger
+        self._queue, self._request = queue, request
+        self._strategies = index.policy.fair_sharing_strategies
+
+    def __call__(self, victims: list[int]) -> tuple[int, int] | None:
+        """With the victims' usage out of the ledger: an account that loses too much, and its rival."""
+        by_top: dict[Account, list[int]] = {}
+        for victim in victims:
+            if path := self._path(victim):
+                by_top.setdefault(path[-1], []).append(victim)
+        for top, taken in by_top.items():
+            if not self.passes(top, taken):
+                return top.number, self.side_of(top).number
+        return None
+
+    def passes(self, top: Account, victims: list[int]) -> bool:
+        """Whether one of these, all under `top` and out of the ledger, could fairly have gone last."""
+        ours = self.share_with_request(self.side_of(top))
+        if "LessThanOrEqualToFinalShare" in self._strategies and ours <= share_of(self._quota, top):
+            return True
+        for last in victims if "LessThanInitialShare" in self._strategies else ():
+            with self._booked([last], 1):
+                if ours < share_of(self._quota, top) and all(map(self._borrows, self._path(last))):
+                    return True
+        return False
+
+    def share_without(self, own_victims: list[int]) -> Share:
+        """Of the preemptor's queue, with the preemptor admitted."""
+        with self._booked(own_victims, -1):
+            return self.share_with_request(self._queue)
+
+    def floors(self, ours: Share) -> dict[tuple[int, int], int]:
+        """Borrowing that sibling queues keep until their last victim, if our share ends at least this."""
+        siblings = (each for each in self._quota.queues.values() if each.parent is self._queue.parent)
+        return {
+            (sibling.number, column): floor
+            for sibling in siblings
+            if sibling is not self._queue
+            for column, floor in floors_for(self._quota, sibling, ours).items()
+        }
+
+    def ceilings(self, ours: Share) -> dict[int, int]:
+        """By column, the most that our queue can borrow if its share ends no higher than this."""
+        assert self._queue.parent
+        resources, level = self._quota.resources, ours[1] * (self._queue.weight or 1)
+        return {
+            column: most
+            for resource, lendable in self._queue.parent.lendable(resources).items()
+            for column in resources[resource]
+            if lendable and (most := int(level * lendable)) <= MAX_QUANTITY
+        }
+
+    def side_of(self, top: Account) -> Account:
+        return self._queue.path_from(top)[-1]
+
+    def share_with_request(self, account: Account) -> Share:
+        self._ledger.book(self._queue.number, self._request, 1)
+        share = share_of(self._quota, account)
+        self._ledger.book(self._queue.number, self._request, -1)
+        return share
+
+    def _path(self, victim: int) -> tuple[Account, ...]:
+        return self._quota.accounts[self._tenants.charge(victim)[0]].path_from(self._queue)
+
+    def _borrows(self, account: Account) -> bool:
+        return self._ledger.is_borrowing(account.number, self._quota.every_column)
+
+    @contextmanager
+    def _booked(self, tenants: list[int], sign: int) -> Iterator[None]:
+        for tenant in tenants:
+            self._ledger.book(*self._tenants.charge(tenant), sign)
+        try:
+            yield
+        finally:
+            for tenant in tenants:
+                self._ledger.book(*self._tenants.charge(tenant), -sign)

@@ -1,0 +1,38 @@
+"""From a workload's LocalQueue to the ClusterQueue that takes it."""
+
+from slicewright.core.quota.tree import Queue, QuotaTree
+from slicewright.model import Cluster, Wait, WaitCode, WaitReason
+from slicewright.model.matching import term_accepts
+
+_NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+
+
+def route(cluster: Cluster, tree: QuotaTree, namespace: str, local_name: str) -> Queue | Wait | None:
+    """The queue, or why it will not take the workload; None for a workload that bypasses quota."""
+    if not tree.has_queues:
+        return tree.queues[""]
+    if not local_name:
+        return None
+    local = cluster.local_queues.get(name := f"{namespace}/{local_name}")
+    if local is None:
+        return _wait(WaitCode.QUEUE_MISSING, name, f"LocalQueue {name} does not exist")
+    queue = tree.queues.get(local.cluster_queue)
+    if queue is None:
+        message = f"ClusterQueue {local.cluster_queue}, which LocalQueue {name} names, does not exist"
+        return _wait(WaitCode.QUEUE_MISSING, local.cluster_queue, message)
+    if local.stopped:
+        return _wait(WaitCode.QUEUE_INACTIVE, name, f"LocalQueue {name} is stopped")
+    if queue.fault:
+        return _wait(WaitCode.QUEUE_INACTIVE, queue.name, f"queue {queue.name} is inactive: {queue.fault}")
+    if (selector := queue.spec.namespace_selector) is None:
+        message = f"queue {queue.name} has no namespaceSelector, so it takes no namespace; {{}} takes all"
+        return _wait(WaitCode.NAMESPACE_REFUSED, namespace, message)
+    known = cluster.namespaces.get(namespace)
+    if not term_accepts(selector, {_NAMESPACE_NAME_LABEL: namespace, **(known.labels if known else {})}):
+        message = f"the namespaceSelector of queue {queue.name} does not select namespace {namespace}"
+        return _wait(WaitCode.NAMESPACE_REFUSED, namespace, message)
+    return queue
+
+
+def _wait(code: WaitCode, subject: str, message: str) -> Wait:
+    return Wait(message, (WaitReason(code, subject),))

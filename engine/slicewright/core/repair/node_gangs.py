@@ -1,0 +1,76 @@
+"""What the failed pods of a gang on ordinary nodes need, so that the gang stays as close as it asked."""
+
+from collections.abc import Iterator, Sequence
+
+from slicewright.core.repair.damage import Member, Need, Seat, Unit, resized
+from slicewright.core.whatif.pod_sets import same_domain
+from slicewright.model import Layer, Requirement, TopologyRequest
+from slicewright.model.matching import Term
+from slicewright.model.names import HOSTNAME_LABEL
+
+
+def node_needs(gang: Sequence[Member]) -> Iterator[tuple[Need, Unit]]:
+    required = gang[0].pod_set.topology.required
+    anchor = next((node for member in gang for node in member.healthy.values()), None)
+    if required and anchor is None:
+        yield _all_of(gang, required)
+        return
+    within = same_domain(anchor, gang[0].levels, required) if anchor and required else ()
+    nearby = _nearby(gang)
+    for member in gang:
+        for need, unit in _in_run(member, member.seats, member.pod_set.topology.layers, within):
+            yield need._replace(nearby=nearby), unit
+
+
+def _in_run(
+    member: Member, seats: Sequence[Seat], layers: Sequence[Layer], within: Term
+) -> Iterator[tuple[Need, Unit]]:
+    """`seats` share the domain `within`. A run of ranks with a healthy pod left stays in its domain."""
+    if not layers:
+        one = Need((resized(member, 1, topology=TopologyRequest()),), within)
+        yield from ((one, Unit((seat,))) for seat in seats if seat not in member.healthy)
+        return
+    for start in range(0, len(seats), layers[0].size):
+        run = seats[start : start + layers[0].size]
+        alive = [member.healthy[seat] for seat in run if seat in member.healthy]
+        if not alive:
+            topology = TopologyRequest(layers=_by_path(member, layers, len(run)))
+            yield Need((resized(member, len(run), topology=topology),), within), Unit(tuple(run))
+        elif len(alive) < len(run):
+            domain = same_domain(alive[0], member.levels, layers[0].level)
+            yield from _in_run(member, run, layers[1:], tuple(dict.fromkeys(within + domain)))
+
+
+def _all_of(gang: Sequence[Member], required: str) -> tuple[Need, Unit]:
+    """With no pod left, the gang may go to any one domain."""
+    pod_sets = []
+    for member in gang:
+        count, asked = len(member.seats), member.pod_set.topology
+        layers = _by_path(member, [Layer(required, count), *asked.layers], count)
+        topology = TopologyRequest(required if len(gang) > 1 else "", "", layers, asked.group)
+        pod_sets.append(resized(member, count, topology=topology))
+    return Need(tuple(pod_sets), ()), Unit(tuple(seat for member in gang for seat in member.seats))
+
+
+def _by_path(member: Member, layers: Sequence[Layer], count: int) -> tuple[Layer, ...]:
+    """The layers, and one for each level above them: a stand-in has no flavor to tell it those levels."""
+    sizes: dict[str, int] = {}
+    for layer in layers:
+        count = layer.size if count % layer.size == 0 else count
+        for level in member.levels[: member.levels.index(layer.level) + 1]:
+            sizes.setdefault(level, count)
+    return tuple(Layer(level, size) for level, size in sizes.items())
+
+
+def _nearby(gang: Sequence[Member]) -> tuple[Term, ...]:
+    """The domains that the gang spans already, from its preferred level up."""
+    preferred, levels = gang[0].pod_set.topology.preferred, gang[0].levels
+    nodes = [node for member in gang for node in member.healthy.values()]
+    if not preferred or not nodes:
+        return ()
+    spanned = tuple(
+        Requirement(level, "In", tuple(sorted({node.labels.get(level, "") for node in nodes})))
+        for level in levels[: levels.index(preferred) + 1]
+        if level != HOSTNAME_LABEL
+    )
+    return tuple(spanned[:depth] for depth in range(len(spanned), 0, -1))

@@ -1,0 +1,141 @@
+"""The one decision path. It is handed the time and a way to solve, and does no I/O."""
+
+from collections.abc import Collection, Iterable, Iterator
+from math import inf
+
+from msgspec.structs import replace
+
+from slicewright.audit import audit as run_audit
+from slicewright.core import cycle, solver
+from slicewright.core.decide import decide as run_decision
+from slicewright.core.decide.enact import enact
+from slicewright.core.index import Index
+from slicewright.core.placement.context import Question
+from slicewright.core.placement.flavor_options import Menus
+from slicewright.core.quota.shares import share_of
+from slicewright.core.solver import Solve
+from slicewright.core.whatif.changes import Standing
+from slicewright.model import Change, Cluster, Decision, Entity, Policy, Wait, Workload
+
+
+class Scheduler:
+    """A cluster, and decisions about it. Not for use from two threads at once.
+
+    Times are Unix seconds. With `kernels=False` CP-SAT answers alone, which is how the kernels are checked.
+    """
+
+    def __init__(
+        self, policy: Policy | None = None, entities: Iterable[Entity] = (), kernels: bool = True
+    ) -> None:
+        self._index = Index(policy or Policy(), entities)
+        self._menus, self._kernels = Menus(self._index), kernels
+
+    @property
+    def policy(self) -> Policy:
+        return self._index.policy
+
+    @property
+    def cluster(self) -> Cluster:
+        """To be read only: changes go through `apply`."""
+        return self._index.cluster
+
+    @property
+    def incomplete(self) -> Collection[str]:
+        """The running workloads that miss a pod."""
+        return self._index.residents.incomplete
+
+    def warnings(self) -> list[str]:
+        """About parts of the fleet that are not used because their labels contradict each other."""
+        return self._index.fleet.cubes.warnings()
+
+    def apply(self, changes: Iterable[Change]) -> list[Change]:
+        """Make all the changes or none, and return those that undo them."""
+        return self._index.apply(changes)
+
+    def pending(self) -> list[Workload]:
+        """The workloads that have not started, in queue order."""
+        waiting = (workload for workload in self.cluster.workloads.values() if workload.admission is None)
+        return cycle.in_queue_order(self.cluster, waiting)
+
+    def decide(
+        self,
+        workload: Workload,
+        now: int,
+        *,
+        solve: Solve = solver.solve,
+        budget_ms: int | None = None,
+        explain: bool = True,
+    ) -> Decision:
+        """One workload, as if no other were pending. Changes nothing, and does not audit."""
+        index = self._index
+        budget = index.policy.budget_ms if budget_ms is None else budget_ms
+        return run_decision(
+            Question(index, workload, now, solve, budget, self._kernels), self._menus, explain
+        )
+
+    def cycle(
+        self,
+        workloads: Iterable[Workload],
+        now: int,
+        *,
+        solve: Solve = solver.solve,
+        budget_ms: int | None = None,
+        explain: bool = True,
+    ) -> Iterator[tuple[Workload, Decision]]:
+        """Each workload in its turn. The caller may carry out a decision before it asks for the next."""
+
+        def decide(workload: Workload, at: int) -> Decision:
+            return self.decide(workload, at, solve=solve, budget_ms=budget_ms, explain=explain)
+
+        self._index.move_to(now)
+        return cycle.run(self, workloads, now, decide)
+
+    def plan(
+        self,
+        workloads: Iterable[Workload],
+        now: int,
+        *,
+        each: bool = False,
+        solve: Solve = solver.solve,
+        budget_ms: int | None = None,
+        explain: bool = True,
+        audit: bool = True,
+    ) -> list[Decision]:
+        """Audited decisions, each on top of those before it; with `each`, each alone. Changes nothing."""
+        if each:
+            turns: Iterable[tuple[Workload, Decision]] = (
+                (one, self.decide(one, now, solve=solve, budget_ms=budget_ms, explain=explain))
+                for one in workloads
+            )
+        else:
+            turns = self.cycle(workloads, now, solve=solve, budget_ms=budget_ms, explain=explain)
+        decisions, undo = list[Decision](), list[list[Change]]()
+        try:
+            for workload, decision in turns:
+                if audit:
+                    run_audit(self.cluster, self.policy, workload, decision, now)
+                decisions.append(decision)
+                if not each and (changes := self.enact(replace(workload, protected=True), decision, now)):
+                    undo.append(self.apply(changes))
+        finally:
+            if undo:
+                self.apply(change for changes in reversed(undo) for change in changes)
+        return decisions
+
+    def enact(self, workload: Workload, decision: Decision, now: int) -> list[Change]:
+        """The changes that carry a decision out: the workload runs on its Slices, and its victims drain."""
+        return enact(self.cluster, workload, decision, now)
+
+    def standing(self, workload: Workload) -> Standing:
+        """From its queue up to the root, with the workload added: whether each borrows, and its share."""
+        menu = self._menus.of(workload)
+        if isinstance(menu, Wait) or (queue := menu.options[0].queue) is None:
+            return ()
+        quota = self._index.quota
+        charge = next((option for option in menu.options if option.has_quota()), menu.options[0]).charge
+        quota.ledger.book(queue.number, charge, 1)
+        shares = [
+            (quota.ledger.is_borrowing(each.number, charge), *share_of(quota, each)) for each in queue.lineage
+        ]
+        quota.ledger.book(queue.number, charge, -1)
+        return [(borrows, inf if weightless else share) for borrows, weightless, share in shares]

@@ -1,0 +1,12 @@
+"""CP-SAT for what the kernels cannot prove."""
+
+from slicewright.core.solver.problem import Problem, Solution, Solve
+
+__all__ = ["Problem", "Solution", "Solve", "solve"]
+
+
+def solve(problem: Problem) -> Solution:
+    """Solve in this process. OR-Tools takes half a second to import, so that waits for the first call."""
+    from slicewright.core.solver.search import search
+
+    return search(problem)

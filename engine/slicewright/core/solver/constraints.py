@@ -1,0 +1,185 @@
+"""The rules of placement, one function each. They can be posted in any order."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from slicewright.core.solver.linear import ONE, Linear, total, weighted
+from slicewright.core.solver.needs import Needs
+from slicewright.core.solver.problem import Problem, Vector
+from slicewright.core.solver.program import Program
+from slicewright.core.solver.slice_pools import host_load
+from slicewright.core.solver.variables import Variables
+
+
+def place_every_slice(program: Program, problem: Problem, variables: Variables) -> None:
+    for index, gang in variables.slice_gangs.items():
+        placed = total(count for (owner, _, _), count in variables.slices.items() if owner == index)
+        program.require_equal(placed, ONE * gang.slices)
+
+
+def fill_slices_within_blocks(program: Program, problem: Problem, variables: Variables) -> None:
+    """A block gives a gang exactly the partitions of the slices that lie in it."""
+    taken = defaultdict(list)
+    for use, count in variables.uses():
+        taken[use.gang, use.scope, use.block].append(count)
+    for place, slices in variables.slices.items():
+        program.require_equal(total(taken[place]), slices * variables.slice_gangs[place[0]].size)
+
+
+def keep_slices_in_one_scope(program: Program, problem: Problem, variables: Variables) -> None:
+    for index, gang in variables.slice_gangs.items():
+        by_scope = defaultdict(list)
+        for (owner, scope, _), count in variables.slices.items():
+            if owner == index:
+                by_scope[scope].append(count)
+        for counts in by_scope.values() if len(by_scope) > 1 and gang.slices > 1 else ():
+            program.require_equal(total(counts), program.flag() * gang.slices)
+
+
+def seat_leaders(program: Program, problem: Problem, variables: Variables) -> None:
+    for index, gang in variables.slice_gangs.items():
+        if gang.leader:
+            seats = (
+                count for use, count in variables.uses() if use.gang == index and use.leader_at is not None
+            )
+            program.require_equal(total(seats), ONE)
+
+
+def reuse_whole_slices(program: Program, problem: Problem, variables: Variables) -> None:
+    """Reusing an idle slice takes each of its partitions, and a partition serves one slice."""
+    reusers = defaultdict(list)
+    for (gang, position), flag in variables.reused.items():
+        for partition in variables.slice_gangs[gang].reusable[position][1]:
+            reusers[gang, partition].append(flag)
+    taken = defaultdict(list)
+    for pool, counts in variables.sites if reusers else ():
+        for use, count in zip(pool.uses, counts, strict=True):
+            taken[use.gang, pool.sites[0][use.gang]].append(count)
+    for key, flags in reusers.items():
+        program.require(total(taken[key]) - total(flags))
+
+
+def keep_slices_apart(program: Program, problem: Problem, variables: Variables) -> None:
+    """Partitions of different shapes overlap, and a host serves one slice."""
+    claims = defaultdict(list)
+    for index, (pool, _) in enumerate(variables.sites):
+        for host in pool.shared_hosts:
+            claims[host].append(index)
+    for pools in dict.fromkeys(tuple(pools) for pools in claims.values() if len(pools) > 1):
+        program.require(1 - total(count for index in pools for count in variables.sites[index].counts))
+
+
+def clear_taken_sites(program: Program, problem: Problem, variables: Variables) -> None:
+    for pool, counts in variables.sites:
+        _clear(
+            program, variables, len(pool.sites), zip((use.needs for use in pool.uses), counts, strict=True)
+        )
+
+
+def clear_taken_hosts(program: Program, problem: Problem, variables: Variables) -> None:
+    for pool, counts, _ in variables.hosts:
+        if pool.mixes is not None:
+            _clear(
+                program,
+                variables,
+                len(pool.hosts),
+                zip((mix.needs for mix in pool.mixes), counts, strict=True),
+            )
+
+
+def place_every_pod(program: Program, problem: Problem, variables: Variables) -> None:
+    for member, by_cell in zip(variables.members, variables.pods, strict=True):
+        program.require_equal(total(by_cell.values()), ONE * member.pods.count)
+
+
+def give_pods_room(program: Program, problem: Problem, variables: Variables) -> None:
+    for pods, room in zip(variables.pods, variables.room, strict=True):
+        for cell, pools in room.items():
+            program.require(total(set_aside for _, set_aside in pools) - pods[cell])
+
+
+def keep_layers_whole(program: Program, problem: Problem, variables: Variables) -> None:
+    """Layers at a level of single hosts need no rule: they are the member's step."""
+    for index, member in enumerate(variables.members):
+        for level, size in member.pods.layers:
+            if level in variables.levels[member.gang].shared:
+                for pods in variables.pods_by_domain(index, level).values():
+                    most = min(member.pods.count, program.extent(pods)[1])
+                    program.require_equal(pods, program.integer(most // size) * size)
+
+
+def keep_gangs_in_one_domain(program: Program, problem: Problem, variables: Variables) -> None:
+    for index, gang in variables.node_gangs.items():
+        if gang.required is not None:
+            program.require(1 - variables.domains_spanned(index, gang.required))
+
+
+def respect_host_capacity(program: Program, problem: Problem, variables: Variables) -> None:
+    """For the hosts that have no list of mixes. Only a resource that some pod asks for has to be there."""
+    slice_loads = _slice_loads(variables)
+    for pool, _, room in variables.hosts:
+        if pool.mixes is not None:
+            continue
+        host = problem.hosts[pool.hosts[0]]
+        loads = [
+            (variables.members[index].pods.requests, room[at]) for at, (index, _) in enumerate(pool.members)
+        ]
+        loads += slice_loads.get(pool.hosts[0], ())
+        for resource, free in enumerate(host.free):
+            asked = weighted((requests[resource], count) for requests, count in loads)
+            freed = weighted((amounts[resource], variables.evicted[each]) for each, amounts in host.freed_by)
+            if free >= 0:
+                program.require(freed + free - asked)
+            else:
+                askers = total(count for requests, count in loads if requests[resource])
+                program.require(freed + program.indicator(askers) * free - asked)
+
+
+PLACEMENT_RULES = (
+    place_every_slice,
+    fill_slices_within_blocks,
+    keep_slices_in_one_scope,
+    seat_leaders,
+    reuse_whole_slices,
+    keep_slices_apart,
+    clear_taken_sites,
+    clear_taken_hosts,
+    place_every_pod,
+    give_pods_room,
+    keep_layers_whole,
+    keep_gangs_in_one_domain,
+    respect_host_capacity,
+)
+
+
+def _clear(program: Program, variables: Variables, size: int, uses: Iterable[tuple[Needs, Linear]]) -> None:
+    """A pool gives no more than it has, and nothing for a use whose needs the victims do not meet."""
+    counts, by_need = [], defaultdict(list)
+    for needs, count in uses:
+        counts.append(count)
+        for need in sorted(needs):
+            by_need[need].append(count)
+    if len(counts) > 1:
+        program.require(size - total(counts))
+    for need, needy in by_need.items():
+        taken = total(needy)
+        freed = weighted((amount, variables.evicted[candidate]) for candidate, amount in need.sources)
+        most = min(size, program.extent(taken)[1])
+        if most == 1 or len(need.sources) == 1:
+            program.require(freed * most - taken * need.amount)
+        else:
+            program.require(freed - program.indicator(taken) * need.amount)
+
+
+def _slice_loads(variables: Variables) -> dict[int, list[tuple[Vector, Linear]]]:
+    """By shared host: what each use of a partition would put on it."""
+    loads = defaultdict(list)
+    for pool, counts in variables.sites:
+        for use, count in zip(pool.uses, counts, strict=True) if pool.shared_hosts else ():
+            gang = variables.slice_gangs[use.gang]
+            plain = host_load(gang, with_leader=False)
+            for place, host in enumerate(gang.partitions[pool.sites[0][use.gang]].hosts):
+                loads[host].append(
+                    (host_load(gang, with_leader=True) if place == use.leader_at else plain, count)
+                )
+    return loads

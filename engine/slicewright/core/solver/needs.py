@@ -1,0 +1,57 @@
+"""Who must leave a host before a load fits on it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+from slicewright.core.solver.problem import Host, Vector
+
+
+class Need(NamedTuple):
+    """The victims among `sources` must free at least `amount` together."""
+
+    amount: int
+    sources: tuple[tuple[int, int], ...]
+    """(candidate, what it frees)."""
+
+
+Needs: TypeAlias = frozenset[Need]
+
+
+def needs_of(host: Host, load: Vector) -> Needs | None:
+    """None if the load does not fit even with every candidate gone.
+
+    A candidate that has to go is a need by itself, so that hosts of one workload have equal needs.
+    """
+    needs = set()
+    for resource, (asked, free) in enumerate(zip(load, host.free, strict=True)):
+        if not asked or (short := asked - free) <= 0:
+            continue
+        sources = [(candidate, freed[resource]) for candidate, freed in host.freed_by if freed[resource]]
+        spare = sum(amount for _, amount in sources) - short
+        if spare < 0:
+            return None
+        for candidate, amount in sources:
+            if amount > spare:
+                needs.add(Need(1, ((candidate, 1),)))
+                short -= amount
+        if short > 0:
+            needs.add(
+                Need(short, tuple((each, min(amount, short)) for each, amount in sources if amount <= spare))
+            )
+    return frozenset(needs)
+
+
+def most_pods(host: Host, requests: Vector, wanted: int) -> int:
+    """How many such pods fit with every candidate gone, up to `wanted`."""
+    for resource, asked in enumerate(requests):
+        if asked:
+            room = host.free[resource] + sum(freed[resource] for _, freed in host.freed_by)
+            wanted = min(wanted, max(0, room // asked))
+    return wanted
+
+
+def load_of(pods: Iterable[tuple[int, Vector]]) -> Vector:
+    """The sum of (count, requests) pairs."""
+    return tuple(
+        map(sum, zip(*([count * asked for asked in requests] for count, requests in pods), strict=True))
+    )

@@ -1,0 +1,91 @@
+"""Quota usage as expressions over the victims, following Kueue's arithmetic."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TypeAlias
+
+from slicewright.core.solver.linear import ONE, Linear, total, weighted
+from slicewright.core.solver.problem import Problem, QuotaRules, Row
+from slicewright.core.solver.program import Program
+
+Kind: TypeAlias = tuple[int, Row]
+"""(queue, usage). To quota, candidates of one kind are all the same."""
+
+
+class Ledger:
+    """The usage of every account once each queue has changed by some multiples of some rows."""
+
+    def __init__(self, program: Program, rules: QuotaRules, changes: Mapping[Kind, Linear]) -> None:
+        self._program, self._accounts = program, rules.accounts
+        self._changes: dict[int, list[tuple[Row, Linear]]] = defaultdict(list)
+        self._children: dict[int, dict[int, None]] = defaultdict(dict)
+        for (queue, row), times in changes.items():
+            self._changes[queue].append((row, times))
+            for account in ancestry(rules, queue):
+                if (parent := rules.accounts[account].parent) is not None:
+                    self._children[parent][account] = None
+        self._above: dict[tuple[int, int, int], Linear] = {}
+
+    def usage(self, account: int, column: int) -> Linear:
+        parts = [(row[column], times) for row, times in self._changes.get(account, ())]
+        for child in self._children.get(account, ()):
+            before = self._accounts[child]
+            lent_before = max(0, before.usage[column] - before.kept[column])
+            parts.append((1, self.above(child, column, before.kept[column]) - lent_before))
+        return weighted(parts) + self._accounts[account].usage[column]
+
+    def above(self, account: int, column: int, level: int) -> Linear:
+        """max(0, usage - level)"""
+        key = (account, column, level)
+        if key not in self._above:
+            self._above[key] = self._program.positive_part(self.usage(account, column) - level)
+        return self._above[key]
+
+
+class QuotaVariables:
+    """The victims as quota sees them, and for each account that loses any, the one that goes last."""
+
+    def __init__(self, program: Program, problem: Problem, rules: QuotaRules, evicted: list[Linear]) -> None:
+        self.rules, self.evicted = rules, evicted
+        self.own_line = ancestry(rules, rules.queue)
+        flags = defaultdict(list)
+        for candidate, flag in zip(problem.candidates, evicted, strict=True):
+            flags[candidate.account, candidate.usage or (0,) * len(rules.request)].append(flag)
+        self.gone: dict[Kind, Linear] = {kind: _count(program, each) for kind, each in flags.items()}
+
+        self.last: dict[int, dict[Kind, Linear]] = defaultdict(dict)
+        """By account off the preemptor's line, then by kind: set for the kind of its last victim."""
+        for kind in self.gone:
+            for account in self.path(kind[0]):
+                self.last[account][kind] = program.flag()
+        self.loses = {account: program.flag() for account in self.last}
+
+        leaving = {kind: count * -1 for kind, count in self.gone.items()}
+        arrival = (rules.queue, rules.request)
+        self.after = Ledger(program, rules, leaving)
+        self.admitted = Ledger(program, rules, {**leaving, arrival: ONE - self.gone.get(arrival, 0)})
+        self.before_last = {
+            account: Ledger(program, rules, {kind: flag - self.gone[kind] for kind, flag in last.items()})
+            for account, last in self.last.items()
+        }
+
+    def path(self, queue: int) -> list[int]:
+        """From a victim's queue up to, but not including, the lowest ancestor of the preemptor's."""
+        return [account for account in ancestry(self.rules, queue) if account not in self.own_line]
+
+
+def ancestry(rules: QuotaRules, account: int) -> list[int]:
+    """The account, its parent, and so on to the root."""
+    line = [account]
+    while (parent := rules.accounts[line[-1]].parent) is not None:
+        line.append(parent)
+    return line
+
+
+def _count(program: Program, flags: list[Linear]) -> Linear:
+    """A variable of its own keeps the quota rows short, and gives the search a good thing to branch on."""
+    if len(flags) == 1:
+        return flags[0]
+    count = program.integer(len(flags))
+    program.require_equal(count, total(flags))
+    return count
