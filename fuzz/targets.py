@@ -11,7 +11,7 @@ import msgspec
 
 from fuzz.clusters import edited_cluster
 from slicewright import manifests
-from slicewright.cluster.policy import LivePolicy
+from slicewright.controller.policy import LivePolicy
 from slicewright.core.scheduler import Scheduler
 from slicewright.manifests.quantities import format_quantity, parse_jvm_size, parse_quantity
 from slicewright.manifests.text.yaml_quick import quick_json

@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 from slicewright import __version__, manifests
-from slicewright.cluster import LivePolicy
-from slicewright.cluster.kinds import SUSPENDABLE, WATCHED
+from slicewright.controller import LivePolicy
+from slicewright.controller.kinds import SUSPENDABLE, WATCHED
 from tests.e2e.programs import ROOT
 
 CHART = ROOT / "deploy" / "chart"

@@ -4,8 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 from copy import deepcopy
 
-from slicewright.cluster.api import ApiError
-from slicewright.cluster.lease import Lease
+from slicewright.kube.api import ApiError
+from slicewright.kube.lease import Lease
 from tests.runtime.harness import until
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slicewright.cluster.likeness import are_alike, has_plain_volumes, shared_labels
+from slicewright.controller.actuators.pod_equivalence import are_alike, has_plain_volumes, shared_labels
 
 
 def member(rank, **spec):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slicewright.cluster.marks import STOPPING, SUSPENDED, Signer, untrusted
+from slicewright.controller.own_annotations import STOPPING, SUSPENDED, Signer, untrusted
 from slicewright.manifests import CHECKPOINT_ANNOTATION, HOLD_ANNOTATION
 
 SIGNER = Signer(b"key")

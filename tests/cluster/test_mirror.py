@@ -7,10 +7,10 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from slicewright.cluster.api import connect
-from slicewright.cluster.kinds import SLICE, WATCHED
-from slicewright.cluster.mirror import Mirror
-from slicewright.cluster.redaction import redact
+from slicewright.controller.kinds import SLICE, WATCHED
+from slicewright.controller.redaction import redact
+from slicewright.kube.api import connect
+from slicewright.kube.informers import Mirror
 from slicewright.kube.kinds import NODE
 from slicewright.model import InputError
 from tests.runtime.harness import until

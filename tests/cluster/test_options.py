@@ -6,7 +6,7 @@ import pytest
 
 from slicewright import manifests
 from slicewright.cli import main
-from slicewright.cluster import LivePolicy
+from slicewright.controller import LivePolicy
 from slicewright.model import InputError
 from tests.e2e.programs import free_port
 

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 from slicewright import manifests
-from slicewright.cluster.kinds import find_kind, kind_of
-from slicewright.cluster.redaction import redact
+from slicewright.controller.kinds import find_kind, kind_of
+from slicewright.controller.redaction import redact
 from slicewright.manifests import Catalog, from_dict
 from tests.builders import cube, flatten, hosts, queue, running, slice_on, tpu_job
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slicewright.cluster import marks
+from slicewright.controller import own_annotations
 from slicewright.manifests import HOLD_ANNOTATION
 from slicewright.model import Toleration
 from tests.cluster.watched import Watched, pods_of, running_on
@@ -35,7 +35,9 @@ def counted_budget(groups, *, healthy, desired):
 
 def park(watched, job):
     watched.put(job)
-    job["metadata"]["annotations"] = watched.signer.signed(job, marks.SUSPENDED, marks.note())
+    job["metadata"]["annotations"] = watched.signer.signed(
+        job, own_annotations.SUSPENDED, own_annotations.note()
+    )
     job["spec"]["suspend"] = True
     watched.put(job)
 
@@ -203,7 +205,7 @@ def test_a_lost_pods_node_is_kept_for_as_long_as_the_policy_says():
 
 def test_a_users_own_hold_and_state_count_for_nothing():
     [running], [waiting] = group_on("running", NODES[:1]), pod_group("waiting", 1, template(GPU, 8))
-    running["metadata"]["annotations"][f"{marks.PREFIX}state"] = '{"version": 1, "protected": true}'
+    running["metadata"]["annotations"][f"{own_annotations.PREFIX}state"] = '{"version": 1, "protected": true}'
     hold = '{"version": 1, "expiresAt": 9999999999, "podSets": [{"name": "main", "nodes": ["a-1"]}]}'
     waiting["metadata"]["annotations"][HOLD_ANNOTATION] = hold
     watched = Watched(*rack("a", 2), running, waiting)

@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slicewright.cluster.gangs import Pod
-from slicewright.cluster.seating import Seating
+from slicewright.controller.cache.gangs import Pod
+from slicewright.controller.cache.pod_nodes import Seating
 from slicewright.model import Assignment
 
 NODES = ("a", "b", "c")

@@ -2,11 +2,11 @@
 
 from copy import deepcopy
 
-from slicewright.cluster import LivePolicy
-from slicewright.cluster.kinds import kind_of
-from slicewright.cluster.pulse import Pulse
-from slicewright.cluster.redaction import redact
-from slicewright.cluster.roster import Roster
+from slicewright.controller import LivePolicy
+from slicewright.controller.cache.gang_cache import Roster
+from slicewright.controller.change_signal import Pulse
+from slicewright.controller.kinds import kind_of
+from slicewright.controller.redaction import redact
 from slicewright.kube.objects import key_of
 from slicewright.runtime import Engine
 from tests.e2e.objects import RANK, priority_classes

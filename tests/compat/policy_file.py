@@ -7,7 +7,7 @@ import yaml
 from msgspec.structs import fields
 
 from slicewright import manifests
-from slicewright.cluster.policy import LivePolicy
+from slicewright.controller.policy import LivePolicy
 from slicewright.model import Policy
 from slicewright.model.policy import TOPOLOGY_PRESETS
 

@@ -8,8 +8,8 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from slicewright import Policy, Scheduler, load, manifests, read_policy
-from slicewright.cluster.marks import PREFIX, STOPPING, SUSPENDED, Signer, note
-from slicewright.cluster.policy import LivePolicy
+from slicewright.controller.own_annotations import PREFIX, STOPPING, SUSPENDED, Signer, note
+from slicewright.controller.policy import LivePolicy
 from slicewright.model import Entity, Hold, Node, Phase
 from slicewright.model.names import TPU
 from tests.builders import NOW, cube, flatten, hosts, queue, running, slice_on, tpu_job

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from slicewright.cluster import LivePolicy, take_snapshot
+from slicewright.controller import LivePolicy, take_snapshot
 from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Catalog, from_dict
 from slicewright.model import Decision

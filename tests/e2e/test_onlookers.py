@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 import pytest
 from kubernetes_asyncio.config import incluster_config
 
-from slicewright.cluster import LivePolicy, api, take_snapshot
+from slicewright.controller import LivePolicy, take_snapshot
+from slicewright.kube import api
 from tests.e2e.kube import SLICES
 from tests.e2e.objects import GPU, block, gpu_job, pod, rack, template, tpu_job
 from tests.e2e.programs import SLICEWRIGHT, eventually

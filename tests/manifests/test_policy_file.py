@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from slicewright import manifests
-from slicewright.cluster.policy import LivePolicy
+from slicewright.controller.policy import LivePolicy
 from slicewright.model import InputError, Policy
 from slicewright.model.policy import TOPOLOGY_PRESETS
 

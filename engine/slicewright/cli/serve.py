@@ -26,7 +26,7 @@ from slicewright.service.access import DEFAULT_GRPC, DEFAULT_HTTP
 from slicewright.service.logs import start_logging
 
 if TYPE_CHECKING:
-    from slicewright.cluster import Controller
+    from slicewright.controller import Controller
 
 _log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def _load(files: Sequence[str], policy: Policy) -> Engine:
 
 
 def _watch(live: _LiveCluster, policy: Policy, registry: CollectorRegistry) -> tuple[Engine, Controller]:
-    from slicewright.cluster import Controller, LivePolicy
+    from slicewright.controller import Controller, LivePolicy
 
     path = live.policy_file
     rules = LivePolicy() if path is None else manifests.read_policy_section(path, "cluster", LivePolicy)

@@ -10,7 +10,7 @@ import typer
 from slicewright import manifests
 from slicewright.cli.options import PolicyFile
 from slicewright.cli.output import warn, write_file
-from slicewright.cluster import LivePolicy, take_snapshot
+from slicewright.controller import LivePolicy, take_snapshot
 from slicewright.model import InputError
 
 _File = Annotated[

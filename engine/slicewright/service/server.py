@@ -32,7 +32,7 @@ from slicewright.service.web import build_app
 from slicewright.v1 import scheduler_pb2
 
 if TYPE_CHECKING:
-    from slicewright.cluster import Controller
+    from slicewright.controller import Controller
 
 GRACE_SECONDS = 5.0
 

@@ -16,7 +16,7 @@ from slicewright.service.extenders.kube_scheduler import KubeScheduler
 from slicewright.service.extenders.volcano import Volcano
 
 if TYPE_CHECKING:
-    from slicewright.cluster import Controller
+    from slicewright.controller import Controller
 
 __all__ = ["add_routes"]
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from slicewright.cluster import AnyNode
-from slicewright.cluster.verbs import LiveVerbs
+from slicewright.controller import AnyNode
+from slicewright.controller.actuators.extender import LiveVerbs
 from slicewright.runtime import Engine, PodAnswer, PodVerbs
 from slicewright.service.extenders import bodies
 
 if TYPE_CHECKING:
-    from slicewright.cluster import Controller
+    from slicewright.controller import Controller
 
 
 class KubeScheduler:

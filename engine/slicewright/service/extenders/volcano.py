@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from slicewright.cluster import AnyNode
+from slicewright.controller import AnyNode
 from slicewright.manifests import key_of
 from slicewright.model import Fit, Preempt
 from slicewright.runtime import Engine, PodAnswer, PodVerbs
 from slicewright.service.extenders import bodies
 
 if TYPE_CHECKING:
-    from slicewright.cluster import Controller
+    from slicewright.controller import Controller
 
 _PERMIT, _ABSTAIN, _REJECT = 1, 0, -1
 # Volcano's preempt and reclaim actions pass over a node that is unresolvable.

@@ -1,0 +1,1 @@
+"""How a decision takes effect: Slices are formed and pods are bound, or it is only reported."""

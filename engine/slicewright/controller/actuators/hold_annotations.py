@@ -1,0 +1,68 @@
+"""A plan, as a signed annotation on one object of its gang, from which another leader can carry on."""
+
+import logging
+from http import HTTPStatus
+
+from msgspec.structs import replace
+
+from slicewright.controller import own_annotations
+from slicewright.controller.cache.gangs import Gang
+from slicewright.kube.api import ApiError
+from slicewright.kube.objects import Json, annotations_of, uid_of
+from slicewright.kube.writer import Writer
+from slicewright.manifests import HOLD_ANNOTATION, decode_hold, encode_hold
+from slicewright.model import Hold, InputError
+
+log = logging.getLogger(__name__)
+
+# All the annotations of an object share 256 KiB.
+_MAX_BYTES = 200_000
+_TOO_LARGE = "too large to record"
+
+
+class Record:
+    def __init__(self, writer: Writer, signer: own_annotations.Signer) -> None:
+        self._writer, self._signer = writer, signer
+        self._carrier: Json | None = None
+        self._text = ""
+
+    async def write(self, gang: Gang, hold: Hold) -> None:
+        """Does nothing if this hold is on a living object of the gang already."""
+        text = encode_hold(hold)
+        text = text if len(text) <= _MAX_BYTES else _TOO_LARGE
+        candidates = [
+            *(pod.obj for pod in gang.waiting),
+            *([gang.owner] if gang.parked and gang.owner else []),
+        ]
+        if self._carrier and uid_of(self._carrier) in {
+            uid_of(each) for each in (*candidates, gang.owner) if each
+        }:
+            candidates = [self._carrier] if text != self._text else []
+        if candidates:
+            carrier = candidates[-1] if gang.parked else candidates[0]
+            await self._writer.annotate(carrier, self._signer.signed(carrier, HOLD_ANNOTATION, text))
+            self._carrier, self._text = carrier, text
+
+    async def erase(self, gang: Gang) -> None:
+        carriers = {uid_of(obj): obj for obj in gang.objects if HOLD_ANNOTATION in annotations_of(obj)}
+        for obj in (carriers | ({uid_of(self._carrier): self._carrier} if self._carrier else {})).values():
+            try:
+                await self._writer.annotate(obj, own_annotations.erased(HOLD_ANNOTATION))
+            except ApiError as error:
+                if error.status != HTTPStatus.NOT_FOUND:
+                    raise
+
+
+def recorded_texts(gang: Gang, signer: own_annotations.Signer) -> list[str]:
+    return [text for obj in gang.objects if (text := signer.read(obj, HOLD_ANNOTATION)) is not None]
+
+
+def latest_hold(gang: Gang, texts: list[str]) -> Hold | None:
+    holds = []
+    for text in texts if gang.workload else ():
+        assert gang.workload is not None
+        try:
+            holds.append(decode_hold(text, replace(gang.workload, admission=None)))
+        except InputError as error:
+            log.warning("the recorded plan of %s is of no use: %s", gang.name, error)
+    return max(holds, key=lambda hold: hold.expires_at, default=None)

@@ -1,0 +1,102 @@
+"""Shadow mode: decides for every pending workload of the cluster, whoever schedules it, and only reports."""
+
+import asyncio
+import logging
+import time
+
+from slicewright.controller.actuators.any_node import AnyNode
+from slicewright.controller.cache.object_feed import Feed
+from slicewright.controller.kinds import WATCHED
+from slicewright.controller.metrics import Metrics
+from slicewright.controller.redaction import redact
+from slicewright.kube.informers import Mirror
+from slicewright.manifests import Object
+from slicewright.model import Decision, Fit, Invalid, Preempt, SlicewrightError, Wait
+from slicewright.runtime import Engine, PodAnswer
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.1
+
+
+class Shadow:
+    """It is never handed the means to write."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.feed = Feed(engine.catalog, lambda update: engine.apply(update.changes))
+        self.mirror = Mirror(WATCHED, redact, self.feed.note)
+        self.is_ready = False
+        self._decisions: list[Decision] = []
+        self._logged: dict[str, object] = {}
+
+    def export(self, metrics: Metrics) -> None:
+        def count(outcome: type) -> int:
+            return sum(isinstance(each.outcome, outcome) for each in self._decisions)
+
+        metrics.gauge("shadow_fitting", "Pending workloads that would start.", lambda: count(Fit))
+        metrics.gauge("shadow_preempting", "Pending workloads that would preempt.", lambda: count(Preempt))
+        metrics.gauge("shadow_waiting", "Pending workloads that would wait.", lambda: count(Wait))
+        metrics.gauge("shadow_invalid", "Pending workloads that are invalid.", lambda: count(Invalid))
+        metrics.gauge("shadow_victims", "Workloads that would be preempted.", lambda: len(self._losses()))
+        metrics.gauge(
+            "shadow_lost_accelerator_seconds", "Work that they would lose.", lambda: sum(self._losses())
+        )
+
+    async def run(self) -> None:
+        while not self.mirror.synced:
+            await asyncio.sleep(_PAUSE_SECONDS)
+        seen = -1
+        while True:
+            began = time.monotonic()
+            self.feed.flush()
+            self.is_ready = True
+            if seen != self._engine.revision and not self.mirror.stale:
+                seen = self._engine.revision
+                await self._decide()
+            await asyncio.sleep(max(_PAUSE_SECONDS, 2 * (time.monotonic() - began)))
+
+    async def answer(self, pod: str | Object, *, patient: bool = True) -> PodAnswer:
+        return AnyNode()
+
+    async def bind(self, name: str, uid: str, node: str) -> str:
+        return "Slicewright runs in shadow mode, and binds nothing"
+
+    async def _decide(self) -> None:
+        try:
+            self._decisions = (await self._engine.plan()).decisions
+        except SlicewrightError:
+            log.exception("no decisions; please report this")
+            return
+        gists = {decision.workload: _gist(decision) for decision in self._decisions}
+        for decision in self._decisions:
+            if gists[decision.workload] != self._logged.get(decision.workload):
+                log.info("shadow: %s %s", decision.workload, _describe(decision))
+        self._logged = gists
+
+    def _losses(self) -> list[int]:
+        preemptions = [each.outcome for each in self._decisions if isinstance(each.outcome, Preempt)]
+        return [victim.lost_accelerator_seconds for each in preemptions for victim in each.victims]
+
+
+def _gist(decision: Decision) -> object:
+    """What must change for a decision to be logged again: lost work grows by the second."""
+    outcome = decision.outcome
+    if isinstance(outcome, Preempt):
+        return outcome.placement, sorted(victim.workload for victim in outcome.victims)
+    return [reason.code for reason in outcome.reasons] if isinstance(outcome, Wait) else outcome
+
+
+def _describe(decision: Decision) -> str:
+    outcome = decision.outcome
+    if isinstance(outcome, Wait | Invalid):
+        return f"{'would wait' if isinstance(outcome, Wait) else 'is invalid'}: {outcome.message}"
+    nodes = list(dict.fromkeys(node for pod_set in outcome.placement.pod_sets for node in pod_set.nodes))
+    text = f"would start on {len(nodes)} nodes from {next(iter(nodes), 'none')}"
+    if isinstance(outcome, Preempt):
+        losses = (
+            f"{each.workload} ({each.lost_accelerator_seconds} accelerator-seconds)"
+            for each in outcome.victims
+        )
+        text += f", preempting {', '.join(losses) or 'nobody new'}"
+    return text + ("" if decision.proof.optimal else " (not proved optimal)")

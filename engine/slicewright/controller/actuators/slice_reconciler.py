@@ -1,0 +1,207 @@
+"""The life of our Slices: formed for a plan, kept idle for the next, and torn down once no pod is on them."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from slicewright.controller import own_annotations
+from slicewright.controller.cache.gang_cache import Roster
+from slicewright.controller.cache.slices import (
+    ENFORCE_DELETION_LABEL,
+    fulfils,
+    is_reusable,
+    partition_ids_on,
+    plans_of,
+    state_of,
+)
+from slicewright.controller.kinds import SLICE, path_of
+from slicewright.controller.metrics import Metrics
+from slicewright.kube.kinds import NODE
+from slicewright.kube.objects import Json, annotations_of, is_terminating, labels_of, uid_of
+from slicewright.kube.writer import Writer
+from slicewright.manifests import USED_BY_LABELS, format_time, parse_time, slice_object
+from slicewright.model import Hold, InputError, Slice, SlicePlan
+
+log = logging.getLogger(__name__)
+
+IDLE_SINCE_ANNOTATION = f"{own_annotations.PREFIX}idle-since"
+_OWNER_ANNOTATIONS = "accelerator.gke.io/owner-"
+_ECHO_SECONDS = 5
+_RETRY_SECONDS = 1
+
+
+class Keeper:
+    """Each method looks at the present state and starts the missing writes, so it is safe to repeat."""
+
+    def __init__(self, roster: Roster, writer: Writer, metrics: Metrics) -> None:
+        self._roster, self._writer, self._metrics = roster, writer, metrics
+        self._slices, self._objects = roster.slices, roster.mirror[SLICE]
+        self._busy: set[str] = set()
+        """Slices with a write that the mirror does not show yet."""
+        self._forming: dict[str, float] = {}
+        self._tearing_down: dict[str, float] = {}
+
+    def prepare(self, hold: Hold) -> bool:
+        """With the victims gone, clear the way for the slices and form them. True once all are Ready."""
+        if obstacles := self._obstacles(hold):
+            for found in obstacles:
+                if self._is_free(found) and not self._slices.plan_of(found):
+                    self._delete(found.name, "conflict")
+            return False
+        # A list, so that every slice is asked for at once.
+        return all([self._provide(hold, pod_set, plan) for pod_set, plan in plans_of(hold)])  # noqa: C419
+
+    def failed(self, hold: Hold) -> list[SlicePlan]:
+        return [
+            plan
+            for _, plan in plans_of(hold)
+            if (found := self._slices.found.get(plan.name))
+            and fulfils(found, plan)
+            and self._has_failed(found)
+        ]
+
+    def not_ready(self, hold: Hold) -> list[SlicePlan]:
+        known = self._slices.found
+        return [
+            plan
+            for _, plan in plans_of(hold)
+            if not ((found := known.get(plan.name)) and fulfils(found, plan) and found.ready)
+        ]
+
+    def broken(self) -> list[Slice]:
+        """Those of ours that will never serve again."""
+        return [
+            found
+            for found in self._slices.found.values()
+            if found.ours and not found.ready and (self._has_failed(found) or self._is_going(found))
+        ]
+
+    def tend(self) -> None:
+        """Mark as idle, or delete, the Slices that nobody uses."""
+        for found in self._slices.found.values():
+            if found.ready and (started := self._forming.pop(found.name, None)):
+                self._metrics.formation_seconds.observe(time.monotonic() - started)
+            if self._is_free(found) and not self._slices.plan_of(found):
+                self._retire(found, self._objects[found.name])
+        if self._tearing_down:
+            for uid in self._tearing_down.keys() - set(map(uid_of, self._objects.values())):
+                self._metrics.teardown_seconds.observe(time.monotonic() - self._tearing_down.pop(uid))
+
+    def _retire(self, found: Slice, obj: Json) -> None:
+        idle_since = _idle_since(obj)
+        if not found.ready:
+            self._delete(found.name, "failed" if self._has_failed(found) else "abandoned")
+        elif not is_reusable(obj):
+            self._delete(found.name, "enforced")
+        elif found.owner or idle_since is None:
+            owner = {key: None for key in annotations_of(obj) if key.startswith(_OWNER_ANNOTATIONS)}
+            since = {IDLE_SINCE_ANNOTATION: format_time(int(time.time()))}
+            self._write(found.name, partial(self._patch, obj, dict.fromkeys(USED_BY_LABELS), owner | since))
+        elif time.time() >= idle_since + self._roster.rules.idle_slice_seconds:
+            self._delete(found.name, "idle")
+
+    def _obstacles(self, hold: Hold) -> list[Slice]:
+        """Overlap is by node: a Slice of any shape on a planned host is in the way, as is a namesake."""
+        nodes, plans = self._roster.mirror[NODE], {plan.name: plan for _, plan in plans_of(hold)}
+        taken: dict[str, bool] = {}
+        for wanted, placed in zip(hold.workload.pod_sets, hold.outcome.placement.pod_sets, strict=True):
+            for node in set(placed.nodes) & nodes.keys() if wanted.chips_per_pod else ():
+                taken |= dict.fromkeys(partition_ids_on(nodes[node]), wanted.slice is not None)
+
+        def is_in_the_way(found: Slice) -> bool:
+            if plan := plans.get(found.name):
+                return not fulfils(found, plan) or self._is_going(found)
+            return any(each in taken and (taken[each] or found.ours) for each in found.partition_ids)
+
+        return [found for found in self._slices.found.values() if is_in_the_way(found)] if taken else []
+
+    def _provide(self, hold: Hold, pod_set: str, plan: SlicePlan) -> bool:
+        obj, found = self._objects.get(plan.name), self._slices.found.get(plan.name)
+        if plan.name in self._busy:
+            return False
+        if obj is None:
+            self._write(plan.name, partial(self._create, hold, pod_set, plan))
+        elif found and found.ours and (found.owner != hold.name or _idle_since(obj) is not None):
+            self._write(plan.name, partial(self._take_over, obj, _slice_for(hold, pod_set, plan)["metadata"]))
+        else:
+            return found is not None and found.ready
+        return False
+
+    async def _create(self, hold: Hold, pod_set: str, plan: SlicePlan) -> None:
+        version = self._roster.mirror.versions.get(SLICE, SLICE.versions[0])
+        body = _slice_for(hold, pod_set, plan) | {"apiVersion": SLICE.api_version(version)}
+        await self._writer.call("POST", SLICE.path(version), body)
+        self._forming[plan.name] = time.monotonic()
+        self._metrics.slices_created.labels(str(is_reusable(body)).lower()).inc()
+        log.info("created Slice %s (%s) for %s", plan.name, plan.shape, hold.name)
+
+    async def _take_over(self, obj: Json, wanted: Json) -> None:
+        labels = {ENFORCE_DELETION_LABEL: None} | wanted["labels"]
+        await self._patch(obj, labels, wanted["annotations"] | {IDLE_SINCE_ANNOTATION: None})
+        self._metrics.slices_reused.inc()
+
+    async def _patch(self, obj: Json, labels: Json, annotations: Json) -> None:
+        version = obj["metadata"]["resourceVersion"]
+        metadata = {"resourceVersion": version, "labels": labels, "annotations": annotations}
+        await self._writer.call("PATCH", path_of(obj), {"metadata": metadata})
+
+    def _delete(self, name: str, cause: str) -> None:
+        obj = self._objects[name]
+
+        async def delete() -> None:
+            # With the version, so that a Slice which someone has just made their own is left alone.
+            preconditions = {field: obj["metadata"][field] for field in ("uid", "resourceVersion")}
+            await self._writer.call("DELETE", path_of(obj), {"preconditions": preconditions})
+            self._forming.pop(name, None)
+            self._tearing_down[uid_of(obj)] = time.monotonic()
+            self._metrics.slices_deleted.labels(cause).inc()
+            log.info("deleted Slice %s: %s", name, cause)
+
+        self._write(name, delete)
+
+    def _write(self, name: str, call: Callable[[], Awaitable[None]]) -> None:
+        before, pulse = self._objects.get(name), self._roster.pulse
+
+        def has_changed() -> bool:
+            return self._objects.get(name) is not before
+
+        async def write() -> None:
+            try:
+                await call()
+                await pulse.until(has_changed, _ECHO_SECONDS)
+            except Exception:
+                await pulse.until(has_changed, _RETRY_SECONDS)
+                raise
+            finally:
+                self._busy.discard(name)
+                self._roster.refresh()
+
+        self._busy.add(name)
+        self._writer.spawn(write())
+
+    def _is_free(self, found: Slice) -> bool:
+        """Ours, at rest, and under no gang or pod."""
+        if not found.ours or found.name in self._busy or self._is_going(found):
+            return False
+        return not self._slices.user_of(found) and not self._slices.has_pods(found)
+
+    def _is_going(self, found: Slice) -> bool:
+        return found.name not in self._objects or is_terminating(self._objects[found.name])
+
+    def _has_failed(self, found: Slice) -> bool:
+        return found.name in self._objects and state_of(self._objects[found.name]) == "FAILED"
+
+
+def _slice_for(hold: Hold, pod_set: str, plan: SlicePlan) -> Json:
+    obj = slice_object(plan, hold.name, pod_set)
+    if hold.workload.deletes_slices:
+        obj["metadata"]["labels"] = labels_of(obj) | {ENFORCE_DELETION_LABEL: "true"}
+    return obj
+
+
+def _idle_since(obj: Json) -> int | None:
+    try:
+        return parse_time(annotations_of(obj)[IDLE_SINCE_ANNOTATION])
+    except (KeyError, InputError):
+        return None

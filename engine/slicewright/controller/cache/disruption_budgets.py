@@ -1,0 +1,89 @@
+"""Disruption budgets, applied to whole gangs. The API server checks one pod at a time, which splits them."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+
+from slicewright.controller.cache.gangs import Gang
+from slicewright.kube.objects import Json, condition_of, is_terminating, key_of, labels_of, phase_of, uid_of
+from slicewright.model.matching import Requirement, term_accepts
+
+
+class Budget:
+    def __init__(self, obj: Json) -> None:
+        self.name = key_of(obj)
+        self.namespace: str = obj["metadata"]["namespace"]
+        spec, status = obj.get("spec") or {}, obj.get("status") or {}
+        selector = spec.get("selector")
+        self._term = None if selector is None else _term(selector)
+        is_current = status.get("observedGeneration", 0) >= obj["metadata"].get("generation", 0)
+        self.allowed: int = status.get("disruptionsAllowed", 0) if is_current else 0
+        self.desired: int = status.get("desiredHealthy", 0)
+        self.spares_unhealthy = spec.get("unhealthyPodEvictionPolicy") != "AlwaysAllow" and (
+            not is_current or status.get("currentHealthy", 0) < self.desired
+        )
+
+    def covers(self, pod: Json) -> bool:
+        return (
+            self._term is not None
+            and pod["metadata"]["namespace"] == self.namespace
+            and term_accepts(self._term, labels_of(pod))
+        )
+
+
+def is_blocked(gang: Gang, budgets: Sequence[Budget]) -> bool:
+    """Whether the budgets forbid this gang's eviction, even if it were the only one."""
+    cost = _cost(gang, budgets)
+    return cost is None or any(pods > budget.allowed for budget, pods in cost.items())
+
+
+def overdrawing(
+    victims: Iterable[Gang], budgets: Sequence[Budget], pods: Collection[Json], doomed: Collection[str]
+) -> list[str]:
+    """The victims that the budgets have no room for after those before them.
+
+    A budget's status lags, so its healthy pods are counted afresh, less the `doomed` UIDs.
+    """
+    left: dict[Budget, int] = {}
+    refused = []
+    for gang in victims:
+        cost = _cost(gang, budgets)
+        for budget in (cost or {}).keys() - left.keys():
+            healthy = sum(
+                budget.covers(pod) and _is_healthy(pod) and uid_of(pod) not in doomed for pod in pods
+            )
+            left[budget] = min(budget.allowed, healthy - budget.desired)
+        if cost is None or any(count > left[budget] for budget, count in cost.items()):
+            refused.append(gang.name)
+            continue
+        for budget, count in cost.items():
+            left[budget] -= count
+    return refused
+
+
+def _cost(gang: Gang, budgets: Sequence[Budget]) -> Counter[Budget] | None:
+    """The disruptions that the gang takes from each budget; None if a pod cannot be evicted at all."""
+    cost = Counter[Budget]()
+    for pod in gang.bound if budgets else ():
+        if pod.leaving or phase_of(pod.obj) == "Pending":
+            continue
+        covering = [budget for budget in budgets if budget.covers(pod.obj)]
+        if len(covering) > 1:
+            return None
+        if _is_healthy(pod.obj):
+            cost.update(covering)
+        elif any(budget.spares_unhealthy for budget in covering):
+            return None
+    return cost
+
+
+def _is_healthy(pod: Json) -> bool:
+    return condition_of(pod, "Ready").get("status") == "True" and not is_terminating(pod)
+
+
+def _term(selector: Json) -> tuple[Requirement, ...]:
+    labels = [Requirement(key, "In", (value,)) for key, value in (selector.get("matchLabels") or {}).items()]
+    expressions = [
+        Requirement(each["key"], each["operator"], tuple(each.get("values") or ()))
+        for each in selector.get("matchExpressions") or ()
+    ]
+    return (*labels, *expressions)

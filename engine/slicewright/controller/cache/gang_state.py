@@ -1,0 +1,151 @@
+"""What the controller remembers about one gang, and the workload that the engine is shown for it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from slicewright.controller.cache.gangs import Gang, is_managed
+from slicewright.controller.cache.pod_nodes import Seat, Seating
+from slicewright.controller.policy import LivePolicy
+from slicewright.model import Admission, Hold, Phase, PodSet, Requirement, Workload
+from slicewright.model.matching import NODE_NAME_FIELD
+
+_FIRST_BACKOFF_SECONDS = 5
+_LAST_BACKOFF_SECONDS = 600
+
+
+@dataclass(eq=False)
+class Track:
+    """Times are of the monotonic clock."""
+
+    gang: Gang
+    waiting_since: float | None = None
+    reason: str = ""
+    """Why its pods may not bind. It holds no time or counter: one that changes makes a scheduler spin."""
+    hold: Hold | None = None
+    """The plan that is being carried out."""
+    seating: Seating | None = None
+    seating_since: float = 0.0
+    unplanned: frozenset[Seat] = frozenset()
+    """Seats with no node when it was first seen running: their pods were lost, or it has grown."""
+    nodes: frozenset[str] = frozenset()
+    """Those that it occupies."""
+    stopping: bool = False
+    failures: int = 0
+    """Plans that have failed since it last started."""
+    retry_at: float = 0.0
+    may_preempt_at: float = 0.0
+    spared_until: float = 0.0
+    avoided: set[str] = field(default_factory=set)
+    """Nodes that have failed it since it last started."""
+    avoids_until: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return self.gang.name
+
+    @property
+    def backoff(self) -> float:
+        return float(min(_FIRST_BACKOFF_SECONDS << min(self.failures, 10), _LAST_BACKOFF_SECONDS))
+
+    @property
+    def is_running(self) -> bool:
+        """Started, and not on its way out."""
+        admission = self.gang.workload and self.gang.workload.admission
+        is_leaving = not admission or admission.phase is not Phase.RUNNING or self.stopping
+        return self.gang.started and not is_leaving
+
+    @property
+    def is_short_of_pods(self) -> bool:
+        """It runs, and has pods that wait to join it."""
+        return self.hold is None and self.seating is not None and bool(self.gang.waiting)
+
+    @property
+    def why_waiting(self) -> str:
+        gang = self.gang
+        if self.hold is not None:
+            return self.reason
+        if self.is_running:
+            return self.reason if gang.waiting else ""
+        if gang.started:
+            return "its earlier pods have yet to leave"
+        if gang.withdrawn:
+            return "it is suspended, or not admitted by Kueue"
+        return self.reason if gang.can_be_planned else gang.shortfall
+
+    @property
+    def uses_slices(self) -> bool:
+        return self.gang.workload is not None and any(each.slice for each in self.gang.workload.pod_sets)
+
+    @property
+    def has_timers(self) -> bool:
+        """Whether what the engine is shown can change with time alone."""
+        if self.avoids_until or self.spared_until or self.retry_at:
+            return True
+        return self.seating is not None and len(self.seating.of) < sum(map(len, self.seating.rows.values()))
+
+    def avoid(self, nodes: Iterable[str], now: float) -> None:
+        """Keep off these nodes for a while, and off those of earlier failures again."""
+        self.failures += 1
+        self.avoided.update(nodes)
+        self.avoids_until = now + self.backoff
+
+    def update(self, gang: Gang, rules: LivePolicy, now: float) -> None:
+        self.gang = gang
+        self.avoids_until = self.avoids_until if self.avoids_until > now else 0.0
+        self.spared_until = self.spared_until if self.spared_until > now else 0.0
+        self.retry_at = self.retry_at if self.retry_at > now else 0.0
+        if not gang.waiting:
+            self.waiting_since = None
+        elif self.waiting_since is None:
+            self.waiting_since = now
+        if self.hold is None and not (gang.ours and self.is_running):
+            self.seating = None
+        elif self.seating is None and gang.workload and (admission := gang.workload.admission):
+            self.seating = Seating(((each.pod_set, each.nodes) for each in admission.assignments), now)
+            self.unplanned = frozenset(seat for seat in self.seating if not seat.node)
+        if self.seating is not None:
+            self.seating.update(gang.pods, now)
+            if self.hold is None and not self.uses_slices:
+                self._give_up_seats(self.seating, rules, now)
+
+    def workload(self, rules: LivePolicy, *, blocked: bool) -> Workload | None:
+        """`blocked` says that a disruption budget forbids its eviction."""
+        gang, workload = self.gang, self.gang.workload
+        if workload is not None and workload.admission is not None:
+            is_spared = blocked or self.spared_until > 0 or not rules.evictions_per_minute
+            protected = not gang.ours or gang.under_kueue or self.hold is not None or is_spared
+            return replace(workload, admission=self._admission(workload.admission), protected=protected)
+        if self.hold is not None:
+            return self.hold.workload
+        if workload is None:
+            return None
+        if not gang.can_be_planned or self.retry_at:
+            return replace(workload, admission=gang.granted, protected=True) if gang.granted else None
+        managed = (self._steered(each) for each in workload.pod_sets if is_managed(each, rules))
+        return replace(workload, pod_sets=tuple(managed))
+
+    def _admission(self, found: Admission) -> Admission:
+        if self.seating is not None:
+            found = replace(found, assignments=tuple(map(self.seating.assignment, found.assignments)))
+        return replace(found, phase=Phase.EVICTING) if self.stopping else found
+
+    def _give_up_seats(self, seating: Seating, rules: LivePolicy, now: float) -> None:
+        """The pods of a later stage get as long as an owner has to create a gang."""
+        for seat in seating:
+            never_taken = seat.since == self.seating_since
+            patience = rules.gang_seconds if never_taken else rules.replacement_seconds
+            if seat.pod is None and seat.node:
+                if seating.is_clearing(seat):
+                    seat.since = now
+                elif now >= seat.since + patience:
+                    seat.node = ""
+
+    def _steered(self, pod_set: PodSet) -> PodSet:
+        if not (self.avoids_until and self.avoided):
+            return pod_set
+        elsewhere = Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted(self.avoided)))
+        terms = pod_set.node_filter.affinity
+        affinity = ((elsewhere,),) if terms is None else tuple((*term, elsewhere) for term in terms if term)
+        return replace(pod_set, node_filter=replace(pod_set.node_filter, affinity=affinity))

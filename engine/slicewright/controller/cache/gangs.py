@@ -1,0 +1,167 @@
+"""One gang as the API server shows it: its pods, its owner, and whether it can be planned."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from slicewright import manifests
+from slicewright.controller import own_annotations
+from slicewright.controller.cache.owners import starts_in_stages
+from slicewright.controller.kinds import SUSPENDABLE, find_kind, kind_of
+from slicewright.controller.policy import LivePolicy
+from slicewright.kube.informers import Mirror
+from slicewright.kube.kinds import POD
+from slicewright.kube.objects import Json, is_terminating, uid_of
+from slicewright.model import Admission, NodeFilter, PodSet, Workload
+
+_DEFAULT_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+
+
+class Pod(NamedTuple):
+    obj: Json
+    uid: str
+    pod_set: str
+    rank: int
+    node: str
+    leaving: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Gang:
+    """With no fields but its name, a gang that is gone."""
+
+    name: str
+    workload: Workload | None = None
+    pods: tuple[Pod, ...] = ()
+    owner: Json | None = None
+    ours: bool = False
+    """We choose its nodes."""
+    suspended: bool = False
+    parked: bool = False
+    """Suspended by us."""
+    under_kueue: bool = False
+    """A Kueue Workload stands for it, so Kueue alone suspends, resumes and preempts it."""
+    granted: Admission | None = None
+    """The quota that Kueue has reserved for it."""
+    withdrawn: bool = False
+    """Its owner or Kueue does not want it to run now."""
+    shortfall: str = ""
+    """Which of its pods are not ready to be scheduled; empty if all are."""
+
+    @property
+    def bound(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.node]
+
+    @property
+    def waiting(self) -> list[Pod]:
+        return [pod for pod in self.pods if not pod.node and not pod.leaving]
+
+    @property
+    def started(self) -> bool:
+        return any(pod.node for pod in self.pods)
+
+    @property
+    def can_be_planned(self) -> bool:
+        is_pending = self.workload is not None and self.workload.admission is None
+        return self.ours and is_pending and not self.withdrawn and (self.parked or not self.shortfall)
+
+    @property
+    def suspendable(self) -> bool:
+        return self.owner is not None and not self.under_kueue and kind_of(self.owner) in SUSPENDABLE
+
+    @property
+    def subject(self) -> Json | None:
+        """The object that Events about the whole gang are attached to."""
+        return self.owner or (self.pods[0].obj if self.pods else None)
+
+    @property
+    def objects(self) -> list[Json]:
+        return [*([self.owner] if self.owner else []), *(pod.obj for pod in self.pods)]
+
+
+def read_gang(
+    found: manifests.Gang, mirror: Mirror, rules: LivePolicy, signer: own_annotations.Signer
+) -> Gang:
+    pods = tuple(
+        Pod(obj, uid_of(obj), member.pod_set, member.rank, member.node, is_terminating(obj))
+        for member in found.members
+        if (obj := mirror[POD].get(f"{member.pod.key.namespace}/{member.pod.key.name}"))
+    )
+    owner, kueue = _mirrored(found.owner, mirror), _mirrored(found.kueue, mirror)
+    parked = (
+        found.suspended and owner is not None and signer.read(owner, own_annotations.SUSPENDED) is not None
+    )
+    names_us = any(pod.obj["spec"].get("schedulerName") in rules.scheduler_names for pod in pods)
+    return Gang(
+        found.name,
+        _with_the_pods_own_filters(found),
+        pods,
+        owner,
+        ours=(parked or names_us) and not _is_placed_by_kueue(kueue),
+        suspended=found.suspended,
+        parked=parked,
+        under_kueue=kueue is not None,
+        granted=found.kueue.body.admission if found.kueue else None,
+        withdrawn=(found.suspended and not parked)
+        or (kueue is not None and not found.kueue_admitted)
+        or (owner is not None and is_terminating(owner)),
+        shortfall=_shortfall(found.workload, pods, owner, rules),
+    )
+
+
+def is_managed(pod_set: PodSet, rules: LivePolicy) -> bool:
+    wanted = rules.managed_resources
+    return not wanted or any(resource in wanted for resource, _ in pod_set.requests)
+
+
+def _with_the_pods_own_filters(found: manifests.Gang) -> Workload | None:
+    """Kueue and webhooks add selectors and tolerations that no template shows. The scheduler obeys them."""
+    workload = found.workload
+    if workload is None or workload.admission is not None or not found.members:
+        return workload
+    filters = defaultdict[str, set[NodeFilter]](set)
+    for member in found.members:
+        if not member.pod.meta.terminating and not member.pod.body.template.error:
+            filters[member.pod_set].add(member.pod.body.template.node_filter)
+
+    def adjusted(pod_set: PodSet) -> PodSet:
+        if len(filters[pod_set.name]) != 1:
+            return pod_set
+        [actual], stated = filters[pod_set.name], pod_set.node_filter.tolerations
+        # Every pod gets these. Left in, they would void the plan made from a suspended owner's template.
+        implied = {*_DEFAULT_TOLERATIONS, *dict(pod_set.requests)}
+        added = (each for each in actual.tolerations if each not in stated and each.key not in implied)
+        return replace(pod_set, node_filter=replace(actual, tolerations=(*stated, *added)))
+
+    return replace(workload, pod_sets=tuple(map(adjusted, workload.pod_sets)))
+
+
+def _shortfall(
+    workload: Workload | None, pods: tuple[Pod, ...], owner: Json | None, rules: LivePolicy
+) -> str:
+    living = [pod for pod in pods if not pod.leaving]
+    if any(pod.obj["spec"].get("schedulingGates") for pod in living):
+        return "some of its pods have scheduling gates"
+    if any(pod.obj["spec"].get("schedulerName") not in rules.scheduler_names for pod in living):
+        return "some of its pods name another scheduler"
+    if workload is not None and living:
+        present = Counter(pod.pod_set for pod in living)
+        managed = [pod_set for pod_set in workload.pod_sets if is_managed(pod_set, rules)]
+        if workload.error or all(present[each.name] >= each.count for each in managed):
+            return ""
+        if starts_in_stages(owner):
+            return ""
+    return "not all of its pods exist yet"
+
+
+def _mirrored(found: manifests.Object | None, mirror: Mirror) -> Json | None:
+    kind = found and find_kind(found.key.group, found.key.kind)
+    return mirror[kind].get(f"{found.key.namespace}/{found.key.name}") if found and kind else None
+
+
+def _is_placed_by_kueue(workload: Json | None) -> bool:
+    """Kueue's topology-aware scheduling has then given each pod a node selector."""
+    admission = ((workload or {}).get("status") or {}).get("admission") or {}
+    return any(each.get("topologyAssignment") for each in admission.get("podSetAssignments") or ())

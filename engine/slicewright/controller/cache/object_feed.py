@@ -1,0 +1,85 @@
+"""Turns the mirror's changes into the model's, and sets aside the objects that cannot be read."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from slicewright.controller import own_annotations
+from slicewright.kube.kinds import Kind
+from slicewright.kube.objects import Json
+from slicewright.manifests import Catalog, Key, Object, Update, from_dict
+from slicewright.model import InputError
+
+log = logging.getLogger(__name__)
+
+
+class Feed:
+    """`accept` applies an update to the engine, all or nothing."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        accept: Callable[[Update], None],
+        edit: Callable[[Kind, Json], Json] = lambda _, obj: obj,
+    ) -> None:
+        self._catalog = catalog
+        self._accept = accept
+        self._edit = edit
+        self._due: dict[Key, tuple[Kind, Json | None]] = {}
+        self._set_aside: dict[Key, tuple[Kind, Json | None]] = {}
+        self.is_due = asyncio.Event()
+        self.unreadable: dict[Key, str] = {}
+        """Why each is. The engine still has its last readable version, if there was one."""
+
+    def fault_for(self, namespace: str) -> Key | None:
+        """An unreadable object that may mislead this namespace's decisions. No tenant stalls another."""
+        return next((key for key in self.unreadable if key.namespace in ("", namespace)), None)
+
+    def note(self, kind: Kind, before: Json | None, after: Json | None) -> None:
+        metadata = (after or before or {})["metadata"]
+        self._due[Key(kind.group, kind.name, metadata.get("namespace", ""), metadata["name"])] = kind, after
+        self.is_due.set()
+
+    def flush(self) -> None:
+        due, self._due = self._due, {}
+        self.is_due.clear()
+        if not due:
+            return
+        earlier = {key: change for key, change in self._set_aside.items() if key not in due}
+        self._apply_or_split(list(due.items()))
+        # A fault may lie between objects, as a cycle of cohorts does, and so be mended in another.
+        for item in earlier.items():
+            self._apply_or_split([item])
+
+    def _apply_or_split(self, items: list[tuple[Key, tuple[Kind, Json | None]]]) -> None:
+        try:
+            self._apply(
+                [self._read(kind, obj) for _, (kind, obj) in items if obj is not None],
+                [key for key, (_, obj) in items if obj is None],
+            )
+        except InputError as error:
+            if len(items) > 1:
+                self._apply_or_split(items[: len(items) // 2])
+                self._apply_or_split(items[len(items) // 2 :])
+                return
+            [(key, self._set_aside[key])] = items
+            if self.unreadable.get(key) != str(error):
+                log.warning("set aside, and holds up preemption until it is mended: %s", error)
+            self.unreadable[key] = str(error)
+        else:
+            for key, _ in items if self.unreadable else ():
+                self._set_aside.pop(key, None)
+                self.unreadable.pop(key, None)
+
+    def _read(self, kind: Kind, obj: Json) -> Object:
+        return from_dict(self._edit(kind, own_annotations.untrusted(obj)), "the cluster")
+
+    def _apply(self, objects: list[Object], deletions: list[Key]) -> None:
+        update = self._catalog.update(objects, deletions)
+        try:
+            self._accept(update)
+        except InputError:
+            self._catalog.revert(update)
+            raise
+        for warning in update.warnings:
+            log.warning("%s", warning)

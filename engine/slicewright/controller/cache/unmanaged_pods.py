@@ -1,0 +1,45 @@
+"""Pods that the scheduler binds without calling us, because they request none of its `managedResources`.
+
+Such a pod must not start its gang by being bound, so it is read as a stranger's. Its group still counts it,
+so a stand-in that is never bound takes its place there.
+"""
+
+import re
+
+from slicewright.controller.policy import LivePolicy
+from slicewright.kube.objects import Json, annotations_of, labels_of
+
+_GROUP_MARKER = re.compile(r"pod-group|/group-name$|^gang\.scheduling\.")
+_STAND_IN = "+stand-in"  # No real pod's name has a plus.
+
+
+def is_asked_about(pod: Json, rules: LivePolicy) -> bool:
+    return not rules.managed_resources or any(asks_for(pod, each) for each in rules.managed_resources)
+
+
+def asks_for(pod: Json, resource: str) -> bool:
+    containers = (*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ()))
+    return any(
+        str(amounts.get(resource, 0)) != "0"
+        for container in containers
+        for side in ("requests", "limits")
+        if (amounts := (container.get("resources") or {}).get(side))
+    )
+
+
+def as_read(pod: Json, rules: LivePolicy) -> Json:
+    if is_asked_about(pod, rules) or pod["metadata"]["name"].endswith(_STAND_IN):
+        return pod
+    metadata = {field: pod["metadata"][field] for field in ("namespace", "name", "uid")}
+    return pod | {"metadata": metadata, "spec": pod["spec"] | {"schedulerName": "none"}}
+
+
+def stand_in(pod: Json | None, rules: LivePolicy) -> Json | None:
+    if pod is None or is_asked_about(pod, rules):
+        return None
+    spec, keys = pod["spec"], (*labels_of(pod), *annotations_of(pod))
+    is_in_group = "schedulingGroup" in spec or any(map(_GROUP_MARKER.search, keys))
+    if not is_in_group or spec.get("schedulerName") not in rules.scheduler_names:
+        return None
+    metadata = pod["metadata"] | {"name": pod["metadata"]["name"] + _STAND_IN}
+    return pod | {"metadata": metadata, "spec": spec | {"nodeName": ""}}

@@ -1,0 +1,86 @@
+"""The annotations that the controller writes, and the signatures that tell them from a user's copies."""
+
+import base64
+import hashlib
+import hmac
+import secrets
+from http import HTTPStatus
+
+import msgspec
+
+from slicewright.kube.api import Api, ApiError
+from slicewright.kube.kinds import SECRET
+from slicewright.kube.objects import Json, annotations_of, labels_of, uid_of
+from slicewright.manifests import CHECKPOINT_ANNOTATION
+
+PREFIX = "slicewright.dev/"
+
+# Signed, since they are read back from objects that users can edit.
+SUSPENDED = f"{PREFIX}suspended"
+"""On an owner that we suspended, and so may resume."""
+STOPPING = f"{PREFIX}stopping"
+"""On the last pod to go of a gang that is being removed pod by pod."""
+
+# For people; never read back.
+PLANNED = f"{PREFIX}planned"
+WAITING = f"{PREFIX}waiting"
+
+_SIGNATURE_VERSION = "v1"
+_KEY_BYTES = 32
+
+
+def note(**fields: object) -> str:
+    return msgspec.json.encode({"version": 1} | fields).decode()
+
+
+def erased(mark: str) -> dict[str, str | None]:
+    return {mark: None, f"{mark}-signature": None}
+
+
+def untrusted(obj: Json, keep: tuple[str, ...] = ()) -> Json:
+    """The object without any annotation or label of ours, but for the one that is a user's to set."""
+    kept = (CHECKPOINT_ANNOTATION, *keep)
+    cut = {
+        field: {key: value for key, value in found.items() if key in kept or not key.startswith(PREFIX)}
+        for field, found in (("annotations", annotations_of(obj)), ("labels", labels_of(obj)))
+        if any(key.startswith(PREFIX) for key in found)
+    }
+    return obj | {"metadata": obj["metadata"] | cut} if cut else obj
+
+
+class Signer:
+    """A signature covers the annotation and the UID of its object. Without a key, nothing is genuine."""
+
+    def __init__(self, key: bytes = b"") -> None:
+        self.key = key
+
+    def signed(self, obj: Json, mark: str, text: str) -> dict[str, str | None]:
+        return {mark: text, f"{mark}-signature": self._signature(obj, mark, text)}
+
+    def read(self, obj: Json, mark: str) -> str | None:
+        annotations = annotations_of(obj)
+        if not self.key or (text := annotations.get(mark)) is None:
+            return None
+        given = annotations.get(f"{mark}-signature", "").encode()
+        return text if hmac.compare_digest(given, self._signature(obj, mark, text).encode()) else None
+
+    def _signature(self, obj: Json, mark: str, text: str) -> str:
+        message = "\n".join((uid_of(obj), mark, text)).encode()
+        return f"{_SIGNATURE_VERSION}:{hmac.new(self.key, message, hashlib.sha256).hexdigest()}"
+
+
+async def fetch_key(api: Api, namespace: str, lease: str, *, create: bool) -> bytes:
+    """The key in the Secret beside the Lease. Only the leader may `create` it."""
+    name = f"{lease}-signing-key"
+    path = SECRET.path("", namespace, name)
+    try:
+        secret = await api.call("GET", path)
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND or not create:
+            raise
+        secret = await api.call("POST", SECRET.path("", namespace), {"metadata": {"name": name}})
+    if create and not (secret.get("data") or {}).get("key"):
+        key = base64.b64encode(secrets.token_bytes(_KEY_BYTES)).decode()
+        version = {"resourceVersion": secret["metadata"]["resourceVersion"]}
+        secret = await api.call("PATCH", path, {"metadata": version, "data": {"key": key}})
+    return base64.b64decode((secret.get("data") or {}).get("key", ""))

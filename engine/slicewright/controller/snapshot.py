@@ -1,0 +1,55 @@
+"""The objects of a live cluster that `plan` reads, with nothing in them that could be a credential."""
+
+import asyncio
+from pathlib import Path
+from typing import NamedTuple
+
+from slicewright.controller import own_annotations
+from slicewright.controller.kinds import BUDGET, WATCHED
+from slicewright.controller.policy import LivePolicy
+from slicewright.controller.redaction import redact
+from slicewright.kube.api import Api, ApiError, connect
+from slicewright.kube.informers import list_kind
+from slicewright.kube.objects import Json, annotations_of
+from slicewright.manifests import HOLD_ANNOTATION
+
+
+class Snapshot(NamedTuple):
+    objects: list[Json]
+    warnings: list[str]
+
+
+async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
+    """Each kind is listed at its own moment. A hold is kept only if its signature can be checked."""
+    async with connect(kubeconfig) as api:
+        kinds = [kind for kind in WATCHED if kind is not BUDGET]
+        listings = await asyncio.gather(
+            *(list_kind(api, kind, redact) for kind in kinds), return_exceptions=True
+        )
+        objects: list[Json] = []
+        for listing in listings:
+            if isinstance(listing, BaseException):
+                raise listing
+            objects += listing.objects.values() if listing else ()
+        held = [obj for obj in objects if HOLD_ANNOTATION in annotations_of(obj)]
+        signer = await _signer(api, rules) if held else own_annotations.Signer()
+    doubted = sum(signer.read(obj, HOLD_ANNOTATION) is None for obj in held)
+    warning = (
+        f"{doubted} holds are left out: they are forged, or the signing key beside the Lease cannot be read"
+    )
+    return Snapshot(
+        [
+            own_annotations.untrusted(obj, (HOLD_ANNOTATION,) if signer.read(obj, HOLD_ANNOTATION) else ())
+            for obj in objects
+        ],
+        [warning] if doubted else [],
+    )
+
+
+async def _signer(api: Api, rules: LivePolicy) -> own_annotations.Signer:
+    try:
+        return own_annotations.Signer(
+            await own_annotations.fetch_key(api, *rules.lease_in(api.namespace), create=False)
+        )
+    except ApiError:
+        return own_annotations.Signer()

@@ -1,0 +1,149 @@
+"""A copy of the API server's objects, kept current by one watch a kind."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from http import HTTPStatus
+from typing import NamedTuple, TypeAlias
+
+from slicewright.kube.api import Api, ApiError
+from slicewright.kube.kinds import Kind
+from slicewright.kube.objects import Json, key_of
+
+log = logging.getLogger(__name__)
+
+_FIRST_RETRY_SECONDS = 0.25
+_LAST_RETRY_SECONDS = 5.0
+_ABSENT_RETRY_SECONDS = 15.0
+
+Transform: TypeAlias = Callable[[Kind, Json], Json]
+"""Cuts an object down before it is kept, as client-go's TransformFunc does."""
+
+
+class Listing(NamedTuple):
+    version: str
+    resource_version: str
+    objects: dict[str, Json]
+
+
+async def list_kind(api: Api, kind: Kind, transform: Transform) -> Listing | None:
+    """Every object of the kind, transformed; None if its CRD is not installed."""
+    for version in kind.versions:
+        objects: dict[str, Json] = {}
+        try:
+            async for page in api.pages(kind, version):
+                objects |= {
+                    key_of(item): _kept(kind, version, item, transform) for item in page["items"] or ()
+                }
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND and kind.optional:
+                continue
+            raise
+        return Listing(version, page["metadata"]["resourceVersion"], objects)
+    return None
+
+
+def _kept(kind: Kind, version: str, obj: Json, transform: Transform) -> Json:
+    return {"apiVersion": kind.api_version(version), "kind": kind.name} | transform(kind, obj)
+
+
+class Mirror:
+    """Objects are replaced, never changed. `on_change` is told of each, with None for "absent"."""
+
+    def __init__(
+        self,
+        kinds: Sequence[Kind],
+        transform: Transform,
+        on_change: Callable[[Kind, Json | None, Json | None], None],
+    ) -> None:
+        self._transform = transform
+        self._on_change = on_change
+        self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in kinds}
+        self._never_listed = set(kinds)
+        self.stale = set(kinds)
+        """Kinds whose watch is not running, so that changes may have been missed."""
+        self.versions: dict[Kind, str] = {}
+        """The version in use of each kind that the cluster has."""
+        self.lists = 0
+        self._watching: dict[Kind, asyncio.Timeout] = {}
+
+    def __getitem__(self, kind: Kind) -> dict[str, Json]:
+        return self._objects[kind]
+
+    @property
+    def synced(self) -> bool:
+        """Whether every kind has been listed at least once."""
+        return not self._never_listed
+
+    async def run(self, api: Api) -> None:
+        async with asyncio.TaskGroup() as watches:
+            for kind in self._objects:
+                watches.create_task(self._follow(api, kind))
+
+    def relist(self, *kinds: Kind) -> None:
+        """Make these kinds stale until they have been listed again: a running watch may still lag."""
+        for kind in kinds:
+            if scope := self._watching.pop(kind, None):
+                self.stale.add(kind)
+                scope.reschedule(0)
+
+    def put(self, kind: Kind, key: str, obj: Json | None) -> None:
+        objects = self._objects[kind]
+        before = objects.get(key)
+        if obj is None:
+            objects.pop(key, None)
+        else:
+            objects[key] = obj
+        if before != obj:
+            self._on_change(kind, before, obj)
+
+    async def _follow(self, api: Api, kind: Kind) -> None:
+        delay, complaint = _FIRST_RETRY_SECONDS, ""
+        while True:
+            try:
+                listing = await list_kind(api, kind, self._transform)
+                if listing is None and kind in self.versions:
+                    del self.versions[kind]
+                    # A 404 from a server that is still starting must not wipe out the quotas.
+                    delay = _ABSENT_RETRY_SECONDS
+                    raise ApiError(HTTPStatus.NOT_FOUND, "its CRD seems to be gone")
+                self._replace(kind, listing)
+                if listing is None:
+                    await asyncio.sleep(_ABSENT_RETRY_SECONDS)
+                    continue
+                since = listing.resource_version
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(None) as self._watching[kind]:
+                        while True:
+                            since = await self._watch(api, kind, listing.version, since)
+                            delay = _FIRST_RETRY_SECONDS
+            except ApiError as error:
+                self._watching.pop(kind, None)
+                if kind not in self.stale or str(error) != complaint:
+                    log.warning("cannot follow %s, and will list them again: %s", kind, error)
+                complaint = str(error)
+                self.stale.add(kind)
+                await asyncio.sleep(delay)
+                delay = min(2 * delay, _LAST_RETRY_SECONDS)
+
+    def _replace(self, kind: Kind, listing: Listing | None) -> None:
+        objects = listing.objects if listing else {}
+        for key in self._objects[kind].keys() - objects.keys():
+            self.put(kind, key, None)
+        for key, obj in objects.items():
+            self.put(kind, key, obj)
+        if listing:
+            self.versions[kind] = listing.version
+            self.lists += 1
+        self._never_listed.discard(kind)
+        self.stale.discard(kind)
+
+    async def _watch(self, api: Api, kind: Kind, version: str, since: str) -> str:
+        async for event in api.events(kind, version, since):
+            obj = event["object"]
+            since = obj["metadata"]["resourceVersion"]
+            if event["type"] != "BOOKMARK":
+                kept = None if event["type"] == "DELETED" else _kept(kind, version, obj, self._transform)
+                self.put(kind, key_of(obj), kept)
+        return since
