@@ -20,10 +20,10 @@ from benchmarks.tables import against, measured_on, table
 from slicewright import manifests
 from slicewright.model import Policy
 from slicewright.simulation import traces
+from slicewright.simulation.attempt_table import Ledger
 from slicewright.simulation.goals import Metric, as_kueue, figures_of
 from slicewright.simulation.history import Ending
 from slicewright.simulation.jobs import HOUR
-from slicewright.simulation.ledger import Ledger
 from slicewright.simulation.metrics import summarise
 from slicewright.simulation.recipe import Recipe
 from slicewright.simulation.replay import replay

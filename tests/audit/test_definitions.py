@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from slicewright.audit.ledger import Ledger
+from slicewright.audit.quota_usage import Ledger
 from slicewright.audit.victims import queue_rules
 from slicewright.model import Victim
 from tests.builders import FLAVOR

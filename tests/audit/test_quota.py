@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
-from slicewright.audit.ledger import Ledger
+from slicewright.audit.quota_usage import Ledger
 from slicewright.audit.scene import Scene
 from slicewright.model import (
     Cluster,

@@ -6,12 +6,12 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
+from slicewright.audit.existing_slices import Wiring
 from slicewright.audit.nodes import refusal
 from slicewright.audit.partitions import block_of, partitions_holding, partitions_of
 from slicewright.audit.placed import Placed
 from slicewright.audit.scene import Scene, demand
 from slicewright.audit.topology import domain_of, levels_of, topology_faults
-from slicewright.audit.wiring import Wiring
 from slicewright.model import Node, Placement, PodSet, PodSetPlacement, SlicePlan
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS, PODS, TPU
 from slicewright.model.shape import CHIPS_PER_HOST

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.audit.ledger import Ledger
 from slicewright.audit.placed import Placed
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_of
+from slicewright.audit.quota_usage import Ledger
 from slicewright.audit.scene import Scene
 from slicewright.audit.topology import is_topology_aware
 from slicewright.audit.victims import Rules, queue_rules

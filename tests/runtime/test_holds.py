@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from slicewright.manifests import key_of
 from slicewright.model import AuditError, Decision, Fit, InputError, LimitError, Preempt, Wait
-from slicewright.runtime import ConflictError, PreconditionError, ledger
+from slicewright.runtime import ConflictError, PreconditionError, hold_store
 from tests.builders import (
     GPU,
     block,
@@ -219,7 +219,7 @@ async def test_holds_pass_to_another_engine_through_a_snapshot(clock):
 
 
 async def test_the_number_of_holds_is_limited(clock, monkeypatch):
-    monkeypatch.setattr(ledger, "MAX_HOLDS", 1)
+    monkeypatch.setattr(hold_store, "MAX_HOLDS", 1)
     engine = engine_with(clock, rack("r"))
     await engine.reserve(A)
     revision = engine.revision

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.model import Policy
+from slicewright.simulation.attempt_table import Ledger
 from slicewright.simulation.backlog import Backlog
 from slicewright.simulation.goals import as_kueue
 from slicewright.simulation.hardware import GpuNodes, TpuBlocks
 from slicewright.simulation.history import Ending
 from slicewright.simulation.jobs import HOUR, Fault, Job
-from slicewright.simulation.ledger import Ledger
 from slicewright.simulation.metrics import summarise
 from slicewright.simulation.recipe import Recipe
 from slicewright.simulation.replay import _Replay, replay

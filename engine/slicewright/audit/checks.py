@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence, Set
 
-from slicewright.audit.ledger import Ledger
+from slicewright.audit.existing_slices import Wiring
 from slicewright.audit.nodes import capacity_faults, eligibility_faults
 from slicewright.audit.placed import Placed, gangs
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_faults, usage_of
+from slicewright.audit.quota_usage import Ledger
 from slicewright.audit.scene import Scene
 from slicewright.audit.slices import slice_faults
 from slicewright.audit.topology import is_topology_aware, topology_faults
 from slicewright.audit.victims import Rules, queue_rules, victim_faults
-from slicewright.audit.wiring import Wiring
 from slicewright.model import Decision, Fit, Method, Placement, Preempt
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from slicewright.audit.ledger import cohorts_from
 from slicewright.audit.placed import Placed
+from slicewright.audit.quota_usage import cohorts_from
 from slicewright.audit.scene import Scene, demand
 from slicewright.model import Cluster, ClusterQueue, FlavorResource, Placement, Usage
 from slicewright.model.matching import term_accepts

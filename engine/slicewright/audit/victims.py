@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import takewhile
 
-from slicewright.audit.ledger import Account, Ledger
 from slicewright.audit.queueing import is_active
+from slicewright.audit.quota_usage import Account, Ledger
 from slicewright.audit.scene import Scene
 from slicewright.model import (
     FlavorResource,

@@ -19,8 +19,8 @@ from slicewright.cli.scenarios import (
     progress_bar,
     with_scenario_options,
 )
+from slicewright.simulation.attempt_table import jobs_csv
 from slicewright.simulation.goals import as_kueue
-from slicewright.simulation.ledger import jobs_csv
 from slicewright.simulation.metrics import summarise
 from slicewright.simulation.replay import replay
 from slicewright.simulation.tables import report_view

@@ -2,7 +2,8 @@
 
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.objects import Key
-from slicewright.manifests.schema import pods, queues, settings
+from slicewright.manifests.quota import kueue
+from slicewright.manifests.schema import pods, settings
 from slicewright.manifests.schema.base import Kind
 from slicewright.manifests.schema.nodes import NODE
 from slicewright.manifests.schema.slices import SLICE
@@ -10,7 +11,7 @@ from slicewright.manifests.schema.workloads import KUEUE_WORKLOAD
 
 DEFAULT_NAMESPACE = "default"
 
-_ALL = (NODE, SLICE, KUEUE_WORKLOAD, *pods.KINDS, *queues.KINDS, *settings.KINDS, *WORKLOAD_KINDS.values())
+_ALL = (NODE, SLICE, KUEUE_WORKLOAD, *pods.KINDS, *kueue.KINDS, *settings.KINDS, *WORKLOAD_KINDS.values())
 KINDS: dict[tuple[str, str], Kind] = {(kind.group, kind.name): kind for kind in _ALL}
 _USUAL_GROUPS = {kind.name: kind.group for kind in reversed(_ALL)}
 

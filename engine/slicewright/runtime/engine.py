@@ -24,7 +24,7 @@ from slicewright.model import (
 )
 from slicewright.runtime.advising import Adviser
 from slicewright.runtime.errors import AbortedError, ConflictError, PreconditionError
-from slicewright.runtime.ledger import Booking, asks_the_same
+from slicewright.runtime.hold_store import Booking, asks_the_same
 from slicewright.runtime.planning import Planned, Question
 from slicewright.runtime.solving import Answers, Interrupted, SolverWorker, never_solve
 from slicewright.runtime.state import State

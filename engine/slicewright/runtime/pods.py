@@ -7,7 +7,7 @@ from slicewright.manifests import Gang, Key, Member, Object, key_of
 from slicewright.model import Fit, InputError, Preempt, Victim, Workload
 from slicewright.runtime.engine import DEFAULT_TTL_SECONDS, Engine
 from slicewright.runtime.errors import NotFoundError
-from slicewright.runtime.ledger import Booking, Seat
+from slicewright.runtime.hold_store import Booking, Seat
 
 TOP_SCORE = 10
 

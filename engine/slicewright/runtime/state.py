@@ -8,8 +8,8 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Catalog, Key, Object, Update, is_workload_kind
 from slicewright.model import Change, Policy, Workload
 from slicewright.runtime.errors import NotFoundError
-from slicewright.runtime.ledger import Ledger
-from slicewright.runtime.line import Line
+from slicewright.runtime.hold_store import Ledger
+from slicewright.runtime.wait_queue import Line
 
 
 class State:

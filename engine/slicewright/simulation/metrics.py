@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slicewright.kernels.timeseries import step_means, stranded_shares
+from slicewright.simulation.attempt_table import Ledger
 from slicewright.simulation.history import Ending, History
 from slicewright.simulation.jobs import DAY, HOUR
-from slicewright.simulation.ledger import Ledger
 from slicewright.simulation.report import Group, Report, Run, Series
 from slicewright.simulation.scenario import Scenario
 

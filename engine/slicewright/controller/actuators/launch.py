@@ -24,7 +24,7 @@ from slicewright.controller.metrics import Metrics
 from slicewright.kube.api import ApiError
 from slicewright.kube.writer import Writer
 from slicewright.model import AuditError, Fit, Hold, Preempt, SlicePlan, Victim
-from slicewright.runtime.ledger import asks_the_same
+from slicewright.runtime.hold_store import asks_the_same
 
 log = logging.getLogger(__name__)
 

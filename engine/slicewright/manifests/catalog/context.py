@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slicewright.manifests.catalog.gang import Rules
-from slicewright.manifests.catalog.store import Groups
+from slicewright.manifests.catalog.owner_trees import Groups
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.quantities import Exact

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 
 from slicewright.manifests.catalog.context import Context
-from slicewright.manifests.catalog.drafting import Draft, Parts, draft
 from slicewright.manifests.catalog.joining import join
-from slicewright.manifests.catalog.store import deployment_of, is_node_bound
+from slicewright.manifests.catalog.owner_trees import deployment_of, is_node_bound
+from slicewright.manifests.catalog.workload_builder import Draft, Parts, draft
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import Blueprint, WorkloadKind, marker

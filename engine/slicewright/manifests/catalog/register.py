@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from slicewright.manifests.catalog.drafting import Draft
 from slicewright.manifests.catalog.gang import Gang
+from slicewright.manifests.catalog.workload_builder import Draft
 from slicewright.manifests.names import HOLD_ANNOTATION
 from slicewright.manifests.objects import Key
 from slicewright.manifests.stored import decode_hold

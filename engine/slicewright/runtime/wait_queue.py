@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import Solve
 from slicewright.model import Decision, LimitError, Wait, Workload
-from slicewright.runtime.ledger import MAX_HOLDS, asks_the_same
+from slicewright.runtime.hold_store import MAX_HOLDS, asks_the_same
 
 
 class Line:

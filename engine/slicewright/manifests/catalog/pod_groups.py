@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from slicewright.manifests.catalog.gang import Rules
-from slicewright.manifests.catalog.store import Families, Groups, group_key
+from slicewright.manifests.catalog.owner_trees import Families, Groups, group_key
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import Blueprint

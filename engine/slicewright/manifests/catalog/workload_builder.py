@@ -13,7 +13,7 @@ from slicewright.manifests.catalog.context import Context
 from slicewright.manifests.catalog.gang import Gang, Member
 from slicewright.manifests.catalog.groups import group_pods, group_size
 from slicewright.manifests.catalog.joining import Joined, as_whole_group
-from slicewright.manifests.catalog.seating import NO_RANK, pods_by_role, ranked, seat_in_group
+from slicewright.manifests.catalog.ranks import NO_RANK, pods_by_role, ranked, seat_in_group
 from slicewright.manifests.kinds.base import Blueprint, Role, WorkloadKind
 from slicewright.manifests.limits import MAX_MISSING_PODS
 from slicewright.manifests.objects import Key, Object
