@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, int64_t
 
-from slicewright.kernels._ledger cimport Charge
-from slicewright.kernels._tenants cimport Tenant, Tenants
+from slicewright.kernels._quota_ledger cimport Charge
+from slicewright.kernels._holders cimport Tenant, Tenants
 
 # As model.Protection.
 cdef enum:

@@ -5,8 +5,8 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memmove
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int128, integers, records
-from slicewright.kernels._ledger cimport Ledger, amount_in
-from slicewright.kernels._tenants cimport charge_of
+from slicewright.kernels._quota_ledger cimport Ledger, amount_in
+from slicewright.kernels._holders cimport charge_of
 
 
 @cython.final

@@ -1,8 +1,8 @@
 from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport compare
-from slicewright.kernels._curve cimport Curve, Trail, cost_at
-from slicewright.kernels._permits cimport Permits, Shortfall
+from slicewright.kernels._cost_curve cimport Curve, Trail, cost_at
+from slicewright.kernels._victim_set cimport Permits, Shortfall
 
 cdef struct Item:
     # All but the last field are the sort key.

@@ -5,8 +5,8 @@ from libc.stdlib cimport qsort
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, int128, integers, records
 from slicewright.kernels._candidates cimport OWN_QUEUE, Candidate
-from slicewright.kernels._curve cimport EMPTY, UNLIMITED
-from slicewright.kernels._permits cimport Loan
+from slicewright.kernels._cost_curve cimport EMPTY, UNLIMITED
+from slicewright.kernels._victim_set cimport Loan
 
 cdef enum:
     # A larger deficit is counted in coarser units, rounded so that the result stays a lower bound.

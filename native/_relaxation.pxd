@@ -1,9 +1,9 @@
 from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport int128
-from slicewright.kernels._curve cimport Curve, Trail
+from slicewright.kernels._cost_curve cimport Curve, Trail
 from slicewright.kernels._knapsack cimport Knapsack
-from slicewright.kernels._permits cimport Permits
+from slicewright.kernels._victim_set cimport Permits
 from slicewright.kernels._sites cimport Site, Sites
 
 # How a candidate figures in the domain at hand. The stamps save clearing the table.

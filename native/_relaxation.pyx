@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 
 from slicewright.kernels._base cimport NONE, compare, grown, integers, records
 from slicewright.kernels._candidates cimport OPEN, TAKEN, Candidate
-from slicewright.kernels._curve cimport EMPTY
+from slicewright.kernels._cost_curve cimport EMPTY
 from slicewright.kernels._demands cimport MAX_LEVELS
 from slicewright.kernels._hosts cimport MAX_RESOURCES
 from slicewright.kernels._knapsack cimport may_improve

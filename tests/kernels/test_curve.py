@@ -3,7 +3,7 @@
 from itertools import product
 from random import Random
 
-from slicewright.kernels._curve import cheapest
+from slicewright.kernels._cost_curve import cheapest
 from tests.properties.families import seeds
 
 

@@ -1,5 +1,5 @@
-from slicewright.kernels._ledger import Charge
-from slicewright.kernels._tenants import Tenants
+from slicewright.kernels._holders import Tenants
+from slicewright.kernels._quota_ledger import Charge
 
 class Claim:
     queue: int

@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport int128
 from slicewright.kernels._candidates cimport Candidates
-from slicewright.kernels._ledger cimport Ledger
+from slicewright.kernels._quota_ledger cimport Ledger
 
 cdef enum:
     MAX_SHORTFALLS = 16

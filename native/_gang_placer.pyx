@@ -10,7 +10,7 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from slicewright.kernels._base cimport NONE, compare, grown, integers, records
-from slicewright.kernels._curve cimport EMPTY, Curve, Trail, cost_at
+from slicewright.kernels._cost_curve cimport EMPTY, Curve, Trail, cost_at
 from slicewright.kernels._demands cimport MAX_LEVELS, GangDemand
 from slicewright.kernels._domains cimport Domains
 from slicewright.kernels._hosts cimport MAX_ROOM, Hosts, room_in

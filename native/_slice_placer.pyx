@@ -11,7 +11,7 @@ from libc.string cimport memset
 
 from slicewright.kernels._base cimport CUBE_LEVEL, HOSTS_PER_CUBE, NONE, grown, lowest_bit, records
 from slicewright.kernels._cubes cimport Cubes, run_of
-from slicewright.kernels._curve cimport EMPTY, Curve, Trail, cost_at
+from slicewright.kernels._cost_curve cimport EMPTY, Curve, Trail, cost_at
 from slicewright.kernels._demands cimport SliceDemand
 from slicewright.kernels._hosts cimport room_in
 

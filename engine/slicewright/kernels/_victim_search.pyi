@@ -1,7 +1,7 @@
 from collections.abc import Callable, Iterable
 
-from slicewright.kernels._permits import Permits
 from slicewright.kernels._sites import Sites
+from slicewright.kernels._victim_set import Permits
 
 class Search:
     def __init__(self, sites: Sites, permits: Permits) -> None: ...

@@ -7,8 +7,8 @@ cimport cython
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, grown, integers, records, saturated
 from slicewright.kernels._candidates cimport OPEN, OWN_QUEUE, TAKEN, Candidate
-from slicewright.kernels._ledger cimport Charge, amount_in, balance_of
-from slicewright.kernels._tenants cimport charge_of
+from slicewright.kernels._quota_ledger cimport Charge, amount_in, balance_of
+from slicewright.kernels._holders cimport charge_of
 
 
 cdef inline void add_to(Loan* loan, int128 usage) noexcept:

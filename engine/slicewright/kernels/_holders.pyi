@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
 from slicewright.kernels._hosts import Hosts
-from slicewright.kernels._ledger import Charge, Ledger
+from slicewright.kernels._quota_ledger import Charge, Ledger
 
 class Tenants:
     hosts: Hosts

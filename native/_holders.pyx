@@ -3,7 +3,7 @@
 cimport cython
 
 from slicewright.kernels._base cimport NONE, grown, records
-from slicewright.kernels._ledger cimport Charge
+from slicewright.kernels._quota_ledger cimport Charge
 
 cdef Charge NOTHING = Charge(())
 

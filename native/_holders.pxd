@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
 from slicewright.kernels._hosts cimport Hosts
-from slicewright.kernels._ledger cimport Charge, Ledger
+from slicewright.kernels._quota_ledger cimport Charge, Ledger
 
 cdef struct Tenant:
     int64_t queue

@@ -12,9 +12,9 @@ from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, integers
 from slicewright.kernels._candidates cimport (
     FREE, OPEN, OWN_QUEUE, PRIORITIES, SPARED, TAKEN, Candidate, Candidates,
 )
-from slicewright.kernels._curve cimport Curve, Trail, cost_at
+from slicewright.kernels._cost_curve cimport Curve, Trail, cost_at
 from slicewright.kernels._knapsack cimport Knapsack
-from slicewright.kernels._permits cimport Permits
+from slicewright.kernels._victim_set cimport Permits
 from slicewright.kernels._relaxation cimport Relaxation
 from slicewright.kernels._sites cimport Sites, candidate_at
 
