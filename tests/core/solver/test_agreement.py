@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.core.solver import solve
-from tests.solver.brute_force import best_cost, checked_cost
-from tests.solver.random_problems import FAMILIES, Draw
+from tests.core.solver.brute_force import best_cost, checked_cost
+from tests.core.solver.random_problems import FAMILIES, Draw
 
 SEEDS = [
     pytest.param(range(80), id="quick"),

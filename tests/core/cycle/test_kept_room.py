@@ -24,7 +24,7 @@ from tests.builders import (
     tpu_job,
     victims_of,
 )
-from tests.cycle.test_order import plan, started
+from tests.core.cycle.test_order import plan, started
 from tests.properties.families import seeds
 from tests.reports.asking import reasons, scheduler_of
 
