@@ -10,12 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from slicewright.manifests import limits
+from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.names import KUEUE, QUEUE_LABEL
 from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.registry import DEFAULT_NAMESPACE, KINDS, group_of, key_of
 from slicewright.manifests.schema.base import Fields, Kind, Manifest, Metadata, decode, within
 from slicewright.manifests.schema.nodes import NODE, NodeManifest
-from slicewright.manifests.schema.workloads import KueueWorkload
 from slicewright.manifests.text.documents import file_documents, text_documents, too_many
 from slicewright.manifests.text.files import Allowance, display_name, expand
 from slicewright.manifests.text.json_stream import too_deep

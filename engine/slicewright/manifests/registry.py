@@ -1,13 +1,13 @@
 """Every kind that is read, by API group and name."""
 
 from slicewright.manifests.kinds import WORKLOAD_KINDS
+from slicewright.manifests.kinds.kueue import KUEUE_WORKLOAD
 from slicewright.manifests.objects import Key
 from slicewright.manifests.quota import kueue
 from slicewright.manifests.schema import pods, settings
 from slicewright.manifests.schema.base import Kind
 from slicewright.manifests.schema.nodes import NODE
 from slicewright.manifests.schema.slices import SLICE
-from slicewright.manifests.schema.workloads import KUEUE_WORKLOAD
 
 DEFAULT_NAMESPACE = "default"
 

@@ -11,10 +11,10 @@ from slicewright.manifests.catalog.workload_builder import Draft, Parts, draft
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import Blueprint, WorkloadKind, marker
+from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.grouping import KUEUE_GROUP_MARKER
 from slicewright.manifests.schema.pods import Pod, PodGroup
-from slicewright.manifests.schema.workloads import KueueWorkload
 
 
 def drafts_of(head: Key, families: Mapping[Key, Sequence[Object]], context: Context) -> Iterator[Draft]:

@@ -6,10 +6,10 @@ from typing import Generic, TypeVar
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import marker
+from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.schema.grouping import KUEUE_GROUP_MARKER
 from slicewright.manifests.schema.pods import Pod, PodGroup
-from slicewright.manifests.schema.workloads import KueueWorkload
 
 _Group = TypeVar("_Group", bound=Hashable)
 _Member = TypeVar("_Member", bound=Hashable)

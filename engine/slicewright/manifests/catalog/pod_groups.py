@@ -7,9 +7,9 @@ from slicewright.manifests.catalog.owner_trees import Families, Groups, group_ke
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import Blueprint
+from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.pods import Pod
-from slicewright.manifests.schema.workloads import KueueWorkload
 
 
 class Alliances:

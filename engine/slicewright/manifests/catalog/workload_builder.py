@@ -15,12 +15,12 @@ from slicewright.manifests.catalog.groups import group_pods, group_size
 from slicewright.manifests.catalog.joining import Joined, as_whole_group
 from slicewright.manifests.catalog.ranks import NO_RANK, pods_by_role, ranked, seat_in_group
 from slicewright.manifests.kinds.base import Blueprint, Role, WorkloadKind
+from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.limits import MAX_MISSING_PODS
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.base import whole_number
 from slicewright.manifests.schema.grouping import KOORDINATOR
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
-from slicewright.manifests.schema.workloads import KueueWorkload
 from slicewright.manifests.times import parse_time
 from slicewright.model import Admission, InputError, Occupant, Phase, PodSet, Workload, amounts
 
