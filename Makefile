@@ -12,7 +12,7 @@ BUILD := $(PIP_INSTALL) --no-deps --no-build-isolation
 NATIVE_SOURCES := setup.py $(shell find native proto)
 INSTALLED := $(VENV)/.installed
 DEVELOP := $(INSTALLED) $(VENV)/.dev-requirements
-KERNEL_TESTS := $(wildcard $(addprefix tests/,kernels fleet quota placement preemption scheduler solver properties reports))
+KERNEL_TESTS := $(addprefix tests/,kernels core properties reports)
 BENCHMARKS := peers service scale binding simulation limits report
 ARGS ?=
 

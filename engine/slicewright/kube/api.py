@@ -14,7 +14,7 @@ import msgspec
 
 from slicewright.kube.kinds import Kind
 from slicewright.kube.objects import Json
-from slicewright.model import InputError, SlicewrightError
+from slicewright.model.errors import InputError, SlicewrightError
 
 _PAGE_SIZE = 500
 _WATCH_SECONDS = 55
