@@ -3,7 +3,7 @@
 import numpy as np
 
 
-class OutOfWork(Exception):
+class OutOfSteps(Exception):
     """A kernel has used up the steps that it was allowed."""
 
 

@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t, int64_t
 
-from slicewright.kernels._quota_ledger cimport Charge
-from slicewright.kernels._holders cimport Tenant, Tenants
+from slicewright.kernels._quota_ledger cimport QuotaCharge
+from slicewright.kernels._holders cimport Holder, HolderTable
 
 # As model.Protection.
 cdef enum:
@@ -21,32 +21,32 @@ cdef struct Candidate:
     int64_t cost
     int64_t tie_break
     int64_t tier
-    int64_t tenant
+    int64_t holder
     int64_t queue
     int64_t protection
     int64_t forbids_borrowing
     int64_t state
 
 
-cdef class Claim:
+cdef class PreemptionRights:
     cdef public int queue
-    cdef public Charge request, contested, chained
+    cdef public QuotaCharge request, contested, chained
     cdef public bint fair, takes_without_borrowing
     cdef public int64_t priority, own_below, newer_than, reclaim_below, borrow_below
     cdef public int64_t now, min_run, max_unsaved, restart, victim_charge
 
 
 cdef class Candidates:
-    cdef Tenants tenants
-    cdef Claim claim
+    cdef HolderTable holders
+    cdef PreemptionRights rights
     cdef Candidate[::1] rows
-    cdef int32_t[::1] of_tenant
+    cdef int32_t[::1] of_holder
     cdef int32_t[::1] standing
     cdef int64_t[::1] ranks
     cdef readonly int count, tier_count
     cdef readonly bint any_forbids_borrowing
 
     cdef int _standing(self, int queue, int roomy) noexcept
-    cdef bint _is_shielded(self, Tenant* tenant) noexcept
-    cdef int _consider(self, int tenant) except -1
+    cdef bint _is_shielded(self, Holder* holder) noexcept
+    cdef int _consider(self, int holder) except -1
     cdef int _position(self, int64_t rank) noexcept

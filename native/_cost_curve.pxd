@@ -10,7 +10,7 @@ cdef struct Link:
     int32_t right
 
 
-cdef class Trail:
+cdef class ChoiceLog:
     cdef Link[::1] links
     cdef int used
     cdef int32_t[::1] items
@@ -22,8 +22,8 @@ cdef class Trail:
     cdef int gather(self, int trace) except -1
 
 
-cdef class Curve:
-    cdef Trail trail
+cdef class CostCurve:
+    cdef ChoiceLog choice_log
     cdef int limit, width, reach
     cdef int64_t[::1] costs
     cdef int32_t[::1] traces
@@ -33,11 +33,11 @@ cdef class Curve:
     cdef int _reserve(self, int64_t reach) except -1
     cdef int offer(self, int64_t gain, const int64_t* cost, int trace) except -1
     cdef int add(self, int64_t gain, const int64_t* cost, int trace, int64_t highest=*) except -1
-    cdef int merge(self, Curve other) except -1
+    cdef int merge(self, CostCurve other) except -1
     cdef int shift(self, int64_t free, int limit) except -1
     cdef void round_to(self, int step) noexcept
     cdef void charge(self, int entry, int64_t amount) noexcept
 
 
-cdef inline int64_t* cost_at(Curve curve, int amount) noexcept:
+cdef inline int64_t* cost_at(CostCurve curve, int amount) noexcept:
     return &curve.costs[<Py_ssize_t> amount * curve.width]

@@ -9,7 +9,7 @@ from libc.string cimport memcpy, memmove, memset
 
 from slicewright.kernels._base cimport compare, grown, integers, records
 
-from slicewright.kernels._base import OutOfWork
+from slicewright.kernels._base import OutOfSteps
 
 cdef enum:
     # Past these a table would take hundreds of megabytes, which counts as out of work.
@@ -18,7 +18,7 @@ cdef enum:
 
 
 @cython.final
-cdef class Trail:
+cdef class ChoiceLog:
     """The links of all traces, and the steps that may still be spent."""
 
     def __init__(self):
@@ -29,7 +29,7 @@ cdef class Trail:
     cdef int spend(self, int64_t steps) except -1:
         self.work -= steps
         if self.work < 0:
-            raise OutOfWork
+            raise OutOfSteps
         return 0
 
     cdef int link(self, int item, int left, int right) except -2:
@@ -38,7 +38,7 @@ cdef class Trail:
             return max(left, right)
         if self.used == self.links.shape[0]:
             if self.used >= MAX_LINKS:
-                raise OutOfWork
+                raise OutOfSteps
             self.links = grown(self.links.base, self.used + 1)
         self.links[self.used] = Link(item, left, right)
         self.used += 1
@@ -83,11 +83,11 @@ cdef inline void write_sum(const int64_t* left, const int64_t* right, int64_t* t
 
 
 @cython.final
-cdef class Curve:
+cdef class CostCurve:
     """Entries 0 to `reach` are set, and never fall as the amount grows. Ties keep the earlier answer."""
 
-    def __init__(self, Trail trail):
-        self.trail = trail
+    def __init__(self, ChoiceLog choice_log):
+        self.choice_log = choice_log
         self.costs = integers(8)
         self.traces = integers(4)
         self.corners = integers(4)
@@ -102,7 +102,7 @@ cdef class Curve:
     cdef int _reserve(self, int64_t reach) except -1:
         if (reach + 1) * self.width > self.costs.shape[0]:
             if (reach + 1) * self.width > MAX_COST_ENTRIES:
-                raise OutOfWork
+                raise OutOfSteps
             self.costs = grown(self.costs.base, (reach + 1) * self.width)
         if reach >= self.traces.shape[0]:
             self.traces = grown(self.traces.base, reach + 1)
@@ -118,24 +118,24 @@ cdef class Curve:
             self.traces[amount] = trace
             amount -= 1
         self.reach = max(self.reach, top)
-        return self.trail.spend((top - amount + 1) * self.width)
+        return self.choice_log.spend((top - amount + 1) * self.width)
 
     cdef int add(self, int64_t gain, const int64_t* cost, int trace, int64_t highest=UNLIMITED) except -1:
         """One more item, to take or leave. It may not lift the total above `highest`."""
         cdef int amount, before, top = min(self.reach + gain, self.limit, highest)
         self._reserve(top)
-        self.trail.spend((top + 1) * <int64_t> self.width)
+        self.choice_log.spend((top + 1) * <int64_t> self.width)
         for amount in range(top, 0, -1):
             before = max(0, amount - gain)
             if amount > self.reach or sum_is_less(
                 cost_at(self, before), cost, cost_at(self, amount), self.width
             ):
                 write_sum(cost_at(self, before), cost, cost_at(self, amount), self.width)
-                self.traces[amount] = self.trail.link(EMPTY, self.traces[before], trace)
+                self.traces[amount] = self.choice_log.link(EMPTY, self.traces[before], trace)
         self.reach = max(self.reach, top)
         return 0
 
-    cdef int merge(self, Curve other) except -1:
+    cdef int merge(self, CostCurve other) except -1:
         """Combine with any one entry of `other`."""
         cdef int amount, share, before, corner, corners = 0, best_before, best_share
         cdef int top = min(self.reach + other.reach, self.limit)
@@ -147,7 +147,7 @@ cdef class Curve:
                 other.corners[corners] = share
                 corners += 1
         self._reserve(top)
-        self.trail.spend((top + 1) * <int64_t> (min(corners, self.reach + 1) + 1) * self.width)
+        self.choice_log.spend((top + 1) * <int64_t> (min(corners, self.reach + 1) + 1) * self.width)
         for amount in range(top, 0, -1):
             while corners > 1 and other.corners[corners - 2] >= amount:
                 corners -= 1
@@ -163,7 +163,7 @@ cdef class Curve:
                     write_sum(cost_at(self, before), cost_at(other, share), cost_at(self, amount), self.width)
                     best_before, best_share = before, share
             if best_share:
-                self.traces[amount] = self.trail.link(
+                self.traces[amount] = self.choice_log.link(
                     EMPTY, self.traces[best_before], other.traces[best_share]
                 )
         self.reach = top
@@ -203,11 +203,11 @@ def cheapest(groups, int need, int width):
 
     An option is (gain, cost). This is how tests reach the curve.
     """
-    cdef Trail trail = Trail()
-    cdef Curve total = Curve(trail), group = Curve(trail)
+    cdef ChoiceLog choice_log = ChoiceLog()
+    cdef CostCurve total = CostCurve(choice_log), group = CostCurve(choice_log)
     cdef int64_t[::1] cost = grown(integers(8), width)
     cdef int entry
-    trail.work = 1 << 60
+    choice_log.work = 1 << 60
     total.reset(need, width)
     options = []
     for index, members in enumerate(groups):
@@ -216,12 +216,12 @@ def cheapest(groups, int need, int width):
             for entry in range(width):
                 cost[entry] = values[entry]
             if len(members) == 1:
-                total.add(gain, &cost[0], trail.link(len(options), EMPTY, EMPTY))
+                total.add(gain, &cost[0], choice_log.link(len(options), EMPTY, EMPTY))
             else:
-                group.offer(gain, &cost[0], trail.link(len(options), EMPTY, EMPTY))
+                group.offer(gain, &cost[0], choice_log.link(len(options), EMPTY, EMPTY))
             options.append((index, position))
         total.merge(group)
     if total.reach < need:
         return None
-    taken = sorted([options[trail.items[entry]] for entry in range(trail.gather(total.traces[need]))])
+    taken = sorted([options[choice_log.items[entry]] for entry in range(choice_log.gather(total.traces[need]))])
     return tuple([cost_at(total, need)[entry] for entry in range(width)]), taken

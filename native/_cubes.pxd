@@ -1,6 +1,6 @@
 from libc.stdint cimport int32_t, uint16_t
 
-from slicewright.kernels._hosts cimport Hosts
+from slicewright.kernels._hosts cimport HostTable
 
 # One of our Slices, as it matters once it is idle.
 cdef struct Wiring:
@@ -8,8 +8,8 @@ cdef struct Wiring:
     int32_t shape
 
 
-cdef class Cubes:
-    cdef Hosts hosts
+cdef class CubeMasks:
+    cdef HostTable hosts
     cdef int32_t[:, ::1] members
     cdef uint16_t[:, ::1] sound
     cdef int32_t[::1] degraded

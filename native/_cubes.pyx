@@ -11,8 +11,8 @@ import numpy as np
 
 
 @cython.final
-cdef class Cubes:
-    def __init__(self, Hosts hosts):
+cdef class CubeMasks:
+    def __init__(self, HostTable hosts):
         self.hosts = hosts
         self.members = np.zeros((1, HOSTS_PER_CUBE), dtype=np.int32)
         self.sound = np.zeros((1, CUBE_LEVEL + 1), dtype=np.uint16)

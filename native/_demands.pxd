@@ -1,16 +1,16 @@
-from slicewright.kernels._hosts cimport Demand
+from slicewright.kernels._hosts cimport ResourceVector
 
 cdef enum:
     MAX_LEVELS = 32
 
 
 cdef class SliceDemand:
-    cdef Demand per_host
+    cdef ResourceVector per_host
     cdef int level, size, need, shape
     cdef bint one_block
 
 
 cdef class GangDemand:
-    cdef Demand pod
+    cdef ResourceVector pod
     cdef int pods, required, counted
     cdef int steps[MAX_LEVELS]

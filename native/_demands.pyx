@@ -7,7 +7,7 @@ cimport cython
 cdef class SliceDemand:
     """`slices` slices, each of `size` partitions of `level`, with `per_host` on every host."""
 
-    def __init__(self, Demand per_host, int level, int size, int slices, int shape, bint one_block):
+    def __init__(self, ResourceVector per_host, int level, int size, int slices, int shape, bint one_block):
         self.per_host, self.level, self.size, self.need = per_host, level, size, size * slices
         self.shape, self.one_block = shape, one_block or slices == 1
 
@@ -20,7 +20,7 @@ cdef class GangDemand:
     are unconstrained.
     """
 
-    def __init__(self, Demand pod, int pods, int required, int counted, steps):
+    def __init__(self, ResourceVector pod, int pods, int required, int counted, steps):
         if len(steps) > MAX_LEVELS:
             raise ValueError(f"a topology has at most {MAX_LEVELS - 2} levels")
         self.pod, self.pods, self.required, self.counted = pod, pods, required, counted

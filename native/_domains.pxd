@@ -1,7 +1,7 @@
 from libc.stdint cimport int32_t
 
 
-cdef class Domains:
+cdef class DomainArrays:
     cdef readonly int depth
     cdef int32_t[::1] hosts
     cdef int32_t[::1] opens

@@ -9,7 +9,7 @@ import numpy as np
 
 
 @cython.final
-cdef class Domains:
+cdef class DomainArrays:
     def __init__(self, hosts, opens, int depth):
         """`opens` has, for each host in order, the widest level at which it begins a new domain."""
         self.depth = depth

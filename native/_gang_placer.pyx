@@ -10,12 +10,12 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from slicewright.kernels._base cimport NONE, compare, grown, integers, records
-from slicewright.kernels._cost_curve cimport EMPTY, Curve, Trail, cost_at
+from slicewright.kernels._cost_curve cimport EMPTY, CostCurve, ChoiceLog, cost_at
 from slicewright.kernels._demands cimport MAX_LEVELS, GangDemand
-from slicewright.kernels._domains cimport Domains
-from slicewright.kernels._hosts cimport MAX_ROOM, Hosts, room_in
+from slicewright.kernels._domains cimport DomainArrays
+from slicewright.kernels._hosts cimport MAX_ROOM, HostTable, room_in
 
-from slicewright.kernels._base import OutOfWork
+from slicewright.kernels._base import OutOfSteps
 
 cdef struct Ranked:
     int64_t key
@@ -33,10 +33,10 @@ cdef int by_key(const void* left, const void* right) noexcept nogil:
 
 @cython.final
 cdef class GangPlacer:
-    cdef Hosts hosts
-    cdef Domains domains
+    cdef HostTable hosts
+    cdef DomainArrays domains
     cdef GangDemand demand
-    cdef Trail trail
+    cdef ChoiceLog choice_log
     cdef list curves
     cdef int64_t[::1] room
     cdef Ranked[::1] ranked
@@ -44,30 +44,30 @@ cdef class GangPlacer:
     cdef int taken_count
     cdef int64_t spanned[MAX_LEVELS]
 
-    def __init__(self, Hosts hosts):
-        self.hosts, self.trail = hosts, Trail()
-        self.curves = [Curve(self.trail) for _ in range(MAX_LEVELS)]
+    def __init__(self, HostTable hosts):
+        self.hosts, self.choice_log = hosts, ChoiceLog()
+        self.curves = [CostCurve(self.choice_log) for _ in range(MAX_LEVELS)]
         self.room = integers(8)
         self.ranked, self.taken = records(sizeof(Ranked), 8), records(sizeof(Share), 8)
 
     @property
     def work(self):
         """What the last `place` left of the work that it was allowed."""
-        return self.trail.work
+        return self.choice_log.work
 
-    def rooms(self, Domains domains, GangDemand demand, const uint8_t[::1] refusals):
+    def rooms(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals):
         """For each domain of the required level, how many of the pods it has room for."""
         cdef int level = demand.required
         self._measure(domains, demand, refusals)
         return self.room.base[domains.level_starts[level]:domains.level_starts[level + 1]].copy()
 
-    def place(self, Domains domains, GangDemand demand, const uint8_t[::1] refusals, int64_t work):
+    def place(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals, int64_t work):
         """([(host, pods)] in rank order, whether no placement spans fewer domains), or None.
 
         Hosts whose entry in `refusals` is not zero are left out.
         """
         cdef int level, count
-        self.trail.work = work
+        self.choice_log.work = work
         self._measure(domains, demand, refusals)
         if self.room[0] < demand.pods:
             return None
@@ -80,7 +80,7 @@ cdef class GangPlacer:
                 return self._best_of(level, count)
         return None
 
-    cdef int _measure(self, Domains domains, GangDemand demand, const uint8_t[::1] refusals) except -1:
+    cdef int _measure(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals) except -1:
         cdef int leaf, host, leaves = domains.level_starts[domains.depth], step = demand.steps[domains.depth]
         cdef int64_t room
         self.domains, self.demand = domains, demand
@@ -149,7 +149,7 @@ cdef class GangPlacer:
             if compare(self.spanned, bound, width):
                 try:
                     self._improve(domain, level)
-                except OutOfWork:
+                except OutOfSteps:
                     proved = False
             if answer is None or compare(self.spanned, best, width) < 0:
                 memcpy(best, self.spanned, sizeof(best))
@@ -197,17 +197,17 @@ cdef class GangPlacer:
 
     cdef int _improve(self, int domain, int level) except -1:
         """If some choice of domains beats best fit, hide all the others and fit again."""
-        cdef Curve curve = self.curves[level]
+        cdef CostCurve curve = self.curves[level]
         cdef int entry, chosen, below, first = domain, end = domain + 1, counted = self.demand.counted
-        self.trail.used = 0
+        self.choice_log.used = 0
         self._price(domain, level)
         if compare(cost_at(curve, self.demand.pods), self.spanned, counted + 1) >= 0:
             return 0
-        chosen = self.trail.gather(curve.traces[self.demand.pods])
+        chosen = self.choice_log.gather(curve.traces[self.demand.pods])
         for below in range(level, counted):
             first, end = self.domains.first_child[first], self.domains.first_child[end]
         for entry in range(chosen):
-            self.room[self.trail.items[entry]] *= -1
+            self.room[self.choice_log.items[entry]] *= -1
         for entry in range(first, end):
             self.room[entry] = max(0, -self.room[entry])
         self._sum_up(domain, domain + 1, level, counted)
@@ -216,7 +216,7 @@ cdef class GangPlacer:
 
     cdef int _price(self, int domain, int level) except -1:
         """Fill this level's curve with the domains that n pods span below `domain`."""
-        cdef Curve curve = self.curves[level], inner = self.curves[level + 1]
+        cdef CostCurve curve = self.curves[level], inner = self.curves[level + 1]
         cdef int child, trace = EMPTY
         cdef int first = self.domains.first_child[domain], end = self.domains.first_child[domain + 1]
         cdef int64_t cost[MAX_LEVELS]
@@ -228,7 +228,7 @@ cdef class GangPlacer:
                 if held < self.demand.pods:
                     held -= self.ranked[child].key
                     cost[level + 1] += 1
-                    trace = self.trail.link(self.ranked[child].domain, trace, EMPTY)
+                    trace = self.choice_log.link(self.ranked[child].domain, trace, EMPTY)
                     curve.offer(held, cost, trace)
         else:
             for child in range(first, end):

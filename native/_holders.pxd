@@ -1,11 +1,11 @@
 from libc.stdint cimport int64_t
 
-from slicewright.kernels._hosts cimport Hosts
-from slicewright.kernels._quota_ledger cimport Charge, Ledger
+from slicewright.kernels._hosts cimport HostTable
+from slicewright.kernels._quota_ledger cimport QuotaCharge, QuotaLedger
 
-cdef struct Tenant:
+cdef struct Holder:
     int64_t queue
-    int64_t lifts
+    int64_t gone_count
     int64_t preemptible
     int64_t claims
     int64_t evicting
@@ -17,14 +17,14 @@ cdef struct Tenant:
     int64_t tie_break
 
 
-cdef class Tenants:
-    cdef readonly Hosts hosts
-    cdef readonly Ledger ledger
-    cdef Tenant[::1] rows
+cdef class HolderTable:
+    cdef readonly HostTable hosts
+    cdef readonly QuotaLedger ledger
+    cdef Holder[::1] rows
     cdef list charges
     cdef int count
     cdef list spare
 
 
-cdef inline Charge charge_of(Tenants tenants, int tenant):
-    return <Charge> tenants.charges[tenant]
+cdef inline QuotaCharge charge_of(HolderTable holders, int holder):
+    return <QuotaCharge> holders.charges[holder]

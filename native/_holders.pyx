@@ -3,101 +3,101 @@
 cimport cython
 
 from slicewright.kernels._base cimport NONE, grown, records
-from slicewright.kernels._quota_ledger cimport Charge
+from slicewright.kernels._quota_ledger cimport QuotaCharge
 
-cdef Charge NOTHING = Charge(())
+cdef QuotaCharge NOTHING = QuotaCharge(())
 
 
 @cython.final
-cdef class Tenants:
-    def __init__(self, Hosts hosts, Ledger ledger):
+cdef class HolderTable:
+    def __init__(self, HostTable hosts, QuotaLedger ledger):
         self.hosts, self.ledger = hosts, ledger
-        self.rows = records(sizeof(Tenant), 8)
+        self.rows = records(sizeof(Holder), 8)
         self.charges, self.spare = [], []
 
     def add(self):
         """A tenant that holds nothing yet, and is never a victim."""
-        cdef int tenant
+        cdef int holder
         if self.spare:
             return self.spare.pop()
-        tenant = self.count
-        if tenant == self.rows.shape[0]:
-            self.rows = grown(self.rows.base, tenant + 1)
-        self.rows[tenant].queue = NONE
+        holder = self.count
+        if holder == self.rows.shape[0]:
+            self.rows = grown(self.rows.base, holder + 1)
+        self.rows[holder].queue = NONE
         self.charges.append(NOTHING)
         self.count += 1
-        return tenant
+        return holder
 
-    def remove(self, int tenant):
-        self.hosts.vacate(tenant)
-        self.set_charge(tenant, NONE, NOTHING)
-        self.rows[tenant] = Tenant(NONE, 0, False, 0, False, 0, 0, 0, 0, 0, 0)
-        self.spare.append(tenant)
+    def remove(self, int holder):
+        self.hosts.vacate(holder)
+        self.set_charge(holder, NONE, NOTHING)
+        self.rows[holder] = Holder(NONE, 0, False, 0, False, 0, 0, 0, 0, 0, 0)
+        self.spare.append(holder)
 
     def make_preemptible(
-        self, int tenant, *, bint evicting, priority, queued_at, started_at, saved_at, size, tie_break
+        self, int holder, *, bint evicting, priority, queued_at, started_at, saved_at, size, tie_break
     ):
-        cdef Tenant* row = &self.rows[tenant]
+        cdef Holder* row = &self.rows[holder]
         row.preemptible, row.evicting, row.priority, row.queued_at = True, evicting, priority, queued_at
         row.started_at, row.saved_at, row.size, row.tie_break = started_at, saved_at, size, tie_break
 
-    def protect(self, int tenant):
-        self.rows[tenant].preemptible = False
+    def protect(self, int holder):
+        self.rows[holder].preemptible = False
 
-    def set_claims(self, int tenant, int claims):
+    def set_claims(self, int holder, int claims):
         """A tenant that a hold has claimed is nobody else's victim."""
-        self.rows[tenant].claims = claims
+        self.rows[holder].claims = claims
 
-    def set_charge(self, int tenant, int queue, Charge charge):
-        if not self.rows[tenant].lifts:
-            self.ledger.book(self.rows[tenant].queue, self.charges[tenant], -1)
+    def set_charge(self, int holder, int queue, QuotaCharge charge):
+        if not self.rows[holder].gone_count:
+            self.ledger.book(self.rows[holder].queue, self.charges[holder], -1)
             self.ledger.book(queue, charge, 1)
-        self.rows[tenant].queue = queue
-        self.charges[tenant] = charge
+        self.rows[holder].queue = queue
+        self.charges[holder] = charge
 
-    def charge(self, int tenant):
-        return self.rows[tenant].queue, self.charges[tenant]
+    def charge(self, int holder):
+        return self.rows[holder].queue, self.charges[holder]
 
-    def replace_ledger(self, Ledger ledger):
+    def replace_ledger(self, QuotaLedger ledger):
         """Start afresh: every tenant has to be charged again."""
-        cdef int tenant
+        cdef int holder
         self.ledger = ledger
-        for tenant in range(self.count):
-            self.rows[tenant].queue = NONE
-            self.charges[tenant] = NOTHING
+        for holder in range(self.count):
+            self.rows[holder].queue = NONE
+            self.charges[holder] = NOTHING
 
-    def lift(self, tenants):
+    def assume_gone(self, holders):
         """Take their room and quota away until `restore`. Lifts nest."""
-        cdef int tenant
-        for tenant in tenants:
-            self.rows[tenant].lifts += 1
-            if self.rows[tenant].lifts == 1:
-                self.hosts.set_lifted(tenant, True)
-                self.ledger.book(self.rows[tenant].queue, self.charges[tenant], -1)
+        cdef int holder
+        for holder in holders:
+            self.rows[holder].gone_count += 1
+            if self.rows[holder].gone_count == 1:
+                self.hosts.set_assumed_gone(holder, True)
+                self.ledger.book(self.rows[holder].queue, self.charges[holder], -1)
 
-    def restore(self, tenants):
-        cdef int tenant
-        for tenant in tenants:
-            self.rows[tenant].lifts -= 1
-            if self.rows[tenant].lifts == 0:
-                self.hosts.set_lifted(tenant, False)
-                self.ledger.book(self.rows[tenant].queue, self.charges[tenant], 1)
+    def restore(self, holders):
+        cdef int holder
+        for holder in holders:
+            self.rows[holder].gone_count -= 1
+            if self.rows[holder].gone_count == 0:
+                self.hosts.set_assumed_gone(holder, False)
+                self.ledger.book(self.rows[holder].queue, self.charges[holder], 1)
 
-    def lifted(self, tenants):
+    def assumed_gone(self, holders):
         """For `with`: lifts them, and restores them on the way out."""
-        return Lifted(self, tuple(tenants))
+        return Lifted(self, tuple(holders))
 
 
 @cython.final
 cdef class Lifted:
-    cdef Tenants tenants
-    cdef tuple lifted
+    cdef HolderTable holders
+    cdef tuple assumed_gone
 
-    def __init__(self, Tenants tenants, tuple lifted):
-        self.tenants, self.lifted = tenants, lifted
+    def __init__(self, HolderTable holders, tuple assumed_gone):
+        self.holders, self.assumed_gone = holders, assumed_gone
 
     def __enter__(self):
-        self.tenants.lift(self.lifted)
+        self.holders.assume_gone(self.assumed_gone)
 
     def __exit__(self, kind, error, traceback):
-        self.tenants.restore(self.lifted)
+        self.holders.restore(self.assumed_gone)

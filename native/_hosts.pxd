@@ -7,47 +7,47 @@ cdef enum:
     MAX_ROOM = 1 << 30
 
 cdef struct Host:
-    int32_t first_stay
+    int32_t first_allocation
     int32_t cube
     int32_t position
 
 # What one tenant takes on one host.
-cdef struct Stay:
-    int32_t tenant
+cdef struct Allocation:
+    int32_t holder
     int32_t host
-    int32_t lifted
+    int32_t assumed_gone
     int32_t next_on_host
     int32_t previous_on_host
-    int32_t next_of_tenant
+    int32_t next_of_holder
 
 
-cdef class Demand:
+cdef class ResourceVector:
     cdef int length
     cdef int32_t columns[MAX_RESOURCES]
     cdef int64_t amounts[MAX_RESOURCES]
 
 
-cdef class Hosts:
+cdef class HostTable:
     cdef Host[::1] rows
     cdef int64_t[:, ::1] capacity
     cdef int64_t[:, ::1] free
-    cdef Stay[::1] stays
+    cdef Allocation[::1] allocations
     cdef int64_t[:, ::1] taken
-    cdef int32_t[::1] first_stay_of
+    cdef int32_t[::1] first_allocation_of
     cdef uint16_t[::1] vacant
     cdef uint8_t[::1] changed
-    cdef int32_t stays_used, spare_stay
+    cdef int32_t allocations_used, spare_allocation
 
     cdef bint are_alike(self, int left, int right) noexcept
     cdef void _recount(self, int host) noexcept
-    cdef bint _is_empty(self, int stay) noexcept
-    cdef void _end_stays(self, int tenant, bint only_empty) noexcept
+    cdef bint _is_empty(self, int allocation) noexcept
+    cdef void _end_allocations(self, int holder, bint only_empty) noexcept
     cdef int _reserve(self, int host) except -1
-    cdef int _new_stay(self, int tenant, int host) except -1
-    cpdef void set_lifted(self, int tenant, bint lifted) noexcept
+    cdef int _new_allocation(self, int holder, int host) except -1
+    cpdef void set_assumed_gone(self, int holder, bint assumed_gone) noexcept
 
 
-cdef inline int64_t room_in(const int64_t* free, Demand demand, int64_t most) noexcept:
+cdef inline int64_t room_in(const int64_t* free, ResourceVector demand, int64_t most) noexcept:
     """How many of `demand` fit in a row of free resources, up to `most`."""
     cdef int entry
     cdef int64_t available

@@ -1,8 +1,8 @@
 from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport compare
-from slicewright.kernels._cost_curve cimport Curve, Trail, cost_at
-from slicewright.kernels._victim_set cimport Permits, Shortfall
+from slicewright.kernels._cost_curve cimport CostCurve, ChoiceLog, cost_at
+from slicewright.kernels._victim_set cimport VictimSet, Shortfall
 
 cdef struct Item:
     # All but the last field are the sort key.
@@ -15,24 +15,24 @@ cdef struct Item:
 
 
 cdef class Knapsack:
-    cdef Permits permits
-    cdef Trail trail
-    cdef Curve of_queue
+    cdef VictimSet victim_set
+    cdef ChoiceLog choice_log
+    cdef CostCurve of_queue
     cdef Item[::1] items
     cdef int count
     cdef int64_t[::1] cost
 
     cdef int clear(self) except -1
     cdef int put(self, int candidate, int64_t gain, int64_t cost) noexcept
-    cdef int pack(self, Curve curve) except -1
+    cdef int pack(self, CostCurve curve) except -1
     cdef int _add_run(
-        self, Curve curve, int first, int end, int64_t besides_largest, int64_t in_all
+        self, CostCurve curve, int first, int end, int64_t besides_largest, int64_t in_all
     ) except -1
-    cdef int _add(self, Curve curve, Item* item, int64_t highest) except -1
+    cdef int _add(self, CostCurve curve, Item* item, int64_t highest) except -1
     cdef void _allowance(self, int first, int end, int64_t* besides_largest, int64_t* in_all) noexcept
-    cdef int cover(self, Shortfall shortfall, Curve curve) except -1
+    cdef int cover(self, Shortfall shortfall, CostCurve curve) except -1
 
 
-cdef inline bint may_improve(Curve curve, int amount, const int64_t* cost) noexcept:
+cdef inline bint may_improve(CostCurve curve, int amount, const int64_t* cost) noexcept:
     """Whether anything that costs at least this much could lower the curve's entry for the amount."""
     return curve.reach < amount or compare(cost, cost_at(curve, amount), curve.width) < 0

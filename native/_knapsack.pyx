@@ -26,25 +26,25 @@ cdef int128 gcd(int128 left, int128 right) noexcept:
 
 @cython.final
 cdef class Knapsack:
-    def __init__(self, Permits permits, Trail trail):
-        self.permits, self.trail, self.of_queue = permits, trail, Curve(trail)
+    def __init__(self, VictimSet victim_set, ChoiceLog choice_log):
+        self.victim_set, self.choice_log, self.of_queue = victim_set, choice_log, CostCurve(choice_log)
         self.items, self.cost = records(sizeof(Item), 8), integers(8)
 
     cdef int clear(self) except -1:
         self.count = 0
-        if self.permits.candidates.count >= self.items.shape[0]:
-            self.items = grown(self.items.base, self.permits.candidates.count + 1)
+        if self.victim_set.candidates.count >= self.items.shape[0]:
+            self.items = grown(self.items.base, self.victim_set.candidates.count + 1)
             self.cost = grown(self.cost.base, self.items.shape[0])
         return 0
 
     cdef int put(self, int candidate, int64_t gain, int64_t cost) noexcept:
-        cdef Candidate* row = &self.permits.candidates.rows[candidate]
+        cdef Candidate* row = &self.victim_set.candidates.rows[candidate]
         cdef int queue = NONE if row.protection == OWN_QUEUE else row.queue
         self.items[self.count] = Item(queue, gain, row.rank, cost, row.tie_break, candidate)
         self.count += 1
         return self.count - 1
 
-    cdef int pack(self, Curve curve) except -1:
+    cdef int pack(self, CostCurve curve) except -1:
         """Add the items to the curve."""
         cdef int item, first = 0, end, cheapest = 0
         cdef int64_t besides_largest, in_all
@@ -53,7 +53,7 @@ cdef class Knapsack:
                 if compare(&self.items[item].rank, &self.items[cheapest].rank, 3) < 0:
                     cheapest = item
             return self._add(curve, &self.items[cheapest], UNLIMITED)
-        self.trail.spend(self.count * SORT_STEPS)
+        self.choice_log.spend(self.count * SORT_STEPS)
         qsort(&self.items[0], self.count, sizeof(Item), by_queue_and_gain)
         while first < self.count:
             end = first + 1
@@ -70,7 +70,7 @@ cdef class Knapsack:
         return 0
 
     cdef int _add_run(
-        self, Curve curve, int first, int end, int64_t besides_largest, int64_t in_all
+        self, CostCurve curve, int first, int end, int64_t besides_largest, int64_t in_all
     ) except -1:
         """Gains rise, so each item is the largest so far. Of equal gains, only the cheapest few matter."""
         cdef int position
@@ -86,12 +86,12 @@ cdef class Knapsack:
                 gained += item.gain
         return 0
 
-    cdef int _add(self, Curve curve, Item* item, int64_t highest) except -1:
-        cdef int tier = self.permits.candidates.rows[item.candidate].tier
+    cdef int _add(self, CostCurve curve, Item* item, int64_t highest) except -1:
+        cdef int tier = self.victim_set.candidates.rows[item.candidate].tier
         self.cost[tier] = item.cost
         try:
             if may_improve(curve, curve.limit, &self.cost[0]):
-                curve.add(item.gain, &self.cost[0], self.trail.link(item.candidate, EMPTY, EMPTY), highest)
+                curve.add(item.gain, &self.cost[0], self.choice_log.link(item.candidate, EMPTY, EMPTY), highest)
         finally:
             self.cost[tier] = 0
         return 0
@@ -107,11 +107,11 @@ cdef class Knapsack:
         besides_largest[0] = in_all[0] = UNLIMITED if queue == NONE else NONE
         if queue == NONE:
             return
-        for position in range(self.permits.first_loan[queue], self.permits.first_loan[queue + 1]):
-            loan = &self.permits.loans[position]
+        for position in range(self.victim_set.first_loan[queue], self.victim_set.first_loan[queue + 1]):
+            loan = &self.victim_set.loans[position]
             best_usage, best_gain = 1, 0
             for item in range(first, end):
-                usage = min(self.permits.usage(self.items[item].candidate, loan.column), <int128> INT64_MAX)
+                usage = min(self.victim_set.usage(self.items[item].candidate, loan.column), <int128> INT64_MAX)
                 if self.items[item].gain * best_usage > best_gain * usage:
                     best_usage, best_gain = usage, self.items[item].gain
             left = <int128> loan.slack - loan.rest - 1
@@ -127,24 +127,24 @@ cdef class Knapsack:
                     besides_largest[0], <int64_t> min(left * best_gain // best_usage, <int128> UNLIMITED)
                 )
 
-    cdef int cover(self, Shortfall shortfall, Curve curve) except -1:
+    cdef int cover(self, Shortfall shortfall, CostCurve curve) except -1:
         """Fill the curve so that its last entry is a lower bound on the cost of making up a shortfall."""
-        cdef Permits permits = self.permits
-        cdef int item, candidate, queue, column = permits.candidates.claim.request.columns[shortfall.entry]
-        cdef int128 usage, unit = 0, deficit = permits.deficit(shortfall)
+        cdef VictimSet victim_set = self.victim_set
+        cdef int item, candidate, queue, column = victim_set.candidates.rights.request.columns[shortfall.entry]
+        cdef int128 usage, unit = 0, deficit = victim_set.deficit(shortfall)
         self.clear()
-        self.trail.spend(permits.candidates.count * 20)
-        for candidate in range(permits.candidates.count):
-            if permits.may_take(candidate):
-                usage = permits.usage(candidate, column)
-                queue = permits.candidates.rows[candidate].queue
-                if usage and permits.ledger.is_under(queue, shortfall.account):
+        self.choice_log.spend(victim_set.candidates.count * 20)
+        for candidate in range(victim_set.candidates.count):
+            if victim_set.may_take(candidate):
+                usage = victim_set.usage(candidate, column)
+                queue = victim_set.candidates.rows[candidate].queue
+                if usage and victim_set.ledger.is_under(queue, shortfall.account):
                     unit = gcd(usage, unit)
-                    self.put(candidate, 0, permits.candidates.rows[candidate].cost)
+                    self.put(candidate, 0, victim_set.candidates.rows[candidate].cost)
         if deficit > unit * MAX_QUOTA_UNITS:
             unit = (deficit - 1) // MAX_QUOTA_UNITS + 1
-        curve.reset((deficit - 1) // unit + 1, permits.width)
+        curve.reset((deficit - 1) // unit + 1, victim_set.width)
         for item in range(self.count):
-            usage = min(permits.usage(self.items[item].candidate, column), deficit)
+            usage = min(victim_set.usage(self.items[item].candidate, column), deficit)
             self.items[item].gain = (usage - 1) // unit + 1
         return self.pack(curve)

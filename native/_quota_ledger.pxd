@@ -10,31 +10,31 @@ cdef struct Balance:
     int128 usage
 
 
-cdef class Charge:
+cdef class QuotaCharge:
     cdef int length
     cdef int32_t* columns
     cdef int128* amounts
 
 
-cdef class Ledger:
+cdef class QuotaLedger:
     cdef int accounts, columns
     cdef int32_t[::1] parents
     cdef Balance* balances
 
-    cpdef void book(self, int account, Charge charge, int sign) noexcept
+    cpdef void book(self, int account, QuotaCharge charge, int sign) noexcept
     cdef int128 headroom(self, int queue, int ancestor, int column) noexcept
     cdef int128 _available(self, int account, int column) noexcept
-    cpdef bint fits(self, int queue, Charge charge) noexcept
-    cpdef bint has_room(self, int queue, int ancestor, Charge charge) noexcept
-    cdef bint borrows(self, int account, Charge among) noexcept
+    cpdef bint fits(self, int queue, QuotaCharge charge) noexcept
+    cpdef bint has_room(self, int queue, int ancestor, QuotaCharge charge) noexcept
+    cdef bint borrows(self, int account, QuotaCharge among) noexcept
     cpdef bint is_under(self, int account, int ancestor) noexcept
 
 
-cdef inline Balance* balance_of(Ledger ledger, int account, int column) noexcept:
+cdef inline Balance* balance_of(QuotaLedger ledger, int account, int column) noexcept:
     return ledger.balances + <Py_ssize_t> account * ledger.columns + column
 
 
-cdef inline int128 amount_in(Charge charge, int column) noexcept:
+cdef inline int128 amount_in(QuotaCharge charge, int column) noexcept:
     cdef int entry
     for entry in range(charge.length):
         if charge.columns[entry] == column:

@@ -9,7 +9,7 @@ import numpy as np
 
 
 @cython.final
-cdef class Charge:
+cdef class QuotaCharge:
     """Amounts of quota, by flavor-resource column."""
 
     def __cinit__(self, entries):
@@ -31,7 +31,7 @@ cdef class Charge:
 
 
 @cython.final
-cdef class Ledger:
+cdef class QuotaLedger:
     def __cinit__(self, parents, int columns):
         cdef Py_ssize_t cell, cells = len(parents) * columns
         self.accounts, self.columns = len(parents), columns
@@ -52,7 +52,7 @@ cdef class Ledger:
         if borrowing_limit is not None:
             balance.borrowing_limit = borrowing_limit
 
-    cpdef void book(self, int account, Charge charge, int sign) noexcept:
+    cpdef void book(self, int account, QuotaCharge charge, int sign) noexcept:
         """Add (1) or take away (-1) usage. A parent sees only what exceeds the part that its child keeps."""
         cdef int entry, node
         cdef int128 change, before
@@ -89,14 +89,14 @@ cdef class Ledger:
             node = self.parents[node]
         return least
 
-    cpdef bint fits(self, int queue, Charge charge) noexcept:
+    cpdef bint fits(self, int queue, QuotaCharge charge) noexcept:
         cdef int entry
         for entry in range(charge.length):
             if charge.amounts[entry] > self._available(queue, charge.columns[entry]):
                 return False
         return True
 
-    cpdef bint has_room(self, int queue, int ancestor, Charge charge) noexcept:
+    cpdef bint has_room(self, int queue, int ancestor, QuotaCharge charge) noexcept:
         """Whether the charge fits in the own quota of `ancestor`, which may be the queue itself."""
         cdef int entry
         for entry in range(charge.length):
@@ -104,7 +104,7 @@ cdef class Ledger:
                 return False
         return not self.borrows(ancestor, charge)
 
-    cdef bint borrows(self, int account, Charge among) noexcept:
+    cdef bint borrows(self, int account, QuotaCharge among) noexcept:
         cdef int entry
         cdef Balance* balance
         for entry in range(among.length):
@@ -121,7 +121,7 @@ cdef class Ledger:
     def available(self, int queue, int column):
         return max(<int128> 0, self._available(queue, column))
 
-    def is_borrowing(self, int account, Charge among):
+    def is_borrowing(self, int account, QuotaCharge among):
         return self.borrows(account, among)
 
     def usage(self, int account, int column):

@@ -16,7 +16,7 @@ from slicewright.kernels._hosts cimport MAX_RESOURCES
 from slicewright.kernels._knapsack cimport may_improve
 from slicewright.kernels._sites cimport FLEXIBLE, LOOSE, RIGID, candidate_at, count_in, units_in
 
-from slicewright.kernels._base import OutOfWork
+from slicewright.kernels._base import OutOfSteps
 
 cdef enum:
     SITE_STEPS = 20
@@ -31,21 +31,21 @@ cdef int cheapest_first(const void* left, const void* right) noexcept nogil:
 cdef class Relaxation:
     def __init__(self, Sites sites, Knapsack knapsack):
         self.sites, self.knapsack = sites, knapsack
-        self.permits, self.trail = knapsack.permits, knapsack.trail
-        self.curves = [Curve(self.trail) for _ in range(MAX_LEVELS)]
-        self.of_host = Curve(self.trail)
+        self.victim_set, self.choice_log = knapsack.victim_set, knapsack.choice_log
+        self.curves = [CostCurve(self.choice_log) for _ in range(MAX_LEVELS)]
+        self.of_host = CostCurve(self.choice_log)
         self.uses, self.guests, self.cost = records(sizeof(Use), 8), records(sizeof(Guest), 8), integers(8)
 
-    cdef Curve solve(self, int domain):
+    cdef CostCurve solve(self, int domain):
         """The bound is the curve's entry at its limit, if it reaches that far.
 
         Its trace lists candidates, and after their numbers the LOOSE sites.
         """
         cdef int first = self.sites.domains[domain].first, end = self.sites.domains[domain].end
-        if self.permits.candidates.count >= self.uses.shape[0]:
-            self.uses = grown(self.uses.base, self.permits.candidates.count + 1)
+        if self.victim_set.candidates.count >= self.uses.shape[0]:
+            self.uses = grown(self.uses.base, self.victim_set.candidates.count + 1)
             self.cost = grown(self.cost.base, self.uses.shape[0])
-        self.trail.spend((end - first) * SITE_STEPS)
+        self.choice_log.spend((end - first) * SITE_STEPS)
         self._count_uses(first, end)
         self.most_items = self.sites.need
         if not self.sites.roundings:
@@ -58,7 +58,7 @@ cdef class Relaxation:
 
     cdef int64_t _share(self, int candidate) noexcept:
         """No cheapest cover has more items than the units that it needs."""
-        cdef int64_t cost = self.permits.candidates.rows[candidate].cost
+        cdef int64_t cost = self.victim_set.candidates.rows[candidate].cost
         return cost // min(self.uses[candidate].items, self.most_items) if self.is_split(candidate) else cost
 
     cdef Use* _use(self, int candidate) noexcept:
@@ -97,37 +97,37 @@ cdef class Relaxation:
         cdef int member, candidate, count = 0
         for member in range(site.first_member, site.first_member + site.members):
             candidate = self.sites.members[member]
-            if self.permits.candidates.rows[candidate].state != TAKEN:
-                if not self.permits.may_take(candidate):
+            if self.victim_set.candidates.rows[candidate].state != TAKEN:
+                if not self.victim_set.may_take(candidate):
                     return NONE
                 count += 1
         if count > 1:
-            if not self.permits.may_take_together(&self.sites.members[site.first_member], site.members):
+            if not self.victim_set.may_take_together(&self.sites.members[site.first_member], site.members):
                 return NONE
         return NONE if site.kind == LOOSE and self.sites.lacking_host(site, True) != NONE else count
 
     cdef int _only_member(self, Site* site) noexcept:
         cdef int member = site.first_member
-        while self.permits.candidates.rows[self.sites.members[member]].state != OPEN:
+        while self.victim_set.candidates.rows[self.sites.members[member]].state != OPEN:
             member += 1
         return self.sites.members[member]
 
     cdef int _list_guests(self, int host) except -1:
         """List the candidates on a host that may be taken, and count them."""
-        cdef int candidate, count = 0, stay = self.sites.hosts.rows[host].first_stay
+        cdef int candidate, count = 0, allocation = self.sites.hosts.rows[host].first_allocation
         cdef Candidate* row
-        while stay != NONE:
-            candidate = candidate_at(self.sites, stay)
-            if candidate != NONE and self.permits.may_take(candidate):
+        while allocation != NONE:
+            candidate = candidate_at(self.sites, allocation)
+            if candidate != NONE and self.victim_set.may_take(candidate):
                 if count == MAX_GUESTS:
-                    raise OutOfWork
+                    raise OutOfSteps
                 if count == self.guests.shape[0]:
                     self.guests = grown(self.guests.base, count + 1)
-                row = &self.permits.candidates.rows[candidate]
-                self.guests[count] = Guest(row.rank, row.cost, row.tie_break, candidate, stay)
+                row = &self.victim_set.candidates.rows[candidate]
+                self.guests[count] = Guest(row.rank, row.cost, row.tie_break, candidate, allocation)
                 count += 1
-            stay = self.sites.hosts.stays[stay].next_on_host
-        self.trail.spend(count * SITE_STEPS)
+            allocation = self.sites.hosts.allocations[allocation].next_on_host
+        self.choice_log.spend(count * SITE_STEPS)
         return count
 
     cdef int64_t _free_units(self, int first, int end) noexcept:
@@ -141,16 +141,16 @@ cdef class Relaxation:
 
     cdef int _price(self, int first, int end, int rounding) except -1:
         cdef Sites sites = self.sites
-        cdef Curve inner, curve = self.curves[rounding]
+        cdef CostCurve inner, curve = self.curves[rounding]
         cdef int stop
         cdef int64_t free
         if rounding == sites.roundings:
             free = self._free_units(first, end)
-            curve.reset(max(0, sites.need - free), self.permits.width)
+            curve.reset(max(0, sites.need - free), self.victim_set.width)
             if curve.limit:
                 self._fill(curve, first, end)
             return curve.shift(free, sites.need) if rounding else 0
-        curve.reset(sites.need, self.permits.width)
+        curve.reset(sites.need, self.victim_set.width)
         inner = self.curves[rounding + 1]
         while first < end:
             stop = first + 1
@@ -162,7 +162,7 @@ cdef class Relaxation:
             first = stop
         return 0
 
-    cdef int _fill(self, Curve curve, int first, int end) except -1:
+    cdef int _fill(self, CostCurve curve, int first, int end) except -1:
         cdef int position, candidate
         cdef Site* site
         cdef Use* use
@@ -188,28 +188,28 @@ cdef class Relaxation:
                 self._add_joint(curve, position)
         return 0
 
-    cdef int _add_joint(self, Curve curve, int position) except -1:
+    cdef int _add_joint(self, CostCurve curve, int position) except -1:
         cdef Site* site = &self.sites.rows[position]
         cdef int member, candidate, trace = EMPTY
         memset(&self.cost[0], 0, curve.width * sizeof(int64_t))
         if site.kind == LOOSE:
-            trace = self.trail.link(self.permits.candidates.count + position, EMPTY, EMPTY)
+            trace = self.choice_log.link(self.victim_set.candidates.count + position, EMPTY, EMPTY)
         for member in range(site.first_member, site.first_member + site.members):
             candidate = self.sites.members[member]
-            if self.permits.candidates.rows[candidate].state == OPEN:
-                self.cost[self.permits.candidates.rows[candidate].tier] += self._share(candidate)
-                trace = self.trail.link(candidate, trace, EMPTY)
+            if self.victim_set.candidates.rows[candidate].state == OPEN:
+                self.cost[self.victim_set.candidates.rows[candidate].tier] += self._share(candidate)
+                trace = self.choice_log.link(candidate, trace, EMPTY)
         if may_improve(curve, curve.limit, &self.cost[0]):
             curve.add(site.gain, &self.cost[0], trace)
         return 0
 
-    cdef int _add_flexible(self, Curve curve, int host) except -1:
+    cdef int _add_flexible(self, CostCurve curve, int host) except -1:
         cdef int128 at_most[MAX_RESOURCES]
         cdef int guest, guests = self._list_guests(host), base = self.sites.load(host, False)
         memcpy(at_most, self.sites.have, self.sites.demand.length * sizeof(int128))
         qsort(&self.guests[0], guests, sizeof(Guest), cheapest_first)
         for guest in range(guests):
-            count_in(self.sites, at_most, self.guests[guest].stay, 1)
+            count_in(self.sites, at_most, self.guests[guest].allocation, 1)
         memset(&self.cost[0], 0, curve.width * sizeof(int64_t))
         self.of_host.reset(curve.limit, curve.width)
         self._try_guests(guests, self.sites.have, at_most, base, EMPTY)
@@ -217,21 +217,21 @@ cdef class Relaxation:
 
     cdef int _try_guests(self, int left, int128* have, int128* at_most, int base, int trace) except -1:
         """Offer the useful subsets of the first `left` guests, sparing the dearest first."""
-        cdef Curve curve = self.of_host
+        cdef CostCurve curve = self.of_host
         cdef int gain = min(units_in(self.sites, have) - base, curve.limit)
         cdef int reach = min(units_in(self.sites, at_most) - base, curve.limit)
-        self.trail.spend(SITE_STEPS)
+        self.choice_log.spend(SITE_STEPS)
         curve.offer(gain, &self.cost[0], trace)
         if reach == gain or not may_improve(curve, reach, &self.cost[0]):
             return 0
         cdef Guest guest = self.guests[left - 1]
-        cdef int tier = self.permits.candidates.rows[guest.candidate].tier
-        count_in(self.sites, at_most, guest.stay, -1)
+        cdef int tier = self.victim_set.candidates.rows[guest.candidate].tier
+        count_in(self.sites, at_most, guest.allocation, -1)
         self._try_guests(left - 1, have, at_most, base, trace)
-        count_in(self.sites, at_most, guest.stay, 1)
-        count_in(self.sites, have, guest.stay, 1)
+        count_in(self.sites, at_most, guest.allocation, 1)
+        count_in(self.sites, have, guest.allocation, 1)
         self.cost[tier] += self._share(guest.candidate)
-        self._try_guests(left - 1, have, at_most, base, self.trail.link(guest.candidate, trace, EMPTY))
+        self._try_guests(left - 1, have, at_most, base, self.choice_log.link(guest.candidate, trace, EMPTY))
         self.cost[tier] -= self._share(guest.candidate)
-        count_in(self.sites, have, guest.stay, -1)
+        count_in(self.sites, have, guest.allocation, -1)
         return 0

@@ -2,9 +2,9 @@ from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport int128
 from slicewright.kernels._candidates cimport Candidates
-from slicewright.kernels._cubes cimport Cubes
+from slicewright.kernels._cubes cimport CubeMasks
 from slicewright.kernels._demands cimport MAX_LEVELS
-from slicewright.kernels._hosts cimport MAX_RESOURCES, Demand, Hosts
+from slicewright.kernels._hosts cimport MAX_RESOURCES, ResourceVector, HostTable
 
 cdef enum:
     RIGID  # It gains all or nothing: all once its members are gone.
@@ -27,10 +27,10 @@ cdef struct Span:
 
 
 cdef class Sites:
-    cdef Hosts hosts
-    cdef Cubes cubes
+    cdef HostTable hosts
+    cdef CubeMasks cubes
     cdef Candidates candidates
-    cdef Demand demand
+    cdef ResourceVector demand
     cdef int need, step, level, most, required
     cdef int roundings
     cdef int round_levels[MAX_LEVELS]
@@ -44,7 +44,7 @@ cdef class Sites:
     cdef readonly int domain_count
     cdef int128 have[MAX_RESOURCES]
 
-    cdef int _begin(self, Demand demand, int need, int step, int most, int required) except -1
+    cdef int _begin(self, ResourceVector demand, int need, int step, int most, int required) except -1
     cdef Site* _new_site(self, int place) except NULL
     cdef int _survey(self, Site* site, int host) except -1
     cdef void _keep(self, Site* site) noexcept
@@ -53,16 +53,16 @@ cdef class Sites:
     cdef int lacking_host(self, Site* site, bint with_open) noexcept
 
 
-cdef inline int candidate_at(Sites sites, int stay) noexcept:
-    if sites.hosts.stays[stay].lifted:
+cdef inline int candidate_at(Sites sites, int allocation) noexcept:
+    if sites.hosts.allocations[allocation].assumed_gone:
         return -1
-    return sites.candidates.of_tenant[sites.hosts.stays[stay].tenant]
+    return sites.candidates.of_holder[sites.hosts.allocations[allocation].holder]
 
 
-cdef inline void count_in(Sites sites, int128* have, int stay, int sign) noexcept:
+cdef inline void count_in(Sites sites, int128* have, int allocation, int sign) noexcept:
     """Add (1) or take away (-1) what a stay's leaving frees."""
     cdef int entry
-    cdef int64_t* taken = &sites.hosts.taken[stay, 0]
+    cdef int64_t* taken = &sites.hosts.taken[allocation, 0]
     for entry in range(sites.demand.length):
         have[entry] += sign * taken[sites.demand.columns[entry]]
 

@@ -10,7 +10,7 @@ from libc.stdint cimport uint8_t, uint16_t
 from slicewright.kernels._base cimport HOSTS_PER_CUBE, NONE, grown, integers, lowest_bit, records
 from slicewright.kernels._candidates cimport OPEN, TAKEN
 from slicewright.kernels._demands cimport GangDemand, SliceDemand
-from slicewright.kernels._domains cimport Domains
+from slicewright.kernels._domains cimport DomainArrays
 
 cdef enum:
     BLOCK_LEVEL = 1
@@ -18,7 +18,7 @@ cdef enum:
 
 @cython.final
 cdef class Sites:
-    def __init__(self, Cubes cubes, Candidates candidates):
+    def __init__(self, CubeMasks cubes, Candidates candidates):
         self.hosts, self.cubes, self.candidates = cubes.hosts, cubes, candidates
         self.rows, self.domains = records(sizeof(Site), 4), records(sizeof(Span), 4)
         self.members, self.seen_in = integers(4), integers(8)
@@ -50,7 +50,7 @@ cdef class Sites:
                         self._keep(site)
         self._find_domains()
 
-    def lay_out_hosts(self, Domains domains, GangDemand demand, const uint8_t[::1] refusals):
+    def lay_out_hosts(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals):
         cdef int level, leaf, host, step = demand.steps[domains.depth]
         cdef Site* site
         self._begin(demand.pod, demand.pods // step, step, demand.pods // step, demand.required)
@@ -68,7 +68,7 @@ cdef class Sites:
                     self._keep(site)
         self._find_domains()
 
-    cdef int _begin(self, Demand demand, int need, int step, int most, int required) except -1:
+    cdef int _begin(self, ResourceVector demand, int need, int step, int most, int required) except -1:
         self.demand, self.need, self.step, self.most, self.required = demand, need, step, most, required
         self.count = self.member_count = self.roundings = self.opens = 0
         if self.candidates.count > self.seen_in.shape[0]:
@@ -85,37 +85,37 @@ cdef class Sites:
     cdef int _survey(self, Site* site, int host) except -1:
         """Add to the site's members those without whom the host gains nothing. False if it holds nothing."""
         cdef int128 enough[MAX_RESOURCES]
-        cdef int entry, candidate, most, stays = 0, stay = self.hosts.rows[host].first_stay
+        cdef int entry, candidate, most, allocations = 0, allocation = self.hosts.rows[host].first_allocation
         for entry in range(self.demand.length):
             enough[entry] = self.have[entry] = self.hosts.free[host, self.demand.columns[entry]]
         site.base = units_in(self, self.have)
-        while stay != NONE:
-            if candidate_at(self, stay) != NONE:
-                count_in(self, self.have, stay, 1)
-                stays += 1
-            stay = self.hosts.stays[stay].next_on_host
-        most = units_in(self, self.have) if stays else site.base
+        while allocation != NONE:
+            if candidate_at(self, allocation) != NONE:
+                count_in(self, self.have, allocation, 1)
+                allocations += 1
+            allocation = self.hosts.allocations[allocation].next_on_host
+        most = units_in(self, self.have) if allocations else site.base
         site.gain = most - site.base
         if not site.gain:
             return most > 0
-        stay = self.hosts.rows[host].first_stay
-        while stay != NONE:
-            candidate = candidate_at(self, stay)
-            if candidate != NONE and stays > 1:
-                count_in(self, self.have, stay, -1)
+        allocation = self.hosts.rows[host].first_allocation
+        while allocation != NONE:
+            candidate = candidate_at(self, allocation)
+            if candidate != NONE and allocations > 1:
+                count_in(self, self.have, allocation, -1)
                 if units_in(self, self.have) > site.base:
                     candidate = NONE
                 else:
-                    count_in(self, enough, stay, 1)
-                count_in(self, self.have, stay, 1)
+                    count_in(self, enough, allocation, 1)
+                count_in(self, self.have, allocation, 1)
             if candidate != NONE and self.seen_in[candidate] != self.visit:
                 self.seen_in[candidate] = self.visit
                 if site.first_member + site.members == self.members.shape[0]:
                     self.members = grown(self.members.base, self.members.shape[0] + 1)
                 self.members[site.first_member + site.members] = candidate
                 site.members += 1
-            stay = self.hosts.stays[stay].next_on_host
-        if stays > 1 and units_in(self, enough) < most:
+            allocation = self.hosts.allocations[allocation].next_on_host
+        if allocations > 1 and units_in(self, enough) < most:
             site.kind = FLEXIBLE
         return True
 
@@ -153,17 +153,17 @@ cdef class Sites:
 
     cdef int load(self, int host, bint with_open) noexcept:
         """Fill `have` with what is free without the taken candidates, or the open ones too; its units."""
-        cdef int entry, candidate, stay = self.hosts.rows[host].first_stay
+        cdef int entry, candidate, allocation = self.hosts.rows[host].first_allocation
         for entry in range(self.demand.length):
             self.have[entry] = self.hosts.free[host, self.demand.columns[entry]]
-        while stay != NONE:
-            candidate = candidate_at(self, stay)
+        while allocation != NONE:
+            candidate = candidate_at(self, allocation)
             if candidate != NONE:
                 if self.candidates.rows[candidate].state == TAKEN or (
                     with_open and self.candidates.rows[candidate].state == OPEN
                 ):
-                    count_in(self, self.have, stay, 1)
-            stay = self.hosts.stays[stay].next_on_host
+                    count_in(self, self.have, allocation, 1)
+            allocation = self.hosts.allocations[allocation].next_on_host
         return units_in(self, self.have)
 
     cdef int lacking_host(self, Site* site, bint with_open) noexcept:

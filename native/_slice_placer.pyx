@@ -10,8 +10,8 @@ from libc.stdlib cimport qsort
 from libc.string cimport memset
 
 from slicewright.kernels._base cimport CUBE_LEVEL, HOSTS_PER_CUBE, NONE, grown, lowest_bit, records
-from slicewright.kernels._cubes cimport Cubes, run_of
-from slicewright.kernels._cost_curve cimport EMPTY, Curve, Trail, cost_at
+from slicewright.kernels._cubes cimport CubeMasks, run_of
+from slicewright.kernels._cost_curve cimport EMPTY, CostCurve, ChoiceLog, cost_at
 from slicewright.kernels._demands cimport SliceDemand
 from slicewright.kernels._hosts cimport room_in
 
@@ -51,16 +51,16 @@ cdef int by_rank(const void* left, const void* right) noexcept nogil:
 
 @cython.final
 cdef class SlicePlacer:
-    cdef Cubes cubes
-    cdef Trail trail
-    cdef Curve group, block, total
+    cdef CubeMasks cubes
+    cdef ChoiceLog choice_log
+    cdef CostCurve group, block, total
     cdef Slot[::1] slots
     cdef int count, reusable
     cdef SliceDemand demand
 
-    def __init__(self, Cubes cubes):
-        self.cubes, self.trail = cubes, Trail()
-        self.group, self.block, self.total = Curve(self.trail), Curve(self.trail), Curve(self.trail)
+    def __init__(self, CubeMasks cubes):
+        self.cubes, self.choice_log = cubes, ChoiceLog()
+        self.group, self.block, self.total = CostCurve(self.choice_log), CostCurve(self.choice_log), CostCurve(self.choice_log)
         self.slots = records(sizeof(Slot), 4)
 
     def place(self, SliceDemand demand, const uint16_t[::1] usable, int reusable=ANY_WIRING):
@@ -69,11 +69,11 @@ cdef class SlicePlacer:
         `reusable` narrows reuse to one wiring, or with -1 to none. Raises OutOfWork for a huge demand.
         """
         cdef int block, first, rank, cube
-        cdef Cubes cubes = self.cubes
+        cdef CubeMasks cubes = self.cubes
         self.demand, self.reusable = demand, reusable
         if demand.need > FEW_SLOTS and self._list_slots(usable) < demand.need:
             return None
-        self.count, self.trail.used, self.trail.work = 0, 0, MAX_WORK
+        self.count, self.choice_log.used, self.choice_log.work = 0, 0, MAX_WORK
         self.total.reset(demand.need, WIDTH)
         for block in range(cubes.block_starts.shape[0] - 1):
             first = self.count
@@ -114,7 +114,7 @@ cdef class SlicePlacer:
         return self.count
 
     cdef int _add_slots(self, int block, int rank, unsigned int starts) except -1:
-        cdef Cubes cubes = self.cubes
+        cdef CubeMasks cubes = self.cubes
         cdef int start, position, cube = cubes.order[rank], first = self.count, level = self.demand.level
         cdef Slot* slot
         if self.count + HOSTS_PER_CUBE > self.slots.shape[0]:
@@ -234,13 +234,13 @@ cdef class SlicePlacer:
                 cost[<int> TORN] += self._teardown(slot.within)
             cost[<int> BROKEN] += slot.whole and (taken == first or self.slots[taken - 1].cube != slot.cube)
             cost[<int> HOLE] += slot.hole
-            trace = self.trail.link(2 * taken, trace, EMPTY)
+            trace = self.choice_log.link(2 * taken, trace, EMPTY)
             self.group.offer(taken - first + 1, cost, trace)
         slot = &self.slots[first]
         if slot.within != NONE and end - first == self.demand.size and self._may_reuse(slot.within):
             cost[<int> FRESH], cost[<int> TORN], trace = 0, 0, EMPTY
             for taken in range(first, end):
-                trace = self.trail.link(2 * taken + 1, trace, EMPTY)
+                trace = self.choice_log.link(2 * taken + 1, trace, EMPTY)
             self.group.offer(end - first, cost, trace)
         return 0
 
@@ -248,8 +248,8 @@ cdef class SlicePlacer:
         cdef int entry, item, size = self.demand.size
         cdef Slot* slot
         cdef list keys = [], slices
-        for entry in range(self.trail.gather(trace)):
-            item = self.trail.items[entry]
+        for entry in range(self.choice_log.gather(trace)):
+            item = self.choice_log.items[entry]
             slot = &self.slots[item // 2]
             keys.append((slot.block, slot.group + 1 if item % 2 and size > 1 else 0, slot.place, slot.cube))
         keys.sort()

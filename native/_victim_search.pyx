@@ -12,13 +12,13 @@ from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, integers
 from slicewright.kernels._candidates cimport (
     FREE, OPEN, OWN_QUEUE, PRIORITIES, SPARED, TAKEN, Candidate, Candidates,
 )
-from slicewright.kernels._cost_curve cimport Curve, Trail, cost_at
+from slicewright.kernels._cost_curve cimport CostCurve, ChoiceLog, cost_at
 from slicewright.kernels._knapsack cimport Knapsack
-from slicewright.kernels._victim_set cimport Permits
+from slicewright.kernels._victim_set cimport VictimSet
 from slicewright.kernels._relaxation cimport Relaxation
 from slicewright.kernels._sites cimport Sites, candidate_at
 
-from slicewright.kernels._base import OutOfWork
+from slicewright.kernels._base import OutOfSteps
 
 cdef enum:
     MAX_DEPTH = 2000
@@ -49,14 +49,14 @@ cdef class Proposal:
 
 
 @cython.final
-cdef class Search:
+cdef class VictimSearch:
     cdef Sites sites
     cdef Candidates candidates
-    cdef Permits permits
-    cdef Trail trail
+    cdef VictimSet victim_set
+    cdef ChoiceLog choice_log
     cdef Knapsack knapsack
     cdef Relaxation relaxation
-    cdef Curve of_quota
+    cdef CostCurve of_quota
     cdef Proposal room, quota, best, scratch
     cdef bint found
     cdef int width, shortfalls, culprit, saved_count, spared_count
@@ -65,11 +65,11 @@ cdef class Search:
     cdef int64_t[::1] open_bound
     cdef int32_t[::1] spared
     cdef int64_t branches
-    cdef object referee
+    cdef object fair_share_check
 
-    def __init__(self, Sites sites, Permits permits):
-        self.sites, self.permits, self.candidates, self.trail = sites, permits, permits.candidates, Trail()
-        self.knapsack, self.of_quota = Knapsack(permits, self.trail), Curve(self.trail)
+    def __init__(self, Sites sites, VictimSet victim_set):
+        self.sites, self.victim_set, self.candidates, self.choice_log = sites, victim_set, victim_set.candidates, ChoiceLog()
+        self.knapsack, self.of_quota = Knapsack(victim_set, self.choice_log), CostCurve(self.choice_log)
         self.relaxation = Relaxation(sites, self.knapsack)
         self.room, self.quota, self.best, self.scratch = Proposal(), Proposal(), Proposal(), Proposal()
         self.domain_bounds, self.saved, self.open_bound = integers(8), integers(8), integers(8)
@@ -77,12 +77,12 @@ cdef class Search:
 
     @property
     def work(self):
-        return self.trail.work
+        return self.choice_log.work
 
     def start(self, int64_t work):
         """Begin afresh on the sites as they are laid out."""
         cdef Proposal proposal
-        self.found, self.trail.work, self.width = False, work, max(1, self.candidates.tier_count)
+        self.found, self.choice_log.work, self.width = False, work, max(1, self.candidates.tier_count)
         for proposal in (self.room, self.quota, self.best, self.scratch):
             proposal.reserve(self.candidates.count)
         if self.candidates.count >= self.spared.shape[0]:
@@ -91,11 +91,11 @@ cdef class Search:
 
     def victims(self):
         """The cheapest permitted tenants found since `start`, or None."""
-        return self._tenants(&self.best.members[0], self.best.count) if self.found else None
+        return self._holders(&self.best.members[0], self.best.count) if self.found else None
 
-    cdef list _tenants(self, const int32_t* members, int count):
+    cdef list _holders(self, const int32_t* members, int count):
         cdef int position
-        return [self.candidates.rows[members[position]].tenant for position in range(count)]
+        return [self.candidates.rows[members[position]].holder for position in range(count)]
 
     def run(
         self,
@@ -106,7 +106,7 @@ cdef class Search:
         dict floors={},
         dict ceilings={},
         int64_t branches=INT64_MAX,
-        referee=None,
+        fair_share_check=None,
     ):
         """Look for cheaper victims. None if that is complete; else a lower bound on those not looked at.
 
@@ -116,11 +116,11 @@ cdef class Search:
         otherwise permitted, with their usage out of the ledger. To refuse one it returns the account that
         loses too much and its sibling on the preemptor's side.
         """
-        cdef int candidate, entry, tenant
+        cdef int candidate, entry, holder
         cdef Candidate* row
-        self.referee, self.saved_count, self.spared_count = referee, 0, 0
+        self.fair_share_check, self.saved_count, self.spared_count = fair_share_check, 0, 0
         self.branches = branches
-        self.permits.open(within_nominal, floors, ceilings)
+        self.victim_set.open(within_nominal, floors, ceilings)
         for entry in range(self.width):
             self.open_bound[entry] = 0
         try:
@@ -131,23 +131,23 @@ cdef class Search:
                     spare_own_queue and row.protection == OWN_QUEUE and row.rank // PRIORITIES != FREE
                 ):
                     self._spare(candidate)
-            for tenant in forced:
-                if self.candidates.rows[self.candidates.of_tenant[tenant]].state == SPARED:
+            for holder in forced:
+                if self.candidates.rows[self.candidates.of_holder[holder]].state == SPARED:
                     return None
-                self.permits.take(self.candidates.of_tenant[tenant])
+                self.victim_set.take(self.candidates.of_holder[holder])
             self._explore(0)
-        except OutOfWork:
+        except OutOfSteps:
             return tuple([self.open_bound[entry] for entry in range(self.candidates.tier_count)])
         finally:
-            self.permits.give_back_to(0)
+            self.victim_set.give_back_to(0)
             self._reopen_to(0)
-            self.referee = None
+            self.fair_share_check = None
         return None
 
     cdef int _clear_domain_bounds(self) except -1:
         cdef int64_t entry, entries = <int64_t> self.sites.domain_count * self.width
         if entries > MAX_SAVED_ENTRIES:
-            raise OutOfWork
+            raise OutOfSteps
         if entries > self.domain_bounds.shape[0]:
             self.domain_bounds = grown(self.domain_bounds.base, entries)
         for entry in range(entries):
@@ -155,20 +155,20 @@ cdef class Search:
         return 0
 
     cdef int _explore(self, int depth) except -1:
-        cdef int choice, taken = self.permits.count, spared = self.spared_count, saved = self.saved_count
+        cdef int choice, taken = self.victim_set.count, spared = self.spared_count, saved = self.saved_count
         if depth > MAX_DEPTH:
-            raise OutOfWork
+            raise OutOfSteps
         while True:
             choice = self._examine(depth == 0)
             if choice == NONE:
                 break
             self.branches -= 1
             if self.branches < 0:
-                raise OutOfWork
-            self.permits.take(choice)
-            if not self.permits.find_stuck():
+                raise OutOfSteps
+            self.victim_set.take(choice)
+            if not self.victim_set.find_stuck():
                 self._explore(depth + 1)
-            self.permits.give_back_to(taken)
+            self.victim_set.give_back_to(taken)
             self._spare(choice)
         self._reopen_to(spared)
         while self.saved_count > saved:
@@ -193,10 +193,10 @@ cdef class Search:
     cdef int _examine(self, bint at_top) except -2:
         """The candidate to branch on, or -1 if nothing below this step can be better."""
         cdef Proposal leading = self.room
-        self.trail.spend(STEP_STEPS + self.permits.count * VICTIM_STEPS)
-        if not self._could_win(&self.permits.cost[0]):
+        self.choice_log.spend(STEP_STEPS + self.victim_set.count * VICTIM_STEPS)
+        if not self._could_win(&self.victim_set.cost[0]):
             return NONE
-        self.permits.tighten(&self.best.bound[0] if self.found else NULL)
+        self.victim_set.tighten(&self.best.bound[0] if self.found else NULL)
         if not self._propose_room():
             return NONE
         self._judge(self.room)
@@ -229,7 +229,7 @@ cdef class Search:
         cdef bint proposed = False
         if not self.sites.domain_count:
             return False
-        self.trail.spend(self.sites.domain_count * self.width)
+        self.choice_log.spend(self.sites.domain_count * self.width)
         for domain in range(self.sites.domain_count):
             if compare(self._bound_of(domain), self._bound_of(first), self.width) < 0:
                 first = domain
@@ -240,10 +240,10 @@ cdef class Search:
 
     cdef bint _try_domain(self, int domain, bint has_rival) except -1:
         cdef int64_t* bound = self._bound_of(domain)
-        cdef Curve curve
+        cdef CostCurve curve
         if not self._could_win(bound) or (has_rival and compare(bound, &self.room.bound[0], self.width) >= 0):
             return False
-        self.trail.used = 0
+        self.choice_log.used = 0
         curve = self.relaxation.solve(domain)
         self._save_bound(domain)
         if not self._add_up(curve, self.scratch):
@@ -260,27 +260,27 @@ cdef class Search:
     cdef int _save_bound(self, int domain) except -1:
         if self.saved_count + self.width + 1 > self.saved.shape[0]:
             if self.saved_count > MAX_SAVED_ENTRIES:
-                raise OutOfWork
+                raise OutOfSteps
             self.saved = grown(self.saved.base, self.saved_count + self.width + 1)
         self.saved[self.saved_count] = domain
         memcpy(&self.saved[self.saved_count + 1], self._bound_of(domain), self.width * sizeof(int64_t))
         self.saved_count += self.width + 1
         return 0
 
-    cdef bint _add_up(self, Curve curve, Proposal proposal) noexcept:
+    cdef bint _add_up(self, CostCurve curve, Proposal proposal) noexcept:
         cdef int entry
         if curve.reach < curve.limit:
             return False
         for entry in range(self.width):
-            proposal.bound[entry] = self.permits.cost[entry] + cost_at(curve, curve.limit)[entry]
+            proposal.bound[entry] = self.victim_set.cost[entry] + cost_at(curve, curve.limit)[entry]
         return True
 
-    cdef int _read_room(self, Curve curve) except -1:
+    cdef int _read_room(self, CostCurve curve) except -1:
         cdef Proposal room = self.room
-        cdef int position, item, host, items = self.trail.gather(curve.traces[curve.limit])
+        cdef int position, item, host, items = self.choice_log.gather(curve.traces[curve.limit])
         room.count, room.doubt, room.makes_room = 0, NONE, True
         for position in range(items):
-            item = self.trail.items[position]
+            item = self.choice_log.items[position]
             if item < self.candidates.count and self.candidates.rows[item].state == OPEN:
                 self.candidates.rows[item].state = TAKEN
                 room.members[room.count] = item
@@ -288,7 +288,7 @@ cdef class Search:
                 if self.relaxation.is_split(item):
                     room.doubt = self._dearer(room.doubt, item)
         for position in range(items):
-            item = self.trail.items[position] - self.candidates.count
+            item = self.choice_log.items[position] - self.candidates.count
             host = self.sites.lacking_host(&self.sites.rows[item], False) if item >= 0 else NONE
             if host != NONE:
                 room.doubt, room.makes_room = self._dearest_on(host), False
@@ -300,39 +300,39 @@ cdef class Search:
         """Find the dearest of the shortfalls to make up. False if one cannot be."""
         cdef int shortfall, position
         for shortfall in range(self.shortfalls):
-            self.trail.used = 0
-            self.knapsack.cover(self.permits.shortfalls[shortfall], self.of_quota)
+            self.choice_log.used = 0
+            self.knapsack.cover(self.victim_set.shortfalls[shortfall], self.of_quota)
             if not self._add_up(self.of_quota, self.scratch):
                 return False
             if not shortfall or compare(&self.scratch.bound[0], &self.quota.bound[0], self.width) > 0:
                 self.quota, self.scratch = self.scratch, self.quota
-                self.quota.count = self.trail.gather(self.of_quota.traces[self.of_quota.limit])
+                self.quota.count = self.choice_log.gather(self.of_quota.traces[self.of_quota.limit])
                 self.quota.doubt = NONE
                 for position in range(self.quota.count):
-                    self.quota.members[position] = self.trail.items[position]
+                    self.quota.members[position] = self.choice_log.items[position]
         return True
 
     cdef int _judge(self, Proposal proposal) except -1:
         """Keep the proposal if it is the best answer yet. Otherwise note its shortfalls, and a `culprit`."""
-        cdef Permits permits = self.permits
-        cdef int position, stuck, top, side = NONE, taken = permits.count
-        self.trail.spend((taken + proposal.count) * VICTIM_STEPS)
+        cdef VictimSet victim_set = self.victim_set
+        cdef int position, stuck, top, side = NONE, taken = victim_set.count
+        self.choice_log.spend((taken + proposal.count) * VICTIM_STEPS)
         for position in range(proposal.count):
-            permits.take(proposal.members[position])
-        stuck, self.shortfalls = permits.find_stuck(), permits.find_shortfalls()
-        if not stuck and not self.shortfalls and proposal.makes_room and self._could_win(&permits.cost[0]):
+            victim_set.take(proposal.members[position])
+        stuck, self.shortfalls = victim_set.find_stuck(), victim_set.find_shortfalls()
+        if not stuck and not self.shortfalls and proposal.makes_room and self._could_win(&victim_set.cost[0]):
             refusal = None
-            if self.referee is not None:
-                self.trail.spend(REFEREE_STEPS)
-                refusal = self.referee(self._tenants(&permits.taken[0], permits.count))
+            if self.fair_share_check is not None:
+                self.choice_log.spend(REFEREE_STEPS)
+                refusal = self.fair_share_check(self._holders(&victim_set.taken[0], victim_set.count))
             if refusal is None:
-                self.found, self.best.count = True, permits.count
-                memcpy(&self.best.bound[0], &permits.cost[0], self.width * sizeof(int64_t))
-                memcpy(&self.best.members[0], &permits.taken[0], permits.count * sizeof(int32_t))
+                self.found, self.best.count = True, victim_set.count
+                memcpy(&self.best.bound[0], &victim_set.cost[0], self.width * sizeof(int64_t))
+                memcpy(&self.best.members[0], &victim_set.taken[0], victim_set.count * sizeof(int32_t))
             else:
                 top, side = refusal
-        permits.give_back_to(taken)
-        self.culprit = self._dearest(&permits.stuck[0], stuck, NONE)
+        victim_set.give_back_to(taken)
+        self.culprit = self._dearest(&victim_set.stuck[0], stuck, NONE)
         if side != NONE:
             self.culprit = self._dearest(&proposal.members[0], proposal.count, top)
             if not proposal.count:
@@ -350,25 +350,25 @@ cdef class Search:
         cdef Candidate* row
         for position in range(count):
             row = &self.candidates.rows[members[position]]
-            if row.state == OPEN and (account == NONE or self.permits.ledger.is_under(row.queue, account)):
+            if row.state == OPEN and (account == NONE or self.victim_set.ledger.is_under(row.queue, account)):
                 dearest = self._dearer(dearest, members[position])
         return dearest
 
     cdef int _dearest_on(self, int host) noexcept:
-        cdef int candidate, dearest = NONE, stay = self.sites.hosts.rows[host].first_stay
-        while stay != NONE:
-            candidate = candidate_at(self.sites, stay)
+        cdef int candidate, dearest = NONE, allocation = self.sites.hosts.rows[host].first_allocation
+        while allocation != NONE:
+            candidate = candidate_at(self.sites, allocation)
             if candidate != NONE and self.candidates.rows[candidate].state == OPEN:
                 dearest = self._dearer(dearest, candidate)
-            stay = self.sites.hosts.stays[stay].next_on_host
+            allocation = self.sites.hosts.allocations[allocation].next_on_host
         return dearest
 
     cdef int _cheapest_under(self, int account) noexcept:
         """Only a victim on the preemptor's side can lower its share."""
         cdef int candidate, cheapest = NONE
         for candidate in range(self.candidates.count):
-            if self.permits.may_take(candidate):
-                if self.permits.ledger.is_under(self.candidates.rows[candidate].queue, account):
+            if self.victim_set.may_take(candidate):
+                if self.victim_set.ledger.is_under(self.candidates.rows[candidate].queue, account):
                     if cheapest == NONE or self._dearer(cheapest, candidate) == cheapest:
                         cheapest = candidate
         return cheapest

@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport int128
 from slicewright.kernels._candidates cimport Candidates
-from slicewright.kernels._quota_ledger cimport Ledger
+from slicewright.kernels._quota_ledger cimport QuotaLedger
 
 cdef enum:
     MAX_SHORTFALLS = 16
@@ -20,9 +20,9 @@ cdef struct Shortfall:
     int entry
 
 
-cdef class Permits:
+cdef class VictimSet:
     cdef Candidates candidates
-    cdef Ledger ledger
+    cdef QuotaLedger ledger
     cdef bint within_nominal
     cdef int64_t[::1] ceilings
     cdef int32_t[::1] taken

@@ -7,7 +7,7 @@ cimport cython
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, grown, integers, records, saturated
 from slicewright.kernels._candidates cimport OPEN, OWN_QUEUE, TAKEN, Candidate
-from slicewright.kernels._quota_ledger cimport Charge, amount_in, balance_of
+from slicewright.kernels._quota_ledger cimport QuotaCharge, amount_in, balance_of
 from slicewright.kernels._holders cimport charge_of
 
 
@@ -21,32 +21,32 @@ cdef inline bint is_kept(Loan* loan) noexcept:
 
 
 @cython.final
-cdef class Permits:
+cdef class VictimSet:
     def __init__(self, Candidates candidates):
         self.candidates = candidates
         self.taken, self.stuck, self.first_loan = integers(4), integers(4), integers(4)
         self.cost, self.ceilings = integers(8), integers(8)
         self.loans = records(sizeof(Loan), 8)
 
-    def allow(self, list tenants, referee):
+    def allow(self, list holders, fair_share_check):
         """Whether these candidates may go together and leave enough quota. `Search.run` has the referee."""
-        cdef int tenant, candidate
+        cdef int holder, candidate
         self.open(False, {}, {})
-        for tenant in tenants:
-            candidate = self.candidates.of_tenant[tenant]
+        for holder in holders:
+            candidate = self.candidates.of_holder[holder]
             self.within_nominal |= self.candidates.rows[candidate].forbids_borrowing
             self.take(candidate)
         try:
-            return not (self.find_stuck() or self.find_shortfalls() or (referee and referee(tenants)))
+            return not (self.find_stuck() or self.find_shortfalls() or (fair_share_check and fair_share_check(holders)))
         finally:
             self.give_back_to(0)
 
     cdef int open(self, bint within_nominal, dict floors, dict ceilings) except -1:
         """Start with nothing taken. `Search.run` explains the arguments."""
-        cdef Charge chained = self.candidates.claim.chained, request = self.candidates.claim.request
+        cdef QuotaCharge chained = self.candidates.rights.chained, request = self.candidates.rights.request
         cdef int queue, entry, column, loans = 0
         cdef int128 slack
-        self.ledger, self.within_nominal = self.candidates.tenants.ledger, within_nominal
+        self.ledger, self.within_nominal = self.candidates.holders.ledger, within_nominal
         self.count, self.width = 0, max(1, self.candidates.tier_count)
         if self.candidates.count >= self.taken.shape[0]:
             self.taken = grown(self.taken.base, self.candidates.count + 1)
@@ -92,10 +92,10 @@ cdef class Permits:
 
     cdef void _book(self, int candidate, int sign) noexcept:
         cdef Candidate* row = &self.candidates.rows[candidate]
-        self.ledger.book(row.queue, charge_of(self.candidates.tenants, row.tenant), sign)
+        self.ledger.book(row.queue, charge_of(self.candidates.holders, row.holder), sign)
 
     cdef int128 usage(self, int candidate, int column) noexcept:
-        return amount_in(charge_of(self.candidates.tenants, self.candidates.rows[candidate].tenant), column)
+        return amount_in(charge_of(self.candidates.holders, self.candidates.rows[candidate].holder), column)
 
     cdef void tighten(self, const int64_t* to_beat) noexcept:
         """Bring `may_take` up to date with what is taken, which must cost less than `to_beat`, if given."""
@@ -178,17 +178,17 @@ cdef class Permits:
 
     cdef bint _path_borrows(self, int candidate) noexcept:
         cdef int account = self.candidates.rows[candidate].queue
-        while not self.ledger.is_under(self.candidates.claim.queue, account):
-            if not self.ledger.borrows(account, self.candidates.claim.chained):
+        while not self.ledger.is_under(self.candidates.rights.queue, account):
+            if not self.ledger.borrows(account, self.candidates.rights.chained):
                 return False
             account = self.ledger.parents[account]
         return True
 
     cdef int find_shortfalls(self) noexcept:
         """List some of the limits that the request still exceeds, and count them."""
-        cdef int entry, found = 0, account = self.candidates.claim.queue
+        cdef int entry, found = 0, account = self.candidates.rights.queue
         while account != NONE:
-            for entry in range(self.candidates.claim.request.length):
+            for entry in range(self.candidates.rights.request.length):
                 if found < MAX_SHORTFALLS and self.deficit(Shortfall(account, entry)) > 0:
                     self.shortfalls[found] = Shortfall(account, entry)
                     found += 1
@@ -196,8 +196,8 @@ cdef class Permits:
         return found
 
     cdef int128 deficit(self, Shortfall shortfall) noexcept:
-        cdef Charge request = self.candidates.claim.request
-        cdef int queue = self.candidates.claim.queue, column = request.columns[shortfall.entry]
+        cdef QuotaCharge request = self.candidates.rights.request
+        cdef int queue = self.candidates.rights.queue, column = request.columns[shortfall.entry]
         cdef int128 limit = balance_of(self.ledger, shortfall.account, column).borrowing_limit
         cdef int64_t ceiling = 0 if self.within_nominal else self.ceilings[shortfall.entry]
         if self.ledger.parents[shortfall.account] == NONE:

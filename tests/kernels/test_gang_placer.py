@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slicewright.kernels import NONE, Demand, Domains, GangDemand, GangPlacer, Hosts
+from slicewright.kernels import NONE, DomainArrays, GangDemand, GangPlacer, HostTable, ResourceVector
 from tests.properties.families import seeds
 
 DEPTH = 3
@@ -24,13 +24,13 @@ class Case(NamedTuple):
     steps: list[int]
 
     def place(self, work=AMPLE_WORK):
-        hosts, opens = Hosts(1), [0]
+        hosts, opens = HostTable(1), [0]
         for host, room in enumerate(self.rooms):
-            hosts.set_capacity(host, Demand([(0, 2 * room + host % 2)]))
+            hosts.set_capacity(host, ResourceVector([(0, 2 * room + host % 2)]))
         for before, path in zip(self.paths, self.paths[1:], strict=False):
             opens.append(next(level for level in range(1, DEPTH + 1) if before[:level] != path[:level]))
-        demand = GangDemand(Demand([(0, 2)]), self.pods, self.required, self.counted, self.steps)
-        domains = Domains(range(len(self.paths)), opens, DEPTH)
+        demand = GangDemand(ResourceVector([(0, 2)]), self.pods, self.required, self.counted, self.steps)
+        domains = DomainArrays(range(len(self.paths)), opens, DEPTH)
         return GangPlacer(hosts).place(domains, demand, np.array(self.refused, dtype=np.uint8), work)
 
     def spans(self, shares):

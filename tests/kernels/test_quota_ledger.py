@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from slicewright.kernels import NONE, Charge, Ledger
+from slicewright.kernels import NONE, QuotaCharge, QuotaLedger
 from tests.properties.families import seeds
 
 COLUMNS = range(2)
@@ -48,7 +48,7 @@ def test_the_ledger_agrees_with_its_twin_after_every_booking(unit):
         rng = Random(seed)
         parents = [rng.randrange(account) if account and rng.random() < 0.9 else NONE for account in range(7)]
         accounts, twins = range(len(parents)), [PlainColumn(rng, parents, unit) for _ in COLUMNS]
-        ledger, queues, bookings = Ledger(parents, len(COLUMNS)), sorted({*accounts} - {*parents}), []
+        ledger, queues, bookings = QuotaLedger(parents, len(COLUMNS)), sorted({*accounts} - {*parents}), []
         for column, twin in enumerate(twins):
             for each in accounts:
                 ledger.set_terms(each, column, twin.quota[each], twin.kept[each], twin.limit[each])
@@ -59,13 +59,13 @@ def test_the_ledger_agrees_with_its_twin_after_every_booking(unit):
             queue, sign, where = rng.choice(queues), 1, (seed, step)
             fits = all(amount <= twins[column].available(queue) for column, amount in entries)
             borrows = any(twins[column].borrowed(queue) for column, _ in entries)
-            assert ledger.fits(queue, Charge(entries)) == fits, where
-            assert ledger.is_borrowing(queue, Charge(entries)) == borrows, where
+            assert ledger.fits(queue, QuotaCharge(entries)) == fits, where
+            assert ledger.is_borrowing(queue, QuotaCharge(entries)) == borrows, where
             if bookings and rng.random() < 0.35:
                 (queue, entries), sign = bookings.pop(rng.randrange(len(bookings))), -1
             else:
                 bookings.append((queue, entries))
-            ledger.book(queue, Charge(entries), sign)
+            ledger.book(queue, QuotaCharge(entries), sign)
             for column, amount in entries:
                 twins[column].booked[queue] += sign * amount
             for each in accounts:
@@ -78,12 +78,14 @@ def test_the_ledger_agrees_with_its_twin_after_every_booking(unit):
 def test_an_account_has_room_for_what_would_not_make_it_borrow():
     for seed in seeds(200):
         rng, parents = Random(seed), [NONE, 0, 1, 1, 0]
-        twin, ledger, amount = PlainColumn(rng, parents, 1), Ledger(parents, 1), rng.randint(1, 8)
+        twin, ledger, amount = PlainColumn(rng, parents, 1), QuotaLedger(parents, 1), rng.randint(1, 8)
         for each in range(len(parents)):
             ledger.set_terms(each, 0, twin.quota[each], twin.kept[each], twin.limit[each])
         for queue in (2, 3, 4):
             twin.booked[queue] = rng.randint(0, 8)
-            ledger.book(queue, Charge([(0, twin.booked[queue])]), 1)
+            ledger.book(queue, QuotaCharge([(0, twin.booked[queue])]), 1)
         twin.booked[2] += amount
         for ancestor in (2, 1, 0):
-            assert ledger.has_room(2, ancestor, Charge([(0, amount)])) == (not twin.borrowed(ancestor)), seed
+            assert ledger.has_room(2, ancestor, QuotaCharge([(0, amount)])) == (
+                not twin.borrowed(ancestor)
+            ), seed

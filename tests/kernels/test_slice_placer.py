@@ -6,10 +6,10 @@ from itertools import combinations
 from math import comb
 from random import Random
 
-from slicewright.kernels import NONE, Cubes, Demand, Hosts, SliceDemand, SlicePlacer
+from slicewright.kernels import NONE, CubeMasks, HostTable, ResourceVector, SliceDemand, SlicePlacer
 from tests.properties.families import seeds
 
-CHIPS = Demand([(0, 4)])
+CHIPS = ResourceVector([(0, 4)])
 CUBE = 4
 """The level of a whole cube."""
 MOST_CHOICES = 3000
@@ -57,8 +57,8 @@ class Case:
             self.busy |= rows_of(cube, start, level)
 
     def placer(self):
-        hosts = Hosts(1)
-        cubes = Cubes(hosts)
+        hosts = HostTable(1)
+        cubes = CubeMasks(hosts)
         for row in range(16 * len(self.cubes)):
             hosts.set_capacity(row, CHIPS)
         hosts.occupy(0, self.busy, CHIPS)

@@ -5,10 +5,10 @@ from itertools import combinations
 import pytest
 
 from slicewright.core.index import Index
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavor_options import Menus
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorOptionsCache
 from slicewright.core.preemption.branch_and_bound import cheapest
-from slicewright.core.preemption.context import Contest
+from slicewright.core.preemption.context import PreemptionContext
 from slicewright.core.preemption.rights import objection
 from slicewright.core.solver import Solution
 from slicewright.model import Victim, Wait
@@ -26,12 +26,12 @@ every_family = pytest.mark.parametrize(
 class Twins:
     """A contest as the kernels hold it, beside the same in plain Python."""
 
-    def __init__(self, scenario, question, option):
-        self.scene, self.tenant_of = scenario.scene(), question.index.residents.tenant_of
-        flavors = {each.spec.name: each.flavors for each in option.pod_sets}
+    def __init__(self, scenario, context, assignment):
+        self.scene, self.holder_of = scenario.scene(), context.index.holder_index.holder_of
+        flavors = {each.spec.name: each.flavors for each in assignment.pod_sets}
         self.plain = PlainOption(self.scene, flavors)
         has_room = any(Placements(self.scene, flavors, self.scene.draining))
-        self.contest = Contest(question, option, option.queue, has_room)
+        self.preemption = PreemptionContext(context, assignment, assignment.queue, has_room)
         judged = map(self.plain.rules.judge, sorted(self.scene.admissions))
         self.candidates = {each.workload: each for each in judged if isinstance(each, Victim)}
 
@@ -40,7 +40,7 @@ class Twins:
         return (set(names) for size in sizes for names in combinations(self.candidates, size))
 
     def kernel_cost(self, names):
-        return self.contest.costs([self.tenant_of[name] for name in names])
+        return self.preemption.costs([self.holder_of[name] for name in names])
 
     def cost(self, names):
         return victim_cost(self.scene.policy, [self.candidates[name] for name in names])
@@ -53,32 +53,32 @@ def contests(family):
         scenario, (right, *_) = solved(family, seed)
         index = Index(scenario.policy, scenario.entities)
         index.move_to(NOW)
-        menu = Menus(index).of(scenario.workload)
+        flavor_options = FlavorOptionsCache(index).of(scenario.workload)
         needs_victims = isinstance(right.outcome, Wait) or getattr(right.outcome, "victims", ())
-        if isinstance(menu, Wait) or not needs_victims:
+        if isinstance(flavor_options, Wait) or not needs_victims:
             continue
-        question = Question(index, scenario.workload, NOW, lambda _: Solution(), 60_000, True)
-        with index.fleet.tenants.lifted(index.residents.draining()):
-            if not objection(question, menu.options[0]):
+        context = DecisionContext(index, scenario.workload, NOW, lambda _: Solution(), 60_000, True)
+        with index.fleet.holders.assumed_gone(index.holder_index.draining()):
+            if not objection(context, flavor_options.assignments[0]):
                 found += 1
-                yield seed, Twins(scenario, question, menu.options[0])
+                yield seed, Twins(scenario, context, flavor_options.assignments[0])
     assert found >= 10
 
 
 @every_family
 def test_the_candidates_are_those_of_the_rules_with_their_tiers_and_losses(family):
     for seed, twins in contests(family):
-        victims = map(twins.contest.victim, twins.contest.candidates.all_tenants())
+        victims = map(twins.preemption.victim, twins.preemption.candidates.all_holders())
         found = {victim.workload: victim for victim in victims}
         assert found.items() <= twins.candidates.items(), seed
         for name in twins.candidates.keys() - found.keys():
             # The kernel may leave out at once those whom no permitted set includes.
             assert any(twins.plain.rules.set_faults({name})), seed
         for name, victim in found.items():
-            tenant = twins.tenant_of[name]
-            if cost := twins.contest.cost(tenant):
-                standing = twins.contest.standing(tenant)
-                assert (twins.contest.tier(standing.tier), standing.cost) == (victim.tier, cost), seed
+            holder = twins.holder_of[name]
+            if cost := twins.preemption.cost(holder):
+                standing = twins.preemption.standing(holder)
+                assert (twins.preemption.tier(standing.tier), standing.cost) == (victim.tier, cost), seed
 
 
 @every_family
@@ -86,8 +86,10 @@ def test_the_permits_allow_exactly_the_sets_that_the_rules_do(family):
     verdicts = set()
     for seed, twins in contests(family):
         for names in twins.sets() if len(twins.candidates) <= 7 else ():
-            tenants = [twins.tenant_of[name] for name in names]
-            allowed = all(map(twins.contest.candidates.describe, tenants)) and twins.contest.allows(tenants)
+            holders = [twins.holder_of[name] for name in names]
+            allowed = all(map(twins.preemption.candidates.describe, holders)) and twins.preemption.allows(
+                holders
+            )
             assert allowed == twins.plain.permits(names), (seed, names)
             verdicts.add(allowed)
     assert verdicts == {True, False}
@@ -96,20 +98,20 @@ def test_the_permits_allow_exactly_the_sets_that_the_rules_do(family):
 @every_family
 def test_the_search_finds_the_cheapest_permitted_set_that_makes_room(family):
     for seed, twins in contests(family):
-        contest, (spec, *others) = twins.contest, twins.scene.workload.pod_sets
+        preemption, (spec, *others) = twins.preemption, twins.scene.workload.pod_sets
         # The search sees a relaxation, which leaves out other pod sets and what is particular to a Slice.
         if others or (spec.slice and (spec.slice.name or spec.topology.required)) or not twins.candidates:
             continue
         best = next(filter(twins.plain.place_after, sorted(twins.sets(), key=twins.cost)), None)
-        tenants, open_bound = cheapest(contest, contest.option.gangs[0].relaxations[0], ())
+        holders, open_bound = cheapest(preemption, preemption.assignment.gangs[0].relaxations[0], ())
         if open_bound is not None:
             # Only fair sharing leaves sets to the solver, however much time there is.
-            assert contest.referee, seed
-            bounds = [open_bound] if tenants is None else [open_bound, contest.costs(tenants)]
+            assert preemption.fair_share_check, seed
+            bounds = [open_bound] if holders is None else [open_bound, preemption.costs(holders)]
             assert best is None or min(bounds) <= twins.kernel_cost(best), seed
             continue
-        assert (tenants is None) == (best is None), seed
+        assert (holders is None) == (best is None), seed
         if best:
-            names = {contest.victim(tenant).workload for tenant in tenants}
+            names = {preemption.victim(holder).workload for holder in holders}
             assert twins.plain.place_after(names), seed
             assert twins.cost(names) == twins.cost(best), seed

@@ -48,7 +48,7 @@ def gpu_scenario(rng: Random, *, fair: bool = False, several: bool = False, flav
         groups = [ResourceGroup((GPU, CPU), tuple(pools))]
         entities += [Topology("racks", LEVELS), *random_queues(rng, groups, capacity, {GPU: 2, CPU: 1000})]
     queues = queue_names(entities)
-    entities += _random_tenants(rng, nodes, queues)
+    entities += _random_holders(rng, nodes, queues)
     pod_sets = _several_pod_sets(rng) if several else [_random_pod_set(rng, "main", most=4)]
     return Scenario(entities, policy, as_pending(rng, job("new", *pod_sets), queues))
 
@@ -97,7 +97,7 @@ def _random_nodes(rng: Random, pools: Sequence[str]) -> list[Node]:
     return nodes
 
 
-def _random_tenants(rng: Random, nodes: Sequence[Node], queues: Sequence[str]) -> list[Entity]:
+def _random_holders(rng: Random, nodes: Sequence[Node], queues: Sequence[str]) -> list[Entity]:
     free, entities = {each.name: dict(each.allocatable) for each in nodes}, list[Entity]()
     if chance(rng, 0.2):
         entities.append(Occupant("system/agent", rng.choice(nodes).name, ((CPU, 3000),)))

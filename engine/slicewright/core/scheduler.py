@@ -10,8 +10,8 @@ from slicewright.core import cycle, solver
 from slicewright.core.decide import decide as run_decision
 from slicewright.core.decide.enact import enact
 from slicewright.core.index import Index
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavor_options import Menus
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorOptionsCache
 from slicewright.core.quota.shares import share_of
 from slicewright.core.solver import Solve
 from slicewright.core.whatif.changes import Standing
@@ -28,7 +28,7 @@ class Scheduler:
         self, policy: Policy | None = None, entities: Iterable[Entity] = (), kernels: bool = True
     ) -> None:
         self._index = Index(policy or Policy(), entities)
-        self._menus, self._kernels = Menus(self._index), kernels
+        self._options_cache, self._kernels = FlavorOptionsCache(self._index), kernels
 
     @property
     def policy(self) -> Policy:
@@ -42,7 +42,7 @@ class Scheduler:
     @property
     def incomplete(self) -> Collection[str]:
         """The running workloads that miss a pod."""
-        return self._index.residents.incomplete
+        return self._index.holder_index.incomplete
 
     def warnings(self) -> list[str]:
         """About parts of the fleet that are not used because their labels contradict each other."""
@@ -70,7 +70,7 @@ class Scheduler:
         index = self._index
         budget = index.policy.budget_ms if budget_ms is None else budget_ms
         return run_decision(
-            Question(index, workload, now, solve, budget, self._kernels), self._menus, explain
+            DecisionContext(index, workload, now, solve, budget, self._kernels), self._options_cache, explain
         )
 
     def cycle(
@@ -128,11 +128,14 @@ class Scheduler:
 
     def standing(self, workload: Workload) -> Standing:
         """From its queue up to the root, with the workload added: whether each borrows, and its share."""
-        menu = self._menus.of(workload)
-        if isinstance(menu, Wait) or (queue := menu.options[0].queue) is None:
+        flavor_options = self._options_cache.of(workload)
+        if isinstance(flavor_options, Wait) or (queue := flavor_options.assignments[0].queue) is None:
             return ()
         quota = self._index.quota
-        charge = next((option for option in menu.options if option.has_quota()), menu.options[0]).charge
+        charge = next(
+            (assignment for assignment in flavor_options.assignments if assignment.has_quota()),
+            flavor_options.assignments[0],
+        ).charge
         quota.ledger.book(queue.number, charge, 1)
         shares = [
             (quota.ledger.is_borrowing(each.number, charge), *share_of(quota, each)) for each in queue.lineage

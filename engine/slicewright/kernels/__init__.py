@@ -1,18 +1,18 @@
 """Compiled kernels, built from native/. The Numba kernels beside them are imported only where used."""
 
-from slicewright.kernels._base import OutOfWork
-from slicewright.kernels._candidates import Candidates, Claim
-from slicewright.kernels._cubes import Cubes
+from slicewright.kernels._base import OutOfSteps
+from slicewright.kernels._candidates import Candidates, PreemptionRights
+from slicewright.kernels._cubes import CubeMasks
 from slicewright.kernels._demands import GangDemand, SliceDemand
-from slicewright.kernels._domains import Domains
+from slicewright.kernels._domains import DomainArrays
 from slicewright.kernels._gang_placer import GangPlacer
-from slicewright.kernels._holders import Tenants
-from slicewright.kernels._hosts import Demand, Hosts
-from slicewright.kernels._quota_ledger import Charge, Ledger
+from slicewright.kernels._holders import HolderTable
+from slicewright.kernels._hosts import HostTable, ResourceVector
+from slicewright.kernels._quota_ledger import QuotaCharge, QuotaLedger
 from slicewright.kernels._sites import Sites
 from slicewright.kernels._slice_placer import SlicePlacer
-from slicewright.kernels._victim_search import Search
-from slicewright.kernels._victim_set import Permits
+from slicewright.kernels._victim_search import VictimSearch
+from slicewright.kernels._victim_set import VictimSet
 
 NONE = -1
 """Stands for no row, no account, no wiring."""
@@ -20,20 +20,20 @@ NONE = -1
 __all__ = [
     "NONE",
     "Candidates",
-    "Charge",
-    "Claim",
-    "Cubes",
-    "Demand",
-    "Domains",
+    "CubeMasks",
+    "DomainArrays",
     "GangDemand",
     "GangPlacer",
-    "Hosts",
-    "Ledger",
-    "OutOfWork",
-    "Permits",
-    "Search",
+    "HolderTable",
+    "HostTable",
+    "OutOfSteps",
+    "PreemptionRights",
+    "QuotaCharge",
+    "QuotaLedger",
+    "ResourceVector",
     "Sites",
     "SliceDemand",
     "SlicePlacer",
-    "Tenants",
+    "VictimSearch",
+    "VictimSet",
 ]

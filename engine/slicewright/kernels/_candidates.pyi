@@ -1,11 +1,11 @@
-from slicewright.kernels._holders import Tenants
-from slicewright.kernels._quota_ledger import Charge
+from slicewright.kernels._holders import HolderTable
+from slicewright.kernels._quota_ledger import QuotaCharge
 
-class Claim:
+class PreemptionRights:
     queue: int
-    request: Charge
-    contested: Charge
-    chained: Charge
+    request: QuotaCharge
+    contested: QuotaCharge
+    chained: QuotaCharge
     fair: bool
     takes_without_borrowing: bool
     priority: int
@@ -23,8 +23,8 @@ class Candidates:
     count: int
     tier_count: int
     any_forbids_borrowing: bool
-    def __init__(self, tenants: Tenants) -> None: ...
-    def collect(self, claim: Claim, active_queues: bytes) -> None: ...
+    def __init__(self, holders: HolderTable) -> None: ...
+    def collect(self, rights: PreemptionRights, active_queues: bytes) -> None: ...
     def tiers(self) -> list[tuple[int, int]]: ...
-    def all_tenants(self) -> list[int]: ...
-    def describe(self, tenant: int) -> tuple[int, int, bool, int, int] | None: ...
+    def all_holders(self) -> list[int]: ...
+    def describe(self, holder: int) -> tuple[int, int, bool, int, int] | None: ...

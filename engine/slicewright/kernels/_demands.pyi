@@ -1,11 +1,13 @@
 from collections.abc import Sequence
 
-from slicewright.kernels._hosts import Demand
+from slicewright.kernels._hosts import ResourceVector
 
 class SliceDemand:
     def __init__(
-        self, per_host: Demand, level: int, size: int, slices: int, shape: int, one_block: bool
+        self, per_host: ResourceVector, level: int, size: int, slices: int, shape: int, one_block: bool
     ) -> None: ...
 
 class GangDemand:
-    def __init__(self, pod: Demand, pods: int, required: int, counted: int, steps: Sequence[int]) -> None: ...
+    def __init__(
+        self, pod: ResourceVector, pods: int, required: int, counted: int, steps: Sequence[int]
+    ) -> None: ...

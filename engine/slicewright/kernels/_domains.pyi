@@ -1,5 +1,5 @@
 from collections.abc import Sequence
 
-class Domains:
+class DomainArrays:
     depth: int
     def __init__(self, hosts: Sequence[int], opens: Sequence[int], depth: int) -> None: ...

@@ -4,12 +4,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slicewright.kernels._candidates import Candidates
-from slicewright.kernels._cubes import Cubes
+from slicewright.kernels._cubes import CubeMasks
 from slicewright.kernels._demands import GangDemand, SliceDemand
-from slicewright.kernels._domains import Domains
+from slicewright.kernels._domains import DomainArrays
 
 class Sites:
     domain_count: int
-    def __init__(self, cubes: Cubes, candidates: Candidates) -> None: ...
+    def __init__(self, cubes: CubeMasks, candidates: Candidates) -> None: ...
     def lay_out_slices(self, demand: SliceDemand, usable: array[int]) -> None: ...
-    def lay_out_hosts(self, domains: Domains, demand: GangDemand, refusals: NDArray[np.uint8]) -> None: ...
+    def lay_out_hosts(
+        self, domains: DomainArrays, demand: GangDemand, refusals: NDArray[np.uint8]
+    ) -> None: ...

@@ -1,10 +1,10 @@
 from array import array
 
-from slicewright.kernels._cubes import Cubes
+from slicewright.kernels._cubes import CubeMasks
 from slicewright.kernels._demands import SliceDemand
 
 class SlicePlacer:
-    def __init__(self, cubes: Cubes) -> None: ...
+    def __init__(self, cubes: CubeMasks) -> None: ...
     def place(
         self, demand: SliceDemand, usable: array[int], reusable: int = -2
     ) -> list[list[tuple[int, int]]] | None: ...

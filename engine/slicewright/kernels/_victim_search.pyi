@@ -1,10 +1,10 @@
 from collections.abc import Callable, Iterable
 
 from slicewright.kernels._sites import Sites
-from slicewright.kernels._victim_set import Permits
+from slicewright.kernels._victim_set import VictimSet
 
-class Search:
-    def __init__(self, sites: Sites, permits: Permits) -> None: ...
+class VictimSearch:
+    def __init__(self, sites: Sites, victim_set: VictimSet) -> None: ...
     @property
     def work(self) -> int: ...
     def start(self, work: int) -> None: ...
@@ -18,5 +18,5 @@ class Search:
         floors: dict[tuple[int, int], int] = ...,
         ceilings: dict[int, int] = ...,
         branches: int = ...,
-        referee: Callable[[list[int]], tuple[int, int] | None] | None = None,
+        fair_share_check: Callable[[list[int]], tuple[int, int] | None] | None = None,
     ) -> tuple[int, ...] | None: ...

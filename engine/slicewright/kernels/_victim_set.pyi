@@ -2,8 +2,8 @@ from collections.abc import Callable
 
 from slicewright.kernels._candidates import Candidates
 
-class Permits:
+class VictimSet:
     def __init__(self, candidates: Candidates) -> None: ...
     def allow(
-        self, tenants: list[int], referee: Callable[[list[int]], tuple[int, int] | None] | None
+        self, holders: list[int], fair_share_check: Callable[[list[int]], tuple[int, int] | None] | None
     ) -> bool: ...

@@ -148,7 +148,7 @@ def test_a_hold_forms_the_slice_that_it_meant_to_reuse_and_clears_the_way():
     assert (placement.pod_sets[0].slices[0].reused, placement.delete_slices) == (False, ("small",))
 
 
-def test_a_victim_that_is_in_the_way_only_of_the_quota_stays_a_victim():
+def test_a_victim_that_is_in_the_way_only_of_the_quota_allocations_a_victim():
     old, new = running(job("old", queue="q"), ["a2"]), job("new", queue="q", priority=1)
     scheduler, first = holding(new, rack("a", 2), queue("q", {GPU: 8}), old)
     assert (nodes_of(first), victims_of(first)) == (["a1"], {"old"})

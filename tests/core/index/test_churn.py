@@ -30,7 +30,7 @@ def drops(nodes):
     return [Drop(Node, each.name) for each in nodes]
 
 
-def test_the_table_stays_small_while_nodes_come_and_go_under_new_names():
+def test_the_table_allocations_small_while_nodes_come_and_go_under_new_names():
     index = Index(Policy(), ())
     for generation in range(40):
         index.apply(nodes := block(f"g{generation}", 16))

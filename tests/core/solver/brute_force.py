@@ -73,25 +73,25 @@ def _taken(gang, answer):
     return _partitions(gang, [each for ids in answer.slices for each in ids])
 
 
-def _domains(problem, gang, seats, level):
+def _domains(problem, gang, node_choice, level):
     pods = Counter()
-    for name, count in seats:
+    for name, count in node_choice:
         pods[gang.paths[_host(problem, name)][level]] += count
     return pods
 
 
 def _well_formed(problem, gang, answer):
     if isinstance(gang, NodeGang):
-        for member, seats in zip(gang.members, answer.members, strict=True):
-            if sum(pods for _, pods in seats) != member.count:
+        for member, node_choice in zip(gang.members, answer.members, strict=True):
+            if sum(pods for _, pods in node_choice) != member.count:
                 return False
-            if any(_host(problem, name) not in member.hosts or pods < 1 for name, pods in seats):
+            if any(_host(problem, name) not in member.hosts or pods < 1 for name, pods in node_choice):
                 return False
             for level, size in member.layers:
-                if any(pods % size for pods in _domains(problem, gang, seats, level).values()):
+                if any(pods % size for pods in _domains(problem, gang, node_choice, level).values()):
                     return False
-        seats = [seat for member in answer.members for seat in member]
-        return gang.required is None or len(_domains(problem, gang, seats, gang.required)) <= 1
+        node_choice = [seat for member in answer.members for seat in member]
+        return gang.required is None or len(_domains(problem, gang, node_choice, gang.required)) <= 1
     taken = _taken(gang, answer)
     hosts = {host for partition in taken for host in partition.hosts}
     return (
@@ -107,8 +107,8 @@ def fits(problem, answers, victims):
     pods = []
     for gang, answer in zip(problem.gangs, answers, strict=True):
         if isinstance(gang, NodeGang):
-            for member, seats in zip(gang.members, answer.members, strict=True):
-                pods += [(_host(problem, name), count, member.requests) for name, count in seats]
+            for member, node_choice in zip(gang.members, answer.members, strict=True):
+                pods += [(_host(problem, name), count, member.requests) for name, count in node_choice]
             continue
         for partition in _taken(gang, answer):
             pods += [(host, gang.workers_per_host, gang.requests) for host in partition.hosts]
@@ -131,9 +131,9 @@ def placement_cost(problem, answers):
     taken, reused, slices, spanned = [], [], 0, Counter()
     for gang, answer in zip(problem.gangs, answers, strict=True):
         if isinstance(gang, NodeGang):
-            seats = [seat for member in answer.members for seat in member]
+            node_choice = [seat for member in answer.members for seat in member]
             for level in range(gang.counted_levels):
-                spanned[level] += len(_domains(problem, gang, seats, level))
+                spanned[level] += len(_domains(problem, gang, node_choice, level))
             continue
         taken += _taken(gang, answer)
         slices += gang.slices

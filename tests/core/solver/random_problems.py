@@ -90,11 +90,11 @@ def slice_problem(draw, *, victims):
     count, cubes = draw.randint(2, 5) if victims else 0, draw.randint(3, 5)
     hosts = []
     for _ in range(cubes):
-        tenants = draw.some(range(count), 0.4)[:2]
+        holders = draw.some(range(count), 0.4)[:2]
         for _ in range(2):
-            tenants = tenants if draw.chance(0.7) else draw.some(range(count), 0.3)[:2]
-            freed = tuple((at, (4 // len(tenants), draw.amount(0, 2))) for at in tenants)
-            chips = 0 if tenants or draw.chance(0.08) else 4
+            holders = holders if draw.chance(0.7) else draw.some(range(count), 0.3)[:2]
+            freed = tuple((at, (4 // len(holders), draw.amount(0, 2))) for at in holders)
+            chips = 0 if holders or draw.chance(0.08) else 4
             hosts.append(Host(f"h{len(hosts)}", (chips, draw.amount(2, 5)), freed))
     blocks = sorted(draw.randrange(2) for _ in range(cubes))
     idle, rest = [], list(range(len(hosts)))

@@ -2,11 +2,11 @@
 
 from enum import IntEnum
 
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavor_options import Option
-from slicewright.core.placement.search import Found, place, placement, sketch
-from slicewright.core.placement.solver_problem import Seating
-from slicewright.core.preemption.context import Contest
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorAssignment
+from slicewright.core.placement.search import PlacementResult, place, placement, sketch
+from slicewright.core.placement.solver_problem import NodeChoices
+from slicewright.core.preemption.context import PreemptionContext
 from slicewright.core.preemption.rights import objection
 from slicewright.core.preemption.search import find_victims
 from slicewright.model import Bound, Fit, Method, Preempt, Victim, VictimReason
@@ -21,106 +21,121 @@ class Mode(IntEnum):
 
 
 class Attempt:
-    __slots__ = ("_question", "_room", "_victims", "bound", "method", "mode", "option", "outcome", "proved")
+    __slots__ = (
+        "_context",
+        "_room",
+        "_victims",
+        "assignment",
+        "bound",
+        "method",
+        "mode",
+        "outcome",
+        "proved",
+    )
 
-    def __init__(self, question: Question, option: Option) -> None:
-        self._question, self.option = question, option
+    def __init__(self, context: DecisionContext, assignment: FlavorAssignment) -> None:
+        self._context, self.assignment = context, assignment
         self.outcome: Fit | Preempt | None = None
         self.mode, self.method, self.proved = Mode.FIT, Method.KERNEL, True
         self.bound: Bound | None = None
-        self._room: Found | None = None
+        self._room: PlacementResult | None = None
         """On the nodes, once the draining workloads have left."""
         self._victims: list[int] = []
 
     def without_victims(self) -> None:
-        question, option = self._question, self.option
+        context, assignment = self._context, self.assignment
         found = None
-        if option.has_quota():
-            found = place(question, option, "now")
+        if assignment.has_quota():
+            found = place(context, assignment, "now")
             self.method, self.proved = found.method, found.proved
-            if found.seating is not None:
-                self.outcome = Fit(placement(question, option, found.seating))
+            if found.node_choices is not None:
+                self.outcome = Fit(placement(context, assignment, found.node_choices))
                 return
-        draining = question.index.residents.draining()
+        draining = context.index.holder_index.draining()
         if not draining:
             self._room = found
             return
-        with question.index.fleet.tenants.lifted(draining):
-            if option.has_quota():
-                self._room = found = place(question, option, "drained")
+        with context.index.fleet.holders.assumed_gone(draining):
+            if assignment.has_quota():
+                self._room = found = place(context, assignment, "drained")
                 self.method, self.proved = found.method, self.proved and found.proved
-                if found.seating is not None:
-                    self._conclude(found.seating, (), draining)
+                if found.node_choices is not None:
+                    self._conclude(found.node_choices, (), draining)
 
     def with_victims(self) -> None:
         """After `without_victims` has found nothing."""
-        question, option, tenants = self._question, self.option, self._question.index.fleet.tenants
-        draining = question.index.residents.draining()
-        with tenants.lifted(draining):
-            if option.queue is None or objection(question, option):
+        context, assignment, holders = self._context, self.assignment, self._context.index.fleet.holders
+        draining = context.index.holder_index.draining()
+        with holders.assumed_gone(draining):
+            if assignment.queue is None or objection(context, assignment):
                 return
-            contest = Contest(question, option, option.queue, self._has_room())
-            if not contest.candidates.count or not all(map(contest.candidates.describe, contest.forced)):
+            preemption = PreemptionContext(context, assignment, assignment.queue, self._has_room())
+            if not preemption.candidates.count or not all(
+                map(preemption.candidates.describe, preemption.forced)
+            ):
                 return
-            verdict = find_victims(contest)
+            verdict = find_victims(preemption)
             self.method, self.proved = verdict.method, self.proved and verdict.is_proved
             if verdict.victims is None:
                 return
             self._victims, self.bound, found = verdict.victims, verdict.bound(), verdict.found
-            victims = sorted(map(contest.victim, verdict.victims), key=lambda victim: victim.workload)
-            with tenants.lifted(verdict.victims):
+            victims = sorted(map(preemption.victim, verdict.victims), key=lambda victim: victim.workload)
+            with holders.assumed_gone(verdict.victims):
                 if not found.proved:
                     found = place(
-                        question, option, ("after", *(each.workload for each in victims)), found.seating
+                        context,
+                        assignment,
+                        ("after", *(each.workload for each in victims)),
+                        found.node_choices,
                     )
-                assert found.seating is not None
-                self._conclude(found.seating, tuple(victims), draining)
+                assert found.node_choices is not None
+                self._conclude(found.node_choices, tuple(victims), draining)
 
     def height(self) -> int:
         """How far up the cohorts it borrows once it has started."""
-        index, queue = self._question.index, self.option.queue
+        index, queue = self._context.index, self.assignment.queue
         if queue is None:
             return 0
-        with index.fleet.tenants.lifted([*self._victims, *index.residents.draining()]):
-            return index.quota.height(queue, self.option.charge)
+        with index.fleet.holders.assumed_gone([*self._victims, *index.holder_index.draining()]):
+            return index.quota.height(queue, self.assignment.charge)
 
     def _has_room(self) -> bool:
         """It narrows what is contested, but only where some pod set is indifferent to topology."""
-        if len(self.option.topology_aware) == len(self.option.usage):
+        if len(self.assignment.topology_aware) == len(self.assignment.usage):
             return False
         if self._room is None:
-            self._room = sketch(self._question, self.option)
-            if self._room.seating is None and not self._room.proved:
-                self._room = place(self._question, self.option, "drained")
-        if self._room.seating is None and not self._room.proved:
+            self._room = sketch(self._context, self.assignment)
+            if self._room.node_choices is None and not self._room.proved:
+                self._room = place(self._context, self.assignment, "drained")
+        if self._room.node_choices is None and not self._room.proved:
             # Not knowing, claim the less.
             self.proved = False
             return True
-        return self._room.seating is not None
+        return self._room.node_choices is not None
 
-    def _conclude(self, seating: Seating, victims: tuple[Victim, ...], draining: list[int]) -> None:
+    def _conclude(self, node_choices: NodeChoices, victims: tuple[Victim, ...], draining: list[int]) -> None:
         """With the victims and the draining workloads lifted."""
-        placed = placement(self._question, self.option, seating)
-        awaits = self._awaited(seating, draining) if draining else ()
+        placed = placement(self._context, self.assignment, node_choices)
+        awaits = self._awaited(node_choices, draining) if draining else ()
         self.outcome = Preempt(placed, victims, awaits) if victims or awaits else Fit(placed)
         if victims:
             own = any(victim.reason is VictimReason.IN_CLUSTER_QUEUE for victim in victims)
             self.mode = Mode.PREEMPT if own else Mode.RECLAIM
 
-    def _awaited(self, seating: Seating, draining: list[int]) -> tuple[str, ...]:
+    def _awaited(self, node_choices: NodeChoices, draining: list[int]) -> tuple[str, ...]:
         """Those on its nodes, and as many others as its quota needs."""
-        index, tenants = self._question.index, self._question.index.fleet.tenants
-        rows = self.option.rows(seating)
-        present = index.fleet.hosts.tenants_on(rows, lifted=True).union(self._question.must_leave)
+        index, holders = self._context.index, self._context.index.fleet.holders
+        rows = self.assignment.rows(node_choices)
+        present = index.fleet.hosts.holders_on(rows, assumed_gone=True).union(self._context.must_leave)
         needed, restored = present.intersection(draining), []
-        names = {tenant: index.residents.workload_of[tenant].name for tenant in draining}
-        for tenant in sorted(names.keys() - needed, key=names.__getitem__):
-            index.quota.ledger.book(*tenants.charge(tenant), 1)
-            if self.option.has_quota():
-                restored.append(tenant)
+        names = {holder: index.holder_index.workload_of[holder].name for holder in draining}
+        for holder in sorted(names.keys() - needed, key=names.__getitem__):
+            index.quota.ledger.book(*holders.charge(holder), 1)
+            if self.assignment.has_quota():
+                restored.append(holder)
             else:
-                index.quota.ledger.book(*tenants.charge(tenant), -1)
-                needed.add(tenant)
-        for tenant in restored:
-            index.quota.ledger.book(*tenants.charge(tenant), -1)
-        return tuple(sorted([names[tenant] for tenant in needed]))
+                index.quota.ledger.book(*holders.charge(holder), -1)
+                needed.add(holder)
+        for holder in restored:
+            index.quota.ledger.book(*holders.charge(holder), -1)
+        return tuple(sorted([names[holder] for holder in needed]))

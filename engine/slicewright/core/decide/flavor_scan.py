@@ -2,9 +2,9 @@
 
 from slicewright.core.decide.attempt import Attempt, Mode
 from slicewright.core.decide.wait_reasons import explained
-from slicewright.core.placement.context import Question
+from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.first_fit_flavors import first_fitting
-from slicewright.core.placement.flavor_options import Menu, Option
+from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOptions
 from slicewright.core.placement.search import placement
 from slicewright.model import Fit, Fungibility, Outcome, Preempt, Proof, Wait
 
@@ -13,47 +13,53 @@ _PROVED = Proof(optimal=True)
 _UNEXPLAINED = Wait("it does not fit")
 
 
-def scan(question: Question, menu: Menu, explain: bool) -> tuple[Outcome, Proof]:
-    if menu.first_fit_wins and question.kernels and (fit := _plain_fit(question, menu.options[0])):
+def scan(context: DecisionContext, flavor_options: FlavorOptions, explain: bool) -> tuple[Outcome, Proof]:
+    if (
+        flavor_options.first_fit_wins
+        and context.kernels
+        and (fit := _plain_fit(context, flavor_options.assignments[0]))
+    ):
         return fit, _PROVED
     attempts: list[Attempt] = []
-    best, is_cut_short = _best(question, _options(question, menu), attempts)
-    proved = not is_cut_short and (menu.is_complete or len(attempts) == 1)
+    best, is_cut_short = _best(context, _options(context, flavor_options), attempts)
+    proved = not is_cut_short and (flavor_options.is_complete or len(attempts) == 1)
     for attempt in attempts:
         proved = proved and attempt.proved
     if best is None or best.outcome is None:
-        wait = explained(question, menu.options, proved) if explain else _UNEXPLAINED
+        wait = explained(context, flavor_options.assignments, proved) if explain else _UNEXPLAINED
         return wait, Proof(proved, max(attempts, key=lambda each: not each.proved).method)
     is_bounded = not proved and isinstance(best.outcome, Preempt)
     return best.outcome, Proof(proved, best.method, best.bound if is_bounded else None)
 
 
-def _plain_fit(question: Question, option: Option) -> Fit | None:
+def _plain_fit(context: DecisionContext, assignment: FlavorAssignment) -> Fit | None:
     """The commonest answer, without the bookkeeping of a scan."""
-    if len(option.gangs) == 1 and option.has_quota():
-        seats, proved = option.gangs[0].place(question)
-        if proved and seats is not None:
-            return Fit(placement(question, option, [seats]))
+    if len(assignment.gangs) == 1 and assignment.has_quota():
+        node_choice, proved = assignment.gangs[0].place(context)
+        if proved and node_choice is not None:
+            return Fit(placement(context, assignment, [node_choice]))
     return None
 
 
-def _options(question: Question, menu: Menu) -> list[Option]:
-    first, *others = menu.options
-    fitting = None if menu.is_complete else first_fitting(question, menu)
+def _options(context: DecisionContext, flavor_options: FlavorOptions) -> list[FlavorAssignment]:
+    first, *others = flavor_options.assignments
+    fitting = None if flavor_options.is_complete else first_fitting(context, flavor_options)
     if fitting is None or fitting.key == first.key:
-        return menu.options
+        return flavor_options.assignments
     return [first, fitting, *others]
 
 
-def _best(question: Question, options: list[Option], attempts: list[Attempt]) -> tuple[Attempt | None, bool]:
+def _best(
+    context: DecisionContext, options: list[FlavorAssignment], attempts: list[Attempt]
+) -> tuple[Attempt | None, bool]:
     """Also says whether time ran out with some untried. Victims are looked for only where they could win."""
     queue = options[0].queue
     rules = queue.spec.fungibility if queue else Fungibility()
     preempts_early = rules.when_can_preempt == "MayStopSearch"
-    for option in options:
-        if len(attempts) >= _OPTIONS_ALWAYS_TRIED and question.is_overdrawn:
+    for assignment in options:
+        if len(attempts) >= _OPTIONS_ALWAYS_TRIED and context.is_overdrawn:
             break
-        attempts.append(attempt := Attempt(question, option))
+        attempts.append(attempt := Attempt(context, assignment))
         attempt.without_victims()
         if attempt.outcome is None and preempts_early:
             attempt.with_victims()
@@ -63,7 +69,7 @@ def _best(question: Question, options: list[Option], attempts: list[Attempt]) ->
     if not preempts_early and not (mode_first and any(attempt.outcome for attempt in attempts)):
         for position, attempt in enumerate(attempts):
             if attempt.outcome is None:
-                if position >= _OPTIONS_ALWAYS_TRIED and question.is_overdrawn:
+                if position >= _OPTIONS_ALWAYS_TRIED and context.is_overdrawn:
                     is_cut_short = True
                     break
                 attempt.with_victims()

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from slicewright.core.index.slice_table import Wired
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavor_options import Menus, Option
+from slicewright.core.index.slice_table import IndexedSlice
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOptionsCache
 from slicewright.core.placement.flavors import flavored
 from slicewright.core.placement.slice_plans import slices_named
 from slicewright.core.placement.solver_problem import read
@@ -28,22 +28,22 @@ from slicewright.model import (
 from slicewright.model.workload import gangs_of
 
 
-def kept_hold(question: Question, menus: Menus, hold: Hold) -> Decision | None:
+def kept_hold(context: DecisionContext, options_cache: FlavorOptionsCache, hold: Hold) -> Decision | None:
     """With the hold out of force. It falls if its pods have changed, or can no longer have their nodes."""
-    workload, index, placed = question.workload, question.index, hold.outcome.placement
-    menu = menus.of(workload)
+    workload, index, placed = context.workload, context.index, hold.outcome.placement
+    flavor_options = options_cache.of(workload)
     is_namesake = workload.uid and hold.workload.uid and workload.uid != hold.workload.uid
-    if isinstance(menu, Wait) or is_namesake or not _is_for(workload, hold):
+    if isinstance(flavor_options, Wait) or is_namesake or not _is_for(workload, hold):
         return None
-    queue, running = menu.options[0].queue, index.residents.tenant_of
+    queue, running = flavor_options.assignments[0].queue, index.holder_index.holder_of
     if placed.cluster_queue != (queue.name if queue else ""):
         return None
     preempt = hold.outcome if isinstance(hold.outcome, Preempt) else Preempt(placed, ())
     leaving = {*(victim.workload for victim in preempt.victims), *preempt.awaits}
-    slices = _Slices(question, placed, leaving)
-    lifted = [*(running[name] for name in leaving if name in running), *index.residents.draining()]
-    with index.fleet.tenants.lifted([*lifted, *slices.passing_blockers()]):
-        if not slices.are_names_free() or not _has_its_nodes(question, queue, placed):
+    slices = _Slices(context, placed, leaving)
+    assumed_gone = [*(running[name] for name in leaving if name in running), *index.holder_index.draining()]
+    with index.fleet.holders.assumed_gone([*assumed_gone, *slices.passing_blockers()]):
+        if not slices.are_names_free() or not _has_its_nodes(context, queue, placed):
             return None
     placed = slices.brought_up_to_date()
     victims = tuple([victim for victim in preempt.victims if victim.workload in running])
@@ -51,7 +51,7 @@ def kept_hold(question: Question, menus: Menus, hold: Hold) -> Decision | None:
     awaits = tuple(sorted(lingering.union(name for name in preempt.awaits if name in running)))
     outcome = Preempt(placed, victims, awaits) if victims or awaits else Fit(placed)
     return Decision(
-        workload.name, outcome, Proof(hold.optimal, Method.HOLD), workload.warnings + menu.warnings
+        workload.name, outcome, Proof(hold.optimal, Method.HOLD), workload.warnings + flavor_options.warnings
     )
 
 
@@ -78,11 +78,11 @@ def _suits(spec: PodSet, placed: PodSetPlacement) -> bool:
     )
 
 
-def _has_its_nodes(question: Question, queue: Queue | None, placed: Placement) -> bool:
-    index, by_name = question.index, {each.name: each for each in placed.pod_sets}
+def _has_its_nodes(context: DecisionContext, queue: Queue | None, placed: Placement) -> bool:
+    index, by_name = context.index, {each.name: each for each in placed.pod_sets}
     sized = [
         replace(each, count=pods, min_count=None)
-        for each in question.workload.pod_sets
+        for each in context.workload.pod_sets
         if (pods := len(by_name[each.name].nodes))
     ]
     choices = [
@@ -91,21 +91,22 @@ def _has_its_nodes(question: Question, queue: Queue | None, placed: Placement) -
     ]
     if any(each.objection for choice in choices for each in choice):
         return False
-    option = Option(index, queue, choices)
-    seating = read(question, option, [gang.answer_in(by_name) for gang in option.gangs])
-    return seating is not None and all(
-        gang.is_ranked_in(by_name, seats) for gang, seats in zip(option.gangs, seating, strict=True)
+    assignment = FlavorAssignment(index, queue, choices)
+    node_choices = read(context, assignment, [gang.answer_in(by_name) for gang in assignment.gangs])
+    return node_choices is not None and all(
+        gang.is_ranked_in(by_name, node_choice)
+        for gang, node_choice in zip(assignment.gangs, node_choices, strict=True)
     )
 
 
 class _Slices:
     """Those on a hold's nodes, and those that bear a name that it plans."""
 
-    def __init__(self, question: Question, placed: Placement, leaving: set[str]) -> None:
-        self._fleet, self._workload = question.index.fleet, question.workload
-        self._placed, self._owners = placed, {*leaving, question.workload.name}
+    def __init__(self, context: DecisionContext, placed: Placement, leaving: set[str]) -> None:
+        self._fleet, self._workload = context.index.fleet, context.workload
+        self._placed, self._owners = placed, {*leaving, context.workload.name}
         self._plans = {plan.name: plan for each in placed.pod_sets for plan in each.slices}
-        named = self._fleet.wiring.named
+        named = self._fleet.slice_table.named
         self._namesakes = {named[name] for name in self._plans if name in named}
         self._met = self._namesakes | self._under(each for each in placed.pod_sets if each.slices)
 
@@ -124,7 +125,7 @@ class _Slices:
         """With those who leave, and the passing blockers, lifted."""
         blockers = [wired.blocker for wired in self._namesakes if wired.blocker is not None]
         users = [user for wired in self._namesakes for user in wired.users]
-        return self._fleet.hosts.all_lifted([*blockers, *users])
+        return self._fleet.hosts.all_assumed_gone([*blockers, *users])
 
     def foreign_owners(self) -> set[str]:
         """Their Slices are in the way, and only they can delete them."""
@@ -160,8 +161,8 @@ class _Slices:
             existing.ours and existing.name in self._placed.delete_slices
         )
 
-    def _under(self, pod_sets: Iterable[PodSetPlacement]) -> set[Wired]:
+    def _under(self, pod_sets: Iterable[PodSetPlacement]) -> set[IndexedSlice]:
         rows = self._fleet.nodes.rows
-        return self._fleet.wiring.under(
+        return self._fleet.slice_table.under(
             [rows[name] for each in pod_sets for name in each.nodes if name in rows]
         )

@@ -3,35 +3,37 @@
 from msgspec.structs import replace
 
 from slicewright.core.decide.flavor_scan import scan
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavor_options import Menu, Menus
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorOptions, FlavorOptionsCache
 from slicewright.model import Bound, Outcome, PodSet, Preempt, Proof, Wait
 
 _SIZES_TRIED_IN_TURN = 32
 
 
-def largest_start(question: Question, menus: Menus, menu: Menu, explain: bool) -> tuple[Outcome, Proof]:
+def largest_start(
+    context: DecisionContext, options_cache: FlavorOptionsCache, flavor_options: FlavorOptions, explain: bool
+) -> tuple[Outcome, Proof]:
     """All pod sets shrink in proportion, as in Kueue.
 
     Fewer pods can have fewer rights to preempt, so only trying every size proves anything of a preemption.
     """
-    whole = question.workload
+    whole = context.workload
     most = max([_spare_steps(each) for each in whole.pod_sets], default=0)
-    first = scan(question, menu, explain)
+    first = scan(context, flavor_options, explain)
     if not most or not isinstance(first[0], Wait):
         return first
     proved, best, in_turn = first[1].optimal, first, most <= _SIZES_TRIED_IN_TURN
     too_large, small_enough = 0, most + 1
     try:
         while small_enough - too_large > 1:
-            in_turn = in_turn and not question.is_overdrawn
+            in_turn = in_turn and not context.is_overdrawn
             cut = too_large + 1 if in_turn else (too_large + small_enough) // 2
-            question.workload = replace(
+            context.workload = replace(
                 whole, pod_sets=tuple([_shrunk(each, cut, most) for each in whole.pod_sets])
             )
-            smaller = menus.of(question.workload)
+            smaller = options_cache.of(context.workload)
             outcome, proof = (
-                (smaller, Proof(True)) if isinstance(smaller, Wait) else scan(question, smaller, False)
+                (smaller, Proof(True)) if isinstance(smaller, Wait) else scan(context, smaller, False)
             )
             proved = proved and proof.optimal
             if isinstance(outcome, Wait):
@@ -39,18 +41,18 @@ def largest_start(question: Question, menus: Menus, menu: Menu, explain: bool) -
             else:
                 small_enough, best = cut, (outcome, proof)
     finally:
-        question.workload = whole
+        context.workload = whole
     outcome, proof = best
-    proved = proved and (in_turn or not _may_preempt(menu))
+    proved = proved and (in_turn or not _may_preempt(flavor_options))
     if proved or not isinstance(outcome, Preempt) or not outcome.victims:
         return outcome, replace(proof, optimal=proved)
     top = max(victim.tier for victim in outcome.victims)
     return outcome, Proof(False, proof.method, proof.bound or Bound(top, 0))
 
 
-def _may_preempt(menu: Menu) -> bool:
+def _may_preempt(flavor_options: FlavorOptions) -> bool:
     """Across queues: only there do rights depend on how much is asked for."""
-    queue = menu.options[0].queue
+    queue = flavor_options.assignments[0].queue
     return queue is not None and queue.spec.preemption.reclaim_within_cohort != "Never"
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from slicewright.core.index.fleet import Fleet
-from slicewright.core.index.holders import Residents
+from slicewright.core.index.holders import HolderIndex
 from slicewright.core.index.holds import Holds
 from slicewright.core.quota import QuotaTree
-from slicewright.kernels import Candidates, GangPlacer, Permits, Search, Sites, SlicePlacer
+from slicewright.kernels import Candidates, GangPlacer, Sites, SlicePlacer, VictimSearch, VictimSet
 from slicewright.model import (
     Change,
     Cluster,
@@ -57,9 +57,9 @@ class Index:
             self.settle()
 
     def settle(self) -> None:
-        if self._quota_is_stale or not self.residents.charge_newcomers(self.quota):
-            self.quota = QuotaTree(self.cluster, self.residents.keys_in_use())
-            self.residents.charge_all(self.quota)
+        if self._quota_is_stale or not self.holder_index.charge_newcomers(self.quota):
+            self.quota = QuotaTree(self.cluster, self.holder_index.keys_in_use())
+            self.holder_index.charge_all(self.quota)
             self._quota_is_stale = False
             self.configuration += 1
         self.fleet.settle()
@@ -69,13 +69,13 @@ class Index:
 
     def _build(self) -> None:
         self.fleet = fleet = Fleet()
-        self.residents = Residents(fleet)
-        self.holds = Holds(self.cluster, self.residents)
+        self.holder_index = HolderIndex(fleet)
+        self.holds = Holds(self.cluster, self.holder_index)
         self.slice_placer, self.gang_placer = SlicePlacer(fleet.cubes.kernel), GangPlacer(fleet.hosts)
-        self.candidates = Candidates(fleet.tenants)
-        self.permits, self.sites = Permits(self.candidates), Sites(fleet.cubes.kernel, self.candidates)
-        self.search = Search(self.sites, self.permits)
-        self.trial_flavors, self.trial_gangs, self.trial_members = (fleet.tenants.add() for _ in range(3))
+        self.candidates = Candidates(fleet.holders)
+        self.victim_set, self.sites = VictimSet(self.candidates), Sites(fleet.cubes.kernel, self.candidates)
+        self.search = VictimSearch(self.sites, self.victim_set)
+        self.trial_flavors, self.trial_gangs, self.trial_members = (fleet.holders.add() for _ in range(3))
         """Tenants that stand in for what is placed so far, while the rest of a workload is tried."""
         self._quota_is_stale, self._columns = True, 0
         for entity in self.cluster:
@@ -87,10 +87,10 @@ class Index:
         if kind is Node:
             self.fleet.set_node(after.name, self.cluster.nodes.get(after.name))
         elif kind is Workload:
-            self.residents.set_workload(after.name, self.cluster.workloads.get(after.name))
+            self.holder_index.set_workload(after.name, self.cluster.workloads.get(after.name))
             self.holds.refresh(after.name)
         elif kind is Slice:
-            self.fleet.wiring.set_slice(after.name, self.cluster.slices.get(after.name))
+            self.fleet.slice_table.set_slice(after.name, self.cluster.slices.get(after.name))
         elif kind is Hold:
             self.holds.refresh(after.name)
         elif kind is Occupant:

@@ -131,5 +131,7 @@ def _seat(members: dict[int, Node]) -> tuple[tuple[int, ...], list[tuple[str, ..
     rows = sorted(members, key=lambda row: members[row].name)
     ids = [[members[row].labels.get(label, "") for row in rows] for label in PARTITION_ID_LABELS]
     firsts = [map(each.index, each) for each in reversed(ids[:CUBE_LEVEL])]
-    seats = [key[-1] for key in sorted(zip(*firsts, range(len(rows)), strict=True))]
-    return tuple([rows[seat] for seat in seats]), [tuple([each[seat] for seat in seats]) for each in ids]
+    node_choice = [key[-1] for key in sorted(zip(*firsts, range(len(rows)), strict=True))]
+    return tuple([rows[seat] for seat in node_choice]), [
+        tuple([each[seat] for seat in node_choice]) for each in ids
+    ]

@@ -4,7 +4,7 @@ from itertools import accumulate, groupby
 
 from slicewright.core.index.cube import LEVELS, Cube, Partition
 from slicewright.core.index.node_table import NodeTable
-from slicewright.kernels import NONE, Cubes
+from slicewright.kernels import NONE, CubeMasks
 from slicewright.model import Node
 from slicewright.model.names import CUBE_LEVEL, PARTITION_ID_LABELS
 
@@ -14,7 +14,7 @@ _NO_CUBE = Cube("", {})
 
 class CubeTable:
     def __init__(self, nodes: NodeTable) -> None:
-        self.kernel = Cubes(nodes.hosts)
+        self.kernel = CubeMasks(nodes.hosts)
         self.at: list[Cube] = []
         self.blocks: dict[str, list[int]] = {}
         """The cubes of each block. Both are in name order."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slicewright.core.index.node_table import NodeTable
-from slicewright.kernels import Domains
+from slicewright.kernels import DomainArrays
 from slicewright.model import Node
 
 _MAX_TREES = 32
@@ -15,7 +15,7 @@ _MAX_TREES = 32
 Labels = tuple[str, ...]
 
 
-class Tree:
+class DomainTree:
     """Level 0 is the whole cluster, level n the nth label, and level `depth` the single nodes."""
 
     def __init__(self, labels: Labels, nodes: NodeTable) -> None:
@@ -33,7 +33,7 @@ class Tree:
             while path[level] == previous[level]:
                 level += 1
             opens[leaf] = level + 1
-        self.kernel = Domains(rows, opens, self.depth)
+        self.kernel = DomainArrays(rows, opens, self.depth)
         self.rows: NDArray[np.intp] = np.array(rows, dtype=np.intp)
         """In the order of their paths."""
         self._opens = np.array(opens, dtype=np.intp)
@@ -57,19 +57,19 @@ class Tree:
         return self.rows[np.isin(self.domains_of(self.rows, level), domains)]
 
 
-class Trees:
+class DomainTrees:
     """A tree is built when it is asked for, and again after a node joins, leaves or moves."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
-        self._trees: dict[Labels, Tree] = {}
+        self._trees: dict[Labels, DomainTree] = {}
 
-    def tree(self, labels: Labels) -> Tree:
+    def tree(self, labels: Labels) -> DomainTree:
         tree = self._trees.get(labels)
         if tree is None:
             if len(self._trees) == _MAX_TREES:
                 del self._trees[next(iter(self._trees))]
-            tree = self._trees[labels] = Tree(labels, self._nodes)
+            tree = self._trees[labels] = DomainTree(labels, self._nodes)
         return tree
 
     def note(self, before: Node | None, after: Node | None) -> None:

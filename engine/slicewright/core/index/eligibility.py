@@ -33,15 +33,15 @@ class Refusal(IntEnum):
     ABSENT = 5
 
 
-class Need(Struct, frozen=True, cache_hash=True):
+class NodeRequirements(Struct, frozen=True, cache_hash=True):
     """A node will do if it passes one of the filters and carries all the labels."""
 
     filters: tuple[NodeFilter, ...]
     labels: tuple[str, ...] = ()
 
 
-class Mask:
-    def __init__(self, need: Need, nodes: NodeTable, cubes: CubeTable) -> None:
+class NodeMask:
+    def __init__(self, need: NodeRequirements, nodes: NodeTable, cubes: CubeTable) -> None:
         self._need, self._nodes, self._cubes = need, nodes, cubes
         keys = {*need.labels}.union(*(each.label_keys for each in need.filters))
         self._keys, self._by_name = sorted(keys), NODE_NAME_FIELD in keys
@@ -108,14 +108,14 @@ class Mask:
 class Eligibility:
     def __init__(self, nodes: NodeTable, cubes: CubeTable) -> None:
         self._nodes, self._cubes = nodes, cubes
-        self._masks: dict[Need, Mask] = {}
+        self._masks: dict[NodeRequirements, NodeMask] = {}
 
-    def mask(self, need: Need) -> Mask:
+    def mask(self, need: NodeRequirements) -> NodeMask:
         mask = self._masks.get(need)
         if mask is None:
             if len(self._masks) >= max(_MAX_MASKS, _MAX_MASK_BYTES // (_MASK_BYTES + len(self._nodes.at))):
                 del self._masks[next(iter(self._masks))]
-            mask = self._masks[need] = Mask(need, self._nodes, self._cubes)
+            mask = self._masks[need] = NodeMask(need, self._nodes, self._cubes)
         return mask
 
     def update(self, rows: Collection[int], cubes: Collection[int]) -> None:

@@ -1,11 +1,11 @@
 """The nodes as arrays, with their cubes, domains and Slices. An event updates only its own rows."""
 
 from slicewright.core.index.cube_table import CubeTable
-from slicewright.core.index.domains import Trees
+from slicewright.core.index.domains import DomainTrees
 from slicewright.core.index.eligibility import Eligibility
 from slicewright.core.index.node_table import NodeTable
-from slicewright.core.index.slice_table import Wiring
-from slicewright.kernels import Ledger, Tenants
+from slicewright.core.index.slice_table import SliceTable
+from slicewright.kernels import HolderTable, QuotaLedger
 from slicewright.model import Node, Occupant
 
 
@@ -15,11 +15,11 @@ class Fleet:
     def __init__(self) -> None:
         self.nodes = NodeTable()
         self.hosts = self.nodes.hosts
-        self.tenants = Tenants(self.hosts, Ledger([], 0))
+        self.holders = HolderTable(self.hosts, QuotaLedger([], 0))
         self.cubes = CubeTable(self.nodes)
         self.eligibility = Eligibility(self.nodes, self.cubes)
-        self.trees = Trees(self.nodes)
-        self.wiring = Wiring(self.nodes, self.cubes, self.tenants)
+        self.trees = DomainTrees(self.nodes)
+        self.slice_table = SliceTable(self.nodes, self.cubes, self.holders)
         self._changed_rows: set[int] = set()
 
     def set_node(self, name: str, node: Node | None) -> None:
@@ -35,13 +35,13 @@ class Fleet:
             if occupant is not None:
                 row = self.nodes.row(occupant.node)
                 self.nodes.set_occupant(row, occupant, present)
-                self.wiring.note_rows((row,))
+                self.slice_table.note_rows((row,))
 
     def settle(self) -> None:
         if self._changed_rows:
             cubes, moved_partitions = self.cubes.settle()
             self.eligibility.update(self._changed_rows, cubes)
-            self.wiring.note_partitions(moved_partitions)
+            self.slice_table.note_partitions(moved_partitions)
             self._changed_rows = set()
-        self.wiring.settle()
+        self.slice_table.settle()
         self.nodes.recycle_rows()

@@ -6,11 +6,11 @@ from zlib import crc32
 
 from slicewright.core.index.fleet import Fleet
 from slicewright.core.quota import QuotaTree
-from slicewright.kernels import NONE, Charge, Demand
+from slicewright.kernels import NONE, QuotaCharge, ResourceVector
 from slicewright.model import Admission, FlavorResource, Hold, Phase, Placement, PodSet, Workload
 
 _LARGEST = 2**61
-_NOTHING = Charge(())
+_NOTHING = QuotaCharge(())
 
 
 def bounded(number: float) -> int:
@@ -18,10 +18,10 @@ def bounded(number: float) -> int:
     return int(max(-_LARGEST, min(number, _LARGEST)))
 
 
-class Residents:
+class HolderIndex:
     def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._tenants = fleet, fleet.tenants
-        self.tenant_of: dict[str, int] = {}
+        self._fleet, self._holders = fleet, fleet.holders
+        self.holder_of: dict[str, int] = {}
         self.workload_of: dict[int, Workload] = {}
         self.incomplete: set[str] = set()
         """Running workloads that lack a pod."""
@@ -32,15 +32,15 @@ class Residents:
 
     def draining(self) -> list[int]:
         """Those whose room anyone may wait for."""
-        return [self.tenant_of[name] for name in self._draining if name not in self._claims]
+        return [self.holder_of[name] for name in self._draining if name not in self._claims]
 
     def set_workload(self, name: str, workload: Workload | None) -> None:
-        if (tenant := self.tenant_of.pop(name, None)) is not None:
-            if workload and workload.admission and _takes_the_same(self.workload_of[tenant], workload):
-                self._describe(tenant, workload, workload.admission)
+        if (holder := self.holder_of.pop(name, None)) is not None:
+            if workload and workload.admission and _takes_the_same(self.workload_of[holder], workload):
+                self._describe(holder, workload, workload.admission)
                 return
-            self.remove(tenant)
-            del self.workload_of[tenant]
+            self.remove(holder)
+            del self.workload_of[holder]
             self._draining.discard(name)
             self.incomplete.discard(name)
         if workload and workload.admission:
@@ -49,22 +49,22 @@ class Residents:
     def add_hold(self, hold: Hold) -> int:
         placement = hold.outcome.placement
         pods = [(each.name, each.nodes) for each in placement.pod_sets]
-        tenant, chip_rows = self._add(hold.workload.pod_sets, pods, placement)
+        holder, chip_rows = self._add(hold.workload.pod_sets, pods, placement)
         plans = [plan.name for each in placement.pod_sets for plan in each.slices]
-        self._fleet.wiring.arrive(tenant, chip_rows, plans=plans)
-        return tenant
+        self._fleet.slice_table.arrive(holder, chip_rows, plans=plans)
+        return holder
 
-    def remove(self, tenant: int) -> None:
-        self._fleet.wiring.leave(tenant)
-        self._tenants.remove(tenant)
-        self._uncharged.discard(tenant)
-        del self._held[tenant]
+    def remove(self, holder: int) -> None:
+        self._fleet.slice_table.leave(holder)
+        self._holders.remove(holder)
+        self._uncharged.discard(holder)
+        del self._held[holder]
 
     def claim(self, names: Iterable[str], holds: int) -> None:
         for name in names:
             self._claims[name] += holds
-            if name in self.tenant_of:
-                self._tenants.set_claims(self.tenant_of[name], self._claims[name])
+            if name in self.holder_of:
+                self._holders.set_claims(self.holder_of[name], self._claims[name])
             if not self._claims[name]:
                 del self._claims[name]
 
@@ -72,20 +72,20 @@ class Residents:
         return {key for held in self._held.values() for key, _ in held.usage}
 
     def charge_all(self, tree: QuotaTree) -> None:
-        self._tenants.replace_ledger(tree.ledger)
+        self._holders.replace_ledger(tree.ledger)
         self._uncharged = set(self._held)
         self.charge_newcomers(tree)
 
     def charge_newcomers(self, tree: QuotaTree) -> bool:
         """False if one of them uses a flavor-resource that the tree has no column for."""
-        for tenant in self._uncharged:
-            held = self._held[tenant]
+        for holder in self._uncharged:
+            held = self._held[holder]
             if not tree.has_queues:
-                self._tenants.set_charge(tenant, tree.queues[""].number, _NOTHING)
+                self._holders.set_charge(holder, tree.queues[""].number, _NOTHING)
             elif (queue := tree.queues.get(held.cluster_queue)) is None:
-                self._tenants.set_charge(tenant, NONE, _NOTHING)
+                self._holders.set_charge(holder, NONE, _NOTHING)
             elif all(key in tree.columns for key, _ in held.usage):
-                self._tenants.set_charge(tenant, queue.number, tree.charge(held.usage))
+                self._holders.set_charge(holder, queue.number, tree.charge(held.usage))
             else:
                 return False
         self._uncharged = set()
@@ -94,23 +94,23 @@ class Residents:
     def _add_running(self, workload: Workload, admission: Admission) -> None:
         name = workload.name
         pods = [(each.pod_set, each.nodes) for each in admission.assignments]
-        tenant, chip_rows = self._add(workload.pod_sets, pods, admission)
-        self._fleet.wiring.arrive(tenant, chip_rows, name, workload.deletes_slices)
-        self._tenants.set_claims(tenant, self._claims.get(name, 0))
+        holder, chip_rows = self._add(workload.pod_sets, pods, admission)
+        self._fleet.slice_table.arrive(holder, chip_rows, name, workload.deletes_slices)
+        self._holders.set_claims(holder, self._claims.get(name, 0))
         if any("" in nodes for _, nodes in pods):
             self.incomplete.add(name)
-        self._describe(tenant, workload, admission)
+        self._describe(holder, workload, admission)
 
-    def _describe(self, tenant: int, workload: Workload, admission: Admission) -> None:
+    def _describe(self, holder: int, workload: Workload, admission: Admission) -> None:
         """All that matters to it as a victim."""
         name, is_draining = workload.name, admission.phase is Phase.DRAINING
-        self.tenant_of[name], self.workload_of[tenant] = tenant, workload
+        self.holder_of[name], self.workload_of[holder] = holder, workload
         (self._draining.add if is_draining else self._draining.discard)(name)
         if is_draining or workload.protected:
-            self._tenants.protect(tenant)
+            self._holders.protect(holder)
         else:
-            self._tenants.make_preemptible(
-                tenant,
+            self._holders.make_preemptible(
+                holder,
                 evicting=admission.phase is Phase.EVICTING,
                 priority=workload.priority,
                 queued_at=bounded(workload.queued_at),
@@ -128,16 +128,18 @@ class Residents:
         held: Admission | Placement,
     ) -> tuple[int, list[int]]:
         """The new tenant, and the rows on which it takes chips."""
-        nodes, tenant, chip_rows = self._fleet.nodes, self._tenants.add(), list[int]()
+        nodes, holder, chip_rows = self._fleet.nodes, self._holders.add(), list[int]()
         specs = {pod_set.name: pod_set for pod_set in pod_sets}
         for name, node_names in pods:
             spec, rows = specs.get(name), nodes.rows_of(node_names)
-            nodes.hosts.occupy(tenant, rows, Demand(nodes.entries_taken(spec.requests if spec else ())))
+            nodes.hosts.occupy(
+                holder, rows, ResourceVector(nodes.entries_taken(spec.requests if spec else ()))
+            )
             if spec and spec.chips_per_pod:
                 chip_rows += rows
-        self._held[tenant] = held
-        self._uncharged.add(tenant)
-        return tenant, chip_rows
+        self._held[holder] = held
+        self._uncharged.add(holder)
+        return holder, chip_rows
 
 
 def _takes_the_same(before: Workload, after: Workload) -> bool:

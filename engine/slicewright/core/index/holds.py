@@ -3,24 +3,24 @@
 from collections import Counter
 from math import inf
 
-from slicewright.core.index.holders import Residents
+from slicewright.core.index.holders import HolderIndex
 from slicewright.model import Cluster, Hold, Preempt
 
 
 class Holds:
-    def __init__(self, cluster: Cluster, residents: Residents) -> None:
-        self._cluster, self._residents = cluster, residents
+    def __init__(self, cluster: Cluster, holder_index: HolderIndex) -> None:
+        self._cluster, self._holder_index = cluster, holder_index
         self.in_force: dict[str, Hold] = {}
         self.slice_names = Counter[str]()
         """Of the Slices that those holds plan."""
-        self._tenants: dict[str, int] = {}
+        self._holders: dict[str, int] = {}
         self._now = -inf
         # No hold starts or stops counting between these two times.
         self._since, self._until = -inf, inf
 
     def names(self) -> dict[int, str]:
         """Of those in force, by tenant."""
-        return {tenant: name for name, tenant in self._tenants.items()}
+        return {holder: name for name, holder in self._holders.items()}
 
     def move_to(self, now: int) -> bool:
         """True if that may have changed anything."""
@@ -38,23 +38,23 @@ class Holds:
             self._since, hold = max(self._since, hold.expires_at), None
         elif hold:
             self._until = min(self._until, hold.expires_at)
-        if name in self._residents.tenant_of:
+        if name in self._holder_index.holder_of:
             hold = None
         if hold is not self.in_force.get(name):
             self.suspend(name)
             if hold:
-                self.in_force[name], self._tenants[name] = hold, self._residents.add_hold(hold)
+                self.in_force[name], self._holders[name] = hold, self._holder_index.add_hold(hold)
                 self._count(hold, 1)
 
     def suspend(self, name: str) -> None:
         """Take a hold out of force until its next `refresh`."""
         if hold := self.in_force.pop(name, None):
-            self._residents.remove(self._tenants.pop(name))
+            self._holder_index.remove(self._holders.pop(name))
             self._count(hold, -1)
 
     def _count(self, hold: Hold, sign: int) -> None:
         if isinstance(hold.outcome, Preempt):
-            self._residents.claim([victim.workload for victim in hold.outcome.victims], sign)
+            self._holder_index.claim([victim.workload for victim in hold.outcome.victims], sign)
         for pod_set in hold.outcome.placement.pod_sets:
             for plan in pod_set.slices:
                 self.slice_names[plan.name] += sign

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from slicewright.kernels import Demand, Hosts
+from slicewright.kernels import HostTable, ResourceVector
 from slicewright.model import Amounts, LimitError, Node, Occupant
 from slicewright.model.names import CPU, MEMORY, PODS, TPU
 from slicewright.model.resources import MAX_QUANTITY
@@ -23,7 +23,7 @@ class NodeTable:
 
     def __init__(self) -> None:
         self.columns = {name: column for column, name in enumerate((TPU, PODS, CPU, MEMORY, _NOWHERE))}
-        self.hosts = Hosts(len(self.columns))
+        self.hosts = HostTable(len(self.columns))
         self.rows: dict[str, int] = {}
         self.names: list[str] = []
         self.at: list[Node | None] = []
@@ -33,7 +33,7 @@ class NodeTable:
         self._absent: set[int] = set()
         self._spare: list[int] = []
         self._recycle_above = _FEWEST_ROWS_TO_RECYCLE
-        self._last_capacity: tuple[dict[str, int] | None, Demand] = None, Demand(())
+        self._last_capacity: tuple[dict[str, int] | None, ResourceVector] = None, ResourceVector(())
 
     def row(self, name: str) -> int:
         row = self.rows.get(name)
@@ -95,7 +95,7 @@ class NodeTable:
         """Keeps the table from growing where nodes come and go under new names."""
         if len(self._absent) > self._recycle_above:
             for row in sorted(self._absent - self._occupants.keys()):
-                if not self.hosts.tenants_on((row,)):
+                if not self.hosts.holders_on((row,)):
                     del self.rows[self.names[row]]
                     self._absent.remove(row)
                     self._spare.append(row)
@@ -104,7 +104,7 @@ class NodeTable:
     def _set_capacity(self, row: int) -> None:
         node = self.at[row]
         if node is None:
-            self.hosts.set_capacity(row, Demand(()))
+            self.hosts.set_capacity(row, ResourceVector(()))
         elif row in self._occupants:
             left = Counter({PODS: MAX_QUANTITY} | node.allocatable)
             for requests in self._occupants[row].values():
@@ -115,9 +115,9 @@ class NodeTable:
                 self._last_capacity = node.allocatable, self._capacity(node.allocatable)
             self.hosts.set_capacity(row, self._last_capacity[1])
 
-    def _capacity(self, allocatable: dict[str, int]) -> Demand:
+    def _capacity(self, allocatable: dict[str, int]) -> ResourceVector:
         present = ({PODS: MAX_QUANTITY} | allocatable).items()
-        return Demand(
+        return ResourceVector(
             [(self._column(name), min(amount, MAX_QUANTITY)) for name, amount in present if amount > 0]
         )
 

@@ -11,11 +11,11 @@ from typing import TypeVar
 from slicewright.core.index.cube import Partition
 from slicewright.core.index.cube_table import CubeTable
 from slicewright.core.index.node_table import CHIPS_COLUMN, NodeTable
-from slicewright.kernels import NONE, Demand, Tenants
+from slicewright.kernels import NONE, HolderTable, ResourceVector
 from slicewright.model import Shape, Slice
 from slicewright.model.shape import CHIPS_PER_HOST
 
-_ALL_CHIPS = Demand([(CHIPS_COLUMN, CHIPS_PER_HOST)])
+_ALL_CHIPS = ResourceVector([(CHIPS_COLUMN, CHIPS_PER_HOST)])
 _LONGEST_EDGE = 1024
 
 _Key = TypeVar("_Key")
@@ -26,7 +26,7 @@ def shape_number(shape: Shape) -> int:
     return (shape.x * _LONGEST_EDGE + shape.y) * _LONGEST_EDGE + shape.z
 
 
-class Wired:
+class IndexedSlice:
     """A Slice as it lies on the fleet."""
 
     __slots__ = ("blocker", "has_occupant", "number", "reusable", "rows", "slice", "users")
@@ -49,12 +49,12 @@ class _User:
         self.plans, self.covered = plans, set[str]()
 
 
-class Wiring:
-    def __init__(self, nodes: NodeTable, cubes: CubeTable, tenants: Tenants) -> None:
-        self._nodes, self._cubes, self._tenants, self._hosts = nodes, cubes, tenants, nodes.hosts
-        self.named: dict[str, Wired] = {}
+class SliceTable:
+    def __init__(self, nodes: NodeTable, cubes: CubeTable, holders: HolderTable) -> None:
+        self._nodes, self._cubes, self._holders, self._hosts = nodes, cubes, holders, nodes.hosts
+        self.named: dict[str, IndexedSlice] = {}
         self.owned: dict[str, set[str]] = {}
-        self._at: dict[int, tuple[Wired, ...]] = {}
+        self._at: dict[int, tuple[IndexedSlice, ...]] = {}
         self._on_partition: dict[Partition, set[str]] = {}
         self._users: dict[int, _User] = {}
         self._running: dict[str, int] = {}
@@ -63,7 +63,7 @@ class Wiring:
         self._moved: set[str] = set()
         self._stale: set[str] = set()
 
-    def under(self, rows: Iterable[int]) -> set[Wired]:
+    def under(self, rows: Iterable[int]) -> set[IndexedSlice]:
         return set(chain.from_iterable(set(filter(None, map(self._at.get, rows))))) if self._at else set()
 
     def blocked_rows(self) -> set[int]:
@@ -80,7 +80,9 @@ class Wiring:
         if after is None:
             return
         if wired is None:
-            wired = self.named[name] = Wired(after, self._spare.pop() if self._spare else len(self.named))
+            wired = self.named[name] = IndexedSlice(
+                after, self._spare.pop() if self._spare else len(self.named)
+            )
             for partition in after.partition_ids:
                 self._on_partition.setdefault((after.shape.level, partition), set()).add(name)
             self._moved.add(name)
@@ -91,32 +93,32 @@ class Wiring:
 
     def arrive(
         self,
-        tenant: int,
+        holder: int,
         chip_rows: list[int],
         running: str = "",
         deletes_slices: bool = False,
         plans: Collection[str] = (),
     ) -> None:
         """Note the workload named `running`, or a hold that `plans` Slices of these names."""
-        self._users[tenant] = _User(running, chip_rows, deletes_slices, plans)
+        self._users[holder] = _User(running, chip_rows, deletes_slices, plans)
         for name in plans:
-            self._planners.setdefault(name, set()).add(tenant)
+            self._planners.setdefault(name, set()).add(holder)
             self._stale.add(name)
         if running:
-            self._running[running] = tenant
+            self._running[running] = holder
             self._stale.update(self.owned.get(running, ()))
         self.note_rows(chip_rows)
 
-    def leave(self, tenant: int) -> None:
+    def leave(self, holder: int) -> None:
         """Call before the tenant is removed."""
-        user = self._users[tenant]
+        user = self._users[holder]
         for name in list(user.covered):
             self._uncover(self.named[name])
             self._stale.add(name)
         for name in user.plans:
-            _discard(self._planners, name, tenant)
+            _discard(self._planners, name, holder)
         self._running.pop(user.name, None)
-        del self._users[tenant]
+        del self._users[holder]
 
     def note_rows(self, rows: Iterable[int]) -> None:
         self._stale.update([wired.slice.name for wired in self.under(rows)])
@@ -137,14 +139,14 @@ class Wiring:
                 self._cover(wired)
         self._moved, self._stale = set(), set()
 
-    def _remove(self, wired: Wired) -> None:
+    def _remove(self, wired: IndexedSlice) -> None:
         self._lay(wired, [])
         for partition in wired.slice.partition_ids:
             _discard(self._on_partition, (wired.slice.shape.level, partition), wired.slice.name)
         del self.named[wired.slice.name]
         self._spare.append(wired.number)
 
-    def _lay(self, wired: Wired, rows: list[int]) -> None:
+    def _lay(self, wired: IndexedSlice, rows: list[int]) -> None:
         at, alone = self._at, (wired,)
         for row in wired.rows:
             self._set_row(
@@ -154,7 +156,7 @@ class Wiring:
             self._set_row(row, at[row] + alone if row in at else alone)
         wired.rows = rows
 
-    def _set_row(self, row: int, slices: tuple[Wired, ...]) -> None:
+    def _set_row(self, row: int, slices: tuple[IndexedSlice, ...]) -> None:
         if len(slices) > 1:
             slices = tuple(sorted(slices, key=lambda each: (not each.slice.ours, each.slice.name)))
         if slices:
@@ -163,33 +165,33 @@ class Wiring:
             del self._at[row]
         self._cubes.kernel.wire(row, slices[0].number if slices and slices[0].slice.ours else NONE)
 
-    def _cover(self, wired: Wired) -> None:
+    def _cover(self, wired: IndexedSlice) -> None:
         spec, owner = wired.slice, self._running.get(wired.slice.owner)
         users = set() if owner is None else {owner}
         if spec.ours:
-            present = self._hosts.tenants_on(wired.rows, column=CHIPS_COLUMN) & self._users.keys()
+            present = self._hosts.holders_on(wired.rows, column=CHIPS_COLUMN) & self._users.keys()
             users.update(each for each in present if not self._users[each].chip_rows.isdisjoint(wired.rows))
             users.update(self._planners.get(spec.name, ()))
         wired.users = list(users)
         wired.has_occupant = spec.ours and not self._nodes.chips_occupied.isdisjoint(wired.rows)
         if wired.has_occupant or (owner is None and (spec.owner or not spec.ours or not spec.ready)):
-            wired.blocker = self._tenants.add()
+            wired.blocker = self._holders.add()
             self._hosts.occupy(wired.blocker, wired.rows, _ALL_CHIPS)
-        for tenant in users:
-            self._hosts.occupy(tenant, wired.rows, _ALL_CHIPS)
-            self._users[tenant].covered.add(spec.name)
+        for holder in users:
+            self._hosts.occupy(holder, wired.rows, _ALL_CHIPS)
+            self._users[holder].covered.add(spec.name)
         is_whole = len(wired.rows) == spec.shape.hosts and len(spec.partition_ids) == spec.shape.partitions
         outlives_owner = owner is None or (spec.ready and not self._users[owner].deletes_slices)
         wired.reusable = spec.ours and is_whole and outlives_owner
         shape = shape_number(spec.shape) if wired.reusable else NONE
         self._cubes.kernel.describe_wiring(wired.number, spec.shape.level, shape)
 
-    def _uncover(self, wired: Wired) -> None:
-        for tenant in wired.users:
-            self._hosts.occupy(tenant, wired.rows, _ALL_CHIPS, -1)
-            self._users[tenant].covered.remove(wired.slice.name)
+    def _uncover(self, wired: IndexedSlice) -> None:
+        for holder in wired.users:
+            self._hosts.occupy(holder, wired.rows, _ALL_CHIPS, -1)
+            self._users[holder].covered.remove(wired.slice.name)
         if wired.blocker is not None:
-            self._tenants.remove(wired.blocker)
+            self._holders.remove(wired.blocker)
         wired.users, wired.blocker = [], None
 
 

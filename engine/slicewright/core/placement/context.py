@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 
 from slicewright.core.index import Index
-from slicewright.core.index.slice_table import Wired
+from slicewright.core.index.slice_table import IndexedSlice
 from slicewright.core.solver import Problem, Solution, Solve
 from slicewright.model import SliceRequest, Workload
 
@@ -18,7 +18,7 @@ class OutOfTime(Exception):
     """Writing a problem down has taken the time that there was for solving it."""
 
 
-class Question:
+class DecisionContext:
     __slots__ = (
         "_ms_left",
         "_solve",
@@ -35,7 +35,7 @@ class Question:
         self, index: Index, workload: Workload, now: int, solve: Solve, budget_ms: int, kernels: bool
     ) -> None:
         self.index, self.workload, self.now, self.kernels = index, workload, now, kernels
-        self.pins: dict[SliceRequest, list[Wired]] = {}
+        self.pins: dict[SliceRequest, list[IndexedSlice]] = {}
         """The Slices that a request must run on, if it is to run at all."""
         self.must_leave: list[int] = []
         """The tenants of Slices whose names the workload needs."""

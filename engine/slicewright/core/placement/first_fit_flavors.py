@@ -1,26 +1,26 @@
 """Flavors chosen gang by gang, as Kueue does, for a workload with too many combinations to list."""
 
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavor_options import Menu, Option
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOptions
 from slicewright.core.placement.flavors import Choice
 from slicewright.core.placement.search import sketch
-from slicewright.kernels import Charge
+from slicewright.kernels import QuotaCharge
 
 
-def first_fitting(question: Question, menu: Menu) -> Option | None:
+def first_fitting(context: DecisionContext, flavor_options: FlavorOptions) -> FlavorAssignment | None:
     """Each gang takes the first flavors in which it has quota and room beside the gangs before it."""
-    index, queue = question.index, menu.options[0].queue
+    index, queue = context.index, flavor_options.assignments[0].queue
     assert queue
-    chosen, charges, trial = list[Choice](), list[Charge](), index.trial_flavors
+    chosen, charges, trial = list[Choice](), list[QuotaCharge](), index.trial_flavors
     try:
-        for choices in menu.choices:
+        for choices in flavor_options.choices:
             for choice in choices:
-                if question.is_overdrawn:
+                if context.is_overdrawn:
                     return None
-                alone = Option(index, queue, [choice])
-                if alone.has_quota() and (seating := sketch(question, alone).seating) is not None:
-                    for gang, seats in zip(alone.gangs, seating, strict=True):
-                        gang.occupy(trial, seats)
+                alone = FlavorAssignment(index, queue, [choice])
+                if alone.has_quota() and (node_choices := sketch(context, alone).node_choices) is not None:
+                    for gang, node_choice in zip(alone.gangs, node_choices, strict=True):
+                        gang.occupy(trial, node_choice)
                     index.quota.ledger.book(queue.number, alone.charge, 1)
                     chosen.append(choice)
                     charges.append(alone.charge)
@@ -31,4 +31,4 @@ def first_fitting(question: Question, menu: Menu) -> Option | None:
         index.fleet.hosts.vacate(trial)
         for charge in charges:
             index.quota.ledger.book(queue.number, charge, -1)
-    return Option(index, queue, chosen)
+    return FlavorAssignment(index, queue, chosen)

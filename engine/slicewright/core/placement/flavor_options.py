@@ -7,16 +7,16 @@ from typing import Any
 from msgspec import Struct
 
 from slicewright.core.index import Index
-from slicewright.core.placement.flavors import Choice, Flavored, choices_for, combined, usage_of
+from slicewright.core.placement.flavors import Choice, FlavoredPodSet, choices_for, combined, usage_of
 from slicewright.core.placement.gang import Gang
-from slicewright.core.placement.identical_pods import Member
+from slicewright.core.placement.identical_pods import IdenticalPods
 from slicewright.core.placement.levels import Levels, levels_of
 from slicewright.core.placement.node_gang import NodeGang
 from slicewright.core.placement.slice_gang import SliceGang, scope_of
 from slicewright.core.placement.slice_plans import slices_named
 from slicewright.core.quota import Queue
 from slicewright.core.quota.routing import route
-from slicewright.kernels import Charge
+from slicewright.kernels import QuotaCharge
 from slicewright.model import PodSet, Usage, Wait, Workload
 from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
 from slicewright.model.shape import CHIPS_PER_HOST, MAX_DOCUMENTED_CUBES
@@ -26,7 +26,7 @@ _MAX_MENUS = 4096
 _MAX_POD_SETS_KEPT = 65_536
 
 
-class Option:
+class FlavorAssignment:
     def __init__(self, index: Index, queue: Queue | None, choices: Sequence[Choice]) -> None:
         self._index, self.queue, self._choices = index, queue, choices
         self.pod_sets = [each for choice in choices for each in choice]
@@ -36,7 +36,7 @@ class Option:
         return usage_of(self.pod_sets)
 
     @cached_property
-    def charge(self) -> Charge:
+    def charge(self) -> QuotaCharge:
         return self._index.quota.charge(self.usage)
 
     @cached_property
@@ -68,9 +68,13 @@ class Option:
         usage = usage_of(each for each in self.pod_sets if each.is_topology_aware)
         return {self._index.quota.columns[key] for key, _ in usage}
 
-    def rows(self, seating: Sequence[Any]) -> list[int]:
+    def rows(self, node_choices: Sequence[Any]) -> list[int]:
         """Those that its gangs take, given the seats of each."""
-        return [row for gang, seats in zip(self.gangs, seating, strict=True) for row in gang.rows(seats)]
+        return [
+            row
+            for gang, node_choice in zip(self.gangs, node_choices, strict=True)
+            for row in gang.rows(node_choice)
+        ]
 
     def has_quota(self) -> bool:
         return self.queue is None or self._index.quota.ledger.fits(self.queue.number, self.charge)
@@ -91,7 +95,7 @@ class Option:
             yield SliceGang(self._index.fleet, self._index.policy, request, workers, leader)
 
     def _node_gangs(self, choices: Iterable[Choice]) -> Iterable[NodeGang]:
-        anywhere = list[Flavored]()
+        anywhere = list[FlavoredPodSet]()
         for choice in choices:
             levels = levels_of(self._index.policy, choice)
             if levels.names:
@@ -101,20 +105,22 @@ class Option:
         for member in self._members(Levels(), anywhere):
             yield NodeGang([member])
 
-    def _members(self, levels: Levels, pod_sets: Iterable[Flavored]) -> list[Member]:
-        alike: dict[Hashable, list[Flavored]] = {}
+    def _members(self, levels: Levels, pod_sets: Iterable[FlavoredPodSet]) -> list[IdenticalPods]:
+        alike: dict[Hashable, list[FlavoredPodSet]] = {}
         for each in pod_sets:
             key = each.spec.name if each.spec.topology.layers else (each.spec.requests, each.need)
             alike.setdefault(key, []).append(each)
         fleet, members = self._index.fleet, []
         for same in alike.values():
             entries = fleet.nodes.entries_asked(same[0].spec.requests)
-            members.append(Member(fleet, levels, same, entries, same[0].need, same[0].spec.topology.layers))
+            members.append(
+                IdenticalPods(fleet, levels, same, entries, same[0].need, same[0].spec.topology.layers)
+            )
         return members
 
 
-class Menu(Struct, frozen=True):
-    options: list[Option]
+class FlavorOptions(Struct, frozen=True):
+    assignments: list[FlavorAssignment]
     choices: list[list[Choice]]
     """By gang."""
     is_complete: bool
@@ -125,32 +131,32 @@ class Menu(Struct, frozen=True):
     warnings: tuple[str, ...]
 
 
-class Menus:
+class FlavorOptionsCache:
     """Workloads of one template and queue share their options until the queues or the resources change."""
 
     def __init__(self, index: Index) -> None:
         self._index, self._configuration = index, index.configuration
-        self._menus: dict[tuple[str, str, tuple[PodSet, ...]], Menu | Wait] = {}
+        self._options_cache: dict[tuple[str, str, tuple[PodSet, ...]], FlavorOptions | Wait] = {}
         self._pod_sets_kept = 0
 
-    def of(self, workload: Workload) -> Menu | Wait:
+    def of(self, workload: Workload) -> FlavorOptions | Wait:
         if self._configuration != self._index.configuration:
             self._forget()
         key = (workload.namespace, workload.queue, workload.pod_sets)
-        menu = self._menus.get(key)
-        if menu is None:
-            if len(self._menus) >= _MAX_MENUS or self._pod_sets_kept > _MAX_POD_SETS_KEPT:
+        flavor_options = self._options_cache.get(key)
+        if flavor_options is None:
+            if len(self._options_cache) >= _MAX_MENUS or self._pod_sets_kept > _MAX_POD_SETS_KEPT:
                 self._forget()
-            menu = self._menus[key] = self._write(workload)
+            flavor_options = self._options_cache[key] = self._write(workload)
             self._pod_sets_kept += len(workload.pod_sets) * (
-                1 if isinstance(menu, Wait) else len(menu.options)
+                1 if isinstance(flavor_options, Wait) else len(flavor_options.assignments)
             )
-        return menu
+        return flavor_options
 
     def _forget(self) -> None:
-        self._menus, self._pod_sets_kept, self._configuration = {}, 0, self._index.configuration
+        self._options_cache, self._pod_sets_kept, self._configuration = {}, 0, self._index.configuration
 
-    def _write(self, workload: Workload) -> Menu | Wait:
+    def _write(self, workload: Workload) -> FlavorOptions | Wait:
         index = self._index
         queue = route(index.cluster, index.quota, workload.namespace, workload.queue)
         if isinstance(queue, Wait):
@@ -162,8 +168,8 @@ class Menus:
                 return choices
             by_gang.append(choices)
         combinations, is_complete = combined(by_gang)
-        return Menu(
-            [Option(index, queue, choices) for choices in combinations],
+        return FlavorOptions(
+            [FlavorAssignment(index, queue, choices) for choices in combinations],
             by_gang,
             is_complete,
             len(combinations) == 1 or spec is None or spec.fungibility.when_can_borrow == "MayStopSearch",
@@ -173,7 +179,7 @@ class Menus:
         )
 
 
-def _warnings(pod_sets: Sequence[Flavored]) -> Iterator[str]:
+def _warnings(pod_sets: Sequence[FlavoredPodSet]) -> Iterator[str]:
     for shape in dict.fromkeys(each.spec.slice.shape for each in pod_sets if each.spec.slice):
         if shape.partitions > MAX_DOCUMENTED_CUBES:
             yield f"{shape} takes {shape.partitions} cubes; GKE documents up to {MAX_DOCUMENTED_CUBES}"

@@ -7,7 +7,7 @@ from math import prod
 
 from msgspec import Struct
 
-from slicewright.core.index.eligibility import Need, untolerated
+from slicewright.core.index.eligibility import NodeRequirements, untolerated
 from slicewright.model import (
     Cluster,
     ClusterQueue,
@@ -26,13 +26,13 @@ from slicewright.model.names import HOSTNAME_LABEL, PODS
 MAX_CHOICES = 256
 
 
-class Flavored(Struct, frozen=True):
+class FlavoredPodSet(Struct, frozen=True):
     """A pod set in its flavors."""
 
     spec: PodSet
     flavors: tuple[tuple[str, str], ...]
     """(resource, flavor) pairs."""
-    need: Need
+    need: NodeRequirements
     topologies: tuple[tuple[str, ...], ...]
     """The levels of each Topology that its flavors name."""
     objection: str
@@ -43,11 +43,11 @@ class Flavored(Struct, frozen=True):
         return bool(self.spec.slice or self.spec.topology.levels or self.topologies)
 
 
-Choice = tuple[Flavored, ...]
+Choice = tuple[FlavoredPodSet, ...]
 """The pod sets of one gang."""
 
 
-def flavored(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...]) -> Flavored:
+def flavored(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...]) -> FlavoredPodSet:
     named = dict.fromkeys(name for _, name in pairs)
     flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
     topologies = [
@@ -75,8 +75,8 @@ def flavored(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...])
             if dict(wanted.selector).get(key, value) != value:
                 objection = f"flavor {flavor.name} has {key}={value}, which the pods do not select"
     node_filter = NodeFilter(tuple(selector), wanted.affinity, tolerations)
-    need = Need((node_filter,), tuple(sorted(labels - {"", HOSTNAME_LABEL})))
-    return Flavored(spec, pairs, need, tuple([each.levels for each in topologies]), objection)
+    need = NodeRequirements((node_filter,), tuple(sorted(labels - {"", HOSTNAME_LABEL})))
+    return FlavoredPodSet(spec, pairs, need, tuple([each.levels for each in topologies]), objection)
 
 
 def choices_for(
@@ -127,7 +127,7 @@ def combined(by_gang: Sequence[list[Choice]]) -> tuple[list[tuple[Choice, ...]],
     return [tuple([own[at] for at, own in zip(each, by_gang, strict=True)]) for each in picks], False
 
 
-def usage_of(pod_sets: Iterable[Flavored]) -> Usage:
+def usage_of(pod_sets: Iterable[FlavoredPodSet]) -> Usage:
     usage = Counter[FlavorResource]()
     for each in pod_sets:
         per_pod = {**dict(each.spec.requests), PODS: 1}

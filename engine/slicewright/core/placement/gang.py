@@ -8,13 +8,13 @@ from typing import Generic, TypeAlias, TypeVar
 from msgspec import Struct
 
 from slicewright.core.index.node_table import Entries
-from slicewright.core.placement.context import Question
+from slicewright.core.placement.context import DecisionContext
 from slicewright.core.solver import problem
 from slicewright.model import PodSetPlacement
 
-SeatsT = TypeVar("SeatsT")
+NodeChoiceT = TypeVar("NodeChoiceT")
 
-Relaxation: TypeAlias = Callable[[Question], None]
+Relaxation: TypeAlias = Callable[[DecisionContext], None]
 """Lays out, for the search for victims, a demand that any placement of the gang meets."""
 
 Answer: TypeAlias = problem.NodeAnswer | problem.SliceAnswer
@@ -42,7 +42,7 @@ def total(costs: Sequence[Cost]) -> tuple[int, ...]:
     )
 
 
-class Draft:
+class PlacementDraft:
     """A placement as it is written down, gang by gang."""
 
     __slots__ = ("deleted", "pod_sets", "slice_names")
@@ -53,7 +53,7 @@ class Draft:
         self.slice_names: set[str] = set()
 
 
-class Gang(ABC, Generic[SeatsT]):
+class Gang(ABC, Generic[NodeChoiceT]):
     """Holds nothing about the state of the cluster, so it serves every workload with the same pod sets."""
 
     pods: int
@@ -66,29 +66,29 @@ class Gang(ABC, Generic[SeatsT]):
     """About how often placing it goes over the nodes."""
 
     @abstractmethod
-    def place(self, question: Question) -> tuple[SeatsT | None, bool]:
+    def place(self, context: DecisionContext) -> tuple[NodeChoiceT | None, bool]:
         """Its seats by the kernels alone, and whether no better ones (or none at all) exist."""
 
     @abstractmethod
-    def least(self, question: Question) -> Cost | None:
+    def least(self, context: DecisionContext) -> Cost | None:
         """A lower bound on its cost; None if it is proved not to fit."""
 
     @abstractmethod
-    def cost(self, question: Question, seats: SeatsT) -> Cost: ...
+    def cost(self, context: DecisionContext, node_choice: NodeChoiceT) -> Cost: ...
 
     @abstractmethod
-    def occupy(self, tenant: int, seats: SeatsT) -> None: ...
+    def occupy(self, holder: int, node_choice: NodeChoiceT) -> None: ...
 
     @abstractmethod
-    def rows(self, seats: SeatsT) -> list[int]: ...
+    def rows(self, node_choice: NodeChoiceT) -> list[int]: ...
 
     @abstractmethod
-    def write(self, question: Question, seats: SeatsT, draft: Draft) -> None: ...
+    def write(self, context: DecisionContext, node_choice: NodeChoiceT, draft: PlacementDraft) -> None: ...
 
     @abstractmethod
     def pose(
         self,
-        question: Question,
+        context: DecisionContext,
         number: Callable[[Iterable[int]], tuple[int, ...]],
         columns: Sequence[int],
         grain: int,
@@ -99,14 +99,14 @@ class Gang(ABC, Generic[SeatsT]):
         """
 
     @abstractmethod
-    def read(self, question: Question, answer: Answer) -> SeatsT | None:
+    def read(self, context: DecisionContext, answer: Answer) -> NodeChoiceT | None:
         """The seats that an answer names, if the gang may take them now."""
 
     @abstractmethod
     def answer_in(self, pod_sets: Mapping[str, PodSetPlacement]) -> Answer: ...
 
     @abstractmethod
-    def is_ranked_in(self, pod_sets: Mapping[str, PodSetPlacement], seats: SeatsT) -> bool:
+    def is_ranked_in(self, pod_sets: Mapping[str, PodSetPlacement], node_choice: NodeChoiceT) -> bool:
         """Whether the placement that these seats were read from lists their nodes, and in rank order."""
 
 

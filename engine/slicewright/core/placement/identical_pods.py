@@ -6,30 +6,30 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from slicewright.core.index.domains import Tree
-from slicewright.core.index.eligibility import Need, Refusal
+from slicewright.core.index.domains import DomainTree
+from slicewright.core.index.eligibility import NodeRequirements, Refusal
 from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.node_table import Entries
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavors import Flavored
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavors import FlavoredPodSet
 from slicewright.core.placement.levels import Levels
-from slicewright.kernels import Demand, GangDemand
+from slicewright.kernels import GangDemand, ResourceVector
 from slicewright.model import Layer
 
 Shares: TypeAlias = list[tuple[int, int]]
 """(row, pods), in rank order."""
 
 
-class Member:
+class IdenticalPods:
     """The pods of one pod set, or of several that are alike."""
 
     def __init__(
         self,
         fleet: Fleet,
         levels: Levels,
-        pod_sets: Sequence[Flavored],
+        pod_sets: Sequence[FlavoredPodSet],
         entries: Entries,
-        need: Need,
+        need: NodeRequirements,
         layers: Sequence[Layer] = (),
         count: int | None = None,
     ) -> None:
@@ -37,7 +37,7 @@ class Member:
         self.pod_sets, self.entries, self.need = pod_sets, entries, need
         self.count = sum(each.spec.count for each in pod_sets) if count is None else count
         self.steps = levels.steps(layers)
-        self.pod = Demand(entries)
+        self.pod = ResourceVector(entries)
         self._demand = GangDemand(self.pod, self.count, levels.required, levels.counted, self.steps)
 
     @property
@@ -45,23 +45,25 @@ class Member:
         return self.fleet.eligibility.mask(self.need).refusals
 
     @property
-    def tree(self) -> Tree:
+    def tree(self) -> DomainTree:
         return self.fleet.trees.tree(self._labels)
 
-    def place(self, question: Question, within: NDArray[np.intp] | None = None) -> tuple[Shares, bool] | None:
+    def place(
+        self, context: DecisionContext, within: NDArray[np.intp] | None = None
+    ) -> tuple[Shares, bool] | None:
         """Also says whether no placement spans fewer domains."""
         refusals = self.refusals
         if within is not None:
             refusals, everywhere = np.full_like(refusals, Refusal.ABSENT), refusals
             refusals[within] = everywhere[within]
-        placer, steps = question.index.gang_placer, question.steps
+        placer, steps = context.index.gang_placer, context.steps
         found = placer.place(self.tree.kernel, self._demand, refusals, steps)
-        question.spend(steps - max(0, placer.work))
+        context.spend(steps - max(0, placer.work))
         return found
 
-    def rooms(self, question: Question) -> NDArray[np.int64]:
+    def rooms(self, context: DecisionContext) -> NDArray[np.int64]:
         """By domain of the required level."""
-        return question.index.gang_placer.rooms(self.tree.kernel, self._demand, self.refusals)
+        return context.index.gang_placer.rooms(self.tree.kernel, self._demand, self.refusals)
 
     def with_room(self, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
         """Which of these rows would take one of the pods."""
@@ -70,12 +72,12 @@ class Member:
         )
         return found
 
-    def lay_out(self, question: Question) -> None:
-        question.index.sites.lay_out_hosts(self.tree.kernel, self._demand, self.refusals)
+    def lay_out(self, context: DecisionContext) -> None:
+        context.index.sites.lay_out_hosts(self.tree.kernel, self._demand, self.refusals)
 
-    def occupy(self, tenant: int, shares: Shares) -> None:
+    def occupy(self, holder: int, shares: Shares) -> None:
         for row, pods in shares:
-            self.fleet.hosts.occupy(tenant, (row,), self.pod, pods)
+            self.fleet.hosts.occupy(holder, (row,), self.pod, pods)
 
     def spans(self, rows: list[int]) -> tuple[int, ...]:
         """How many domains the rows touch at each level that counts."""

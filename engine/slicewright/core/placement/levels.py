@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from slicewright.core.placement.flavors import Flavored
+from slicewright.core.placement.flavors import FlavoredPodSet
 from slicewright.kernels import NONE
 from slicewright.model import Layer, LimitError, Policy
 from slicewright.model.names import HOSTNAME_LABEL
@@ -38,7 +38,7 @@ class Levels(Struct, frozen=True):
         ]
 
 
-def levels_of(policy: Policy, gang: Sequence[Flavored]) -> Levels:
+def levels_of(policy: Policy, gang: Sequence[FlavoredPodSet]) -> Levels:
     """From a flavor's Topology, else from the policy, else just the labels that the pods ask for."""
     asked = tuple(dict.fromkeys(level for each in gang for level in each.spec.topology.levels))
     if not asked:

@@ -7,56 +7,56 @@ from typing import TypeAlias
 
 import numpy as np
 
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.gang import Answer, Cost, Draft, Gang, vector
-from slicewright.core.placement.identical_pods import Member, Shares
-from slicewright.core.placement.pod_set_group import Group
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.gang import Answer, Cost, Gang, PlacementDraft, vector
+from slicewright.core.placement.identical_pods import IdenticalPods, Shares
+from slicewright.core.placement.pod_set_group import PodSetGroup
 from slicewright.core.solver import problem
 from slicewright.model import PodSetPlacement
 
-Seats: TypeAlias = list[Shares]
+NodeChoice: TypeAlias = list[Shares]
 """By member."""
 
 
-class NodeGang(Gang[Seats]):
-    def __init__(self, members: Sequence[Member]) -> None:
+class NodeGang(Gang[NodeChoice]):
+    def __init__(self, members: Sequence[IdenticalPods]) -> None:
         self.members = sorted(members, key=lambda member: -member.count)
         self._lead = self.members[0]
         self._fleet, self.levels = self._lead.fleet, self._lead.levels
         self.pods = sum(member.count for member in members)
         self.asked = [member.entries for member in members]
-        self.group = Group(self.members) if len(members) > 1 else None
+        self.group = PodSetGroup(self.members) if len(members) > 1 else None
         self.relaxations = [part.lay_out for part in (self.group.parts if self.group else members)]
         self.passes = 3 * len(self.group.parts) if self.group else 1
 
-    def place(self, question: Question) -> tuple[Seats | None, bool]:
+    def place(self, context: DecisionContext) -> tuple[NodeChoice | None, bool]:
         if self.group:
-            return self.group.place(question)
-        found = self._lead.place(question)
+            return self.group.place(context)
+        found = self._lead.place(context)
         return ([found[0]], found[1]) if found else (None, True)
 
-    def least(self, question: Question) -> Cost | None:
+    def least(self, context: DecisionContext) -> Cost | None:
         if self.group:
-            spans = self.group.least(question)
+            spans = self.group.least(context)
             return None if spans is None else Cost(spans=spans)
-        seats, proved = self.place(question)
-        if seats is None:
+        node_choice, proved = self.place(context)
+        if node_choice is None:
             return None
-        return self.cost(question, seats) if proved else Cost(spans=(1,) * self.levels.counted)
+        return self.cost(context, node_choice) if proved else Cost(spans=(1,) * self.levels.counted)
 
-    def cost(self, question: Question, seats: Seats) -> Cost:
-        return Cost(spans=self._lead.spans(self.rows(seats)))
+    def cost(self, context: DecisionContext, node_choice: NodeChoice) -> Cost:
+        return Cost(spans=self._lead.spans(self.rows(node_choice)))
 
-    def occupy(self, tenant: int, seats: Seats) -> None:
-        for member, shares in zip(self.members, seats, strict=True):
-            member.occupy(tenant, shares)
+    def occupy(self, holder: int, node_choice: NodeChoice) -> None:
+        for member, shares in zip(self.members, node_choice, strict=True):
+            member.occupy(holder, shares)
 
-    def rows(self, seats: Seats) -> list[int]:
-        return [row for shares in seats for row, _ in shares]
+    def rows(self, node_choice: NodeChoice) -> list[int]:
+        return [row for shares in node_choice for row, _ in shares]
 
-    def write(self, question: Question, seats: Seats, draft: Draft) -> None:
+    def write(self, context: DecisionContext, node_choice: NodeChoice, draft: PlacementDraft) -> None:
         names = self._fleet.nodes.names
-        for member, shares in zip(self.members, seats, strict=True):
+        for member, shares in zip(self.members, node_choice, strict=True):
             ranks = iter([names[row] for row, pods in shares for _ in range(pods)])
             for each in member.pod_sets:
                 nodes = tuple(islice(ranks, each.spec.count))
@@ -64,7 +64,7 @@ class NodeGang(Gang[Seats]):
 
     def pose(
         self,
-        question: Question,
+        context: DecisionContext,
         number: Callable[[Iterable[int]], tuple[int, ...]],
         columns: Sequence[int],
         grain: int,
@@ -74,7 +74,7 @@ class NodeGang(Gang[Seats]):
         if levels.required:
             group, lead = self.group, self._lead
             roomy = (
-                group.roomy_domains(question) if group else np.flatnonzero(lead.rooms(question) >= lead.count)
+                group.roomy_domains(context) if group else np.flatnonzero(lead.rooms(context) >= lead.count)
             )
             inside = tree.rows_in(roomy, levels.required)
         members, paths = [], dict[int, tuple[int, ...]]()
@@ -88,21 +88,27 @@ class NodeGang(Gang[Seats]):
         required = levels.required - 1 if levels.required else None
         return problem.NodeGang(tuple(members), paths, required, max(0, levels.counted))
 
-    def read(self, question: Question, answer: Answer) -> Seats | None:
+    def read(self, context: DecisionContext, answer: Answer) -> NodeChoice | None:
         if not isinstance(answer, problem.NodeAnswer) or len(answer.members) != len(self.members):
             return None
-        rows, hosts, trial = self._fleet.nodes.rows, self._fleet.hosts, question.index.trial_members
-        if not all(name in question.index.cluster.nodes for named in answer.members for name, _ in named):
+        rows, hosts, trial = self._fleet.nodes.rows, self._fleet.hosts, context.index.trial_members
+        if not all(name in context.index.cluster.nodes for named in answer.members for name, _ in named):
             return None
-        seats = [self._in_rank_order([(rows[name], pods) for name, pods in each]) for each in answer.members]
+        node_choice = [
+            self._in_rank_order([(rows[name], pods) for name, pods in each]) for each in answer.members
+        ]
         try:
-            for member, shares in zip(self.members, seats, strict=True):
+            for member, shares in zip(self.members, node_choice, strict=True):
                 if not self._admits(member, shares):
                     return None
                 member.occupy(trial, shares)
         finally:
             hosts.vacate(trial)
-        return seats if self._lead.tree.spanned(self.rows(seats), self.levels.required) == 1 else None
+        return (
+            node_choice
+            if self._lead.tree.spanned(self.rows(node_choice), self.levels.required) == 1
+            else None
+        )
 
     def answer_in(self, pod_sets: Mapping[str, PodSetPlacement]) -> Answer:
         nodes = (
@@ -111,7 +117,7 @@ class NodeGang(Gang[Seats]):
         )
         return problem.NodeAnswer(tuple([tuple(each.items()) for each in nodes]))
 
-    def is_ranked_in(self, pod_sets: Mapping[str, PodSetPlacement], seats: Seats) -> bool:
+    def is_ranked_in(self, pod_sets: Mapping[str, PodSetPlacement], node_choice: NodeChoice) -> bool:
         tree, row_of = self._lead.tree, self._fleet.nodes.rows
         for each in (each for member in self.members for each in member.pod_sets if self.levels.names):
             rows = [row_of[name] for name, _ in groupby(pod_sets[each.spec.name].nodes)]
@@ -124,7 +130,7 @@ class NodeGang(Gang[Seats]):
         leaves = self._lead.tree.domains_of([row for row, _ in shares], self.levels.depth)
         return [shares[position] for position in np.argsort(leaves)]
 
-    def _admits(self, member: Member, shares: Shares) -> bool:
+    def _admits(self, member: IdenticalPods, shares: Shares) -> bool:
         refusals, room = member.refusals, self._fleet.hosts.room
         if any(refusals[row] or room(row, member.pod) < pods for row, pods in shares):
             return False

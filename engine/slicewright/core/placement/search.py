@@ -5,10 +5,10 @@ from itertools import zip_longest
 
 from msgspec import Struct
 
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavor_options import Option
-from slicewright.core.placement.gang import Cost, Draft, total
-from slicewright.core.placement.solver_problem import Seating, key_of, pose, read
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorAssignment
+from slicewright.core.placement.gang import Cost, PlacementDraft, total
+from slicewright.core.placement.solver_problem import NodeChoices, key_of, pose, read
 from slicewright.core.solver import Problem
 from slicewright.model import Method, Placement, PodSetPlacement
 
@@ -16,96 +16,113 @@ _STEPS_PER_PASS = 4000
 _STEPS_PER_NODE = 2
 
 
-class Found(Struct, frozen=True):
-    seating: Seating | None
+class PlacementResult(Struct, frozen=True):
+    node_choices: NodeChoices | None
     proved: bool
     """Nothing is better; with no seating, none exists."""
     method: Method = Method.KERNEL
 
 
-def place(question: Question, option: Option, purpose: Hashable, known: Seating | None = None) -> Found:
+def place(
+    context: DecisionContext,
+    assignment: FlavorAssignment,
+    purpose: Hashable,
+    known: NodeChoices | None = None,
+) -> PlacementResult:
     """`purpose` tells this problem from the decision's others. `known` are seats that are free now."""
-    found = sketch(question, option) if question.kernels else Found(None, False)
+    found = sketch(context, assignment) if context.kernels else PlacementResult(None, False)
     if found.proved:
         return found
     best = min(
-        filter(None, (found.seating, known)), key=lambda each: _cost(question, option, each), default=None
+        filter(None, (found.node_choices, known)),
+        key=lambda each: _cost(context, assignment, each),
+        default=None,
     )
-    to_beat = best and _cost(question, option, best)
-    key = key_of(question, option, purpose)
-    solution = question.solve(
-        lambda ms: Problem(key, ms, *pose(question, option, {}), to_beat=to_beat or None)
+    to_beat = best and _cost(context, assignment, best)
+    key = key_of(context, assignment, purpose)
+    solution = context.solve(
+        lambda ms: Problem(key, ms, *pose(context, assignment, {}), to_beat=to_beat or None)
     )
-    seating = read(question, option, solution.gangs)
-    if seating is not None and (not to_beat or _cost(question, option, seating) <= to_beat):
-        return Found(seating, solution.proved, Method.SOLVER)
+    node_choices = read(context, assignment, solution.gangs)
+    if node_choices is not None and (not to_beat or _cost(context, assignment, node_choices) <= to_beat):
+        return PlacementResult(node_choices, solution.proved, Method.SOLVER)
     if solution.proved and solution.gangs is None:
-        return Found(best, True, Method.SOLVER)
-    return Found(best, False, Method.GREEDY)
+        return PlacementResult(best, True, Method.SOLVER)
+    return PlacementResult(best, False, Method.GREEDY)
 
 
-def sketch(question: Question, option: Option) -> Found:
+def sketch(context: DecisionContext, assignment: FlavorAssignment) -> PlacementResult:
     """By the kernels alone. Several gangs go in turn: proof enough if each does as well as alone."""
-    _charge(question, option)
-    if len(option.gangs) == 1:
-        seats, proved = option.gangs[0].place(question)
-        return Found(None if seats is None else [seats], proved)
+    _charge(context, assignment)
+    if len(assignment.gangs) == 1:
+        node_choice, proved = assignment.gangs[0].place(context)
+        return PlacementResult(None if node_choice is None else [node_choice], proved)
     bounds = []
-    for gang in option.gangs:
-        if (bound := gang.least(question)) is None:
-            return Found(None, True)
+    for gang in assignment.gangs:
+        if (bound := gang.least(context)) is None:
+            return PlacementResult(None, True)
         bounds.append(bound)
     least, found = _least_together(bounds), []
     for direction in (1, -1):
-        if (seating := _in_turn(question, option, direction)) is not None:
-            if _cost(question, option, seating) <= least:
-                return Found(seating, True)
-            found.append(seating)
-    return Found(min(found, key=lambda each: _cost(question, option, each), default=None), False)
+        if (node_choices := _in_turn(context, assignment, direction)) is not None:
+            if _cost(context, assignment, node_choices) <= least:
+                return PlacementResult(node_choices, True)
+            found.append(node_choices)
+    return PlacementResult(min(found, key=lambda each: _cost(context, assignment, each), default=None), False)
 
 
-def any_seating(question: Question, option: Option) -> Seating | None:
+def any_node_choices(context: DecisionContext, assignment: FlavorAssignment) -> NodeChoices | None:
     """As `sketch` finds room, without asking how good it is."""
-    if len(option.gangs) == 1:
-        return sketch(question, option).seating
-    _charge(question, option)
-    forwards = _in_turn(question, option, 1)
-    return _in_turn(question, option, -1) if forwards is None else forwards
+    if len(assignment.gangs) == 1:
+        return sketch(context, assignment).node_choices
+    _charge(context, assignment)
+    forwards = _in_turn(context, assignment, 1)
+    return _in_turn(context, assignment, -1) if forwards is None else forwards
 
 
-def _charge(question: Question, option: Option) -> None:
-    one_pass = _STEPS_PER_PASS + _STEPS_PER_NODE * len(question.index.cluster.nodes)
-    question.spend(option.passes * one_pass)
+def _charge(context: DecisionContext, assignment: FlavorAssignment) -> None:
+    one_pass = _STEPS_PER_PASS + _STEPS_PER_NODE * len(context.index.cluster.nodes)
+    context.spend(assignment.passes * one_pass)
 
 
-def placement(question: Question, option: Option, seating: Seating) -> Placement:
-    draft = Draft()
-    for position, gang in enumerate(option.gangs):
-        gang.write(question, seating[position], draft)
+def placement(context: DecisionContext, assignment: FlavorAssignment, node_choices: NodeChoices) -> Placement:
+    draft = PlacementDraft()
+    for position, gang in enumerate(assignment.gangs):
+        gang.write(context, node_choices[position], draft)
     pod_sets = []
-    for each in question.workload.pod_sets:
+    for each in context.workload.pod_sets:
         pod_sets.append(draft.pod_sets[each.name] if each.count else PodSetPlacement(each.name, ()))
     return Placement(
-        tuple(pod_sets), tuple(sorted(draft.deleted)), option.queue.name if option.queue else "", option.usage
+        tuple(pod_sets),
+        tuple(sorted(draft.deleted)),
+        assignment.queue.name if assignment.queue else "",
+        assignment.usage,
     )
 
 
-def _in_turn(question: Question, option: Option, direction: int) -> Seating | None:
-    trial, seating = question.index.trial_gangs, []
+def _in_turn(context: DecisionContext, assignment: FlavorAssignment, direction: int) -> NodeChoices | None:
+    trial, node_choices = context.index.trial_gangs, []
     try:
-        for gang in option.gangs[::direction]:
-            seats, _ = gang.place(question)
-            if seats is None:
+        for gang in assignment.gangs[::direction]:
+            node_choice, _ = gang.place(context)
+            if node_choice is None:
                 return None
-            gang.occupy(trial, seats)
-            seating.append(seats)
+            gang.occupy(trial, node_choice)
+            node_choices.append(node_choice)
     finally:
-        question.index.fleet.hosts.vacate(trial)
-    return seating[::direction]
+        context.index.fleet.hosts.vacate(trial)
+    return node_choices[::direction]
 
 
-def _cost(question: Question, option: Option, seating: Seating) -> tuple[int, ...]:
-    return total([gang.cost(question, seats) for gang, seats in zip(option.gangs, seating, strict=True)])
+def _cost(
+    context: DecisionContext, assignment: FlavorAssignment, node_choices: NodeChoices
+) -> tuple[int, ...]:
+    return total(
+        [
+            gang.cost(context, node_choice)
+            for gang, node_choice in zip(assignment.gangs, node_choices, strict=True)
+        ]
+    )
 
 
 def _least_together(bounds: Sequence[Cost]) -> tuple[int, ...]:

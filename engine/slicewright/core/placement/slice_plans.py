@@ -7,8 +7,8 @@ from functools import lru_cache
 from itertools import count
 from zlib import crc32
 
-from slicewright.core.index.slice_table import Wired
-from slicewright.core.placement.context import Question
+from slicewright.core.index.slice_table import IndexedSlice
+from slicewright.core.placement.context import DecisionContext
 from slicewright.model import InputError, SliceRequest, Workload
 from slicewright.model.names import SLICE_NAME_LABEL
 from slicewright.model.workload import gangs_of
@@ -18,31 +18,31 @@ _STEM_LENGTH = 32
 
 
 def reusable(
-    question: Question, request: SliceRequest, ids: Iterable[str], under: set[Wired]
-) -> Wired | None:
+    context: DecisionContext, request: SliceRequest, ids: Iterable[str], under: set[IndexedSlice]
+) -> IndexedSlice | None:
     """The Slice that is exactly these partitions, if the request may keep it."""
     for wired in under:
         spec = wired.slice
-        is_open = spec.name == request.name if request.name else spec.name not in question.slice_names
+        is_open = spec.name == request.name if request.name else spec.name not in context.slice_names
         if spec.shape != request.shape or not is_open:
             continue
-        is_pinned = wired in question.pins.get(request, ())
+        is_pinned = wired in context.pins.get(request, ())
         if (wired.reusable or is_pinned) and set(spec.partition_ids) == set(ids):
             return wired
     return None
 
 
-def torn(question: Question, under: set[Wired]) -> list[Wired]:
+def torn(context: DecisionContext, under: set[IndexedSlice]) -> list[IndexedSlice]:
     """A Slice that the pods name goes wherever they land, so it weighs on no choice."""
-    return [wired for wired in under if wired.slice.ours and wired.slice.name not in question.slice_names]
+    return [wired for wired in under if wired.slice.ours and wired.slice.name not in context.slice_names]
 
 
-def new_name(question: Question, taken: set[str]) -> str:
+def new_name(context: DecisionContext, taken: set[str]) -> str:
     """At most 49 characters, as GKE asks, and the same for the same question."""
-    stem, existing, held = _stem(question.workload.name), question.index.cluster.slices, question.index.holds
+    stem, existing, held = _stem(context.workload.name), context.index.cluster.slices, context.index.holds
     for number in count(len(taken)):
         name = f"{stem}-{number}"
-        is_claimed = name in held.slice_names or name in question.slice_names
+        is_claimed = name in held.slice_names or name in context.slice_names
         if name not in taken and name not in existing and not is_claimed:
             break
     taken.add(name)
@@ -61,40 +61,40 @@ def slices_named(workload: Workload) -> set[str]:
     return requested | _selected_by_all(workload)
 
 
-def claim_own_slices(question: Question) -> list[int]:
+def claim_own_slices(context: DecisionContext) -> list[int]:
     """Note what existing Slices ask of this workload, and return the blockers that do not apply to it."""
-    workload, wiring = question.workload, question.index.fleet.wiring
-    own = [wiring.named[name] for name in sorted(wiring.owned.get(workload.name, ()))]
+    workload, slice_table = context.workload, context.index.fleet.slice_table
+    own = [slice_table.named[name] for name in sorted(slice_table.owned.get(workload.name, ()))]
     opened = [wired for wired in own if wired.slice.ours]
-    opened += [wiring.named[name] for name in _selected_by_all(workload) if name in wiring.named]
+    opened += [slice_table.named[name] for name in _selected_by_all(workload) if name in slice_table.named]
     gangs = gangs_of(tuple([each for each in workload.pod_sets if each.count]))
     requests = [(gang[-1].slice, gang) for gang in gangs if gang[-1].slice]
-    question.slice_names = names = Counter(request.name for request, _ in requests if request.name)
+    context.slice_names = names = Counter(request.name for request, _ in requests if request.name)
     for name in (name for name, asked in names.items() if asked > 1):
         raise InputError(f"{names[name]} pod sets each fill a slice named {name}; give each its own name")
     shapes = Counter(request.shape for request, _ in requests)
     for request, gang in requests:
         if request.name:
-            opened += _claim_name(question, request)
+            opened += _claim_name(context, request)
         elif shapes[request.shape] == 1:
             made = [wired for wired in own if not wired.slice.ours and wired.slice.shape == request.shape]
             if len(made) * request.shape.chips == sum(each.count * each.chips_per_pod for each in gang):
-                question.pins[request] = made
+                context.pins[request] = made
                 opened += made
     blockers = {wired.blocker for wired in opened if _is_open_to(workload, wired)}
     return [blocker for blocker in blockers if blocker is not None]
 
 
-def _claim_name(question: Question, request: SliceRequest) -> list[Wired]:
+def _claim_name(context: DecisionContext, request: SliceRequest) -> list[IndexedSlice]:
     """A Slice that we may delete, or that will vanish, frees its name. Any other is used as it is."""
-    named = question.index.fleet.wiring.named.get(request.name)
-    is_barred = named and named.blocker is not None and not _is_open_to(question.workload, named)
-    if is_barred or request.name in question.index.holds.slice_names:
-        question.pins[request] = []
+    named = context.index.fleet.slice_table.named.get(request.name)
+    is_barred = named and named.blocker is not None and not _is_open_to(context.workload, named)
+    if is_barred or request.name in context.index.holds.slice_names:
+        context.pins[request] = []
     elif named and (named.slice.ours or named.users):
-        question.must_leave += [user for user in named.users if user not in question.must_leave]
+        context.must_leave += [user for user in named.users if user not in context.must_leave]
     elif named:
-        question.pins[request] = [named]
+        context.pins[request] = [named]
         return [named]
     return []
 
@@ -109,6 +109,6 @@ def _selected_by_all(workload: Workload) -> set[str]:
     return {name for name in selected if name and len(selected) == 1}
 
 
-def _is_open_to(workload: Workload, wired: Wired) -> bool:
+def _is_open_to(workload: Workload, wired: IndexedSlice) -> bool:
     spec = wired.slice
     return not wired.has_occupant and (spec.owner == workload.name or (spec.ready and not spec.owner))

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from slicewright.core.placement.context import OutOfTime, Question
-from slicewright.core.placement.flavor_options import Option
+from slicewright.core.placement.context import DecisionContext, OutOfTime
+from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.gang import Answer
 from slicewright.core.solver.problem import Host, NodeGang, SliceGang
 
-Seating: TypeAlias = list[Any]
+NodeChoices: TypeAlias = list[Any]
 """The seats of each of an option's gangs."""
 
 _STEPS_PER_HOST = 200
@@ -16,46 +16,50 @@ _STEPS_PER_LIST = 2000
 
 
 def pose(
-    question: Question, option: Option, candidates: Mapping[int, int]
+    context: DecisionContext, assignment: FlavorAssignment, candidates: Mapping[int, int]
 ) -> tuple[tuple[Host, ...], tuple[NodeGang | SliceGang, ...]]:
     """`candidates` numbers the tenants that may leave. Hosts that could not help even then are left out."""
-    fleet, numbers = question.index.fleet, dict[int, int]()
-    columns = sorted({column for gang in option.gangs for entries in gang.asked for column, _ in entries})
+    fleet, numbers = context.index.fleet, dict[int, int]()
+    columns = sorted({column for gang in assignment.gangs for entries in gang.asked for column, _ in entries})
 
     def number(rows: Iterable[int]) -> tuple[int, ...]:
         hosts = tuple([numbers.setdefault(row, len(numbers)) for row in rows])
-        question.spend(_STEPS_PER_LIST + _STEPS_PER_HOST * len(hosts))
-        if question.is_spent:
+        context.spend(_STEPS_PER_LIST + _STEPS_PER_HOST * len(hosts))
+        if context.is_spent:
             raise OutOfTime
         return hosts
 
     def freed_by(row: int) -> tuple[tuple[int, tuple[int, ...]], ...]:
-        stays = fleet.hosts.stays_on(row, columns) if candidates else ()
-        return tuple(sorted([(candidates[tenant], taken) for tenant, taken in stays if tenant in candidates]))
+        allocations = fleet.hosts.allocations_on(row, columns) if candidates else ()
+        return tuple(
+            sorted([(candidates[holder], taken) for holder, taken in allocations if holder in candidates])
+        )
 
-    grain = min([gang.grain for gang in option.gangs], default=0)
-    with fleet.tenants.lifted(candidates):
-        gangs = tuple([gang.pose(question, number, columns, grain) for gang in option.gangs])
+    grain = min([gang.grain for gang in assignment.gangs], default=0)
+    with fleet.holders.assumed_gone(candidates):
+        gangs = tuple([gang.pose(context, number, columns, grain) for gang in assignment.gangs])
     free = fleet.hosts.free_amounts()[list(numbers)][:, columns].tolist()
     hosts = [Host(fleet.nodes.names[row], tuple(free[host]), freed_by(row)) for row, host in numbers.items()]
     return tuple(hosts), gangs
 
 
-def read(question: Question, option: Option, answers: Sequence[Answer] | None) -> Seating | None:
+def read(
+    context: DecisionContext, assignment: FlavorAssignment, answers: Sequence[Answer] | None
+) -> NodeChoices | None:
     """None unless all of it can be taken now: an answer may come from an older state of the cluster."""
-    if answers is None or len(answers) != len(option.gangs):
+    if answers is None or len(answers) != len(assignment.gangs):
         return None
-    trial, seating = question.index.trial_gangs, []
+    trial, node_choices = context.index.trial_gangs, []
     try:
-        for gang, answer in zip(option.gangs, answers, strict=True):
-            if (seats := gang.read(question, answer)) is None:
+        for gang, answer in zip(assignment.gangs, answers, strict=True):
+            if (node_choice := gang.read(context, answer)) is None:
                 return None
-            gang.occupy(trial, seats)
-            seating.append(seats)
+            gang.occupy(trial, node_choice)
+            node_choices.append(node_choice)
     finally:
-        question.index.fleet.hosts.vacate(trial)
-    return seating
+        context.index.fleet.hosts.vacate(trial)
+    return node_choices
 
 
-def key_of(question: Question, option: Option, purpose: object) -> tuple[object, ...]:
-    return question.workload.name, question.workload.uid, option.key, purpose
+def key_of(context: DecisionContext, assignment: FlavorAssignment, purpose: object) -> tuple[object, ...]:
+    return context.workload.name, context.workload.uid, assignment.key, purpose

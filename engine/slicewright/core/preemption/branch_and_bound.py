@@ -5,8 +5,8 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from slicewright.core.placement.gang import Relaxation
-from slicewright.core.preemption.context import Contest, Costs
-from slicewright.core.preemption.fair_sharing import Referee
+from slicewright.core.preemption.context import Costs, PreemptionContext
+from slicewright.core.preemption.fair_sharing import FairShareCheck
 from slicewright.core.quota.shares import Share
 from slicewright.model import Protection
 
@@ -30,63 +30,72 @@ class _Range(NamedTuple):
     high: Share
 
 
-def cheapest(contest: Contest, relaxation: Relaxation, forced: Sequence[int]) -> Cheapest:
+def cheapest(preemption: PreemptionContext, relaxation: Relaxation, forced: Sequence[int]) -> Cheapest:
     """Among the sets that include `forced`."""
-    question, search, steps = contest.question, contest.index.search, contest.question.steps
-    relaxation(question)
+    context, search, steps = preemption.context, preemption.index.search, preemption.context.steps
+    relaxation(context)
     search.start(steps)
-    if contest.referee:
-        bounds = [_fair_passes(contest, forced)]
+    if preemption.fair_share_check:
+        bounds = [_fair_passes(preemption, forced)]
     else:
         bounds = [search.run(forced=forced)]
-        if contest.candidates.any_forbids_borrowing:
+        if preemption.candidates.any_forbids_borrowing:
             bounds.append(search.run(within_nominal=True, forced=forced))
-    question.spend(steps - max(0, search.work) + len(contest.index.cluster.nodes) * _STEPS_PER_SURVEY)
-    left_open = [bound[: len(contest.tiers)] for bound in bounds if bound is not None]
+    context.spend(steps - max(0, search.work) + len(preemption.index.cluster.nodes) * _STEPS_PER_SURVEY)
+    left_open = [bound[: len(preemption.tiers)] for bound in bounds if bound is not None]
     return Cheapest(search.victims(), min(left_open, default=None))
 
 
-def _fair_passes(contest: Contest, forced: Sequence[int]) -> Costs | None:
+def _fair_passes(preemption: PreemptionContext, forced: Sequence[int]) -> Costs | None:
     """Any set that spares the preemptor's own queue is cheaper, and its share then tells what others keep."""
-    search, referee = contest.index.search, contest.referee
-    assert referee
-    standings = [(tenant, contest.standing(tenant)) for tenant in contest.candidates.all_tenants()]
-    own = [(tenant, each) for tenant, each in standings if each.protection == Protection.OWN_QUEUE]
-    free = [tenant for tenant, each in own if each.tier == len(contest.tiers)]
-    highest = referee.share_without(free)
-    bound = search.run(spare_own_queue=True, forced=forced, floors=referee.floors(highest), referee=referee)
+    search, fair_share_check = preemption.index.search, preemption.fair_share_check
+    assert fair_share_check
+    standings = [(holder, preemption.standing(holder)) for holder in preemption.candidates.all_holders()]
+    own = [(holder, each) for holder, each in standings if each.protection == Protection.OWN_QUEUE]
+    free = [holder for holder, each in own if each.tier == len(preemption.tiers)]
+    highest = fair_share_check.share_without(free)
+    bound = search.run(
+        spare_own_queue=True,
+        forced=forced,
+        floors=fair_share_check.floors(highest),
+        fair_share_check=fair_share_check,
+    )
     if bound is not None or search.victims() is not None or len(free) == len(own):
         return bound
     return _by_final_share(
-        contest,
-        referee,
+        preemption,
+        fair_share_check,
         forced,
-        referee.share_without([tenant for tenant, _ in own]),
-        referee.share_without([]),
+        fair_share_check.share_without([holder for holder, _ in own]),
+        fair_share_check.share_without([]),
     )
 
 
 def _by_final_share(
-    contest: Contest, referee: Referee, forced: Sequence[int], lowest: Share, highest: Share
+    preemption: PreemptionContext,
+    fair_share_check: FairShareCheck,
+    forced: Sequence[int],
+    lowest: Share,
+    highest: Share,
 ) -> Costs | None:
     """The more of its own a queue gives up, the more it may take from others, which no one bound captures.
 
     Within a range of final shares both are bounded. Ranges that a short search does not settle are halved.
     """
-    search = contest.index.search
-    ranges = [_Range((0,) * len(contest.tiers), 0, lowest, highest)]
+    search = preemption.index.search
+    ranges = [_Range((0,) * len(preemption.tiers), 0, lowest, highest)]
     for _ in range(_MAX_RANGES):
         if not ranges or search.work <= 0:
             break
         known, depth, low, high = heappop(ranges)
-        ceilings = referee.ceilings(high)
-        is_narrow = depth == _MAX_HALVINGS or ceilings == referee.ceilings(low)
+        ceilings = fair_share_check.ceilings(high)
+        is_narrow = depth == _MAX_HALVINGS or ceilings == fair_share_check.ceilings(low)
         bound = search.run(
             forced=forced,
-            floors=referee.floors(low),
+            floors=fair_share_check.floors(low),
             ceilings=ceilings,
             branches=search.work if is_narrow else _BRANCHES_BEFORE_HALVING,
-            referee=referee,
+            fair_share_check=fair_share_check,
         )
         if bound is not None and is_narrow:
             return min([max(known, bound), *(each.bound for each in ranges)])

@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from slicewright.core.index import Index
 from slicewright.core.quota import Account, Queue
 from slicewright.core.quota.shares import Share, floors_for, share_of
-from slicewright.kernels import Charge
+from slicewright.kernels import QuotaCharge
 from slicewright.model.resources import MAX_QUANTITY
 
 
-class Referee:
-    def __init__(self, index: Index, queue: Queue, request: Charge) -> None:
-        self._quota, self._tenants, self._ledger = index.quota, index.fleet.tenants, index.quota.ledger
+class FairShareCheck:
+    def __init__(self, index: Index, queue: Queue, request: QuotaCharge) -> None:
+        self._quota, self._holders, self._ledger = index.quota, index.fleet.holders, index.quota.ledger
         self._queue, self._request = queue, request
         self._strategies = index.policy.fair_sharing_strategies
 
@@ -74,17 +74,17 @@ class Referee:
         return share
 
     def _path(self, victim: int) -> tuple[Account, ...]:
-        return self._quota.accounts[self._tenants.charge(victim)[0]].path_from(self._queue)
+        return self._quota.accounts[self._holders.charge(victim)[0]].path_from(self._queue)
 
     def _borrows(self, account: Account) -> bool:
         return self._ledger.is_borrowing(account.number, self._quota.every_column)
 
     @contextmanager
-    def _booked(self, tenants: list[int], sign: int) -> Iterator[None]:
-        for tenant in tenants:
-            self._ledger.book(*self._tenants.charge(tenant), sign)
+    def _booked(self, holders: list[int], sign: int) -> Iterator[None]:
+        for holder in holders:
+            self._ledger.book(*self._holders.charge(holder), sign)
         try:
             yield
         finally:
-            for tenant in tenants:
-                self._ledger.book(*self._tenants.charge(tenant), -sign)
+            for holder in holders:
+                self._ledger.book(*self._holders.charge(holder), -sign)

@@ -1,9 +1,9 @@
 """The cheapest permitted victims: the kernels first, then Kueue's answer to fall back on, then the solver."""
 
-from slicewright.core.placement.search import Found, place, sketch
-from slicewright.core.placement.solver_problem import Seating, read
+from slicewright.core.placement.search import PlacementResult, place, sketch
+from slicewright.core.placement.solver_problem import NodeChoices, read
 from slicewright.core.preemption.branch_and_bound import cheapest
-from slicewright.core.preemption.context import Contest, Costs
+from slicewright.core.preemption.context import Costs, PreemptionContext
 from slicewright.core.preemption.greedy import greedy, trimmed
 from slicewright.core.preemption.solver_problem import problem_of
 from slicewright.model import Bound, Method, Protection, Tier
@@ -12,15 +12,15 @@ from slicewright.model import Bound, Method, Protection, Tier
 class Verdict:
     """The best set so far, and what is known of all others."""
 
-    def __init__(self, contest: Contest) -> None:
-        self._contest = contest
+    def __init__(self, preemption: PreemptionContext) -> None:
+        self._preemption = preemption
         self.victims: list[int] | None = None
-        self.found = Found(None, False)
+        self.found = PlacementResult(None, False)
         """Seats in the room that the victims leave."""
         self.method = Method.KERNEL
         self._may_have_spare = False
         self.costs: Costs | None = None
-        self.least: Costs | None = (0,) * len(contest.tiers)
+        self.least: Costs | None = (0,) * len(preemption.tiers)
         """A lower bound on every permitted set; None once it is proved that there is none."""
 
     @property
@@ -29,39 +29,43 @@ class Verdict:
             return False
         return self.least is None or (self.costs is not None and self.costs <= self.least)
 
-    def offer(self, victims: list[int], method: Method, seating: Seating | None = None) -> None:
+    def offer(self, victims: list[int], method: Method, node_choices: NodeChoices | None = None) -> None:
         """Keep a permitted set if it is the cheapest yet and leaves room."""
-        contest, costs = self._contest, self._contest.costs(victims)
+        preemption, costs = self._preemption, self._preemption.costs(victims)
         if self.costs is not None and costs >= self.costs:
             return
-        with contest.index.fleet.tenants.lifted(victims):
-            found = sketch(contest.question, contest.option) if seating is None else Found(seating, False)
-        if found.seating is not None:
+        with preemption.index.fleet.holders.assumed_gone(victims):
+            found = (
+                sketch(preemption.context, preemption.assignment)
+                if node_choices is None
+                else PlacementResult(node_choices, False)
+            )
+        if found.node_choices is not None:
             self.victims, self.found, self.method, self.costs = victims, found, method, costs
 
     def raise_bound(self, least: Costs | None) -> None:
         self.least = None if least is None or self.least is None else max(self.least, least)
 
     def trim(self) -> None:
-        if self.is_proved and all(map(self._contest.cost, self.victims or ())):
+        if self.is_proved and all(map(self._preemption.cost, self.victims or ())):
             return
-        if self.victims and len(fewer := trimmed(self._contest, self.victims)) < len(self.victims):
+        if self.victims and len(fewer := trimmed(self._preemption, self.victims)) < len(self.victims):
             self.costs = None
             self.offer(fewer, self.method)
-        for tenant in [each for each in self.victims or () if not self._contest.cost(each)]:
-            if self._contest.question.is_overdrawn:
+        for holder in [each for each in self.victims or () if not self._preemption.cost(each)]:
+            if self._preemption.context.is_overdrawn:
                 self._may_have_spare = True
                 return
-            self._spare(tenant)
+            self._spare(holder)
 
-    def _spare(self, tenant: int) -> None:
+    def _spare(self, holder: int) -> None:
         """One that costs nothing escapes the proof, and only the solver may find seats without it."""
-        contest, rest = self._contest, [each for each in self.victims or () if each != tenant]
-        if contest.allows(rest):
-            names = [contest.index.residents.workload_of[each].name for each in rest]
-            with contest.index.fleet.tenants.lifted(rest):
-                found = place(contest.question, contest.option, ("after", *sorted(names)))
-            if found.seating is not None:
+        preemption, rest = self._preemption, [each for each in self.victims or () if each != holder]
+        if preemption.allows(rest):
+            names = [preemption.index.holder_index.workload_of[each].name for each in rest]
+            with preemption.index.fleet.holders.assumed_gone(rest):
+                found = place(preemption.context, preemption.assignment, ("after", *sorted(names)))
+            if found.node_choices is not None:
                 self.victims, self.found = rest, found
             elif not found.proved:
                 self._may_have_spare = True
@@ -71,86 +75,86 @@ class Verdict:
         top = next((tier for tier, cost in enumerate(self.costs or ()) if cost), None)
         if top is None or self.least is None:
             return Bound(Tier(Protection.FREE, 0), 0)
-        return Bound(self._contest.tier(top), self.least[top])
+        return Bound(self._preemption.tier(top), self.least[top])
 
 
-def find_victims(contest: Contest) -> Verdict:
+def find_victims(preemption: PreemptionContext) -> Verdict:
     """The contest has candidates, and the workload cannot start without some of them."""
-    question, verdict = contest.question, Verdict(contest)
-    is_greedy = contest.index.policy.victim_order == "greedy"
-    if question.kernels and not is_greedy:
-        if _by_kernels(contest, verdict):
+    context, verdict = preemption.context, Verdict(preemption)
+    is_greedy = preemption.index.policy.victim_order == "greedy"
+    if context.kernels and not is_greedy:
+        if _by_kernels(preemption, verdict):
             return verdict
-        if len(contest.option.gangs) > 1:
-            _gang_by_gang(contest, verdict)
-    greedy_first = question.kernels and verdict.victims is None
+        if len(preemption.assignment.gangs) > 1:
+            _gang_by_gang(preemption, verdict)
+    greedy_first = context.kernels and verdict.victims is None
     if greedy_first:
-        _by_greedy(contest, verdict)
-    if is_greedy and question.kernels:
+        _by_greedy(preemption, verdict)
+    if is_greedy and context.kernels:
         return verdict
     if not verdict.is_proved:
-        _by_solver(contest, verdict)
-    if question.kernels and not greedy_first:
-        _by_greedy(contest, verdict)  # So that an unproved answer is never worse than Kueue's.
+        _by_solver(preemption, verdict)
+    if context.kernels and not greedy_first:
+        _by_greedy(preemption, verdict)  # So that an unproved answer is never worse than Kueue's.
     verdict.trim()
     return verdict
 
 
-def _by_greedy(contest: Contest, verdict: Verdict) -> None:
-    if not verdict.is_proved and (victims := greedy(contest)) is not None:
+def _by_greedy(preemption: PreemptionContext, verdict: Verdict) -> None:
+    if not verdict.is_proved and (victims := greedy(preemption)) is not None:
         verdict.offer(victims, Method.GREEDY)
 
 
-def _by_kernels(contest: Contest, verdict: Verdict) -> bool:
+def _by_kernels(preemption: PreemptionContext, verdict: Verdict) -> bool:
     """The cheapest victims for a relaxation are a bound, and the answer if all gangs fit in their room."""
-    for gang in contest.option.gangs:
+    for gang in preemption.assignment.gangs:
         for relaxation in gang.relaxations:
-            victims, open_bound = cheapest(contest, relaxation, contest.forced)
+            victims, open_bound = cheapest(preemption, relaxation, preemption.forced)
             bounds = [] if open_bound is None else [open_bound]
             if victims is not None:
-                bounds.append(contest.costs(victims, as_kernels_count=True))
+                bounds.append(preemption.costs(victims, as_kernels_count=True))
                 verdict.offer(victims, Method.KERNEL)
             verdict.raise_bound(min(bounds, default=None))
             if verdict.is_proved:
                 return open_bound is None and (verdict.victims is victims or verdict.victims is None)
-            if contest.question.is_spent:
+            if preemption.context.is_spent:
                 return False
     return False
 
 
-def _gang_by_gang(contest: Contest, verdict: Verdict) -> None:
+def _gang_by_gang(preemption: PreemptionContext, verdict: Verdict) -> None:
     """Each gang adds the victims that are cheapest for it, with the earlier ones seated."""
-    question, fleet, trial = contest.question, contest.index.fleet, contest.index.trial_gangs
-    victims, seating = contest.forced, []
+    context, fleet, trial = preemption.context, preemption.index.fleet, preemption.index.trial_gangs
+    victims, node_choices = preemption.forced, []
     try:
-        for gang in contest.option.gangs:
-            more, _ = cheapest(contest, gang.relaxations[0], victims)
-            with fleet.tenants.lifted(more or ()):
-                seats, _ = gang.place(question)
-            if more is None or seats is None or question.is_overdrawn:
+        for gang in preemption.assignment.gangs:
+            more, _ = cheapest(preemption, gang.relaxations[0], victims)
+            with fleet.holders.assumed_gone(more or ()):
+                node_choice, _ = gang.place(context)
+            if more is None or node_choice is None or context.is_overdrawn:
                 return
             victims = more
-            gang.occupy(trial, seats)
-            seating.append(seats)
+            gang.occupy(trial, node_choice)
+            node_choices.append(node_choice)
     finally:
         fleet.hosts.vacate(trial)
-    verdict.offer(victims, Method.KERNEL, seating)
+    verdict.offer(victims, Method.KERNEL, node_choices)
 
 
-def _by_solver(contest: Contest, verdict: Verdict) -> None:
-    question, tenant_of = contest.question, contest.index.residents.tenant_of
-    solution = question.solve(lambda budget_ms: problem_of(contest, budget_ms, verdict.costs))
-    victims = [tenant_of[name] for name in solution.victims if name in tenant_of]
+def _by_solver(preemption: PreemptionContext, verdict: Verdict) -> None:
+    context, holder_of = preemption.context, preemption.index.holder_index.holder_of
+    solution = context.solve(lambda budget_ms: problem_of(preemption, budget_ms, verdict.costs))
+    victims = [holder_of[name] for name in solution.victims if name in holder_of]
     if solution.gangs is not None:
-        if not all(map(contest.candidates.describe, victims)) or not contest.allows(victims):
+        if not all(map(preemption.candidates.describe, victims)) or not preemption.allows(victims):
             return
-        with contest.index.fleet.tenants.lifted(victims):
-            seating = read(question, contest.option, solution.gangs)
-        if seating is None:
+        with preemption.index.fleet.holders.assumed_gone(victims):
+            node_choices = read(context, preemption.assignment, solution.gangs)
+        if node_choices is None:
             return
-        verdict.offer(victims, Method.SOLVER, seating)
+        verdict.offer(victims, Method.SOLVER, node_choices)
     if solution.proved:
         verdict.method = Method.SOLVER
         verdict.raise_bound(verdict.costs)
     else:
-        verdict.raise_bound((*solution.bound, *[0] * len(contest.tiers))[: len(contest.tiers)])
+        verdict.raise_bound((*solution.bound, *[0] * len(preemption.tiers))[: len(preemption.tiers)])

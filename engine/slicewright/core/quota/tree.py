@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import cached_property
 
-from slicewright.kernels import NONE, Charge, Ledger
+from slicewright.kernels import NONE, QuotaCharge, QuotaLedger
 from slicewright.model import (
     Cluster,
     ClusterQueue,
@@ -84,7 +84,7 @@ class QuotaTree:
                 f"{len(self.accounts)} queues and cohorts times {len(self.keys)} flavor-resources "
                 f"exceed the limit of {MAX_BALANCES}"
             )
-        self.ledger = Ledger(
+        self.ledger = QuotaLedger(
             [each.parent.number if each.parent else NONE for each in self.accounts], len(self.keys)
         )
         for account in reversed(self.accounts):
@@ -100,16 +100,16 @@ class QuotaTree:
         return found
 
     @cached_property
-    def every_column(self) -> Charge:
-        return Charge([(column, 1) for column in self.columns.values()])
+    def every_column(self) -> QuotaCharge:
+        return QuotaCharge([(column, 1) for column in self.columns.values()])
 
-    def charge(self, usage: Usage) -> Charge:
+    def charge(self, usage: Usage) -> QuotaCharge:
         totals: dict[int, int] = {}
         for key, amount in usage:
             totals[self.columns[key]] = totals.get(self.columns[key], 0) + amount
-        return Charge(totals.items())
+        return QuotaCharge(totals.items())
 
-    def height(self, queue: Account, request: Charge) -> int:
+    def height(self, queue: Account, request: QuotaCharge) -> int:
         """0 if the request fits in the queue's own quota; else how far up the cohort is that lends it."""
         ledger, highest = self.ledger, 0
         ledger.book(queue.number, request, 1)

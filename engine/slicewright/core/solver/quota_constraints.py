@@ -26,7 +26,7 @@ def fit_quota(program: Program, problem: Problem, quota: QuotaVariables) -> None
                 wanted -= quota.after.above(index, column, kept) + kept - usage
 
 
-def stay_within_nominal(program: Program, problem: Problem, quota: QuotaVariables) -> None:
+def allocation_within_nominal(program: Program, problem: Problem, quota: QuotaVariables) -> None:
     """Some victims may be taken only by a preemptor that ends up borrowing nothing."""
     rules = quota.rules
     strict = [
@@ -84,15 +84,21 @@ def keep_shares_fair(program: Program, problem: Problem, quota: QuotaVariables) 
         weights = (rules.accounts[side].weight, rules.accounts[top].weight)
         ways: list[list[Linear]] = []
         if "LessThanOrEqualToFinalShare" in shares.strategies:
-            ways += _ways_to_trail(ours, _ratios(rules, shares, quota.after, top), *weights, margin=0)
+            ways += _ways_to_choice_log(ours, _ratios(rules, shares, quota.after, top), *weights, margin=0)
         if "LessThanInitialShare" in shares.strategies:
-            ways += _ways_to_trail(
+            ways += _ways_to_choice_log(
                 ours, _ratios(rules, shares, quota.before_last[top], top), *weights, margin=1
             )
         program.require_any(ways, loses)
 
 
-QUOTA_RULES = (fit_quota, stay_within_nominal, name_last_victims, take_only_from_borrowers, keep_shares_fair)
+QUOTA_RULES = (
+    fit_quota,
+    allocation_within_nominal,
+    name_last_victims,
+    take_only_from_borrowers,
+    keep_shares_fair,
+)
 
 
 def _ratios(rules: QuotaRules, shares: Shares, ledger: Ledger, account: int) -> list[Ratio]:
@@ -106,7 +112,7 @@ def _ratios(rules: QuotaRules, shares: Shares, ledger: Ledger, account: int) -> 
     return ratios or [(ZERO, 1)]
 
 
-def _ways_to_trail(
+def _ways_to_choice_log(
     ours: list[Ratio], theirs: list[Ratio], our_weight: Fraction, their_weight: Fraction, *, margin: int
 ) -> Iterator[list[Linear]]:
     """Sets of slacks, any one of which shows our share to be at most theirs, or with a margin below it.

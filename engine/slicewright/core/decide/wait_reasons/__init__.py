@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from slicewright.core.decide.wait_reasons.builder import Story, counted, listed
 from slicewright.core.decide.wait_reasons.nodes import node_shortage
 from slicewright.core.decide.wait_reasons.slices import misfit, slice_shortage
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.flavor_options import Option
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.node_gang import NodeGang
 from slicewright.core.placement.search import sketch
 from slicewright.core.placement.slice_gang import SliceGang
-from slicewright.core.preemption.context import Contest
+from slicewright.core.preemption.context import PreemptionContext
 from slicewright.core.preemption.rights import objection
 from slicewright.model import Wait, WaitCode, WaitReason, Workload
 from slicewright.model.names import CPU
@@ -19,19 +19,19 @@ _OPTIONS_TOLD = 3
 _BLOCKERS_NAMED = 8
 
 
-def explained(question: Question, options: Sequence[Option], proved: bool) -> Wait:
-    index, sentences = question.index, list[str]()
+def explained(context: DecisionContext, options: Sequence[FlavorAssignment], proved: bool) -> Wait:
+    index, sentences = context.index, list[str]()
     reasons, blockers = list[WaitReason](), list[str]()
-    with index.fleet.tenants.lifted(index.residents.draining()):
-        for option in options[:_OPTIONS_TOLD]:
-            story = _story(question, option, proved)
-            flavors = dict.fromkeys(flavor for (flavor, _), _ in option.usage)
+    with index.fleet.holders.assumed_gone(index.holder_index.draining()):
+        for assignment in options[:_OPTIONS_TOLD]:
+            story = _story(context, assignment, proved)
+            flavors = dict.fromkeys(flavor for (flavor, _), _ in assignment.usage)
             sentences.append(f"in {listed(list(flavors))}: {story}" if len(options) > 1 else str(story))
             reasons += story.reasons
             blockers += story.blockers
     if (untold := len(options) - _OPTIONS_TOLD) > 0:
         sentences.append(f"{counted(untold, 'other choice')} of flavors did no better")
-    if fewest := _fewest_pods(question.workload):
+    if fewest := _fewest_pods(context.workload):
         sentences.append(f"its minimum of {counted(fewest, 'pod')} does no better")
     if not proved and index.policy.victim_order == "optimal":
         sentences.append("the search was cut short, so an answer may exist")
@@ -46,56 +46,62 @@ def _fewest_pods(workload: Workload) -> int:
     return fewest if fewest < sum(each.count for each in workload.pod_sets) else 0
 
 
-def _story(question: Question, option: Option, proved: bool) -> Story:
+def _story(context: DecisionContext, assignment: FlavorAssignment, proved: bool) -> Story:
     story = Story()
-    has_room = sketch(question, option).seating is not None
+    has_room = sketch(context, assignment).node_choices is not None
     if not has_room:
-        _tell_of_room(question, option, story, proved)
-    is_short = _tell_of_quota(question, option, story)
+        _tell_of_room(context, assignment, story, proved)
+    is_short = _tell_of_quota(context, assignment, story)
     if not (story.in_the_way or is_short) or story.is_hopeless:
         return story
-    cause, rest = objection(question, option), story.rest if story.in_the_way else "enough to free it"
-    contest = None if cause or option.queue is None else Contest(question, option, option.queue, has_room)
-    running = question.index.residents.workload_of
-    spared = [each for each in story.in_the_way if not (contest and contest.candidates.describe(each))]
-    story.blockers = [running[tenant].name for tenant in spared]
-    if contest and not proved and question.index.policy.victim_order == "greedy":
+    cause, rest = objection(context, assignment), story.rest if story.in_the_way else "enough to free it"
+    preemption = (
+        None
+        if cause or assignment.queue is None
+        else PreemptionContext(context, assignment, assignment.queue, has_room)
+    )
+    running = context.index.holder_index.workload_of
+    spared = [each for each in story.in_the_way if not (preemption and preemption.candidates.describe(each))]
+    story.blockers = [running[holder].name for holder in spared]
+    if preemption and not proved and context.index.policy.victim_order == "greedy":
         story.conclude("the greedy order found no victims")
     elif cause or proved:
-        who = f"queue {option.queue.name}" if option.queue and option.queue.name else "it"
-        queue = option.queue.name if option.queue else ""
+        who = f"queue {assignment.queue.name}" if assignment.queue and assignment.queue.name else "it"
+        queue = assignment.queue.name if assignment.queue else ""
         conclusion = cause or f"{who} may not preempt {rest}"
         story.conclude(conclusion.removeprefix(f"{who} ") if is_short else conclusion)
         story.reasons.append(WaitReason(WaitCode.PREEMPTION_NOT_PERMITTED, queue, count=len(story.blockers)))
     return story
 
 
-def _tell_of_room(question: Question, option: Option, story: Story, proved: bool) -> None:
+def _tell_of_room(context: DecisionContext, assignment: FlavorAssignment, story: Story, proved: bool) -> None:
     """Of the first gang that does not fit even alone."""
-    for gang in option.gangs:
-        if isinstance(gang, SliceGang) and gang.least(question) is None:
-            slice_shortage(question, gang, story)
+    for gang in assignment.gangs:
+        if isinstance(gang, SliceGang) and gang.least(context) is None:
+            slice_shortage(context, gang, story)
             return
-        if isinstance(gang, SliceGang) and gang.place(question)[0] is None:
-            misfit(question, gang, story)
+        if isinstance(gang, SliceGang) and gang.place(context)[0] is None:
+            misfit(context, gang, story)
             return
         if isinstance(gang, NodeGang):
             for member in [*gang.members, gang.group.all_pods] if gang.group else gang.members:
-                if member.rooms(question).max(initial=0) < member.count:
-                    node_shortage(question, member, story)
+                if member.rooms(context).max(initial=0) < member.count:
+                    node_shortage(context, member, story)
                     return
-    names = [each.spec.name for each in option.pod_sets]
+    names = [each.spec.name for each in assignment.pod_sets]
     together = "not together" if proved else "no way was found to place them together"
     story.begin(f"pod sets {listed(names)} each find room, but {together}")
     story.reasons.append(
-        WaitReason(WaitCode.NO_ROOM, needed=sum(each.spec.count for each in option.pod_sets))
+        WaitReason(WaitCode.NO_ROOM, needed=sum(each.spec.count for each in assignment.pod_sets))
     )
-    story.note_tenants(question, question.index.fleet.eligibility.mask(option.pod_sets[-1].need).open_rows())
+    story.note_holders(
+        context, context.index.fleet.eligibility.mask(assignment.pod_sets[-1].need).open_rows()
+    )
 
 
-def _tell_of_quota(question: Question, option: Option, story: Story) -> bool:
-    quota, queue, is_short = question.index.quota, option.queue, False
-    for (flavor, resource), amount in option.usage:
+def _tell_of_quota(context: DecisionContext, assignment: FlavorAssignment, story: Story) -> bool:
+    quota, queue, is_short = context.index.quota, assignment.queue, False
+    for (flavor, resource), amount in assignment.usage:
         assert queue
         column = quota.columns[flavor, resource]
         if amount > (available := quota.ledger.available(queue.number, column)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from slicewright.core.index.eligibility import Refusal
-from slicewright.core.placement.context import Question
+from slicewright.core.placement.context import DecisionContext
 from slicewright.model import WaitCode, WaitReason
 
 CODES = {
@@ -54,13 +54,13 @@ class Story:
         if clause:
             self.conclude(clause)
 
-    def note_tenants(self, question: Question, rows: Iterable[int]) -> None:
-        self.note(question, question.index.fleet.hosts.tenants_on(rows))
+    def note_holders(self, context: DecisionContext, rows: Iterable[int]) -> None:
+        self.note(context, context.index.fleet.hosts.holders_on(rows))
 
-    def note(self, question: Question, tenants: Iterable[int]) -> None:
-        running = question.index.residents.workload_of
-        new = {tenant for tenant in tenants if tenant in running}.difference(self.in_the_way)
-        self.in_the_way += sorted(new, key=lambda tenant: running[tenant].name)
+    def note(self, context: DecisionContext, holders: Iterable[int]) -> None:
+        running = context.index.holder_index.workload_of
+        new = {holder for holder in holders if holder in running}.difference(self.in_the_way)
+        self.in_the_way += sorted(new, key=lambda holder: running[holder].name)
 
 
 def counted(number: int, noun: str) -> str:

@@ -16,8 +16,8 @@ from slicewright.core.decide.wait_reasons.builder import (
     short_label,
 )
 from slicewright.core.index.eligibility import Refusal, untolerated
-from slicewright.core.placement.context import Question
-from slicewright.core.placement.identical_pods import Member
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.identical_pods import IdenticalPods
 from slicewright.model import WaitCode, WaitReason
 from slicewright.model.names import PODS
 
@@ -30,14 +30,14 @@ _PHRASES = {
 }
 
 
-def node_shortage(question: Question, member: Member, story: Story) -> None:
-    tree, level, rooms = member.tree, member.levels.required, member.rooms(question)
+def node_shortage(context: DecisionContext, member: IdenticalPods, story: Story) -> None:
+    tree, level, rooms = member.tree, member.levels.required, member.rooms(context)
     open_rows = tree.rows[member.refusals[tree.rows] == 0]
-    when_empty = _rooms_when_empty(question, member, open_rows, len(rooms))
+    when_empty = _rooms_when_empty(context, member, open_rows, len(rooms))
     best_first = np.lexsort((-rooms, when_empty == 0, when_empty < member.count))
     room = int(rooms[best_first[0]]) if len(rooms) else 0
     names = ",".join(each.spec.name for each in member.pod_sets)
-    story.begin(_need(question, member))
+    story.begin(_need(context, member))
     story.reasons.append(WaitReason(WaitCode.NO_ROOM, names, member.count, room))
     if not len(tree.rows):
         story.begin("the cluster has no nodes")
@@ -46,22 +46,22 @@ def node_shortage(question: Question, member: Member, story: Story) -> None:
     story.begin(f"the best has room for {amount(room)}" if level else f"there is room for {amount(room)}")
     story.close()
     rows = tree.rows_in(best_first[:1], level) if len(open_rows) else tree.rows
-    _tell_of_refusals(question, member, rows, story)
-    unheld = _tell_of_holds(question, member, rows[member.refusals[rows] == 0], story)
-    _tell_of_resources(question, member, unheld, story)
+    _tell_of_refusals(context, member, rows, story)
+    unheld = _tell_of_holds(context, member, rows[member.refusals[rows] == 0], story)
+    _tell_of_resources(context, member, unheld, story)
     hopeful = [
         domain for domain in best_first[:_DOMAINS_SEARCHED_FOR_BLOCKERS] if when_empty[domain] >= member.count
     ]
     for domain in hopeful:
-        story.note_tenants(question, open_rows[tree.domains_of(open_rows, level) == domain].tolist())
+        story.note_holders(context, open_rows[tree.domains_of(open_rows, level) == domain].tolist())
     if not hopeful:
         most = int(when_empty.max(initial=0))
         story.despair(f"even with nothing running only {most} would fit" if most > room else NO_HELP)
 
 
-def _need(question: Question, member: Member) -> str:
+def _need(context: DecisionContext, member: IdenticalPods) -> str:
     need, levels = f"needs {counted(member.count, 'pod')}", member.levels
-    if len(question.workload.pod_sets) > 1:
+    if len(context.workload.pod_sets) > 1:
         need += f" of {listed([each.spec.name for each in member.pod_sets])}"
     if levels.required:
         need += f" in one {short_label(levels.names[levels.required - 1])}"
@@ -71,10 +71,10 @@ def _need(question: Question, member: Member) -> str:
 
 
 def _rooms_when_empty(
-    question: Question, member: Member, rows: NDArray[np.intp], domains: int
+    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], domains: int
 ) -> NDArray[np.int64]:
     """By domain of the required level, counting only whole runs at each level below it."""
-    capacities, tree = question.index.fleet.hosts.capacities(), member.tree
+    capacities, tree = context.index.fleet.hosts.capacities(), member.tree
     rooms = np.minimum.reduce(
         [np.minimum(capacities[rows, column] // asked, member.count) for column, asked in member.entries]
     )
@@ -92,8 +92,10 @@ def _rooms_when_empty(
     return totals.astype(np.int64) // step * step
 
 
-def _tell_of_refusals(question: Question, member: Member, rows: NDArray[np.intp], story: Story) -> None:
-    refusals, nodes = member.refusals[rows], question.index.fleet.nodes
+def _tell_of_refusals(
+    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], story: Story
+) -> None:
+    refusals, nodes = member.refusals[rows], context.index.fleet.nodes
     tolerations = member.need.filters[0].tolerations
     tainted = Counter(nodes.node(row).taints for row in rows[refusals == Refusal.TAINT].tolist())
     keys = Counter[str]()
@@ -110,22 +112,24 @@ def _tell_of_refusals(question: Question, member: Member, rows: NDArray[np.intp]
 
 
 def _tell_of_holds(
-    question: Question, member: Member, rows: NDArray[np.intp], story: Story
+    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], story: Story
 ) -> NDArray[np.intp]:
     """Returns the rows that it has not accounted for."""
-    holders, hosts = question.index.holds.names(), question.index.fleet.hosts
+    holders, hosts = context.index.holds.names(), context.index.fleet.hosts
     full = rows[~member.with_room(rows)].tolist() if holders else []
-    held = [row for row in full if not holders.keys().isdisjoint(hosts.tenants_on((row,)))]
+    held = [row for row in full if not holders.keys().isdisjoint(hosts.holders_on((row,)))]
     if not held:
         return rows
-    count, names = len(held), sorted(holders[each] for each in hosts.tenants_on(held) & holders.keys())
+    count, names = len(held), sorted(holders[each] for each in hosts.holders_on(held) & holders.keys())
     clause = f"{counted(count, 'node')} {agreeing(count, 'is', 'are')} held for {listed(names)}"
     story.add(clause, WaitReason(WaitCode.RESERVED_FOR_EARLIER, names[0], count=count))
     return np.setdiff1d(rows, held)
 
 
-def _tell_of_resources(question: Question, member: Member, rows: NDArray[np.intp], story: Story) -> None:
-    nodes, free = question.index.fleet.nodes, question.index.fleet.hosts.free_amounts()
+def _tell_of_resources(
+    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], story: Story
+) -> None:
+    nodes, free = context.index.fleet.nodes, context.index.fleet.hosts.free_amounts()
     asked = {**dict(member.pod_sets[0].spec.requests), PODS: 1}
     least = dict(member.entries)
     for resource in sorted(asked):

@@ -17,7 +17,7 @@ from slicewright.core.decide.wait_reasons.builder import (
 from slicewright.core.index.cube import CONTRADICTORY, UNAVAILABLE
 from slicewright.core.index.eligibility import Refusal, untolerated
 from slicewright.core.index.fleet import Fleet
-from slicewright.core.placement.context import Question
+from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.slice_gang import SliceGang
 from slicewright.model import WaitCode, WaitReason
 from slicewright.model.names import CUBE_LEVEL, DEGRADED, PARTITION_ID_LABELS, PARTITION_SHAPES, PODS, TPU
@@ -49,12 +49,12 @@ _PHRASES = {
 }
 
 
-def slice_shortage(question: Question, gang: SliceGang, story: Story) -> None:
-    if _tell_of_request(question, gang, story):
+def slice_shortage(context: DecisionContext, gang: SliceGang, story: Story) -> None:
+    if _tell_of_request(context, gang, story):
         return
-    fleet, usable, needed = question.index.fleet, gang.usable(question), gang.slices * gang.size
-    story.begin(_need(question, gang))
-    free = Counter(cube for cube, _ in question.index.slice_placer.free_slots(gang.demand, usable))
+    fleet, usable, needed = context.index.fleet, gang.usable(context), gang.slices * gang.size
+    story.begin(_need(context, gang))
+    free = Counter(cube for cube, _ in context.index.slice_placer.free_slots(gang.demand, usable))
     whole = needed if _is_in_one_block(gang) else gang.size
     blocks = [
         _Block(
@@ -73,7 +73,7 @@ def slice_shortage(question: Question, gang: SliceGang, story: Story) -> None:
         story.despair()
         return
     story.begin(_supply(gang, considered))
-    causes = Counter(_causes(question, gang, [cube for block in considered for cube in block.cubes], usable))
+    causes = Counter(_causes(context, gang, [cube for block in considered for cube in block.cubes], usable))
     ranked = sorted(causes.items(), key=lambda item: (-item[1], item[0][0].value, item[0][1]))
     for (code, subject), count in ranked:
         clause = f"{count}{' more' if available else ''} {agreeing(count, *_PHRASES[code]).format(subject)}"
@@ -87,17 +87,17 @@ def slice_shortage(question: Question, gang: SliceGang, story: Story) -> None:
         )
         return
     for _, _, cubes in (block for block in blocks[:_BLOCKS_SEARCHED_FOR_BLOCKERS] if block.usable >= whole):
-        story.note_tenants(
-            question, [row for cube in cubes if usable[cube] for row in fleet.cubes.at[cube].rows]
+        story.note_holders(
+            context, [row for cube in cubes if usable[cube] for row in fleet.cubes.at[cube].rows]
         )
 
 
-def misfit(question: Question, gang: SliceGang, story: Story) -> None:
+def misfit(context: DecisionContext, gang: SliceGang, story: Story) -> None:
     """Enough partitions are free, but not where the leader or a required partition has to be."""
-    story.begin(_need(question, gang))
+    story.begin(_need(context, gang))
     if gang.leader:
         story.begin("no free one has a host that takes the leader as well")
-        fleet, leader = question.index.fleet, gang.leader.need
+        fleet, leader = context.index.fleet, gang.leader.need
         host = fleet.nodes.node(fleet.eligibility.mask(gang.need).open_rows()[0])
         if taint := untolerated(host.taints, leader.filters[0].tolerations):
             clause = f"as it does not tolerate the taint {taint.key}"
@@ -105,17 +105,17 @@ def misfit(question: Question, gang: SliceGang, story: Story) -> None:
     else:
         story.begin("enough are free, but no such partition holds them all")
     story.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size))
-    story.note_tenants(question, question.index.fleet.eligibility.mask(gang.need).open_rows())
+    story.note_holders(context, context.index.fleet.eligibility.mask(gang.need).open_rows())
 
 
-def _tell_of_request(question: Question, gang: SliceGang, story: Story) -> bool:
+def _tell_of_request(context: DecisionContext, gang: SliceGang, story: Story) -> bool:
     """Of what is wrong however much is free."""
-    request, pins = gang.request, question.pins.get(gang.request)
-    if gang.name_is_in_use(question) or pins == []:
+    request, pins = gang.request, context.pins.get(gang.request)
+    if gang.name_is_in_use(context) or pins == []:
         story.begin(f"needs a Slice named {request.name}")
         story.begin("that name is in use")
         story.reasons.append(WaitReason(WaitCode.SLICE_IN_THE_WAY, request.name))
-        story.note(question, question.must_leave)
+        story.note(context, context.must_leave)
         story.rest = "those who use it"
     elif pins and (other := pins[0].slice).shape != request.shape:
         story.begin(f"needs a {request.shape} Slice named {other.name}")
@@ -123,7 +123,7 @@ def _tell_of_request(question: Question, gang: SliceGang, story: Story) -> bool:
         story.reasons.append(WaitReason(WaitCode.SLICE_IN_THE_WAY, other.name))
         story.despair()
     elif gang.is_too_large:
-        story.begin(_need(question, gang))
+        story.begin(_need(context, gang))
         story.begin("no such partition is large enough")
         story.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size))
         story.despair()
@@ -136,13 +136,13 @@ def _is_in_one_block(gang: SliceGang) -> bool:
     return bool(gang.scope) or (gang.slices == 1 and gang.size > 1)
 
 
-def _need(question: Question, gang: SliceGang) -> str:
+def _need(context: DecisionContext, gang: SliceGang) -> str:
     needed, shape = gang.slices * gang.size, PARTITION_SHAPES[gang.level]
     need = counted(needed, "cube")
     if gang.level != CUBE_LEVEL:
         need = f"a {shape} partition" if needed == 1 else f"{needed} partitions of {shape}"
-    if gang.request in question.pins:
-        names = [wired.slice.name for wired in question.pins[gang.request]]
+    if gang.request in context.pins:
+        names = [wired.slice.name for wired in context.pins[gang.request]]
         return f"needs {need} in the existing {agreeing(len(names), 'Slice', 'Slices')} {listed(names)}"
     if gang.scope in PARTITION_ID_LABELS:
         return f"needs {need} in one {PARTITION_SHAPES[PARTITION_ID_LABELS.index(gang.scope)]} partition"
@@ -159,13 +159,15 @@ def _supply(gang: SliceGang, blocks: list[_Block]) -> str:
     return supply if slices * gang.size == free else f"{supply} (enough for {counted(slices, 'slice')})"
 
 
-def _causes(question: Question, gang: SliceGang, cubes: list[int], usable: "array[int]") -> Iterator[_Cause]:
+def _causes(
+    context: DecisionContext, gang: SliceGang, cubes: list[int], usable: "array[int]"
+) -> Iterator[_Cause]:
     """One for each partition that is lost to something other than a running workload."""
-    fleet, level, width = question.index.fleet, gang.level, 1 << gang.level
-    vacant, blocked = fleet.hosts.vacant_masks().tolist(), fleet.wiring.blocked_rows()
-    occupied, held = fleet.nodes.chips_occupied, _held_rows(question)
+    fleet, level, width = context.index.fleet, gang.level, 1 << gang.level
+    vacant, blocked = fleet.hosts.vacant_masks().tolist(), fleet.slice_table.blocked_rows()
+    occupied, held = fleet.nodes.chips_occupied, _held_rows(context)
     taken = blocked | occupied | held
-    pins = question.pins.get(gang.request)
+    pins = context.pins.get(gang.request)
     pinned = pins and {row for wired in pins for row in wired.rows}
     for number in cubes:
         cube = fleet.cubes.at[number]
@@ -190,9 +192,9 @@ def _causes(question: Question, gang: SliceGang, cubes: list[int], usable: "arra
                 yield WaitCode.SLICE_IN_THE_WAY, ""
 
 
-def _held_rows(question: Question) -> set[int]:
-    rows = question.index.fleet.nodes.rows
-    placements = (hold.outcome.placement for hold in question.index.holds.in_force.values())
+def _held_rows(context: DecisionContext) -> set[int]:
+    rows = context.index.fleet.nodes.rows
+    placements = (hold.outcome.placement for hold in context.index.holds.in_force.values())
     return {rows[node] for each in placements for pod_set in each.pod_sets for node in pod_set.nodes if node}
 
 
