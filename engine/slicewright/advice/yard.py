@@ -194,7 +194,13 @@ class Yard:
         yield from (hold for hold in holds_in_force(cluster, self.now) if hold.name != self.newcomer.name)
         for name, workload in cluster.workloads.items():
             if admission := workload.admission:
-                fresh = replace(admission, reserved_at=self.now, checkpoint_at=None, phase=Phase.RUNNING)
+                fresh = replace(
+                    admission,
+                    reserved_at=self.now,
+                    checkpoint_at=None,
+                    phase=Phase.RUNNING,
+                    has_start_time=True,
+                )
                 yield replace(workload, priority=0, admission=fresh, protected=name not in self.movers)
 
 

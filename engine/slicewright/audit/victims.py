@@ -38,7 +38,10 @@ class Rules:
             return Victim(name, reason, 0, Tier(Protection.FREE, 0))
         policy, age = scene.policy, max(0, scene.now - admission.reserved_at)
         saved_at = admission.checkpoint_at
-        unsaved = age if saved_at is None else min(age, max(0, scene.now - saved_at))
+        if saved_at is None:
+            unsaved = age if admission.has_start_time else 0
+        else:
+            unsaved = min(age, max(0, scene.now - saved_at))
         if age < policy.min_run_seconds:
             return "it has only just started"
         if policy.max_unsaved_seconds is not None and unsaved > policy.max_unsaved_seconds:

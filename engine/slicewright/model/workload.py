@@ -112,6 +112,8 @@ class Admission(Struct, frozen=True):
     usage: Usage = ()
     checkpoint_at: int | None = None
     phase: Phase = Phase.RUNNING
+    has_start_time: bool = True
+    """False if no object says when it started. `reserved_at` is then 0, and only its checkpoint dates it."""
 
 
 class Workload(Struct, frozen=True):

@@ -133,7 +133,8 @@ def _ends(cluster: Cluster, now: int) -> Iterator[End]:
     for workload in cluster.workloads.values():
         if admission := workload.admission:
             limit = workload.max_run_seconds
-            at = inf if limit is None else max(now, admission.reserved_at + limit)
+            started = admission.reserved_at if admission.has_start_time else now
+            at = inf if limit is None else max(now, started + limit)
             yield End(at if admission.phase is Phase.RUNNING else now, admission.reserved_at, workload.name)
     for hold in holds_in_force(cluster, now):
         limit = hold.workload.max_run_seconds

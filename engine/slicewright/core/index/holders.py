@@ -156,6 +156,9 @@ def _takes_the_same(before: Workload, after: Workload) -> bool:
 
 
 def saved_at(admission: Admission) -> int:
-    """Work since then is lost if the workload is evicted."""
+    """The time from which a workload's work is lost if it is evicted."""
     checkpoint = admission.checkpoint_at
-    return admission.reserved_at if checkpoint is None else max(admission.reserved_at, checkpoint)
+    if checkpoint is not None:
+        return max(admission.reserved_at, checkpoint)
+    # With no date at all, no work is known to be unsaved.
+    return admission.reserved_at if admission.has_start_time else _LARGEST

@@ -28,13 +28,24 @@ def from_kueue(reserved: Admission, members: Sequence[Member], context: Context)
 
 
 def from_pods(roles: Sequence[Role], members: Sequence[Member], is_leaving: bool) -> Admission:
+    """The admission of a gang that Kueue does not know, with no start time yet."""
     bound = [member.pod for member in members if member.node]
     assignments = (_assignment(role.name, role.count, members) for role in roles)
     return Admission(
         tuple(each for each in assignments if each.count),
-        min(pod.meta.created_at if pod.body.started_at is None else pod.body.started_at for pod in bound),
+        reserved_at=0,
+        has_start_time=False,
         phase=Phase.EVICTING if is_leaving or all(pod.meta.terminating for pod in bound) else Phase.RUNNING,
     )
+
+
+def dated(admission: Admission, members: Sequence[Member], created_at: int) -> Admission:
+    """The admission with a start time: Kueue's, else that of the first pod, else the workload's creation."""
+    if admission.has_start_time:
+        return admission
+    times = (member.pod.body.started_at for member in members if member.node)
+    first = min((time for time in times if time is not None), default=created_at or None)
+    return admission if first is None else replace(admission, reserved_at=first, has_start_time=True)
 
 
 def charged(

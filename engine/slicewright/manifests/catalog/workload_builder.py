@@ -261,6 +261,7 @@ class _Drafter:
             except InputError as error:
                 return replace(base, error=f"{self.subject}: {error}")
         pod_sets = tuple(self._pod_set(role, members, is_running=True) for role in kept)
+        started = admission.dated(started, members, base.queued_at)
         if kueue is None:
             started = admission.charged(started, pod_sets, base.queue, self.context)
         base = replace(base, pod_sets=pod_sets, admission=replace(started, checkpoint_at=self._checkpoint()))

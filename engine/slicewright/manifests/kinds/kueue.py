@@ -193,6 +193,7 @@ def _admission(
         status.admission.cluster_queue,
         held if state.usage is None else state.usage,
         phase=Phase.DRAINING if state.draining else Phase.EVICTING if is_leaving else Phase.RUNNING,
+        has_start_time=reserved_at is not None or bool(meta.created_at),
     )
 
 

@@ -24,6 +24,7 @@ class Pod(Struct, frozen=True, gc=False):
     node: str = ""
     phase: str = "Pending"
     started_at: int | None = None
+    """Its start time, or else its creation time. None if it gives neither."""
     group: str = ""
     """The pod group that it names, in any scheduler's way but Kueue's."""
 
@@ -83,11 +84,12 @@ class _PodGroup(Manifest, frozen=True):
 def _pod(manifest: _Pod, meta: Meta) -> Pod:
     spec, status = manifest.spec, manifest.status
     metadata = TemplateMetadata(annotations=meta.annotations)
+    started_at = optional_time(status.start_time, "status.startTime")
     return Pod(
         read_template(PodTemplate(metadata, replace(spec, node_name="")), ""),
         spec.node_name,
         status.phase,
-        optional_time(status.start_time, "status.startTime"),
+        (meta.created_at or None) if started_at is None else started_at,
         named_group(meta.labels, meta.annotations, spec.scheduling_group.pod_group_name),
     )
 

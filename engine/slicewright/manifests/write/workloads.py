@@ -155,10 +155,10 @@ def _status(admission: Admission, used: list[dict[str, int]]) -> Json:
     reasons = {"QuotaReserved": "QuotaReserved", "Admitted": "Admitted"}
     if admission.phase is not Phase.RUNNING:
         reasons["Evicted"] = "Preempted"
-    since = format_time(admission.reserved_at)
+    since = {"lastTransitionTime": format_time(admission.reserved_at)} if admission.has_start_time else {}
     return {
         "conditions": [
-            {"type": kind, "status": "True", "reason": reason, "message": "", "lastTransitionTime": since}
+            {"type": kind, "status": "True", "reason": reason, "message": "", **since}
             for kind, reason in reasons.items()
         ],
         "admission": {

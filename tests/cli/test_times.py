@@ -1,0 +1,96 @@
+"""The time that commands decide at, and the start times that lost work is counted from."""
+
+import pytest
+
+from slicewright import Policy, Scheduler, manifests
+from tests.builders import NOW
+from tests.cli.scenes import AT_NOW
+from tests.manifests.documents import ago, indexed, job, kueue_workload, obj, pod, template
+
+GPU = {"nvidia.com/gpu": 8}
+NODE = obj("Node", "n1", status={"allocatable": GPU})
+URGENT = job("urgent", 1, template(GPU, priority=9))
+RESTART_SECONDS = 60
+
+
+def save_objects(path, *objects):
+    path.write_bytes(b"".join(manifests.dump_json(objects)))
+    return path
+
+
+def undated(document):
+    document["metadata"].pop("creationTimestamp", None)
+    document.get("status", {}).pop("startTime", None)
+    for condition in document.get("status", {}).get("conditions", ()):
+        del condition["lastTransitionTime"]
+    return document
+
+
+def created(document, seconds_ago):
+    document["metadata"]["creationTimestamp"] = ago(seconds_ago)
+    return document
+
+
+def old_pod(**options):
+    return pod("old", "n1", requests=GPU, **options)
+
+
+def old_gang(*pod_ages):
+    owner, share = undated(job("old", len(pod_ages))), {"nvidia.com/gpu": 8 // len(pod_ages)}
+    pods = [indexed(owner, at, "n1", requests=share, started=age or 0) for at, age in enumerate(pod_ages)]
+    return [owner, *(each if age else undated(each) for each, age in zip(pods, pod_ages, strict=True))]
+
+
+def old_workload():
+    workload = undated(kueue_workload("old", hosts=["n1"]))
+    workload["spec"]["podSets"][0]["template"] = template(GPU)
+    return workload
+
+
+def unsaved_seconds(ran):
+    (victim,) = ran.decisions["urgent"]["preempt"]["victims"]
+    return int(victim["lostAcceleratorSeconds"]) // 8 - RESTART_SECONDS
+
+
+RUNNING = {
+    "a pod with no timestamps": ([undated(old_pod())], 0),
+    "a pod with only a creation time": ([created(undated(old_pod()), 500)], 500),
+    "a pod with only a checkpoint": (
+        [undated(old_pod(annotations={manifests.CHECKPOINT_ANNOTATION: ago(300)}))],
+        300,
+    ),
+    "a gang with no timestamps": (old_gang(None, None), 0),
+    "a gang in which one pod has none": (old_gang(None, 700), 700),
+    "a gang in which only the owner has one": ([created(old_gang(None)[0], 900), old_gang(None)[1]], 900),
+    "a Kueue Workload with no timestamps": ([old_workload()], 0),
+}
+
+
+@pytest.mark.parametrize(("running", "unsaved"), RUNNING.values(), ids=RUNNING)
+def test_lost_work_counts_from_a_known_time_only(run, save, tmp_path, running, unsaved):
+    file = save_objects(tmp_path / "given.json", NODE, *running, URGENT)
+    assert unsaved_seconds(run("plan", file, "-o", "json", *AT_NOW)) == unsaved
+    written_again = save(manifests.load(file).entities)
+    assert unsaved_seconds(run("plan", written_again, "-o", "json", *AT_NOW)) == unsaved
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("policy", [Policy(), Policy(min_run_seconds=600), Policy(max_unsaved_seconds=3600)])
+def test_a_pod_with_no_timestamps_is_neither_dear_nor_shielded(tmp_path, policy, kernels):
+    second = obj("Node", "n2", status={"allocatable": GPU})
+    dated = pod("dated", "n2", requests=GPU, started=1000)
+    file = save_objects(tmp_path / "given.json", NODE, second, undated(old_pod()), dated, URGENT)
+    scheduler = Scheduler(policy, manifests.load(file).entities, kernels)
+    (decision,) = scheduler.plan(scheduler.pending(), NOW, budget_ms=60_000)
+    assert [victim.workload for victim in decision.outcome.victims] == ["default/old"]
+
+
+def test_backfill_gives_a_pod_with_no_timestamps_its_whole_time_limit(tmp_path):
+    nodes = [NODE, obj("Node", "n2", status={"allocatable": GPU})]
+    old = undated(old_pod(spec={"activeDeadlineSeconds": 1000}))
+    head, short = created(job("head", 2, template(GPU)), 20), created(job("short", 1, template(GPU)), 10)
+    short["spec"]["activeDeadlineSeconds"] = 900
+    file = save_objects(tmp_path / "given.json", *nodes, old, head, short)
+    scheduler = Scheduler(Policy(backfill=True), manifests.load(file).entities)
+    outcomes = [type(each.outcome).__name__ for each in scheduler.plan(scheduler.pending(), NOW)]
+    assert outcomes == ["Wait", "Fit"]
