@@ -2,8 +2,9 @@
 
 import pytest
 
-from slicewright import Policy, Scheduler, manifests
-from tests.builders import NOW
+from slicewright import Policy, Scheduler, manifests, synthetic
+from slicewright.model import Hold
+from tests.builders import NOW, cube, tpu_job
 from tests.cli.scenes import AT_NOW
 from tests.manifests.documents import ago, indexed, job, kueue_workload, obj, pod, template
 
@@ -94,3 +95,72 @@ def test_backfill_gives_a_pod_with_no_timestamps_its_whole_time_limit(tmp_path):
     scheduler = Scheduler(Policy(backfill=True), manifests.load(file).entities)
     outcomes = [type(each.outcome).__name__ for each in scheduler.plan(scheduler.pending(), NOW)]
     assert outcomes == ["Wait", "Fit"]
+
+
+def recording(path, seconds_ago):
+    return save_objects(path, manifests.snapshot_time_object(NOW - seconds_ago))
+
+
+@pytest.fixture
+def contested(tmp_path):
+    """One node, taken by a pod that started 1,000 seconds before NOW. The file records no time."""
+    return save_objects(tmp_path / "contested.json", NODE, old_pod(started=1000), URGENT)
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+@pytest.mark.parametrize("when", [(), ("--now", "2001-09-09T01:46:40Z"), ("--now", "1970-01-01T00:00:00Z")])
+def test_a_fleet_is_decided_at_its_own_time(run, tmp_path, form, when):
+    file = tmp_path / "fleet"
+    options = ("--cubes", 8, "--queues", 3, "--fill", 0.95, "--pending", 5, "-o", form)
+    file.write_text(run("fleet", *options, *when).out)
+    ran = run("plan", file)
+    assert "evicts" in ran.out
+    assert ran == run("plan", file, *(when or ("--now", manifests.format_time(synthetic.NOW))))
+    assert ran != run("plan", file, "--now", "2040-01-01T00:00:00Z")
+
+
+def test_the_flag_overrides_the_recorded_time(run, contested, tmp_path):
+    recorded = recording(tmp_path / "time.json", 400)
+    assert unsaved_seconds(run("plan", contested, recorded, "-o", "json")) == 600
+    assert unsaved_seconds(run("plan", contested, recorded, "-o", "json", *AT_NOW)) == 1000
+
+
+def test_the_latest_of_several_recorded_times_counts(run, contested, tmp_path):
+    times = [recording(tmp_path / f"{seconds}.json", seconds) for seconds in (400, 100, 700)]
+    assert unsaved_seconds(run("plan", contested, *times, "-o", "json")) == 900
+
+
+def test_a_file_that_records_no_time_is_decided_at_the_clock(run, contested, monkeypatch):
+    monkeypatch.setattr("time.time", lambda: NOW + 5)
+    assert manifests.load(contested).taken_at is None
+    assert unsaved_seconds(run("plan", contested, "-o", "json")) == 1005
+
+
+@pytest.mark.parametrize(("seconds_ago", "other"), [(400, 0), (0, 400)])
+def test_other_commands_use_the_recorded_time(run, save, tmp_path, seconds_ago, other):
+    """A hold on the only cube expires between the two times."""
+    held, asking = tpu_job("held", "4x4x4"), tpu_job("asking", "4x4x4", priority=9)
+    (decision,) = Scheduler(Policy(), cube("c0")).plan([held], NOW)
+    file = save([*cube("c0"), Hold(held, decision.outcome, NOW - 100), asking])
+    recorded = recording(tmp_path / "time.json", seconds_ago)
+    for command in (["status"], ["explain", "--workload", "asking"], ["defrag", "--shape", "4x4x4"]):
+        ran = run(*command, file, recorded)
+        assert ran == run(*command, file, "--now", ago(seconds_ago)), command
+        assert ran != run(*command, file, "--now", ago(other)), command
+
+
+BAD_RECORDS = {
+    "not JSON": ("yesterday", "slicewright.dev/snapshot"),
+    "no time": ('{"version":1}', "takenAt"),
+    "not a time": ('{"version":1,"takenAt":"noon"}', "takenAt: 'noon' is not an RFC 3339 time"),
+    "a later version": ('{"version":2}', "it is of version 2"),
+}
+
+
+@pytest.mark.parametrize(("text", "complaint"), BAD_RECORDS.values(), ids=BAD_RECORDS)
+def test_an_unreadable_record_is_an_error(run, contested, tmp_path, text, complaint):
+    record = obj("ConfigMap", "time", api_version="v1", annotations={"slicewright.dev/snapshot": text})
+    ran = run("plan", contested, save_objects(tmp_path / "time.json", record))
+    assert (ran.status, ran.out) == (2, "")
+    assert "time.json" in ran.err
+    assert complaint in ran.err

@@ -3,11 +3,13 @@
 import asyncio
 import json
 import subprocess
+import time
 from urllib.parse import urlsplit
 
 import pytest
 from kubernetes_asyncio.config import incluster_config
 
+from slicewright import load
 from slicewright.controller import LivePolicy, take_snapshot
 from slicewright.kube import api
 from tests.e2e.kube import SLICES
@@ -60,8 +62,10 @@ def test_a_snapshot_has_no_secret_and_plan_reads_it_with_its_hold(scene):
     scene.waits("urgent", "its victims have yet to leave")
 
     file = scene.folder / "cluster.yaml"
+    before = int(time.time())
     taken = slicewright("snapshot", file, "--kubeconfig", scene.plane.admin_kubeconfig)
     assert taken.stderr == ""
+    assert before <= load(file).taken_at <= time.time()
     assert "hunter2" not in file.read_text() + service.log.read_text()
     [decision] = json.loads(slicewright("plan", file, "-o", "json").stdout)["decisions"]
     assert (decision["workload"], decision["proof"]["method"]) == ("default/urgent", "HOLD")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from slicewright import advice
-from slicewright.cli.inputs import load_policy, load_scheduler, resolve_now
+from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
 from slicewright.cli.subjects import WorkloadName, named, the_only
@@ -41,8 +41,8 @@ def defrag(
         raise InputError("give --shape or --workload, not both")
     if shape is None and count is not None:
         raise InputError("--count needs --shape")
-    moment, subject = resolve_now(now), None if shape is None else _of_shape(shape, count or 1)
-    scheduler = load_scheduler(files, load_policy(policy))
+    subject = None if shape is None else _of_shape(shape, count or 1)
+    scheduler, moment, _ = load_inputs(files, load_policy(policy), now)
     if workload is not None:
         subject = named(scheduler.cluster, workload)
     elif subject is None and not scheduler.pending():

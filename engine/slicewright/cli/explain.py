@@ -1,7 +1,7 @@
 """`slicewright explain`"""
 
 from slicewright import advice
-from slicewright.cli.inputs import load_policy, load_scheduler, resolve_now
+from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import BudgetMs, FairSharing, Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
 from slicewright.cli.subjects import WorkloadName, named, the_only
@@ -22,8 +22,9 @@ def explain(
 
     The workload takes its turn among the pending ones, as in `plan`. Nothing is changed.
     """
-    moment = resolve_now(now)
-    scheduler = load_scheduler(files, load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms))
+    scheduler, moment, _ = load_inputs(
+        files, load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms), now
+    )
     cluster = scheduler.cluster
     subject = the_only(scheduler.pending(), "pending") if workload is None else named(cluster, workload)
     explanation = advice.explain(scheduler, subject, moment)

@@ -2,11 +2,13 @@
 
 import sys
 from enum import StrEnum
+from itertools import chain
 from typing import Annotated, Any
 
 import typer
 
 from slicewright import manifests, synthetic
+from slicewright.cli.inputs import parse_now
 from slicewright.model import InputError
 
 
@@ -34,7 +36,7 @@ def fleet(
     slices: Annotated[bool, typer.Option("--slices", help="Give each running workload its Slice.")] = False,
     seed: Annotated[int, _option("--seed", "N", "The same seed and options give the same bytes.")] = 0,
     now: Annotated[
-        str, _option("--now", "TIME", "The cluster's present, in RFC 3339. Give plan the same.")
+        str, _option("--now", "TIME", "The cluster's present, in RFC 3339. The output records it.")
     ] = manifests.format_time(synthetic.NOW),
     output: Annotated[
         ObjectFormat, typer.Option("--output", "-o", help="One JSON List, or a stream of YAML documents.")
@@ -47,11 +49,8 @@ def fleet(
         "queues": queues,
         "pending": pending,
         "seed": seed,
+        "now": parse_now(now),
     }
-    try:
-        shared["now"] = manifests.parse_time(now)
-    except InputError as error:
-        raise InputError(f"--now: {error}") from error
     size = {name: value for name, value in (("blocks", blocks), ("cubes", cubes)) if value is not None}
     if gpu_nodes is None:
         entities = synthetic.tpu_fleet(slices=slices, **size, **shared)
@@ -62,4 +61,5 @@ def fleet(
     else:
         entities = synthetic.gpu_cluster(nodes=gpu_nodes, **shared)
     dump = manifests.dump_json if output is ObjectFormat.JSON else manifests.dump_yaml
-    sys.stdout.buffer.writelines(dump(manifests.write_objects(entities)))
+    objects = chain(manifests.write_objects(entities), [manifests.snapshot_time_object(shared["now"])])
+    sys.stdout.buffer.writelines(dump(objects))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,10 +14,16 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.model import InputError, Policy
 
 
-def resolve_now(text: str | None) -> int:
-    """`--now` in Unix seconds; the clock's time if it was not given."""
-    if text is None:
-        return int(time.time())
+class Inputs(NamedTuple):
+    """What a command that reads files works on."""
+
+    scheduler: Scheduler
+    now: int
+    warnings: list[str]
+
+
+def parse_now(text: str) -> int:
+    """`--now` in Unix seconds."""
     with _blaming("--now"):
         return manifests.parse_time(text)
 
@@ -32,18 +39,16 @@ def load_policy(path: Path | None, *, fair_sharing: bool = False, budget_ms: int
     return policy
 
 
-def load_scheduler(files: Sequence[str], policy: Policy) -> Scheduler:
-    """A Scheduler over the objects in `files`. What is odd about them is reported as warnings."""
-    return load_with_warnings(files, policy)[0]
-
-
-def load_with_warnings(files: Sequence[str], policy: Policy) -> tuple[Scheduler, list[str]]:
-    entities, warnings = manifests.load(files)
-    scheduler = Scheduler(policy, entities)
-    warnings = [*warnings, *scheduler.warnings()]
+def load_inputs(files: Sequence[str], policy: Policy, now: str | None) -> Inputs:
+    """Read the files and print their warnings. The time is `--now`, else the files' own, else the clock's."""
+    given = None if now is None else parse_now(now)
+    loaded = manifests.load(files)
+    scheduler = Scheduler(policy, loaded.entities)
+    warnings = [*loaded.warnings, *scheduler.warnings()]
     for warning in warnings:
         warn(warning)
-    return scheduler, warnings
+    moment = next(each for each in (given, loaded.taken_at, int(time.time())) if each is not None)
+    return Inputs(scheduler, moment, warnings)
 
 
 @contextmanager

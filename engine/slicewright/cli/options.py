@@ -18,7 +18,11 @@ FILES_HELP = "Kubernetes objects: YAML or JSON, gzipped or not; a folder; or - f
 Files = Annotated[list[str], typer.Argument(metavar="FILE...", help=FILES_HELP, show_default=False)]
 Now = Annotated[
     str | None,
-    typer.Option("--now", metavar="TIME", help="The time to decide at, in RFC 3339. Default: the clock."),
+    typer.Option(
+        "--now",
+        metavar="TIME",
+        help="When to decide, in RFC 3339. Default: when the files were taken, or else the clock.",
+    ),
 ]
 PolicyFile = Annotated[Path | None, typer.Option("--policy", metavar="FILE", help="A policy file.")]
 FairSharing = Annotated[bool, typer.Option("--fair-sharing", help="Use Kueue's fair sharing rules.")]

@@ -8,7 +8,7 @@ import typer
 
 from slicewright import manifests
 from slicewright.cli import EXIT_BAD_INPUT
-from slicewright.cli.inputs import load_policy, load_with_warnings, resolve_now
+from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import BudgetMs, FairSharing, Files, Format, HtmlFile, Now, Output, PolicyFile
 from slicewright.cli.output import complain, print_message, show, warn, write_file
 from slicewright.model import Cluster, Decision, Fit, Invalid, Preempt, Wait
@@ -34,9 +34,8 @@ def plan(
     Nothing is changed. The exit status is 0 when all were decided (waiting is a decision), and 2 for
     unreadable input or an invalid workload.
     """
-    moment = resolve_now(now)
     rules = load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms)
-    scheduler, warnings = load_with_warnings(files, rules)
+    scheduler, moment, warnings = load_inputs(files, rules, now)
     decisions = scheduler.plan(scheduler.pending(), moment, each=each)
     if html:
         from slicewright.render.html import fleet_page

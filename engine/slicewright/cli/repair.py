@@ -6,7 +6,7 @@ import typer
 
 from slicewright import advice
 from slicewright.advice.repairing import check_nodes
-from slicewright.cli.inputs import load_policy, load_scheduler, resolve_now
+from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import BudgetMs, Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
 from slicewright.cli.subjects import WorkloadName, named, the_only
@@ -31,9 +31,8 @@ def repair(
 
     Nothing healthy moves, nobody is evicted, and nothing is changed.
     """
-    moment = resolve_now(now)
     nodes = frozenset(filter(None, (name.strip() for names in failed or () for name in names.split(","))))
-    scheduler = load_scheduler(files, load_policy(policy, budget_ms=budget_ms))
+    scheduler, moment, _ = load_inputs(files, load_policy(policy, budget_ms=budget_ms), now)
     cluster = scheduler.cluster
     if workload is None:
         check_nodes(cluster, nodes)

@@ -121,8 +121,15 @@ async def _run(files: Sequence[str], policy: Policy, access: Access, live: _Live
 
 def _load(files: Sequence[str], policy: Policy) -> Engine:
     engine = Engine(policy)
-    for warning in (*engine.sync(manifests.read_files(files) if files else ()), *engine.scheduler.warnings()):
+    objects = manifests.read_files(files) if files else []
+    for warning in (*engine.sync(objects), *engine.scheduler.warnings()):
         _log.warning("%s", warning)
+    # Callers compare a hold's expiry with their own clocks, so the service cannot live in the file's time.
+    if (taken_at := manifests.snapshot_time(objects)) is not None:
+        _log.info(
+            "the files were taken at %s; a call decides at the clock's time unless it sets `now`",
+            manifests.format_time(taken_at),
+        )
     return engine
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import time
 from pathlib import Path
 from typing import Annotated
 
@@ -27,7 +28,7 @@ def snapshot(
     in_cluster: _InCluster = False,
     policy: PolicyFile = None,
 ) -> None:
-    """Save a live cluster to a file that plan reads.
+    """Save a live cluster to a file that plan reads, with the time at which it was taken.
 
     Environment values, commands, volumes and other people's annotations are left out. FILE is YAML if its
     name ends in .yaml or .yml, and else JSON. The policy's lease locates the key that signs holds.
@@ -39,7 +40,8 @@ def snapshot(
     for warning in taken.warnings:
         warn(warning)
     is_yaml = file is not None and file.suffix in (".yaml", ".yml")
-    chunks = (manifests.dump_yaml if is_yaml else manifests.dump_json)(taken.objects)
+    objects = [*taken.objects, manifests.snapshot_time_object(int(time.time()))]
+    chunks = (manifests.dump_yaml if is_yaml else manifests.dump_json)(objects)
     if file is None or str(file) == "-":
         sys.stdout.buffer.writelines(chunks)
     else:

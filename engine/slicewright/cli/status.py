@@ -1,7 +1,7 @@
 """`slicewright status`"""
 
 from slicewright import manifests
-from slicewright.cli.inputs import load_policy, load_scheduler, resolve_now
+from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import Files, HtmlFile, Now, PolicyFile
 from slicewright.cli.output import show, write_file
 from slicewright.render.terminal import status_view
@@ -9,8 +9,7 @@ from slicewright.render.terminal import status_view
 
 def status(files: Files, now: Now = None, policy: PolicyFile = None, html: HtmlFile = None) -> None:
     """Draw the fleet's blocks and cubes, their health, and each queue's use of its quota."""
-    moment = resolve_now(now)
-    scheduler = load_scheduler(files, load_policy(policy))
+    scheduler, moment, _ = load_inputs(files, load_policy(policy), now)
     levels = scheduler.policy.topology_levels
     if html:
         from slicewright.render.html import fleet_page

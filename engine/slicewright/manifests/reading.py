@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from slicewright.manifests import limits
 from slicewright.manifests.kinds.kueue import KueueWorkload
-from slicewright.manifests.names import KUEUE, QUEUE_LABEL
+from slicewright.manifests.names import KUEUE, QUEUE_LABEL, SNAPSHOT_ANNOTATION
 from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.registry import DEFAULT_NAMESPACE, KINDS, group_of, key_of
 from slicewright.manifests.schema.base import Fields, Kind, Manifest, Metadata, decode, within
@@ -221,7 +221,9 @@ def _skipped(json: bytes, source: str, given: _Type) -> Object:
     except InputError:
         metadata = Metadata()
     key = key_of(given.api_version, given.kind, metadata.namespace, metadata.name or "unnamed")
-    return Object(key, Meta(key.name, key.namespace, labels=metadata.labels, is_generated=True), source)
+    ours = {name: text for name, text in metadata.annotations.items() if name == SNAPSHOT_ANNOTATION}
+    meta = Meta(key.name, key.namespace, labels=metadata.labels, annotations=ours, is_generated=True)
+    return Object(key, meta, source)
 
 
 def _refused(json: bytes, source: str, kind: Kind, error: InputError) -> Object:

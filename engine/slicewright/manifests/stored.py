@@ -5,6 +5,7 @@ from typing import Annotated, TypeAlias, TypeVar
 import msgspec
 
 from slicewright.manifests.schema.base import Fields, Int32, decode
+from slicewright.manifests.times import format_time, parse_time
 from slicewright.model import (
     Fit,
     Hold,
@@ -41,6 +42,10 @@ class WorkloadState(Fields, frozen=True, omit_defaults=True):
     usage: _Usage | None = None
     warnings: tuple[str, ...] = ()
     error: str = ""
+
+
+class _Snapshot(Fields, frozen=True):
+    taken_at: str
 
 
 class _Slice(Fields, frozen=True):
@@ -82,6 +87,15 @@ def encode_state(state: WorkloadState) -> str:
 
 def decode_state(text: str | None) -> WorkloadState:
     return WorkloadState() if text is None else _decode(text, WorkloadState)
+
+
+def encode_snapshot(taken_at: int) -> str:
+    """The value of the snapshot annotation, which says when a file was taken."""
+    return _encode(_Snapshot(format_time(taken_at)))
+
+
+def decode_snapshot(text: str) -> int:
+    return parse_time(_decode(text, _Snapshot).taken_at, "takenAt")
 
 
 def encode_hold(hold: Hold) -> str:

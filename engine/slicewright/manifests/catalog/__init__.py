@@ -4,7 +4,6 @@ The entities depend on the objects alone and not on the order they came in, so a
 putting the earlier objects back.
 """
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeAlias, get_args
@@ -21,7 +20,7 @@ from slicewright.manifests.catalog.register import Register, entities_of
 from slicewright.manifests.kinds.base import Blueprint
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
-from slicewright.manifests.reading import read_files, reason_skipped
+from slicewright.manifests.reading import reason_skipped
 from slicewright.manifests.registry import is_workload_kind
 from slicewright.model import Change, Drop, Entity, Hold, LimitError, Node, Occupant, Slice, Workload
 
@@ -38,17 +37,6 @@ class Update(NamedTuple):
     """The gangs that the objects given or deleted belong to, or did."""
     replaced: _Edits
     """What it takes to undo the update."""
-
-
-class Loaded(NamedTuple):
-    entities: list[Entity]
-    warnings: list[str]
-
-
-def load(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> Loaded:
-    """The entities in files of Kubernetes objects, and warnings about them. Raises InputError."""
-    update = Catalog().update(read_files([paths] if isinstance(paths, str | os.PathLike) else paths))
-    return Loaded([each for each in update.changes if not isinstance(each, Drop)], update.warnings)
 
 
 class Catalog:

@@ -1,0 +1,31 @@
+"""`load`: files of Kubernetes objects, read once into entities."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from slicewright.manifests.catalog import Catalog
+from slicewright.manifests.reading import read_files
+from slicewright.manifests.snapshot_time import snapshot_time
+from slicewright.model import Drop, Entity
+
+
+class _Pair(NamedTuple):
+    entities: list[Entity]
+    warnings: list[str]
+
+
+class Loaded(_Pair):
+    """What `load` returns. Callers unpack it as a pair, so `taken_at` is an attribute only."""
+
+    taken_at: int | None = None
+    """When the files were taken, in Unix seconds. None if they do not say."""
+
+
+def load(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> Loaded:
+    """The entities in files of Kubernetes objects, and warnings about them. Raises InputError."""
+    objects = read_files([paths] if isinstance(paths, str | os.PathLike) else paths)
+    update = Catalog().update(objects)
+    loaded = Loaded([each for each in update.changes if not isinstance(each, Drop)], update.warnings)
+    loaded.taken_at = snapshot_time(objects)
+    return loaded
