@@ -1,8 +1,9 @@
-"""Reads the fenced blocks, links and headings of a Markdown page. CONTRIBUTING.md has the convention."""
+"""Reads the blocks, links, tables and headings of a Markdown page. CONTRIBUTING.md has the convention."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from markdown_it import MarkdownIt
@@ -58,6 +59,20 @@ def links(markdown: str) -> Iterator[str]:
 def inline_code(markdown: str) -> Iterator[str]:
     for token in _tokens(markdown):
         yield from (child.content for child in token.children or () if child.type == "code_inline")
+
+
+def tables(markdown: str) -> Iterator[tuple[int, list[dict[str, str]]]]:
+    """Each table's first line, and its rows as cells by column heading."""
+    line, rows = 0, list[list[str]]()
+    for before, token in pairwise(_tokens(markdown)):
+        if before.type == "table_open":
+            line, rows = before.map[0] + 1, []
+        if token.type == "tr_open":
+            rows.append([])
+        elif before.type in ("th_open", "td_open"):
+            rows[-1].append(token.content)
+        elif token.type == "table_close":
+            yield line, [dict(zip(rows[0], row, strict=True)) for row in rows[1:]]
 
 
 def anchors(markdown: str) -> set[str]:
