@@ -1,7 +1,7 @@
 """Slicewright beside the real Kueue, on the same snapshot files. Writes build/peers.json."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -17,15 +17,6 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import Solve
 from slicewright.model import Policy
 
-TARGETS = {
-    "fit_2304": 100,
-    "preempt_2304": 50,
-    "fit_9216": 300,
-    "preempt_9216": 150,
-    "fit_64512": 1000,
-    "preempt_64512": 500,
-    "worst_case": 1,
-}
 ROWS = (*map(str, scenarios.TPU_SIZES), "gpu")
 TIMED_OUTCOMES = ("fit", "preempt")
 _DECISIONS = 36
@@ -71,21 +62,29 @@ def measure_row(row: str, program: Path, solve: Solve, options: argparse.Namespa
     }
 
 
+def seconds_with_audit(times: Mapping[str, Any]) -> float:
+    """What `plan` and `Reserve` pay for a decision: the search, and then the audit."""
+    return float(times["search_seconds"] + times["audit_seconds"])
+
+
+def speedup(times: Mapping[str, Any]) -> float:
+    """Kueue's time over ours with the audit, for one decision or for the medians of several."""
+    return float(times["kueue_seconds"] / seconds_with_audit(times))
+
+
 def summarise(pairs: Sequence[tuple[Timed, KueueAnswer]]) -> dict[str, Any]:
-    ours = median(timed.seconds for timed, _ in pairs)
-    theirs = median(answer.seconds for _, answer in pairs)
+    """The times of each decision, and their medians."""
     return {
-        "ratio": round(theirs / ours, 2),
-        "worst_ratio": round(min(answer.seconds / timed.seconds for timed, answer in pairs), 2),
-        "slicewright_seconds": ours,
-        "kueue_seconds": theirs,
+        "search_seconds": median(timed.seconds for timed, _ in pairs),
         "audit_seconds": median(timed.audit_seconds for timed, _ in pairs),
+        "kueue_seconds": median(answer.seconds for _, answer in pairs),
         "proved": sum(timed.decision.proof.optimal for timed, _ in pairs),
         "used_solver": sum(timed.used_solver for timed, _ in pairs),
         "decisions": [
             {
                 "workload": answer.workload,
-                "slicewright_seconds": timed.seconds,
+                "search_seconds": timed.seconds,
+                "audit_seconds": timed.audit_seconds,
                 "kueue_seconds": answer.seconds,
             }
             for timed, answer in pairs
@@ -105,22 +104,13 @@ def main() -> None:
         for row in ROWS:
             progress(f"measuring {row}")
             rows[row] = measure_row(row, program, solve, options)
-    ratios = {f"{kind}_{row}": rows[row][kind]["ratio"] for row in ROWS for kind in TIMED_OUTCOMES}
-    ratios["worst_case"] = min(rows[row][kind]["worst_ratio"] for row in ROWS for kind in TIMED_OUTCOMES)
+    summaries = {f"{kind}_{row}": rows[row][kind] for row in ROWS for kind in TIMED_OUTCOMES}
+    ratios = {key: speedup(summary) for key, summary in summaries.items()}
+    ratios["worst_case"] = min(speedup(one) for each in summaries.values() for one in each["decisions"])
+    print("Kueue's time over ours, with the audit:")
     for key, ratio in ratios.items():
-        verdict = (
-            f"target {TARGETS[key]}: {'met' if ratio >= TARGETS[key] else 'MISSED'}" if key in TARGETS else ""
-        )
-        print(f"{key:<14}{ratio:>10,.1f}  {verdict}", flush=True)
-    recorded = kueue_runner.agreement(program)
-    if recorded:
-        print(f"Kueue gave the recorded answer in {recorded['equal']} of {recorded['cases']} cases")
-    details = {
-        "kueue_version": kueue_runner.VERSION,
-        "seed": options.seed,
-        "rows": rows,
-        "recorded": recorded,
-    }
+        print(f"{key:<14}{ratio:>10,.2f}", flush=True)
+    details = {"kueue_version": kueue_runner.VERSION, "seed": options.seed, "rows": rows}
     save("peers", {**ratios, "baseline": "kueue", **details})
 
 

@@ -15,7 +15,7 @@ SECTIONS = (
     ("peers", PAGE, tables.quality),
     ("bench", PAGE, tables.bench),
     ("service", PAGE, tables.service),
-    ("binding", "docs/controller.md", tables.binding),
+    ("binding", PAGE, tables.binding),
     ("scale", PAGE, tables.events),
     ("scale", PAGE, tables.loading),
 )

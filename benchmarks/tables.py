@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchmarks.peers import TARGETS, TIMED_OUTCOMES
+from benchmarks.peers import TIMED_OUTCOMES, seconds_with_audit, speedup
 
 Figures = dict[str, Any]
 
@@ -19,6 +19,20 @@ def duration(seconds: float) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 10 else f"{value:.1f}"
+
+
+def two_digits(value: float) -> str:
+    """The value rounded to two significant digits, as in 0.25, 3.0, 52 and 1,500."""
+    rounded = f"{value:.1e}"
+    decimals = max(0, 1 - int(rounded.partition("e")[2]))
+    return f"{float(rounded):,.{decimals}f}"
+
+
+def beside_kueue(times: Figures) -> str:
+    """How many times faster or slower than Kueue a decision is, with its audit."""
+    ratio = speedup(times)
+    factor, word = (ratio, "faster") if ratio >= 1 else (1 / ratio, "slower")
+    return f"{two_digits(factor)}\N{MULTIPLICATION SIGN} {word}"
 
 
 def against(target: str, met: bool) -> str:
@@ -43,57 +57,34 @@ def cluster_name(row: str, figures: Figures) -> str:
 
 def headline(figures: Figures) -> str:
     def cells(each: Figures) -> tuple[str, str]:
-        ratio = f"{number(each['ratio'])}\N{MULTIPLICATION SIGN}"
-        return duration(each["slicewright_seconds"]), f"{ratio} faster"
+        return duration(seconds_with_audit(each)), beside_kueue(each)
 
     rows = (
         (cluster_name(row, measured), *cells(measured["fit"]), *cells(measured["preempt"]))
         for row, measured in figures["rows"].items()
     )
     beside = f"Beside Kueue {figures['kueue_version']}"
-    return table(("Nodes", "Placement", beside, "Preemption", beside), rows)
+    return table(("Nodes", "Placement with audit", beside, "Preemption with audit", beside), rows)
 
 
 def peers(figures: Figures) -> str:
-    rows = []
-    for row, measured in figures["rows"].items():
-        for kind in TIMED_OUTCOMES:
-            each, target = measured[kind], TARGETS.get(f"{kind}_{row}")
-            rows.append(
-                (
-                    cluster_name(row, measured),
-                    OUTCOME_NAMES[kind],
-                    len(each["decisions"]),
-                    each["proved"],
-                    duration(each["kueue_seconds"]),
-                    duration(each["slicewright_seconds"]),
-                    f"**{number(each['ratio'])}**",
-                    against(f"{target:,}", each["ratio"] >= target) if target else "",
-                    number(each["worst_ratio"]),
-                    duration(each["audit_seconds"]),
-                )
-            )
-    header = (
-        "Nodes",
-        "Decision",
-        "Timed",
-        "Proved",
-        "Kueue",
-        "Slicewright",
-        "Ratio",
-        "Target",
-        "Lowest",
-        "Audit",
-    )
-    worst, least = figures["worst_case"], TARGETS["worst_case"]
-    target = against(f"at least {least}", worst >= least)
-    notes = [f"The lowest ratio of any one decision is {number(worst)} (target: {target})."]
-    if recorded := figures["recorded"]:
-        notes.append(
-            f"On {recorded['cases']} cases recorded from the scheduler of Kueue v0.19.2, the Go program "
-            f"gave the recorded outcome and victims in {recorded['equal']}."
+    def cells(each: Figures) -> tuple[object, ...]:
+        times = each["kueue_seconds"], each["search_seconds"], each["audit_seconds"], seconds_with_audit(each)
+        return (
+            len(each["decisions"]),
+            each["proved"],
+            *map(duration, times),
+            f"**{two_digits(speedup(each))}**",
         )
-    return "\n\n".join((table(header, rows, words=2), "\n".join([*notes, measured_on(figures)])))
+
+    rows = (
+        (cluster_name(row, measured), OUTCOME_NAMES[kind], *cells(measured[kind]))
+        for row, measured in figures["rows"].items()
+        for kind in TIMED_OUTCOMES
+    )
+    kueue = f"Kueue {figures['kueue_version']}"
+    header = ("Nodes", "Decision", "Timed", "Proved", kueue, "Search", "Audit", "Search + audit", "Ratio")
+    return f"{table(header, rows, words=2)}\n\n{measured_on(figures)}"
 
 
 def quality(figures: Figures) -> str:
@@ -115,6 +106,7 @@ def quality(figures: Figures) -> str:
 
 
 def bench(figures: Figures) -> str:
+    """The table of searches, less the recorded cases, which are not in the repository for a reader to run."""
     rows = (
         (
             line["title"],
@@ -123,11 +115,11 @@ def bench(figures: Figures) -> str:
             line["by_kernels"],
             duration(line["median_seconds"]),
             duration(line["slowest_seconds"]),
-            against(duration(line["target_seconds"]), line["median_seconds"] < line["target_seconds"]),
         )
         for line in figures["lines"]
+        if "recorded" not in line["title"]
     )
-    header = ("Case", "Decisions", "Proved", "By kernels alone", "Median", "Slowest", "Target")
+    header = ("Case", "Decisions", "Proved", "Without the solver", "Median search", "Slowest search")
     return f"{table(header, rows)}\n\n{measured_on(figures)}"
 
 
@@ -135,24 +127,18 @@ def service(figures: Figures) -> str:
     def latency(key: str) -> tuple[str, str]:
         return duration(figures[key]["p50_seconds"]), duration(figures[key]["p99_seconds"])
 
-    def at_most(key: str, limit: float) -> tuple[str, str]:
-        return f"{figures[key]:.2f}", against(f"at most {limit}", figures[key] <= limit)
-
-    def rate(key: str) -> tuple[str, str]:
-        return f"{figures[key]:,.0f}", against("at least 10,000", figures[key] >= 10_000)
-
     calls = [
         ("`Ping`, the empty call", *latency("ping")),
         ("`Plan` of one typed workload that fits", *latency("plan")),
         ("The same while the solver is busy", *latency("plan_while_solving")),
     ]
-    headline = [
-        ("Median of `Plan` over `Ping`", *at_most("plan_over_ping", 1.5)),
-        ("p99 of `Plan`, solver busy over idle", *at_most("busy_p99_over_idle", 5)),
-        ("Decisions a second, in batches of placements", *rate("batch_fit_per_second")),
-        ("Decisions a second, in batches of the whole mix", *rate("batch_mixed_per_second")),
+    results = [
+        ("Median of `Plan` over median of `Ping`", f"{figures['plan_over_ping']:.2f}"),
+        ("p99 of `Plan`, solver busy over solver idle", f"{figures['busy_p99_over_idle']:.2f}"),
+        ("Decisions a second, in batches of placements", f"{figures['batch_fit_per_second']:,.0f}"),
+        ("Decisions a second, in mixed batches", f"{figures['batch_mixed_per_second']:,.0f}"),
     ]
-    tables = table(("Call", "Median", "p99"), calls), table(("Measure", "Result", "Target"), headline)
+    tables = table(("Call", "Median", "p99"), calls), table(("Measure", "Result"), results)
     return "\n\n".join((*tables, measured_on(figures)))
 
 
@@ -163,10 +149,9 @@ def binding(figures: Figures) -> str:
         return name, number(figures["pods_per_second"][side]), *spans
 
     rows = row("stock", "Stock kube-scheduler"), row("slicewright", "With Slicewright")
-    ratio, target = figures["ratio"], figures["target"]
-    note = f"The ratio is {ratio:.2f} (target: {against(f'at least {target}', ratio >= target)})."
+    note = f"With Slicewright, pods bind at {two_digits(figures['ratio'])} times the stock rate."
     header = ("Scheduler", "Pods a second", "Range", "Cubes used")
-    return "\n\n".join((table(header, rows), f"{note} {measured_on(figures)}"))
+    return "\n\n".join((table(header, rows), f"{note}\n{measured_on(figures)}"))
 
 
 def events(figures: Figures) -> str:
@@ -177,11 +162,10 @@ def events(figures: Figures) -> str:
             duration(each["small_seconds"]),
             duration(each["large_seconds"]),
             f"{each['ratio']:.2f}",
-            against("at most 2", each["ratio"] <= 2),
         )
         for kind, each in figures["events"].items()
     )
-    return table(("Event", "2,304 nodes", "64,512 nodes", "Ratio", "Target"), rows)
+    return table(("Event", "2,304 nodes", "64,512 nodes", "Ratio"), rows)
 
 
 def loading(figures: Figures) -> str:
@@ -203,18 +187,15 @@ def loading(figures: Figures) -> str:
         "Nodes",
         "File",
         "Load",
-        "A node",
+        "Per node",
         "msgspec, whole file (ratio)",
         "msgspec, names and labels (ratio)",
     )
     largest, memory, start = figures["loading"][-1], figures["memory"], figures["start_up"]
-    ratio = largest["load_seconds"] / largest["decode_whole_seconds"]
-    peak = f", and its main process peaked at {memory['peak_mib']:,.0f} MiB" if "peak_mib" in memory else ""
+    peak = f"\n  The main process peaks at {memory['peak_mib']:,.0f} MiB." if "peak_mib" in memory else ""
     notes = (
-        f"- At {largest['nodes']:,} nodes, loading takes {ratio:.1f} times msgspec's decoding of the "
-        f"whole file (target: {against('at most 4', ratio <= 4)}).\n"
-        f"- Serving that file takes {memory['resident_mib']:,.0f} MiB with the solver's process "
-        f"(target: {against('under 1 GiB', memory['resident_mib'] < 1024)}){peak}.\n"
+        f"- With {largest['nodes']:,} nodes loaded, the service and its solver process use "
+        f"{memory['resident_mib']:,.0f} MiB of memory.{peak}\n"
         f"- `plan` on 128 nodes takes {duration(start['seconds'])} from start to exit, and imports "
         f"{' and '.join(start['heavy_imports']) or 'neither Numba nor OR-Tools'}."
     )

@@ -1,11 +1,13 @@
 """The benchmarks' own logic: what they ask, and how they judge."""
 
+from pathlib import Path
+
 import pytest
 
-from benchmarks import quality, scenarios
+from benchmarks import peers, plot, quality, scenarios, tables
 from benchmarks.kueue_runner import KueueAnswer
 from benchmarks.report import PAGE, SECTIONS, fill
-from benchmarks.results import ROOT
+from benchmarks.results import ROOT, machine
 from benchmarks.timing import Session, Timed, time_decisions
 from slicewright.core import solver
 from slicewright.core.scheduler import Scheduler
@@ -83,3 +85,43 @@ def test_new_figures_replace_only_their_own_section(section):
     assert "FIRST" not in filled
     assert filled.count("SECOND") == 1
     assert filled.count("<!-- figures:") == page.count("<!-- figures:")
+
+
+def comparison(*, kueue: float, search: float, audit: float) -> tables.Figures:
+    """The figures of `make bench-peers` if every decision took these many seconds."""
+    new = gpu_workload("default/new", 1)
+    decision = Scheduler(Policy(), gpu_cluster(nodes=1, fill=0)).decide(new, NOW)
+    ours = Timed(new, decision, NOW, seconds=search, audit_seconds=audit, used_solver=False)
+    summary = peers.summarise([(ours, KueueAnswer(new.name, "fit", kueue))])
+    rows = {str(nodes): dict.fromkeys(peers.TIMED_OUTCOMES, summary) for nodes in scenarios.TPU_SIZES}
+    return {"kueue_version": "v1", "rows": rows, "machine": machine()}
+
+
+def test_every_writer_counts_the_audit(tmp_path: Path) -> None:
+    figures = comparison(kueue=0.060, search=0.001, audit=0.004)
+    faster = "12\N{MULTIPLICATION SIGN} faster"
+    assert f"| 5.0 ms | {faster} | 5.0 ms | {faster} |" in tables.headline(figures)
+    assert "| 60 ms | 1.0 ms | 4.0 ms | 5.0 ms | **12** |" in tables.peers(figures)
+    plot.draw(figures, tmp_path / "plot.svg")
+    assert (tmp_path / "plot.svg").read_text(encoding="utf-8").count(faster) == 6
+
+
+def test_the_headline_says_slower_when_the_audit_outlasts_kueue() -> None:
+    headline = tables.headline(comparison(kueue=0.002, search=0.001, audit=0.004))
+    assert "2.5\N{MULTIPLICATION SIGN} slower" in headline
+    assert "faster" not in headline
+
+
+@pytest.mark.parametrize(
+    ("ratio", "shown"), [(0.0183, "0.018"), (3.04, "3.0"), (9.97, "10"), (11.3, "11"), (1_534, "1,500")]
+)
+def test_a_ratio_has_two_significant_digits(ratio: float, shown: str) -> None:
+    assert tables.two_digits(ratio) == shown
+
+
+def test_cases_that_a_reader_cannot_run_are_left_out() -> None:
+    figures = dict.fromkeys(("decisions", "proved", "by_kernels", "median_seconds", "slowest_seconds"), 1)
+    lines = [figures | {"title": f"TPU block, {source}: fit"} for source in ("generated", "recorded")]
+    written = tables.bench({"lines": lines, "machine": machine()})
+    assert "generated" in written
+    assert "recorded" not in written
