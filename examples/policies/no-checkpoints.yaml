@@ -1,6 +1,8 @@
-# For jobs that restart from nothing. docs/simulation.md measures it and says why it works.
+# A policy for jobs that save no checkpoints, and so lose all their work when they are evicted.
+# docs/simulation.md gives its measured results, and says why it works.
 version: 1
-# A job with over four hours of unsaved work is never a victim.
+# Never evict a job that has more than four hours of unsaved work.
 maxUnsavedSeconds: 14400
-# Each victim counts as 256 accelerator-hours, which favours few large victims over many small ones.
+# Add 256 accelerator-hours (given in accelerator-seconds) to the cost of each evicted job. That is four times
+# the default, and favours evicting a few large jobs over many small ones.
 victimCharge: 921600
