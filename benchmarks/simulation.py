@@ -25,9 +25,9 @@ from slicewright.simulation.goals import Metric, as_kueue, figures_of
 from slicewright.simulation.history import Ending
 from slicewright.simulation.jobs import HOUR
 from slicewright.simulation.metrics import summarise
-from slicewright.simulation.recipe import Recipe
 from slicewright.simulation.replay import replay
 from slicewright.simulation.scenario import Timing
+from slicewright.simulation.scenario_spec import Recipe
 from slicewright.simulation.workers import local_processes
 from slicewright.synthetic import MIDDLE
 

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright import advice, synthetic
-from slicewright.advice import defragmenting
+from slicewright.advice import defragmentation
 from slicewright.audit import audit
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.whatif.changes import departures
@@ -97,7 +97,7 @@ def test_the_moves_are_the_fewest_and_then_the_smallest(crowd_of):
 
 
 def test_a_search_cut_short_gives_a_true_bound(monkeypatch):
-    monkeypatch.setattr(defragmenting, "_PROPOSING_SHARE", 0)
+    monkeypatch.setattr(defragmentation, "_PROPOSING_SHARE", 0)
     unproved = 0
     for seed in seeds(80):
         crowd = gpu_crowd(Random(seed))

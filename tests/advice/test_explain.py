@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright import advice
-from slicewright.advice import explaining
+from slicewright.advice import explanation
 from slicewright.advice.results import Adjustment, Lever
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import (
@@ -177,7 +177,7 @@ def test_a_running_workload_is_refused():
 
 
 def test_out_of_time_is_said(monkeypatch):
-    monkeypatch.setattr(explaining, "_SEARCH_MS", 0)
+    monkeypatch.setattr(explanation, "_SEARCH_MS", 0)
     found = explain(scheduler_of(node("n", ready=False)), job("new"))
     assert found.remedies == () and "out of time" in found.message
 

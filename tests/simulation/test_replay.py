@@ -11,9 +11,9 @@ from slicewright.simulation.hardware import GpuNodes, TpuBlocks
 from slicewright.simulation.history import Ending
 from slicewright.simulation.jobs import HOUR, Fault, Job
 from slicewright.simulation.metrics import summarise
-from slicewright.simulation.recipe import Recipe
 from slicewright.simulation.replay import _Replay, replay
 from slicewright.simulation.scenario import Scenario, Timing
+from slicewright.simulation.scenario_spec import Recipe
 
 PATIENT = Policy(budget_ms=60_000)
 

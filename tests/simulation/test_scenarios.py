@@ -6,8 +6,8 @@ from msgspec.structs import replace
 from slicewright.model import Shape
 from slicewright.simulation.hardware import GpuNodes, TpuBlocks
 from slicewright.simulation.jobs import DAY, Job, JobTrace
-from slicewright.simulation.recipe import Recipe
 from slicewright.simulation.scenario import from_mix, from_trace
+from slicewright.simulation.scenario_spec import Recipe
 
 TRACE = JobTrace([Job(str(n), n * 1000, 1000, 8, queue="ab"[n % 4 > 0]) for n in range(101)])
 

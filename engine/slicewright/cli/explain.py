@@ -4,7 +4,7 @@ from slicewright import advice
 from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import BudgetMs, FairSharing, Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
-from slicewright.cli.subjects import WorkloadName, named, the_only
+from slicewright.cli.workload_option import WorkloadName, named, the_only
 from slicewright.model import InputError, Invalid
 
 

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from slicewright import advice
-from slicewright.advice.repairing import check_nodes
+from slicewright.advice.gang_repair import check_nodes
 from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import BudgetMs, Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
-from slicewright.cli.subjects import WorkloadName, named, the_only
+from slicewright.cli.workload_option import WorkloadName, named, the_only
 from slicewright.core.repair import is_damaged
 
 

@@ -18,8 +18,8 @@ from slicewright.model import InputError
 from slicewright.simulation import traces
 from slicewright.simulation.hardware import CUBES_PER_BLOCK, GpuNodes, Hardware, TpuBlocks
 from slicewright.simulation.jobs import HOUR, FaultTrace, JobTrace
-from slicewright.simulation.recipe import DEFAULT_REPAIR_HOURS, Recipe
 from slicewright.simulation.scenario import Timing
+from slicewright.simulation.scenario_spec import DEFAULT_REPAIR_HOURS, Recipe
 
 
 def option(flag: str, metavar: str | None, text: str, **settings: Any) -> Any:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from slicewright.advice.dials import (
+from slicewright.advice.adjusters import (
     CONDITION_TAINTS,
     DegradedDial,
     Dial,

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from slicewright.advice.dials import Dial, PriorityDial, QuotaDial, Supposition
-from slicewright.advice.levers import Panel, panels, quota_panel
+from slicewright.advice.adjuster_groups import Panel, panels, quota_panel
+from slicewright.advice.adjusters import Dial, PriorityDial, QuotaDial, Supposition
 from slicewright.advice.results import Explanation, Lever, Remedy
 from slicewright.audit import audit
 from slicewright.core.scheduler import Scheduler

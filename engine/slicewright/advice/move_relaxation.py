@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
-from slicewright.advice.yard import Yard
+from slicewright.advice.move_sandbox import Yard
 from slicewright.core.solver.deadline import Deadline
 from slicewright.core.solver.moves import Kind, Relaxation, Site, Store
 from slicewright.core.whatif.node_usage import every_pod, load_of, pods_of

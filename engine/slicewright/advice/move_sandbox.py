@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.advice.forms import Form, readmissible, stand_in
+from slicewright.advice.flavor_choices import Form, readmissible, stand_in
 from slicewright.audit import audit
 from slicewright.core.index.holders import saved_at
 from slicewright.core.scheduler import Scheduler

@@ -10,9 +10,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from slicewright.advice.forms import Form, forms_of
+from slicewright.advice.flavor_choices import Form, forms_of
+from slicewright.advice.move_sandbox import MOVE_COST, Yard, unsaved_seconds
 from slicewright.advice.results import Defragmentation, Move
-from slicewright.advice.yard import MOVE_COST, Yard, unsaved_seconds
 from slicewright.core.cycle.kept_room import Claims
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver.deadline import Deadline, OutOfTime
@@ -134,7 +134,7 @@ class _Search:
         if self.is_hopeless or (to_beat is not None and self.bound >= to_beat):
             return
         # It imports OR-Tools, which most questions do without.
-        from slicewright.advice.counting import relax
+        from slicewright.advice.move_relaxation import relax
 
         # The rest of the time is for placing the last proposal.
         relaxation = relax(self.yard, Deadline(int(self._deadline.seconds_left() * 1000 * _PROPOSING_SHARE)))
