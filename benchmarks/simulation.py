@@ -20,14 +20,14 @@ from benchmarks.tables import against, measured_on, table
 from slicewright import manifests
 from slicewright.model import Policy
 from slicewright.simulation import traces
-from slicewright.simulation.attempt_table import Ledger
-from slicewright.simulation.goals import Metric, as_kueue, figures_of
-from slicewright.simulation.history import Ending
+from slicewright.simulation.attempt_table import AttemptTable
+from slicewright.simulation.goals import Metric, as_kueue, metric_values
+from slicewright.simulation.history import EndReason
 from slicewright.simulation.jobs import HOUR
 from slicewright.simulation.metrics import summarise
 from slicewright.simulation.replay import replay
 from slicewright.simulation.scenario import Timing
-from slicewright.simulation.scenario_spec import Recipe
+from slicewright.simulation.scenario_spec import ScenarioSpec
 from slicewright.simulation.workers import local_processes
 from slicewright.synthetic import MIDDLE
 
@@ -55,36 +55,38 @@ COLUMNS = {
 }
 
 
-def sample(recipe: Recipe, policy: Policy, seed: int) -> Sample:
-    scenario = recipe.scenario(seed)
+def sample(spec: ScenarioSpec, policy: Policy, seed: int) -> Sample:
+    scenario = spec.scenario(seed)
     history = replay(scenario, policy)
-    run, ledger = summarise(scenario, [history]).runs[0], Ledger(scenario, history)
+    run, attempts = summarise(scenario, [history]).runs[0], AttemptTable(scenario, history)
     if run.unfinished_jobs or run.unproved_decisions:
         raise RuntimeError(f"{scenario.source}: unfinished jobs or unproved decisions would bend the figures")
     large = np.array([job.accelerators >= LARGE_CHIPS for job in scenario.jobs])
-    old = ledger.end - ledger.saved > 4 * HOUR
-    return figures_of(run) | {
+    old = attempts.end - attempts.saved_until > 4 * HOUR
+    return metric_values(run) | {
         "jobs": len(scenario.jobs),
         "load": scenario.offered_load,
         "accelerators": scenario.hardware.accelerators,
         "fairness": run.fairness,
         "interruptions": run.fault_interruptions,
         "lost to faults": run.fault_lost_accelerator_hours,
-        "repeating": run.mean_completion_hours - run.mean_wait_hours - ledger.run_seconds.mean() / HOUR,
-        "large victims": ledger.evictions[large].sum(),
-        "other victims": ledger.evictions[~large].sum(),
-        "large wait": ledger.wait[large].sum() / max(1, large.sum()) / HOUR,
-        "other wait": ledger.wait[~large].mean() / HOUR,
+        "repeating": run.mean_completion_hours - run.mean_wait_hours - attempts.run_seconds.mean() / HOUR,
+        "large victims": attempts.evictions[large].sum(),
+        "other victims": attempts.evictions[~large].sum(),
+        "large wait": attempts.wait[large].sum() / max(1, large.sum()) / HOUR,
+        "other wait": attempts.wait[~large].mean() / HOUR,
         "middle wait": sum(each.mean_wait_hours for each in run.by_priority if each.name == str(MIDDLE)),
-        "old victims' loss": ledger.lost_to(Ending.EVICTED)[old].sum() / HOUR,
+        "old victims' loss": attempts.lost_to(EndReason.EVICTED)[old].sum() / HOUR,
     }
 
 
-def measure(pool: Executor, recipe: Recipe, policies: Mapping[str, Policy], seeds: range = SEEDS) -> Samples:
+def measure(
+    pool: Executor, spec: ScenarioSpec, policies: Mapping[str, Policy], seeds: range = SEEDS
+) -> Samples:
     samples = {}
     for name, policy in policies.items():
         progress(f"  {name}")
-        samples[name] = list(pool.map(sample, repeat(recipe), repeat(policy), seeds))
+        samples[name] = list(pool.map(sample, repeat(spec), repeat(policy), seeds))
     return samples
 
 
@@ -145,7 +147,7 @@ def victims(samples: Samples) -> str:
 
 
 def hourly(pool: Executor, _: Path) -> Iterator[tuple[str, str]]:
-    samples = measure(pool, Recipe(days=20, load=0.85), {"greedy": GREEDY, "default": DEFAULT})
+    samples = measure(pool, ScenarioSpec(days=20, load=0.85), {"greedy": GREEDY, "default": DEFAULT})
     yield "hourly", f"{against_greedy(samples)}\n\n{waits(samples)}"
 
 
@@ -160,11 +162,11 @@ def unsaved(pool: Executor, _: Path) -> Iterator[tuple[str, str]]:
         "its charge alone": replace(DEFAULT, victim_charge=offered.victim_charge),
         "greedy with its shield": replace(GREEDY, max_unsaved_seconds=offered.max_unsaved_seconds),
     }
-    recipe = Recipe(days=20, load=0.8, timing=Timing(checkpoint_seconds=0))
-    samples = measure(pool, recipe, policies)
+    spec = ScenarioSpec(days=20, load=0.8, timing=Timing(checkpoint_seconds=0))
+    samples = measure(pool, spec, policies)
     yield "unsaved", against_greedy(samples)
     yield "victims", victims(dict(list(samples.items())[:3]))
-    again = measure(pool, recipe, {"greedy": GREEDY, "no-checkpoints.yaml": offered}, FURTHER_SEEDS)
+    again = measure(pool, spec, {"greedy": GREEDY, "no-checkpoints.yaml": offered}, FURTHER_SEEDS)
     yield "further", against_greedy(again)
 
 
@@ -174,14 +176,14 @@ def public_traces(pool: Executor, folder: Path) -> Iterator[tuple[str, str]]:
         progress(f"  {folder} lacks {jobs.name} or {faults.name}, so their figures stay as they are")
         return
     fault_trace = traces.parse_faults(faults.read_bytes(), faults.name)
-    recipes = {
-        "Philly": Recipe(trace=traces.parse_jobs(jobs.read_bytes(), jobs.name), trace_name=jobs.name),
-        "Faults": Recipe(days=60, load=0.6, fault_trace=fault_trace, fault_hosts=400),
+    specs = {
+        "Philly": ScenarioSpec(trace=traces.parse_jobs(jobs.read_bytes(), jobs.name), trace_name=jobs.name),
+        "Faults": ScenarioSpec(days=60, load=0.6, fault_trace=fault_trace, fault_hosts=400),
     }
     runs = {
         f"{title}, {name}": run
-        for title, recipe in recipes.items()
-        for name, (run,) in measure(pool, recipe, {"greedy": GREEDY, "default": DEFAULT}, range(1)).items()
+        for title, spec in specs.items()
+        for name, (run,) in measure(pool, spec, {"greedy": GREEDY, "default": DEFAULT}, range(1)).items()
     }
     figures = {
         "jobs": ("Jobs", "{:,.0f}"),

@@ -13,10 +13,10 @@ from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_
 from tests.builders import GPU, RACK, cube, flatten, job, pods, rack, running, slice_on, tpu_job
 
 
-class Crowd(NamedTuple):
+class PackingCase(NamedTuple):
     nodes: list[Node]
     started: list[Workload]
-    newcomer: Workload
+    incoming: Workload
     slices: list[Entity]
 
     @property
@@ -24,7 +24,7 @@ class Crowd(NamedTuple):
         return flatten(self.nodes, self.started, self.slices)
 
 
-def gpu_crowd(rng: Random) -> Crowd:
+def gpu_case(rng: Random) -> PackingCase:
     nodes = flatten(rack("a", rng.randint(1, 2)), rack("b", 2), rack("c", rng.randint(0, 1)))
     nodes = [replace(each, cordoned=rng.random() < 0.05) for each in nodes]
 
@@ -32,35 +32,35 @@ def gpu_crowd(rng: Random) -> Crowd:
         required = rng.choice(["", RACK])
         return job(name, pods(rng.choice([1, 1, 2]), gpus=rng.choice(sizes), required=required))
 
-    newcomer = draw("new", [4, 5, 6, 8])
-    return _crowd(rng, nodes, newcomer, [draw(f"w{at}", [1, 2, 2, 3, 4, 5]) for at in range(7)])
+    incoming = draw("new", [4, 5, 6, 8])
+    return _random_case(rng, nodes, incoming, [draw(f"w{at}", [1, 2, 2, 3, 4, 5]) for at in range(7)])
 
 
-def tpu_crowd(rng: Random) -> Crowd:
+def tpu_case(rng: Random) -> PackingCase:
     blocks = rng.choice([("x", "x"), ("x", "x", "x"), ("x", "x", "y")])
     faults = [[rng.randrange(16)] if rng.random() < 0.25 else [] for _ in blocks]
     nodes = flatten(cube(f"c{at}", block=block, broken=faults[at]) for at, block in enumerate(blocks))
-    newcomer = tpu_job("new", rng.choice(["2x4x4", "4x4x4", "4x4x4", "4x4x8"]))
+    incoming = tpu_job("new", rng.choice(["2x4x4", "4x4x4", "4x4x4", "4x4x8"]))
     shapes = ["2x2x2", "2x2x4", "2x2x4", "2x4x4", "2x4x4", "4x4x4"]
-    crowd = _crowd(rng, nodes, newcomer, [tpu_job(f"w{at}", rng.choice(shapes)) for at in range(6)])
+    case = _random_case(rng, nodes, incoming, [tpu_job(f"w{at}", rng.choice(shapes)) for at in range(6)])
     if rng.random() < 0.5:
-        for each in crowd.started:
+        for each in case.started:
             shape, name = str(each.pod_sets[0].slice.shape), each.name.replace("/", "-")
-            crowd.slices.append(slice_on(name, shape, nodes_in_use(each), owner=each.name))
-    return crowd
+            case.slices.append(slice_on(name, shape, nodes_in_use(each), owner=each.name))
+    return case
 
 
-def _crowd(rng: Random, nodes: list[Node], newcomer: Workload, wanted: list[Workload]) -> Crowd:
+def _random_case(rng: Random, nodes: list[Node], incoming: Workload, wanted: list[Workload]) -> PackingCase:
     """Workloads land anywhere, for as long as the newcomer's worth of room stays free in all."""
     free, started = _capacity(nodes), []
     for workload in wanted:
         usable = [replace(each, cordoned=False) for each in nodes]
         choices = [each for each in options(workload, usable) if _fits(workload, each, free)]
-        if choices and free.total() - workload.size >= newcomer.size:
+        if choices and free.total() - workload.size >= incoming.size:
             chosen = rng.choice(choices)
             free.subtract(_load(workload, chosen))
             started.append(running(replace(workload, protected=rng.random() < 0.1), chosen))
-    return Crowd(nodes, started, newcomer, [])
+    return PackingCase(nodes, started, incoming, [])
 
 
 def nodes_in_use(workload: Workload) -> list[str]:
@@ -85,18 +85,18 @@ def options(workload: Workload, nodes: Sequence[Node]) -> Iterator[tuple[str, ..
             yield tuple(each.name for each in hosts)
 
 
-def cheapest_moves(crowd: Crowd) -> tuple[int, int] | None:
+def cheapest_moves(case: PackingCase) -> tuple[int, int] | None:
     """The least (number, total size) of workloads whose moving makes room."""
-    movable = [each for each in crowd.started if not each.protected]
+    movable = [each for each in case.started if not each.protected]
     subsets = (each for count in range(len(movable) + 1) for each in combinations(movable, count))
-    choices = {each.name: list(options(each, crowd.nodes)) for each in (crowd.newcomer, *movable)}
-    for movers in sorted(subsets, key=lambda each: (len(each), sum(one.size for one in each))):
-        free = _capacity(crowd.nodes)
-        for each in crowd.started:
-            if each not in movers:
+    choices = {each.name: list(options(each, case.nodes)) for each in (case.incoming, *movable)}
+    for moved in sorted(subsets, key=lambda each: (len(each), sum(one.size for one in each))):
+        free = _capacity(case.nodes)
+        for each in case.started:
+            if each not in moved:
                 free.subtract(_load(each, nodes_in_use(each)))
-        if _packs(sorted([crowd.newcomer, *movers], key=lambda each: -each.size), choices, free, set()):
-            return len(movers), sum(each.size for each in movers)
+        if _packs(sorted([case.incoming, *moved], key=lambda each: -each.size), choices, free, set()):
+            return len(moved), sum(each.size for each in moved)
     return None
 
 

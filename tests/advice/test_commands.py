@@ -13,10 +13,10 @@ def ask(run, save):  # noqa: F811
     strays = [
         running(tpu_job(f"stray{at}", "2x2x1", queue="q"), hosts(f"b0c{at}", count=1)) for at in range(2)
     ]
-    hurt = running(tpu_job("ops/hurt", "2x2x2"), hosts("c9", count=2))
+    damaged = running(tpu_job("ops/hurt", "2x2x2"), hosts("c9", count=2))
     waiting = tpu_job("big", "4x4x4", queue="q"), tpu_job("ops/big", "4x4x16")
     path = save(
-        flatten(block(), cube("c9", broken=[0]), queue("q", {TPU: 72, CPU: 1}), strays, hurt, waiting)
+        flatten(block(), cube("c9", broken=[0]), queue("q", {TPU: 72, CPU: 1}), strays, damaged, waiting)
     )
     return lambda command, *arguments: run(command, path, *AT_NOW, *arguments)
 

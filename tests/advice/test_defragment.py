@@ -8,7 +8,7 @@ from slicewright import advice, synthetic
 from slicewright.advice import defragmentation
 from slicewright.audit import audit
 from slicewright.core.scheduler import Scheduler
-from slicewright.core.whatif.changes import departures
+from slicewright.core.whatif.changes import removal_changes
 from slicewright.model import (
     Decision,
     Fit,
@@ -24,7 +24,7 @@ from slicewright.model import (
     Wait,
 )
 from slicewright.model.names import TPU
-from tests.advice.packing import cheapest_moves, gpu_crowd, tpu_crowd
+from tests.advice.packing import cheapest_moves, gpu_case, tpu_case
 from tests.builders import (
     GPU,
     HOUR,
@@ -64,7 +64,7 @@ def carry_out(scheduler, workload, found):
     starts += [
         (replace(cluster.workloads[each.workload], admission=None), each.placement) for each in found.moves
     ]
-    scheduler.apply(departures(cluster, [each.workload for each in found.moves]))
+    scheduler.apply(removal_changes(cluster, [each.workload for each in found.moves]))
     # Slices are deleted before any pod starts, so those that form Slices go before plain pods.
     for started, placement in sorted(starts, key=lambda pair: not pair[0].pod_sets[-1].slice):
         decision = Decision(started.name, Fit(placement), Proof(optimal=False))
@@ -84,12 +84,12 @@ def sharing(**sizes):
     ]
 
 
-@pytest.mark.parametrize("crowd_of", [gpu_crowd, tpu_crowd])
-def test_the_moves_are_the_fewest_and_then_the_smallest(crowd_of):
+@pytest.mark.parametrize("crowd_of", [gpu_case, tpu_case])
+def test_the_moves_are_the_fewest_and_then_the_smallest(case_of):
     counts = Counter()
     for seed in seeds(80):
-        crowd = crowd_of(Random(seed))
-        found, right = defragment(scheduler_of(crowd.entities), crowd.newcomer), cheapest_moves(crowd)
+        case = case_of(Random(seed))
+        found, right = defragment(scheduler_of(case.entities), case.incoming), cheapest_moves(case)
         cost = found.placement and (len(found.moves), sum(each.size for each in found.moves))
         assert (cost, found.optimal, found.fewest_moves) == (right, True, right[0] if right else 0), seed
         counts[right and min(right[0], 2)] += 1
@@ -97,11 +97,11 @@ def test_the_moves_are_the_fewest_and_then_the_smallest(crowd_of):
 
 
 def test_a_search_cut_short_gives_a_true_bound(monkeypatch):
-    monkeypatch.setattr(defragmentation, "_PROPOSING_SHARE", 0)
+    monkeypatch.setattr(defragmentation, "_RELAXATION_TIME_SHARE", 0)
     unproved = 0
     for seed in seeds(80):
-        crowd = gpu_crowd(Random(seed))
-        found, right = defragment(scheduler_of(crowd.entities), crowd.newcomer), cheapest_moves(crowd)
+        case = gpu_case(Random(seed))
+        found, right = defragment(scheduler_of(case.entities), case.incoming), cheapest_moves(case)
         cost = found.placement and (len(found.moves), sum(each.size for each in found.moves))
         assert right is None or found.fewest_moves <= right[0], seed
         assert cost == right or not found.optimal, seed
@@ -131,18 +131,18 @@ def test_report_10_two_moves_of_three_gpus_gather_four():
 
 @pytest.mark.parametrize(("priority", "moves", "room"), [(5, 1, {"n3", "n4"}), (6, 0, {"n2"})])
 def test_room_for_a_missing_pod_is_kept_as_in_a_plan(priority, moves, room):
-    hurt = running(job("gang", pods(2), priority=5), ["n1", ""])
-    scheduler = scheduler_of(sharing(n1=(), n2=(), n3=(4,), n4=(4,)), hurt)
+    damaged = running(job("gang", pods(2), priority=5), ["n1", ""])
+    scheduler = scheduler_of(sharing(n1=(), n2=(), n3=(4,), n4=(4,)), damaged)
     found = defragment(scheduler, job("new", priority=priority))
     assert (len(found.moves), found.optimal) == (moves, True)
     assert set(found.placement.pod_sets[0].nodes) <= room
     assert all("n2" not in each.placement.pod_sets[0].nodes for each in found.moves)
-    assert (scheduler.cluster.workloads[hurt.name], scheduler.cluster.occupants) == (hurt, {})
+    assert (scheduler.cluster.workloads[damaged.name], scheduler.cluster.occupants) == (damaged, {})
 
 
 def test_a_refusal_tells_of_the_room_that_is_kept():
-    hurt = running(job("gang", pods(2)), ["n1", ""])
-    found = defragment(scheduler_of(sharing(n1=(), n2=()), hurt), job("new"))
+    damaged = running(job("gang", pods(2)), ["n1", ""])
+    found = defragment(scheduler_of(sharing(n1=(), n2=()), damaged), job("new"))
     assert (found.placement, "missing pods" in found.message) == (None, True)
 
 
@@ -186,9 +186,9 @@ def test_held_room_is_not_free():
     assert moved(defragment(scheduler, CUBE)) == ["stray1"]
 
 
-def test_a_mover_s_slice_is_deleted_and_another_formed():
-    wiring = [slice_on(f"s{at}", "2x2x1", hosts(f"b0c{at}", count=1), owner=f"stray{at}") for at in range(2)]
-    found = defragment(scheduler_of(block(), STRAYS, wiring), CUBE)
+def test_a_moved_workload_s_slice_is_deleted_and_another_formed():
+    slices = [slice_on(f"s{at}", "2x2x1", hosts(f"b0c{at}", count=1), owner=f"stray{at}") for at in range(2)]
+    found = defragment(scheduler_of(block(), STRAYS, slices), CUBE)
     [move] = found.moves
     assert found.placement.delete_slices == (f"s{move.workload[-1]}",)
     assert not move.placement.pod_sets[0].slices[0].reused
@@ -201,7 +201,7 @@ def test_a_leader_moves_with_its_workers():
     assert (moved(found), found.optimal) == (["led"], True)
 
 
-def test_a_mover_keeps_its_flavor_and_the_newcomer_takes_one_with_quota():
+def test_a_moved_workload_keeps_its_flavor_and_the_incoming_one_takes_one_with_quota():
     pools = {name: rack(name, labels={"pool": name}) for name in "abc"}
     flavors = [Flavor(name, (("pool", name),), topology="racks") for name in pools]
     team = queue("team", [Quota("a", GPU, 0), Quota("b", GPU, 16), Quota("c", GPU, 0)])
@@ -222,7 +222,7 @@ HOPELESS = {
 
 
 @pytest.mark.parametrize(("workload", "why"), HOPELESS.values(), ids=HOPELESS)
-def test_what_moves_cannot_mend_is_named(workload, why):
+def test_what_moves_cannot_fix_is_named(workload, why):
     found = defragment(scheduler_of(rack("a"), queue("team", {GPU: 8})), workload)
     assert (found.placement, found.optimal) == (None, True)
     assert why in found.message
@@ -245,7 +245,7 @@ def test_a_running_or_invalid_workload_is_refused():
 @pytest.mark.parametrize("options", [{}, {"slices": True}, {"queues": 3}], ids=str)
 def test_a_generated_fleet_gets_moves_that_can_be_carried_out(options):
     scheduler = Scheduler(Policy(), synthetic.tpu_fleet(blocks=2, cubes=12, fill=0.6, faults=0, **options))
-    scheduler.apply(departures(scheduler.cluster, sorted(scheduler.cluster.workloads)[::4]))
+    scheduler.apply(removal_changes(scheduler.cluster, sorted(scheduler.cluster.workloads)[::4]))
     shapes = (advice.workload_of_shape(Shape(4, 4, 4 * cubes)) for cubes in range(1, 13))
     wanted = next(each for each in shapes if not isinstance(scheduler.decide(each, NOW).outcome, Fit))
     found = defragment(scheduler, wanted)

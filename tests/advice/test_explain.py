@@ -25,7 +25,7 @@ from slicewright.model import (
     Wait,
 )
 from slicewright.model.names import CPU, DEGRADED, HEALTHY, MEMORY, PARTITION_STATE_LABELS, TPU
-from tests.advice.packing import Crowd, cheapest_moves
+from tests.advice.packing import PackingCase, cheapest_moves
 from tests.builders import (
     GPU,
     NOW,
@@ -197,7 +197,7 @@ def test_the_repairs_are_the_fewest():
             count
             for count in range(len(down) + 1)
             for repaired in combinations(down, count)
-            if cheapest_moves(Crowd(but(repaired), [], new, []))
+            if cheapest_moves(PackingCase(but(repaired), [], new, []))
         )
         right = next(enough, 0)
         assert [len(each) for each in remedies(scheduler_of(but(())), new)] == [right] * bool(right), seed

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from slicewright import advice
 from slicewright.core.repair import is_damaged, replacement_pods
 from slicewright.core.scheduler import Scheduler
-from slicewright.core.whatif.node_usage import every_pod, load_of, pods_of
+from slicewright.core.whatif.node_usage import all_pods, load_of, pods_of
 from slicewright.model import (
     Drop,
     Flavor,
@@ -126,19 +126,22 @@ def test_a_held_node_is_no_spare():
 
 def test_two_failed_cubes_are_replaced_in_their_block_and_the_slice_is_formed_again():
     nodes = [cube(f"c{at}", broken=[3] if at in (0, 2) else []) for at in range(5)], block("a", 2)
-    seats = [*hosts("c0"), *hosts("c1"), *hosts("c2")]
-    gang, wired = running(tpu_job("gang", "4x4x12"), seats), slice_on("s", "4x4x12", seats, owner="gang")
-    found = repair(scheduler_of(nodes, gang, wired))
+    assigned = [*hosts("c0"), *hosts("c1"), *hosts("c2")]
+    gang, owned = (
+        running(tpu_job("gang", "4x4x12"), assigned),
+        slice_on("s", "4x4x12", assigned, owner="gang"),
+    )
+    found = repair(scheduler_of(nodes, gang, owned))
     assert swaps(found) == dict(zip(hosts("c0") + hosts("c2"), hosts("c3") + hosts("c4"), strict=True))
     assert [(each.name, each.partition_ids) for each in found.slices] == [("s", ("c3", "c1", "c4"))]
     assert found.delete_slices == ("s",)
 
 
-def test_a_slice_is_mended_whole_or_not_at_all():
-    seats = [*hosts("b0c0"), *hosts("b0c1"), *hosts("b0c2")]
-    scheduler = scheduler_of(block("b0", 4), block("b1", 2), running(tpu_job("gang", "4x4x12"), seats))
+def test_a_slice_is_repaired_whole_or_not_at_all():
+    assigned = [*hosts("b0c0"), *hosts("b0c1"), *hosts("b0c2")]
+    scheduler = scheduler_of(block("b0", 4), block("b1", 2), running(tpu_job("gang", "4x4x12"), assigned))
     found = repair(scheduler, "b0c0-00", "b0c1-00")
-    assert (swaps(found), lost(found)) == ({}, seats[:32])
+    assert (swaps(found), lost(found)) == ({}, assigned[:32])
     assert found.unreplaceable[0].message == f"no 2 free cubes in {BLOCK_LABEL}=b0"
 
 
@@ -158,10 +161,10 @@ def test_a_sub_slice_moves_off_its_partition_and_an_idle_slice_is_reused():
     assert [(each.name, each.reused) for each in found.slices] == [("idle", True)]
 
 
-def test_a_missing_pod_returns_to_its_seat_in_the_slice():
-    seats = hosts("c0", 0, 4)
-    gang = running(tpu_job("gang", "2x2x4"), [*seats[:2], "", seats[3]])
-    found = repair(scheduler_of(cube(), gang, slice_on("s", "2x2x4", seats, owner="gang")))
+def test_a_missing_pod_returns_to_its_host_in_the_slice():
+    assigned = hosts("c0", 0, 4)
+    gang = running(tpu_job("gang", "2x2x4"), [*assigned[:2], "", assigned[3]])
+    found = repair(scheduler_of(cube(), gang, slice_on("s", "2x2x4", assigned, owner="gang")))
     assert ([(each.rank, each.new_node) for each in found.replacements], found.slices) == ([(2, "c0-02")], ())
 
 
@@ -182,7 +185,7 @@ REFUSED = {
 
 
 @pytest.mark.parametrize(("message", "asked"), REFUSED.items())
-def test_a_question_that_makes_no_sense_is_refused(message, asked):
+def test_a_request_that_makes_no_sense_is_refused(message, asked):
     scheduler = scheduler_of(node("n"), running(job("gang"), ["n"]), job("pending"))
     with pytest.raises(InputError, match=message):
         advice.repair(scheduler, asked[0], NOW, failed=asked[1])
@@ -193,21 +196,21 @@ def test_no_repair_replaces_more():
     for seed in seeds(150):
         nodes, gang, failed = _damaged(Random(seed))
         found = repair(scheduler_of(nodes, gang), *failed)
-        seats = {
+        assigned = {
             (each.pod_set, rank): name
             for each in gang.admission.assignments
             for rank, name in enumerate(each.nodes)
         }
-        broken = [seat for seat, name in seats.items() if name in failed]
+        broken = [pod for pod, name in assigned.items() if name in failed]
         chosen = {(each.pod_set, each.rank): each.new_node for each in found.replacements}
         assert chosen.keys() <= set(broken) and _is_sound(
-            gang, seats | dict.fromkeys(broken) | chosen, broken
+            gang, assigned | dict.fromkeys(broken) | chosen, broken
         )
         spares = [None, *(each.name for each in nodes if each.name not in failed)]
         most = max(
             sum(map(bool, choice))
             for choice in product(spares, repeat=len(broken))
-            if _is_sound(gang, seats | dict(zip(broken, choice, strict=True)), broken)
+            if _is_sound(gang, assigned | dict(zip(broken, choice, strict=True)), broken)
         )
         assert len(chosen) == most, seed
         outcomes[most == len(broken), most > 0] += 1
@@ -218,24 +221,24 @@ def _damaged(rng):
     """Two or three pod sets in racks a and b, and at most four pods on failed nodes."""
     nodes = flatten(rack("a", 3), rack("b", 3))
     while True:
-        pod_sets, seats = [], []
+        pod_sets, assigned = [], []
         for at in range(rng.randint(2, 3)):
             count, home = rng.choice([2, 2, 4]), rng.choice("ab")
             asked = rng.choice([{}, {"required": RACK}, {"layers": [(RACK, 2)]}])
             pod_sets.append(pods(count, name=f"s{at}", gpus=rng.choice([2, 3, 4, 5, 8]), **asked))
-            seats += [f"{home if asked else rng.choice('ab')}{rng.randint(1, 3)}" for _ in range(count)]
-        gang, failed = running(job("gang", *pod_sets), seats), rng.sample(sorted(set(seats)), 1)
+            assigned += [f"{home if asked else rng.choice('ab')}{rng.randint(1, 3)}" for _ in range(count)]
+        gang, failed = running(job("gang", *pod_sets), assigned), rng.sample(sorted(set(assigned)), 1)
         failed += rng.sample([each.name for each in nodes], 1)
         placed = {
             (each.pod_set, rank): name
             for each in gang.admission.assignments
             for rank, name in enumerate(each.nodes)
         }
-        if _is_sound(gang, placed, []) and sum(name in failed for name in seats) <= 4:
+        if _is_sound(gang, placed, []) and sum(name in failed for name in assigned) <= 4:
             return nodes, gang, failed
 
 
-def _is_sound(gang, seats, broken):
+def _is_sound(gang, assigned, broken):
     """Ranks that must share a rack do, and come back together if none was left. No node is overfull."""
     load = Counter()
     for pod_set in gang.pod_sets:
@@ -243,7 +246,7 @@ def _is_sound(gang, seats, broken):
         size = pod_set.count if asked.required else asked.layers[0].size if asked.layers else 1
         for start in range(0, pod_set.count, size):
             run = [(pod_set.name, rank) for rank in range(start, start + size)]
-            names = [seats[seat] for seat in run if seats[seat]]
+            names = [assigned[pod] for pod in run if assigned[pod]]
             if len({name[0] for name in names}) > 1 or (set(run) <= set(broken) and 0 < len(names) < size):
                 return False
             for name in names:
@@ -265,7 +268,7 @@ def test_on_any_cluster_no_healthy_pod_moves_and_no_node_is_overbooked(family):
                 old = [cluster.nodes.get(each.old_node) for each in found.replacements]
                 assert not any(each and each.ready and each.name not in failed for each in old), seed
             new = list(replacement_pods(gang, found.replacements))
-            load = load_of([*every_pod(cluster, NOW), *new])
+            load = load_of([*all_pods(cluster, NOW), *new])
             for pod in new:
                 room = cluster.nodes[pod.node].allocatable
                 assert pod.node not in failed, seed

@@ -4,16 +4,16 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.model import Policy
-from slicewright.simulation.attempt_table import Ledger
+from slicewright.simulation.attempt_table import AttemptTable
 from slicewright.simulation.backlog import Backlog
 from slicewright.simulation.goals import as_kueue
 from slicewright.simulation.hardware import GpuNodes, TpuBlocks
-from slicewright.simulation.history import Ending
+from slicewright.simulation.history import EndReason
 from slicewright.simulation.jobs import HOUR, Fault, Job
 from slicewright.simulation.metrics import summarise
 from slicewright.simulation.replay import _Replay, replay
 from slicewright.simulation.scenario import Scenario, Timing
-from slicewright.simulation.scenario_spec import Recipe
+from slicewright.simulation.scenario_spec import ScenarioSpec
 
 PATIENT = Policy(budget_ms=60_000)
 
@@ -62,7 +62,7 @@ def test_a_victim_resumes(timing, end, lost_hours):
     assert (run.series.evictions[-1], run.series.lost_accelerator_hours[-1]) == (1, 64 * lost_hours)
 
 
-def test_a_victim_keeps_its_place_in_line():
+def test_a_victim_keeps_its_place_in_the_queue():
     stays, _ = play(scenario(job("old", 0, 3), job("new", 0.5, 1), job("high", 1, 1, priority=1)))
     assert (stays["old"], stays["new"]) == ([(0, 1), (2, 4)], [(4, 5)])
 
@@ -152,8 +152,8 @@ def test_backfill_ends_the_starvation_of_a_large_job(backfill, start):
     assert (stays["short"], stays["large"]) == ([(0.5, 1)], [(start, start + 1)])
 
 
-TPUS = Recipe(hardware=TpuBlocks(2, 4), days=1.5, load=1.1)
-GPUS = Recipe(hardware=GpuNodes(8), days=1.5, load=1.1)
+TPUS = ScenarioSpec(hardware=TpuBlocks(2, 4), days=1.5, load=1.1)
+GPUS = ScenarioSpec(hardware=GpuNodes(8), days=1.5, load=1.1)
 MIXES = {
     "default": (TPUS, PATIENT),
     "greedy": (TPUS, as_kueue(PATIENT)),
@@ -173,23 +173,23 @@ MIXES = {
 
 
 @pytest.mark.parametrize(("recipe", "policy"), MIXES.values(), ids=MIXES)
-def test_a_mix_keeps_its_books(recipe, policy):
-    case = recipe.scenario(seed=1)
+def test_a_mix_accounts_for_every_accelerator_second(spec, policy):
+    case = spec.scenario(seed=1)
     history = replay(case, policy, audited=True)
-    ledger = Ledger(case, history)
-    assert ledger.finished.all()
-    assert ledger.evictions.any()
+    table = AttemptTable(case, history)
+    assert table.finished.all()
+    assert table.evictions.any()
     assert history.unproved_decisions == 0
-    kept = ((ledger.saved - ledger.working) * ledger.size).sum()
+    kept = ((table.saved_until - table.work_start) * table.size).sum()
     assert kept == sum(each.run_seconds * each.accelerators for each in case.jobs)
-    lost = ledger.lost_to(Ending.EVICTED).sum() + ledger.lost_to(Ending.HOST_FAILED).sum()
+    lost = table.lost_to(EndReason.EVICTED).sum() + table.lost_to(EndReason.HOST_FAILED).sum()
     forming = sum((min(a.formed, a.end) - a.start) * case.jobs[a.job].accelerators for a in history.attempts)
-    assert kept + lost + forming == ((ledger.end - ledger.start) * ledger.size).sum()
+    assert kept + lost + forming == ((table.end - table.start) * table.size).sum()
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize(("recipe", "policy"), MIXES.values(), ids=MIXES)
-def test_no_job_is_left_waiting_that_the_scheduler_would_start(recipe, policy, seed, monkeypatch):
+def test_no_job_is_left_waiting_that_the_scheduler_would_start(spec, policy, seed, monkeypatch):
     admit_all = _Replay._admit_all
 
     def then_ask_about_everyone(self):
@@ -197,13 +197,13 @@ def test_no_job_is_left_waiting_that_the_scheduler_would_start(recipe, policy, s
         assert not self._admit_one(self._backlog.waiting())
 
     monkeypatch.setattr(_Replay, "_admit_all", then_ask_about_everyone)
-    assert replay(recipe.scenario(seed), policy).attempts
+    assert replay(spec.scenario(seed), policy).attempts
 
 
-@pytest.mark.parametrize("mix", [name for name, (recipe, _) in MIXES.items() if not recipe.queues])
+@pytest.mark.parametrize("mix", [name for name, (spec, _) in MIXES.items() if not spec.queues])
 def test_in_one_queue_asking_about_every_job_changes_nothing(mix, monkeypatch):
-    recipe, policy = MIXES[mix]
-    case = recipe.scenario(seed=1)
+    spec, policy = MIXES[mix]
+    case = spec.scenario(seed=1)
     history = replay(case, policy)
-    monkeypatch.setattr(Backlog, "worth_asking", Backlog.waiting)
+    monkeypatch.setattr(Backlog, "jobs_to_decide", Backlog.waiting)
     assert replay(case, policy).attempts == history.attempts

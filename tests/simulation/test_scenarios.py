@@ -7,7 +7,7 @@ from slicewright.model import Shape
 from slicewright.simulation.hardware import GpuNodes, TpuBlocks
 from slicewright.simulation.jobs import DAY, Job, JobTrace
 from slicewright.simulation.scenario import from_mix, from_trace
-from slicewright.simulation.scenario_spec import Recipe
+from slicewright.simulation.scenario_spec import ScenarioSpec
 
 TRACE = JobTrace([Job(str(n), n * 1000, 1000, 8, queue="ab"[n % 4 > 0]) for n in range(101)])
 
@@ -22,13 +22,18 @@ def test_the_mix_offers_the_load_that_was_asked_for(hardware):
 
 
 def test_the_mix_has_one_queue_and_no_faults_or_delays_unless_asked():
-    scenario = Recipe(days=1).scenario(0)
+    scenario = ScenarioSpec(days=1).scenario(0)
     assert (scenario.quotas, scenario.faults, scenario.timing.formation_seconds) == ({}, [], 0)
 
 
 def test_queues_and_faults_leave_the_jobs_as_they_are():
-    plain, varied = Recipe(days=1).scenario(3), Recipe(days=1, queues=4, failure_rate=0.01).scenario(3)
-    assert [replace(job, queue="") for job in varied.jobs] == plain.jobs != Recipe(days=1).scenario(4).jobs
+    plain, varied = (
+        ScenarioSpec(days=1).scenario(3),
+        ScenarioSpec(days=1, queues=4, failure_rate=0.01).scenario(3),
+    )
+    assert (
+        [replace(job, queue="") for job in varied.jobs] == plain.jobs != ScenarioSpec(days=1).scenario(4).jobs
+    )
     assert list(varied.quotas.values()) == [2304] * 4
     assert varied.faults
 
@@ -64,6 +69,6 @@ def test_changes_to_a_trace_are_reported():
 
 
 def test_samples_of_a_trace_share_no_job():
-    samples = Recipe(trace=TRACE, trace_name="t").samples(3, seed=0)
+    samples = ScenarioSpec(trace=TRACE, trace_name="t").samples(3, seed=0)
     assert [job.name for sample in samples for job in sample.jobs] == [job.name for job in TRACE.jobs]
     assert [sample.jobs[0].arrival for sample in samples] == [0, 0, 0]

@@ -43,7 +43,7 @@ def test_a_whole_block_loses_less_work_than_under_greedy(capsys, options):
     assert ours["unprovedDecisions"] == ours["unfinishedJobs"] == 0
 
 
-def test_the_policy_s_shields_do_not_help_its_rival(capsys, tmp_path):
+def test_the_policy_s_shields_do_not_help_the_compared_policy(capsys, tmp_path):
     (tmp_path / "policy.yaml").write_text("version: 1\nminRunSeconds: 99999999\n")
     ours, greedy = simulate(capsys, *SMALL, "--compare", "greedy", "--policy", tmp_path / "policy.yaml")[
         "runs"

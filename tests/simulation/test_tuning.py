@@ -35,13 +35,15 @@ NEARLY_DONE, FAR_FROM_DONE = duel(21, 1), duel(500, 1)
 def tune(search, check, *limits):
     replays = []
     with ThreadPoolExecutor(1) as executor:
-        benches = [tuning.Bench([each], executor, lambda: replays.append(1)) for each in (search, check)]
+        evaluators = [
+            tuning.PolicyEvaluator([each], executor, lambda: replays.append(1)) for each in (search, check)
+        ]
         result = tuning.tune(
-            *benches,
+            *evaluators,
             Goal.parse(Metric.LOST_WORK, limits),
             start=Policy(),
             baseline=Policy(),
-            knobs=[tuning.Knob.MAX_UNSAVED_SECONDS],
+            knobs=[tuning.PolicyKnob.MAX_UNSAVED_SECONDS],
             trials=10,
             seed=0,
         )

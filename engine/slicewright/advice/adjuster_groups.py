@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 from slicewright.advice.adjusters import (
     CONDITION_TAINTS,
-    DegradedDial,
-    Dial,
-    PriorityDial,
-    QuotaDial,
-    RepairDial,
-    TolerationDial,
+    Adjuster,
+    DegradedAdjuster,
+    PriorityAdjuster,
+    QuotaAdjuster,
+    RepairAdjuster,
+    TolerationAdjuster,
     fault_level,
 )
 from slicewright.advice.results import Lever
 from slicewright.core.cycle.order import queue_of
 from slicewright.core.whatif.changes import HIGHEST_PRIORITY
-from slicewright.core.whatif.node_usage import every_pod, load_of, quota_holders
+from slicewright.core.whatif.node_usage import all_pods, load_of, quota_holders
 from slicewright.core.whatif.pod_sets import untolerated
 from slicewright.model import Cluster, FlavorResource, Node, Quota, Workload
 from slicewright.model.names import (
@@ -31,54 +31,58 @@ from slicewright.model.names import (
 from slicewright.model.resources import MAX_QUANTITY
 
 
-class Panel(NamedTuple):
+class AdjusterGroup(NamedTuple):
     """The dials of one lever."""
 
-    dials: Sequence[Dial]
-    parts: Sequence[Sequence[Dial]] = ()
+    adjusters: Sequence[Adjuster]
+    subgroups: Sequence[Sequence[Adjuster]] = ()
     """Some of them that may be enough by themselves, such as those of one flavor or of one block."""
 
 
-def panels(cluster: Cluster, workload: Workload, now: int) -> dict[Lever, Panel]:
+def adjuster_groups(cluster: Cluster, workload: Workload, now: int) -> dict[Lever, AdjusterGroup]:
     asked = {resource for pod_set in workload.pod_sets for resource, _ in pod_set.requests}
     nodes = [node for node in cluster.nodes.values() if not asked or not asked.isdisjoint(node.allocatable)]
     found = {
-        Lever.QUOTA: quota_panel(cluster, workload, now, ample=True),
-        Lever.PRIORITY: _priority(cluster, workload),
-        Lever.ACCEPT_DEGRADED: _degraded(nodes),
-        Lever.REPAIR: _repairs(cluster, nodes, workload, now),
-        Lever.TOLERATE: _tolerations(cluster, nodes, workload),
+        Lever.QUOTA: quota_adjusters(cluster, workload, now, ample=True),
+        Lever.PRIORITY: _priority_adjusters(cluster, workload),
+        Lever.ACCEPT_DEGRADED: _degraded_adjusters(nodes),
+        Lever.REPAIR: _repair_adjusters(cluster, nodes, workload, now),
+        Lever.TOLERATE: _toleration_adjusters(cluster, nodes, workload),
     }
-    return {lever: panel for lever, panel in found.items() if panel.dials}
+    return {lever: each for lever, each in found.items() if each.adjusters}
 
 
-def quota_panel(cluster: Cluster, workload: Workload, now: int, *, ample: bool) -> Panel:
+def quota_adjusters(cluster: Cluster, workload: Workload, now: int, *, ample: bool) -> AdjusterGroup:
     """It goes up to what the queue uses with the workload added. `ample` adds the other pending workloads of
     the queue, and what other queues use, since a cohort may be overdrawn."""
     queue = queue_of(cluster, workload)
     if queue is None:
-        return Panel(())
+        return AdjusterGroup(())
     used = Counter[FlavorResource]()
-    for held in quota_holders(cluster, now, but=workload.name):
+    for held in quota_holders(cluster, now, ignored_hold=workload.name):
         if ample or held.cluster_queue == queue.name:
             used.update(dict(held.usage))
     pending = (each for each in cluster.workloads.values() if ample and each.admission is None)
-    mates = [each for each in pending if each.name != workload.name and queue_of(cluster, each) is queue]
-    own, wanted = _requests([workload]), _requests([workload, *mates])
+    same_queue = [each for each in pending if each.name != workload.name and queue_of(cluster, each) is queue]
+    own, wanted = _requests([workload]), _requests([workload, *same_queue])
     quotas = {(quota.flavor, quota.resource): quota for quota in queue.quotas}
-    dials, parts = list[QuotaDial](), []
+    adjusters, subgroups = list[QuotaAdjuster](), []
     for group in queue.resource_groups:
         for key in ((flavor, resource) for flavor in group.flavors for resource in group.resources):
             quota = quotas.get(key) or Quota(*key, 0)
             enough = min(used[key] + wanted[quota.resource], MAX_QUANTITY)
             if own[quota.resource] and enough > quota.nominal:
-                dials.append(QuotaDial(queue, quota, enough))
+                adjusters.append(QuotaAdjuster(queue, quota, enough))
     for group in queue.resource_groups:
         for flavor in group.flavors if len(group.flavors) > 1 else ():
-            parts.append(
-                [dial for dial in dials if dial.flavor == flavor or dial.resource not in group.resources]
+            subgroups.append(
+                [
+                    adjuster
+                    for adjuster in adjusters
+                    if adjuster.flavor == flavor or adjuster.resource not in group.resources
+                ]
             )
-    return Panel(dials, parts)
+    return AdjusterGroup(adjusters, subgroups)
 
 
 def _requests(workloads: Iterable[Workload]) -> Counter[str]:
@@ -90,38 +94,42 @@ def _requests(workloads: Iterable[Workload]) -> Counter[str]:
     return total
 
 
-def _priority(cluster: Cluster, workload: Workload) -> Panel:
+def _priority_adjusters(cluster: Cluster, workload: Workload) -> AdjusterGroup:
     """A priority matters only by whose it equals or passes."""
     others = {each.priority for each in cluster.workloads.values() if each.name != workload.name}
     steps = {other + above for other in others for above in (0, 1)}
     higher = sorted(step for step in steps if workload.priority < step <= HIGHEST_PRIORITY)
-    return Panel([PriorityDial(workload.priority, higher)] if higher else [])
+    return AdjusterGroup([PriorityAdjuster(workload.priority, higher)] if higher else [])
 
 
-def _degraded(nodes: Sequence[Node]) -> Panel:
+def _degraded_adjusters(nodes: Sequence[Node]) -> AdjusterGroup:
     states = (node.labels.get(label) for node in nodes for label in PARTITION_STATE_LABELS)
-    return Panel([DegradedDial()] if DEGRADED in states else [])
+    return AdjusterGroup([DegradedAdjuster()] if DEGRADED in states else [])
 
 
-def _repairs(cluster: Cluster, nodes: Sequence[Node], workload: Workload, now: int) -> Panel:
+def _repair_adjusters(cluster: Cluster, nodes: Sequence[Node], workload: Workload, now: int) -> AdjusterGroup:
     """The roomiest come first, since the search turns the last off first."""
     faulty: dict[tuple[str, str], list[Node]] = defaultdict(list)
     for node in nodes:
         if fault_level(node) is not None:
             cube = node.labels.get(PARTITION_ID_LABELS[CUBE_LEVEL], "")
             faulty[cube, "" if cube else node.name].append(node)
-    dials = [RepairDial(cube, members) for (cube, _), members in sorted(faulty.items())]
-    load = load_of(every_pod(cluster, now), {node.name for dial in dials for node in dial.nodes})
-    dials.sort(key=lambda dial: -sum(_seats(node, load[node.name], workload) for node in dial.nodes))
-    binding = {each.topology.required or (BLOCK_LABEL if each.slice else "") for each in workload.pod_sets}
-    domains: dict[tuple[str, str | None], list[Dial]] = defaultdict(list)
-    for label in sorted(binding - {""}):
-        for dial in dials:
-            domains[label, dial.nodes[0].labels.get(label)].append(dial)
-    return Panel(dials, list(domains.values()) if len(domains) > 1 else ())
+    adjusters = [RepairAdjuster(cube, members) for (cube, _), members in sorted(faulty.items())]
+    load = load_of(all_pods(cluster, now), {node.name for adjuster in adjusters for node in adjuster.nodes})
+    adjusters.sort(
+        key=lambda adjuster: -sum(_pods_that_fit(node, load[node.name], workload) for node in adjuster.nodes)
+    )
+    required_labels = {
+        each.topology.required or (BLOCK_LABEL if each.slice else "") for each in workload.pod_sets
+    }
+    domains: dict[tuple[str, str | None], list[Adjuster]] = defaultdict(list)
+    for label in sorted(required_labels - {""}):
+        for adjuster in adjusters:
+            domains[label, adjuster.nodes[0].labels.get(label)].append(adjuster)
+    return AdjusterGroup(adjusters, list(domains.values()) if len(domains) > 1 else ())
 
 
-def _seats(node: Node, taken: Counter[str], workload: Workload) -> int:
+def _pods_that_fit(node: Node, taken: Counter[str], workload: Workload) -> int:
     """How many of the workload's pods the node has room for, one pod set at a time."""
     free = Counter(node.allocatable)
     free.subtract(taken)
@@ -131,8 +139,8 @@ def _seats(node: Node, taken: Counter[str], workload: Workload) -> int:
     )
 
 
-def _tolerations(cluster: Cluster, nodes: Sequence[Node], workload: Workload) -> Panel:
+def _toleration_adjusters(cluster: Cluster, nodes: Sequence[Node], workload: Workload) -> AdjusterGroup:
     taints = {taint for node in nodes for taint in node.taints}
     taints.update(taint for flavor in cluster.flavors.values() for taint in flavor.node_taints)
     keys = {taint.key for pod_set in workload.pod_sets for taint in untolerated(pod_set, taints)}
-    return Panel([TolerationDial(key) for key in sorted(keys - CONDITION_TAINTS)])
+    return AdjusterGroup([TolerationAdjuster(key) for key in sorted(keys - CONDITION_TAINTS)])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from slicewright.advice.results import Adjustment, Lever
-from slicewright.core.whatif.pod_sets import narrowed
+from slicewright.core.whatif.pod_sets import with_requirements
 from slicewright.model import ClusterQueue, Entity, Node, PodSet, Quota, Requirement, Toleration, Workload
 from slicewright.model.names import CPU, DEGRADED, HEALTHY, MEMORY, PARTITION_STATE_LABELS
 
@@ -18,7 +18,7 @@ CONDITION_TAINTS = frozenset(
 
 
 @dataclass
-class Supposition:
+class AdjustedInput:
     workload: Workload
     entities: dict[tuple[type, str], Entity] = field(default_factory=dict)
 
@@ -29,30 +29,30 @@ class Supposition:
         self.workload = replace(self.workload, pod_sets=tuple(pod_sets))
 
 
-class Dial(ABC):
-    top = 1
+class Adjuster(ABC):
+    max_level = 1
     """Its highest level."""
 
     @abstractmethod
-    def turn(self, level: int, supposed: Supposition) -> None: ...
+    def apply(self, level: int, adjusted: AdjustedInput) -> None: ...
 
     @abstractmethod
     def adjustment(self, level: int) -> Adjustment: ...
 
 
-class QuotaDial(Dial):
+class QuotaAdjuster(Adjuster):
     """The level is added to one nominal quota."""
 
     def __init__(self, queue: ClusterQueue, quota: Quota, enough: int) -> None:
         self._queue, self._quota = queue, quota
-        self.flavor, self.resource, self.top = quota.flavor, quota.resource, enough - quota.nominal
+        self.flavor, self.resource, self.max_level = quota.flavor, quota.resource, enough - quota.nominal
 
-    def turn(self, level: int, supposed: Supposition) -> None:
-        queue = supposed.entities.get((ClusterQueue, self._queue.name), self._queue)
+    def apply(self, level: int, adjusted: AdjustedInput) -> None:
+        queue = adjusted.entities.get((ClusterQueue, self._queue.name), self._queue)
         assert isinstance(queue, ClusterQueue)
         others = (each for each in queue.quotas if each != self._quota)
         raised = replace(self._quota, nominal=self._quota.nominal + level)
-        supposed.put(replace(queue, quotas=(*others, raised)))
+        adjusted.put(replace(queue, quotas=(*others, raised)))
 
     def adjustment(self, level: int) -> Adjustment:
         name, current, needed = self._queue.name, self._quota.nominal, self._quota.nominal + level
@@ -63,14 +63,14 @@ class QuotaDial(Dial):
         return Adjustment(Lever.QUOTA, message, name, self.flavor, self.resource, current, needed)
 
 
-class PriorityDial(Dial):
+class PriorityAdjuster(Adjuster):
     """`steps` are the priorities at which something may change, lowest first."""
 
     def __init__(self, current: int, steps: Sequence[int]) -> None:
-        self._current, self._steps, self.top = current, steps, len(steps)
+        self._current, self._steps, self.max_level = current, steps, len(steps)
 
-    def turn(self, level: int, supposed: Supposition) -> None:
-        supposed.workload = replace(supposed.workload, priority=self._steps[level - 1])
+    def apply(self, level: int, adjusted: AdjustedInput) -> None:
+        adjusted.workload = replace(adjusted.workload, priority=self._steps[level - 1])
 
     def adjustment(self, level: int) -> Adjustment:
         needed = self._steps[level - 1]
@@ -78,50 +78,50 @@ class PriorityDial(Dial):
         return Adjustment(Lever.PRIORITY, message, current=self._current, needed=needed)
 
 
-class DegradedDial(Dial):
-    def turn(self, level: int, supposed: Supposition) -> None:
-        supposed.set_pod_sets([_accepting_degraded(each) for each in supposed.workload.pod_sets])
+class DegradedAdjuster(Adjuster):
+    def apply(self, level: int, adjusted: AdjustedInput) -> None:
+        adjusted.set_pod_sets([_accepting_degraded(each) for each in adjusted.workload.pod_sets])
 
     def adjustment(self, level: int) -> Adjustment:
         return Adjustment(Lever.ACCEPT_DEGRADED, "let its pods select DEGRADED partitions as well as HEALTHY")
 
 
-class TolerationDial(Dial):
+class TolerationAdjuster(Adjuster):
     def __init__(self, key: str) -> None:
         self._toleration = Toleration(key, "Exists")
 
-    def turn(self, level: int, supposed: Supposition) -> None:
+    def apply(self, level: int, adjusted: AdjustedInput) -> None:
         pod_sets = []
-        for pod_set in supposed.workload.pod_sets:
+        for pod_set in adjusted.workload.pod_sets:
             tolerations = (*pod_set.node_filter.tolerations, self._toleration)
-            wanted = replace(pod_set.node_filter, tolerations=tolerations)
-            pod_sets.append(replace(pod_set, node_filter=wanted))
-        supposed.set_pod_sets(pod_sets)
+            node_filter = replace(pod_set.node_filter, tolerations=tolerations)
+            pod_sets.append(replace(pod_set, node_filter=node_filter))
+        adjusted.set_pod_sets(pod_sets)
 
     def adjustment(self, level: int) -> Adjustment:
         key = self._toleration.key
         return Adjustment(Lever.TOLERATE, f"let its pods tolerate the taint {key}", key)
 
 
-class RepairDial(Dial):
+class RepairAdjuster(Adjuster):
     """A cube with the hosts that show a fault of their own or of a partition, or one other node."""
 
     def __init__(self, cube: str, nodes: Sequence[Node]) -> None:
         self._cube, self.nodes = cube, nodes
         self._repaired = [_repaired(node) for node in nodes]
 
-    def turn(self, level: int, supposed: Supposition) -> None:
+    def apply(self, level: int, adjusted: AdjustedInput) -> None:
         for node in self._repaired:
-            supposed.put(node)
+            adjusted.put(node)
 
     def adjustment(self, level: int) -> Adjustment:
         depths = {node.name: fault_level(node) for node in self.nodes}
         deepest = min(depth for depth in depths.values() if depth is not None)
-        culprits = tuple(sorted(name for name, depth in depths.items() if depth == deepest))
+        faulty_nodes = tuple(sorted(name for name, depth in depths.items() if depth == deepest))
         if self._cube:
-            return Adjustment(Lever.REPAIR, f"repair cube {self._cube}", self._cube, nodes=culprits)
+            return Adjustment(Lever.REPAIR, f"repair cube {self._cube}", self._cube, nodes=faulty_nodes)
         verb = "uncordon" if self.nodes[0].ready and self.nodes[0].cordoned else "repair"
-        return Adjustment(Lever.REPAIR, f"{verb} node {culprits[0]}", culprits[0], nodes=culprits)
+        return Adjustment(Lever.REPAIR, f"{verb} node {faulty_nodes[0]}", faulty_nodes[0], nodes=faulty_nodes)
 
 
 def fault_level(node: Node) -> int | None:
@@ -140,15 +140,17 @@ def _repaired(node: Node) -> Node:
 
 def _accepting_degraded(pod_set: PodSet) -> PodSet:
     """Pods that select on health overrule the policy, so this serves whichever of the two refuses."""
-    wanted = pod_set.node_filter
-    insisted = [key for key, value in wanted.selector if key in PARTITION_STATE_LABELS and value == HEALTHY]
-    selector = tuple(pair for pair in wanted.selector if pair[0] not in insisted)
-    affinity = wanted.affinity and tuple(tuple(map(_widened, term)) for term in wanted.affinity)
+    node_filter = pod_set.node_filter
+    health_labels = [
+        key for key, value in node_filter.selector if key in PARTITION_STATE_LABELS and value == HEALTHY
+    ]
+    selector = tuple(pair for pair in node_filter.selector if pair[0] not in health_labels)
+    affinity = node_filter.affinity and tuple(tuple(map(_widened, term)) for term in node_filter.affinity)
     if pod_set.slice:
-        insisted.append(PARTITION_STATE_LABELS[pod_set.slice.shape.level])
-    either = tuple(Requirement(key, "In", (HEALTHY, DEGRADED)) for key in dict.fromkeys(insisted))
-    wanted = replace(wanted, selector=selector, affinity=affinity)
-    return narrowed(replace(pod_set, node_filter=wanted), either)
+        health_labels.append(PARTITION_STATE_LABELS[pod_set.slice.shape.level])
+    either = tuple(Requirement(key, "In", (HEALTHY, DEGRADED)) for key in dict.fromkeys(health_labels))
+    node_filter = replace(node_filter, selector=selector, affinity=affinity)
+    return with_requirements(replace(pod_set, node_filter=node_filter), either)
 
 
 def _widened(requirement: Requirement) -> Requirement:

@@ -10,21 +10,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from slicewright.advice.flavor_choices import Form, forms_of
-from slicewright.advice.move_sandbox import MOVE_COST, Yard, unsaved_seconds
+from slicewright.advice.flavor_choices import FlavoredWorkload, flavor_choices
+from slicewright.advice.move_sandbox import MOVE_COST, MoveSandbox, unsaved_seconds
 from slicewright.advice.results import Defragmentation, Move
-from slicewright.core.cycle.kept_room import Claims
+from slicewright.core.cycle.kept_room import KeptRoomTracker
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver.deadline import Deadline, OutOfTime
-from slicewright.core.whatif.changes import supposing
-from slicewright.core.whatif.node_usage import every_pod, load_of, pods_of
+from slicewright.core.whatif.changes import temporarily_applied
+from slicewright.core.whatif.node_usage import all_pods, load_of, pods_of
 from slicewright.model import Change, Cluster, InputError, Placement, PodSet, Shape, SliceRequest, Workload
 from slicewright.model.names import TPU
 from slicewright.model.shape import CHIPS_PER_HOST
 
 DEFAULT_BUDGET_MS = 10_000
 _GREEDY_ROUNDS = 32
-_PROPOSING_SHARE = 0.85
+_RELAXATION_TIME_SHARE = 0.85
 
 
 def workload_of_shape(shape: Shape, slices: int = 1) -> Workload:
@@ -47,45 +47,49 @@ def defragment(
     if workload.error:
         raise InputError(f"{workload.name} is invalid: {workload.error}")
     deadline = Deadline(DEFAULT_BUDGET_MS if budget_ms is None else budget_ms)
-    kept = _spoken_for(scheduler, workload, now)
-    with supposing(scheduler, kept):
+    kept = _kept_room_changes(scheduler, workload, now)
+    with temporarily_applied(scheduler, kept):
         found = _defragment(scheduler, workload, now, deadline)
     if kept and found.placement is None:
         return replace(found, message=f"{found.message}; some room is kept for a running gang's missing pods")
     return found
 
 
-def _spoken_for(scheduler: Scheduler, workload: Workload, now: int) -> list[Change]:
+def _kept_room_changes(scheduler: Scheduler, workload: Workload, now: int) -> list[Change]:
     """Fills the room that a plan would keep for missing pods, and pins the gangs that it is kept for."""
     changes: list[Change] = []
-    claims = Claims(scheduler, now, partial(scheduler.decide, explain=False))
-    for claim in claims.missing_pods(workload.priority):
-        if room := claim.room():
-            changes += [*room, replace(claim.head, protected=True)]
+    tracker = KeptRoomTracker(scheduler, now, partial(scheduler.decide, explain=False))
+    for kept_room in tracker.missing_pods(workload.priority):
+        if room := kept_room.placeholder_pods():
+            changes += [*room, replace(kept_room.owner, protected=True)]
     return changes
 
 
 def _defragment(scheduler: Scheduler, workload: Workload, now: int, deadline: Deadline) -> Defragmentation:
     cluster, policy = scheduler.cluster, scheduler.policy
-    forms = forms_of(cluster, policy, workload, now)
-    if not forms.found:
-        return Defragmentation(workload.name, f"no move can help: {forms.refusal}", optimal=forms.complete)
-    searches: list[_Search] = []
+    choices = flavor_choices(cluster, policy, workload, now)
+    if not choices.found:
+        return Defragmentation(
+            workload.name, f"no move can help: {choices.refusal}", optimal=choices.complete
+        )
+    searches: list[_MoveSearch] = []
     with suppress(OutOfTime):
-        for form in forms.found:
+        for flavored in choices.found:
             deadline.seconds_left()
-            searches.append(_Search(form, Yard(cluster, policy, form, now, deadline), deadline))
-            if searches[-1].yard.reads_alike(cluster, policy, form):
+            searches.append(
+                _MoveSearch(flavored, MoveSandbox(cluster, policy, flavored, now, deadline), deadline)
+            )
+            if searches[-1].sandbox.has_same_levels(cluster, policy, flavored):
                 searches[-1].try_greedily()
             if searches[-1].cost == 0:
                 break
         for search in sorted(searches, key=lambda each: each.bound):
-            if search.yard.reads_alike(cluster, policy, search.form):
+            if search.sandbox.has_same_levels(cluster, policy, search.flavored):
                 search.prove(min((each.cost for each in searches if each.cost is not None), default=None))
-    is_complete = forms.complete and len(searches) == len(forms.found)
-    bounds = [each.bound for each in searches if not each.is_hopeless] + ([] if is_complete else [0])
+    is_complete = choices.complete and len(searches) == len(choices.found)
+    bounds = [each.bound for each in searches if not each.is_infeasible] + ([] if is_complete else [0])
     if found := [each for each in searches if each.cost is not None]:
-        return _plan(scheduler, min(found, key=lambda each: each.cost or 0), min(bounds))
+        return _result(scheduler, min(found, key=lambda each: each.cost or 0), min(bounds))
     if not bounds:
         return Defragmentation(workload.name, f"no moves make room: {searches[0].obstacle}", optimal=True)
     fewest = min(bounds) // MOVE_COST
@@ -94,11 +98,11 @@ def _defragment(scheduler: Scheduler, workload: Workload, now: int, deadline: De
     return Defragmentation(workload.name, message, fewest_moves=fewest)
 
 
-class _Search:
+class _MoveSearch:
     """For one choice of flavors. Whenever it is stopped, its fields are true of what it has done so far."""
 
-    def __init__(self, form: Form, yard: Yard, deadline: Deadline) -> None:
-        self.form, self.yard, self._deadline = form, yard, deadline
+    def __init__(self, flavored: FlavoredWorkload, sandbox: MoveSandbox, deadline: Deadline) -> None:
+        self.flavored, self.sandbox, self._deadline = flavored, sandbox, deadline
         self.placements: dict[str, Placement] = {}
         self.cost: int | None = None
         self.bound = 0
@@ -106,39 +110,41 @@ class _Search:
         """Why no moves make room, once that is proved."""
 
     @property
-    def is_hopeless(self) -> bool:
+    def is_infeasible(self) -> bool:
         return bool(self.obstacle)
 
     def try_greedily(self) -> None:
         """Clear the room, and while some find no other place, pin those down and clear it again."""
-        if shortage := _shortage(self.yard.cluster, self.yard.newcomer, self.yard.now):
+        if shortage := _shortage(self.sandbox.cluster, self.sandbox.incoming, self.sandbox.now):
             self.obstacle = shortage
             return
-        clearing = self.yard.clear()
-        self.bound = clearing.bound
-        if clearing.movers is None and clearing.proved:
+        move_set = self.sandbox.cheapest_move_set()
+        self.bound = move_set.bound
+        if move_set.moved is None and move_set.proved:
             self.obstacle = "it would not fit even if every workload that may move were gone"
         pinned = set[str]()
         for _ in range(_GREEDY_ROUNDS):
-            if clearing.movers is None:
+            if move_set.moved is None:
                 return
-            arrangement = self.yard.arrange_in_turn(clearing.movers)
+            arrangement = self.sandbox.arrange_one_by_one(move_set.moved)
             if arrangement.placements:
                 self._keep(arrangement.placements)
                 return
-            pinned.update(() if pinned else self.yard.without_spare_room())
-            pinned.update(clearing.movers.intersection(arrangement.left_over))
-            clearing = self.yard.clear(pinned)
+            pinned.update(() if pinned else self.sandbox.without_other_placement())
+            pinned.update(move_set.moved.intersection(arrangement.unplaced))
+            move_set = self.sandbox.cheapest_move_set(pinned)
 
     def prove(self, to_beat: int | None) -> None:
-        if self.is_hopeless or (to_beat is not None and self.bound >= to_beat):
+        if self.is_infeasible or (to_beat is not None and self.bound >= to_beat):
             return
         # It imports OR-Tools, which most questions do without.
-        from slicewright.advice.move_relaxation import relax
+        from slicewright.advice.move_relaxation import build_relaxation
 
         # The rest of the time is for placing the last proposal.
-        relaxation = relax(self.yard, Deadline(int(self._deadline.seconds_left() * 1000 * _PROPOSING_SHARE)))
-        names, is_exact = list(self.yard.movers), True
+        relaxation = build_relaxation(
+            self.sandbox, Deadline(int(self._deadline.seconds_left() * 1000 * _RELAXATION_TIME_SHARE))
+        )
+        names, is_exact = list(self.sandbox.movable), True
         while to_beat is None or self.bound < to_beat:
             relaxation.require_cost(self.bound, None if to_beat is None else to_beat - 1)
             numbers, proved, bound = relaxation.propose()
@@ -149,7 +155,7 @@ class _Search:
                 self.bound = max(self.bound, bound if to_beat is None else min(bound, to_beat))
             if numbers is None:
                 return
-            arrangement = self.yard.arrange([names[number] for number in numbers])
+            arrangement = self.sandbox.arrange([names[number] for number in numbers])
             if arrangement.placements:
                 to_beat = self._keep(arrangement.placements)
             # A set that was neither placed nor proved impossible caps the bound from here on.
@@ -158,18 +164,20 @@ class _Search:
 
     def _keep(self, placements: dict[str, Placement]) -> int:
         """Keeps them, and then leaves out each move that turns out not to be needed."""
-        movers = placements.keys() - {self.yard.newcomer.name}
-        self.placements, self.cost = placements, self.yard.cost(movers)
-        for name in sorted(movers, key=lambda each: (-self.yard.costs[each], each)):
-            fewer = movers - {name}
-            if self.yard.cost(fewer) >= self.bound and (found := self.yard.arrange_in_turn(fewer).placements):
-                movers, self.placements, self.cost = fewer, found, self.yard.cost(fewer)
+        moved = placements.keys() - {self.sandbox.incoming.name}
+        self.placements, self.cost = placements, self.sandbox.cost(moved)
+        for name in sorted(moved, key=lambda each: (-self.sandbox.costs[each], each)):
+            fewer = moved - {name}
+            if self.sandbox.cost(fewer) >= self.bound and (
+                found := self.sandbox.arrange_one_by_one(fewer).placements
+            ):
+                moved, self.placements, self.cost = fewer, found, self.sandbox.cost(fewer)
         return self.cost
 
 
 def _shortage(cluster: Cluster, workload: Workload, now: int) -> str:
     """Moves gather free room, but add none."""
-    load, needed = load_of(every_pod(cluster, now)), Counter[str]()
+    load, needed = load_of(all_pods(cluster, now)), Counter[str]()
     for pod_set in workload.pod_sets:
         needed.update({resource: amount * pod_set.count for resource, amount in pod_set.requests})
     usable = [node for node in cluster.nodes.values() if node.ready and not node.cordoned]
@@ -180,16 +188,22 @@ def _shortage(cluster: Cluster, workload: Workload, now: int) -> str:
     return ""
 
 
-def _plan(scheduler: Scheduler, search: _Search, bound: int) -> Defragmentation:
-    yard, name, moves = search.yard, search.yard.newcomer.name, []
-    yard.audit(search.placements)
-    for mover, placement in search.placements.items():
-        if mover != name:
-            workload = scheduler.cluster.workloads[mover]
-            lost = workload.size * (unsaved_seconds(workload, yard.now) + scheduler.policy.restart_seconds)
+def _result(scheduler: Scheduler, search: _MoveSearch, bound: int) -> Defragmentation:
+    sandbox, name, moves = search.sandbox, search.sandbox.incoming.name, []
+    sandbox.audit(search.placements)
+    for moved_name, placement in search.placements.items():
+        if moved_name != name:
+            workload = scheduler.cluster.workloads[moved_name]
+            lost = workload.size * (unsaved_seconds(workload, sandbox.now) + scheduler.policy.restart_seconds)
             nodes = tuple(pod.node for pod in pods_of(workload))
             moves.append(
-                Move(mover, nodes, _in_its_terms(yard.movers[mover], placement), workload.size, lost)
+                Move(
+                    moved_name,
+                    nodes,
+                    _with_queue_and_flavors(sandbox.movable[moved_name], placement),
+                    workload.size,
+                    lost,
+                )
             )
     optimal, fewest = bound >= (search.cost or 0), min(len(moves), bound // MOVE_COST)
     message = {0: "it fits as things are", 1: "one move makes room"}.get(
@@ -197,10 +211,12 @@ def _plan(scheduler: Scheduler, search: _Search, bound: int) -> Defragmentation:
     )
     if not optimal:
         message += "; smaller ones might" if fewest == len(moves) else f"; it takes at least {fewest}"
-    placement = _in_its_terms(search.form, search.placements[name])
+    placement = _with_queue_and_flavors(search.flavored, search.placements[name])
     return Defragmentation(name, message, placement, tuple(moves), optimal, fewest)
 
 
-def _in_its_terms(form: Form, placement: Placement) -> Placement:
-    pod_sets = tuple(replace(each, flavors=form.flavors.get(each.name, ())) for each in placement.pod_sets)
-    return Placement(pod_sets, placement.delete_slices, form.cluster_queue, form.usage)
+def _with_queue_and_flavors(flavored: FlavoredWorkload, placement: Placement) -> Placement:
+    pod_sets = tuple(
+        replace(each, flavors=flavored.flavors.get(each.name, ())) for each in placement.pod_sets
+    )
+    return Placement(pod_sets, placement.delete_slices, flavored.cluster_queue, flavored.usage)

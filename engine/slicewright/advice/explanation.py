@@ -9,20 +9,20 @@ from typing import NamedTuple, TypeAlias
 
 from msgspec.structs import replace
 
-from slicewright.advice.adjuster_groups import Panel, panels, quota_panel
-from slicewright.advice.adjusters import Dial, PriorityDial, QuotaDial, Supposition
+from slicewright.advice.adjuster_groups import AdjusterGroup, adjuster_groups, quota_adjusters
+from slicewright.advice.adjusters import AdjustedInput, Adjuster, PriorityAdjuster, QuotaAdjuster
 from slicewright.advice.results import Explanation, Lever, Remedy
 from slicewright.audit import audit
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver.deadline import Deadline, OutOfTime
-from slicewright.core.whatif.changes import placement_of, supposing
+from slicewright.core.whatif.changes import placement_of, temporarily_applied
 from slicewright.model import Decision, Fit, InputError, Invalid, Preempt, Wait, WaitCode, Workload
 
 _SEARCH_MS = 30_000
 # Up to this many cases are tried one by one, where a short cut could miss the smallest.
-_FEW = 64
+_MAX_EXHAUSTIVE = 64
 
-Setting: TypeAlias = Mapping[Dial, int]
+Setting: TypeAlias = Mapping[Adjuster, int]
 """The level of each dial that is turned."""
 
 
@@ -35,8 +35,8 @@ def explain(
     """
     if scheduler.cluster.workloads.get(workload.name, workload).admission or workload.admission:
         raise InputError(f"{workload.name} is running already")
-    search = _Search(scheduler, workload, now, budget_ms)
-    decision = search.take_turn({}, final=True).decision
+    search = _RemedySearch(scheduler, workload, now, budget_ms)
+    decision = search.run_trial({}, final=True).decision
     match decision.outcome:
         case Invalid():
             return Explanation(decision, (), "it is invalid")
@@ -74,134 +74,150 @@ def _summary(remedies: Sequence[Remedy], finished: bool) -> str:
     return found if finished else f"{found}; the search for others ran out of time"
 
 
-class _Turn(NamedTuple):
+class _Trial(NamedTuple):
     decision: Decision
     started_before: frozenset[str]
 
 
-class _Search:
+class _RemedySearch:
     def __init__(self, scheduler: Scheduler, workload: Workload, now: int, budget_ms: int | None) -> None:
         self._scheduler, self._workload, self._now, self._budget_ms = scheduler, workload, now, budget_ms
         self._others = [each for each in scheduler.pending() if each.name != workload.name]
-        self._turns: dict[frozenset[tuple[Dial, int]], _Turn] = {}
+        self._trials: dict[frozenset[tuple[Adjuster, int]], _Trial] = {}
         self._deadline = Deadline(_SEARCH_MS)
-        self._least: Setting = {}
+        self._best: Setting = {}
 
-    def take_turn(self, setting: Setting, *, final: bool = False) -> _Turn:
+    def run_trial(self, setting: Setting, *, final: bool = False) -> _Trial:
         """A final decision is explained and audited."""
-        scheduler, now, supposed = self._scheduler, self._now, Supposition(self._workload)
-        for dial, level in setting.items():
-            dial.turn(level, supposed)
-        line, started = [*self._others, supposed.workload], set()
+        scheduler, now, adjusted = self._scheduler, self._now, AdjustedInput(self._workload)
+        for adjuster, level in setting.items():
+            adjuster.apply(level, adjusted)
+        pending, started = [*self._others, adjusted.workload], set()
         with ExitStack() as stack:
-            stack.enter_context(supposing(scheduler, supposed.entities.values()))
-            for workload, decision in scheduler.cycle(line, now, budget_ms=self._budget_ms, explain=final):
+            stack.enter_context(temporarily_applied(scheduler, adjusted.entities.values()))
+            for workload, decision in scheduler.cycle(pending, now, budget_ms=self._budget_ms, explain=final):
                 if workload.name == self._workload.name:
                     break
                 if placement_of(decision):
                     started.add(workload.name)
                     changes = scheduler.enact(replace(workload, protected=True), decision, now)
-                    stack.enter_context(supposing(scheduler, changes))
+                    stack.enter_context(temporarily_applied(scheduler, changes))
             if final:
                 audit(scheduler.cluster, scheduler.policy, workload, decision, now)
-        return _Turn(decision, frozenset(started))
+        return _Trial(decision, frozenset(started))
 
     def remedies(self) -> Iterator[Remedy]:
         """Levers alone first, then those sets of them that hold no smaller set that works."""
         cluster, workload = self._scheduler.cluster, self._workload
         # More quota may go to those ahead in the queue, or let them take the room; so both amounts are tried.
-        generous = panels(cluster, workload, self._now)
-        frugal = generous | {Lever.QUOTA: quota_panel(cluster, workload, self._now, ample=False)}
+        with_ample_quota = adjuster_groups(cluster, workload, self._now)
+        with_own_quota = with_ample_quota | {
+            Lever.QUOTA: quota_adjusters(cluster, workload, self._now, ample=False)
+        }
         enough: list[set[Lever]] = []
-        for size in range(1, len(generous) + 1):
-            for levers in combinations([lever for lever in Lever if lever in generous], size):
+        for size in range(1, len(with_ample_quota) + 1):
+            for levers in combinations([lever for lever in Lever if lever in with_ample_quota], size):
                 if any(smaller <= set(levers) for smaller in enough):
                     continue
-                choices = ([each[lever] for lever in levers] for each in (frugal, generous))
-                if chosen := next((each for each in choices if self._admits(_all_the_way(each))), None):
+                choices = ([each[lever] for lever in levers] for each in (with_own_quota, with_ample_quota))
+                if chosen := next((each for each in choices if self._admits(_at_max_levels(each))), None):
                     setting, minimal = self._smallest(chosen)
-                    used = {dial.adjustment(level).lever for dial, level in setting.items()}
+                    used = {adjuster.adjustment(level).lever for adjuster, level in setting.items()}
                     if used and used not in enough:
                         enough.append(used)
                         yield self._remedy(setting, minimal)
 
     def _remedy(self, setting: Setting, minimal: bool) -> Remedy:
-        decision = self._turn(setting).decision
-        audited = self.take_turn(setting, final=True).decision
+        decision = self._cached_trial(setting).decision
+        audited = self.run_trial(setting, final=True).decision
         # A search that was cut short may end differently a second time.
         decision = audited if placement_of(audited) else decision
-        return Remedy(tuple(dial.adjustment(level) for dial, level in setting.items()), decision, minimal)
+        return Remedy(
+            tuple(adjuster.adjustment(level) for adjuster, level in setting.items()), decision, minimal
+        )
 
-    def _smallest(self, chosen: Sequence[Panel]) -> tuple[Setting, bool]:
+    def _smallest(self, chosen: Sequence[AdjusterGroup]) -> tuple[Setting, bool]:
         """If time runs out on the way down, the last setting that worked stands."""
-        self._least = _all_the_way(chosen)
+        self._best = _at_max_levels(chosen)
         try:
-            for panel in chosen:
-                self._lower_panel(panel)
-            while (lower := self._lowered(self._least, list(self._least))) != self._least:
-                self._least = lower
-            return self._least, all(self._is_least(self._least, dial) for dial in self._least)
+            for group in chosen:
+                self._lower_group(group)
+            while (lower := self._lowered(self._best, list(self._best))) != self._best:
+                self._best = lower
+            return self._best, all(self._is_minimal(self._best, adjuster) for adjuster in self._best)
         except OutOfTime:
-            return self._least, False
+            return self._best, False
 
-    def _lower_panel(self, panel: Panel) -> None:
-        rest = {dial: level for dial, level in self._least.items() if dial not in panel.dials}
+    def _lower_group(self, group: AdjusterGroup) -> None:
+        rest = {adjuster: level for adjuster, level in self._best.items() if adjuster not in group.adjusters}
 
         def size(setting: Setting) -> tuple[int, int]:
             return len(setting), sum(setting.values())
 
-        for dials in (panel.dials, *panel.parts):
-            if size(self._least) <= (len(rest) + 1, sum(rest.values()) + 1):
+        for adjusters in (group.adjusters, *group.subgroups):
+            if size(self._best) <= (len(rest) + 1, sum(rest.values()) + 1):
                 return
-            if self._admits(whole := rest | {dial: dial.top for dial in dials}):
-                self._least = min(self._least, self._lowered(whole, dials), key=size)
-        for count in range(1, len(self._least) - len(rest)):
-            subsets = combinations(panel.dials, count) if comb(len(panel.dials), count) <= _FEW else ()
-            for dials in subsets:
-                if self._admits(whole := rest | {dial: dial.top for dial in dials}):
-                    self._least = self._lowered(whole, dials)
+            if self._admits(whole := rest | {adjuster: adjuster.max_level for adjuster in adjusters}):
+                self._best = min(self._best, self._lowered(whole, adjusters), key=size)
+        for count in range(1, len(self._best) - len(rest)):
+            subsets = (
+                combinations(group.adjusters, count)
+                if comb(len(group.adjusters), count) <= _MAX_EXHAUSTIVE
+                else ()
+            )
+            for adjusters in subsets:
+                if self._admits(whole := rest | {adjuster: adjuster.max_level for adjuster in adjusters}):
+                    self._best = self._lowered(whole, adjusters)
                     return
 
-    def _lowered(self, setting: Setting, dials: Sequence[Dial]) -> Setting:
+    def _lowered(self, setting: Setting, adjusters: Sequence[Adjuster]) -> Setting:
         """Turns off whole runs of dials at once, so that a few needed among many cost few trials."""
-        if self._admits(without := {dial: level for dial, level in setting.items() if dial not in dials}):
+        if self._admits(
+            without := {adjuster: level for adjuster, level in setting.items() if adjuster not in adjusters}
+        ):
             return without
-        if len(dials) > 1:
-            half = len(dials) // 2
-            return self._lowered(self._lowered(setting, dials[half:]), dials[:half])
-        if not dials or (dial := dials[0]) not in setting:
+        if len(adjusters) > 1:
+            half = len(adjusters) // 2
+            return self._lowered(self._lowered(setting, adjusters[half:]), adjusters[:half])
+        if not adjusters or (adjuster := adjusters[0]) not in setting:
             return setting
-        levels = range(1, setting[dial])
+        levels = range(1, setting[adjuster])
 
         def admits(level: int) -> bool:
-            return self._admits({**setting, dial: level})
+            return self._admits({**setting, adjuster: level})
 
-        if len(levels) <= _FEW and isinstance(dial, PriorityDial):
-            return {**setting, dial: next(filter(admits, levels), setting[dial])}
+        if len(levels) <= _MAX_EXHAUSTIVE and isinstance(adjuster, PriorityAdjuster):
+            return {**setting, adjuster: next(filter(admits, levels), setting[adjuster])}
         if not levels or not admits(levels[-1]):
             return setting
-        return {**setting, dial: 1 + bisect_left(levels, True, key=admits)}
+        return {**setting, adjuster: 1 + bisect_left(levels, True, key=admits)}
 
-    def _is_least(self, setting: Setting, dial: Dial) -> bool:
+    def _is_minimal(self, setting: Setting, adjuster: Adjuster) -> bool:
         """More of a dial never hurts a workload alone, but it may let another start ahead of it."""
-        level, rest = setting[dial], {each: level for each, level in setting.items() if each is not dial}
-        is_exhaustive = level <= 2 or (level <= _FEW and not isinstance(dial, QuotaDial))
+        level, rest = (
+            setting[adjuster],
+            {each: level for each, level in setting.items() if each is not adjuster},
+        )
+        is_exhaustive = level <= 2 or (level <= _MAX_EXHAUSTIVE and not isinstance(adjuster, QuotaAdjuster))
         levels = range(1, level) if is_exhaustive else [level - 1]
-        turns = [self._turn(rest), *(self._turn({**rest, dial: lower}) for lower in levels)]
-        is_steady = is_exhaustive or turns[0].started_before == turns[1].started_before
-        return is_steady and all(
-            isinstance(turn.decision.outcome, Wait) and turn.decision.proof.optimal for turn in turns
+        trials = [
+            self._cached_trial(rest),
+            *(self._cached_trial({**rest, adjuster: lower}) for lower in levels),
+        ]
+        is_order_unchanged = is_exhaustive or trials[0].started_before == trials[1].started_before
+        return is_order_unchanged and all(
+            isinstance(trial.decision.outcome, Wait) and trial.decision.proof.optimal for trial in trials
         )
 
     def _admits(self, setting: Setting) -> bool:
-        return placement_of(self._turn(setting).decision) is not None
+        return placement_of(self._cached_trial(setting).decision) is not None
 
-    def _turn(self, setting: Setting) -> _Turn:
-        if (key := frozenset(setting.items())) not in self._turns:
+    def _cached_trial(self, setting: Setting) -> _Trial:
+        if (key := frozenset(setting.items())) not in self._trials:
             self._deadline.seconds_left()
-            self._turns[key] = self.take_turn(setting)
-        return self._turns[key]
+            self._trials[key] = self.run_trial(setting)
+        return self._trials[key]
 
 
-def _all_the_way(chosen: Sequence[Panel]) -> dict[Dial, int]:
-    return {dial: dial.top for panel in chosen for dial in panel.dials}
+def _at_max_levels(chosen: Sequence[AdjusterGroup]) -> dict[Adjuster, int]:
+    return {adjuster: adjuster.max_level for group in chosen for adjuster in group.adjusters}

@@ -15,10 +15,10 @@ from slicewright.model import Cluster, FlavorResource, PodSet, Policy, ResourceG
 from slicewright.model.names import PODS
 from slicewright.model.workload import gangs_of
 
-_MOST_FORMS = 64
+_MAX_CHOICES = 64
 
 
-class Form(NamedTuple):
+class FlavoredWorkload(NamedTuple):
     """A workload with its flavors built in, and what it takes to turn a placement back into its own terms."""
 
     stand_in: Workload
@@ -28,8 +28,8 @@ class Form(NamedTuple):
     usage: Usage = ()
 
 
-class Forms(NamedTuple):
-    found: list[Form]
+class FlavorChoices(NamedTuple):
+    found: list[FlavoredWorkload]
     complete: bool = True
     refusal: str = ""
     """Why there are none."""
@@ -42,30 +42,30 @@ def stand_in(
     return replace(workload, pod_sets=pod_sets, queue="", priority=0, admission=None)
 
 
-def forms_of(cluster: Cluster, policy: Policy, workload: Workload, now: int) -> Forms:
+def flavor_choices(cluster: Cluster, policy: Policy, workload: Workload, now: int) -> FlavorChoices:
     """Those for which the queue has quota left, in the order of its flavors."""
-    tree = _quota_in_use(cluster, now, but=workload.name)
+    tree = _quota_in_use(cluster, now, ignored_hold=workload.name)
     queue = route(cluster, tree, workload.namespace, workload.queue)
     if isinstance(queue, Wait):
-        return Forms([], refusal=queue.message)
+        return FlavorChoices([], refusal=queue.message)
     if queue is None or not tree.has_queues:
-        return Forms([Form(stand_in(cluster, workload, {}), {})])
+        return FlavorChoices([FlavoredWorkload(stand_in(cluster, workload, {}), {})])
     counted = {each.name: _counted(policy, each) for each in workload.pod_sets}
     groups = queue.spec.resource_groups
     uncovered = {each for taken in counted.values() for each in taken}.difference(
         [PODS], *(group.resources for group in groups)
     )
     if uncovered and not policy.ignore_undeclared_resources:
-        return Forms([], refusal=f"queue {queue.name} does not cover {min(uncovered)}")
+        return FlavorChoices([], refusal=f"queue {queue.name} does not cover {min(uncovered)}")
     slots = [
         (gang, group)
         for gang in gangs_of(workload.pod_sets)
         for group in groups
         if any(not counted[each.name].keys().isdisjoint(group.resources) for each in gang)
     ]
-    choices = product(*(list(_flavors_for(cluster, gang, group)) for gang, group in slots))
-    found, tried = [], list(islice(choices, _MOST_FORMS + 1))
-    for choice in tried[:_MOST_FORMS]:
+    combinations = product(*(list(_flavors_for(cluster, gang, group)) for gang, group in slots))
+    found, tried = [], list(islice(combinations, _MAX_CHOICES + 1))
+    for choice in tried[:_MAX_CHOICES]:
         flavors, usage = dict[str, tuple[tuple[str, str], ...]](), Counter[FlavorResource]()
         for (gang, group), flavor in zip(slots, choice, strict=True):
             for name in (each.name for each in gang):
@@ -76,10 +76,12 @@ def forms_of(cluster: Cluster, policy: Policy, workload: Workload, now: int) -> 
             amount <= tree.ledger.available(queue.number, tree.columns[key]) for key, amount in usage.items()
         ):
             found.append(
-                Form(stand_in(cluster, workload, flavors), flavors, queue.name, tuple(sorted(usage.items())))
+                FlavoredWorkload(
+                    stand_in(cluster, workload, flavors), flavors, queue.name, tuple(sorted(usage.items()))
+                )
             )
     lack = "has too little quota left" if tried else "has no flavor that suits its pods"
-    return Forms(found, len(tried) <= _MOST_FORMS, "" if found else f"queue {queue.name} {lack}")
+    return FlavorChoices(found, len(tried) <= _MAX_CHOICES, "" if found else f"queue {queue.name} {lack}")
 
 
 def readmissible(cluster: Cluster, workloads: Iterable[Workload], now: int) -> Iterator[Workload]:
@@ -119,8 +121,8 @@ def _flavors_for(cluster: Cluster, gang: tuple[PodSet, ...], group: ResourceGrou
             yield name
 
 
-def _quota_in_use(cluster: Cluster, now: int, but: str = "") -> QuotaTree:
-    holders = list(quota_holders(cluster, now, but))
+def _quota_in_use(cluster: Cluster, now: int, ignored_hold: str = "") -> QuotaTree:
+    holders = list(quota_holders(cluster, now, ignored_hold))
     tree = QuotaTree(cluster, (key for held in holders for key, _ in held.usage))
     for held in holders:
         if tree.has_queues and (queue := tree.queues.get(held.cluster_queue)):

@@ -5,7 +5,7 @@ from functools import partial
 
 from slicewright.advice.results import Repair
 from slicewright.core import solver
-from slicewright.core.repair import mend
+from slicewright.core.repair import plan_repair
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, InputError
 
@@ -31,7 +31,7 @@ def repair(
     leaving = frozenset(failed)
     check_nodes(scheduler.cluster, leaving)
     decide = partial(scheduler.decide, solve=solve, budget_ms=budget_ms, explain=False)
-    return mend(scheduler, workload, now, decide, leaving)
+    return plan_repair(scheduler, workload, now, decide, leaving)
 
 
 def check_nodes(cluster: Cluster, failed: Set[str]) -> None:

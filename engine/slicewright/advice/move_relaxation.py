@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator
 from typing import NamedTuple
 
-from slicewright.advice.move_sandbox import Yard
+from slicewright.advice.move_sandbox import MoveSandbox
 from slicewright.core.solver.deadline import Deadline
-from slicewright.core.solver.moves import Kind, Relaxation, Site, Store
-from slicewright.core.whatif.node_usage import every_pod, load_of, pods_of
+from slicewright.core.solver.moves import EquivalenceClass, Location, MoveRelaxation, NodeResource
+from slicewright.core.whatif.node_usage import all_pods, load_of, pods_of
 from slicewright.core.whatif.pod_sets import may_start_on
 from slicewright.model import Node, NodeFilter, PodSet, Workload
 from slicewright.model.names import (
@@ -37,22 +37,24 @@ class _Unit(NamedTuple):
     batch: int
 
 
-def relax(yard: Yard, deadline: Deadline) -> Relaxation:
+def build_relaxation(sandbox: MoveSandbox, deadline: Deadline) -> MoveRelaxation:
     """Movers are numbered in the order of `yard.movers`."""
-    wanted = Counter(dict(_units(yard, yard.newcomer)))
+    wanted = Counter(dict(_units(sandbox, sandbox.incoming)))
     wanted_by: dict[_Unit, dict[int, int]] = {unit: {} for unit in wanted}
-    for number, mover in enumerate(yard.movers.values()):
-        for unit, batches in _units(yard, mover.stand_in):
+    for number, movable in enumerate(sandbox.movable.values()):
+        for unit, batches in _units(sandbox, movable.stand_in):
             wanted_by.setdefault(unit, {})[number] = batches
-    room, kinds = _Room(yard, wanted_by), []
-    for unit, movers in wanted_by.items():
+    room, classes = _Capacity(sandbox, wanted_by), []
+    for unit, by_workload in wanted_by.items():
         deadline.seconds_left()
-        sites = [site._replace(copies=copies) for site, copies in Counter(room.sites(unit)).items()]
-        kinds.append(Kind(sites, unit.batch, wanted[unit], movers))
-    return Relaxation(list(yard.costs.values()), room.stores, kinds, deadline)
+        locations = [
+            location._replace(copies=copies) for location, copies in Counter(room.locations(unit)).items()
+        ]
+        classes.append(EquivalenceClass(locations, unit.batch, wanted[unit], by_workload))
+    return MoveRelaxation(list(sandbox.costs.values()), room.node_resources, classes, deadline)
 
 
-def _units(yard: Yard, workload: Workload) -> Iterator[tuple[_Unit, int]]:
+def _units(sandbox: MoveSandbox, workload: Workload) -> Iterator[tuple[_Unit, int]]:
     """With the number of batches of each."""
     batches = Counter[_Unit]()
     for gang in gangs_of(tuple(each for each in workload.pod_sets if each.count)):
@@ -66,7 +68,7 @@ def _units(yard: Yard, workload: Workload) -> Iterator[tuple[_Unit, int]]:
                 batches[_Unit(pods, shape.level, (BLOCK_LABEL,), shape.partitions)] += slices
             continue
         for pod, member in zip(pods, gang, strict=True):
-            asked, levels = member.topology, yard.policy.topology_levels
+            asked, levels = member.topology, sandbox.policy.topology_levels
             whole = [(asked.required, member.count)] if asked.required else []
             level, size = next(iter([*whole, *((each.level, each.size) for each in asked.layers)]), ("", 1))
             path = (
@@ -76,41 +78,43 @@ def _units(yard: Yard, workload: Workload) -> Iterator[tuple[_Unit, int]]:
     return iter(batches.items())
 
 
-class _Room:
-    def __init__(self, yard: Yard, units: Collection[_Unit]) -> None:
-        self._yard, self._nodes = yard, yard.cluster.nodes
-        self._load = load_of(every_pod(yard.cluster, yard.now))
+class _Capacity:
+    def __init__(self, sandbox: MoveSandbox, units: Collection[_Unit]) -> None:
+        self._sandbox, self._nodes = sandbox, sandbox.cluster.nodes
+        self._load = load_of(all_pods(sandbox.cluster, sandbox.now))
         self._freed: dict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
-        for number, name in enumerate(yard.movers):
-            for node, taken in load_of(pods_of(yard.cluster.workloads[name])).items():
+        for number, name in enumerate(sandbox.movable):
+            for node, taken in load_of(pods_of(sandbox.cluster.workloads[name])).items():
                 for resource, amount in taken.items():
                     self._freed[node, resource].append((number, amount))
         self._numbers: dict[tuple[str, str], int] = {}
         self._suitable: dict[tuple[NodeFilter, tuple[str, ...]], set[str]] = {}
-        self.stores: list[Store] = []
-        self._twins = self._find_twins(units)
+        self.node_resources: list[NodeResource] = []
+        self._identical = self._group_identical_nodes(units)
 
-    def sites(self, unit: _Unit) -> Iterator[Site]:
+    def locations(self, unit: _Unit) -> Iterator[Location]:
         suitable = set[str]().union(*map(self._suitable_for, unit.pods))
         nodes = [node for name, node in self._nodes.items() if name in suitable]
         if unit.level is None:
             for node in nodes:
                 asked = (*unit.pods[0].requests, *([(PODS, 1)] if PODS in node.allocatable else []))
-                takes = tuple((self._store(node, resource), amount) for resource, amount in asked if amount)
-                yield Site(takes, _domain(node, unit.labels))
+                takes = tuple(
+                    (self._node_resource(node, resource), amount) for resource, amount in asked if amount
+                )
+                yield Location(takes, _domain(node, unit.labels))
             return
         state = PARTITION_STATE_LABELS[unit.level]
-        tolerant = self._yard.policy.accept_degraded or state in unit.pods[-1].node_filter.label_keys
+        tolerant = self._sandbox.policy.accept_degraded or state in unit.pods[-1].node_filter.label_keys
         partitions = defaultdict(list)
         for node in nodes:
             if node.labels.get(state) in ((HEALTHY, DEGRADED) if tolerant else (HEALTHY,)):
                 partitions[node.labels.get(PARTITION_ID_LABELS[unit.level])].append(node)
         for partition, hosts in partitions.items():
             if partition and len(hosts) == 1 << unit.level:
-                takes = tuple((self._store(host, TPU), CHIPS_PER_HOST) for host in hosts)
-                yield Site(takes, _domain(hosts[0], unit.labels))
+                takes = tuple((self._node_resource(host, TPU), CHIPS_PER_HOST) for host in hosts)
+                yield Location(takes, _domain(hosts[0], unit.labels))
 
-    def _find_twins(self, units: Collection[_Unit]) -> dict[str, list[str]]:
+    def _group_identical_nodes(self, units: Collection[_Unit]) -> dict[str, list[str]]:
         """For each node, those that nothing tells from it. A cube's hosts count only if all are alike."""
         labels = tuple({label for unit in units for label in unit.labels})
         resources = {PODS, *(resource for unit in units for pod in unit.pods for resource, _ in pod.requests)}
@@ -130,9 +134,9 @@ class _Room:
                 pools[each if is_uniform else name].append(name)
         return {name: pool for pool in pools.values() for name in pool}
 
-    def _measure(self, node: Node, resource: str) -> Store:
+    def _measure(self, node: Node, resource: str) -> NodeResource:
         free = node.allocatable.get(resource, 0) - self._load[node.name][resource]
-        return Store(max(0, free), tuple(self._freed.get((node.name, resource), ())))
+        return NodeResource(max(0, free), tuple(self._freed.get((node.name, resource), ())))
 
     def _suitable_for(self, pod: PodSet) -> set[str]:
         key = (pod.node_filter, tuple(resource for resource, _ in pod.requests))
@@ -140,11 +144,11 @@ class _Room:
             self._suitable[key] = {name for name, node in self._nodes.items() if may_start_on(pod, node)}
         return self._suitable[key]
 
-    def _store(self, node: Node, resource: str) -> int:
-        twins = self._twins[node.name]
-        if (key := (twins[0], resource)) not in self._numbers:
-            self._numbers[key] = len(self.stores)
-            self.stores.append(self._measure(node, resource)._replace(copies=len(twins)))
+    def _node_resource(self, node: Node, resource: str) -> int:
+        identical = self._identical[node.name]
+        if (key := (identical[0], resource)) not in self._numbers:
+            self._numbers[key] = len(self.node_resources)
+            self.node_resources.append(self._measure(node, resource)._replace(copies=len(identical)))
         return self._numbers[key]
 
 

@@ -8,7 +8,7 @@ from slicewright import advice
 from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
-from slicewright.cli.workload_option import WorkloadName, named, the_only
+from slicewright.cli.workload_option import WorkloadName, find_workload, only_workload
 from slicewright.model import InputError, Shape, Workload
 
 _LONGEST_MS = 2**40
@@ -41,14 +41,14 @@ def defrag(
         raise InputError("give --shape or --workload, not both")
     if shape is None and count is not None:
         raise InputError("--count needs --shape")
-    subject = None if shape is None else _of_shape(shape, count or 1)
+    target = None if shape is None else _of_shape(shape, count or 1)
     scheduler, moment, _ = load_inputs(files, load_policy(policy), now)
     if workload is not None:
-        subject = named(scheduler.cluster, workload)
-    elif subject is None and not scheduler.pending():
+        target = find_workload(scheduler.cluster, workload)
+    elif target is None and not scheduler.pending():
         raise InputError("the input has no pending workload; say what to make room for with --shape")
-    subject = subject or the_only(scheduler.pending(), "pending", "--workload, or give --shape")
-    found = advice.defragment(scheduler, subject, moment, budget_ms=budget_ms)
+    target = target or only_workload(scheduler.pending(), "pending", "--workload, or give --shape")
+    found = advice.defragment(scheduler, target, moment, budget_ms=budget_ms)
     if output is Format.TABLE:
         from slicewright.render.advice import defragmentation_view
 

@@ -4,7 +4,7 @@ from slicewright import advice
 from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import BudgetMs, FairSharing, Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
-from slicewright.cli.workload_option import WorkloadName, named, the_only
+from slicewright.cli.workload_option import WorkloadName, find_workload, only_workload
 from slicewright.model import InputError, Invalid
 
 
@@ -26,10 +26,14 @@ def explain(
         files, load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms), now
     )
     cluster = scheduler.cluster
-    subject = the_only(scheduler.pending(), "pending") if workload is None else named(cluster, workload)
-    explanation = advice.explain(scheduler, subject, moment)
+    target = (
+        only_workload(scheduler.pending(), "pending")
+        if workload is None
+        else find_workload(cluster, workload)
+    )
+    explanation = advice.explain(scheduler, target, moment)
     if isinstance(outcome := explanation.decision.outcome, Invalid):
-        raise InputError(f"{subject.name} is invalid: {outcome.message}")
+        raise InputError(f"{target.name} is invalid: {outcome.message}")
     if output is Format.TABLE:
         from slicewright.render.advice import explanation_view
 

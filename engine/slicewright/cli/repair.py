@@ -9,7 +9,7 @@ from slicewright.advice.gang_repair import check_nodes
 from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import BudgetMs, Files, Format, Now, Output, PolicyFile
 from slicewright.cli.output import print_message, show
-from slicewright.cli.workload_option import WorkloadName, named, the_only
+from slicewright.cli.workload_option import WorkloadName, find_workload, only_workload
 from slicewright.core.repair import is_damaged
 
 
@@ -37,10 +37,10 @@ def repair(
     if workload is None:
         check_nodes(cluster, nodes)
         running = (each for _, each in sorted(cluster.workloads.items()) if each.admission)
-        subject = the_only([each for each in running if is_damaged(cluster, each, nodes)], "damaged")
+        target = only_workload([each for each in running if is_damaged(cluster, each, nodes)], "damaged")
     else:
-        subject = named(cluster, workload)
-    found = advice.repair(scheduler, subject.name, moment, failed=nodes)
+        target = find_workload(cluster, workload)
+    found = advice.repair(scheduler, target.name, moment, failed=nodes)
     if output is Format.TABLE:
         from slicewright.render.advice import repair_view
 

@@ -19,7 +19,7 @@ from slicewright.simulation import traces
 from slicewright.simulation.hardware import CUBES_PER_BLOCK, GpuNodes, Hardware, TpuBlocks
 from slicewright.simulation.jobs import HOUR, FaultTrace, JobTrace
 from slicewright.simulation.scenario import Timing
-from slicewright.simulation.scenario_spec import DEFAULT_REPAIR_HOURS, Recipe
+from slicewright.simulation.scenario_spec import DEFAULT_REPAIR_HOURS, ScenarioSpec
 
 
 def option(flag: str, metavar: str | None, text: str, **settings: Any) -> Any:
@@ -77,9 +77,9 @@ class ScenarioOptions:
         traces.DateOrder | None, option("--date-order", None, "How a trace writes 01/02/2024.")
     ] = None
 
-    def recipe(self) -> Recipe:
+    def spec(self) -> ScenarioSpec:
         self._check_combinations()
-        return Recipe(
+        return ScenarioSpec(
             hardware=self._hardware(),
             timing=Timing(
                 checkpoint_seconds=self.checkpoint_seconds,

@@ -26,7 +26,7 @@ from slicewright.simulation.replay import replay
 from slicewright.simulation.tables import report_view
 
 
-class Rival(StrEnum):
+class ComparedPolicy(StrEnum):
     GREEDY = "greedy"
 
 
@@ -39,7 +39,8 @@ def simulate(
     backfill: Backfill = False,
     budget_ms: BudgetMs = None,
     compare: Annotated[
-        Rival | None, option("--compare", None, "Also replay the same arrivals with Kueue's victim order.")
+        ComparedPolicy | None,
+        option("--compare", None, "Also replay the same arrivals with Kueue's victim order."),
     ] = None,
     audit: Annotated[bool, option("--audit", None, "Audit every start and preemption. Slower.")] = False,
     output: Output = Format.TABLE,
@@ -56,7 +57,7 @@ def simulate(
     rules = replace(rules, backfill=rules.backfill or backfill)
     policies = [rules, as_kueue(rules)] if compare else [rules]
     check_writable(html, csv, inputs=(options.trace, options.faults, policy))
-    scenario = options.recipe().scenario(seed)
+    scenario = options.spec().scenario(seed)
     with progress_bar("Finished jobs", len(scenario.jobs) * len(policies)) as advance:
         histories = [replay(scenario, each, audited=audit, on_finish=advance) for each in policies]
     report = summarise(scenario, histories)

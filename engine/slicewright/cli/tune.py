@@ -54,8 +54,8 @@ def tune(
         Baseline, option("--baseline", None, "The starting policy, or Kueue's victim order.")
     ] = Baseline.START,
     knob: Annotated[
-        list[tuning.Knob] | None,
-        option("--knob", "KNOB", f"Repeatable: {', '.join(tuning.Knob)}. Default: the first three."),
+        list[tuning.PolicyKnob] | None,
+        option("--knob", "KNOB", f"Repeatable: {', '.join(tuning.PolicyKnob)}. Default: the first three."),
     ] = None,
     trials: Annotated[int, option("--trials", "N", "Policies to try.", min=1, max=_MOST_TRIALS)] = 24,
     seeds: Annotated[
@@ -88,7 +88,7 @@ def tune(
     start = replace(start, backfill=start.backfill or backfill)
     sections = _other_sections(policy)
     check_writable(out, inputs=(options.trace, options.faults))
-    scenarios = options.recipe().samples(seeds + check_seeds, seed)
+    scenarios = options.spec().samples(seeds + check_seeds, seed)
     for warning in dict.fromkeys(warning for scenario in scenarios for warning in scenario.warnings):
         warn(warning)
     pool = workers.local_processes(processes) if dask is None else workers.dask_cluster(dask)
@@ -97,8 +97,8 @@ def tune(
         progress_bar("Replays", tuning.replay_count(trials, seeds, check_seeds)) as advance,
     ):
         result = tuning.tune(
-            tuning.Bench(scenarios[:seeds], executor, advance),
-            tuning.Bench(scenarios[seeds:], executor, advance),
+            tuning.PolicyEvaluator(scenarios[:seeds], executor, advance),
+            tuning.PolicyEvaluator(scenarios[seeds:], executor, advance),
             aim,
             start=start,
             baseline=as_kueue(start) if baseline is Baseline.GREEDY else start,

@@ -16,7 +16,7 @@ WorkloadName = Annotated[
 ]
 
 
-def named(cluster: Cluster, name: str) -> Workload:
+def find_workload(cluster: Cluster, name: str) -> Workload:
     if name in cluster.workloads:
         return cluster.workloads[name]
     matches = sorted(full for full in cluster.workloads if full.partition("/")[2] == name)
@@ -31,7 +31,7 @@ def named(cluster: Cluster, name: str) -> Workload:
     return cluster.workloads[matches[0]]
 
 
-def the_only(workloads: Sequence[Workload], kind: str, flags: str = "--workload") -> Workload:
+def only_workload(workloads: Sequence[Workload], kind: str, flags: str = "--workload") -> Workload:
     if len(workloads) == 1:
         return workloads[0]
     if not workloads:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slicewright.render.text import printable
-from slicewright.simulation.history import Ending, History
+from slicewright.simulation.history import EndReason, History
 from slicewright.simulation.scenario import Scenario
 
 _CSV_HEADER = (
@@ -18,7 +18,7 @@ _CSV_HEADER = (
 )
 
 
-class Ledger:
+class AttemptTable:
     """Times are in seconds. Each second that a job holds is formation, kept work, or lost to one cause."""
 
     def __init__(self, scenario: Scenario, history: History) -> None:
@@ -26,27 +26,29 @@ class Ledger:
         self.job = _column(history.attempts, "job")
         self.start = _column(history.attempts, "start")
         self.end = _column(history.attempts, "end")
-        self.ending = _column(history.attempts, "ending")
-        self.working = np.minimum(_column(history.attempts, "working"), self.end)
-        self.saved = np.minimum(_column(history.attempts, "saved"), self.end)
+        self.end_reason = _column(history.attempts, "end_reason")
+        self.work_start = np.minimum(_column(history.attempts, "work_start"), self.end)
+        self.saved_until = np.minimum(_column(history.attempts, "saved_until"), self.end)
         self.size = _column(scenario.jobs, "accelerators")[self.job]
-        self._after = _column(history.attempts, "after")
-        self._restarting = self.working - np.minimum(_column(history.attempts, "formed"), self.end)
+        self._previous_end_reason = _column(history.attempts, "previous_end_reason")
+        self._restarting = self.work_start - np.minimum(_column(history.attempts, "formed_at"), self.end)
         self.makespan = int(self.end.max(initial=0))
 
         # One entry a job. Waits and completions mean something only for finished jobs.
         self.arrival = _column(scenario.jobs, "arrival")
         self.run_seconds = _column(scenario.jobs, "run_seconds")
-        self.finished = self._by_job(self.ending == Ending.FINISHED) > 0
-        self.left = self._by_job(self.end * (self.ending == Ending.FINISHED)).astype(np.int64)
-        self.completion = self.left - self.arrival
+        self.finished = self._by_job(self.end_reason == EndReason.FINISHED) > 0
+        self.finished_at = self._by_job(self.end * (self.end_reason == EndReason.FINISHED)).astype(np.int64)
+        self.completion = self.finished_at - self.arrival
         self.wait = self.completion - self._by_job(self.end - self.start)
-        self.evictions = self._by_job(self.ending == Ending.EVICTED)
-        self.lost = self._by_job(self.lost_to(Ending.EVICTED))
+        self.evictions = self._by_job(self.end_reason == EndReason.EVICTED)
+        self.lost = self._by_job(self.lost_to(EndReason.EVICTED))
 
-    def lost_to(self, cause: Ending) -> NDArray[np.float64]:
+    def lost_to(self, cause: EndReason) -> NDArray[np.float64]:
         """For each attempt, the accelerator-seconds of unsaved work and of restarting that `cause` cost."""
-        seconds = (self.end - self.saved) * (self.ending == cause) + self._restarting * (self._after == cause)
+        seconds = (self.end - self.saved_until) * (self.end_reason == cause) + self._restarting * (
+            self._previous_end_reason == cause
+        )
         return np.asarray(seconds, np.float64) * self.size.astype(np.float64)
 
     def _by_job(self, values: NDArray[np.generic]) -> NDArray[np.float64]:
@@ -59,14 +61,14 @@ def jobs_csv(scenario: Scenario, histories: Sequence[History]) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_CSV_HEADER)
     for history in histories:
-        ledger = Ledger(scenario, history)
+        table = AttemptTable(scenario, history)
         for number, job in enumerate(scenario.jobs):
             names = history.policy, _as_text(job.name or str(number + 1)), _as_text(job.queue)
             given = job.priority, job.accelerators, job.arrival, job.run_seconds
             times = (
-                (int(ledger.wait[number]), ledger.completion[number]) if ledger.finished[number] else ("", "")
+                (int(table.wait[number]), table.completion[number]) if table.finished[number] else ("", "")
             )
-            writer.writerow([*names, *given, *times, int(ledger.evictions[number]), int(ledger.lost[number])])
+            writer.writerow([*names, *given, *times, int(table.evictions[number]), int(table.lost[number])])
     return text.getvalue()
 
 

@@ -12,7 +12,7 @@ from slicewright.model import Policy, Shape
 from slicewright.simulation.scenario import Scenario
 
 
-class Kind(NamedTuple):
+class EquivalenceClass(NamedTuple):
     """Jobs of one kind get the same answer, so only the earliest is asked about."""
 
     queue: str
@@ -28,10 +28,10 @@ class Backlog:
     def __init__(self, scenario: Scenario, policy: Policy) -> None:
         self._policy = policy
         self._quotas = scenario.quotas
-        numbers: dict[Kind, int] = {}
-        self._kind_of = [
+        numbers: dict[EquivalenceClass, int] = {}
+        self._class_of = [
             numbers.setdefault(
-                Kind(
+                EquivalenceClass(
                     job.queue if scenario.quotas else "",
                     job.priority,
                     job.accelerators,
@@ -42,9 +42,9 @@ class Backlog:
             )
             for job in scenario.jobs
         ]
-        self._kinds = list(numbers)
-        self._lines: dict[int, list[int]] = {}
-        self._open: set[int] = set()
+        self._classes = list(numbers)
+        self._heaps: dict[int, list[int]] = {}
+        self._active: set[int] = set()
         """The kinds that wait and have not been refused since the last change that could help them."""
         self._free = scenario.hardware.accelerators
         self._usage = Counter[str]()
@@ -52,61 +52,65 @@ class Backlog:
         """Accelerators in use, by queue and priority."""
 
     def add(self, job: int) -> None:
-        kind = self._kind_of[job]
-        if kind not in self._lines:
-            self._lines[kind] = []
-            self._open.add(kind)
-        heapq.heappush(self._lines[kind], job)
+        job_class = self._class_of[job]
+        if job_class not in self._heaps:
+            self._heaps[job_class] = []
+            self._active.add(job_class)
+        heapq.heappush(self._heaps[job_class], job)
         if self._policy.backfill:
-            self.reopen()  # It may take the reservation from a job that held others back.
+            self.activate_all()  # It may take the reservation from a job that held others back.
 
     def started(self, job: int) -> None:
         """`job` is one that `worth_asking` returned."""
-        kind = self._kind_of[job]
-        heapq.heappop(self._lines[kind])
-        if not self._lines[kind]:
-            del self._lines[kind]
-            self._open.discard(kind)
-        self._hold(job, 1)
+        job_class = self._class_of[job]
+        heapq.heappop(self._heaps[job_class])
+        if not self._heaps[job_class]:
+            del self._heaps[job_class]
+            self._active.discard(job_class)
+        self._add_usage(job, 1)
         if self._quotas or self._policy.backfill:
             # A queue that has begun to borrow can be reclaimed from, and a reservation may have moved.
-            self.reopen()
+            self.activate_all()
 
     def stopped(self, job: int) -> None:
-        self._hold(job, -1)
-        self.reopen()
+        self._add_usage(job, -1)
+        self.activate_all()
 
     def refused(self, job: int) -> None:
-        self._open.discard(self._kind_of[job])
+        self._active.discard(self._class_of[job])
 
-    def reopen(self) -> None:
+    def activate_all(self) -> None:
         """Something has happened that could help any waiting job."""
-        self._open = set(self._lines)
+        self._active = set(self._heaps)
 
     def waiting(self) -> list[int]:
-        return sorted(job for line in self._lines.values() for job in line)
+        return sorted(job for heap in self._heaps.values() for job in heap)
 
-    def worth_asking(self) -> list[int]:
-        self._open = {kind for kind in self._open if self._has_a_chance(self._kinds[kind])}
+    def jobs_to_decide(self) -> list[int]:
+        self._active = {job_class for job_class in self._active if self._could_fit(self._classes[job_class])}
         # Under backfill, a job that has to wait still holds others back.
-        kinds = self._lines.keys() if self._open and self._policy.backfill else self._open
-        return sorted([self._lines[kind][0] for kind in kinds])
+        classes = self._heaps.keys() if self._active and self._policy.backfill else self._active
+        return sorted([self._heaps[job_class][0] for job_class in classes])
 
-    def _has_a_chance(self, kind: Kind) -> bool:
+    def _could_fit(self, job_class: EquivalenceClass) -> bool:
         """Whether what is free and what all possible victims hold could be enough, wherever it lies."""
-        short = kind.accelerators - self._free
+        short = job_class.accelerators - self._free
         if short <= 0:
             return True
-        lower = sum([held for priority, held in self._held[kind.queue].items() if priority < kind.priority])
+        lower = sum(
+            [held for priority, held in self._held[job_class.queue].items() if priority < job_class.priority]
+        )
         if short <= lower or not self._quotas:
             return short <= lower
-        within_quota = self._usage[kind.queue] - lower + kind.accelerators <= self._quotas[kind.queue]
+        within_quota = (
+            self._usage[job_class.queue] - lower + job_class.accelerators <= self._quotas[job_class.queue]
+        )
         return within_quota or self._policy.fair_sharing
 
-    def _hold(self, job: int, sign: int) -> None:
-        kind = self._kinds[self._kind_of[job]]
-        change, held = sign * kind.accelerators, self._held[kind.queue]
+    def _add_usage(self, job: int, sign: int) -> None:
+        job_class = self._classes[self._class_of[job]]
+        change, held = sign * job_class.accelerators, self._held[job_class.queue]
         self._free -= change
-        self._usage[kind.queue] += change
-        if total := held.pop(kind.priority, 0) + change:
-            held[kind.priority] = total
+        self._usage[job_class.queue] += change
+        if total := held.pop(job_class.priority, 0) + change:
+            held[job_class.priority] = total

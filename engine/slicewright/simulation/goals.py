@@ -27,7 +27,7 @@ class Metric(StrEnum):
     UNFINISHED = "unfinished"
 
 
-Figures: TypeAlias = dict[Metric, float]
+MetricValues: TypeAlias = dict[Metric, float]
 
 _MOST_RATIO = 1000.0
 """Stands for something against a baseline of nothing."""
@@ -38,7 +38,7 @@ def as_kueue(policy: Policy) -> Policy:
     return replace(policy, victim_order="greedy", min_run_seconds=0, max_unsaved_seconds=None)
 
 
-def figures_of(run: Run) -> Figures:
+def metric_values(run: Run) -> MetricValues:
     return {
         Metric.LOST_WORK: run.lost_accelerator_hours,
         Metric.EVICTIONS: run.evictions,
@@ -52,7 +52,7 @@ def figures_of(run: Run) -> Figures:
     }
 
 
-def mean_figures(samples: Sequence[Figures]) -> Figures:
+def mean_values(samples: Sequence[MetricValues]) -> MetricValues:
     return {metric: fmean(sample[metric] for sample in samples) for metric in Metric}
 
 
@@ -72,18 +72,18 @@ class Goal(Struct, frozen=True):
         """Unless told otherwise, jobs finish no later, and no more of them are left waiting for ever."""
         return cls(minimise, {Metric.COMPLETION: 1.0, Metric.UNFINISHED: 1.0} | dict(map(_limit, limits)))
 
-    def excess(self, figures: Figures, baseline: Figures) -> dict[Metric, float]:
+    def excess(self, values: MetricValues, baseline: MetricValues) -> dict[Metric, float]:
         """The limits that are broken, and by how much."""
         over = {
-            metric: ratio(figures[metric], baseline[metric]) - most
+            metric: ratio(values[metric], baseline[metric]) - most
             for metric, most in self.limits.items()
-            if figures[metric]
+            if values[metric]
         }
         return {metric: by for metric, by in over.items() if by > 0}
 
-    def rank(self, figures: Figures, baseline: Figures) -> tuple[float, float]:
+    def rank(self, values: MetricValues, baseline: MetricValues) -> tuple[float, float]:
         """Less is better. Keeping the limits comes before any gain."""
-        return sum(self.excess(figures, baseline).values()), figures[self.minimise]
+        return sum(self.excess(values, baseline).values()), values[self.minimise]
 
 
 def _limit(text: str) -> tuple[Metric, float]:

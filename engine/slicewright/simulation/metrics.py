@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slicewright.kernels.timeseries import step_means, stranded_shares
-from slicewright.simulation.attempt_table import Ledger
-from slicewright.simulation.history import Ending, History
+from slicewright.simulation.attempt_table import AttemptTable
+from slicewright.simulation.history import EndReason, History
 from slicewright.simulation.jobs import DAY, HOUR
 from slicewright.simulation.report import Group, Report, Run, Series
 from slicewright.simulation.scenario import Scenario
@@ -26,11 +26,9 @@ _MOST_SIZES = 16
 
 
 def summarise(scenario: Scenario, histories: Sequence[History]) -> Report:
-    ledgers = [Ledger(scenario, history) for history in histories]
-    edges = np.linspace(0, max(scenario.seconds, *(ledger.makespan for ledger in ledgers)), SERIES_STEPS + 1)
-    runs = [
-        _run(scenario, history, ledger, edges) for history, ledger in zip(histories, ledgers, strict=True)
-    ]
+    tables = [AttemptTable(scenario, history) for history in histories]
+    edges = np.linspace(0, max(scenario.seconds, *(table.makespan for table in tables)), SERIES_STEPS + 1)
+    runs = [_run(scenario, history, table, edges) for history, table in zip(histories, tables, strict=True)]
     warnings = list(scenario.warnings)
     if len(runs) > 1 and not scenario.quotas and len({job.priority for job in scenario.jobs}) == 1:
         warnings.append(
@@ -58,21 +56,21 @@ def summarise(scenario: Scenario, histories: Sequence[History]) -> Report:
     )
 
 
-def _run(scenario: Scenario, history: History, ledger: Ledger, edges: Floats) -> Run:
-    jobs, done = scenario.jobs, ledger.finished
-    share = ledger.size / scenario.hardware.accelerators
-    held = _overlap(ledger.start, ledger.end, share)
-    useful = _overlap(ledger.working, ledger.saved, share)
-    stranded = _fragmentation(scenario, history, ledger)
+def _run(scenario: Scenario, history: History, table: AttemptTable, edges: Floats) -> Run:
+    jobs, done = scenario.jobs, table.finished
+    share = table.size / scenario.hardware.accelerators
+    held = _overlap(table.start, table.end, share)
+    useful = _overlap(table.work_start, table.saved_until, share)
+    stranded = _fragmentation(scenario, history, table)
     window = np.array([0.0, scenario.seconds])
-    completion, wait = ledger.completion[done] / HOUR, ledger.wait[done] / HOUR
-    slowdown = np.maximum(1, ledger.completion / np.maximum(ledger.run_seconds, _SHORT_JOB_SECONDS))
+    completion, wait = table.completion[done] / HOUR, table.wait[done] / HOUR
+    slowdown = np.maximum(1, table.completion / np.maximum(table.run_seconds, _SHORT_JOB_SECONDS))
     queues = _members([job.queue or "default" for job in jobs], done)
     priorities = _members([job.priority for job in jobs], done)
     return Run(
         policy=history.policy,
-        lost_accelerator_hours=float(ledger.lost_to(Ending.EVICTED).sum()) / HOUR,
-        evictions=int(ledger.evictions.sum()),
+        lost_accelerator_hours=float(table.lost_to(EndReason.EVICTED).sum()) / HOUR,
+        evictions=int(table.evictions.sum()),
         mean_completion_hours=_mean(completion),
         p95_completion_hours=_p95(completion),
         mean_wait_hours=_mean(wait),
@@ -84,25 +82,25 @@ def _run(scenario: Scenario, history: History, ledger: Ledger, edges: Floats) ->
         queue_fairness=_jain(np.array([slowdown[members].mean() for members in queues.values()])),
         finished_jobs=int(done.sum()),
         unfinished_jobs=int((~done).sum()),
-        makespan_hours=ledger.makespan / HOUR,
-        fault_interruptions=int((ledger.ending == Ending.HOST_FAILED).sum()),
-        fault_lost_accelerator_hours=float(ledger.lost_to(Ending.HOST_FAILED).sum()) / HOUR,
+        makespan_hours=table.makespan / HOUR,
+        fault_interruptions=int((table.end_reason == EndReason.HOST_FAILED).sum()),
+        fault_lost_accelerator_hours=float(table.lost_to(EndReason.HOST_FAILED).sum()) / HOUR,
         slices_formed=history.slices_formed,
         slices_reused=history.slices_reused,
         unproved_decisions=history.unproved_decisions,
         preemption_loops=history.preemption_loops,
-        by_size=_groups(_size_classes([job.accelerators for job in jobs], done), ledger),
-        by_queue=_groups(queues, ledger),
-        by_priority=_groups(priorities, ledger),
-        series=_series(ledger, held, stranded, edges),
+        by_size=_groups(_size_classes([job.accelerators for job in jobs], done), table),
+        by_queue=_groups(queues, table),
+        by_priority=_groups(priorities, table),
+        series=_series(table, held, stranded, edges),
     )
 
 
-def _series(ledger: Ledger, held: Steps, stranded: Steps, edges: Floats) -> Series:
-    present = _overlap(ledger.arrival, np.where(ledger.finished, ledger.left, int(edges[-1]) + 1), 1.0)
-    running = _overlap(ledger.start, ledger.end, 1.0)
-    lost = np.histogram(ledger.end, edges, weights=ledger.lost_to(Ending.EVICTED))[0]
-    evictions = np.histogram(ledger.end[ledger.ending == Ending.EVICTED], edges)[0]
+def _series(table: AttemptTable, held: Steps, stranded: Steps, edges: Floats) -> Series:
+    present = _overlap(table.arrival, np.where(table.finished, table.finished_at, int(edges[-1]) + 1), 1.0)
+    running = _overlap(table.start, table.end, 1.0)
+    lost = np.histogram(table.end, edges, weights=table.lost_to(EndReason.EVICTED))[0]
+    evictions = np.histogram(table.end[table.end_reason == EndReason.EVICTED], edges)[0]
     return Series(
         hours=_listed(edges[1:] / HOUR),
         utilisation=_listed(step_means(*held, edges)),
@@ -121,18 +119,18 @@ def _overlap(starts: Ints, ends: Ints, weights: Floats | float) -> Steps:
     return times[order], np.maximum(0, changes[order].cumsum())
 
 
-def _fragmentation(scenario: Scenario, history: History, ledger: Ledger) -> Steps:
+def _fragmentation(scenario: Scenario, history: History, table: AttemptTable) -> Steps:
     """A failed host counts as used: it is not free, and it breaks its cube."""
     hardware, attempts = scenario.hardware, history.attempts
     counts = np.array([len(attempt.units) for attempt in attempts], np.int64)
     units = np.fromiter(chain.from_iterable(attempt.units for attempt in attempts), np.int64)
-    taken = (ledger.size // counts).repeat(counts)
+    taken = (table.size // counts).repeat(counts)
     on_hosts = [(fault.start, fault.host, hardware.host_size) for fault in scenario.faults]
     on_hosts += [
         (each.end, each.host, -hardware.host_size) for each in scenario.faults if each.end is not None
     ]
     fault_times, hosts, fault_taken = np.array(on_hosts, np.int64).reshape(-1, 3).T
-    times = np.concatenate([ledger.start.repeat(counts), ledger.end.repeat(counts), fault_times])
+    times = np.concatenate([table.start.repeat(counts), table.end.repeat(counts), fault_times])
     order = np.argsort(times, kind="stable")
     shares = stranded_shares(
         np.concatenate([units, units, hosts * hardware.host_size // hardware.unit_size])[order],
@@ -158,16 +156,16 @@ def _size_classes(sizes: list[int], finished: NDArray[np.bool_]) -> dict[str, li
     return {top if int(top) <= 2 else f"{int(top) // 2 + 1}-{top}": jobs for top, jobs in by_power.items()}
 
 
-def _groups(members: dict[str, list[int]], ledger: Ledger) -> list[Group]:
+def _groups(members: dict[str, list[int]], table: AttemptTable) -> list[Group]:
     return [
         Group(
             name=name,
             jobs=len(jobs),
-            mean_wait_hours=_mean(ledger.wait[jobs] / HOUR),
-            p95_wait_hours=_p95(ledger.wait[jobs] / HOUR),
-            mean_completion_hours=_mean(ledger.completion[jobs] / HOUR),
-            evictions=int(ledger.evictions[jobs].sum()),
-            lost_accelerator_hours=float(ledger.lost[jobs].sum()) / HOUR,
+            mean_wait_hours=_mean(table.wait[jobs] / HOUR),
+            p95_wait_hours=_p95(table.wait[jobs] / HOUR),
+            mean_completion_hours=_mean(table.completion[jobs] / HOUR),
+            evictions=int(table.evictions[jobs].sum()),
+            lost_accelerator_hours=float(table.lost[jobs].sum()) / HOUR,
         )
         for name, jobs in members.items()
     ]

@@ -51,15 +51,15 @@ def from_trace(
     period = 1 + max(fault.end or fault.start for fault in trace.faults)
     faults = []
     for first in range(0, hosts, group):
-        seats = [first + seat for seat in rng.sample(range(group), trace.hosts)]
-        for fault in _turned(trace.faults, rng.randrange(period), period) if first else trace.faults:
+        positions = [first + position for position in rng.sample(range(group), trace.hosts)]
+        for fault in _rotated(trace.faults, rng.randrange(period), period) if first else trace.faults:
             start, end = fault.start + shift, None if fault.end is None else fault.end + shift
-            if seats[fault.host] < hosts and start < seconds and (end is None or end > 0):
-                faults.append(Fault(shuffled[seats[fault.host]], max(0, start), end))
+            if positions[fault.host] < hosts and start < seconds and (end is None or end > 0):
+                faults.append(Fault(shuffled[positions[fault.host]], max(0, start), end))
     return faults
 
 
-def _turned(faults: list[Fault], by: int, period: int) -> Iterator[Fault]:
+def _rotated(faults: list[Fault], by: int, period: int) -> Iterator[Fault]:
     """The faults `by` seconds earlier, on a clock that wraps around after `period`."""
     for fault in faults:
         start, end = fault.start - by, (period if fault.end is None else fault.end) - by

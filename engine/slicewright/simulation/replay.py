@@ -19,7 +19,7 @@ from slicewright.model import (
 )
 from slicewright.simulation.backlog import Backlog
 from slicewright.simulation.cluster import SimulatedCluster, job_of
-from slicewright.simulation.history import Attempt, Ending, History
+from slicewright.simulation.history import Attempt, EndReason, History
 from slicewright.simulation.scenario import Scenario
 
 _LOOP_EVICTIONS = 3
@@ -33,7 +33,7 @@ class Event(IntEnum):
     FAULT = 1
     REPAIR = 2
     CHECKPOINT = 3
-    SHIELD_ENDS = 4
+    MIN_RUN_ENDS = 4
     ARRIVAL = 5
 
 
@@ -73,10 +73,10 @@ class _Replay:
         self._waiting: dict[int, Workload] = {}
         self._running: dict[int, Attempt] = {}
         self._remaining = [job.run_seconds for job in scenario.jobs]
-        self._last_ending = [Ending.NONE] * len(scenario.jobs)
+        self._last_end_reason = [EndReason.NONE] * len(scenario.jobs)
         self._open_faults = Counter[int]()
         self._recent_evictions = Counter[int]()
-        self._sitting_out: list[int] = []
+        self._backed_off: list[int] = []
         """Jobs in a preemption loop, which would never end if they queued again at once."""
 
     def run(self) -> History:
@@ -85,14 +85,14 @@ class _Replay:
             Event.FAULT: self._fail,
             Event.REPAIR: self._repair,
             Event.CHECKPOINT: self._checkpoint,
-            Event.SHIELD_ENDS: lambda _: self._backlog.reopen(),
+            Event.MIN_RUN_ENDS: lambda _: self._backlog.activate_all(),
             Event.ARRIVAL: self._arrive,
         }
         for fault in self._scenario.faults:
-            self._at(fault.start, Event.FAULT, fault.host)
+            self._schedule(fault.start, Event.FAULT, fault.host)
             if fault.end is not None:
-                self._at(fault.end, Event.REPAIR, fault.host)
-        self._expect(0)
+                self._schedule(fault.end, Event.REPAIR, fault.host)
+        self._schedule_arrival(0)
         events = self._events
         while events:
             self._now = events[0][0]
@@ -102,23 +102,23 @@ class _Replay:
             self._admit_all()
         return self._history
 
-    def _move_on(self) -> None:
+    def _reset_loop_detection(self) -> None:
         """A job or a host has come or gone, which happens only so often."""
         self._recent_evictions.clear()
-        while self._sitting_out:
-            self._enqueue(self._sitting_out.pop())
+        while self._backed_off:
+            self._enqueue(self._backed_off.pop())
 
-    def _at(self, time: int, event: Event, subject: int) -> None:
+    def _schedule(self, time: int, event: Event, subject: int) -> None:
         heapq.heappush(self._events, (time, event, subject))
 
-    def _expect(self, job: int) -> None:
+    def _schedule_arrival(self, job: int) -> None:
         if job < len(self._scenario.jobs):
-            self._at(self._scenario.jobs[job].arrival, Event.ARRIVAL, job)
+            self._schedule(self._scenario.jobs[job].arrival, Event.ARRIVAL, job)
 
     def _arrive(self, job: int) -> None:
-        self._move_on()
+        self._reset_loop_detection()
         self._enqueue(job)
-        self._expect(job + 1)
+        self._schedule_arrival(job + 1)
 
     def _enqueue(self, job: int) -> None:
         self._waiting[job] = self._cluster.workload(job)
@@ -126,52 +126,52 @@ class _Replay:
 
     def _finish(self, number: int) -> None:
         attempt = self._history.attempts[number]
-        if not attempt.ending:
+        if not attempt.end_reason:
             self._cluster.stop(attempt.job)
-            self._end(attempt.job, Ending.FINISHED)
-            self._move_on()
+            self._end(attempt.job, EndReason.FINISHED)
+            self._reset_loop_detection()
             self._on_finish()
 
     def _fail(self, host: int) -> None:
-        self._move_on()
+        self._reset_loop_detection()
         self._open_faults[host] += 1
         for job in self._cluster.jobs_on(host):
             self._cluster.stop(job)
-            self._end(job, Ending.HOST_FAILED)
+            self._end(job, EndReason.HOST_FAILED)
         self._cluster.fail(host)
-        self._backlog.reopen()
+        self._backlog.activate_all()
 
     def _repair(self, host: int) -> None:
-        self._move_on()
+        self._reset_loop_detection()
         self._open_faults[host] -= 1
         if not self._open_faults[host]:
             self._cluster.repair(host)
-            self._backlog.reopen()
+            self._backlog.activate_all()
 
     def _checkpoint(self, number: int) -> None:
-        if not self._history.attempts[number].ending:
-            self._backlog.reopen()
-            self._at(self._now + self._timing.checkpoint_seconds, Event.CHECKPOINT, number)
+        if not self._history.attempts[number].end_reason:
+            self._backlog.activate_all()
+            self._schedule(self._now + self._timing.checkpoint_seconds, Event.CHECKPOINT, number)
 
-    def _end(self, job: int, ending: Ending) -> None:
+    def _end(self, job: int, end_reason: EndReason) -> None:
         attempt = self._running.pop(job)
-        attempt.end, attempt.ending = self._now, ending
+        attempt.end, attempt.end_reason = self._now, end_reason
         self._backlog.stopped(job)
-        if ending is Ending.FINISHED:
-            attempt.saved = self._now
+        if end_reason is EndReason.FINISHED:
+            attempt.saved_until = self._now
             return
-        attempt.saved = attempt.last_checkpoint(self._now, self._timing.checkpoint_seconds)
-        self._remaining[job] -= attempt.saved - attempt.working
-        self._last_ending[job] = ending
-        self._recent_evictions[job] += ending is Ending.EVICTED
+        attempt.saved_until = attempt.last_checkpoint(self._now, self._timing.checkpoint_seconds)
+        self._remaining[job] -= attempt.saved_until - attempt.work_start
+        self._last_end_reason[job] = end_reason
+        self._recent_evictions[job] += end_reason is EndReason.EVICTED
         if self._recent_evictions[job] < _LOOP_EVICTIONS:
             self._enqueue(job)
         else:
-            self._sitting_out.append(job)
+            self._backed_off.append(job)
             self._history.preemption_loops += 1
 
     def _admit_all(self) -> None:
-        while (jobs := self._backlog.worth_asking()) and self._admit_one(jobs):
+        while (jobs := self._backlog.jobs_to_decide()) and self._admit_one(jobs):
             pass
 
     def _admit_one(self, jobs: list[int]) -> bool:
@@ -197,7 +197,7 @@ class _Replay:
         while self._unreported and self._unreported[0][0] <= self._now:
             _, number = heapq.heappop(self._unreported)
             attempt = self._history.attempts[number]
-            if not attempt.ending:
+            if not attempt.end_reason:
                 times[attempt.job] = attempt.last_checkpoint(self._now, interval)
                 heapq.heappush(self._unreported, (times[attempt.job] + interval, number))
         if times:
@@ -211,27 +211,29 @@ class _Replay:
         del self._waiting[job]
         self._backlog.started(job)
         for victim in outcome.victims if isinstance(outcome, Preempt) else ():
-            self._end(job_of(victim.workload), Ending.EVICTED)
+            self._end(job_of(victim.workload), EndReason.EVICTED)
 
         slices = outcome.placement.pod_sets[0].slices
         new = sum([not each.reused for each in slices])
         history.slices_formed += new
         history.slices_reused += len(slices) - new
-        formed = now + (self._timing.formation_seconds if new else 0)
-        after = self._last_ending[job]
-        working = formed + (self._timing.restart_seconds if after else 0)
-        self._running[job] = Attempt(job, after, now, formed, working, self._cluster.units(outcome.placement))
+        formed_at = now + (self._timing.formation_seconds if new else 0)
+        previous_end_reason = self._last_end_reason[job]
+        work_start = formed_at + (self._timing.restart_seconds if previous_end_reason else 0)
+        self._running[job] = Attempt(
+            job, previous_end_reason, now, formed_at, work_start, self._cluster.units(outcome.placement)
+        )
         history.attempts.append(self._running[job])
-        self._plan_events(len(history.attempts) - 1)
+        self._schedule_attempt_events(len(history.attempts) - 1)
 
-    def _plan_events(self, number: int) -> None:
+    def _schedule_attempt_events(self, number: int) -> None:
         attempt, policy = self._history.attempts[number], self._policy
-        self._at(attempt.working + self._remaining[attempt.job], Event.FINISH, number)
+        self._schedule(attempt.work_start + self._remaining[attempt.job], Event.FINISH, number)
         if policy.min_run_seconds:
-            self._at(attempt.start + policy.min_run_seconds, Event.SHIELD_ENDS, number)
+            self._schedule(attempt.start + policy.min_run_seconds, Event.MIN_RUN_ENDS, number)
         if self._timing.checkpoint_seconds:
-            first = attempt.working + self._timing.checkpoint_seconds
+            first = attempt.work_start + self._timing.checkpoint_seconds
             heapq.heappush(self._unreported, (first, number))
             # A checkpoint is an event only where it can turn a shielded job into a possible victim.
             if policy.max_unsaved_seconds is not None and policy.max_unsaved_seconds < first - attempt.start:
-                self._at(first, Event.CHECKPOINT, number)
+                self._schedule(first, Event.CHECKPOINT, number)

@@ -111,7 +111,7 @@ def from_trace(
     return Scenario(source, hardware, jobs, seconds, quotas, warnings=tuple(warnings))
 
 
-def parts(scenario: Scenario, count: int) -> list[Scenario]:
+def split(scenario: Scenario, count: int) -> list[Scenario]:
     """Consecutive stretches with equally many jobs, each on an empty fleet."""
     if len(scenario.jobs) < count:
         raise InputError(f"{scenario.source}: {len(scenario.jobs)} jobs cannot be cut into {count} parts")

@@ -13,13 +13,13 @@ from slicewright.simulation.scenario import (
     Timing,
     from_mix,
     from_trace,
-    parts,
+    split,
 )
 
 DEFAULT_REPAIR_HOURS = 24.0
 
 
-class Recipe(Struct, frozen=True, kw_only=True):
+class ScenarioSpec(Struct, frozen=True, kw_only=True):
     """None leaves a choice to the source of the jobs."""
 
     trace: JobTrace | None = None
@@ -46,7 +46,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
         """Scenarios that share no job: consecutive seeds of the mix, or consecutive parts of the trace."""
         if self.trace is None:
             return [self.scenario(seed + offset) for offset in range(count)]
-        return parts(self.scenario(seed), count)
+        return split(self.scenario(seed), count)
 
     def _arrivals(self, seed: int) -> Scenario:
         if self.trace is not None:

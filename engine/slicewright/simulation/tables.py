@@ -15,7 +15,7 @@ from slicewright.simulation.goals import Metric
 from slicewright.simulation.report import Report, Run
 
 if TYPE_CHECKING:
-    from slicewright.simulation.tuning import Tuning
+    from slicewright.simulation.tuning import TuningResult
 
 _HOURS = "{:,.2f} h"
 _RESULTS = (
@@ -78,7 +78,7 @@ def _waits(heading: str, field: str, runs: Sequence[Run]) -> Table:
     return _table([heading, "jobs", *(f"wait, {run.policy}" for run in runs)], rows)
 
 
-def tuning_view(tuning: Tuning) -> Iterator[RenderableType]:
+def tuning_view(tuning: TuningResult) -> Iterator[RenderableType]:
     goal, check = tuning.goal, tuning.check
     yield Text(f"Least {goal.minimise}: the best of {tuning.policies_tried:,} policies\n")
     yield _table(["Knob", "winner"], ([knob, _setting(value)] for knob, value in tuning.knobs.items()))

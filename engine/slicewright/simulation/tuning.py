@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slicewright.model import Policy
-from slicewright.simulation.goals import Figures, Goal, Metric, figures_of, mean_figures, ratio
+from slicewright.simulation.goals import Goal, Metric, MetricValues, mean_values, metric_values, ratio
 from slicewright.simulation.jobs import HOUR
 from slicewright.simulation.metrics import summarise
 from slicewright.simulation.replay import replay
@@ -23,7 +23,7 @@ _PENALTY = 10
 _NOTABLE_DELAY_HOURS = 1 / 60
 
 
-class Knob(StrEnum):
+class PolicyKnob(StrEnum):
     VICTIM_CHARGE = "victim-charge"
     MIN_RUN_SECONDS = "min-run-seconds"
     MAX_UNSAVED_SECONDS = "max-unsaved-seconds"
@@ -35,15 +35,15 @@ class Knob(StrEnum):
         return self.name.lower()
 
 
-DEFAULT_KNOBS = (Knob.VICTIM_CHARGE, Knob.MIN_RUN_SECONDS, Knob.MAX_UNSAVED_SECONDS)
+DEFAULT_KNOBS = (PolicyKnob.VICTIM_CHARGE, PolicyKnob.MIN_RUN_SECONDS, PolicyKnob.MAX_UNSAVED_SECONDS)
 
 # Round values, in order. Finer steps would only fit the noise of a few seeds.
-_STEPS: dict[Knob, Sequence[int | None]] = {
-    Knob.VICTIM_CHARGE: [0, *(HOUR << power for power in range(2, 13))],
-    Knob.MIN_RUN_SECONDS: [60 * minutes for minutes in (0, 1, 2, 5, 10, 15, 30, 60)],
-    Knob.MAX_UNSAVED_SECONDS: [*(HOUR * hours for hours in (1, 2, 3, 4, 5, 6, 8, 12, 16, 24)), None],
-    Knob.RESTART_SECONDS: [60 * minutes for minutes in (0, 1, 2, 5, 15, 30, 60, 120)],
-    Knob.BACKFILL: [False, True],
+_STEPS: dict[PolicyKnob, Sequence[int | None]] = {
+    PolicyKnob.VICTIM_CHARGE: [0, *(HOUR << power for power in range(2, 13))],
+    PolicyKnob.MIN_RUN_SECONDS: [60 * minutes for minutes in (0, 1, 2, 5, 10, 15, 30, 60)],
+    PolicyKnob.MAX_UNSAVED_SECONDS: [*(HOUR * hours for hours in (1, 2, 3, 4, 5, 6, 8, 12, 16, 24)), None],
+    PolicyKnob.RESTART_SECONDS: [60 * minutes for minutes in (0, 1, 2, 5, 15, 30, 60, 120)],
+    PolicyKnob.BACKFILL: [False, True],
 }
 
 
@@ -51,15 +51,15 @@ class Comparison(Struct, frozen=True, rename="camel"):
     """Means over some scenarios."""
 
     scenarios: list[str]
-    baseline: Figures
-    start: Figures
-    winner: Figures
+    baseline: MetricValues
+    start: MetricValues
+    winner: MetricValues
 
 
-class Tuning(Struct, frozen=True, rename="camel"):
+class TuningResult(Struct, frozen=True, rename="camel"):
     goal: Goal
     policies_tried: int
-    knobs: dict[Knob, Any]
+    knobs: dict[PolicyKnob, Any]
     """The winner's."""
     search: Comparison
     check: Comparison
@@ -78,20 +78,20 @@ class Tuning(Struct, frozen=True, rename="camel"):
         return _with_knobs(start, self.knobs) if self.confirmed else start
 
 
-def measure(scenario: Scenario, policy: Policy) -> Figures:
-    return figures_of(summarise(scenario, [replay(scenario, policy)]).runs[0])
+def measure(scenario: Scenario, policy: Policy) -> MetricValues:
+    return metric_values(summarise(scenario, [replay(scenario, policy)]).runs[0])
 
 
-class Bench:
+class PolicyEvaluator:
     """Measures policies on a set of scenarios, each policy once."""
 
     def __init__(
         self, scenarios: Sequence[Scenario], executor: Executor, on_replay: Callable[[], object]
     ) -> None:
         self._scenarios, self._executor, self._on_replay = scenarios, executor, on_replay
-        self._known: dict[Policy, Figures] = {}
+        self._known: dict[Policy, MetricValues] = {}
 
-    def measure(self, *policies: Policy) -> list[Figures]:
+    def measure(self, *policies: Policy) -> list[MetricValues]:
         futures = {
             policy: [self._executor.submit(measure, scenario, policy) for scenario in self._scenarios]
             for policy in dict.fromkeys(policies)
@@ -103,7 +103,7 @@ class Bench:
         for _ in range((len(policies) - len(futures)) * len(self._scenarios)):
             self._on_replay()
         for policy, each in futures.items():
-            self._known[policy] = mean_figures([future.result() for future in each])
+            self._known[policy] = mean_values([future.result() for future in each])
         return [self._known[policy] for policy in policies]
 
     def compare(self, baseline: Policy, start: Policy, winner: Policy) -> Comparison:
@@ -116,22 +116,22 @@ def replay_count(trials: int, searched: int, checked: int) -> int:
 
 
 def tune(
-    search: Bench,
-    check: Bench,
+    search: PolicyEvaluator,
+    check: PolicyEvaluator,
     goal: Goal,
     *,
     start: Policy,
     baseline: Policy,
-    knobs: Sequence[Knob],
+    knobs: Sequence[PolicyKnob],
     trials: int,
     seed: int,
-) -> Tuning:
+) -> TuningResult:
     base, unchanged = search.measure(baseline, start)
     tried = {start: unchanged} | _search(search, goal, base, start, knobs, trials, seed)
     winner = min(tried, key=lambda policy: goal.rank(tried[policy], base))  # A tie goes to the start.
     checked = check.compare(baseline, start, winner)
     objections = _objections(goal, checked, changed=winner != start)
-    return Tuning(
+    return TuningResult(
         goal=goal,
         policies_tried=len(tried),
         knobs={knob: getattr(winner, knob.field) for knob in knobs},
@@ -143,8 +143,14 @@ def tune(
 
 
 def _search(
-    bench: Bench, goal: Goal, base: Figures, start: Policy, knobs: Sequence[Knob], trials: int, seed: int
-) -> dict[Policy, Figures]:
+    evaluator: PolicyEvaluator,
+    goal: Goal,
+    base: MetricValues,
+    start: Policy,
+    knobs: Sequence[PolicyKnob],
+    trials: int,
+    seed: int,
+) -> dict[Policy, MetricValues]:
     import optuna  # Workers import this module too, and never need it.
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -154,18 +160,18 @@ def _search(
     for done in range(0, trials, _BATCH):
         batch = [study.ask() for _ in range(min(_BATCH, trials - done))]
         policies = [_suggested(start, knobs, trial.suggest_int) for trial in batch]
-        for trial, policy, figures in zip(batch, policies, bench.measure(*policies), strict=True):
-            excess, value = goal.rank(figures, base)
+        for trial, policy, values in zip(batch, policies, evaluator.measure(*policies), strict=True):
+            excess, value = goal.rank(values, base)
             study.tell(trial, ratio(value, base[goal.minimise]) + _PENALTY * excess)
-            tried[policy] = figures
+            tried[policy] = values
     return tried
 
 
-def _suggested(start: Policy, knobs: Sequence[Knob], suggest: Callable[[str, int, int], int]) -> Policy:
+def _suggested(start: Policy, knobs: Sequence[PolicyKnob], suggest: Callable[[str, int, int], int]) -> Policy:
     return _with_knobs(start, {knob: _STEPS[knob][suggest(knob, 0, len(_STEPS[knob]) - 1)] for knob in knobs})
 
 
-def _with_knobs(policy: Policy, knobs: dict[Knob, Any]) -> Policy:
+def _with_knobs(policy: Policy, knobs: dict[PolicyKnob, Any]) -> Policy:
     return replace(policy, **{knob.field: value for knob, value in knobs.items()})
 
 

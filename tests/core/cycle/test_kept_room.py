@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from slicewright.core.whatif.changes import departures
+from slicewright.core.whatif.changes import removal_changes
 from slicewright.model import Fit, Wait, WaitCode
 from tests.builders import (
     GPU,
@@ -39,7 +39,7 @@ def starts(scheduler, horizon=400):
     for now in range(NOW, NOW + horizon, 5):
         admitted = (each for each in cluster.workloads.values() if each.admission and each.max_run_seconds)
         over = [each.name for each in admitted if each.admission.reserved_at + each.max_run_seconds <= now]
-        scheduler.apply(departures(cluster, over))
+        scheduler.apply(removal_changes(cluster, over))
         for workload, decision in scheduler.cycle(scheduler.pending(), now, explain=False):
             if isinstance(decision.outcome, Fit):
                 scheduler.apply(scheduler.enact(workload, decision, now))
@@ -131,32 +131,32 @@ def test_the_head_starts_exactly_as_early_as_if_nobody_came_after_it():
     assert min(seen.values()) >= 10
 
 
-HURT = running(job("gang", pods(2), priority=5), ["n1", ""])
+INCOMPLETE = running(job("gang", pods(2), priority=5), ["n1", ""])
 
 
 @pytest.mark.parametrize("priority", [0, 5])
 def test_report_13_a_returned_node_goes_to_the_gang_that_misses_a_pod(priority):
-    decision = plan(scheduler_of(node("n1"), node("n2"), HURT, job("new", priority=priority)))["new"]
+    decision = plan(scheduler_of(node("n1"), node("n2"), INCOMPLETE, job("new", priority=priority)))["new"]
     assert isinstance(decision.outcome, Wait) and "n2" in decision.outcome.message
-    assert [each.subject for each in reasons(decision, WaitCode.RESERVED_FOR_EARLIER)] == [HURT.name]
+    assert [each.subject for each in reasons(decision, WaitCode.RESERVED_FOR_EARLIER)] == [INCOMPLETE.name]
 
 
 def test_a_higher_priority_takes_the_node_of_a_missing_pod():
-    decision = plan(scheduler_of(node("n1"), node("n2"), HURT, job("new", priority=6)))["new"]
+    decision = plan(scheduler_of(node("n1"), node("n2"), INCOMPLETE, job("new", priority=6)))["new"]
     assert (nodes_of(decision), victims_of(decision)) == (["n2"], set())
 
 
 def test_only_as_much_is_kept_as_the_gang_misses():
     waiting = job("first", queued_at=1), job("second", queued_at=2)
-    assert started(scheduler_of(node("n1"), node("n2"), node("n3"), HURT, waiting)) == {"first"}
+    assert started(scheduler_of(node("n1"), node("n2"), node("n3"), INCOMPLETE, waiting)) == {"first"}
 
 
 def test_the_rest_of_a_missing_pod_s_node_is_free():
-    hurt = running(job("gang", pods(2, gpus=5)), ["n1", ""])
+    incomplete = running(job("gang", pods(2, gpus=5)), ["n1", ""])
     waiting = [job(f"w{at}", pods(gpus=3), queued_at=at) for at in range(3)]
-    assert started(scheduler_of(node("n1"), node("n2"), hurt, waiting)) == {"w0", "w1"}
+    assert started(scheduler_of(node("n1"), node("n2"), incomplete, waiting)) == {"w0", "w1"}
 
 
 def test_nothing_is_kept_for_a_pod_that_could_not_use_it():
-    hurt = running(job("gang", pods(2, required=RACK)), ["a1", ""])
-    assert started(scheduler_of(rack("a", 1), rack("b", 1), hurt, job("new"))) == {"new"}
+    incomplete = running(job("gang", pods(2, required=RACK)), ["a1", ""])
+    assert started(scheduler_of(rack("a", 1), rack("b", 1), incomplete, job("new"))) == {"new"}

@@ -44,13 +44,13 @@ def test_only_a_strict_queue_waits_behind_its_head_and_holds_no_other_queue_up()
     assert [type(each.outcome) for each in alone] == [Wait, Fit]
 
 
-NOT_IN_LINE = {
+NOT_QUEUED = {
     "invalid": replace(BIG, error="typo"),
     "in a stopped LocalQueue": replace(BIG, queue="stopped"),
 }
 
 
-@pytest.mark.parametrize("head", NOT_IN_LINE.values(), ids=NOT_IN_LINE)
+@pytest.mark.parametrize("head", NOT_QUEUED.values(), ids=NOT_QUEUED)
 def test_a_workload_that_the_queue_does_not_take_holds_nobody_up(head):
     team = queue("team", {GPU: 99}, strict_fifo=True), LocalQueue("default/stopped", "team", stopped=True)
     assert started(scheduler_of(rack("a"), team, head, SMALL)) == {"small"}

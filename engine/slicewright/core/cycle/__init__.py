@@ -2,37 +2,37 @@
 
 from collections.abc import Iterable, Iterator
 
-from slicewright.core.cycle.kept_room import Claims
-from slicewright.core.cycle.order import in_queue_order, queue_of, turns
-from slicewright.core.whatif.changes import Core, Decide
+from slicewright.core.cycle.kept_room import KeptRoomTracker
+from slicewright.core.cycle.order import in_queue_order, in_scheduling_order, queue_of
+from slicewright.core.whatif.changes import Decide, SchedulerProtocol
 from slicewright.model import Cluster, Decision, Proof, Wait, WaitCode, WaitReason, Workload
 
 __all__ = ["in_queue_order", "run"]
 
 
 def run(
-    scheduler: Core, workloads: Iterable[Workload], now: int, decide: Decide
+    scheduler: SchedulerProtocol, workloads: Iterable[Workload], now: int, decide: Decide
 ) -> Iterator[tuple[Workload, Decision]]:
     """Changes nothing. The caller may carry out each decision before it asks for the next."""
     cluster, backfill = scheduler.cluster, scheduler.policy.backfill
-    claims = Claims(scheduler, now, decide) if backfill or scheduler.incomplete else None
+    kept_room = KeptRoomTracker(scheduler, now, decide) if backfill or scheduler.incomplete else None
     strict_heads: dict[str, str] = {}
-    for workload in turns(scheduler, workloads, now):
+    for workload in in_scheduling_order(scheduler, workloads, now):
         if strict_heads and (behind := _behind_head(cluster, workload, now, strict_heads)):
             yield workload, behind
             continue
         alone = decide(workload, now)
-        decision = claims.respect(workload, alone) if claims else alone
+        decision = kept_room.enforce(workload, alone) if kept_room else alone
         if isinstance(decision.outcome, Wait):
             queue = queue_of(cluster, workload)
-            if queue and queue.strict_fifo and _is_in_line(cluster, workload, decision.outcome):
+            if queue and queue.strict_fifo and _can_block_queue(cluster, workload, decision.outcome):
                 strict_heads.setdefault(queue.name, workload.name)
-            if claims and backfill and decision is alone:
-                claims.note_waiting(queue.name if queue else "", workload)
+            if kept_room and backfill and decision is alone:
+                kept_room.note_waiting(queue.name if queue else "", workload)
         yield workload, decision
 
 
-def _is_in_line(cluster: Cluster, workload: Workload, wait: Wait) -> bool:
+def _can_block_queue(cluster: Cluster, workload: Workload, wait: Wait) -> bool:
     """As in Kueue, a workload that its queue does not take at all holds nobody up."""
     refusals = (WaitCode.NAMESPACE_REFUSED, WaitCode.QUEUE_INACTIVE)
     local = cluster.local_queues[f"{workload.namespace}/{workload.queue}"]

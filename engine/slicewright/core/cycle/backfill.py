@@ -12,7 +12,14 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.core.whatif.changes import Core, Decide, departures, placement_of, supposing, variant
+from slicewright.core.whatif.changes import (
+    Decide,
+    SchedulerProtocol,
+    placement_of,
+    removal_changes,
+    temporarily_applied,
+    variant,
+)
 from slicewright.core.whatif.node_usage import holds_in_force, load_of, placeholders, pods_of
 from slicewright.model import (
     Change,
@@ -30,7 +37,7 @@ from slicewright.model import (
 )
 
 
-class End(NamedTuple):
+class ExpectedEnd(NamedTuple):
     """Sorts workloads by when they are gone. Of those without a limit, the oldest is taken to end first."""
 
     at: float
@@ -41,20 +48,20 @@ class End(NamedTuple):
 class Reservation:
     """`head` starts as `start` says, once every workload that ends by `last` has gone."""
 
-    def __init__(self, scheduler: Core, head: Workload, now: int, decide: Decide) -> None:
+    def __init__(self, scheduler: SchedulerProtocol, owner: Workload, now: int, decide: Decide) -> None:
         self._scheduler, self._now, self._decide = scheduler, now, decide
-        self.head = head
-        self._last = End(inf, 0, "")
+        self.owner = owner
+        self._last = ExpectedEnd(inf, 0, "")
         self._start: Fit | Preempt | None = None
 
     def find(self) -> bool:
         """Whether it can start at all, if it waits for long enough."""
         ends = sorted(_ends(self._scheduler.cluster, self._now))
-        starts: dict[End, Fit | Preempt | None] = {}
+        starts: dict[ExpectedEnd, Fit | Preempt | None] = {}
 
-        def starts_after(last: End) -> bool:
-            with supposing(self._scheduler, self._gone_by(last)):
-                starts[last] = self._try_head(f"after {last.name}")
+        def starts_after(last: ExpectedEnd) -> bool:
+            with temporarily_applied(self._scheduler, self._removals_by(last)):
+                starts[last] = self._try_owner(f"after {last.name}")
             return starts[last] is not None
 
         # Doubling keeps the cost in step with how many have to end, not with how many run.
@@ -79,21 +86,21 @@ class Reservation:
         if is_apart and not (placement.cluster_queue and start.placement.cluster_queue):
             return True
         with self._at_start(workload, decision):
-            later = self._try_head(f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}")
-        if later is None or _victims(later) > _victims(start):
+            later = self._try_owner(f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}")
+        if later is None or _victim_count(later) > _victim_count(start):
             return False
         self._start = later
         return True
 
-    def room(self) -> list[Occupant]:
+    def placeholder_pods(self) -> list[Occupant]:
         """What the head will need of the room that is free now."""
         assert self._start is not None
         cluster = self._scheduler.cluster
-        needed = load_of(pods_of(self.head, self._start.placement))
+        needed = load_of(pods_of(self.owner, self._start.placement))
         leaving = (cluster.workloads.get(end.name) for end in self._ending_by(self._last))
         freed = load_of((pod for each in leaving if each for pod in pods_of(each)), needed)
         return placeholders(
-            {node: needed[node] - freed[node] for node in needed}, f"{self.head.name} will start"
+            {node: needed[node] - freed[node] for node in needed}, f"{self.owner.name} will start"
         )
 
     def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
@@ -103,48 +110,50 @@ class Reservation:
             "once workloads that declare no limit have ended" if self._last.at == inf else f"in {seconds} s"
         )
         length = "declares no limit on its run time" if limit is None else f"may run for {limit} s"
-        reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.head.name, limit or 0, seconds)
-        return f"it would delay {self.head.name}, which starts {when}, and it {length}", reason
+        reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.owner.name, limit or 0, seconds)
+        return f"it would delay {self.owner.name}, which starts {when}, and it {length}", reason
 
     @contextmanager
     def _at_start(self, workload: Workload, decision: Decision) -> Iterator[None]:
         scheduler, outcome = self._scheduler, decision.outcome
         victims = [each.workload for each in outcome.victims] if isinstance(outcome, Preempt) else []
         lasting = replace(workload, protected=True, max_run_seconds=None)
-        with supposing(scheduler, scheduler.enact(lasting, decision, self._now)):
+        with temporarily_applied(scheduler, scheduler.enact(lasting, decision, self._now)):
             names = {end.name for end in self._ending_by(self._last)}.union(victims) - {workload.name}
-            with supposing(scheduler, _leaving(scheduler.cluster, sorted(names))):
+            with temporarily_applied(scheduler, _removals(scheduler.cluster, sorted(names))):
                 yield
 
-    def _try_head(self, question: str) -> Fit | Preempt | None:
-        outcome = self._decide(variant(self.head, question), self._now).outcome
+    def _try_owner(self, purpose: str) -> Fit | Preempt | None:
+        outcome = self._decide(variant(self.owner, purpose), self._now).outcome
         return outcome if isinstance(outcome, Fit | Preempt) else None
 
-    def _ending_by(self, last: End) -> list[End]:
+    def _ending_by(self, last: ExpectedEnd) -> list[ExpectedEnd]:
         """Workloads that end in the same second end together."""
         ends = _ends(self._scheduler.cluster, self._now)
         return [end for end in ends if end <= last or end.at == last.at < inf]
 
-    def _gone_by(self, last: End) -> list[Change]:
-        return _leaving(self._scheduler.cluster, [end.name for end in self._ending_by(last)])
+    def _removals_by(self, last: ExpectedEnd) -> list[Change]:
+        return _removals(self._scheduler.cluster, [end.name for end in self._ending_by(last)])
 
 
-def _ends(cluster: Cluster, now: int) -> Iterator[End]:
+def _ends(cluster: Cluster, now: int) -> Iterator[ExpectedEnd]:
     for workload in cluster.workloads.values():
         if admission := workload.admission:
             limit = workload.max_run_seconds
             started = admission.reserved_at if admission.has_start_time else now
             at = inf if limit is None else max(now, started + limit)
-            yield End(at if admission.phase is Phase.RUNNING else now, admission.reserved_at, workload.name)
+            yield ExpectedEnd(
+                at if admission.phase is Phase.RUNNING else now, admission.reserved_at, workload.name
+            )
     for hold in holds_in_force(cluster, now):
         limit = hold.workload.max_run_seconds
-        yield End(inf if limit is None else now + limit, now, hold.name)
+        yield ExpectedEnd(inf if limit is None else now + limit, now, hold.name)
 
 
-def _leaving(cluster: Cluster, names: Sequence[str]) -> list[Change]:
+def _removals(cluster: Cluster, names: Sequence[str]) -> list[Change]:
     held: list[Change] = [Drop(Hold, name) for name in names if name in cluster.holds]
-    return held + departures(cluster, dict.fromkeys(name for name in names if name in cluster.workloads))
+    return held + removal_changes(cluster, dict.fromkeys(name for name in names if name in cluster.workloads))
 
 
-def _victims(start: Fit | Preempt) -> int:
+def _victim_count(start: Fit | Preempt) -> int:
     return len(start.victims) if isinstance(start, Preempt) else 0

@@ -5,8 +5,14 @@ from typing import Protocol
 
 from slicewright.audit import violations
 from slicewright.core.cycle.backfill import Reservation
-from slicewright.core.repair import mend, replacement_pods
-from slicewright.core.whatif.changes import Core, Decide, placement_of, supposing, variant
+from slicewright.core.repair import plan_repair, replacement_pods
+from slicewright.core.whatif.changes import (
+    Decide,
+    SchedulerProtocol,
+    placement_of,
+    temporarily_applied,
+    variant,
+)
 from slicewright.core.whatif.node_usage import load_of, placeholders
 from slicewright.model import (
     Decision,
@@ -22,21 +28,21 @@ from slicewright.model import (
 )
 
 
-class Claim(Protocol):
-    head: Workload
+class KeptRoom(Protocol):
+    owner: Workload
 
     def allows(self, workload: Workload, decision: Decision) -> bool: ...
 
-    def room(self) -> list[Occupant]:
+    def placeholder_pods(self) -> list[Occupant]:
         """Fills what others should keep off."""
 
     def refusal(self, workload: Workload) -> tuple[str, WaitReason]: ...
 
 
-class Claims:
+class KeptRoomTracker:
     """Each is worked out only when a workload is about to start."""
 
-    def __init__(self, scheduler: Core, now: int, decide: Decide) -> None:
+    def __init__(self, scheduler: SchedulerProtocol, now: int, decide: Decide) -> None:
         self._scheduler, self._now, self._decide = scheduler, now, decide
         self._waiting: list[tuple[str, Workload]] = []
         self._reservations: dict[str, Reservation] = {}
@@ -47,81 +53,83 @@ class Claims:
         if queue not in self._reservations:
             self._waiting.append((queue, workload))
 
-    def respect(self, workload: Workload, decision: Decision) -> Decision:
+    def enforce(self, workload: Workload, decision: Decision) -> Decision:
         """The decision, or one that leaves every claim its room."""
         if decision.proof.method is Method.HOLD or placement_of(decision) is None:
             return decision
-        claims = [*self.missing_pods(workload.priority), *self._reserved()]
-        objector = next((claim for claim in claims if not claim.allows(workload, decision)), None)
-        if objector is None:
+        kept = [*self.missing_pods(workload.priority), *self._reserved()]
+        conflict = next((room for room in kept if not room.allows(workload, decision)), None)
+        if conflict is None:
             return decision
-        with supposing(self._scheduler, [pod for claim in claims for pod in claim.room()]):
+        with temporarily_applied(self._scheduler, [pod for room in kept for pod in room.placeholder_pods()]):
             elsewhere = self._decide(variant(workload, "elsewhere"), self._now)
-        if placement_of(elsewhere) and self._is_permitted(workload, elsewhere, claims):
+        if placement_of(elsewhere) and self._is_permitted(workload, elsewhere, kept):
             return elsewhere
-        message, reason = objector.refusal(workload)
+        message, reason = conflict.refusal(workload)
         proved = placement_of(elsewhere) is None and elsewhere.proof.optimal
-        wait = Wait(message, (reason,), (objector.head.name,))
+        wait = Wait(message, (reason,), (conflict.owner.name,))
         return Decision(workload.name, wait, Proof(proved), decision.warnings)
 
-    def _is_permitted(self, workload: Workload, decision: Decision, claims: Sequence[Claim]) -> bool:
+    def _is_permitted(self, workload: Workload, decision: Decision, kept: Sequence[KeptRoom]) -> bool:
         # Being short of room gives a right to victims that a workload with room, though spoken for, may lack.
         scheduler = self._scheduler
         if isinstance(decision.outcome, Preempt) and violations(
             scheduler.cluster, scheduler.policy, workload, decision, self._now
         ):
             return False
-        return all(isinstance(claim, MissingPods) or claim.allows(workload, decision) for claim in claims)
+        return all(isinstance(room, MissingPods) or room.allows(workload, decision) for room in kept)
 
-    def _reserved(self) -> list[Claim]:
-        hopeless = set()
+    def _reserved(self) -> list[KeptRoom]:
+        never_start = set()
         for queue, workload in self._waiting:
-            kind = (queue, workload.namespace, workload.queue, workload.priority, workload.pod_sets)
-            if queue not in self._reservations and kind not in hopeless:
+            key = (queue, workload.namespace, workload.queue, workload.priority, workload.pod_sets)
+            if queue not in self._reservations and key not in never_start:
                 reservation = Reservation(self._scheduler, workload, self._now, self._decide)
                 if reservation.find():
                     self._reservations[queue] = reservation
                 else:
-                    hopeless.add(kind)
+                    never_start.add(key)
         self._waiting.clear()
         return list(self._reservations.values())
 
-    def missing_pods(self, priority: int) -> list[Claim]:
+    def missing_pods(self, priority: int) -> list[KeptRoom]:
         """What `priority` gives way to. Gangs are mended most important first, each beside those before."""
         scheduler = self._scheduler
         gangs = [scheduler.cluster.workloads[name] for name in scheduler.incomplete]
-        claims: list[Claim] = []
+        kept: list[KeptRoom] = []
         for gang in sorted(gangs, key=lambda each: (-each.priority, each.queued_at, each.name)):
             if gang.priority < priority or not gang.admission or gang.admission.phase is not Phase.RUNNING:
                 continue
             if gang.name not in self._missing:
-                with supposing(scheduler, [pod for claim in claims for pod in claim.room()]):
+                with temporarily_applied(
+                    scheduler, [pod for room in kept for pod in room.placeholder_pods()]
+                ):
                     self._missing[gang.name] = MissingPods(scheduler, gang, self._now, self._decide)
-            claims.append(self._missing[gang.name])
-        return claims
+            kept.append(self._missing[gang.name])
+        return kept
 
 
 class MissingPods:
-    def __init__(self, scheduler: Core, gang: Workload, now: int, decide: Decide) -> None:
-        self.head = gang
-        self._load = load_of(replacement_pods(gang, mend(scheduler, gang, now, decide).replacements))
+    def __init__(self, scheduler: SchedulerProtocol, gang: Workload, now: int, decide: Decide) -> None:
+        self.owner = gang
+        self._load = load_of(replacement_pods(gang, plan_repair(scheduler, gang, now, decide).replacements))
 
     def allows(self, workload: Workload, decision: Decision) -> bool:
         outcome, placement = decision.outcome, placement_of(decision)
-        if isinstance(outcome, Preempt) and any(each.workload == self.head.name for each in outcome.victims):
+        if isinstance(outcome, Preempt) and any(each.workload == self.owner.name for each in outcome.victims):
             return True
         return placement is None or all(
             self._load.keys().isdisjoint(each.nodes) for each in placement.pod_sets
         )
 
-    def room(self) -> list[Occupant]:
-        return placeholders(self._load, f"{self.head.name} misses pods")
+    def placeholder_pods(self) -> list[Occupant]:
+        return placeholders(self._load, f"{self.owner.name} misses pods")
 
     def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
         nodes = list(self._load)
         where = nodes[0] if len(nodes) == 1 else f"{nodes[0]} and {len(nodes) - 1} more"
-        reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.head.name, count=len(nodes))
+        reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.owner.name, count=len(nodes))
         return (
-            f"the room on {where} is kept for the missing pods of {self.head.name}, which is running",
+            f"the room on {where} is kept for the missing pods of {self.owner.name}, which is running",
             reason,
         )

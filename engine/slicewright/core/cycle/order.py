@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from slicewright.core.whatif.changes import Core
+from slicewright.core.whatif.changes import SchedulerProtocol
 from slicewright.model import Cluster, ClusterQueue, Workload
 
-Rank: TypeAlias = tuple[int, int, str, str]
+SortKey: TypeAlias = tuple[int, int, str, str]
 
 
-def rank(workload: Workload) -> Rank:
+def sort_key(workload: Workload) -> SortKey:
     return -workload.priority, workload.queued_at, workload.uid, workload.name
 
 
 def in_queue_order(cluster: Cluster, workloads: Iterable[Workload]) -> list[Workload]:
     """Those with a hold, then by priority and age. A cycle also looks at who would borrow."""
-    ordered = sorted(workloads, key=rank)
+    ordered = sorted(workloads, key=sort_key)
     if holds := cluster.holds:
         ordered.sort(key=lambda workload: workload.name not in holds)
     return ordered
@@ -30,70 +30,72 @@ def queue_of(cluster: Cluster, workload: Workload) -> ClusterQueue | None:
     return cluster.cluster_queues.get(local.cluster_queue) if local else None
 
 
-def turns(scheduler: Core, workloads: Iterable[Workload], now: int) -> Iterator[Workload]:
+def in_scheduling_order(
+    scheduler: SchedulerProtocol, workloads: Iterable[Workload], now: int
+) -> Iterator[Workload]:
     """Follows the quota that the caller hands out between two turns."""
     cluster = scheduler.cluster
-    ordered = sorted(workloads, key=rank)
+    ordered = sorted(workloads, key=sort_key)
     if cluster.holds:
         held = {name for name, hold in cluster.holds.items() if hold.expires_at > now}
         yield from [workload for workload in ordered if workload.name in held]
         ordered = [workload for workload in ordered if workload.name not in held]
     if len(ordered) > 1 and len(cluster.cluster_queues) > 1:
-        lines: dict[str, list[Workload]] = defaultdict(list)
+        queues: dict[str, list[Workload]] = defaultdict(list)
         for workload in reversed(ordered):
             queue = queue_of(cluster, workload)
-            lines[queue.name if queue and queue.cohort else ""].append(workload)
-        if len(lines) > 1:
-            yield from _merged(scheduler, lines)
+            queues[queue.name if queue and queue.cohort else ""].append(workload)
+        if len(queues) > 1:
+            yield from _merged(scheduler, queues)
             return
     yield from ordered
 
 
 class _Head(NamedTuple):
-    line: str
-    rank: Rank
+    queue_name: str
+    sort_key: SortKey
     path: tuple[str, ...] = ()
     """The cohorts above the queue, from the root down. Empty outside fair sharing."""
     keys: tuple[tuple[int, Fraction | float], ...] = ((0, 0),)
     """What it is compared by at the top, and then among the children of each cohort of `path`."""
 
 
-def _merged(scheduler: Core, lines: dict[str, list[Workload]]) -> Iterator[Workload]:
+def _merged(scheduler: SchedulerProtocol, queues: dict[str, list[Workload]]) -> Iterator[Workload]:
     """Each line has its head last. The line "" holds all who cannot borrow."""
     cluster = scheduler.cluster
-    heads = {name: _head(scheduler, name, line[-1]) for name, line in lines.items()}
+    heads = {name: _head(scheduler, name, pending[-1]) for name, pending in queues.items()}
     while len(heads) > 1:
-        name = _winner(heads.values(), 0).line
-        workload = lines[name].pop()
+        name = _winner(heads.values(), 0).queue_name
+        workload = queues[name].pop()
         yield workload
-        if not lines[name]:
+        if not queues[name]:
             del heads[name]
         known = cluster.workloads.get(workload.name)
         has_started = workload.name in cluster.holds or (known is not None and known.admission is not None)
         for changed in list(heads) if name and has_started else heads.keys() & {name}:
-            heads[changed] = _head(scheduler, changed, lines[changed][-1])
+            heads[changed] = _head(scheduler, changed, queues[changed][-1])
     for name in heads:
-        yield from reversed(lines[name])
+        yield from reversed(queues[name])
 
 
-def _head(scheduler: Core, line: str, workload: Workload) -> _Head:
-    standing = scheduler.standing(workload) if line and not workload.error else ()
+def _head(scheduler: SchedulerProtocol, queue_name: str, workload: Workload) -> _Head:
+    standing = scheduler.standing(workload) if queue_name and not workload.error else ()
     if not scheduler.policy.fair_sharing or not standing:
         height = next((at for at, (borrows, _) in enumerate(standing) if not borrows), len(standing))
-        return _Head(line, rank(workload), (), ((height, 0),))
+        return _Head(queue_name, sort_key(workload), (), ((height, 0),))
     cluster, path = scheduler.cluster, []
-    cohort = cluster.cluster_queues[line].cohort
+    cohort = cluster.cluster_queues[queue_name].cohort
     for _ in standing[1:]:
         path.append(cohort)
         cohort = cluster.cohorts[cohort].parent if cohort in cluster.cohorts else ""
-    return _Head(line, rank(workload), tuple(reversed(path)), ((0, 0), *reversed(standing[:-1])))
+    return _Head(queue_name, sort_key(workload), tuple(reversed(path)), ((0, 0), *reversed(standing[:-1])))
 
 
 def _winner(heads: Iterable[_Head], depth: int) -> _Head:
     """A tournament up the tree: each cohort sends the best of its children."""
-    entrants: list[_Head] = []
+    candidates: list[_Head] = []
     cohorts: dict[str, list[_Head]] = defaultdict(list)
     for head in heads:
-        (cohorts[head.path[depth]] if depth < len(head.path) else entrants).append(head)
-    entrants += [_winner(members, depth + 1) for members in cohorts.values()]
-    return min(entrants, key=lambda head: (head.keys[depth], head.rank))
+        (cohorts[head.path[depth]] if depth < len(head.path) else candidates).append(head)
+    candidates += [_winner(members, depth + 1) for members in cohorts.values()]
+    return min(candidates, key=lambda head: (head.keys[depth], head.sort_key))

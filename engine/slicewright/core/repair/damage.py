@@ -5,38 +5,38 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.core.whatif.pod_sets import levels_of, narrowed, untolerated, with_flavors
+from slicewright.core.whatif.pod_sets import levels_of, untolerated, with_flavors, with_requirements
 from slicewright.model import Cluster, Node, PodSet, Policy, Requirement, Shape, Workload
 from slicewright.model.matching import NODE_NAME_FIELD, Term
 from slicewright.model.names import DEGRADED, HEALTHY, PARTITION_STATE_LABELS
 from slicewright.model.workload import gangs_of
 
 
-class Seat(NamedTuple):
+class GangPod(NamedTuple):
     pod_set: str
     rank: int
     node: str
     """Empty for a pod that is missing."""
 
 
-class Rewiring(NamedTuple):
+class BrokenSlice(NamedTuple):
     """A Slice that has to be formed again."""
 
     name: str
     """Of the broken Slice, or the one that the pods select. Empty if there is none."""
     shape: Shape
-    seats: tuple[Seat, ...]
+    pods: tuple[GangPod, ...]
     """All of its pods that take chips, in rank order."""
 
 
-class Unit(NamedTuple):
+class ReplacementUnit(NamedTuple):
     """Pods that are replaced together or not at all."""
 
-    seats: tuple[Seat, ...]
-    slices: tuple[Rewiring, ...] = ()
+    pods: tuple[GangPod, ...]
+    slices: tuple[BrokenSlice, ...] = ()
 
 
-class Need(NamedTuple):
+class ReplacementSpec(NamedTuple):
     """What one unit needs. Units with equal needs are interchangeable."""
 
     pod_sets: tuple[PodSet, ...]
@@ -47,31 +47,35 @@ class Need(NamedTuple):
     """Where they would rather be, closest first."""
 
 
-class Member(NamedTuple):
+class PodSetState(NamedTuple):
     pod_set: PodSet
     """With its flavors, and kept off the failed nodes."""
     levels: tuple[str, ...]
-    seats: list[Seat]
-    healthy: dict[Seat, Node]
+    pods: list[GangPod]
+    healthy: dict[GangPod, Node]
 
 
-def gangs(cluster: Cluster, policy: Policy, workload: Workload, failed: Set[str]) -> Iterator[list[Member]]:
+def gang_states(
+    cluster: Cluster, policy: Policy, workload: Workload, failed: Set[str]
+) -> Iterator[list[PodSetState]]:
     """Pod sets whose nodes are not known are left out."""
     assert workload.admission is not None
     assignments = {each.pod_set: each for each in workload.admission.assignments if each.nodes}
     avoided = (Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted(failed))),) if failed else ()
     for pod_sets in gangs_of(tuple(each for each in workload.pod_sets if each.name in assignments)):
         members = []
-        for spec in pod_sets:
-            assignment = assignments[spec.name]
-            pod_set = narrowed(with_flavors(cluster, spec, assignment.flavors), avoided)
-            seats = [Seat(spec.name, rank, node) for rank, node in enumerate(assignment.nodes)]
+        for original in pod_sets:
+            assignment = assignments[original.name]
+            pod_set = with_requirements(with_flavors(cluster, original, assignment.flavors), avoided)
+            pods = [GangPod(original.name, rank, node) for rank, node in enumerate(assignment.nodes)]
             alive = {
-                name for name in set(assignment.nodes) - failed if _keeps(cluster.nodes.get(name), pod_set)
+                name
+                for name in set(assignment.nodes) - failed
+                if _can_keep_pods(cluster.nodes.get(name), pod_set)
             }
-            healthy = {seat: cluster.nodes[seat.node] for seat in seats if seat.node in alive}
+            healthy = {pod: cluster.nodes[pod.node] for pod in pods if pod.node in alive}
             members.append(
-                Member(pod_set, levels_of(cluster, policy, spec, assignment.flavors), seats, healthy)
+                PodSetState(pod_set, levels_of(cluster, policy, original, assignment.flavors), pods, healthy)
             )
         yield members
 
@@ -84,18 +88,18 @@ def is_damaged(cluster: Cluster, workload: Workload, failed: Set[str]) -> bool:
         pod_set = with_flavors(cluster, specs[assignment.pod_set], assignment.flavors)
         label = PARTITION_STATE_LABELS[pod_set.slice.shape.level] if pod_set.slice else ""
         for name in set(assignment.nodes):
-            if name in failed or not _keeps(cluster.nodes.get(name), pod_set):
+            if name in failed or not _can_keep_pods(cluster.nodes.get(name), pod_set):
                 return True
             if cluster.nodes[name].labels.get(label, HEALTHY) not in (HEALTHY, DEGRADED):
                 return True
     return False
 
 
-def resized(member: Member, count: int, **fields: object) -> PodSet:
+def resized(member: PodSetState, count: int, **fields: object) -> PodSet:
     return replace(member.pod_set, count=count, **fields)
 
 
-def _keeps(node: Node | None, pod_set: PodSet) -> bool:
+def _can_keep_pods(node: Node | None, pod_set: PodSet) -> bool:
     """A cordon or a NoSchedule taint stops no pod that is there already."""
     if node is None or not node.ready:
         return False

@@ -2,57 +2,62 @@
 
 from collections.abc import Iterator, Sequence
 
-from slicewright.core.repair.damage import Member, Need, Seat, Unit, resized
+from slicewright.core.repair.damage import GangPod, PodSetState, ReplacementSpec, ReplacementUnit, resized
 from slicewright.core.whatif.pod_sets import same_domain
 from slicewright.model import Layer, Requirement, TopologyRequest
 from slicewright.model.matching import Term
 from slicewright.model.names import HOSTNAME_LABEL
 
 
-def node_needs(gang: Sequence[Member]) -> Iterator[tuple[Need, Unit]]:
+def node_specs(gang: Sequence[PodSetState]) -> Iterator[tuple[ReplacementSpec, ReplacementUnit]]:
     required = gang[0].pod_set.topology.required
     anchor = next((node for member in gang for node in member.healthy.values()), None)
     if required and anchor is None:
-        yield _all_of(gang, required)
+        yield _whole_gang(gang, required)
         return
     within = same_domain(anchor, gang[0].levels, required) if anchor and required else ()
     nearby = _nearby(gang)
     for member in gang:
-        for need, unit in _in_run(member, member.seats, member.pod_set.topology.layers, within):
-            yield need._replace(nearby=nearby), unit
+        for spec, unit in _specs_in_run(member, member.pods, member.pod_set.topology.layers, within):
+            yield spec._replace(nearby=nearby), unit
 
 
-def _in_run(
-    member: Member, seats: Sequence[Seat], layers: Sequence[Layer], within: Term
-) -> Iterator[tuple[Need, Unit]]:
+def _specs_in_run(
+    member: PodSetState, pods: Sequence[GangPod], layers: Sequence[Layer], within: Term
+) -> Iterator[tuple[ReplacementSpec, ReplacementUnit]]:
     """`seats` share the domain `within`. A run of ranks with a healthy pod left stays in its domain."""
     if not layers:
-        one = Need((resized(member, 1, topology=TopologyRequest()),), within)
-        yield from ((one, Unit((seat,))) for seat in seats if seat not in member.healthy)
+        one = ReplacementSpec((resized(member, 1, topology=TopologyRequest()),), within)
+        yield from ((one, ReplacementUnit((pod,))) for pod in pods if pod not in member.healthy)
         return
-    for start in range(0, len(seats), layers[0].size):
-        run = seats[start : start + layers[0].size]
-        alive = [member.healthy[seat] for seat in run if seat in member.healthy]
+    for start in range(0, len(pods), layers[0].size):
+        run = pods[start : start + layers[0].size]
+        alive = [member.healthy[pod] for pod in run if pod in member.healthy]
         if not alive:
-            topology = TopologyRequest(layers=_by_path(member, layers, len(run)))
-            yield Need((resized(member, len(run), topology=topology),), within), Unit(tuple(run))
+            topology = TopologyRequest(layers=_with_parent_levels(member, layers, len(run)))
+            yield (
+                ReplacementSpec((resized(member, len(run), topology=topology),), within),
+                ReplacementUnit(tuple(run)),
+            )
         elif len(alive) < len(run):
             domain = same_domain(alive[0], member.levels, layers[0].level)
-            yield from _in_run(member, run, layers[1:], tuple(dict.fromkeys(within + domain)))
+            yield from _specs_in_run(member, run, layers[1:], tuple(dict.fromkeys(within + domain)))
 
 
-def _all_of(gang: Sequence[Member], required: str) -> tuple[Need, Unit]:
+def _whole_gang(gang: Sequence[PodSetState], required: str) -> tuple[ReplacementSpec, ReplacementUnit]:
     """With no pod left, the gang may go to any one domain."""
     pod_sets = []
     for member in gang:
-        count, asked = len(member.seats), member.pod_set.topology
-        layers = _by_path(member, [Layer(required, count), *asked.layers], count)
+        count, asked = len(member.pods), member.pod_set.topology
+        layers = _with_parent_levels(member, [Layer(required, count), *asked.layers], count)
         topology = TopologyRequest(required if len(gang) > 1 else "", "", layers, asked.group)
         pod_sets.append(resized(member, count, topology=topology))
-    return Need(tuple(pod_sets), ()), Unit(tuple(seat for member in gang for seat in member.seats))
+    return ReplacementSpec(tuple(pod_sets), ()), ReplacementUnit(
+        tuple(pod for member in gang for pod in member.pods)
+    )
 
 
-def _by_path(member: Member, layers: Sequence[Layer], count: int) -> tuple[Layer, ...]:
+def _with_parent_levels(member: PodSetState, layers: Sequence[Layer], count: int) -> tuple[Layer, ...]:
     """The layers, and one for each level above them: a stand-in has no flavor to tell it those levels."""
     sizes: dict[str, int] = {}
     for layer in layers:
@@ -62,7 +67,7 @@ def _by_path(member: Member, layers: Sequence[Layer], count: int) -> tuple[Layer
     return tuple(Layer(level, size) for level, size in sizes.items())
 
 
-def _nearby(gang: Sequence[Member]) -> tuple[Term, ...]:
+def _nearby(gang: Sequence[PodSetState]) -> tuple[Term, ...]:
     """The domains that the gang spans already, from its preferred level up."""
     preferred, levels = gang[0].pod_set.topology.preferred, gang[0].levels
     nodes = [node for member in gang for node in member.healthy.values()]

@@ -13,7 +13,7 @@ from slicewright.core.solver.linear import Linear, total, weighted
 from slicewright.core.solver.program import Program
 
 
-class Store(NamedTuple):
+class NodeResource(NamedTuple):
     """One resource of one node, or of each of several nodes that are alike and are counted together."""
 
     free: int
@@ -22,7 +22,7 @@ class Store(NamedTuple):
     copies: int = 1
 
 
-class Site(NamedTuple):
+class Location(NamedTuple):
     """A node for pods, or a partition for one part of a slice."""
 
     takes: tuple[tuple[int, int], ...]
@@ -31,10 +31,10 @@ class Site(NamedTuple):
     copies: int = 1
 
 
-class Kind(NamedTuple):
+class EquivalenceClass(NamedTuple):
     """Units that are alike. They are placed in batches, each within one domain."""
 
-    sites: Sequence[Site]
+    locations: Sequence[Location]
     batch: int
     wanted: int
     """Batches that the newcomer needs."""
@@ -43,33 +43,39 @@ class Kind(NamedTuple):
 
 
 class Proposal(NamedTuple):
-    movers: frozenset[int] | None
+    moved: frozenset[int] | None
     proved: bool
     """Nothing that is left costs less; with no movers, nothing is left."""
     bound: int
 
 
-class Relaxation:
+class MoveRelaxation:
     def __init__(
-        self, costs: Sequence[int], stores: Sequence[Store], kinds: Sequence[Kind], deadline: Deadline
+        self,
+        costs: Sequence[int],
+        node_resources: Sequence[NodeResource],
+        classes: Sequence[EquivalenceClass],
+        deadline: Deadline,
     ) -> None:
         self._program = Program(deadline, is_aggregated=False)
-        self._moved = [self._program.flag() for _ in costs]
-        self._cost = weighted(zip(costs, self._moved, strict=True))
-        self._stores = stores
+        self._is_moved = [self._program.flag() for _ in costs]
+        self._cost = weighted(zip(costs, self._is_moved, strict=True))
+        self._node_resources = node_resources
         self._taken: dict[int, list[tuple[int, Linear]]] = defaultdict(list)
-        for kind in kinds:
-            self._place(kind)
-        self._keep_within_stores()
+        for unit_class in classes:
+            self._place(unit_class)
+        self._keep_within_node_resources()
 
     def require_cost(self, least: int, most: int | None) -> None:
         self._program.require(self._cost - least)
         if most is not None:
             self._program.require(most - self._cost)
 
-    def exclude(self, movers: Collection[int]) -> None:
+    def exclude(self, moved: Collection[int]) -> None:
         """Rule out exactly this set."""
-        differences = (1 - moved if at in movers else moved for at, moved in enumerate(self._moved))
+        differences = (
+            1 - is_moved if at in moved else is_moved for at, is_moved in enumerate(self._is_moved)
+        )
         self._program.require(total(differences) - 1)
 
     def propose(self) -> Proposal:
@@ -77,45 +83,57 @@ class Relaxation:
         if values is None:
             return Proposal(None, proved, bound)
         return Proposal(
-            frozenset(at for at, each in enumerate(self._moved) if each.value(values)), proved, bound
+            frozenset(at for at, each in enumerate(self._is_moved) if each.value(values)), proved, bound
         )
 
-    def _place(self, kind: Kind) -> None:
-        program, most = self._program, kind.wanted + sum(kind.wanted_by.values())
+    def _place(self, unit_class: EquivalenceClass) -> None:
+        program, most = self._program, unit_class.wanted + sum(unit_class.wanted_by.values())
         domains: dict[Hashable, list[Linear]] = defaultdict(list)
-        for site in kind.sites:
-            domains[site.domain].append(self._units_at(site, most * kind.batch))
+        for location in unit_class.locations:
+            domains[location.domain].append(self._units_at(location, most * unit_class.batch))
         batches = []
         for units in map(total, domains.values()):
             batches.append(
-                units if kind.batch == 1 else program.integer(program.extent(units)[1] // kind.batch)
+                units
+                if unit_class.batch == 1
+                else program.integer(program.extent(units)[1] // unit_class.batch)
             )
-            if kind.batch > 1:
-                program.require_equal(units, batches[-1] * kind.batch)
-        wanted = weighted((count, self._moved[mover]) for mover, count in kind.wanted_by.items())
-        program.require_equal(total(batches), wanted + kind.wanted)
-
-    def _units_at(self, site: Site, most: int) -> Linear:
-        stores = [(self._stores[at], amount) for at, amount in dict.fromkeys(site.takes)]
-        rooms = (
-            (store.free + sum(freed for _, freed in store.freed_by)) // amount for store, amount in stores
+            if unit_class.batch > 1:
+                program.require_equal(units, batches[-1] * unit_class.batch)
+        wanted = weighted(
+            (count, self._is_moved[workload]) for workload, count in unit_class.wanted_by.items()
         )
-        units = self._program.integer(limit := min([most, *(room * site.copies for room in rooms)]))
-        for at, amount in site.takes if limit else ():
+        program.require_equal(total(batches), wanted + unit_class.wanted)
+
+    def _units_at(self, location: Location, most: int) -> Linear:
+        node_resources = [(self._node_resources[at], amount) for at, amount in dict.fromkeys(location.takes)]
+        rooms = (
+            (node_resource.free + sum(freed for _, freed in node_resource.freed_by)) // amount
+            for node_resource, amount in node_resources
+        )
+        units = self._program.integer(limit := min([most, *(room * location.copies for room in rooms)]))
+        for at, amount in location.takes if limit else ():
             self._taken[at].append((amount, units))
-        for store, amount in stores:
+        for node_resource, amount in node_resources:
             # Implied by the stores' own rows, but in whole units, which tightens the linear relaxation.
-            if (have := store.free // amount) * site.copies < limit and store.free % amount:
-                gains = ((-(-freed // amount), self._moved[mover]) for mover, freed in store.freed_by)
-                self._program.require((weighted(gains) + have) * site.copies - units)
+            if (
+                have := node_resource.free // amount
+            ) * location.copies < limit and node_resource.free % amount:
+                gains = (
+                    (-(-freed // amount), self._is_moved[workload])
+                    for workload, freed in node_resource.freed_by
+                )
+                self._program.require((weighted(gains) + have) * location.copies - units)
         return units
 
-    def _keep_within_stores(self) -> None:
+    def _keep_within_node_resources(self) -> None:
         rows = set()
         for at, taken in self._taken.items():
-            store = self._stores[at]
-            freed = weighted((amount, self._moved[mover]) for mover, amount in store.freed_by)
-            slack = (freed + store.free) * store.copies - weighted(taken)
+            node_resource = self._node_resources[at]
+            freed = weighted(
+                (amount, self._is_moved[workload]) for workload, amount in node_resource.freed_by
+            )
+            slack = (freed + node_resource.free) * node_resource.copies - weighted(taken)
             # The hosts of one partition mostly give the same row.
             if (row := (slack.constant, frozenset(slack.terms.items()))) not in rows:
                 rows.add(row)

@@ -29,7 +29,7 @@ Standing: TypeAlias = Sequence[tuple[bool, Fraction | float]]
 """From a workload's queue up to the root, with the workload added: whether each borrows, and its share."""
 
 
-class Core(Protocol):
+class SchedulerProtocol(Protocol):
     @property
     def policy(self) -> Policy: ...
 
@@ -48,7 +48,7 @@ class Core(Protocol):
 
 
 @contextmanager
-def supposing(scheduler: Core, changes: Iterable[Change]) -> Iterator[None]:
+def temporarily_applied(scheduler: SchedulerProtocol, changes: Iterable[Change]) -> Iterator[None]:
     undo = scheduler.apply(changes)
     try:
         yield
@@ -56,20 +56,20 @@ def supposing(scheduler: Core, changes: Iterable[Change]) -> Iterator[None]:
         scheduler.apply(undo)
 
 
-def variant(workload: Workload, question: object) -> Workload:
+def variant(workload: Workload, purpose: object) -> Workload:
     """The same workload under another uid, so that the solver's answers to two questions are kept apart."""
-    return replace(workload, uid=f"{workload.uid}/{question}")
+    return replace(workload, uid=f"{workload.uid}/{purpose}")
 
 
 def placement_of(decision: Decision) -> Placement | None:
     return decision.outcome.placement if isinstance(decision.outcome, Fit | Preempt) else None
 
 
-def departures(cluster: Cluster, names: Collection[str]) -> list[Change]:
+def removal_changes(cluster: Cluster, names: Collection[str]) -> list[Change]:
     """These workloads end. Their Slices become idle, or go with them."""
     changes: list[Change] = [Drop(Workload, name) for name in names]
-    for wired in cluster.slices.values():
-        if wired.owner in names:
-            stays = wired.ours and not cluster.workloads[wired.owner].deletes_slices
-            changes.append(replace(wired, owner="", ready=True) if stays else Drop(Slice, wired.name))
+    for each in cluster.slices.values():
+        if each.owner in names:
+            stays = each.ours and not cluster.workloads[each.owner].deletes_slices
+            changes.append(replace(each, owner="", ready=True) if stays else Drop(Slice, each.name))
     return changes

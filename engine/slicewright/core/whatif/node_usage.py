@@ -15,14 +15,14 @@ def pods_of(workload: Workload, placement: Placement | None = None) -> Iterator[
     """Its pods where they run, or where `placement` puts them."""
     requests = {pod_set.name: pod_set.requests for pod_set in workload.pod_sets}
     if placement is not None:
-        seats = [(each.name, each.nodes) for each in placement.pod_sets]
+        assigned = [(each.name, each.nodes) for each in placement.pod_sets]
     else:
-        seats = (
+        assigned = (
             [(each.pod_set, each.nodes) for each in workload.admission.assignments]
             if workload.admission
             else []
         )
-    for pod_set, nodes in seats:
+    for pod_set, nodes in assigned:
         for node in filter(None, nodes):
             yield Occupant(workload.name, node, requests.get(pod_set, ()))
 
@@ -35,13 +35,13 @@ def holds_in_force(cluster: Cluster, now: int) -> list[Hold]:
     ]
 
 
-def quota_holders(cluster: Cluster, now: int, but: str) -> Iterator[Admission | Placement]:
+def quota_holders(cluster: Cluster, now: int, ignored_hold: str) -> Iterator[Admission | Placement]:
     """What running workloads and holds have of their queues, without the hold named `but`."""
     yield from (each.admission for each in cluster.workloads.values() if each.admission)
-    yield from (hold.outcome.placement for hold in holds_in_force(cluster, now) if hold.name != but)
+    yield from (hold.outcome.placement for hold in holds_in_force(cluster, now) if hold.name != ignored_hold)
 
 
-def every_pod(cluster: Cluster, now: int) -> Iterator[Occupant]:
+def all_pods(cluster: Cluster, now: int) -> Iterator[Occupant]:
     yield from cluster.occupants.values()
     for workload in cluster.workloads.values():
         yield from pods_of(workload)

@@ -12,7 +12,7 @@ Flavors = Iterable[tuple[str, str]]
 """(resource, flavor) pairs."""
 
 
-def narrowed(pod_set: PodSet, requirements: Term) -> PodSet:
+def with_requirements(pod_set: PodSet, requirements: Term) -> PodSet:
     if not requirements:
         return pod_set
     terms = pod_set.node_filter.affinity
@@ -26,10 +26,10 @@ def with_flavors(cluster: Cluster, pod_set: PodSet, flavors: Flavors) -> PodSet:
     named = dict.fromkeys(flavor for _, flavor in flavors)
     for flavor in (cluster.flavors[name] for name in named if name in cluster.flavors):
         selector, tolerations = (*selector, *flavor.node_labels), (*tolerations, *flavor.tolerations)
-    wanted = NodeFilter(tuple(sorted(set(selector))), pod_set.node_filter.affinity, tolerations)
+    node_filter = NodeFilter(tuple(sorted(set(selector))), pod_set.node_filter.affinity, tolerations)
     levels = () if pod_set.slice else flavor_levels(cluster, flavors)
     labelled = tuple(Requirement(level, "Exists") for level in levels if level != HOSTNAME_LABEL)
-    return narrowed(replace(pod_set, node_filter=wanted, min_count=None), labelled)
+    return with_requirements(replace(pod_set, node_filter=node_filter, min_count=None), labelled)
 
 
 def flavor_levels(cluster: Cluster, flavors: Flavors) -> tuple[str, ...]:
@@ -72,11 +72,14 @@ def untolerated(pod_set: PodSet, taints: Iterable[Taint]) -> list[Taint]:
 
 def may_start_on(pod_set: PodSet, node: Node) -> bool:
     """Room apart."""
-    wanted, fields = pod_set.node_filter, {**node.labels, NODE_NAME_FIELD: node.name}
+    node_filter, fields = pod_set.node_filter, {**node.labels, NODE_NAME_FIELD: node.name}
     return (
         node.ready
         and not node.cordoned
-        and all(node.labels.get(key) == value for key, value in wanted.selector)
-        and (wanted.affinity is None or any(term and term_accepts(term, fields) for term in wanted.affinity))
+        and all(node.labels.get(key) == value for key, value in node_filter.selector)
+        and (
+            node_filter.affinity is None
+            or any(term and term_accepts(term, fields) for term in node_filter.affinity)
+        )
         and not untolerated(pod_set, node.taints)
     )

@@ -7,9 +7,9 @@ from collections import Counter
 from slicewright.model import InputError
 from slicewright.simulation.jobs import DAY, Fault, FaultTrace
 from slicewright.simulation.traces.assemble import whole_seconds
-from slicewright.simulation.traces.numbers import Numbers
+from slicewright.simulation.traces.numbers import NumberParser
 from slicewright.simulation.traces.table import Column, Fields, Table, check_row_count, locate, read_table
-from slicewright.simulation.traces.times import DateOrder, moments, settle_date_order
+from slicewright.simulation.traces.times import DateOrder, infer_date_order, parse_timestamps
 
 _FIELDS: Fields = {
     "host": ("node_id", "node", "host"),
@@ -28,7 +28,9 @@ def read(text: str, source: str, order: DateOrder | None) -> FaultTrace:
     if not table["time"].cells:
         raise InputError(f"{source}: holds no fault events")
     times = table["time"]
-    seconds, dated = moments(times, Numbers([times]), settle_date_order([times], order), unit=DAY)
+    seconds, dated = parse_timestamps(
+        times, NumberParser([times]), infer_date_order([times], order), unit=DAY
+    )
     origin = whole_seconds(min(seconds)) if dated else 0
     if min(seconds) < 0:
         raise times.error(seconds.index(min(seconds)), "is before the start of the simulation")

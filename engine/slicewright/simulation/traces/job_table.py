@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from slicewright.model import InputError, Shape
 from slicewright.simulation.jobs import MAX_SECONDS, Job, JobTrace
 from slicewright.simulation.traces.assemble import MAX_JOB_SIZE, PRIORITY_RANGE, assemble, whole_seconds
-from slicewright.simulation.traces.numbers import Numbers, is_number
+from slicewright.simulation.traces.numbers import NumberParser, is_number
 from slicewright.simulation.traces.table import Column, Fields, Table, keep_rows, key_of, read_table
-from slicewright.simulation.traces.times import DateOrder, duration, moments, settle_date_order
+from slicewright.simulation.traces.times import DateOrder, duration, infer_date_order, parse_timestamps
 from slicewright.synthetic import HIGH, LOW, MIDDLE
 
 FIELDS: Fields = {
@@ -49,9 +49,11 @@ def read(text: str, source: str, columns: Mapping[str, str], order: DateOrder | 
         if "priority" not in columns and "priority" in table:
             del table["priority"]
             warnings.append("Slurm's Priority grants no preemption, so it is ignored; see --column")
-    numbers = Numbers(column for field, column in table.items() if field not in ("name", "queue", "tres"))
-    order = settle_date_order([table[field] for field in _TIMES if field in table], order)
-    arrivals = moments(table["arrival"], numbers, order)
+    numbers = NumberParser(
+        column for field, column in table.items() if field not in ("name", "queue", "tres")
+    )
+    order = infer_date_order([table[field] for field in _TIMES if field in table], order)
+    arrivals = parse_timestamps(table["arrival"], numbers, order)
     rows = len(arrivals.seconds)
     shapes: list[Shape | None] = table["shape"].parse(_shape) if "shape" in table else [None] * rows
     jobs = map(
@@ -102,12 +104,12 @@ def _allocations(table: Table) -> tuple[Table, int]:
     return keep_rows(table, ran), ran.count(False)
 
 
-def _run_seconds(table: Table, numbers: Numbers, order: DateOrder | None, slurm: bool) -> list[int]:
+def _run_seconds(table: Table, numbers: NumberParser, order: DateOrder | None, slurm: bool) -> list[int]:
     if column := table.get("duration"):
         unit = column.unit or 1
         seconds = column.parse(lambda cell: duration(cell, numbers, unit, slurm=slurm))
     else:
-        starts, ends = (moments(table[field], numbers, order).seconds for field in ("start", "end"))
+        starts, ends = (parse_timestamps(table[field], numbers, order).seconds for field in ("start", "end"))
         seconds = [end - start for start, end in zip(starts, ends, strict=True)]
         for row, value in enumerate(seconds):
             if not 0 <= value <= MAX_SECONDS:
@@ -117,7 +119,7 @@ def _run_seconds(table: Table, numbers: Numbers, order: DateOrder | None, slurm:
     return [max(1, whole_seconds(value)) if value else 0 for value in seconds]
 
 
-def _sizes(table: Table, shapes: list[Shape | None], numbers: Numbers, warnings: list[str]) -> list[int]:
+def _sizes(table: Table, shapes: list[Shape | None], numbers: NumberParser, warnings: list[str]) -> list[int]:
     def count(cell: str) -> int:
         return numbers.whole(cell, 0, MAX_JOB_SIZE)
 
@@ -134,7 +136,7 @@ def _sizes(table: Table, shapes: list[Shape | None], numbers: Numbers, warnings:
     return table["processors"].parse(count) if "processors" in table else table["tres"].parse(_processors)
 
 
-def _shaped_sizes(table: Table, shapes: list[Shape | None], numbers: Numbers) -> list[int]:
+def _shaped_sizes(table: Table, shapes: list[Shape | None], numbers: NumberParser) -> list[int]:
     """A job with a shape and more chips than that has several slices."""
     column = table.get("chips") or table.get("gpus")
     counts = (
@@ -178,7 +180,7 @@ def _bounded(size: int) -> int:
     return size
 
 
-def _priority(cell: str, numbers: Numbers) -> int:
+def _priority(cell: str, numbers: NumberParser) -> int:
     if is_number(cell):
         return numbers.whole(cell, *PRIORITY_RANGE)
     if cell.lower() not in _NAMED_PRIORITIES:
@@ -186,7 +188,7 @@ def _priority(cell: str, numbers: Numbers) -> int:
     return _NAMED_PRIORITIES[cell.lower()]
 
 
-def _limits(column: Column, numbers: Numbers, slurm: bool) -> list[int | None]:
+def _limits(column: Column, numbers: NumberParser, slurm: bool) -> list[int | None]:
     unit = column.unit or (60 if slurm else 1)
 
     def limit(cell: str) -> int | None:

@@ -24,7 +24,7 @@ def is_number(cell: str) -> bool:
     return _LOOKS_NUMERIC.fullmatch(cell) is not None and bool(_marks(cell.translate(_SPACING)))
 
 
-class Numbers:
+class NumberParser:
     """Reads the numbers of one file. Its other numbers tell what 1,234 or 1.234 means."""
 
     def __init__(self, columns: Iterable[Column]) -> None:

@@ -8,7 +8,7 @@ from itertools import islice
 from slicewright.model import InputError
 from slicewright.simulation.jobs import MAX_SECONDS, Job, JobTrace
 from slicewright.simulation.traces.assemble import MAX_JOB_SIZE, assemble, whole_seconds
-from slicewright.simulation.traces.numbers import Numbers, is_number
+from slicewright.simulation.traces.numbers import NumberParser, is_number
 from slicewright.simulation.traces.table import Column, check_row_count
 
 _FIELD_COUNT = 18
@@ -42,7 +42,7 @@ def recognises(text: str) -> bool:
 
 def read(text: str, source: str) -> JobTrace:
     columns = _columns(text, source)
-    numbers = Numbers(columns.values())
+    numbers = NumberParser(columns.values())
 
     def counts(field: str, most: int = MAX_JOB_SIZE) -> list[int]:
         return columns[field].parse(lambda cell: numbers.whole(cell, -1, most))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dateutil import parser, tz
 
 from slicewright.simulation.jobs import DAY, HOUR, MAX_SECONDS
-from slicewright.simulation.traces.numbers import Numbers, is_number
+from slicewright.simulation.traces.numbers import NumberParser, is_number
 from slicewright.simulation.traces.table import SECONDS_BY_UNIT, Column
 
 _COMPACT_DATE = re.compile(r"(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])(?:0[1-9]|[12][0-9]|3[01])(?:[0-9]{6})?")
@@ -29,13 +29,13 @@ class DateOrder(StrEnum):
     MONTH_FIRST = "month-first"
 
 
-class Moments(NamedTuple):
+class Timestamps(NamedTuple):
     seconds: list[float]
     dated: bool
     """Whether they are Unix times, rather than offsets from some start."""
 
 
-def settle_date_order(columns: list[Column], given: DateOrder | None) -> DateOrder | None:
+def infer_date_order(columns: list[Column], given: DateOrder | None) -> DateOrder | None:
     """How the file writes 01/02/2024: as `given`, or as a date with a day above 12 shows."""
     if given:
         return given
@@ -49,18 +49,20 @@ def settle_date_order(columns: list[Column], given: DateOrder | None) -> DateOrd
     return shown.pop() if len(shown) == 1 else None
 
 
-def moments(column: Column, numbers: Numbers, order: DateOrder | None, unit: float | None = None) -> Moments:
+def parse_timestamps(
+    column: Column, numbers: NumberParser, order: DateOrder | None, unit: float | None = None
+) -> Timestamps:
     """A column of dates, or one of numbers. `unit` applies where the header names none."""
     numeric = sum(map(is_number, column.cells))
     if numeric * 2 <= len(column.cells) or all(map(_COMPACT_DATE.fullmatch, column.cells)):
-        return Moments(column.parse(lambda cell: _date(cell, order)), dated=True)
+        return Timestamps(column.parse(lambda cell: _date(cell, order)), dated=True)
     values = column.parse(numbers.real)
     scale = column.unit or unit or _evident_unit(column, values)
     seconds = [value * scale for value in values]
     for row, value in enumerate(seconds):
         if not abs(value) < _UNIX_SECONDS[1]:
             raise column.error(row, "is too far in the past or the future")
-    return Moments(seconds, dated=min(seconds) >= _UNIX_SECONDS[0])
+    return Timestamps(seconds, dated=min(seconds) >= _UNIX_SECONDS[0])
 
 
 def _evident_unit(column: Column, values: list[float]) -> float:
@@ -117,7 +119,7 @@ def _zone(name: str | None, offset: int | None) -> tzinfo:
     return tz.tzoffset(name, offset or 0)
 
 
-def duration(cell: str, numbers: Numbers, unit: float, *, slurm: bool = False) -> float:
+def duration(cell: str, numbers: NumberParser, unit: float, *, slurm: bool = False) -> float:
     """Seconds, from a number of `unit`, `1-02:03:04`, `1h30m` or `PT1H30M`."""
     seconds = numbers.real(cell) * unit if is_number(cell) else _spelt_duration(cell.lower(), slurm)
     if not 0 <= seconds <= MAX_SECONDS:
