@@ -35,18 +35,18 @@ PAGE = ROOT / "docs" / "simulation.md"
 SEEDS = range(16)
 FURTHER_SEEDS = range(16, 32)
 STUDENT_T = 2.131
-"""For a 95% interval from 16 samples."""
+"""Student's t for a 95% interval from 16 samples."""
 TARGET_SECONDS = 15
 TIMED_RUNS = 5
 LARGE_CHIPS = 1024
 
 DEFAULT = Policy(budget_ms=60_000)
-"""With time to prove every decision, the figures do not depend on the machine."""
+"""The default policy with time to prove every decision, so that results do not depend on the machine."""
 GREEDY = as_kueue(DEFAULT)
 
 Sample = dict[str, float]
 Samples = Mapping[str, Sequence[Sample]]
-"""By policy, one a seed. The policy `greedy` is the baseline."""
+"""The samples of each policy, one for each seed. The policy `greedy` is the baseline."""
 
 COLUMNS = {
     Metric.LOST_WORK: ("Lost accelerator-hours", "{:,.0f}"),
@@ -56,6 +56,7 @@ COLUMNS = {
 
 
 def sample(spec: ScenarioSpec, policy: Policy, seed: int) -> Sample:
+    """Replay one seed under one policy, and return every figure that the tables need."""
     scenario = spec.scenario(seed)
     history = replay(scenario, policy)
     run, attempts = summarise(scenario, [history]).runs[0], AttemptTable(scenario, history)
@@ -95,7 +96,7 @@ def mean(samples: Sequence[Sample], key: str) -> float:
 
 
 def change(ours: Sequence[float], theirs: Sequence[float]) -> str:
-    """Of the mean, with a 95% interval for a ratio of paired samples."""
+    """Format the relative change of the mean, with a 95% interval for a ratio of paired samples."""
     ratio = sum(ours) / sum(theirs)
     residuals = [one - ratio * other for one, other in zip(ours, theirs, strict=True)]
     margin = STUDENT_T * statistics.stdev(residuals) / math.sqrt(len(ours)) / statistics.fmean(theirs)

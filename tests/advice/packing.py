@@ -1,4 +1,4 @@
-"""Small crowded clusters, and every way to rearrange them. It shares no logic with the engine."""
+"""Small crowded clusters, and a brute-force search for moves that shares no logic with the engine."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,6 +14,8 @@ from tests.builders import GPU, RACK, cube, flatten, job, pods, rack, running, s
 
 
 class PackingCase(NamedTuple):
+    """A cluster with running workloads, and an incoming workload that needs room."""
+
     nodes: list[Node]
     started: list[Workload]
     incoming: Workload
@@ -51,7 +53,7 @@ def tpu_case(rng: Random) -> PackingCase:
 
 
 def _random_case(rng: Random, nodes: list[Node], incoming: Workload, wanted: list[Workload]) -> PackingCase:
-    """Workloads land anywhere, for as long as the newcomer's worth of room stays free in all."""
+    """Start workloads on random nodes, while the total free room stays enough for the incoming one."""
     free, started = _capacity(nodes), []
     for workload in wanted:
         usable = [replace(each, cordoned=False) for each in nodes]
@@ -68,7 +70,7 @@ def nodes_in_use(workload: Workload) -> list[str]:
 
 
 def options(workload: Workload, nodes: Sequence[Node]) -> Iterator[tuple[str, ...]]:
-    """Every placement on an empty cluster, but for the room on a node."""
+    """Yield every placement on an empty cluster, ignoring the capacity of nodes."""
     (pod_set,), usable = workload.pod_sets, [each for each in nodes if each.ready and not each.cordoned]
     if pod_set.slice is None:
         for chosen in combinations_with_replacement(usable, pod_set.count):
@@ -86,7 +88,7 @@ def options(workload: Workload, nodes: Sequence[Node]) -> Iterator[tuple[str, ..
 
 
 def cheapest_moves(case: PackingCase) -> tuple[int, int] | None:
-    """The least (number, total size) of workloads whose moving makes room."""
+    """Return the least (number, total size) of workloads whose moving makes room."""
     movable = [each for each in case.started if not each.protected]
     subsets = (each for count in range(len(movable) + 1) for each in combinations(movable, count))
     choices = {each.name: list(options(each, case.nodes)) for each in (case.incoming, *movable)}

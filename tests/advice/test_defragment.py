@@ -49,7 +49,7 @@ from tests.reports.asking import proved, scheduler_of
 
 
 def defragment(scheduler, workload, budget_ms=60_000):
-    """The advice, after a check that it changed nothing and that it can be carried out."""
+    """Return the advice, after checking that it changed nothing and that it can be carried out."""
     before = sorted(map(repr, scheduler.cluster))
     found = advice.defragment(scheduler, workload, NOW, budget_ms=budget_ms)
     assert sorted(map(repr, scheduler.cluster)) == before
@@ -77,14 +77,14 @@ def moved(found):
 
 
 def sharing(**sizes):
-    """8-GPU nodes that hold jobs of one pod, named after their node and size."""
+    """Return 8-GPU nodes that hold one-pod jobs, each named after its node and size."""
     return [
         [node(name), *(running(job(f"{name}-{each}", pods(gpus=each)), [name]) for each in held)]
         for name, held in sizes.items()
     ]
 
 
-@pytest.mark.parametrize("crowd_of", [gpu_case, tpu_case])
+@pytest.mark.parametrize("case_of", [gpu_case, tpu_case])
 def test_the_moves_are_the_fewest_and_then_the_smallest(case_of):
     counts = Counter()
     for seed in seeds(80):

@@ -60,7 +60,7 @@ def explain(scheduler, workload):
 
 
 def remedies(scheduler, workload):
-    """Each as a list of (lever, subject, needed), and each proved minimal."""
+    """Return each remedy as a list of (lever, subject, needed), after checking that it is proved minimal."""
     found = explain(scheduler, workload).remedies
     assert all(each.minimal for each in found)
     return [[(one.lever, one.subject, one.needed) for one in each.adjustments] for each in found]
@@ -247,7 +247,7 @@ def _lesser(adjustments):
     for at, each in enumerate(adjustments):
         rest = adjustments[:at] + adjustments[at + 1 :]
         yield rest
-        # Every smaller number, or of a long range the ends and some between.
+        # Try every smaller number, or a sample of them if the range is long.
         between = range(each.needed - 1, each.current, -max(1, (each.needed - each.current) // 16))
         yield from ((*rest, replace(each, needed=needed)) for needed in between)
 

@@ -218,7 +218,7 @@ def test_no_repair_replaces_more():
 
 
 def _damaged(rng):
-    """Two or three pod sets in racks a and b, and at most four pods on failed nodes."""
+    """Return a gang of two or three pod sets in racks a and b, with at most four pods on failed nodes."""
     nodes = flatten(rack("a", 3), rack("b", 3))
     while True:
         pod_sets, assigned = [], []
@@ -239,7 +239,7 @@ def _damaged(rng):
 
 
 def _is_sound(gang, assigned, broken):
-    """Ranks that must share a rack do, and come back together if none was left. No node is overfull."""
+    """Check that no node is overfull, and that ranks which must share a rack do and are replaced whole."""
     load = Counter()
     for pod_set in gang.pod_sets:
         asked = pod_set.topology

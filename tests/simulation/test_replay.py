@@ -32,7 +32,7 @@ def scenario(*jobs, cubes=1, hardware=None, faults=(), quotas=None, hours=10, **
 
 
 def play(case, **knobs):
-    """Each job's stays on the fleet, as (from, until) in hours, and the figures."""
+    """Replay a scenario. Return each job's attempts as (from, until) in hours, and the run's results."""
     history = replay(case, replace(PATIENT, **knobs), audited=True)
     stays = {}
     for attempt in history.attempts:
@@ -172,7 +172,7 @@ MIXES = {
 }
 
 
-@pytest.mark.parametrize(("recipe", "policy"), MIXES.values(), ids=MIXES)
+@pytest.mark.parametrize(("spec", "policy"), MIXES.values(), ids=MIXES)
 def test_a_mix_accounts_for_every_accelerator_second(spec, policy):
     case = spec.scenario(seed=1)
     history = replay(case, policy, audited=True)
@@ -188,7 +188,7 @@ def test_a_mix_accounts_for_every_accelerator_second(spec, policy):
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])
-@pytest.mark.parametrize(("recipe", "policy"), MIXES.values(), ids=MIXES)
+@pytest.mark.parametrize(("spec", "policy"), MIXES.values(), ids=MIXES)
 def test_no_job_is_left_waiting_that_the_scheduler_would_start(spec, policy, seed, monkeypatch):
     admit_all = _Replay._admit_all
 

@@ -1,4 +1,4 @@
-"""Questions that change nothing: what would admit a workload, make room for it, or mend it."""
+"""Read-only advice: what would admit a workload, make room for it, or replace its failed nodes."""
 
 from slicewright.advice.defragmentation import defragment, workload_of_shape
 from slicewright.advice.explanation import explain

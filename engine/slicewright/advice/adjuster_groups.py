@@ -1,4 +1,4 @@
-"""Which dials are worth turning for one workload, by lever."""
+"""Chooses the adjusters that are worth trying for one workload, grouped by `Lever` (the type of change)."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -32,14 +32,15 @@ from slicewright.model.resources import MAX_QUANTITY
 
 
 class AdjusterGroup(NamedTuple):
-    """The dials of one lever."""
+    """The adjusters of one lever."""
 
     adjusters: Sequence[Adjuster]
     subgroups: Sequence[Sequence[Adjuster]] = ()
-    """Some of them that may be enough by themselves, such as those of one flavor or of one block."""
+    """Subsets that may be enough by themselves, such as the adjusters of one flavor or one block."""
 
 
 def adjuster_groups(cluster: Cluster, workload: Workload, now: int) -> dict[Lever, AdjusterGroup]:
+    """Return a group for each lever that has something to adjust."""
     asked = {resource for pod_set in workload.pod_sets for resource, _ in pod_set.requests}
     nodes = [node for node in cluster.nodes.values() if not asked or not asked.isdisjoint(node.allocatable)]
     found = {
@@ -53,8 +54,11 @@ def adjuster_groups(cluster: Cluster, workload: Workload, now: int) -> dict[Leve
 
 
 def quota_adjusters(cluster: Cluster, workload: Workload, now: int, *, ample: bool) -> AdjusterGroup:
-    """It goes up to what the queue uses with the workload added. `ample` adds the other pending workloads of
-    the queue, and what other queues use, since a cohort may be overdrawn."""
+    """Return an adjuster for each quota of the workload's queue that may be too small.
+
+    An adjuster goes up to the queue's usage plus the workload's request. `ample` adds the queue's other
+    pending workloads. It also adds the usage of other queues, since a cohort may be over its quota.
+    """
     queue = queue_of(cluster, workload)
     if queue is None:
         return AdjusterGroup(())
@@ -95,7 +99,7 @@ def _requests(workloads: Iterable[Workload]) -> Counter[str]:
 
 
 def _priority_adjusters(cluster: Cluster, workload: Workload) -> AdjusterGroup:
-    """A priority matters only by whose it equals or passes."""
+    """Offer only priorities that equal or just exceed another workload's, as no others change anything."""
     others = {each.priority for each in cluster.workloads.values() if each.name != workload.name}
     steps = {other + above for other in others for above in (0, 1)}
     higher = sorted(step for step in steps if workload.priority < step <= HIGHEST_PRIORITY)
@@ -108,7 +112,7 @@ def _degraded_adjusters(nodes: Sequence[Node]) -> AdjusterGroup:
 
 
 def _repair_adjusters(cluster: Cluster, nodes: Sequence[Node], workload: Workload, now: int) -> AdjusterGroup:
-    """The roomiest come first, since the search turns the last off first."""
+    """Return the possible repairs. Those that give most room come first, as the search drops from the end."""
     faulty: dict[tuple[str, str], list[Node]] = defaultdict(list)
     for node in nodes:
         if fault_level(node) is not None:
@@ -130,7 +134,7 @@ def _repair_adjusters(cluster: Cluster, nodes: Sequence[Node], workload: Workloa
 
 
 def _pods_that_fit(node: Node, taken: Counter[str], workload: Workload) -> int:
-    """How many of the workload's pods the node has room for, one pod set at a time."""
+    """Count the workload's pods that the node has room for, taking each pod set alone."""
     free = Counter(node.allocatable)
     free.subtract(taken)
     return sum(

@@ -1,4 +1,4 @@
-"""The things that an operator could change for a waiting workload. Each is a dial: at 0, nothing changes."""
+"""The changes that `explain` can try for a waiting workload, such as more quota or a higher priority."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -14,11 +14,13 @@ from slicewright.model.names import CPU, DEGRADED, HEALTHY, MEMORY, PARTITION_ST
 CONDITION_TAINTS = frozenset(
     f"node.kubernetes.io/{condition}" for condition in ("not-ready", "unreachable", "unschedulable")
 )
-"""Kubernetes sets and lifts these with a node's condition: they call for a repair, not for a toleration."""
+"""The taints that follow a node's condition. They call for a repair, not for a toleration."""
 
 
 @dataclass
 class AdjustedInput:
+    """The workload with a trial's changes applied, and the cluster objects that the trial replaces."""
+
     workload: Workload
     entities: dict[tuple[type, str], Entity] = field(default_factory=dict)
 
@@ -30,18 +32,24 @@ class AdjustedInput:
 
 
 class Adjuster(ABC):
+    """One change that an operator could make, at a level from 1 to `max_level`.
+
+    A higher level is a larger change. A change that is either made or not has only level 1.
+    """
+
     max_level = 1
-    """Its highest level."""
 
     @abstractmethod
-    def apply(self, level: int, adjusted: AdjustedInput) -> None: ...
+    def apply(self, level: int, adjusted: AdjustedInput) -> None:
+        """Make the change in `adjusted`."""
 
     @abstractmethod
-    def adjustment(self, level: int) -> Adjustment: ...
+    def adjustment(self, level: int) -> Adjustment:
+        """Describe the change for the user."""
 
 
 class QuotaAdjuster(Adjuster):
-    """The level is added to one nominal quota."""
+    """Raises one nominal quota of a ClusterQueue. The level is the amount added."""
 
     def __init__(self, queue: ClusterQueue, quota: Quota, enough: int) -> None:
         self._queue, self._quota = queue, quota
@@ -64,7 +72,7 @@ class QuotaAdjuster(Adjuster):
 
 
 class PriorityAdjuster(Adjuster):
-    """`steps` are the priorities at which something may change, lowest first."""
+    """Raises the workload's priority. Level n is the nth of `steps`, which are sorted lowest first."""
 
     def __init__(self, current: int, steps: Sequence[int]) -> None:
         self._current, self._steps, self.max_level = current, steps, len(steps)
@@ -79,6 +87,8 @@ class PriorityAdjuster(Adjuster):
 
 
 class DegradedAdjuster(Adjuster):
+    """Lets the workload's pods use DEGRADED partitions."""
+
     def apply(self, level: int, adjusted: AdjustedInput) -> None:
         adjusted.set_pod_sets([_accepting_degraded(each) for each in adjusted.workload.pod_sets])
 
@@ -87,6 +97,8 @@ class DegradedAdjuster(Adjuster):
 
 
 class TolerationAdjuster(Adjuster):
+    """Lets the workload's pods tolerate the taints with one key."""
+
     def __init__(self, key: str) -> None:
         self._toleration = Toleration(key, "Exists")
 
@@ -104,7 +116,10 @@ class TolerationAdjuster(Adjuster):
 
 
 class RepairAdjuster(Adjuster):
-    """A cube with the hosts that show a fault of their own or of a partition, or one other node."""
+    """Repairs one cube, or one node that is in no cube.
+
+    For a cube, `nodes` are the hosts that are down or that lie in a partition that is not HEALTHY.
+    """
 
     def __init__(self, cube: str, nodes: Sequence[Node]) -> None:
         self._cube, self.nodes = cube, nodes
@@ -125,7 +140,10 @@ class RepairAdjuster(Adjuster):
 
 
 def fault_level(node: Node) -> int | None:
-    """The level of its smallest partition that is not HEALTHY; 0 if the node itself is down."""
+    """Return the level of the node's smallest partition that is not HEALTHY, or None if all are.
+
+    A node that is itself down or cordoned has level 0.
+    """
     if not node.ready or node.cordoned or any(taint.key in CONDITION_TAINTS for taint in node.taints):
         return 0
     states = (node.labels.get(label, HEALTHY) for label in PARTITION_STATE_LABELS)
@@ -139,7 +157,10 @@ def _repaired(node: Node) -> Node:
 
 
 def _accepting_degraded(pod_set: PodSet) -> PodSet:
-    """Pods that select on health overrule the policy, so this serves whichever of the two refuses."""
+    """Return the pod set, changed to select DEGRADED partitions as well as HEALTHY ones.
+
+    Pods that select on health overrule the policy. So this works whether the pods or the policy refused.
+    """
     node_filter = pod_set.node_filter
     health_labels = [
         key for key, value in node_filter.selector if key in PARTITION_STATE_LABELS and value == HEALTHY
@@ -154,6 +175,7 @@ def _accepting_degraded(pod_set: PodSet) -> PodSet:
 
 
 def _widened(requirement: Requirement) -> Requirement:
+    """Return the requirement, changed to accept DEGRADED if it accepts HEALTHY."""
     if requirement.key not in PARTITION_STATE_LABELS or not requirement.accepts(HEALTHY):
         return requirement
     others = tuple(value for value in requirement.values if value != DEGRADED)
@@ -161,7 +183,7 @@ def _widened(requirement: Requirement) -> Requirement:
 
 
 def _quantity(resource: str, amount: int) -> str:
-    """Exact, as it would be written in the ClusterQueue."""
+    """Format an amount exactly, as it would be written in a ClusterQueue."""
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     if amount and (resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")):

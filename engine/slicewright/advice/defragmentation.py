@@ -1,7 +1,8 @@
-"""The fewest moves that make room.
+"""`defragment`: finds the fewest running workloads to move so that a pending workload fits.
 
-The cheapest way to clear the room is a lower bound, and the answer if those who leave can all go elsewhere.
-Otherwise a greedy answer is found first, and a relaxation then proposes cheaper ones until none is left.
+The search first finds the cheapest workloads whose removal makes room. Their cost is a lower bound, and they
+are the answer if they all fit elsewhere. Otherwise it finds a greedy answer, and a CP-SAT relaxation then
+proposes cheaper ones until none is left.
 """
 
 from collections import Counter
@@ -28,7 +29,7 @@ _RELAXATION_TIME_SHARE = 0.85
 
 
 def workload_of_shape(shape: Shape, slices: int = 1) -> Workload:
-    """Pods that fill slices of this shape, and ask for nothing else. It has no queue, so needs no quota."""
+    """Return a workload whose pods fill slices of this shape. It has no queue, so it needs no quota."""
     if slices < 1:
         raise InputError(f"the number of slices is {slices}; ask for at least one")
     pods = PodSet("main", slices * shape.hosts, ((TPU, CHIPS_PER_HOST),), slice=SliceRequest(shape))
@@ -38,7 +39,7 @@ def workload_of_shape(shape: Shape, slices: int = 1) -> Workload:
 def defragment(
     scheduler: Scheduler, workload: Workload, now: int, *, budget_ms: int | None = None
 ) -> Defragmentation:
-    """Running workloads to stop and start elsewhere, so that this one fits with nobody evicted.
+    """Find running workloads to stop and start elsewhere, so that `workload` fits without evictions.
 
     `budget_ms` is the time for the whole search.
     """
@@ -56,7 +57,7 @@ def defragment(
 
 
 def _kept_room_changes(scheduler: Scheduler, workload: Workload, now: int) -> list[Change]:
-    """Fills the room that a plan would keep for missing pods, and pins the gangs that it is kept for."""
+    """Return changes that fill the room which a plan keeps for missing pods, and protect their gangs."""
     changes: list[Change] = []
     tracker = KeptRoomTracker(scheduler, now, partial(scheduler.decide, explain=False))
     for kept_room in tracker.missing_pods(workload.priority):
@@ -99,22 +100,27 @@ def _defragment(scheduler: Scheduler, workload: Workload, now: int, deadline: De
 
 
 class _MoveSearch:
-    """For one choice of flavors. Whenever it is stopped, its fields are true of what it has done so far."""
+    """The search for moves under one choice of flavors.
+
+    A timeout may stop it at any point, so its fields always describe what it has found so far.
+    """
 
     def __init__(self, flavored: FlavoredWorkload, sandbox: MoveSandbox, deadline: Deadline) -> None:
         self.flavored, self.sandbox, self._deadline = flavored, sandbox, deadline
         self.placements: dict[str, Placement] = {}
         self.cost: int | None = None
+        """The cost of the best moves found so far, or None if there are none."""
         self.bound = 0
+        """A lower bound on the cost of any moves that make room."""
         self.obstacle = ""
-        """Why no moves make room, once that is proved."""
+        """The reason why no moves make room, once that is proved."""
 
     @property
     def is_infeasible(self) -> bool:
         return bool(self.obstacle)
 
     def try_greedily(self) -> None:
-        """Clear the room, and while some find no other place, pin those down and clear it again."""
+        """Try the cheapest set of moves. If some workloads fit nowhere else, pin them and try again."""
         if shortage := _shortage(self.sandbox.cluster, self.sandbox.incoming, self.sandbox.now):
             self.obstacle = shortage
             return
@@ -135,9 +141,10 @@ class _MoveSearch:
             move_set = self.sandbox.cheapest_move_set(pinned)
 
     def prove(self, to_beat: int | None) -> None:
+        """Try the relaxation's proposals, cheapest first, until none costs less than `to_beat`."""
         if self.is_infeasible or (to_beat is not None and self.bound >= to_beat):
             return
-        # It imports OR-Tools, which most questions do without.
+        # This import loads OR-Tools, which most searches never need.
         from slicewright.advice.move_relaxation import build_relaxation
 
         # The rest of the time is for placing the last proposal.
@@ -158,12 +165,12 @@ class _MoveSearch:
             arrangement = self.sandbox.arrange([names[number] for number in numbers])
             if arrangement.placements:
                 to_beat = self._keep(arrangement.placements)
-            # A set that was neither placed nor proved impossible caps the bound from here on.
+            # If a set is neither placed nor proved impossible, the bound may not rise any further.
             is_exact &= arrangement.proved
             relaxation.exclude(numbers)
 
     def _keep(self, placements: dict[str, Placement]) -> int:
-        """Keeps them, and then leaves out each move that turns out not to be needed."""
+        """Record the placements as the best so far, drop needless moves, and return the cost."""
         moved = placements.keys() - {self.sandbox.incoming.name}
         self.placements, self.cost = placements, self.sandbox.cost(moved)
         for name in sorted(moved, key=lambda each: (-self.sandbox.costs[each], each)):
@@ -176,7 +183,7 @@ class _MoveSearch:
 
 
 def _shortage(cluster: Cluster, workload: Workload, now: int) -> str:
-    """Moves gather free room, but add none."""
+    """Describe a resource of which the whole cluster has too little free, or return "". Moves add no room."""
     load, needed = load_of(all_pods(cluster, now)), Counter[str]()
     for pod_set in workload.pod_sets:
         needed.update({resource: amount * pod_set.count for resource, amount in pod_set.requests})
@@ -189,6 +196,7 @@ def _shortage(cluster: Cluster, workload: Workload, now: int) -> str:
 
 
 def _result(scheduler: Scheduler, search: _MoveSearch, bound: int) -> Defragmentation:
+    """Audit the search's best moves, and turn them into the answer."""
     sandbox, name, moves = search.sandbox, search.sandbox.incoming.name, []
     sandbox.audit(search.placements)
     for moved_name, placement in search.placements.items():
@@ -216,6 +224,7 @@ def _result(scheduler: Scheduler, search: _MoveSearch, bound: int) -> Defragment
 
 
 def _with_queue_and_flavors(flavored: FlavoredWorkload, placement: Placement) -> Placement:
+    """Return a stand-in's placement with the real workload's queue, flavors and quota usage filled in."""
     pod_sets = tuple(
         replace(each, flavors=flavored.flavors.get(each.name, ())) for each in placement.pod_sets
     )

@@ -1,4 +1,4 @@
-"""The smallest changes that would admit a waiting workload. Each is found by trying it on the Scheduler."""
+"""`explain`: finds the smallest changes that would admit a waiting workload, by trying them out."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,19 +19,20 @@ from slicewright.core.whatif.changes import placement_of, temporarily_applied
 from slicewright.model import Decision, Fit, InputError, Invalid, Preempt, Wait, WaitCode, Workload
 
 _SEARCH_MS = 30_000
-# Up to this many cases are tried one by one, where a short cut could miss the smallest.
+# Where bisection could miss the smallest change, up to this many cases are tried one by one.
 _MAX_EXHAUSTIVE = 64
 
 Setting: TypeAlias = Mapping[Adjuster, int]
-"""The level of each dial that is turned."""
+"""The level of each adjuster that is applied."""
 
 
 def explain(
     scheduler: Scheduler, workload: Workload, now: int, *, budget_ms: int | None = None
 ) -> Explanation:
-    """The workload takes its turn among the cluster's pending ones, as in a plan.
+    """Decide the workload and, if it waits, find the remedies that would admit it.
 
-    `budget_ms` is the time for each decision.
+    The workload is decided in queue order among the cluster's pending workloads, as in a plan. `budget_ms` is
+    the time for each decision.
     """
     if scheduler.cluster.workloads.get(workload.name, workload).admission or workload.admission:
         raise InputError(f"{workload.name} is running already")
@@ -54,7 +55,7 @@ def explain(
 
 
 def _hint(decision: Decision) -> str:
-    """Moves are no lever here, but may be the answer where only running workloads are in the way."""
+    """Suggest `defrag` if only running workloads are in the way, since `explain` does not try moves."""
     assert isinstance(decision.outcome, Wait)
     codes = {reason.code for reason in decision.outcome.reasons}
     is_crowded = WaitCode.NO_ROOM in codes and WaitCode.QUOTA_SHORT not in codes and decision.outcome.blockers
@@ -75,11 +76,15 @@ def _summary(remedies: Sequence[Remedy], finished: bool) -> str:
 
 
 class _Trial(NamedTuple):
+    """The workload's decision under one setting, and the pending workloads that started before it."""
+
     decision: Decision
     started_before: frozenset[str]
 
 
 class _RemedySearch:
+    """The search for one workload's remedies. It caches each trial, and leaves the Scheduler unchanged."""
+
     def __init__(self, scheduler: Scheduler, workload: Workload, now: int, budget_ms: int | None) -> None:
         self._scheduler, self._workload, self._now, self._budget_ms = scheduler, workload, now, budget_ms
         self._others = [each for each in scheduler.pending() if each.name != workload.name]
@@ -88,7 +93,10 @@ class _RemedySearch:
         self._best: Setting = {}
 
     def run_trial(self, setting: Setting, *, final: bool = False) -> _Trial:
-        """A final decision is explained and audited."""
+        """Run a scheduling cycle with `setting` applied, until the workload is decided.
+
+        A `final` decision is also explained and audited.
+        """
         scheduler, now, adjusted = self._scheduler, self._now, AdjustedInput(self._workload)
         for adjuster, level in setting.items():
             adjuster.apply(level, adjusted)
@@ -107,7 +115,7 @@ class _RemedySearch:
         return _Trial(decision, frozenset(started))
 
     def remedies(self) -> Iterator[Remedy]:
-        """Levers alone first, then those sets of them that hold no smaller set that works."""
+        """Yield remedies of one lever first, then combinations that contain no smaller one that works."""
         cluster, workload = self._scheduler.cluster, self._workload
         # More quota may go to those ahead in the queue, or let them take the room; so both amounts are tried.
         with_ample_quota = adjuster_groups(cluster, workload, self._now)
@@ -137,7 +145,10 @@ class _RemedySearch:
         )
 
     def _smallest(self, chosen: Sequence[AdjusterGroup]) -> tuple[Setting, bool]:
-        """If time runs out on the way down, the last setting that worked stands."""
+        """Lower the groups' adjusters as far as possible, and say whether the result is proved minimal.
+
+        If time runs out, the last setting that worked is returned.
+        """
         self._best = _at_max_levels(chosen)
         try:
             for group in chosen:
@@ -149,6 +160,7 @@ class _RemedySearch:
             return self._best, False
 
     def _lower_group(self, group: AdjusterGroup) -> None:
+        """Shrink one group's part of the best setting. Try all of it, its subgroups, then small subsets."""
         rest = {adjuster: level for adjuster, level in self._best.items() if adjuster not in group.adjusters}
 
         def size(setting: Setting) -> tuple[int, int]:
@@ -171,7 +183,10 @@ class _RemedySearch:
                     return
 
     def _lowered(self, setting: Setting, adjusters: Sequence[Adjuster]) -> Setting:
-        """Turns off whole runs of dials at once, so that a few needed among many cost few trials."""
+        """Return `setting` with `adjusters` dropped or lowered as far as still admits the workload.
+
+        It drops half of them at a time, so finding the few that are needed among many takes few trials.
+        """
         if self._admits(
             without := {adjuster: level for adjuster, level in setting.items() if adjuster not in adjusters}
         ):
@@ -193,7 +208,12 @@ class _RemedySearch:
         return {**setting, adjuster: 1 + bisect_left(levels, True, key=admits)}
 
     def _is_minimal(self, setting: Setting, adjuster: Adjuster) -> bool:
-        """More of a dial never hurts a workload alone, but it may let another start ahead of it."""
+        """Return whether the workload is proved to wait with this adjuster at any lower level.
+
+        A higher level never hurts a workload that is alone, but it may let another start ahead of it. So
+        trying only the next lower level is a proof only if the same workloads start first without the
+        adjuster.
+        """
         level, rest = (
             setting[adjuster],
             {each: level for each, level in setting.items() if each is not adjuster},

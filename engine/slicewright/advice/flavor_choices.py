@@ -1,4 +1,4 @@
-"""The ways in which a workload could be admitted as far as its queue goes: one for each choice of flavors."""
+"""Lists the choices of flavors under which a workload's queue has the quota to admit it."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,31 +19,38 @@ _MAX_CHOICES = 64
 
 
 class FlavoredWorkload(NamedTuple):
-    """A workload with its flavors built in, and what it takes to turn a placement back into its own terms."""
+    """A workload with one choice of flavors. It can be placed on a cluster that has no queues.
+
+    The fields after `stand_in` restore the queue and the flavors in the placement that is found.
+    """
 
     stand_in: Workload
     flavors: dict[str, tuple[tuple[str, str], ...]]
-    """By pod set, (resource, flavor) pairs."""
+    """The (resource, flavor) pairs of each pod set, by its name."""
     cluster_queue: str = ""
     usage: Usage = ()
 
 
 class FlavorChoices(NamedTuple):
+    """The choices of flavors that were found for one workload."""
+
     found: list[FlavoredWorkload]
     complete: bool = True
+    """False if there were too many choices to try them all."""
     refusal: str = ""
-    """Why there are none."""
+    """The reason, if no choice was found."""
 
 
 def stand_in(
     cluster: Cluster, workload: Workload, flavors: dict[str, tuple[tuple[str, str], ...]]
 ) -> Workload:
+    """Return a pending copy of the workload that has no queue, and whose pods select their flavors' nodes."""
     pod_sets = tuple(with_flavors(cluster, each, flavors.get(each.name, ())) for each in workload.pod_sets)
     return replace(workload, pod_sets=pod_sets, queue="", priority=0, admission=None)
 
 
 def flavor_choices(cluster: Cluster, policy: Policy, workload: Workload, now: int) -> FlavorChoices:
-    """Those for which the queue has quota left, in the order of its flavors."""
+    """Return the choices for which the workload's queue has quota left, in the queue's order of flavors."""
     tree = _quota_in_use(cluster, now, ignored_hold=workload.name)
     queue = route(cluster, tree, workload.namespace, workload.queue)
     if isinstance(queue, Wait):
@@ -85,7 +92,7 @@ def flavor_choices(cluster: Cluster, policy: Policy, workload: Workload, now: in
 
 
 def readmissible(cluster: Cluster, workloads: Iterable[Workload], now: int) -> Iterator[Workload]:
-    """Those running workloads that their queues would take back, with the quota that they hold."""
+    """Yield the running workloads that their queues would admit again, with the quota that they hold."""
     tree = _quota_in_use(cluster, now)
     for workload in workloads:
         admission, queue = workload.admission, route(cluster, tree, workload.namespace, workload.queue)
@@ -103,6 +110,7 @@ def readmissible(cluster: Cluster, workloads: Iterable[Workload], now: int) -> I
 
 
 def _counted(policy: Policy, pod_set: PodSet) -> dict[str, int]:
+    """Return the pod set's total request for each resource that counts against quota."""
     return {
         resource: amount * pod_set.count
         for resource, amount in (*pod_set.requests, (PODS, 1))
@@ -111,6 +119,7 @@ def _counted(policy: Policy, pod_set: PodSet) -> dict[str, int]:
 
 
 def _flavors_for(cluster: Cluster, gang: tuple[PodSet, ...], group: ResourceGroup) -> Iterator[str]:
+    """Yield the flavors whose taints the gang tolerates, and whose topology has the levels it asks for."""
     for name in group.flavors:
         chosen = [("", name)]
         members = [with_flavors(cluster, each, chosen) for each in gang if each.count]

@@ -1,4 +1,4 @@
-"""Replacements for a running gang's failed nodes."""
+"""`repair`: finds replacements for a running gang's failed nodes. The search is in `core.repair`."""
 
 from collections.abc import Iterable, Set
 from functools import partial
@@ -19,9 +19,10 @@ def repair(
     solve: solver.Solve = solver.solve,
     budget_ms: int | None = None,
 ) -> Repair:
-    """New nodes for as many failed or missing pods as can have one. Nothing healthy moves; nobody is evicted.
+    """Find new nodes for as many failed or missing pods as possible.
 
-    `failed` are nodes to treat as failed, besides those that are gone, not Ready or unhealthy.
+    No healthy pod moves, and no workload is evicted. `failed` names nodes to treat as failed, besides those
+    that are gone, not Ready or unhealthy.
     """
     workload = scheduler.cluster.workloads.get(name)
     if workload is None:
@@ -35,7 +36,7 @@ def repair(
 
 
 def check_nodes(cluster: Cluster, failed: Set[str]) -> None:
-    """A node that is gone still counts as known while a workload is assigned to it."""
+    """Raise InputError if a node is unknown. A deleted node is known while a workload is assigned to it."""
     unknown = set(failed) - cluster.nodes.keys()
     for workload in cluster.workloads.values() if unknown else ():
         for assignment in workload.admission.assignments if workload.admission else ():

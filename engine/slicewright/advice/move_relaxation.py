@@ -1,4 +1,4 @@
-"""A Yard as the solver's relaxation sees it: room by node and resource, and the kinds of things to place."""
+"""Builds the CP-SAT relaxation of `core.solver.moves` from a MoveSandbox."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator
@@ -26,19 +26,20 @@ from slicewright.model.workload import gangs_of
 
 
 class _Unit(NamedTuple):
-    """A pod, or a partition of a slice."""
+    """The smallest thing that the relaxation places: a pod, or a partition of a slice."""
 
     pods: tuple[PodSet, ...]
-    """Of one pod each, and nameless. A host of the partition must suit one of them."""
+    """Unnamed pod sets of one pod each. Every host of a partition must suit one of them."""
     level: int | None
-    """Of the partition."""
+    """The level of the partition, or None for a pod."""
     labels: tuple[str, ...]
-    """A batch shares the values of these."""
+    """The node labels whose values all units of a batch must share."""
     batch: int
+    """The number of units in a batch."""
 
 
 def build_relaxation(sandbox: MoveSandbox, deadline: Deadline) -> MoveRelaxation:
-    """Movers are numbered in the order of `yard.movers`."""
+    """Build the relaxation. It numbers workloads in the order of `sandbox.movable`."""
     wanted = Counter(dict(_units(sandbox, sandbox.incoming)))
     wanted_by: dict[_Unit, dict[int, int]] = {unit: {} for unit in wanted}
     for number, movable in enumerate(sandbox.movable.values()):
@@ -55,7 +56,7 @@ def build_relaxation(sandbox: MoveSandbox, deadline: Deadline) -> MoveRelaxation
 
 
 def _units(sandbox: MoveSandbox, workload: Workload) -> Iterator[tuple[_Unit, int]]:
-    """With the number of batches of each."""
+    """Yield the workload's units, each with the number of batches that it needs."""
     batches = Counter[_Unit]()
     for gang in gangs_of(tuple(each for each in workload.pod_sets if each.count)):
         pods = tuple(PodSet("", 1, each.requests, each.node_filter) for each in gang)
@@ -79,6 +80,8 @@ def _units(sandbox: MoveSandbox, workload: Workload) -> Iterator[tuple[_Unit, in
 
 
 class _Capacity:
+    """The free resources of the sandbox's nodes, and what moving each workload would add to them."""
+
     def __init__(self, sandbox: MoveSandbox, units: Collection[_Unit]) -> None:
         self._sandbox, self._nodes = sandbox, sandbox.cluster.nodes
         self._load = load_of(all_pods(sandbox.cluster, sandbox.now))
@@ -93,6 +96,7 @@ class _Capacity:
         self._identical = self._group_identical_nodes(units)
 
     def locations(self, unit: _Unit) -> Iterator[Location]:
+        """Yield each node or partition that the unit may use."""
         suitable = set[str]().union(*map(self._suitable_for, unit.pods))
         nodes = [node for name, node in self._nodes.items() if name in suitable]
         if unit.level is None:
@@ -115,7 +119,10 @@ class _Capacity:
                 yield Location(takes, _domain(hosts[0], unit.labels))
 
     def _group_identical_nodes(self, units: Collection[_Unit]) -> dict[str, list[str]]:
-        """For each node, those that nothing tells from it. A cube's hosts count only if all are alike."""
+        """Map each node to the nodes that are interchangeable with it, itself included.
+
+        A cube's hosts are grouped only if all hosts of that cube are alike.
+        """
         labels = tuple({label for unit in units for label in unit.labels})
         resources = {PODS, *(resource for unit in units for pod in unit.pods for resource, _ in pod.requests)}
         if all(unit.level is not None for unit in units):
@@ -145,6 +152,7 @@ class _Capacity:
         return self._suitable[key]
 
     def _node_resource(self, node: Node, resource: str) -> int:
+        """Return the index of this resource in `node_resources`. Identical nodes share one entry."""
         identical = self._identical[node.name]
         if (key := (identical[0], resource)) not in self._numbers:
             self._numbers[key] = len(self.node_resources)

@@ -1,4 +1,4 @@
-"""A copy of the cluster in which workloads are shunted about: it has no queues, and only movers can leave."""
+"""A private copy of the cluster on which `defragment` tries moves out."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -31,26 +31,36 @@ from slicewright.model import (
 from slicewright.model.matching import NODE_NAME_FIELD
 
 MOVE_COST = 2**40
-"""Of one move, to which its size is added. So fewer moves win, and then smaller ones."""
+"""The cost of one move, before the workload's size is added. So fewer moves win, and then smaller ones."""
 
 
 class MoveSet(NamedTuple):
-    """The cheapest movers whose leaving makes room, whether or not they can go elsewhere."""
+    """The cheapest workloads whose removal makes room, whether or not they fit elsewhere."""
 
     moved: frozenset[str] | None
+    """Their names, or None if no such set was found."""
     proved: bool
     bound: int
+    """A lower bound on the cost of any set that makes room."""
 
 
 class Arrangement(NamedTuple):
+    """The result of placing the incoming workload together with the moved ones."""
+
     placements: dict[str, Placement] | None
-    """Of the newcomer and the movers, in the order in which they were placed."""
+    """The placements by workload, in the order in which they were made. None if any is lacking."""
     proved: bool = True
-    """With no placements, that there are none."""
+    """False if no placements were found although some may exist."""
     unplaced: tuple[str, ...] = ()
 
 
 class MoveSandbox:
+    """A copy of the cluster in which the search for victims finds the workloads to move.
+
+    The copy has no queues. Every running workload has priority 0, and is protected unless it is in `movable`.
+    Evicting one costs `MOVE_COST` plus its size. `incoming` is the workload that needs room.
+    """
+
     def __init__(
         self, cluster: Cluster, policy: Policy, flavored: FlavoredWorkload, now: int, deadline: Deadline
     ) -> None:
@@ -74,7 +84,10 @@ class MoveSandbox:
         self.cluster = self._scheduler.cluster
 
     def has_same_levels(self, cluster: Cluster, policy: Policy, flavored: FlavoredWorkload) -> bool:
-        """Whether its domains are the same here, where there is one set of levels, as under its flavors."""
+        """Return whether the workload has the same topology levels here as under its flavors.
+
+        They can differ because the sandbox has one list of levels for all workloads.
+        """
         here = _levels(cluster, self.policy, flavored._replace(flavors={}))
         return list(here) == list(_levels(cluster, policy, flavored))
 
@@ -82,6 +95,7 @@ class MoveSandbox:
         return sum(map(self.costs.__getitem__, moved))
 
     def cheapest_move_set(self, pinned: Iterable[str] = ()) -> MoveSet:
+        """Find the cheapest workloads to take out of the incoming one's way, leaving `pinned` in place."""
         protected = [replace(self.cluster.workloads[name], protected=True) for name in pinned]
         with temporarily_applied(self._scheduler, protected):
             decision = self._decide(replace(self.incoming, priority=1), share=4)
@@ -94,7 +108,7 @@ class MoveSandbox:
         return MoveSet(moved, proof.optimal, bound)
 
     def without_other_placement(self) -> Iterator[str]:
-        """The movers for which there is no room while everyone stays."""
+        """Yield the movable workloads that fit nowhere else while everything stays in place."""
         fits: dict[object, bool] = {}
         for name, movable in self.movable.items():
             if (pod_sets := movable.stand_in.pod_sets) not in fits:
@@ -105,7 +119,7 @@ class MoveSandbox:
                 yield name
 
     def arrange_one_by_one(self, moved: Collection[str]) -> Arrangement:
-        """The newcomer, then the movers from the largest down. Quick, but a failure proves nothing."""
+        """Place the incoming workload, then the moved ones, largest first. A failure proves nothing."""
         placements, unplaced = {}, []
         with ExitStack() as stack:
             stack.enter_context(temporarily_applied(self._scheduler, removal_changes(self.cluster, moved)))
@@ -117,11 +131,11 @@ class MoveSandbox:
         return Arrangement(None, False, tuple(unplaced)) if unplaced else Arrangement(placements)
 
     def arrange(self, moved: Collection[str]) -> Arrangement:
-        """If they cannot be placed in turn, they are placed as one workload."""
+        """Place the incoming and the moved workloads one by one or, if that fails, as a single workload."""
         if (one_by_one := self.arrange_one_by_one(moved)).placements:
             return one_by_one
         found = self._arrange_as_one(moved, self.incoming.name)
-        # Under the newcomer's name, movers too may be given the Slices that it owns.
+        # The joint workload had the incoming one's name, so moved pods may have got Slices that it owns.
         if not found.proved and any(
             each.owner == self.incoming.name for each in self.cluster.slices.values()
         ):
@@ -151,6 +165,7 @@ class MoveSandbox:
         return Arrangement(placements)
 
     def audit(self, placements: dict[str, Placement]) -> None:
+        """Audit each placement, on top of those before it."""
         moved = placements.keys() - {self.incoming.name}
         with ExitStack() as stack:
             stack.enter_context(temporarily_applied(self._scheduler, removal_changes(self.cluster, moved)))
@@ -161,7 +176,10 @@ class MoveSandbox:
                 self._start(stack, workload, decision)
 
     def _decision_for(self, workload: Workload, share: Placement) -> Decision:
-        """Its share of a joint placement. Slices are planned again on the same hosts, under its name."""
+        """Return a decision that puts the workload on its share of a joint placement.
+
+        Its Slices are planned again on the same hosts, under its own name.
+        """
         pinned = tuple(
             with_requirements(spec, (Requirement(NODE_NAME_FIELD, "In", hosts),))
             for spec in workload.pod_sets
@@ -188,7 +206,7 @@ class MoveSandbox:
         return [self.incoming, *(self.movable[name].stand_in for name in largest_first)]
 
     def _decide(self, workload: Workload, share: int | None = None) -> Decision:
-        """A decision that a proof rests on may take one part in `share` of the time that is left."""
+        """Decide within the deadline. A decision that a proof needs may take 1/`share` of the time left."""
         left_ms = int(self._deadline.seconds_left() * 1000)
         budget_ms = left_ms // share if share else min(left_ms, self.policy.budget_ms)
         return self._scheduler.decide(workload, self.now, budget_ms=budget_ms, explain=False)
@@ -211,12 +229,16 @@ class MoveSandbox:
 
 
 def unsaved_seconds(workload: Workload, now: int) -> int:
+    """Return how many seconds of work the running workload would lose if it stopped now."""
     assert workload.admission is not None
     return max(0, now - saved_at(workload.admission))
 
 
 def _movable_workloads(cluster: Cluster, policy: Policy, now: int) -> Iterator[FlavoredWorkload]:
-    """What shields a workload from eviction shields it from a move, apart from its priority and quota."""
+    """Yield the running workloads that may be moved.
+
+    Whatever protects a workload from eviction also protects it from a move, except its priority and quota.
+    """
     preempting = (hold.outcome for hold in holds_in_force(cluster, now) if isinstance(hold.outcome, Preempt))
     claimed = {victim.workload for outcome in preempting for victim in outcome.victims}
     for workload in readmissible(cluster, (each for _, each in sorted(cluster.workloads.items())), now):
@@ -231,7 +253,7 @@ def _movable_workloads(cluster: Cluster, policy: Policy, now: int) -> Iterator[F
             continue
         counts = {each.pod_set: each.count for each in admission.assignments}
         flavors = {each.pod_set: each.flavors for each in admission.assignments}
-        # A running workload may have a shape in which none could start.
+        # A running workload may have a shape that is invalid for a pending one. It then stays.
         with suppress(InputError):
             pod_sets = tuple(
                 replace(each, count=counts.get(each.name, 0), min_count=None) for each in workload.pod_sets
@@ -247,6 +269,7 @@ def _levels(cluster: Cluster, policy: Policy, flavored: FlavoredWorkload) -> Ite
 
 
 def _as_one(workloads: Sequence[Workload]) -> Workload:
+    """Merge the workloads into one that has all their pod sets."""
     pod_sets = []
     for at, workload in enumerate(workloads):
         for pod_set in workload.pod_sets:

@@ -1,4 +1,4 @@
-"""What advice answers. Advice changes nothing: acting on it is the caller's choice."""
+"""The result types of `explain`, `defragment` and `repair`. Acting on them is up to the caller."""
 
 from enum import Enum
 
@@ -21,6 +21,8 @@ __all__ = [
 
 
 class Lever(Enum):
+    """A type of change that could admit a waiting workload."""
+
     QUOTA = "QUOTA"
     """Raise the nominal quota of the ClusterQueue `subject`."""
     PRIORITY = "PRIORITY"
@@ -32,31 +34,35 @@ class Lever(Enum):
 
 
 class Adjustment(Struct, frozen=True):
+    """One change to a queue, to nodes or to the workload itself."""
+
     lever: Lever
     message: str
     subject: str = ""
     flavor: str = ""
     resource: str = ""
     current: int = 0
-    """The quota or the priority as it is."""
+    """The quota or the priority before the change."""
     needed: int = 0
     nodes: tuple[str, ...] = ()
-    """Those to repair."""
+    """The nodes to repair."""
 
 
 class Remedy(Struct, frozen=True):
-    """Adjustments that together admit the workload."""
+    """A set of adjustments that together admit the workload."""
 
     adjustments: tuple[Adjustment, ...]
     decision: Decision
-    """What was decided with them applied."""
+    """The decision with the adjustments applied."""
     minimal: bool
-    """Proved: with any one of them left out or made smaller, the workload still waits."""
+    """Whether the workload is proved to wait if any one adjustment is left out or made smaller."""
 
 
 class Explanation(Struct, frozen=True):
+    """A workload's decision and, if it waits, the remedies that would admit it."""
+
     decision: Decision
-    """As things are."""
+    """The decision with nothing changed."""
     remedies: tuple[Remedy, ...] = ()
     """Alternatives, each enough by itself. Empty unless the workload waits."""
     message: str = ""
@@ -67,20 +73,25 @@ class Move(Struct, frozen=True):
 
     workload: str
     nodes: tuple[str, ...]
-    """Where it runs now: one per pod, pod set after pod set."""
+    """The nodes that it runs on now: one for each pod, in the order of the pod sets."""
     placement: Placement
     size: int
-    """Its chips or GPUs."""
+    """The number of its chips or GPUs."""
     lost_accelerator_seconds: int
 
 
 class Defragmentation(Struct, frozen=True):
+    """The moves that make room for a workload, and where it then goes."""
+
     workload: str
     message: str
     placement: Placement | None = None
     """Where the workload goes after the moves. None if no moves were found that make room."""
     moves: tuple[Move, ...] = ()
     optimal: bool = False
-    """Proved: no fewer moves, nor as many of less size, make room; with no placement, none do."""
+    """Whether it is proved that no fewer moves make room, nor as many moves of a smaller total size.
+
+    With no placement, it says whether it is proved that no moves make room.
+    """
     fewest_moves: int = 0
     """A lower bound on the number of moves."""

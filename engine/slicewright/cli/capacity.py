@@ -1,4 +1,4 @@
-"""`slicewright capacity`"""
+"""The `slicewright capacity` command."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`slicewright defrag`"""
+"""The `slicewright defrag` command."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`slicewright explain`"""
+"""The `slicewright explain` command."""
 
 from slicewright import advice
 from slicewright.cli.inputs import load_inputs, load_policy

@@ -1,4 +1,4 @@
-"""`slicewright repair`"""
+"""The `slicewright repair` command."""
 
 from typing import Annotated
 

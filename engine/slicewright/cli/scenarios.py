@@ -34,6 +34,8 @@ _TRACE_HELP = "A CSV with named columns, `sacct --parsable2` output or an SWF fi
 
 @dataclass(frozen=True)
 class ScenarioOptions:
+    """The shared command-line options, as the user gave them."""
+
     trace: Annotated[str | None, typer.Argument(metavar="[TRACE]", help=_TRACE_HELP)] = None
     synthetic: Annotated[bool, option("--synthetic", None, "Draw jobs from the synthetic mix.")] = False
     blocks: Annotated[int | None, option("--blocks", "N", "TPU7x blocks. Default: 1.")] = None
@@ -78,6 +80,7 @@ class ScenarioOptions:
     ] = None
 
     def spec(self) -> ScenarioSpec:
+        """Check the options, read the traces that they name, and return the result as a ScenarioSpec."""
         self._check_combinations()
         return ScenarioSpec(
             hardware=self._hardware(),
@@ -159,7 +162,7 @@ def with_scenario_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on standard error if that is a terminal. Call the result after each step."""
+    """Show a progress bar if standard error is a terminal. Yield a function to call after each step."""
     if not sys.stderr.isatty():
         yield lambda: None
         return
@@ -169,7 +172,7 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[], None]]:
 
 
 def check_writable(*paths: Path | None, inputs: Iterable[Path | str | None]) -> None:
-    """Refuse now what would fail only after a long run, or would overwrite another file of the same run."""
+    """Refuse, before a long run, an output path that cannot be written or that the run also uses."""
     taken = {os.path.realpath(path): "an input" for path in inputs if path and path != "-"}
     for path in filter(None, paths):
         real = Path(os.path.realpath(path))

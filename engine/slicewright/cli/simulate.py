@@ -1,4 +1,4 @@
-"""`slicewright simulate`"""
+"""The `slicewright simulate` command."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -27,6 +27,8 @@ from slicewright.simulation.tables import report_view
 
 
 class ComparedPolicy(StrEnum):
+    """The values of `--compare`."""
+
     GREEDY = "greedy"
 
 

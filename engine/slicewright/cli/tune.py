@@ -1,4 +1,4 @@
-"""`slicewright tune`"""
+"""The `slicewright tune` command."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -25,12 +25,14 @@ from slicewright.simulation import tuning, workers
 from slicewright.simulation.goals import Goal, Metric, as_kueue
 from slicewright.simulation.tables import tuning_view
 
-_MOST_TRIALS = 10_000
-_MOST_SEEDS = 256
-_MOST_WORKERS = 1024
+_MAX_TRIALS = 10_000
+_MAX_SEEDS = 256
+_MAX_WORKERS = 1024
 
 
 class Baseline(StrEnum):
+    """The values of `--baseline`."""
+
     START = "start"
     GREEDY = "greedy"
 
@@ -57,12 +59,12 @@ def tune(
         list[tuning.PolicyKnob] | None,
         option("--knob", "KNOB", f"Repeatable: {', '.join(tuning.PolicyKnob)}. Default: the first three."),
     ] = None,
-    trials: Annotated[int, option("--trials", "N", "Policies to try.", min=1, max=_MOST_TRIALS)] = 24,
+    trials: Annotated[int, option("--trials", "N", "Policies to try.", min=1, max=_MAX_TRIALS)] = 24,
     seeds: Annotated[
-        int, option("--seeds", "N", "Seeds, or parts of a trace, to search on.", min=1, max=_MOST_SEEDS)
+        int, option("--seeds", "N", "Seeds, or parts of a trace, to search on.", min=1, max=_MAX_SEEDS)
     ] = 4,
     check_seeds: Annotated[
-        int, option("--check-seeds", "N", "Further ones, to check the winner on.", min=1, max=_MOST_SEEDS)
+        int, option("--check-seeds", "N", "Further ones, to check the winner on.", min=1, max=_MAX_SEEDS)
     ] = 4,
     seed: Seed = 0,
     policy: PolicyFile = None,
@@ -71,7 +73,7 @@ def tune(
     budget_ms: BudgetMs = None,
     processes: Annotated[
         int | None,
-        option("--workers", "N", "Local processes. Default: one a core.", min=1, max=_MOST_WORKERS),
+        option("--workers", "N", "Local processes. Default: one a core.", min=1, max=_MAX_WORKERS),
     ] = None,
     dask: Annotated[str | None, option("--dask", "ADDRESS", "Run on this Dask scheduler's workers.")] = None,
     output: Output = Format.TABLE,
@@ -127,6 +129,6 @@ def tune(
 
 
 def _other_sections(policy: Path | None) -> dict[str, Any]:
-    """The parts of the starting file that tuning has no say in, such as the cluster's settings."""
+    """Return the sections of the starting file that tuning leaves alone, such as the cluster's settings."""
     document = manifests.read_document(policy) if policy else None
     return {key: value for key, value in (document or {}).items() if isinstance(value, dict)}

@@ -1,4 +1,4 @@
-"""Which workload a command for advice is about."""
+"""The `--workload` option, which picks the workload for `explain`, `defrag` and `repair`."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -17,6 +17,7 @@ WorkloadName = Annotated[
 
 
 def find_workload(cluster: Cluster, name: str) -> Workload:
+    """Return the workload with this NAMESPACE/NAME, or with this name if only one namespace has it."""
     if name in cluster.workloads:
         return cluster.workloads[name]
     matches = sorted(full for full in cluster.workloads if full.partition("/")[2] == name)
@@ -32,6 +33,7 @@ def find_workload(cluster: Cluster, name: str) -> Workload:
 
 
 def only_workload(workloads: Sequence[Workload], kind: str, flags: str = "--workload") -> Workload:
+    """Return the only one of `workloads`. Raise InputError if there are none or several."""
     if len(workloads) == 1:
         return workloads[0]
     if not workloads:

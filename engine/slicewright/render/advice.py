@@ -1,4 +1,4 @@
-"""Advice for the terminal."""
+"""Formats the results of `explain`, `defrag` and `repair` for the terminal."""
 
 from rich.text import Text
 

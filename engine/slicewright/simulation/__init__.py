@@ -1,1 +1,1 @@
-"""Replay of arrivals and faults through the real Scheduler, capacity estimates and policy tuning."""
+"""The simulator: replays jobs and faults through the real Scheduler, estimates capacity, tunes policies."""

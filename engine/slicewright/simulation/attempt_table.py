@@ -1,4 +1,4 @@
-"""A replay's attempts as columns, and their totals for each job."""
+"""A replay's attempts as NumPy columns, with totals for each job."""
 
 import csv
 import io
@@ -19,10 +19,13 @@ _CSV_HEADER = (
 
 
 class AttemptTable:
-    """Times are in seconds. Each second that a job holds is formation, kept work, or lost to one cause."""
+    """The attempts of one replay, with one array for each field. Times are in seconds.
+
+    Each second in which a job holds accelerators is slice formation, kept work, or lost to exactly one cause.
+    """
 
     def __init__(self, scenario: Scenario, history: History) -> None:
-        # One entry an attempt.
+        # These arrays have one entry for each attempt.
         self.job = _column(history.attempts, "job")
         self.start = _column(history.attempts, "start")
         self.end = _column(history.attempts, "end")
@@ -34,7 +37,7 @@ class AttemptTable:
         self._restarting = self.work_start - np.minimum(_column(history.attempts, "formed_at"), self.end)
         self.makespan = int(self.end.max(initial=0))
 
-        # One entry a job. Waits and completions mean something only for finished jobs.
+        # These have one entry for each job. Waits and completions are valid only for finished jobs.
         self.arrival = _column(scenario.jobs, "arrival")
         self.run_seconds = _column(scenario.jobs, "run_seconds")
         self.finished = self._by_job(self.end_reason == EndReason.FINISHED) > 0
@@ -45,7 +48,7 @@ class AttemptTable:
         self.lost = self._by_job(self.lost_to(EndReason.EVICTED))
 
     def lost_to(self, cause: EndReason) -> NDArray[np.float64]:
-        """For each attempt, the accelerator-seconds of unsaved work and of restarting that `cause` cost."""
+        """Return each attempt's accelerator-seconds lost to `cause`, in unsaved work and in restarting."""
         seconds = (self.end - self.saved_until) * (self.end_reason == cause) + self._restarting * (
             self._previous_end_reason == cause
         )
@@ -56,7 +59,7 @@ class AttemptTable:
 
 
 def jobs_csv(scenario: Scenario, histories: Sequence[History]) -> str:
-    """One row for each job under each policy."""
+    """Return CSV text with one row for each job under each policy."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_CSV_HEADER)
@@ -73,7 +76,7 @@ def jobs_csv(scenario: Scenario, histories: Sequence[History]) -> str:
 
 
 def _as_text(name: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running a name as a formula."""
+    """Escape a name for CSV. A leading apostrophe keeps a spreadsheet from running it as a formula."""
     name = printable(name)
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 

@@ -1,7 +1,7 @@
-"""The waiting jobs, and which of them are worth a question to the Scheduler.
+"""The simulator's waiting jobs, and which of them the Scheduler needs to decide.
 
-Nothing here decides. It leaves out only the questions whose answer is certain to be "wait". Between
-queues that can change whose turn it is, as in Kueue, where a refused workload leaves the head of its queue.
+Nothing here decides. It only skips the jobs that are certain to wait. Skipping can change the order between
+queues, as it does in Kueue, where a refused workload leaves the head of its queue.
 """
 
 import heapq
@@ -13,7 +13,7 @@ from slicewright.simulation.scenario import Scenario
 
 
 class EquivalenceClass(NamedTuple):
-    """Jobs of one kind get the same answer, so only the earliest is asked about."""
+    """The fields that determine a job's decision. Of jobs equal in these, only the earliest is decided."""
 
     queue: str
     priority: int
@@ -23,7 +23,10 @@ class EquivalenceClass(NamedTuple):
 
 
 class Backlog:
-    """Jobs are numbered in order of arrival, and keep their place when they come back."""
+    """The waiting jobs, in one heap for each equivalence class.
+
+    Jobs are numbered in order of arrival, so an interrupted job gets its old place back.
+    """
 
     def __init__(self, scenario: Scenario, policy: Policy) -> None:
         self._policy = policy
@@ -45,11 +48,11 @@ class Backlog:
         self._classes = list(numbers)
         self._heaps: dict[int, list[int]] = {}
         self._active: set[int] = set()
-        """The kinds that wait and have not been refused since the last change that could help them."""
+        """The waiting classes that have not been refused since the last change that could help them."""
         self._free = scenario.hardware.accelerators
         self._usage = Counter[str]()
         self._held: defaultdict[str, dict[int, int]] = defaultdict(dict)
-        """Accelerators in use, by queue and priority."""
+        """The accelerators in use, by queue and priority."""
 
     def add(self, job: int) -> None:
         job_class = self._class_of[job]
@@ -61,7 +64,7 @@ class Backlog:
             self.activate_all()  # It may take the reservation from a job that held others back.
 
     def started(self, job: int) -> None:
-        """`job` is one that `worth_asking` returned."""
+        """Record the start of a job, which must be one that `jobs_to_decide` returned."""
         job_class = self._class_of[job]
         heapq.heappop(self._heaps[job_class])
         if not self._heaps[job_class]:
@@ -80,20 +83,21 @@ class Backlog:
         self._active.discard(self._class_of[job])
 
     def activate_all(self) -> None:
-        """Something has happened that could help any waiting job."""
+        """Have every waiting class decided again, after an event that could help any of them."""
         self._active = set(self._heaps)
 
     def waiting(self) -> list[int]:
         return sorted(job for heap in self._heaps.values() for job in heap)
 
     def jobs_to_decide(self) -> list[int]:
+        """Return the earliest job of each class that might start now."""
         self._active = {job_class for job_class in self._active if self._could_fit(self._classes[job_class])}
         # Under backfill, a job that has to wait still holds others back.
         classes = self._heaps.keys() if self._active and self._policy.backfill else self._active
         return sorted([self._heaps[job_class][0] for job_class in classes])
 
     def _could_fit(self, job_class: EquivalenceClass) -> bool:
-        """Whether what is free and what all possible victims hold could be enough, wherever it lies."""
+        """Return whether free accelerators plus those of all possible victims suffice, ignoring topology."""
         short = job_class.accelerators - self._free
         if short <= 0:
             return True

@@ -1,4 +1,4 @@
-"""How often each shape can be formed when hosts fail independently."""
+"""Estimates how often each slice shape can be formed when hosts fail independently."""
 
 import math
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _LARGE_SHAPES = (Shape(16, 16, 16), Shape(16, 16, 24), Shape(16, 16, 32), Shape(
 
 
 class ShapeCapacity(Struct, frozen=True, rename="camel"):
+    """The estimate for one shape."""
+
     shape: str
     chips: int
     availability: float
@@ -32,6 +34,8 @@ class ShapeCapacity(Struct, frozen=True, rename="camel"):
 
 
 class Capacity(Struct, frozen=True, rename="camel"):
+    """The result of `slicewright capacity`: its inputs, and an estimate for each shape."""
+
     blocks: int
     cubes_per_block: int
     failure_rate: float
@@ -41,7 +45,7 @@ class Capacity(Struct, frozen=True, rename="camel"):
 
 
 def usual_shapes(fleet: TpuBlocks) -> list[Shape]:
-    """Those of the synthetic mix, and the large ones that failures hit first."""
+    """Return the default shapes: those of the synthetic mix, and the large ones that failures hit first."""
     return [shape for shape in (*SHAPE_MIX, *_LARGE_SHAPES) if fleet.most_slices(shape)]
 
 

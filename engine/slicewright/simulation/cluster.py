@@ -1,4 +1,4 @@
-"""The simulated cluster: what Kubernetes and the slice controller would do around the Scheduler."""
+"""The simulated cluster: it does what Kubernetes and the slice controller would do for the Scheduler."""
 
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -34,11 +34,15 @@ _PREEMPTION = Preemption(within_queue="LowerPriority", reclaim_within_cohort="An
 
 
 def job_of(workload: str) -> int:
+    """Return the job number in a simulated workload's name."""
     return int(workload.rpartition("-")[2])
 
 
 class SimulatedCluster:
-    """Holds only running jobs. Queues and jobs get names of our own, as a trace's may be anything."""
+    """A Scheduler with the scenario's nodes, its queues and the running jobs. Waiting jobs are not in it.
+
+    Queues and jobs get generated names, since the names in a trace may be any text.
+    """
 
     def __init__(self, scenario: Scenario, policy: Policy) -> None:
         self._scenario = scenario
@@ -108,7 +112,7 @@ class SimulatedCluster:
         ]
 
     def fail(self, host: int) -> None:
-        """Take a host out once its jobs have stopped. A slice does not survive that."""
+        """Mark a host as down and delete the Slices on it. Its jobs must have been stopped already."""
         node = self._nodes[host]
         partitions = {node.labels.get(label) for label in PARTITION_ID_LABELS}
         slices: Iterable[Slice] = self.scheduler.cluster.slices.values()
@@ -119,6 +123,7 @@ class SimulatedCluster:
         self.scheduler.apply([self._nodes[host]])
 
     def units(self, placement: Placement) -> list[int]:
+        """Return the numbers of the cubes or GPU nodes that a placement uses."""
         (pods,) = placement.pod_sets
         # Consecutive ranks fill one partition, so its first pod stands for it.
         step = min(pods.slices[0].shape.hosts, self._hosts_per_unit) if pods.slices else 1
@@ -132,7 +137,7 @@ class SimulatedCluster:
         return [gone, *[Drop(Slice, each.name) for each in slices]]
 
     def _queues(self) -> Iterator[Entity]:
-        """One cohort, in which a queue borrows freely and takes back what is its own."""
+        """Yield queues in one cohort. Each borrows without limit and reclaims its own quota."""
         resource = self._scenario.hardware.resource
         groups = (ResourceGroup((resource,), (_FLAVOR,)),)
         if self._namespaces:

@@ -1,4 +1,4 @@
-"""What tuning aims for: one metric to lower, and limits on others, all relative to a baseline."""
+"""The goal of tuning: one metric to lower, and limits on others, all relative to a baseline."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from slicewright.simulation.report import Run
 
 
 class Metric(StrEnum):
-    """Less is better in each."""
+    """A result of a replay that tuning can lower or limit. Lower is always better."""
 
     LOST_WORK = "lost-work"
     EVICTIONS = "evictions"
@@ -29,12 +29,12 @@ class Metric(StrEnum):
 
 MetricValues: TypeAlias = dict[Metric, float]
 
-_MOST_RATIO = 1000.0
-"""Stands for something against a baseline of nothing."""
+_MAX_RATIO = 1000.0
+"""The largest ratio. It also stands for a positive value against a baseline of zero."""
 
 
 def as_kueue(policy: Policy) -> Policy:
-    """The same queueing rules with Kueue's choice of victims, which shields nobody."""
+    """Return the policy with Kueue's victim order, and with no minimum run time or limit on unsaved work."""
     return replace(policy, victim_order="greedy", min_run_seconds=0, max_unsaved_seconds=None)
 
 
@@ -58,22 +58,24 @@ def mean_values(samples: Sequence[MetricValues]) -> MetricValues:
 
 def ratio(value: float, baseline: float) -> float:
     if not baseline:
-        return _MOST_RATIO if value else 1.0
-    return min(_MOST_RATIO, value / baseline)
+        return _MAX_RATIO if value else 1.0
+    return min(_MAX_RATIO, value / baseline)
 
 
 class Goal(Struct, frozen=True):
+    """The metric to minimise, and the limits to keep while doing so."""
+
     minimise: Metric
     limits: Mapping[Metric, float]
     """The most that a metric may be, as a multiple of the baseline's."""
 
     @classmethod
     def parse(cls, minimise: Metric, limits: Iterable[str]) -> "Goal":
-        """Unless told otherwise, jobs finish no later, and no more of them are left waiting for ever."""
+        """Parse `--limit` values. By default, completion time and unfinished jobs may not increase."""
         return cls(minimise, {Metric.COMPLETION: 1.0, Metric.UNFINISHED: 1.0} | dict(map(_limit, limits)))
 
     def excess(self, values: MetricValues, baseline: MetricValues) -> dict[Metric, float]:
-        """The limits that are broken, and by how much."""
+        """Return the limits that are exceeded, and by how much."""
         over = {
             metric: ratio(values[metric], baseline[metric]) - most
             for metric, most in self.limits.items()
@@ -82,7 +84,7 @@ class Goal(Struct, frozen=True):
         return {metric: by for metric, by in over.items() if by > 0}
 
     def rank(self, values: MetricValues, baseline: MetricValues) -> tuple[float, float]:
-        """Less is better. Keeping the limits comes before any gain."""
+        """Return a sort key, lower being better. Keeping the limits comes before any gain."""
         return sum(self.excess(values, baseline).values()), values[self.minimise]
 
 
@@ -97,4 +99,4 @@ def _limit(text: str) -> tuple[Metric, float]:
             f"--limit: {text[:60]!r} is not METRIC=FACTOR, such as evictions=1.1; "
             f"the metrics are {', '.join(Metric)}"
         )
-    return metric, min(most, _MOST_RATIO)
+    return metric, min(most, _MAX_RATIO)

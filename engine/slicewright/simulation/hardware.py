@@ -1,6 +1,7 @@
-"""The two kinds of simulated fleet, and the gang that each makes of a job.
+"""The two types of simulated fleet, TPU blocks and GPU nodes, and how each turns a job into pods.
 
-A fleet is made of equal *units*, cubes or GPU nodes. Free accelerators in a partly used unit are fragmented.
+A fleet is made of equal *units*: cubes or GPU nodes. Free accelerators in a partly used unit count as
+fragmented.
 """
 
 from collections.abc import Mapping
@@ -22,9 +23,11 @@ _SUB_SLICES = tuple(map(Shape.parse, PARTITION_SHAPES))
 
 
 class TpuBlocks(Struct, frozen=True):
+    """A fleet of equal TPU blocks."""
+
     blocks: int = 1
     cubes: int = CUBES_PER_BLOCK
-    """In each block."""
+    """The number of cubes in each block."""
 
     resource: ClassVar[str] = TPU
     host_size: ClassVar[int] = CHIPS_PER_HOST
@@ -44,12 +47,12 @@ class TpuBlocks(Struct, frozen=True):
 
     @property
     def mix(self) -> Mapping[tuple[int, Shape | None], int]:
-        """Weights by (size, shape), for the part of the synthetic mix that fits."""
+        """The weights of the synthetic mix by (size, shape), for the shapes that fit this fleet."""
         shapes = synthetic.SHAPE_MIX.items()
         return {(shape.chips, shape): weight for shape, weight in shapes if self.most_slices(shape)}
 
     def nodes(self) -> list[Node]:
-        """Unit by unit."""
+        """Return the fleet's nodes, ordered by cube."""
         entities = synthetic.tpu_fleet(blocks=self.blocks, cubes=self.cubes, faults=0, fill=0)
         return [entity for entity in entities if isinstance(entity, Node)]
 
@@ -57,7 +60,7 @@ class TpuBlocks(Struct, frozen=True):
         return self.blocks * (self.cubes * HOSTS_PER_CUBE // shape.hosts)
 
     def round_up(self, job: Job) -> Job:
-        """The job on the smallest valid slices that hold it."""
+        """Return the job, enlarged to the smallest valid slices that hold it."""
         if job.shape is not None:
             return job
         slices = -(-job.accelerators // (self.cubes * CHIPS_PER_CUBE))
@@ -75,6 +78,8 @@ class TpuBlocks(Struct, frozen=True):
 
 
 class GpuNodes(Struct, frozen=True):
+    """A fleet of equal GPU nodes."""
+
     hosts: int
 
     resource: ClassVar[str] = synthetic.GPU
@@ -100,7 +105,7 @@ class GpuNodes(Struct, frozen=True):
 
     @staticmethod
     def round_up(job: Job) -> Job:
-        """The job as the fewest equal pods that hold it."""
+        """Return the job, enlarged to the fewest equal pods that hold it."""
         pods, gpus = _gpu_pods(job.accelerators)
         return replace(job, accelerators=pods * gpus, shape=None)
 

@@ -1,4 +1,4 @@
-"""What a replay leaves behind: every attempt of every job."""
+"""The record of a replay: every attempt of every job."""
 
 from enum import IntEnum
 
@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class EndReason(IntEnum):
+    """Why an attempt ended. NONE means that it has not ended, or that there was no such attempt."""
+
     NONE = 0
     FINISHED = 1
     EVICTED = 2
@@ -13,7 +15,11 @@ class EndReason(IntEnum):
 
 
 class Attempt(Struct, gc=False):
-    """One stay of a job on the fleet: slices form, the job restarts, it works, and it leaves."""
+    """One run of a job, from its admission until it finishes or is interrupted.
+
+    Its slices form from `start` to `formed_at`. If the job ran before, it then restarts until `work_start`.
+    It works from then until `end`.
+    """
 
     job: int
     previous_end_reason: EndReason
@@ -24,17 +30,19 @@ class Attempt(Struct, gc=False):
     units: list[int]
     """The cubes or nodes that it holds, each with an equal part of its accelerators."""
     saved_until: int = 0
-    """Its work from `working` until this time was kept."""
+    """The work from `work_start` until this time was kept."""
     end: int = 0
     end_reason: EndReason = EndReason.NONE
 
     def last_checkpoint(self, now: int, interval: int) -> int:
-        """With none yet, the time when its work begins."""
+        """Return the time of the latest checkpoint, or `work_start` if there is none yet."""
         worked = max(0, now - self.work_start)
         return self.work_start + (worked - worked % interval if interval else 0)
 
 
 class History(Struct):
+    """All attempts of one replay in order of their start, and the replay's counters."""
+
     policy: str
     attempts: list[Attempt] = []
     slices_formed: int = 0

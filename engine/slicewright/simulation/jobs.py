@@ -1,4 +1,4 @@
-"""What is replayed: jobs and host faults. Times are seconds from the start of the simulation."""
+"""The inputs of a replay: jobs and host faults. Times are seconds from the start of the simulation."""
 
 from msgspec import Struct
 
@@ -11,6 +11,8 @@ MAX_SECONDS = 36_500 * DAY
 
 
 class Job(Struct, frozen=True, gc=False):
+    """One job of a trace or of the synthetic mix."""
+
     name: str
     arrival: int
     run_seconds: int
@@ -24,7 +26,7 @@ class Job(Struct, frozen=True, gc=False):
 
 
 class Fault(Struct, frozen=True, gc=False):
-    """One host is down from `start` until `end`. The faults of one host do not overlap."""
+    """A period in which one host is down. The faults of one host do not overlap."""
 
     host: int
     start: int
@@ -33,8 +35,10 @@ class Fault(Struct, frozen=True, gc=False):
 
 
 class JobTrace(Struct, frozen=True):
+    """The jobs that were read from a trace file."""
+
     jobs: list[Job]
-    """In order of arrival, the first at 0."""
+    """The jobs in order of arrival. The first arrives at time 0."""
     tpu: bool = False
     """Whether sizes are given as chips or shapes."""
     origin: int | None = None
@@ -43,6 +47,8 @@ class JobTrace(Struct, frozen=True):
 
 
 class FaultTrace(Struct, frozen=True):
+    """The host faults that were read from a trace file."""
+
     faults: list[Fault]
     hosts: int
     """How many hosts it names. They are numbered from 0."""

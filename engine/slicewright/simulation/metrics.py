@@ -1,4 +1,4 @@
-"""From the attempts of a replay to its figures."""
+"""Computes a Report from the attempts of one or more replays."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -17,15 +17,16 @@ from slicewright.simulation.scenario import Scenario
 Ints: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 Steps: TypeAlias = tuple[Ints, Floats]
-"""A level over time: sorted times, and the level from each on."""
+"""A step function of time: sorted times, and the value from each time on."""
 
 SERIES_STEPS = 240
 _SHORT_JOB_SECONDS = 600
 """A slowdown divides by at least this, so that jobs of a few seconds do not drown the others."""
-_MOST_SIZES = 16
+_MAX_SIZES = 16
 
 
 def summarise(scenario: Scenario, histories: Sequence[History]) -> Report:
+    """Return the report of a scenario, with one run for each history."""
     tables = [AttemptTable(scenario, history) for history in histories]
     edges = np.linspace(0, max(scenario.seconds, *(table.makespan for table in tables)), SERIES_STEPS + 1)
     runs = [_run(scenario, history, table, edges) for history, table in zip(histories, tables, strict=True)]
@@ -112,7 +113,7 @@ def _series(table: AttemptTable, held: Steps, stranded: Steps, edges: Floats) ->
 
 
 def _overlap(starts: Ints, ends: Ints, weights: Floats | float) -> Steps:
-    """The sum of the weights of the intervals that cover each moment."""
+    """Return, as a step function, the total weight of the intervals that cover each moment."""
     each = np.broadcast_to(weights, starts.shape)
     times, changes = np.concatenate([starts, ends]), np.concatenate([each, -each])
     order = np.argsort(times, kind="stable")
@@ -120,7 +121,10 @@ def _overlap(starts: Ints, ends: Ints, weights: Floats | float) -> Steps:
 
 
 def _fragmentation(scenario: Scenario, history: History, table: AttemptTable) -> Steps:
-    """A failed host counts as used: it is not free, and it breaks its cube."""
+    """Return, as a step function, the share of free accelerators that lie in partly used units.
+
+    A failed host counts as used: it is not free, and it breaks its cube.
+    """
     hardware, attempts = scenario.hardware, history.attempts
     counts = np.array([len(attempt.units) for attempt in attempts], np.int64)
     units = np.fromiter(chain.from_iterable(attempt.units for attempt in attempts), np.int64)
@@ -142,7 +146,7 @@ def _fragmentation(scenario: Scenario, history: History, table: AttemptTable) ->
 
 
 def _members(labels: Sequence[int] | Sequence[str], finished: NDArray[np.bool_]) -> dict[str, list[int]]:
-    """The finished jobs with each label, in the order of the labels."""
+    """Group the finished jobs by label, with the labels in sorted order."""
     members: dict[int | str, list[int]] = {}
     for job in np.flatnonzero(finished).tolist():
         members.setdefault(labels[job], []).append(job)
@@ -150,7 +154,8 @@ def _members(labels: Sequence[int] | Sequence[str], finished: NDArray[np.bool_])
 
 
 def _size_classes(sizes: list[int], finished: NDArray[np.bool_]) -> dict[str, list[int]]:
-    if len(set(sizes)) <= _MOST_SIZES:
+    """Group the finished jobs by size, or by power of two if there are many sizes."""
+    if len(set(sizes)) <= _MAX_SIZES:
         return _members(sizes, finished)
     by_power = _members([1 << (size - 1).bit_length() for size in sizes], finished)
     return {top if int(top) <= 2 else f"{int(top) // 2 + 1}-{top}": jobs for top, jobs in by_power.items()}
@@ -180,6 +185,7 @@ def _p95(values: Floats) -> float:
 
 
 def _jain(values: Floats) -> float:
+    """Return Jain's fairness index, which is 1 when all values are equal."""
     return min(1.0, float(values.sum() ** 2 / (values.size * (values**2).sum()))) if values.size else 1.0
 
 

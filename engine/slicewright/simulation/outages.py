@@ -1,4 +1,4 @@
-"""Host faults for a scenario, drawn at random or taken from a trace. None starts after the arrivals."""
+"""Generates a scenario's host faults, at random or from a trace. None starts after arrivals have stopped."""
 
 from collections.abc import Iterator
 from random import Random
@@ -12,7 +12,10 @@ MAX_FAULTS = MAX_JOBS
 def at_random(
     hosts: int, seconds: int, *, failure_rate: float, repair_hours: float, seed: int
 ) -> list[Fault]:
-    """Each host is down for the share `failure_rate` of the time, in exponential spells."""
+    """Return faults that keep each host down for the share `failure_rate` of the time.
+
+    The lengths of faults, and of the time between them, are exponentially distributed.
+    """
     if not 0 <= failure_rate < 1:
         raise InputError(f"--failure-rate is {failure_rate}; it is a share of hosts, below 1: try 0.005")
     repair = repair_hours * HOUR
@@ -35,11 +38,11 @@ def at_random(
 def from_trace(
     trace: FaultTrace, hosts: int, seconds: int, *, recorded_hosts: int | None, origin: int | None, seed: int
 ) -> list[Fault]:
-    """Give each of the trace's hosts a random host of the fleet.
+    """Return the trace's faults, with each of its hosts mapped to a random host of the fleet.
 
-    A trace names only the hosts that failed. With `recorded_hosts`, the number that it watched, each further
-    group of that many hosts gets a copy of the trace, turned by a random time, so that all fail as often.
-    Where both have dates, the trace is aligned with the jobs' `origin`.
+    A trace names only the hosts that failed. `recorded_hosts` is the number that it watched. Each further
+    group of that many hosts gets a copy of the trace, rotated by a random time, so that all hosts fail as
+    often. If both traces have dates, the faults are aligned with the jobs' `origin`.
     """
     if recorded_hosts is not None and recorded_hosts < trace.hosts:
         raise InputError(f"--fault-hosts is {recorded_hosts}, but the trace names {trace.hosts} hosts")
@@ -60,7 +63,7 @@ def from_trace(
 
 
 def _rotated(faults: list[Fault], by: int, period: int) -> Iterator[Fault]:
-    """The faults `by` seconds earlier, on a clock that wraps around after `period`."""
+    """Yield the faults `by` seconds earlier, on a clock that wraps around after `period`."""
     for fault in faults:
         start, end = fault.start - by, (period if fault.end is None else fault.end) - by
         if end > 0:

@@ -1,4 +1,4 @@
-"""The event loop: a virtual clock, and the real Scheduler deciding at each event."""
+"""The simulator's event loop: it advances a virtual clock, and the real Scheduler decides at each event."""
 
 import heapq
 from collections import Counter
@@ -23,11 +23,11 @@ from slicewright.simulation.history import Attempt, EndReason, History
 from slicewright.simulation.scenario import Scenario
 
 _LOOP_EVICTIONS = 3
-"""A job is in a preemption loop once it is evicted this often while no job or host comes or goes."""
+"""A job is in a preemption loop after this many evictions with no arrival, finish, fault or repair."""
 
 
 class Event(IntEnum):
-    """Events of one moment happen in this order, and the Scheduler is asked after the last."""
+    """The types of event. Those at one time are handled in this order, and then the Scheduler decides."""
 
     FINISH = 0
     FAULT = 1
@@ -49,7 +49,10 @@ def replay(
 
 
 def _ran_out_of_budget(decision: Decision) -> bool:
-    """Backfill may leave a refusal unproved however much time it has."""
+    """Return whether a decision is unproved for lack of time.
+
+    A wait that backfill causes does not count, as it may stay unproved however much time there is.
+    """
     if decision.proof.optimal:
         return False
     reasons = decision.outcome.reasons if isinstance(decision.outcome, Wait) else ()
@@ -57,6 +60,8 @@ def _ran_out_of_budget(decision: Decision) -> bool:
 
 
 class _Replay:
+    """The state of one replay: the clock, the coming events, and the waiting and running jobs."""
+
     def __init__(
         self, scenario: Scenario, policy: Policy, audited: bool, on_finish: Callable[[], object]
     ) -> None:
@@ -67,9 +72,12 @@ class _Replay:
         self._history = History(policy.victim_order)
         self._now = 0
         self._events: list[tuple[int, Event, int]] = []
-        """(time, event, subject). The subject of an arrival is a job, of a fault a host, else an attempt."""
+        """A heap of (time, event, subject).
+
+        The subject is a job for an arrival, a host for a fault or a repair, and an attempt otherwise.
+        """
         self._unreported: list[tuple[int, int]] = []
-        """(time, attempt) of each attempt's first checkpoint that the Scheduler has not heard of."""
+        """A heap of (time, attempt): each attempt's first checkpoint not yet reported to the Scheduler."""
         self._waiting: dict[int, Workload] = {}
         self._running: dict[int, Attempt] = {}
         self._remaining = [job.run_seconds for job in scenario.jobs]
@@ -77,7 +85,7 @@ class _Replay:
         self._open_faults = Counter[int]()
         self._recent_evictions = Counter[int]()
         self._backed_off: list[int] = []
-        """Jobs in a preemption loop, which would never end if they queued again at once."""
+        """Jobs in a preemption loop. The loop would never end if they queued again at once."""
 
     def run(self) -> History:
         handlers: dict[Event, Callable[[int], None]] = {
@@ -103,7 +111,10 @@ class _Replay:
         return self._history
 
     def _reset_loop_detection(self) -> None:
-        """A job or a host has come or gone, which happens only so often."""
+        """Forget recent evictions, and queue the backed-off jobs again.
+
+        It is called on each arrival, finish, fault and repair. Those are finite, so the replay ends.
+        """
         self._recent_evictions.clear()
         while self._backed_off:
             self._enqueue(self._backed_off.pop())
@@ -234,6 +245,6 @@ class _Replay:
         if self._timing.checkpoint_seconds:
             first = attempt.work_start + self._timing.checkpoint_seconds
             heapq.heappush(self._unreported, (first, number))
-            # A checkpoint is an event only where it can turn a shielded job into a possible victim.
+            # A checkpoint is an event only where it can turn a protected job into a possible victim.
             if policy.max_unsaved_seconds is not None and policy.max_unsaved_seconds < first - attempt.start:
                 self._schedule(first, Event.CHECKPOINT, number)

@@ -1,10 +1,10 @@
-"""What a simulation reports. `simulate -o json` prints a Report, with its field names in camel case."""
+"""The result types of a simulation. `simulate -o json` prints a Report, with field names in camel case."""
 
 from msgspec import Struct
 
 
 class Group(Struct, frozen=True, rename="camel"):
-    """The finished jobs of one size, queue or priority."""
+    """The results for the finished jobs of one size, queue or priority."""
 
     name: str
     jobs: int
@@ -16,7 +16,7 @@ class Group(Struct, frozen=True, rename="camel"):
 
 
 class Series(Struct, frozen=True, rename="camel"):
-    """Equal steps of time, the same for every run of a report. Levels are means over a step."""
+    """Time series in equal steps, the same for every run of a report. A value is the mean over its step."""
 
     hours: list[float]
     """When each step ends."""
@@ -24,21 +24,21 @@ class Series(Struct, frozen=True, rename="camel"):
     fragmentation: list[float]
     waiting_jobs: list[float]
     lost_accelerator_hours: list[float]
-    """Running total."""
+    """A running total, not a mean."""
     evictions: list[float]
-    """Running total."""
+    """A running total, not a mean."""
 
 
 class Run(Struct, frozen=True, rename="camel"):
     """One policy's results. Shares lie between 0 and 1, and cover the time in which jobs arrive."""
 
     policy: str
-    """Its victim order: `optimal` or `greedy`."""
+    """The policy's victim order: `optimal` or `greedy`."""
     lost_accelerator_hours: float
-    """Work that preemption threw away, with the restarts."""
+    """The work that preemption threw away, including the time to restart."""
     evictions: int
     mean_completion_hours: float
-    """From arrival to the end of the last attempt."""
+    """The time from a job's arrival to the end of its last attempt."""
     p95_completion_hours: float
     mean_wait_hours: float
     """All of a job's time in the queue, also after evictions."""
@@ -55,16 +55,16 @@ class Run(Struct, frozen=True, rename="camel"):
     """The same index over the queues' mean slowdowns."""
     finished_jobs: int
     unfinished_jobs: int
-    """Still waiting when nothing more could happen. They count in no wait or completion time."""
+    """The jobs still waiting when nothing more could happen. No wait or completion time includes them."""
     makespan_hours: float
     fault_interruptions: int
     fault_lost_accelerator_hours: float
     slices_formed: int
     slices_reused: int
     unproved_decisions: int
-    """Decisions that ran out of budget. With any, another machine may give other figures."""
+    """The decisions that ran out of time. If there are any, another machine may give other results."""
     preemption_loops: int
-    """How often a job was evicted three times while no job or host came or went, and then sat out."""
+    """How often a job was held back after three evictions with no arrival, finish, fault or repair."""
     by_size: list[Group]
     by_queue: list[Group]
     by_priority: list[Group]
@@ -72,6 +72,8 @@ class Run(Struct, frozen=True, rename="camel"):
 
 
 class Report(Struct, frozen=True, rename="camel"):
+    """The result of simulating one scenario, with a run for each policy."""
+
     source: str
     """Where the jobs came from, in words."""
     accelerators: int

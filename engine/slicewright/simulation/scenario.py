@@ -1,4 +1,4 @@
-"""A scenario: everything that a replay needs apart from the policy."""
+"""Builds scenarios from the synthetic mix or from a job trace."""
 
 import math
 from collections import Counter
@@ -23,10 +23,10 @@ _LIMIT_MARGIN = 1.5
 
 
 class Timing(Struct, frozen=True, kw_only=True):
-    """How jobs and slices really behave, whatever the policy assumes."""
+    """How long jobs and slices take in the simulation, whatever the policy assumes."""
 
     checkpoint_seconds: int = HOUR
-    """0 for never: an interrupted job starts again from nothing."""
+    """The work between two checkpoints. With 0 there are none, and an interrupted job starts over."""
     restart_seconds: int = 60
     formation_seconds: int = 0
     reuse_slices: bool = False
@@ -38,12 +38,14 @@ class Timing(Struct, frozen=True, kw_only=True):
 
 
 class Scenario(Struct, frozen=True):
+    """Everything that a replay needs apart from the policy."""
+
     source: str
     hardware: Hardware
     jobs: Sequence[Job]
-    """In order of arrival, rounded up to what the hardware can give."""
+    """The jobs in order of arrival, rounded up to sizes that the hardware can give."""
     seconds: int
-    """How long jobs arrive."""
+    """The length of the period in which jobs arrive."""
     quotas: dict[str, int] = {}
     """The accelerators that each queue owns. Empty for one shared queue."""
     timing: Timing = Timing()
@@ -56,7 +58,10 @@ class Scenario(Struct, frozen=True):
 
 
 def from_mix(hardware: Hardware, *, days: float, load: float, seed: int, queues: int = 1) -> Scenario:
-    """Poisson arrivals of the synthetic mix. Queues have equal quotas, and the later ones more demand."""
+    """Return a scenario with Poisson arrivals of the synthetic mix.
+
+    All queues have equal quotas, and later queues have more demand.
+    """
     seconds = _window(days)
     _check_load(load)
     check_range("--queues", queues, 1, MAX_QUEUES)
@@ -90,7 +95,10 @@ def from_trace(
     load: float | None = None,
     one_queue: bool = False,
 ) -> Scenario:
-    """A trace's jobs. To reach `load`, arrivals are spread for a given fleet; else a fleet is sized."""
+    """Return a scenario with a trace's jobs.
+
+    If a fleet is given, arrivals are spread out to reach `load`. Otherwise a fleet is sized for that load.
+    """
     if load is not None:
         _check_load(load)
     hardware = hardware or (TpuBlocks() if trace.tpu else None)
@@ -112,7 +120,7 @@ def from_trace(
 
 
 def split(scenario: Scenario, count: int) -> list[Scenario]:
-    """Consecutive stretches with equally many jobs, each on an empty fleet."""
+    """Split a scenario into consecutive parts with equally many jobs. Each starts on an empty fleet."""
     if len(scenario.jobs) < count:
         raise InputError(f"{scenario.source}: {len(scenario.jobs)} jobs cannot be cut into {count} parts")
     cuts = [len(scenario.jobs) * part // count for part in range(count + 1)]
@@ -162,7 +170,7 @@ def _work_by_queue(jobs: Sequence[Job], source: str) -> Counter[str]:
 
 
 def _shares(weights: dict[str, int], total: int) -> dict[str, int]:
-    """Whole shares that add up to `total`. A lone queue needs no quota."""
+    """Divide `total` among the queues by weight, in whole numbers. A single queue needs no quota."""
     if len(weights) < 2:
         return {}
     shares, whole, so_far = {}, sum(weights.values()), 0

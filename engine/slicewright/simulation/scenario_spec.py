@@ -1,4 +1,4 @@
-"""A recipe: a source of jobs, a fleet and its faults, from which each seed makes a scenario."""
+"""The settings from which each seed makes a scenario."""
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -20,10 +20,10 @@ DEFAULT_REPAIR_HOURS = 24.0
 
 
 class ScenarioSpec(Struct, frozen=True, kw_only=True):
-    """None leaves a choice to the source of the jobs."""
+    """A source of jobs, a fleet and its faults. A field left as None takes a default that suits the jobs."""
 
     trace: JobTrace | None = None
-    """None for the synthetic mix."""
+    """The job trace, or None for the synthetic mix."""
     trace_name: str = ""
     hardware: Hardware | None = None
     days: float | None = None
@@ -43,7 +43,7 @@ class ScenarioSpec(Struct, frozen=True, kw_only=True):
         return replace(scenario, timing=self.timing, faults=faults, warnings=warnings)
 
     def samples(self, count: int, seed: int) -> list[Scenario]:
-        """Scenarios that share no job: consecutive seeds of the mix, or consecutive parts of the trace."""
+        """Return scenarios that share no job: consecutive seeds of the mix, or parts of the trace."""
         if self.trace is None:
             return [self.scenario(seed + offset) for offset in range(count)]
         return split(self.scenario(seed), count)

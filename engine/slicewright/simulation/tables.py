@@ -1,4 +1,4 @@
-"""Simulations, tunings and capacity estimates for the terminal."""
+"""Formats the results of `simulate`, `tune` and `capacity` as tables for the terminal."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ _RESULTS_IF_ANY = (
     ("Preemption loops", "preemption_loops", "{:,}"),
 )
 _GROUPS = (("Size", "by_size"), ("Priority", "by_priority"), ("Queue", "by_queue"))
-_MOST_GROUPS = 40
+_MAX_GROUPS = 40
 _METRIC_FORMS = {Metric.LOST_WORK: "{:,.0f}", Metric.EVICTIONS: "{:,.1f}", Metric.UNFINISHED: "{:,.1f}"}
 
 
@@ -71,10 +71,10 @@ def _waits(heading: str, field: str, runs: Sequence[Run]) -> Table:
             f"{count:,}",
             *(_HOURS.format(each[name].mean_wait_hours) if name in each else "" for each in by_name),
         ]
-        for name, count in list(jobs.items())[:_MOST_GROUPS]
+        for name, count in list(jobs.items())[:_MAX_GROUPS]
     ]
-    if len(jobs) > _MOST_GROUPS:
-        rows.append([f"and {len(jobs) - _MOST_GROUPS:,} more in -o json"])
+    if len(jobs) > _MAX_GROUPS:
+        rows.append([f"and {len(jobs) - _MAX_GROUPS:,} more in -o json"])
     return _table([heading, "jobs", *(f"wait, {run.policy}" for run in runs)], rows)
 
 
@@ -114,7 +114,7 @@ def capacity_view(capacity: Capacity) -> Iterator[RenderableType]:
 
 
 def _chance(share: float) -> str:
-    """Never rounded to always or to never."""
+    """Format a probability, without ever rounding it to 0% or 100%."""
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}"

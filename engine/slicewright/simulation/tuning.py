@@ -1,4 +1,4 @@
-"""A search of the policy's knobs, whose winner is then checked on scenarios that the search never saw."""
+"""Policy tuning: searches for the best settings, then checks them on scenarios that the search never saw."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, as_completed
@@ -16,7 +16,7 @@ from slicewright.simulation.replay import replay
 from slicewright.simulation.scenario import Scenario
 
 _BATCH = 4
-"""Trials that run at once. It is fixed, so that the number of workers does not change the result."""
+"""The number of trials that run at once. It is fixed, so the number of workers cannot change the result."""
 _RANDOM_TRIALS = 8
 _PENALTY = 10
 """To the sampler, 1% over a limit is as bad as 10% more of the goal."""
@@ -24,6 +24,8 @@ _NOTABLE_DELAY_HOURS = 1 / 60
 
 
 class PolicyKnob(StrEnum):
+    """A field of the Policy that tuning may change, spelt as for `--knob`."""
+
     VICTIM_CHARGE = "victim-charge"
     MIN_RUN_SECONDS = "min-run-seconds"
     MAX_UNSAVED_SECONDS = "max-unsaved-seconds"
@@ -37,7 +39,7 @@ class PolicyKnob(StrEnum):
 
 DEFAULT_KNOBS = (PolicyKnob.VICTIM_CHARGE, PolicyKnob.MIN_RUN_SECONDS, PolicyKnob.MAX_UNSAVED_SECONDS)
 
-# Round values, in order. Finer steps would only fit the noise of a few seeds.
+# The values to try for each knob, in order. Finer steps would only fit the noise of a few seeds.
 _STEPS: dict[PolicyKnob, Sequence[int | None]] = {
     PolicyKnob.VICTIM_CHARGE: [0, *(HOUR << power for power in range(2, 13))],
     PolicyKnob.MIN_RUN_SECONDS: [60 * minutes for minutes in (0, 1, 2, 5, 10, 15, 30, 60)],
@@ -48,7 +50,7 @@ _STEPS: dict[PolicyKnob, Sequence[int | None]] = {
 
 
 class Comparison(Struct, frozen=True, rename="camel"):
-    """Means over some scenarios."""
+    """The mean metrics of the baseline, the starting and the winning policy over some scenarios."""
 
     scenarios: list[str]
     baseline: MetricValues
@@ -57,19 +59,24 @@ class Comparison(Struct, frozen=True, rename="camel"):
 
 
 class TuningResult(Struct, frozen=True, rename="camel"):
+    """The result of `slicewright tune`: the winning settings, and whether the check confirmed them."""
+
     goal: Goal
     policies_tried: int
     knobs: dict[PolicyKnob, Any]
-    """The winner's."""
+    """The winning policy's value for each knob."""
     search: Comparison
     check: Comparison
     objections: list[str]
-    """Why the check does not bear the winner out."""
+    """The reasons why the check does not confirm the winner."""
     confirmed: bool
 
     @property
     def delays_urgent_jobs(self) -> bool:
-        """Shields save work at their cost, and a goal with no limit on their wait does not see that."""
+        """Whether the winner makes top-priority jobs wait longer, with no limit set on that wait.
+
+        Protecting running jobs saves work at the expense of urgent ones, which such a goal does not notice.
+        """
         metric = Metric.TOP_PRIORITY_WAIT
         delay = self.check.winner[metric] - self.check.start[metric]
         return self.confirmed and metric not in self.goal.limits and delay >= _NOTABLE_DELAY_HOURS
@@ -83,7 +90,7 @@ def measure(scenario: Scenario, policy: Policy) -> MetricValues:
 
 
 class PolicyEvaluator:
-    """Measures policies on a set of scenarios, each policy once."""
+    """Measures policies on a fixed set of scenarios, and caches the result for each policy."""
 
     def __init__(
         self, scenarios: Sequence[Scenario], executor: Executor, on_replay: Callable[[], object]
@@ -111,7 +118,7 @@ class PolicyEvaluator:
 
 
 def replay_count(trials: int, searched: int, checked: int) -> int:
-    """How often `tune` reports a replay to its benches."""
+    """Return how many times `tune` calls `on_replay`, which is the length of the progress bar."""
     return (2 + trials + 3) * searched + 3 * checked
 
 
@@ -126,6 +133,7 @@ def tune(
     trials: int,
     seed: int,
 ) -> TuningResult:
+    """Find the best policy on the `search` scenarios, and confirm or reject it on the `check` scenarios."""
     base, unchanged = search.measure(baseline, start)
     tried = {start: unchanged} | _search(search, goal, base, start, knobs, trials, seed)
     winner = min(tried, key=lambda policy: goal.rank(tried[policy], base))  # A tie goes to the start.

@@ -1,4 +1,4 @@
-"""Where replays run: on local processes, or on an existing Dask cluster."""
+"""Executors that run replays in parallel: on local processes, or on an existing Dask cluster."""
 
 import multiprocessing
 import os
@@ -23,7 +23,7 @@ def usable_cores() -> int:
 
 @contextmanager
 def local_processes(count: int | None = None) -> Iterator[Executor]:
-    """Processes that end with the block, or with this process however it ends, even in mid-replay."""
+    """Yield a pool of processes. They end with the block or with this process, even during a replay."""
     context = multiprocessing.get_context("spawn")
     watched, held = context.Pipe(duplex=False)
     pool = ProcessPoolExecutor(count or usable_cores(), context, _exit_when_closed, (watched,))
@@ -49,7 +49,7 @@ def _exit_when_closed(pipe: Connection) -> None:
 
 @contextmanager
 def dask_cluster(address: str) -> Iterator[Executor]:
-    """The workers of a running Dask scheduler. Leaving the block withdraws our tasks, and nothing else."""
+    """Yield an executor on a running Dask cluster. Leaving the block cancels only our own tasks."""
     try:
         import distributed
     except ImportError as error:
@@ -76,7 +76,7 @@ def dask_cluster(address: str) -> Iterator[Executor]:
 
 
 def _version_probe() -> object:
-    # A nested function travels by value, so it runs on a worker that lacks this package too.
+    # A nested function is pickled by value, so it also runs on a worker that lacks this package.
     def installed_version() -> str:
         try:
             import slicewright

@@ -1,4 +1,4 @@
-"""Advice as messages, and back."""
+"""Converts the results of `explain`, `defragment` and `repair` to and from protobuf messages."""
 
 from slicewright.advice.results import (
     Adjustment,

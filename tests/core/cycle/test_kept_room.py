@@ -1,4 +1,4 @@
-"""Free room that is spoken for: by a reservation, or by a running gang that misses pods."""
+"""Tests of free room that is kept for a backfill reservation or for a running gang's missing pods."""
 
 from collections import Counter
 from random import Random
@@ -34,7 +34,7 @@ def ending(name, nodes, seconds, **fields):
 
 
 def starts(scheduler, horizon=400):
-    """When each pending workload starts, in seconds from NOW, if each runs to its limit."""
+    """Return when each pending workload starts, in seconds from NOW, if each runs to its limit."""
     cluster, times = scheduler.cluster, {}
     for now in range(NOW, NOW + horizon, 5):
         admitted = (each for each in cluster.workloads.values() if each.admission and each.max_run_seconds)

@@ -1,4 +1,4 @@
-"""Whose turn it is."""
+"""Tests of the order in which a cycle decides pending workloads."""
 
 import pytest
 from msgspec.structs import replace

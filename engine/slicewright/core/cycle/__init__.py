@@ -1,4 +1,4 @@
-"""One pass over the pending workloads: whose turn it is, and who may not pass whom."""
+"""The scheduling cycle: one pass over the pending workloads, with queue order, StrictFIFO and backfill."""
 
 from collections.abc import Iterable, Iterator
 
@@ -13,7 +13,10 @@ __all__ = ["in_queue_order", "run"]
 def run(
     scheduler: SchedulerProtocol, workloads: Iterable[Workload], now: int, decide: Decide
 ) -> Iterator[tuple[Workload, Decision]]:
-    """Changes nothing. The caller may carry out each decision before it asks for the next."""
+    """Yield each workload with its decision, in scheduling order.
+
+    It changes nothing. The caller may carry out each decision before it asks for the next.
+    """
     cluster, backfill = scheduler.cluster, scheduler.policy.backfill
     kept_room = KeptRoomTracker(scheduler, now, decide) if backfill or scheduler.incomplete else None
     strict_heads: dict[str, str] = {}
@@ -33,13 +36,17 @@ def run(
 
 
 def _can_block_queue(cluster: Cluster, workload: Workload, wait: Wait) -> bool:
-    """As in Kueue, a workload that its queue does not take at all holds nobody up."""
+    """Return whether a waiting workload blocks a StrictFIFO queue.
+
+    As in Kueue, it does not if the queue refuses it outright.
+    """
     refusals = (WaitCode.NAMESPACE_REFUSED, WaitCode.QUEUE_INACTIVE)
     local = cluster.local_queues[f"{workload.namespace}/{workload.queue}"]
     return not local.stopped and not any(reason.code in refusals for reason in wait.reasons)
 
 
 def _behind_head(cluster: Cluster, workload: Workload, now: int, heads: dict[str, str]) -> Decision | None:
+    """Return a decision to wait if the head of the workload's StrictFIFO queue waits, or else None."""
     queue, hold = queue_of(cluster, workload), cluster.holds.get(workload.name)
     if queue is None or queue.name not in heads or workload.error or (hold and hold.expires_at > now):
         return None

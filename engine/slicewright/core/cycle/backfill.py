@@ -1,7 +1,8 @@
-"""A start reserved for a workload that waits, which those behind it may not delay.
+"""Backfill: reserves a start for a waiting workload, which later workloads may not delay.
 
-As in Slurm, each running workload is taken to run to its declared limit, and one without a limit to outlast
-all that have one. Nothing is stored: a reservation follows from the cluster, so it can only come closer.
+As in Slurm, each running workload is assumed to run to its declared limit. One without a limit is assumed to
+outlast all that have one. Nothing is stored: a reservation is computed from the cluster, so its start can
+only come closer.
 """
 
 from bisect import bisect_left
@@ -38,7 +39,7 @@ from slicewright.model import (
 
 
 class ExpectedEnd(NamedTuple):
-    """Sorts workloads by when they are gone. Of those without a limit, the oldest is taken to end first."""
+    """When a workload is expected to end, as a sort key. Of those without a limit, the oldest ends first."""
 
     at: float
     started: int
@@ -46,7 +47,10 @@ class ExpectedEnd(NamedTuple):
 
 
 class Reservation:
-    """`head` starts as `start` says, once every workload that ends by `last` has gone."""
+    """The earliest start of a waiting workload, its `owner`. It implements `KeptRoom`.
+
+    The owner gets the outcome `_start` once every workload that ends by `_last` has gone.
+    """
 
     def __init__(self, scheduler: SchedulerProtocol, owner: Workload, now: int, decide: Decide) -> None:
         self._scheduler, self._now, self._decide = scheduler, now, decide
@@ -55,7 +59,7 @@ class Reservation:
         self._start: Fit | Preempt | None = None
 
     def find(self) -> bool:
-        """Whether it can start at all, if it waits for long enough."""
+        """Compute the earliest start. Return False if the owner cannot start however long it waits."""
         ends = sorted(_ends(self._scheduler.cluster, self._now))
         starts: dict[ExpectedEnd, Fit | Preempt | None] = {}
 
@@ -76,7 +80,7 @@ class Reservation:
         return bool(ends)
 
     def allows(self, workload: Workload, decision: Decision) -> bool:
-        """Whether the head starts as early, and with no more victims, if this decision is carried out."""
+        """Return whether the owner starts as early, with no more victims, if `decision` is carried out."""
         limit, placement, start = workload.max_run_seconds, placement_of(decision), self._start
         assert placement is not None and start is not None
         if limit is not None and self._now + limit <= self._last.at:
@@ -93,7 +97,7 @@ class Reservation:
         return True
 
     def placeholder_pods(self) -> list[Occupant]:
-        """What the head will need of the room that is free now."""
+        """Return pods that fill the part of the owner's placement that is free now."""
         assert self._start is not None
         cluster = self._scheduler.cluster
         needed = load_of(pods_of(self.owner, self._start.placement))
@@ -115,6 +119,7 @@ class Reservation:
 
     @contextmanager
     def _at_start(self, workload: Workload, decision: Decision) -> Iterator[None]:
+        """Temporarily put the cluster in its state at the reserved start, with `workload` still running."""
         scheduler, outcome = self._scheduler, decision.outcome
         victims = [each.workload for each in outcome.victims] if isinstance(outcome, Preempt) else []
         lasting = replace(workload, protected=True, max_run_seconds=None)
@@ -128,7 +133,7 @@ class Reservation:
         return outcome if isinstance(outcome, Fit | Preempt) else None
 
     def _ending_by(self, last: ExpectedEnd) -> list[ExpectedEnd]:
-        """Workloads that end in the same second end together."""
+        """Return the ends up to `last`. Workloads that end in the same second end together."""
         ends = _ends(self._scheduler.cluster, self._now)
         return [end for end in ends if end <= last or end.at == last.at < inf]
 
@@ -137,6 +142,7 @@ class Reservation:
 
 
 def _ends(cluster: Cluster, now: int) -> Iterator[ExpectedEnd]:
+    """Yield the expected end of each admitted workload and of each hold in force."""
     for workload in cluster.workloads.values():
         if admission := workload.admission:
             limit = workload.max_run_seconds

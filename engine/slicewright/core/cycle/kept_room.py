@@ -1,4 +1,4 @@
-"""Room that is free, but spoken for: by running gangs that miss pods, and by reservations."""
+"""Room that is free but kept: for the missing pods of running gangs, and for backfill reservations."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -29,18 +29,22 @@ from slicewright.model import (
 
 
 class KeptRoom(Protocol):
+    """Free room that is kept for one workload, its `owner`."""
+
     owner: Workload
 
-    def allows(self, workload: Workload, decision: Decision) -> bool: ...
+    def allows(self, workload: Workload, decision: Decision) -> bool:
+        """Return whether carrying out the decision leaves the owner its room."""
 
     def placeholder_pods(self) -> list[Occupant]:
-        """Fills what others should keep off."""
+        """Return pods that fill the room, so that a decision avoids it."""
 
-    def refusal(self, workload: Workload) -> tuple[str, WaitReason]: ...
+    def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
+        """Return the message and the reason for a workload that waits because of this room."""
 
 
 class KeptRoomTracker:
-    """Each is worked out only when a workload is about to start."""
+    """All the room that is kept during one cycle. It is computed only when a workload is about to start."""
 
     def __init__(self, scheduler: SchedulerProtocol, now: int, decide: Decide) -> None:
         self._scheduler, self._now, self._decide = scheduler, now, decide
@@ -49,12 +53,12 @@ class KeptRoomTracker:
         self._missing: dict[str, MissingPods] = {}
 
     def note_waiting(self, queue: str, workload: Workload) -> None:
-        """The first of each queue that can ever start gets a reservation."""
+        """Record a waiting workload. In each queue, the first that can ever start gets a reservation."""
         if queue not in self._reservations:
             self._waiting.append((queue, workload))
 
     def enforce(self, workload: Workload, decision: Decision) -> Decision:
-        """The decision, or one that leaves every claim its room."""
+        """Return `decision` if it leaves all kept room alone, or else another placement or a wait."""
         if decision.proof.method is Method.HOLD or placement_of(decision) is None:
             return decision
         kept = [*self.missing_pods(workload.priority), *self._reserved()]
@@ -71,7 +75,8 @@ class KeptRoomTracker:
         return Decision(workload.name, wait, Proof(proved), decision.warnings)
 
     def _is_permitted(self, workload: Workload, decision: Decision, kept: Sequence[KeptRoom]) -> bool:
-        # Being short of room gives a right to victims that a workload with room, though spoken for, may lack.
+        # The placeholders made the cluster look fuller, which can justify victims that the workload may not
+        # really evict. So audit a preemption against the cluster without them.
         scheduler = self._scheduler
         if isinstance(decision.outcome, Preempt) and violations(
             scheduler.cluster, scheduler.policy, workload, decision, self._now
@@ -80,6 +85,7 @@ class KeptRoomTracker:
         return all(isinstance(room, MissingPods) or room.allows(workload, decision) for room in kept)
 
     def _reserved(self) -> list[KeptRoom]:
+        """Make the reservations that are still to be computed, and return all reservations."""
         never_start = set()
         for queue, workload in self._waiting:
             key = (queue, workload.namespace, workload.queue, workload.priority, workload.pod_sets)
@@ -93,7 +99,10 @@ class KeptRoomTracker:
         return list(self._reservations.values())
 
     def missing_pods(self, priority: int) -> list[KeptRoom]:
-        """What `priority` gives way to. Gangs are mended most important first, each beside those before."""
+        """Return the room kept for the missing pods of running gangs with at least this priority.
+
+        Gangs get their room in order of priority and age, each avoiding the room of those before it.
+        """
         scheduler = self._scheduler
         gangs = [scheduler.cluster.workloads[name] for name in scheduler.incomplete]
         kept: list[KeptRoom] = []
@@ -110,6 +119,8 @@ class KeptRoomTracker:
 
 
 class MissingPods:
+    """The room that a running gang needs for its missing pods. It implements `KeptRoom`."""
+
     def __init__(self, scheduler: SchedulerProtocol, gang: Workload, now: int, decide: Decide) -> None:
         self.owner = gang
         self._load = load_of(replacement_pods(gang, plan_repair(scheduler, gang, now, decide).replacements))

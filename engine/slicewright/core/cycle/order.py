@@ -1,4 +1,4 @@
-"""Whose turn it is: Kueue's order within a queue, and between the heads of queues."""
+"""The order in which pending workloads are decided: Kueue's order within a queue and between queues."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,10 @@ def sort_key(workload: Workload) -> SortKey:
 
 
 def in_queue_order(cluster: Cluster, workloads: Iterable[Workload]) -> list[Workload]:
-    """Those with a hold, then by priority and age. A cycle also looks at who would borrow."""
+    """Sort workloads: those with a hold first, then by priority and age.
+
+    A cycle uses `in_scheduling_order`, which also considers who would borrow quota.
+    """
     ordered = sorted(workloads, key=sort_key)
     if holds := cluster.holds:
         ordered.sort(key=lambda workload: workload.name not in holds)
@@ -33,7 +36,10 @@ def queue_of(cluster: Cluster, workload: Workload) -> ClusterQueue | None:
 def in_scheduling_order(
     scheduler: SchedulerProtocol, workloads: Iterable[Workload], now: int
 ) -> Iterator[Workload]:
-    """Follows the quota that the caller hands out between two turns."""
+    """Yield the workloads in the order in which a cycle decides them.
+
+    The order is computed lazily, so it reflects the quota that the caller hands out between two workloads.
+    """
     cluster = scheduler.cluster
     ordered = sorted(workloads, key=sort_key)
     if cluster.holds:
@@ -52,16 +58,21 @@ def in_scheduling_order(
 
 
 class _Head(NamedTuple):
+    """The first pending workload of a queue, reduced to what orders it among other queues."""
+
     queue_name: str
     sort_key: SortKey
     path: tuple[str, ...] = ()
     """The cohorts above the queue, from the root down. Empty outside fair sharing."""
     keys: tuple[tuple[int, Fraction | float], ...] = ((0, 0),)
-    """What it is compared by at the top, and then among the children of each cohort of `path`."""
+    """Its sort keys: one for the top level, then one among the children of each cohort in `path`."""
 
 
 def _merged(scheduler: SchedulerProtocol, queues: dict[str, list[Workload]]) -> Iterator[Workload]:
-    """Each line has its head last. The line "" holds all who cannot borrow."""
+    """Yield the workloads of all queues, always taking the best head next.
+
+    Each list has its head last. The list under "" holds all workloads that cannot borrow.
+    """
     cluster = scheduler.cluster
     heads = {name: _head(scheduler, name, pending[-1]) for name, pending in queues.items()}
     while len(heads) > 1:
@@ -92,7 +103,7 @@ def _head(scheduler: SchedulerProtocol, queue_name: str, workload: Workload) -> 
 
 
 def _winner(heads: Iterable[_Head], depth: int) -> _Head:
-    """A tournament up the tree: each cohort sends the best of its children."""
+    """Return the head that goes next. Each cohort picks the best of its children, from the leaves up."""
     candidates: list[_Head] = []
     cohorts: dict[str, list[_Head]] = defaultdict(list)
     for head in heads:

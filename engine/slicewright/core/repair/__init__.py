@@ -1,4 +1,4 @@
-"""New nodes for the failed and missing pods of a running workload. Nothing healthy moves."""
+"""Finds new nodes for the failed and missing pods of a running workload. No healthy pod moves."""
 
 from slicewright.core.repair.damage import is_damaged
 from slicewright.core.repair.plan import plan_repair, replacement_pods

@@ -1,4 +1,4 @@
-"""A running workload's pods, which of them have failed, and the terms in which they are replaced."""
+"""Finds which pods of a running workload have failed, and defines the types that describe their repair."""
 
 from collections.abc import Iterator, Set
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from slicewright.model.workload import gangs_of
 
 
 class GangPod(NamedTuple):
+    """One pod of a running gang: its pod set, its rank and its current node."""
+
     pod_set: str
     rank: int
     node: str
@@ -23,10 +25,10 @@ class BrokenSlice(NamedTuple):
     """A Slice that has to be formed again."""
 
     name: str
-    """Of the broken Slice, or the one that the pods select. Empty if there is none."""
+    """The name of the existing Slice, or the name that the pods select. Empty if there is neither."""
     shape: Shape
     pods: tuple[GangPod, ...]
-    """All of its pods that take chips, in rank order."""
+    """All of its pods that request chips, in rank order."""
 
 
 class ReplacementUnit(NamedTuple):
@@ -37,19 +39,21 @@ class ReplacementUnit(NamedTuple):
 
 
 class ReplacementSpec(NamedTuple):
-    """What one unit needs. Units with equal needs are interchangeable."""
+    """What the replacement of one ReplacementUnit needs. Units with equal specs are interchangeable."""
 
     pod_sets: tuple[PodSet, ...]
-    """They have a pod for each seat, in the same order."""
+    """The pod sets to place. They have one pod for each pod of the unit, in the same order."""
     within: Term
-    """The domain that the healthy pods tie them to."""
+    """The domain that the replacements must be in, because the healthy pods are there."""
     nearby: tuple[Term, ...] = ()
-    """Where they would rather be, closest first."""
+    """The domains that the replacements prefer, closest first."""
 
 
 class PodSetState(NamedTuple):
+    """One pod set of a running gang, with its pods and the nodes of the healthy ones."""
+
     pod_set: PodSet
-    """With its flavors, and kept off the failed nodes."""
+    """The pod set with its flavors applied, and with an affinity that avoids the failed nodes."""
     levels: tuple[str, ...]
     pods: list[GangPod]
     healthy: dict[GangPod, Node]
@@ -58,7 +62,7 @@ class PodSetState(NamedTuple):
 def gang_states(
     cluster: Cluster, policy: Policy, workload: Workload, failed: Set[str]
 ) -> Iterator[list[PodSetState]]:
-    """Pod sets whose nodes are not known are left out."""
+    """Yield the state of each of the workload's gangs. Pod sets whose nodes are not known are left out."""
     assert workload.admission is not None
     assignments = {each.pod_set: each for each in workload.admission.assignments if each.nodes}
     avoided = (Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted(failed))),) if failed else ()
@@ -81,7 +85,7 @@ def gang_states(
 
 
 def is_damaged(cluster: Cluster, workload: Workload, failed: Set[str]) -> bool:
-    """Whether a pod is missing, or sits on a node or in a partition that has failed."""
+    """Return whether a pod is missing, or is on a node or in a partition that has failed."""
     assert workload.admission is not None
     specs = {pod_set.name: pod_set for pod_set in workload.pod_sets}
     for assignment in (each for each in workload.admission.assignments if each.pod_set in specs):
@@ -100,7 +104,7 @@ def resized(member: PodSetState, count: int, **fields: object) -> PodSet:
 
 
 def _can_keep_pods(node: Node | None, pod_set: PodSet) -> bool:
-    """A cordon or a NoSchedule taint stops no pod that is there already."""
+    """Return whether running pods can stay on the node. A cordon or a NoSchedule taint does not stop them."""
     if node is None or not node.ready:
         return False
     return not any(taint.effect == "NoExecute" for taint in untolerated(pod_set, node.taints))

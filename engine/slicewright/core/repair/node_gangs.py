@@ -1,4 +1,4 @@
-"""What the failed pods of a gang on ordinary nodes need, so that the gang stays as close as it asked."""
+"""Works out where the failed pods of a gang on ordinary nodes may go, given its topology request."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +10,7 @@ from slicewright.model.names import HOSTNAME_LABEL
 
 
 def node_specs(gang: Sequence[PodSetState]) -> Iterator[tuple[ReplacementSpec, ReplacementUnit]]:
+    """Yield each unit of failed pods, with the spec that its replacement must meet."""
     required = gang[0].pod_set.topology.required
     anchor = next((node for member in gang for node in member.healthy.values()), None)
     if required and anchor is None:
@@ -25,7 +26,10 @@ def node_specs(gang: Sequence[PodSetState]) -> Iterator[tuple[ReplacementSpec, R
 def _specs_in_run(
     member: PodSetState, pods: Sequence[GangPod], layers: Sequence[Layer], within: Term
 ) -> Iterator[tuple[ReplacementSpec, ReplacementUnit]]:
-    """`seats` share the domain `within`. A run of ranks with a healthy pod left stays in its domain."""
+    """Yield the units of failed pods in a run of consecutive ranks that shares the domain `within`.
+
+    Each layer splits the run into shorter runs. One that still has a healthy pod stays in that pod's domain.
+    """
     if not layers:
         one = ReplacementSpec((resized(member, 1, topology=TopologyRequest()),), within)
         yield from ((one, ReplacementUnit((pod,))) for pod in pods if pod not in member.healthy)
@@ -45,7 +49,7 @@ def _specs_in_run(
 
 
 def _whole_gang(gang: Sequence[PodSetState], required: str) -> tuple[ReplacementSpec, ReplacementUnit]:
-    """With no pod left, the gang may go to any one domain."""
+    """Return the whole gang as one unit. With no healthy pod left, it may go to any one domain."""
     pod_sets = []
     for member in gang:
         count, asked = len(member.pods), member.pod_set.topology
@@ -58,7 +62,7 @@ def _whole_gang(gang: Sequence[PodSetState], required: str) -> tuple[Replacement
 
 
 def _with_parent_levels(member: PodSetState, layers: Sequence[Layer], count: int) -> tuple[Layer, ...]:
-    """The layers, and one for each level above them: a stand-in has no flavor to tell it those levels."""
+    """Return the layers plus one for each level above them, as a stand-in has no flavor to supply those."""
     sizes: dict[str, int] = {}
     for layer in layers:
         count = layer.size if count % layer.size == 0 else count
@@ -68,7 +72,7 @@ def _with_parent_levels(member: PodSetState, layers: Sequence[Layer], count: int
 
 
 def _nearby(gang: Sequence[PodSetState]) -> tuple[Term, ...]:
-    """The domains that the gang spans already, from its preferred level up."""
+    """Return terms that select the domains which the gang already spans, from its preferred level up."""
     preferred, levels = gang[0].pod_set.topology.preferred, gang[0].levels
     nodes = [node for member in gang for node in member.healthy.values()]
     if not preferred or not nodes:

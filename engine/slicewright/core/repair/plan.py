@@ -1,4 +1,4 @@
-"""From the damage to the repair."""
+"""Plans a repair: finds the failed pods, searches for replacements, and assembles the result."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence, Set
@@ -18,7 +18,10 @@ from slicewright.model.names import PARTITION_ID_LABELS, PODS
 def plan_repair(
     scheduler: SchedulerProtocol, workload: Workload, now: int, decide: Decide, failed: Set[str] = frozenset()
 ) -> Repair:
-    """`failed` are nodes to leave, besides those that the cluster shows as failed."""
+    """Return a repair that replaces as many of the workload's failed and missing pods as possible.
+
+    `failed` names nodes to leave, besides those that the cluster shows as failed.
+    """
     cluster, builder = scheduler.cluster, _RepairBuilder(scheduler.cluster, workload)
     specs: dict[ReplacementSpec, list[ReplacementUnit]] = defaultdict(list)
     returning_pods: list[ReturningPod] = []
@@ -51,11 +54,14 @@ def plan_repair(
 
 
 def replacement_pods(workload: Workload, replacements: Iterable[Replacement]) -> Iterator[Occupant]:
+    """Return the replacements as pods on their new nodes."""
     requests = {pod_set.name: pod_set.requests for pod_set in workload.pod_sets}
     return (Occupant(workload.name, each.new_node, requests[each.pod_set]) for each in replacements)
 
 
 class _RepairBuilder:
+    """Collects new nodes, unreplaceable pods and changes to Slices into a Repair."""
+
     def __init__(self, cluster: Cluster, workload: Workload) -> None:
         self._cluster, self._workload = cluster, workload
         self._new_nodes: dict[GangPod, str] = {}
@@ -72,7 +78,10 @@ class _RepairBuilder:
             self._unreplaceable.append(Unreplaceable(pod_set, tuple(pod.rank for pod in theirs), nodes, why))
 
     def place_returning(self, returning_pods: Sequence[ReturningPod], now: int) -> None:
-        """The Scheduler offers nobody the chips of a Slice in use, so these seats are checked here."""
+        """Put pods back on hosts of their own slice.
+
+        The Scheduler never offers the chips of a Slice that is in use, so the fit is checked here.
+        """
         hosts = {host.name for returning in returning_pods for host in returning.hosts}
         load = load_of(all_pods(self._cluster, now) if hosts else (), hosts)
         for member, pod, choices in returning_pods:
@@ -91,6 +100,7 @@ class _RepairBuilder:
                 )
 
     def add_result(self, result: DemandResult) -> None:
+        """Record the new nodes of the units that were placed, and the other units as unreplaceable."""
         units, spec = result.demand.units, result.demand.spec
         nodes = {
             original.name: iter(each.nodes)
@@ -126,6 +136,7 @@ class _RepairBuilder:
         )
 
     def _replace_slice(self, broken: BrokenSlice, plan: SlicePlan) -> None:
+        """Record the deletion of a broken Slice, and the Slice that takes its place."""
         if old := self._cluster.slices.get(broken.name):
             (self.deleted if old.ours else self._foreign).append(old.name)
         is_named = any(each.slice and each.slice.name for each in self._workload.pod_sets)
@@ -145,6 +156,7 @@ def _pods_of(units: Iterable[ReplacementUnit]) -> list[GangPod]:
 
 
 def _shortage(spec: ReplacementSpec) -> str:
+    """Describe the room that was not found for this spec."""
     pod_count, request = sum(each.count for each in spec.pod_sets), spec.pod_sets[-1].slice
     if request:
         cubes = request.shape.partitions

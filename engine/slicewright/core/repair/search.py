@@ -1,4 +1,7 @@
-"""Replaces as many pods as possible. The Scheduler places stand-ins for them, all in one decision."""
+"""The search that replaces as many failed pods as possible.
+
+Each trial asks the Scheduler to place a stand-in: a made-up workload that has all the replacement pods.
+"""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,25 +15,32 @@ from slicewright.core.whatif.changes import LOWEST_PRIORITY, Decide
 from slicewright.core.whatif.pod_sets import with_requirements
 from slicewright.model import Fit, PodSet, PodSetPlacement, Workload
 
-# Past this many decisions, needs that compete for nodes keep the best split found so far.
+# After this many trials, demands that compete for nodes keep the best split found so far.
 _MAX_TRIALS = 400
 
 
 class Demand(NamedTuple):
+    """All the units that have the same ReplacementSpec."""
+
     number: int
     spec: ReplacementSpec
     units: list[ReplacementUnit]
 
 
 class DemandResult(NamedTuple):
+    """How much of a demand can be replaced, and where."""
+
     demand: Demand
     units: int
-    """The first so many of the hole's units are replaced."""
+    """How many of the demand's units are replaced, counting from the first."""
     placed: Sequence[PodSetPlacement]
 
 
 def competing_demands(demands: Iterable[Demand]) -> list[list[Demand]]:
-    """Holes that are tied to different domains cannot compete for a node, so each group is filled alone."""
+    """Group the demands that may compete for a node, so that each group can be searched alone.
+
+    Demands that are tied to different domains cannot compete.
+    """
     by_domain: dict[object, list[Demand]] = {}
     for demand in demands:
         by_domain.setdefault(demand.spec.within, []).append(demand)
@@ -49,7 +59,10 @@ def competing_demands(demands: Iterable[Demand]) -> list[list[Demand]]:
 
 
 class RepairSearch:
-    """`counts` say how many units of each hole are replaced; holes past their end get none."""
+    """The search for how many units of each demand to replace.
+
+    A list called `counts` has that number for each demand. Demands past its end get none.
+    """
 
     def __init__(self, workload: Workload, demands: Sequence[Demand], now: int, decide: Decide) -> None:
         self._workload, self._demands, self._now, self._decide = workload, list(demands), now, decide
@@ -58,7 +71,7 @@ class RepairSearch:
         self.proved = True
 
     def run(self) -> tuple[list[DemandResult], tuple[str, ...]]:
-        """What is replaced, and the idle Slices in the way of that."""
+        """Return the result for each demand, and the idle Slices that must be deleted to make room."""
         counts = [len(demand.units) for demand in self._demands]
         if not self._fit(counts):
             counts = self._best_split()
@@ -72,7 +85,10 @@ class RepairSearch:
         return results, fit.placement.delete_slices if fit else ()
 
     def _best_split(self) -> list[int]:
-        """Branch and bound. No hole gets more with the others than it would alone."""
+        """Return the counts that replace the most pods, found by branch and bound.
+
+        The bound is that no demand gets more units beside the others than it would alone.
+        """
         alone = [self._max_count([0] * at, len(demand.units)) for at, demand in enumerate(self._demands)]
         if not any(alone) or self._fit(alone):
             return alone
@@ -95,11 +111,13 @@ class RepairSearch:
         return best
 
     def _max_count(self, counts: list[int], limit: int) -> int:
+        """Return how many units of the next demand fit beside `counts`, up to `limit`."""
         if not limit or self._fit([*counts, limit]):
             return limit
         return bisect_left(range(1, limit), True, key=lambda count: not self._fit([*counts, count]))
 
     def _apply_preferences(self, counts: list[int]) -> None:
+        """Restrict each demand to its closest preferred domain in which the same counts still fit."""
         for at, demand in enumerate(self._demands):
             for term in demand.spec.nearby if counts[at] else ():
                 self._demands[at] = demand._replace(
@@ -117,6 +135,7 @@ class RepairSearch:
         )
 
     def _fit(self, counts: Sequence[int]) -> Fit | None:
+        """Return a placement for this many units of each demand, or None if none is found."""
         pod_sets = tuple(self._stand_ins(counts))
         if pod_sets not in self._known:
             # With no queue and the lowest priority, it needs no quota and can evict nobody.

@@ -1,4 +1,7 @@
-"""What the failed pods of a gang on TPU slices need. One failed host takes its whole partition with it."""
+"""Works out where the failed pods of a gang on TPU slices may go.
+
+If one host fails, its whole partition must be replaced.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
@@ -26,7 +29,7 @@ from slicewright.model.shape import CHIPS_PER_HOST
 
 
 class ReturningPod(NamedTuple):
-    """A pod that goes back into its slice, on the first of `hosts` that can take it."""
+    """A pod that goes back into its own slice, on the first of `hosts` that can take it."""
 
     member: PodSetState
     pod: GangPod
@@ -39,13 +42,18 @@ class _Replica(NamedTuple):
     pods: list[GangPod]
     name: str
     kept: list[Node]
-    """The hosts of its sound partitions."""
+    """The hosts of its healthy partitions."""
     returning: dict[GangPod, Sequence[Node]]
+    """The pods that go back to a kept host, each with the hosts that it may use."""
     to_replace: list[GangPod]
+    """The pods that need a new partition."""
 
 
 def fills_slices(gang: Sequence[PodSetState]) -> bool:
-    """A running gang may be shaped in ways that a pending one may not. Such a one is mended pod by pod."""
+    """Return whether the gang's pods fill whole slices, which a repair by partition needs.
+
+    A running gang may have a shape that is invalid for a pending one.
+    """
     workers = gang[-1].pod_set
     if workers.slice is None or not workers.chips_per_pod or CHIPS_PER_HOST % workers.chips_per_pod:
         return False
@@ -57,6 +65,8 @@ def fills_slices(gang: Sequence[PodSetState]) -> bool:
 
 
 class SliceDamage:
+    """The damage to a gang on TPU slices: which pods return to their slice, and which need new partitions."""
+
     def __init__(self, cluster: Cluster, owner: str, gang: Sequence[PodSetState], failed: Set[str]) -> None:
         workers = gang[-1].pod_set
         assert workers.slice is not None
@@ -81,6 +91,7 @@ class SliceDamage:
                 yield ReturningPod(members[pod.pod_set], pod, hosts)
 
     def specs(self) -> Iterator[tuple[ReplacementSpec, ReplacementUnit]]:
+        """Yield each unit of pods that needs new partitions, with the spec that those must meet."""
         required = self._gang[-1].pod_set.topology.required
         required = required if required in (BLOCK_LABEL, *PARTITION_ID_LABELS) else ""
         anchor = next((replica.kept[0] for replica in self._replicas if replica.kept), None)
@@ -121,7 +132,7 @@ class SliceDamage:
         return sum(pod.pod_set not in chipless for pod in pods)
 
     def _slices_of(self, runs: Sequence[Sequence[GangPod]], owner: str) -> list[Slice | None]:
-        """Each run's Slice: the one under its pods, or else one of the workload's that has no pods."""
+        """Return each run's Slice: the one under its pods, or else an unused one of the workload's."""
         alike = [each for each in self._cluster.slices.values() if each.shape == self._request.shape]
         by_partition = {partition: each for each in alike for partition in each.partition_ids}
         found = [
@@ -153,6 +164,7 @@ class SliceDamage:
         return host.ready and state in (HEALTHY, DEGRADED) and host.name not in self._failed and not evicts
 
     def _replica(self, pods: list[GangPod], current_slice: Slice | None) -> _Replica:
+        """Work out which of one slice's pods stay, return to a kept host, or need a new partition."""
         ids = dict.fromkeys(
             [*map(self._partition, pods), *(current_slice.partition_ids if current_slice else ())]
         )
@@ -160,7 +172,7 @@ class SliceDamage:
         vacant = [host for host in kept for _ in range(self._per_host - self._pods_by_node[host.name])]
         displaced = [pod for pod in pods if not self._stays(pod)]
         returning: dict[GangPod, Sequence[Node]] = {}
-        # Ranks fill a partition in a row, so a missing pod's neighbours tell which seat was its own.
+        # Ranks fill a partition in a row, so a missing pod's neighbours tell which host was its own.
         for start in range(0, len(pods), self._per_partition):
             run = pods[start : start + self._per_partition]
             partitions = set(map(self._partition, run))

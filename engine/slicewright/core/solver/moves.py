@@ -1,7 +1,8 @@
-"""Which running workloads to move, as a relaxation: it counts room, and leaves the finer rules to the caller.
+"""A CP-SAT model that proposes which running workloads to move.
 
-Every set of moves that makes room is a solution here. So the cheapest solution that the caller can place is
-the cheapest of all, and until then its cost is a lower bound.
+It is a relaxation: it counts resources, and leaves the finer placement rules to the caller. Every set of
+moves that makes room is a solution here. So the cheapest solution that the caller can place is the cheapest
+of all. Until one is placed, the cost of the cheapest solution left is a lower bound.
 """
 
 from collections import defaultdict
@@ -14,42 +15,47 @@ from slicewright.core.solver.program import Program
 
 
 class NodeResource(NamedTuple):
-    """One resource of one node, or of each of several nodes that are alike and are counted together."""
+    """One resource of one node, or of `copies` identical nodes that are counted together."""
 
     free: int
     freed_by: tuple[tuple[int, int], ...]
-    """(mover, amount)"""
+    """(workload, amount) pairs: what each workload frees here if it moves."""
     copies: int = 1
 
 
 class Location(NamedTuple):
-    """A node for pods, or a partition for one part of a slice."""
+    """A place for units: a node for pods, or a partition for one part of a slice."""
 
     takes: tuple[tuple[int, int], ...]
-    """(store, amount), for each unit. A store is listed once for each of its nodes in the site."""
+    """(index of a NodeResource, amount) pairs that one unit takes here, with one pair for each node."""
     domain: Hashable
     copies: int = 1
 
 
 class EquivalenceClass(NamedTuple):
-    """Units that are alike. They are placed in batches, each within one domain."""
+    """Interchangeable units (pods or partitions). They are placed in batches, each within one domain."""
 
     locations: Sequence[Location]
     batch: int
+    """The number of units in a batch."""
     wanted: int
-    """Batches that the newcomer needs."""
+    """The number of batches that the incoming workload needs."""
     wanted_by: Mapping[int, int]
-    """Batches that each mover needs if it moves."""
+    """The number of batches that each running workload needs if it moves."""
 
 
 class Proposal(NamedTuple):
+    """The cheapest set of workloads to move that the solver found."""
+
     moved: frozenset[int] | None
     proved: bool
-    """Nothing that is left costs less; with no movers, nothing is left."""
+    """Whether no remaining solution costs less or, if `moved` is None, whether none remains."""
     bound: int
 
 
 class MoveRelaxation:
+    """The model. It has a flag for each movable workload, and workloads are numbered as in `costs`."""
+
     def __init__(
         self,
         costs: Sequence[int],
@@ -64,7 +70,7 @@ class MoveRelaxation:
         self._taken: dict[int, list[tuple[int, Linear]]] = defaultdict(list)
         for unit_class in classes:
             self._place(unit_class)
-        self._keep_within_node_resources()
+        self._require_capacity()
 
     def require_cost(self, least: int, most: int | None) -> None:
         self._program.require(self._cost - least)
@@ -72,7 +78,7 @@ class MoveRelaxation:
             self._program.require(most - self._cost)
 
     def exclude(self, moved: Collection[int]) -> None:
-        """Rule out exactly this set."""
+        """Rule out exactly this set of workloads."""
         differences = (
             1 - is_moved if at in moved else is_moved for at, is_moved in enumerate(self._is_moved)
         )
@@ -87,6 +93,7 @@ class MoveRelaxation:
         )
 
     def _place(self, unit_class: EquivalenceClass) -> None:
+        """Require room for the batches of the incoming workload and of each workload that moves."""
         program, most = self._program, unit_class.wanted + sum(unit_class.wanted_by.values())
         domains: dict[Hashable, list[Linear]] = defaultdict(list)
         for location in unit_class.locations:
@@ -106,6 +113,7 @@ class MoveRelaxation:
         program.require_equal(total(batches), wanted + unit_class.wanted)
 
     def _units_at(self, location: Location, most: int) -> Linear:
+        """Return a new variable for the number of units at the location, and record what they take."""
         node_resources = [(self._node_resources[at], amount) for at, amount in dict.fromkeys(location.takes)]
         rooms = (
             (node_resource.free + sum(freed for _, freed in node_resource.freed_by)) // amount
@@ -115,7 +123,7 @@ class MoveRelaxation:
         for at, amount in location.takes if limit else ():
             self._taken[at].append((amount, units))
         for node_resource, amount in node_resources:
-            # Implied by the stores' own rows, but in whole units, which tightens the linear relaxation.
+            # The capacity constraints imply this. Stating it in whole units tightens the linear relaxation.
             if (
                 have := node_resource.free // amount
             ) * location.copies < limit and node_resource.free % amount:
@@ -126,7 +134,7 @@ class MoveRelaxation:
                 self._program.require((weighted(gains) + have) * location.copies - units)
         return units
 
-    def _keep_within_node_resources(self) -> None:
+    def _require_capacity(self) -> None:
         rows = set()
         for at, taken in self._taken.items():
             node_resource = self._node_resources[at]
@@ -134,7 +142,7 @@ class MoveRelaxation:
                 (amount, self._is_moved[workload]) for workload, amount in node_resource.freed_by
             )
             slack = (freed + node_resource.free) * node_resource.copies - weighted(taken)
-            # The hosts of one partition mostly give the same row.
+            # The hosts of one partition mostly give the same constraint, so add it only once.
             if (row := (slack.constant, frozenset(slack.terms.items()))) not in rows:
                 rows.add(row)
                 self._program.require(slack)

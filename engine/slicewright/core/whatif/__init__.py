@@ -1,1 +1,1 @@
-"""Tools for asking the Scheduler about a cluster or a workload that is a little different."""
+"""Helpers for asking the Scheduler what it would decide if the cluster or a workload were different."""

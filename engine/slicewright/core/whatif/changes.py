@@ -1,4 +1,4 @@
-"""What the layers below the Scheduler need of it, and changes that last for one question."""
+"""Temporary changes to the cluster, and the Scheduler's interface for the packages that it imports."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -24,12 +24,15 @@ LOWEST_PRIORITY = -(2**31)
 HIGHEST_PRIORITY = 2**31 - 1
 
 Decide: TypeAlias = Callable[[Workload, int], Decision]
+"""A function that decides one workload at a given time."""
 
 Standing: TypeAlias = Sequence[tuple[bool, Fraction | float]]
-"""From a workload's queue up to the root, with the workload added: whether each borrows, and its share."""
+"""A (borrows, fair share) pair for a workload's queue and each cohort above it, with the workload added."""
 
 
 class SchedulerProtocol(Protocol):
+    """The part of the Scheduler that the cycle and repair use. Importing the class would be circular."""
+
     @property
     def policy(self) -> Policy: ...
 
@@ -38,7 +41,7 @@ class SchedulerProtocol(Protocol):
 
     @property
     def incomplete(self) -> Collection[str]:
-        """The admitted workloads that miss a pod."""
+        """The names of the admitted workloads that miss a pod."""
 
     def standing(self, workload: Workload) -> Standing: ...
 
@@ -49,6 +52,7 @@ class SchedulerProtocol(Protocol):
 
 @contextmanager
 def temporarily_applied(scheduler: SchedulerProtocol, changes: Iterable[Change]) -> Iterator[None]:
+    """Apply the changes for the length of a `with` block, and then undo them."""
     undo = scheduler.apply(changes)
     try:
         yield
@@ -57,7 +61,7 @@ def temporarily_applied(scheduler: SchedulerProtocol, changes: Iterable[Change])
 
 
 def variant(workload: Workload, purpose: object) -> Workload:
-    """The same workload under another uid, so that the solver's answers to two questions are kept apart."""
+    """Return the workload under another uid, so that solver answers for different purposes are kept apart."""
     return replace(workload, uid=f"{workload.uid}/{purpose}")
 
 
@@ -66,7 +70,7 @@ def placement_of(decision: Decision) -> Placement | None:
 
 
 def removal_changes(cluster: Cluster, names: Collection[str]) -> list[Change]:
-    """These workloads end. Their Slices become idle, or go with them."""
+    """Return the changes that remove these workloads. Their Slices become idle or are deleted."""
     changes: list[Change] = [Drop(Workload, name) for name in names]
     for each in cluster.slices.values():
         if each.owner in names:

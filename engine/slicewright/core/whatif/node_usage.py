@@ -1,4 +1,4 @@
-"""What pods take on each node, added up from the model."""
+"""Adds up what pods request on each node, from the model and without the index."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -8,11 +8,11 @@ from slicewright.model import Admission, Cluster, Hold, Occupant, Placement, Wor
 from slicewright.model.names import PODS
 
 Load: TypeAlias = defaultdict[str, Counter[str]]
-"""By node, then by resource, with `pods` for the slots."""
+"""Requested amounts by node and then by resource. The resource `pods` counts the pods."""
 
 
 def pods_of(workload: Workload, placement: Placement | None = None) -> Iterator[Occupant]:
-    """Its pods where they run, or where `placement` puts them."""
+    """Yield the workload's pods on the nodes where they run, or where `placement` puts them."""
     requests = {pod_set.name: pod_set.requests for pod_set in workload.pod_sets}
     if placement is not None:
         assigned = [(each.name, each.nodes) for each in placement.pod_sets]
@@ -28,6 +28,7 @@ def pods_of(workload: Workload, placement: Placement | None = None) -> Iterator[
 
 
 def holds_in_force(cluster: Cluster, now: int) -> list[Hold]:
+    """Return the holds that have not expired and whose workloads are not admitted yet."""
     return [
         hold
         for name, hold in cluster.holds.items()
@@ -36,12 +37,13 @@ def holds_in_force(cluster: Cluster, now: int) -> list[Hold]:
 
 
 def quota_holders(cluster: Cluster, now: int, ignored_hold: str) -> Iterator[Admission | Placement]:
-    """What running workloads and holds have of their queues, without the hold named `but`."""
+    """Yield the admissions and the held placements that use quota, except for `ignored_hold`."""
     yield from (each.admission for each in cluster.workloads.values() if each.admission)
     yield from (hold.outcome.placement for hold in holds_in_force(cluster, now) if hold.name != ignored_hold)
 
 
 def all_pods(cluster: Cluster, now: int) -> Iterator[Occupant]:
+    """Yield every pod that takes room: occupants, and the pods of admitted workloads and of holds."""
     yield from cluster.occupants.values()
     for workload in cluster.workloads.values():
         yield from pods_of(workload)
@@ -50,6 +52,7 @@ def all_pods(cluster: Cluster, now: int) -> Iterator[Occupant]:
 
 
 def load_of(pods: Iterable[Occupant], nodes: Collection[str] | None = None) -> Load:
+    """Add up the pods' requests on each node, or only on `nodes` if given."""
     load: Load = defaultdict(Counter)
     for pod in pods:
         if nodes is None or pod.node in nodes:
@@ -61,7 +64,7 @@ def load_of(pods: Iterable[Occupant], nodes: Collection[str] | None = None) -> L
 
 
 def placeholders(load: Mapping[str, Counter[str]], purpose: str) -> list[Occupant]:
-    """Occupants that take this load, and that no real pod's name clashes with."""
+    """Return occupants that take up this load. Their names cannot clash with a real pod's."""
     found = []
     for node, taken in load.items():
         requests = amounts({resource: amount for resource, amount in taken.items() if resource != PODS})

@@ -1,4 +1,4 @@
-"""A pod set together with its flavors, as a pod set that needs no queue."""
+"""Helpers that build flavors and topology domains into a pod set's node filter, so that it needs no queue."""
 
 from collections.abc import Iterable
 
@@ -13,6 +13,7 @@ Flavors = Iterable[tuple[str, str]]
 
 
 def with_requirements(pod_set: PodSet, requirements: Term) -> PodSet:
+    """Return the pod set with `requirements` added to every term of its node affinity."""
     if not requirements:
         return pod_set
     terms = pod_set.node_filter.affinity
@@ -21,7 +22,7 @@ def with_requirements(pod_set: PodSet, requirements: Term) -> PodSet:
 
 
 def with_flavors(cluster: Cluster, pod_set: PodSet, flavors: Flavors) -> PodSet:
-    """The pods as admission leaves them: with their flavors' labels and tolerations, at full count."""
+    """Return the pod set as admission leaves it: with its flavors' labels and tolerations, at full count."""
     selector, tolerations = pod_set.node_filter.selector, pod_set.node_filter.tolerations
     named = dict.fromkeys(flavor for _, flavor in flavors)
     for flavor in (cluster.flavors[name] for name in named if name in cluster.flavors):
@@ -33,6 +34,7 @@ def with_flavors(cluster: Cluster, pod_set: PodSet, flavors: Flavors) -> PodSet:
 
 
 def flavor_levels(cluster: Cluster, flavors: Flavors) -> tuple[str, ...]:
+    """Return the topology levels of the first flavor that has a Topology."""
     for _, name in flavors:
         if name in cluster.flavors and (topology := cluster.topologies.get(cluster.flavors[name].topology)):
             return topology.levels
@@ -40,13 +42,14 @@ def flavor_levels(cluster: Cluster, flavors: Flavors) -> tuple[str, ...]:
 
 
 def levels_of(cluster: Cluster, policy: Policy, pod_set: PodSet, flavors: Flavors) -> tuple[str, ...]:
-    """The labels that the pods' domains are read from, widest first."""
+    """Return the node labels that define the pod set's topology domains, widest first."""
     asked = pod_set.topology.levels
     known = (flavor_levels(cluster, flavors), policy.topology_levels)
     return next((levels for levels in known if set(asked).issubset(levels)), asked)
 
 
 def same_label(node: Node, label: str) -> Requirement:
+    """Return a requirement that selects the nodes which agree with `node` on `label`."""
     if label == HOSTNAME_LABEL:
         return Requirement(NODE_NAME_FIELD, "In", (node.name,))
     if label in node.labels:
@@ -55,11 +58,18 @@ def same_label(node: Node, label: str) -> Requirement:
 
 
 def same_domain(node: Node, levels: tuple[str, ...], level: str) -> Term:
-    """A domain is its whole path: rack 1 of one spine is not rack 1 of another."""
+    """Return requirements that select the nodes in the same domain as `node` at `level`.
+
+    A domain is identified by its whole path: rack 1 of one spine is not rack 1 of another.
+    """
     return tuple(same_label(node, label) for label in levels[: levels.index(level) + 1])
 
 
 def untolerated(pod_set: PodSet, taints: Iterable[Taint]) -> list[Taint]:
+    """Return the taints that keep the pods off a node.
+
+    A taint that is named after an extended resource which the pods request counts as tolerated.
+    """
     implied = {resource for resource, _ in pod_set.requests if "/" in resource}
     return [
         taint
@@ -71,7 +81,7 @@ def untolerated(pod_set: PodSet, taints: Iterable[Taint]) -> list[Taint]:
 
 
 def may_start_on(pod_set: PodSet, node: Node) -> bool:
-    """Room apart."""
+    """Return whether the pods may be scheduled on the node, ignoring its free resources."""
     node_filter, fields = pod_set.node_filter, {**node.labels, NODE_NAME_FIELD: node.name}
     return (
         node.ready

@@ -1,4 +1,4 @@
-"""What all formats of job trace have in common once their cells are read."""
+"""The last step of reading a job trace in any format: filters and sorts the jobs into a JobTrace."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ PRIORITY_RANGE = (-(2**31), 2**31 - 1)
 
 
 def whole_seconds(seconds: float) -> int:
-    """Rounded half up, so that shifting all times alike changes no difference between them."""
+    """Round half up, so that shifting all times alike changes no difference between them."""
     return math.floor(seconds + 0.5)
 
 
@@ -26,7 +26,7 @@ def assemble(
     skipped: int = 0,
     warnings: Sequence[str] = (),
 ) -> JobTrace:
-    """Drop the jobs that did no work, and order the rest in a way that the order of rows cannot change."""
+    """Drop the jobs that did no work, and sort the rest so that the order of rows does not matter."""
     read = list(jobs)
     kept = sorted((job for job in read if job.run_seconds > 0 and job.accelerators > 0), key=_order)
     if not kept:

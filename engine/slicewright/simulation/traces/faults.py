@@ -1,4 +1,4 @@
-"""Fault traces: events that name a host, a time and `fault_start` or `fault_end`."""
+"""Reads fault traces, whose events each name a host, a time, and `fault_start` or `fault_end`."""
 
 import json
 import re
@@ -17,7 +17,7 @@ _FIELDS: Fields = {
     "event": ("event_type", "event"),
 }
 _JSON_LINE = re.compile(r'^[ \t]*(?:\[\s*)?\{\s*"[^"]', re.MULTILINE)
-"""Shows JSON even under a comment, about which its own reader has the better message."""
+"""Detects JSON even below a comment, since the JSON reader gives the better error for such a file."""
 
 
 def read(text: str, source: str, order: DateOrder | None) -> FaultTrace:
@@ -47,7 +47,7 @@ def read(text: str, source: str, order: DateOrder | None) -> FaultTrace:
 
 
 def _pair(events: list[tuple[int, bool, int, int]], column: Column) -> list[Fault]:
-    """A host is down while any of its faults lasts."""
+    """Pair start and end events into faults. Overlapping faults of a host become one."""
     faults, lasting, since = [], Counter[int](), dict[int, int]()
     for time, is_end, host, row in events:
         lasting[host] += -1 if is_end else 1
@@ -92,7 +92,7 @@ def _from_json(text: str, source: str) -> Table:
 
 
 def _events(text: str, source: str) -> list[object]:
-    """One list, or one event after another. Numbers stay text, as in a CSV file."""
+    """Parse a JSON list, or one JSON object after another. Numbers stay text, as in a CSV file."""
     decoder = json.JSONDecoder(parse_int=str, parse_float=str)
     events: list[object] = []
     at = 0

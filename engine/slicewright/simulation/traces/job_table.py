@@ -1,4 +1,4 @@
-"""Job traces with a header: CSV with named columns, and the output of `sacct --parsable2`."""
+"""Reads job traces that have a header: CSV with named columns, and the output of `sacct --parsable2`."""
 
 import re
 from collections.abc import Mapping
@@ -94,12 +94,12 @@ def _is_sacct(table: Table) -> bool:
 
 
 def _allocations(table: Table) -> tuple[Table, int]:
-    """Without job steps such as 123.batch, and without jobs whose run time is unknown, which it counts."""
+    """Drop job steps such as 123.batch. Also drop jobs of unknown run time, and return their number."""
     if "name" in table and key_of(table["name"].header) in ("jobid", "jobidraw"):
         table = keep_rows(table, ["." not in name for name in table["name"].cells])
     needed = [field for field in ("start", "duration" if "duration" in table else "end") if field in table]
     rows = zip(*(table[field].cells for field in needed), strict=True)
-    # An empty cell is a row cut short, which the readers of cells report.
+    # An empty cell means a truncated row. Keep it, so that parsing the cell reports the error.
     ran = [not any(cell and cell.lower() in _NOT_YET for cell in row) for row in rows]
     return keep_rows(table, ran), ran.count(False)
 
@@ -137,7 +137,7 @@ def _sizes(table: Table, shapes: list[Shape | None], numbers: NumberParser, warn
 
 
 def _shaped_sizes(table: Table, shapes: list[Shape | None], numbers: NumberParser) -> list[int]:
-    """A job with a shape and more chips than that has several slices."""
+    """Return each job's chips. A job with more chips than its shape has several slices."""
     column = table.get("chips") or table.get("gpus")
     counts = (
         column.parse(lambda cell: numbers.whole(cell, 0, MAX_JOB_SIZE) if cell else None) if column else []
@@ -161,7 +161,10 @@ def _shape(cell: str) -> Shape | None:
 
 
 def _gpus(tres: str) -> int:
-    """Slurm lists the total, as gres/gpu=8, and often each model too, as gres/gpu:a100=8."""
+    """Return the number of GPUs in one of Slurm's lists of trackable resources (TRES).
+
+    Slurm lists the total, as gres/gpu=8, and often each model too, as gres/gpu:a100=8.
+    """
     entries = [entry.strip() for entry in tres.lower().split(",") if entry.strip()]
     if entries and not _TRES_ENTRY.fullmatch(entries[0]):
         raise ValueError("is not a list of resources such as cpu=8,gres/gpu=2")

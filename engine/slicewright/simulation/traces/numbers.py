@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them, with either decimal mark and any grouping of digits."""
+"""Parses numbers as spreadsheets write them, with either decimal mark and any grouping of digits."""
 
 import re
 from collections.abc import Iterable
@@ -25,13 +25,13 @@ def is_number(cell: str) -> bool:
 
 
 class NumberParser:
-    """Reads the numbers of one file. Its other numbers tell what 1,234 or 1.234 means."""
+    """Parses the numbers of one file. It infers from the file's other numbers what 1,234 or 1.234 means."""
 
     def __init__(self, columns: Iterable[Column]) -> None:
         marks: set[str] = set()
         usual = {"."}
         for column in columns:
-            if column.separator == ";":  # The separator of places that write a decimal comma.
+            if column.separator == ";":  # Locales with a decimal comma use this separator.
                 usual = set()
             for cell in set(column.cells):
                 if ("," in cell or "." in cell) and is_number(cell):
@@ -66,5 +66,5 @@ class NumberParser:
 
 
 def _marks(text: str) -> list[str]:
-    """The decimal marks under which `text` is a number."""
+    """Return the decimal marks under which `text` is a number."""
     return [mark for mark, pattern in _BY_MARK.items() if pattern.fullmatch(text)]

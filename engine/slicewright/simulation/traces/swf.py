@@ -1,4 +1,4 @@
-"""The Standard Workload Format of the Parallel Workloads Archive: 18 numbers a job, and -1 for unknown."""
+"""Reads the Standard Workload Format of the Parallel Workloads Archive: 18 numbers a job, -1 if unknown."""
 
 import io
 import re
@@ -25,13 +25,13 @@ _POSITIONS = {
 _PARTIAL_RUNS = (2, 3, 4)
 """The statuses of rows that repeat one part of a job which was swapped out."""
 _TITLE_LINES = 5
-_MOST_CELLS = 100
+_MAX_CELLS = 100
 _OTHER_SEPARATOR = re.compile(r"[,;|]")
 _START_TIME = re.compile(r"^; *UnixStartTime: *([0-9]{1,10}) *$", re.MULTILINE)
 
 
 def recognises(text: str) -> bool:
-    """Whether the first rows are numbers alone, apart from a short title."""
+    """Return whether the text looks like this format: rows of numbers, after a short title at most."""
     for _, cells in islice(_rows(text), _TITLE_LINES):
         if len(cells) > _FIELD_COUNT // 2 and all(
             is_number(cell[:40]) for cell in cells[: _FIELD_COUNT // 2]
@@ -106,5 +106,5 @@ def _columns(text: str, source: str) -> dict[str, Column]:
 def _rows(text: str) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(io.StringIO(text), 1):
         if (row := line.strip()) and not row.startswith((";", "#")):
-            cells = row.split(maxsplit=_MOST_CELLS)
-            yield number, cells if len(cells) > 1 else _OTHER_SEPARATOR.split(row, maxsplit=_MOST_CELLS)
+            cells = row.split(maxsplit=_MAX_CELLS)
+            yield number, cells if len(cells) > 1 else _OTHER_SEPARATOR.split(row, maxsplit=_MAX_CELLS)

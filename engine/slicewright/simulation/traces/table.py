@@ -1,4 +1,4 @@
-"""Delimited text as named columns, each of which knows where its cells came from."""
+"""Reads delimited text into named columns, which keep each cell's position for error messages."""
 
 import csv
 import io
@@ -38,10 +38,12 @@ class NoHeaderError(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Column:
+    """The cells of one column, with the line that each came from."""
+
     source: str
     header: str
     position: int
-    """From 1, or 0 where columns have no order."""
+    """The column's number, counted from 1, or 0 in a format whose columns have no order."""
     lines: list[int]
     cells: list[str]
     separator: str = ","
@@ -49,12 +51,16 @@ class Column:
 
     @property
     def unit(self) -> float | None:
-        """Seconds in the unit that ends the header, as in `duration (hours)`."""
+        """The length in seconds of the unit that ends the header, as in `duration (hours)`."""
         words = _words(self.header)
         return SECONDS_BY_UNIT.get(words[-1]) if len(words) > 1 else None
 
     def parse(self, read: Callable[[str], T]) -> list[T]:
-        """Read every cell. A ValueError, whose text continues "'cell' ...", becomes an InputError."""
+        """Parse every cell with `read`.
+
+        A ValueError becomes an InputError that quotes the cell and then the error's text, such as "is not a
+        date".
+        """
         remembered, values = cache(read), list[T]()
         try:
             for cell in self.cells:
@@ -73,11 +79,11 @@ class Column:
 
 
 Table: TypeAlias = dict[str, Column]
-"""By field. It lacks the fields that the file lacks."""
+"""The columns by field name. A field that the file lacks has no entry."""
 
 
 def key_of(header: str) -> str:
-    """`Submit Time`, `submit_time` and `submitTime` are one header."""
+    """Normalise a header, so that `Submit Time`, `submit_time` and `submitTime` are equal."""
     return "".join(_words(header))
 
 
@@ -91,7 +97,7 @@ def keep_rows(table: Table, kept: Sequence[bool]) -> Table:
 
 
 def read_table(text: str, source: str, fields: Fields, required: Sequence[Sequence[str]]) -> Table:
-    """The columns under the first line that names one field of each group in `required`."""
+    """Read the columns. The header is the first line that names a field of each group in `required`."""
     stream = io.StringIO(text)
     header_line, separator, header = _find_header(stream, source, fields, required)
     positions = locate(header, fields, f"{source}: line {header_line}")
@@ -122,7 +128,7 @@ def check_row_count(rows: int, source: str) -> None:
 
 
 def locate(header: Sequence[str], fields: Fields, where: str) -> dict[str, int]:
-    """The position in `header` of each field that it has."""
+    """Return the position in `header` of each field that it has."""
     matches = _matches(header, fields)
     for first, *others in matches.values():
         if others:

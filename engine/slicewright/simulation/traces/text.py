@@ -1,4 +1,4 @@
-"""From a file to text, whichever program saved it."""
+"""Reads a trace file as text, whatever its compression, encoding and line endings."""
 
 import gzip
 import io
@@ -13,7 +13,7 @@ MAX_TRACE_BYTES = 512 * 2**20
 
 
 def read_bytes(path: str) -> bytes:
-    """A file, or standard input for `-`: one byte more than the limit at most, which `decode` refuses."""
+    """Read a file, or standard input for `-`. It stops one byte past the limit, which `decode` refuses."""
     try:
         if path == "-":
             return sys.stdin.buffer.read(MAX_TRACE_BYTES + 1)
@@ -24,7 +24,7 @@ def read_bytes(path: str) -> bytes:
 
 
 def decode(data: bytes, source: str) -> str:
-    """Unzipped, decoded, and with every line ending as a line feed."""
+    """Decompress and decode the data, and turn every line ending into a line feed."""
     if data.startswith(b"\x1f\x8b") and len(data) <= MAX_TRACE_BYTES:
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_TRACE_BYTES + 1)

@@ -1,4 +1,4 @@
-"""Moments and durations in their common spellings. An ambiguous one is an error, never a guess."""
+"""Parses timestamps and durations in their common formats. An ambiguous one is an error, never a guess."""
 
 import re
 from datetime import UTC, datetime, tzinfo
@@ -25,18 +25,22 @@ _UNIX_SECONDS = (5e8, 1e10)
 
 
 class DateOrder(StrEnum):
+    """Whether the day or the month comes first in a date such as 01/02/2024."""
+
     DAY_FIRST = "day-first"
     MONTH_FIRST = "month-first"
 
 
 class Timestamps(NamedTuple):
+    """A column of times, in seconds."""
+
     seconds: list[float]
     dated: bool
     """Whether they are Unix times, rather than offsets from some start."""
 
 
 def infer_date_order(columns: list[Column], given: DateOrder | None) -> DateOrder | None:
-    """How the file writes 01/02/2024: as `given`, or as a date with a day above 12 shows."""
+    """Return `given`, or else the order that the file's dates show, such as by a day above 12."""
     if given:
         return given
     shown: set[DateOrder] = set()
@@ -52,12 +56,12 @@ def infer_date_order(columns: list[Column], given: DateOrder | None) -> DateOrde
 def parse_timestamps(
     column: Column, numbers: NumberParser, order: DateOrder | None, unit: float | None = None
 ) -> Timestamps:
-    """A column of dates, or one of numbers. `unit` applies where the header names none."""
+    """Parse a column of dates or of numbers. `unit` applies if the header names none."""
     numeric = sum(map(is_number, column.cells))
     if numeric * 2 <= len(column.cells) or all(map(_COMPACT_DATE.fullmatch, column.cells)):
         return Timestamps(column.parse(lambda cell: _date(cell, order)), dated=True)
     values = column.parse(numbers.real)
-    scale = column.unit or unit or _evident_unit(column, values)
+    scale = column.unit or unit or _infer_unit(column, values)
     seconds = [value * scale for value in values]
     for row, value in enumerate(seconds):
         if not abs(value) < _UNIX_SECONDS[1]:
@@ -65,7 +69,8 @@ def parse_timestamps(
     return Timestamps(seconds, dated=min(seconds) >= _UNIX_SECONDS[0])
 
 
-def _evident_unit(column: Column, values: list[float]) -> float:
+def _infer_unit(column: Column, values: list[float]) -> float:
+    """Infer the unit of numeric times from their size: seconds, or a finer unit of Unix time."""
     least, most = min(values), max(values)
     if _SPREADSHEET_DAYS[0] <= least <= most <= _SPREADSHEET_DAYS[1] and not all(
         map(float.is_integer, values)
@@ -120,7 +125,7 @@ def _zone(name: str | None, offset: int | None) -> tzinfo:
 
 
 def duration(cell: str, numbers: NumberParser, unit: float, *, slurm: bool = False) -> float:
-    """Seconds, from a number of `unit`, `1-02:03:04`, `1h30m` or `PT1H30M`."""
+    """Parse a duration into seconds. It may be a number of `unit`, `1-02:03:04`, `1h30m` or `PT1H30M`."""
     seconds = numbers.real(cell) * unit if is_number(cell) else _spelt_duration(cell.lower(), slurm)
     if not 0 <= seconds <= MAX_SECONDS:
         raise ValueError(f"is not a duration from 0 to {MAX_SECONDS // DAY} days")
