@@ -183,7 +183,9 @@ def test_a_mix_accounts_for_every_accelerator_second(spec, policy):
     kept = ((table.saved_until - table.work_start) * table.size).sum()
     assert kept == sum(each.run_seconds * each.accelerators for each in case.jobs)
     lost = table.lost_to(EndReason.EVICTED).sum() + table.lost_to(EndReason.HOST_FAILED).sum()
-    forming = sum((min(a.formed, a.end) - a.start) * case.jobs[a.job].accelerators for a in history.attempts)
+    forming = sum(
+        (min(a.formed_at, a.end) - a.start) * case.jobs[a.job].accelerators for a in history.attempts
+    )
     assert kept + lost + forming == ((table.end - table.start) * table.size).sum()
 
 
