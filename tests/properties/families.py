@@ -7,7 +7,7 @@ from random import Random
 
 from slicewright.model import Decision, Preempt, Wait
 from tests.oracle.search import best_decisions
-from tests.properties import twists
+from tests.properties import variants
 from tests.properties.huge import huge_scenario
 from tests.properties.random_gpus import gpu_scenario, quota_scenario
 from tests.properties.random_tpus import tpu_scenario
@@ -24,12 +24,12 @@ FAMILIES: dict[str, Callable[[Random], Scenario]] = {
     "quota": quota_scenario,
     "quota-fair": partial(quota_scenario, fair=True),
     "huge": huge_scenario,
-    "elastic": twists.elastic,
-    "mislabelled": twists.mislabelled_cubes,
-    "unlabelled": twists.missing_levels,
-    "tpu-flavors": twists.flavor_per_block,
-    "tpu-plain-pods": twists.plain_pods_on_cubes,
-    "queue-options": twists.queue_options,
+    "elastic": variants.elastic,
+    "mislabelled": variants.mislabelled_cubes,
+    "unlabelled": variants.missing_levels,
+    "tpu-flavors": variants.flavor_per_block,
+    "tpu-plain-pods": variants.plain_pods_on_cubes,
+    "queue-options": variants.queue_options,
 }
 
 

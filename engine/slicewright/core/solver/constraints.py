@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from slicewright.core.solver.linear import ONE, Linear, total, weighted
-from slicewright.core.solver.needs import Needs
 from slicewright.core.solver.problem import Problem, Vector
 from slicewright.core.solver.program import Program
+from slicewright.core.solver.shortfalls import Needs
 from slicewright.core.solver.slice_pools import host_load
 from slicewright.core.solver.variables import Variables
 

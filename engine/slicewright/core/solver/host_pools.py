@@ -7,8 +7,8 @@ from math import lcm, prod
 from typing import NamedTuple, TypeAlias
 
 from slicewright.core.solver.deadline import Deadline
-from slicewright.core.solver.needs import Needs, load_of, most_pods, needs_of
 from slicewright.core.solver.problem import Host, NodeGang, Pods, Problem
+from slicewright.core.solver.shortfalls import Needs, load_of, most_pods, needs_of
 
 Cell: TypeAlias = tuple[int, ...]
 """A host's domains at its gang's `Levels.shared`. Within a cell, only room tells hosts apart."""

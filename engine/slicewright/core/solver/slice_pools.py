@@ -5,8 +5,8 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from slicewright.core.solver.deadline import Deadline
-from slicewright.core.solver.needs import Needs, load_of, needs_of
 from slicewright.core.solver.problem import Partition, Problem, SliceGang, Vector
+from slicewright.core.solver.shortfalls import Needs, load_of, needs_of
 
 
 class SliceUse(NamedTuple):
