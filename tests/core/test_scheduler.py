@@ -71,17 +71,19 @@ def test_an_answer_to_an_older_cluster_is_checked_before_it_is_used(family):
     for seed in seeds(8):
         scenario, _ = solved(family, seed)
         scheduler, answers = Scheduler(scenario.policy, scenario.entities, kernels=False), []
-        first = scheduler.decide(scenario.workload, NOW, solve=lambda each, kept=answers: _noted(kept, each))
+        first = scheduler.decide(
+            scenario.workload, NOW, solve=lambda each, kept=answers: _solve_and_record(kept, each)
+        )
         if not hasattr(first.outcome, "placement") or not nodes_of(first):
             continue
         taken = scheduler.cluster.nodes[nodes_of(first)[0]]
-        mishaps = [Drop(Node, taken.name), replace(taken, cordoned=True)]
-        mishaps.append(Occupant("x/stray", taken.name, tuple(sorted(taken.allocatable.items()))))
+        faults = [Drop(Node, taken.name), replace(taken, cordoned=True)]
+        faults.append(Occupant("x/stray", taken.name, tuple(sorted(taken.allocatable.items()))))
         for victim in getattr(first.outcome, "victims", ())[:1]:
             workload = scheduler.cluster.workloads[victim.workload]
-            mishaps += [Drop(Workload, workload.name), replace(workload, protected=True)]
-        for mishap in mishaps:
-            undo = scheduler.apply([mishap])
+            faults += [Drop(Workload, workload.name), replace(workload, protected=True)]
+        for fault in faults:
+            undo = scheduler.apply([fault])
             for answer in answers:
                 scheduler.plan([scenario.workload], NOW, solve=lambda _, old=answer: old.stale(), audit=True)
                 audited += 1
@@ -89,12 +91,12 @@ def test_an_answer_to_an_older_cluster_is_checked_before_it_is_used(family):
     assert audited, "no seed reached the solver"
 
 
-def _noted(answers, problem):
+def _solve_and_record(answers, problem):
     answers.append(solve(problem))
     return answers[-1]
 
 
-def test_a_workload_is_never_the_victim_of_its_namesake():
+def test_a_workload_never_evicts_a_running_one_of_the_same_name():
     scheduler = scheduler_of(rack("a", 2), running(job("same"), ["a1"], age=1), running(job("other"), ["a2"]))
     assert nodes_of(proved(scheduler, job("same", priority=1))) == ["a2"]
     assert nodes_of(proved(scheduler, job("third", priority=1))) == ["a1"]

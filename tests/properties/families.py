@@ -45,11 +45,11 @@ def solved(family: str, seed: int) -> tuple[Scenario, list[Decision]]:
     while True:
         scenario = FAMILIES[family](rng)
         right = best_decisions(scenario.scene())
-        if rng.random() < _interest(right[0]):
+        if rng.random() < _keep_probability(right[0]):
             return scenario, right
 
 
-def _interest(decision: Decision) -> float:
+def _keep_probability(decision: Decision) -> float:
     if isinstance(decision.outcome, Preempt):
         return 1 if len(decision.outcome.victims) > 1 else 0.4
     return 0.15 if isinstance(decision.outcome, Wait) else 0.35

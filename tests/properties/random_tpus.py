@@ -58,7 +58,7 @@ def tpu_scenario(rng: Random, *, fair: bool = False, several: bool = False) -> S
             *random_queues(rng, [ResourceGroup((TPU, CPU), (FLAVOR,))], capacity, step),
         ]
     queues = queue_names(entities)
-    entities += _Filler(rng, nodes, queues).fill()
+    entities += _FleetFiller(rng, nodes, queues).fill()
     idle = [each for each in entities if isinstance(each, Slice) and not each.owner]
     pod_sets = _several_pod_sets(rng) if several else [_one_pod_set(rng, idle)]
     return Scenario(entities, random_policy(rng, fair=fair), as_pending(rng, job("new", *pod_sets), queues))
@@ -78,7 +78,7 @@ def _random_fleet(rng: Random) -> list[Node]:
     return nodes
 
 
-class _Filler:
+class _FleetFiller:
     """Covers a fleet with running workloads, holds and Slices."""
 
     def __init__(self, rng: Random, nodes: Sequence[Node], queues: Sequence[str]) -> None:
@@ -118,9 +118,9 @@ class _Filler:
         if chance(rng, 0.06):
             plans = tuple(SlicePlan(each.name, each.shape, each.partition_ids) for each in slices)
             return random_hold(rng, workload, plans)
-        return self._wired(workload, slices)
+        return self._with_slices(workload, slices)
 
-    def _wired(self, workload: Workload, slices: list[Slice]) -> list[Entity]:
+    def _with_slices(self, workload: Workload, slices: list[Slice]) -> list[Entity]:
         """The workload with its Slices in one of the forms that clusters show."""
         form = self._rng.choices(["ours", "foreign", "unlabelled", "none", "lost a pod"], [8, 3, 2, 4, 1])[0]
         if form == "lost a pod" and workload.admission:

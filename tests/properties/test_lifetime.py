@@ -72,7 +72,7 @@ def random_event(rng, cluster):
     return missing[0] if missing else Drop(Node, node.name)
 
 
-def live(seed, steps):
+def simulate(seed, steps):
     """Yields each decision, having checked it."""
     rng = Random(seed)
     queues = [queue(name, {TPU: 96, CPU: 10**6}, cohort="all") for name in "pq"] if seed % 2 else []
@@ -99,6 +99,6 @@ def live(seed, steps):
 
 
 def test_every_decision_passes_the_audit_and_equals_that_of_a_fresh_scheduler():
-    decisions = [decision for seed in seeds(12) for decision in live(seed, 40)]
+    decisions = [decision for seed in seeds(12) for decision in simulate(seed, 40)]
     kinds = Counter((type(each.outcome), each.proof.method is Method.HOLD) for each in decisions)
     assert min(kinds[kind, is_kept] for kind in (Fit, Preempt) for is_kept in (False, True)) >= 5

@@ -41,7 +41,7 @@ def elastic(rng: Random) -> Scenario:
         *others, last = scenario.workload.pod_sets
         fewest = last.slice.shape.chips // last.chips_per_pod if last.slice else 1
         if last.count > fewest:
-            return _asking(scenario, *others, replace(last, min_count=fewest))
+            return _with_pod_sets(scenario, *others, replace(last, min_count=fewest))
 
 
 def mislabelled_cubes(rng: Random) -> Scenario:
@@ -106,7 +106,7 @@ def plain_pods_on_cubes(rng: Random) -> Scenario:
         required=rng.choice(["", *PARTITION_ID_LABELS[1:3]]),
         selector={PARTITION_ID_LABELS[CUBE_LEVEL]: cube},
     )
-    return _asking(scenario, pod_set)
+    return _with_pod_sets(scenario, pod_set)
 
 
 def queue_options(rng: Random) -> Scenario:
@@ -138,7 +138,7 @@ def _charged_for_pods(workload: Workload) -> Workload:
     return replace(workload, admission=replace(admission, usage=(*admission.usage, slots)))
 
 
-def _asking(scenario: Scenario, *pod_sets: Any) -> Scenario:
+def _with_pod_sets(scenario: Scenario, *pod_sets: Any) -> Scenario:
     return scenario._replace(workload=replace(scenario.workload, pod_sets=pod_sets))
 
 

@@ -6,8 +6,8 @@ from slicewright.model import Decision, Policy, Wait, WaitCode, WaitReason, Work
 from tests.builders import LEVELS, NOW, flatten
 
 
-def scheduler_of(*entities, **knobs) -> Scheduler:
-    return Scheduler(Policy(topology_levels=LEVELS, budget_ms=60_000, **knobs), flatten(*entities))
+def scheduler_of(*entities, **policy_fields) -> Scheduler:
+    return Scheduler(Policy(topology_levels=LEVELS, budget_ms=60_000, **policy_fields), flatten(*entities))
 
 
 def proved(scheduler: Scheduler, workload: Workload, now: int = NOW, **options) -> Decision:
@@ -18,8 +18,8 @@ def proved(scheduler: Scheduler, workload: Workload, now: int = NOW, **options) 
     return decision
 
 
-def decide(entities, workload: Workload, **knobs) -> Decision:
-    return proved(scheduler_of(entities, **knobs), workload)
+def decide(entities, workload: Workload, **policy_fields) -> Decision:
+    return proved(scheduler_of(entities, **policy_fields), workload)
 
 
 def waits(decision: Decision) -> bool:

@@ -63,9 +63,9 @@ def reason(decision, code):
 
 def test_jobs_within_their_quota_block_every_rack_and_are_named(plan):
     """https://github.com/kubernetes-sigs/kueue/issues/12478"""
-    tenants = [running("x", ["a1"], queue="q2"), running("v", ["b1"], queue="q2")]
+    holders = [running("x", ["a1"], queue="q2"), running("v", ["b1"], queue="q2")]
     queues = [*queue("q1", {GPU: "16"}), *queue("q2", {GPU: "16"})]
-    (decision,) = plan(racks("a", "b"), queues, tenants, job("new", 2, required=RACK, queue="q1"))
+    (decision,) = plan(racks("a", "b"), queues, holders, job("new", 2, required=RACK, queue="q1"))
     assert sorted(decision["wait"]["blockers"]) == ["default/v", "default/x"]
     assert reason(decision, "PREEMPTION_NOT_PERMITTED")
 
@@ -90,15 +90,15 @@ def test_a_gang_takes_free_and_reclaimed_nodes_together(plan):
 
 def test_a_full_rack_is_cleared_with_the_fewest_victims(plan):
     """https://github.com/kai-scheduler/KAI-Scheduler/issues/1591"""
-    tenants = [running("x", ["a1", "a2"]), running("v", ["b1"]), running("z", ["b2"])]
-    (decision,) = plan(racks("a", "b"), queue(), tenants, job("new", 2, required=RACK))
+    holders = [running("x", ["a1", "a2"]), running("v", ["b1"]), running("z", ["b2"])]
+    (decision,) = plan(racks("a", "b"), queue(), holders, job("new", 2, required=RACK))
     assert (victims(decision), nodes(decision)) == ({"x"}, ["a1", "a2"])
 
 
 def test_the_victim_is_the_one_that_has_just_saved(plan):
     """https://github.com/kubernetes-sigs/kueue/issues/477"""
-    tenants = [running("a", ["n1"], age=10 * HOUR, saved_ago=120), running("b", ["n2"], age=3 * HOUR)]
-    (decision,) = plan(node("n1"), node("n2"), queue(), tenants, job("new"))
+    holders = [running("a", ["n1"], age=10 * HOUR, saved_ago=120), running("b", ["n2"], age=3 * HOUR)]
+    (decision,) = plan(node("n1"), node("n2"), queue(), holders, job("new"))
     (victim,) = decision["preempt"]["victims"]
     assert (victim["workload"], int(victim["lostAcceleratorSeconds"])) == ("default/a", 24 * 60)
 
@@ -106,12 +106,12 @@ def test_the_victim_is_the_one_that_has_just_saved(plan):
 def test_a_queue_that_borrows_more_does_not_evict_one_that_borrows_less(plan):
     """https://github.com/kubernetes-sigs/kueue/issues/3779"""
     queues = [queue(name, {"cpu": cpu}) for name, cpu in {"a": "150m", "b": "150m", "e": "0"}.items()]
-    tenants = [
+    holders = [
         running("big", ["n1"], {"cpu": "250m"}, queue="a"),
         running("small", ["n1"], {"cpu": "50m"}, queue="e"),
     ]
     pending = job("new", 1, {"cpu": "50m"}, queue="a", high=False)
-    (decision,) = plan(node("n1"), *queues, tenants, pending, flags=["--fair-sharing"])
+    (decision,) = plan(node("n1"), *queues, holders, pending, flags=["--fair-sharing"])
     assert reason(decision, "QUOTA_SHORT")["subject"]
 
 
@@ -120,10 +120,10 @@ def test_shares_are_checked_on_the_final_set_of_victims(plan, tmp_path):
     policy = tmp_path / "policy.yaml"
     policy.write_text("version: 1\nfairSharing: true\nfairSharingStrategies: [LessThanOrEqualToFinalShare]\n")
     quota = [cohort({GPU: "9"}), *queue("a", {GPU: "0"}), *queue("b", {GPU: "0"})]
-    tenants = [running("a", ["a1"], {GPU: "1"}, queue="a")]
-    tenants += [running(name, ["a2"], {GPU: "4"}, queue="b") for name in ("b1", "b2")]
+    holders = [running("a", ["a1"], {GPU: "1"}, queue="a")]
+    holders += [running(name, ["a2"], {GPU: "4"}, queue="b") for name in ("b1", "b2")]
     pending = job("new", 1, {GPU: "4"}, queue="a")
-    (decision,) = plan(racks("a"), quota, tenants, pending, flags=["--policy", str(policy)])
+    (decision,) = plan(racks("a"), quota, holders, pending, flags=["--policy", str(policy)])
     assert victims(decision) in ({"a", "b1"}, {"a", "b2"})
 
 
@@ -131,8 +131,8 @@ def test_shares_are_checked_on_the_final_set_of_victims(plan, tmp_path):
 def test_queues_of_extreme_weight_do_not_evict_each_other(plan, weight):
     """https://github.com/kubernetes-sigs/kueue/issues/6774"""
     queues = [queue(name, {"cpu": "0"}, weight=weight) for name in "ab"]
-    tenant, pending = running("old", ["n1"], {"cpu": "8"}, queue="a"), {"cpu": "8"}
-    cluster = [node("n1"), cohort({"cpu": "8"}), *queues, tenant]
+    holder, pending = running("old", ["n1"], {"cpu": "8"}, queue="a"), {"cpu": "8"}
+    cluster = [node("n1"), cohort({"cpu": "8"}), *queues, holder]
     (decision,) = plan(*cluster, job("new", 1, pending, queue="b", high=False), flags=["--fair-sharing"])
     assert reason(decision, "QUOTA_SHORT")
 
@@ -188,8 +188,8 @@ def test_spark_is_charged_its_cores_and_its_memory_overhead(plan):
 @pytest.mark.parametrize("evictable", [20, 7, 6])
 def test_a_large_gang_evicts_exactly_enough_or_nobody(plan, evictable):
     """https://github.com/kubernetes-sigs/kueue/issues/13148"""
-    tenants = [running(f"w{n}", [f"n{n}"], priority=0 if n < evictable else 100) for n in range(20)]
-    (decision,) = plan([node(f"n{n}") for n in range(20)], queue(), tenants, job("new", 7))
+    holders = [running(f"w{n}", [f"n{n}"], priority=0 if n < evictable else 100) for n in range(20)]
+    (decision,) = plan([node(f"n{n}") for n in range(20)], queue(), holders, job("new", 7))
     assert len(victims(decision)) == 7 if evictable >= 7 else "wait" in decision
 
 

@@ -44,8 +44,8 @@ def test_pod_sets_that_fit_only_on_different_spines_wait():
 
 
 def test_one_spine_is_cleared_for_all_the_pod_sets():
-    tenants = [running(job("x"), ["a1"], age=60), running(job("y"), ["b1"])]
-    cluster = [rack("a", 3, spine="s1"), rack("b", 5, spine="s2"), tenants]
+    holders = [running(job("x"), ["a1"], age=60), running(job("y"), ["b1"])]
+    cluster = [rack("a", 3, spine="s1"), rack("b", 5, spine="s2"), holders]
     assert victims_of(decide(cluster, on_one_spine((3, 2), priority=9))) == {"y"}
 
 
@@ -92,8 +92,8 @@ def test_pods_that_fit_only_in_total_wait(cluster, pod_sets):
 
 
 def test_free_hosts_that_form_no_partition_hold_no_slice():
-    tenants = [running(tpu_job(f"w{at}", "2x2x1"), [f"c0-{at:02}"]) for at in range(0, 16, 2)]
-    assert waits(decide([cube(), tenants], tpu_job("new", "2x2x2")))
+    holders = [running(tpu_job(f"w{at}", "2x2x1"), [f"c0-{at:02}"]) for at in range(0, 16, 2)]
+    assert waits(decide([cube(), holders], tpu_job("new", "2x2x2")))
     assert waits(decide([block("b0", 1), block("b1", 1)], tpu_job("new", "4x4x8")))
 
 
@@ -136,8 +136,8 @@ def test_a_what_if_leaves_no_trace():
 
 
 def test_policies_can_be_compared_on_one_snapshot():
-    tenants = [running(job("saved"), ["a1"], saved_ago=10), running(job("newest"), ["a2"], age=600)]
-    entities, policy = flatten(rack("a"), tenants), Policy()
+    holders = [running(job("saved"), ["a1"], saved_ago=10), running(job("newest"), ["a2"], age=600)]
+    entities, policy = flatten(rack("a"), holders), Policy()
     for order, victim in {"optimal": "saved", "greedy": "newest"}.items():
         (decision,) = Scheduler(replace(policy, victim_order=order), entities).plan(
             [job("new", priority=9)], NOW

@@ -45,9 +45,9 @@ def test_the_larger_borrower_never_evicts_the_smaller(strategies, priority):
 @extreme_weights
 def test_the_smaller_borrower_evicts_the_larger_which_cannot_strike_back(strategies, weight):
     quota = sharing(8, a=weight, b=weight)
-    tenants = [uses("old", "a", 4), uses("young", "a", 4, age=60)]
-    assert victims_of(fairly([quota, tenants], asks("new", "b", 4), strategies)) == {"young"}
-    assert waits(fairly([quota, tenants[0], uses("new", "b", 4)], asks("young", "a", 4), strategies))
+    holders = [uses("old", "a", 4), uses("young", "a", 4, age=60)]
+    assert victims_of(fairly([quota, holders], asks("new", "b", 4), strategies)) == {"young"}
+    assert waits(fairly([quota, holders[0], uses("new", "b", 4)], asks("young", "a", 4), strategies))
 
 
 @every_strategy

@@ -39,11 +39,11 @@ def no_solver(problem):
 
 
 @pytest.mark.parametrize(("nominal", "may_preempt"), [(128, False), (64, True)])
-def test_tenants_that_break_up_every_block_leave_only_if_they_borrow(nominal, may_preempt):
+def test_holders_that_break_up_every_block_leave_only_if_they_borrow(nominal, may_preempt):
     queues = [queue("q1", {TPU: 256 - nominal}, cohort="all"), queue("q2", {TPU: nominal}, cohort="all")]
-    tenants = [running(tpu_job(name, "4x4x4", queue="q2"), hosts(name)) for name in ("b0c0", "b1c0")]
+    holders = [running(tpu_job(name, "4x4x4", queue="q2"), hosts(name)) for name in ("b0c0", "b1c0")]
     decision = decide(
-        [block("b0"), block("b1"), queues, tenants], tpu_job("new", "4x4x8", queue="q1", priority=9)
+        [block("b0"), block("b1"), queues, holders], tpu_job("new", "4x4x8", queue="q1", priority=9)
     )
     if may_preempt:
         assert len(victims_of(decision)) == 1
@@ -90,8 +90,8 @@ def test_a_held_preemptor_stays_whatever_happens_elsewhere(cluster, workload):
 
 
 def test_an_eviction_under_way_is_finished_before_another_is_begun():
-    tenants = [node_jobs("a1", "a2", age=60), node_jobs("b1", phase=Phase.EVICTING), node_jobs("b2")]
-    assert victims_of(decide([RACKS, tenants], NEEDS_A_RACK)) == {"b1", "b2"}
+    holders = [node_jobs("a1", "a2", age=60), node_jobs("b1", phase=Phase.EVICTING), node_jobs("b2")]
+    assert victims_of(decide([RACKS, holders], NEEDS_A_RACK)) == {"b1", "b2"}
 
 
 FREE_AND_RECLAIMED = {
@@ -150,14 +150,14 @@ FULL_DOMAINS = {
 }
 
 
-@pytest.mark.parametrize(("tenants", "victims"), FULL_DOMAINS.values(), ids=FULL_DOMAINS)
-def test_full_domains_are_considered(tenants, victims):
-    assert victims_of(decide([RACKS, tenants], NEEDS_A_RACK)) == victims
+@pytest.mark.parametrize(("holders", "victims"), FULL_DOMAINS.values(), ids=FULL_DOMAINS)
+def test_full_domains_are_considered(holders, victims):
+    assert victims_of(decide([RACKS, holders], NEEDS_A_RACK)) == victims
 
 
 def test_nobody_is_evicted_if_no_domain_could_be_cleared():
-    tenants = [node_jobs("a1", "b1"), running(job("high", pods(2), priority=9), ["a2", "b2"])]
-    assert waits(decide([RACKS, tenants], NEEDS_A_RACK))
+    holders = [node_jobs("a1", "b1"), running(job("high", pods(2), priority=9), ["a2", "b2"])]
+    assert waits(decide([RACKS, holders], NEEDS_A_RACK))
 
 
 LOST_WORK = {
@@ -169,35 +169,35 @@ LOST_WORK = {
 }
 
 
-@pytest.mark.parametrize(("run", "knobs", "victim"), LOST_WORK.values(), ids=LOST_WORK)
-def test_the_victim_loses_the_least_work(run, knobs, victim):
-    tenants = [running(job("a"), ["a1"], **run), running(job("b"), ["a2"], age=3 * HOUR)]
-    assert victims_of(decide([rack("a"), tenants], job("new", priority=9), **knobs)) == {victim}
+@pytest.mark.parametrize(("run", "policy_fields", "victim"), LOST_WORK.values(), ids=LOST_WORK)
+def test_the_victim_loses_the_least_work(run, policy_fields, victim):
+    holders = [running(job("a"), ["a1"], **run), running(job("b"), ["a2"], age=3 * HOUR)]
+    assert victims_of(decide([rack("a"), holders], job("new", priority=9), **policy_fields)) == {victim}
 
 
 def test_lost_work_grows_with_the_size_of_the_victim():
-    tenants = [running(job("wide", pods(3)), ["a1", "a2", "b1"]), running(job("old"), ["b2"], age=2 * HOUR)]
-    assert victims_of(decide([RACKS, tenants], job("new", priority=9))) == {"old"}
+    holders = [running(job("wide", pods(3)), ["a1", "a2", "b1"]), running(job("old"), ["b2"], age=2 * HOUR)]
+    assert victims_of(decide([RACKS, holders], job("new", priority=9))) == {"old"}
 
 
 def test_a_checkpoint_does_not_outweigh_priority():
-    tenants = [
+    holders = [
         running(job("saved", priority=1), ["a1"], saved_ago=0),
         running(job("low"), ["a2"], age=99 * HOUR),
     ]
-    assert victims_of(decide([rack("a"), tenants], job("new", priority=9))) == {"low"}
+    assert victims_of(decide([rack("a"), holders], job("new", priority=9))) == {"low"}
 
 
 @pytest.mark.parametrize("topology", [{}, {"required": SPINE}, {"preferred": RACK}], ids=str)
 @pytest.mark.parametrize("evictable", [2000, 700, 699])
 def test_the_kernels_prove_700_victims_of_2000_or_that_there_are_too_few(evictable, topology):
     nodes = [each for index in range(100) for each in rack(f"r{index}-", 20)]
-    tenants = [
+    holders = [
         running(job(f"w{index}", priority=0 if index < evictable else 9), [each.name], age=9 * HOUR - index)
         for index, each in enumerate(nodes)
     ]
     decision = proved(
-        scheduler_of(nodes, tenants), job("new", pods(700, **topology), priority=9), solve=no_solver
+        scheduler_of(nodes, holders), job("new", pods(700, **topology), priority=9), solve=no_solver
     )
     if evictable < 700:
         assert waits(decision)

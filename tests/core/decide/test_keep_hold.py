@@ -51,7 +51,7 @@ def in_phase(workload, phase):
 @pytest.mark.parametrize("name", ["", "chosen", "old-0"])
 @pytest.mark.parametrize("shape", ["4x4x4", "2x2x4"])
 @pytest.mark.parametrize("ours", [True, False])
-def test_a_hold_stands_through_each_step_of_its_preemption(shape, name, ours):
+def test_a_hold_is_kept_through_each_step_of_its_preemption(shape, name, ours):
     new, old_slice = job("new", tpu_pods(shape, slice_name=name), priority=1), replace(OLD_SLICE, ours=ours)
     scheduler, first = holding(new, block(cubes=1), OLD, old_slice)
     (plan,) = first.outcome.placement.pod_sets[0].slices
@@ -70,7 +70,7 @@ def test_a_hold_stands_through_each_step_of_its_preemption(shape, name, ours):
 
 
 HOST = cube("b0c0")[3]
-MISHAPS = {
+FAULTS = {
     "cordoned": [replace(HOST, cordoned=True)],
     "not ready": [replace(HOST, ready=False)],
     "gone": [Drop(Node, HOST.name)],
@@ -84,11 +84,11 @@ MISHAPS = {
 }
 
 
-@pytest.mark.parametrize("mishap", MISHAPS)
-def test_a_hold_on_a_slice_falls_with_one_host(mishap):
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_hold_on_a_slice_is_dropped_with_one_host(fault):
     scheduler, first = holding(NEW, block(cubes=2))
     assert nodes_of(first) == C0
-    assert not is_kept(scheduler, NEW, *MISHAPS[mishap])
+    assert not is_kept(scheduler, NEW, *FAULTS[fault])
 
 
 A2 = rack("a", 3)[1]
@@ -106,7 +106,7 @@ GANG = job("new", pods(3, preferred=RACK))
     ],
     ids=["cordoned", "gone", "taken by a pod", "taken by a workload", "moved from between its neighbours"],
 )
-def test_a_hold_on_nodes_falls_with_one_of_them(change):
+def test_a_hold_on_nodes_is_dropped_with_one_of_them(change):
     scheduler, _ = holding(GANG, rack("a", 3), rack("b", 4))
     assert not is_kept(scheduler, GANG, change)
     assert nodes_of(proved(scheduler, GANG)) == ["b1", "b2", "b3"]
@@ -126,7 +126,7 @@ def test_a_hold_on_nodes_falls_with_one_of_them(change):
     ],
     ids=["count", "requests", "selector", "runs", "slice name", "shape", "no slice", "a slice"],
 )
-def test_a_hold_falls_when_the_pods_change(before, after):
+def test_a_hold_is_dropped_when_the_pods_change(before, after):
     scheduler, _ = holding(job("new", before), rack("a", 3), rack("b", 4), cube())
     assert not is_kept(scheduler, job("new", after))
     assert nodes_of(proved(scheduler, job("new", after)))
@@ -148,7 +148,7 @@ def test_a_hold_forms_the_slice_that_it_meant_to_reuse_and_clears_the_way():
     assert (placement.pod_sets[0].slices[0].reused, placement.delete_slices) == (False, ("small",))
 
 
-def test_a_victim_that_is_in_the_way_only_of_the_quota_allocations_a_victim():
+def test_a_victim_that_is_needed_only_for_its_quota_stays_a_victim():
     old, new = running(job("old", queue="q"), ["a2"]), job("new", queue="q", priority=1)
     scheduler, first = holding(new, rack("a", 2), queue("q", {GPU: 8}), old)
     assert (nodes_of(first), victims_of(first)) == (["a1"], {"old"})
@@ -164,7 +164,7 @@ def test_nobody_takes_the_idle_slice_whose_name_a_hold_needs():
     assert nodes_of(proved(scheduler, tpu_job("rival", "4x4x4"), NOW + 60)) == C0
 
 
-def test_a_hold_falls_when_another_takes_the_name_of_its_slice():
+def test_a_hold_is_dropped_when_another_takes_the_name_of_its_slice():
     new = job("new", tpu_pods("4x4x4", slice_name="wanted"))
     scheduler, _ = holding(new, block(cubes=2))
     assert not is_kept(scheduler, new, slice_on("wanted", "4x4x4", C1, ours=False))
@@ -178,7 +178,7 @@ def test_a_hold_never_deletes_a_slice_that_another_has_come_to_use():
     assert not is_kept(scheduler, new, replace(wanted, owner=OLD.name), OLD)
 
 
-def test_a_hold_falls_when_the_slice_that_it_would_delete_passes_to_another():
+def test_a_hold_is_dropped_when_the_slice_that_it_would_delete_passes_to_another():
     new, idle = tpu_job("new", "2x2x1"), slice_on("idle", "4x4x4", C0)
     scheduler, first = holding(new, block(cubes=1), idle)
     assert first.outcome.placement.delete_slices == ("idle",)

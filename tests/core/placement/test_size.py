@@ -65,7 +65,7 @@ def test_more_slices_than_the_kernel_can_weigh_are_placed_unproved():
     assert (len(nodes_of(decision)), decision.proof.optimal) == (9000, False)
 
 
-def test_a_problem_that_would_take_the_budget_to_write_is_not_posed():
+def test_a_problem_that_would_take_the_budget_to_build_is_not_solved():
     problems = []
     shapes = ["2x2x1", "2x2x2", "2x2x4"] * 50
     new = job("new", *(tpu_pods(shape, name=f"p{at}", cpu=at + 1) for at, shape in enumerate(shapes)))
@@ -93,8 +93,8 @@ def test_a_later_pod_set_may_take_an_earlier_flavor_however_many_combinations_th
 
 
 def test_flavors_are_not_all_tried_once_the_budget_is_far_exceeded(monkeypatch):
-    tried, original = [], Attempt.without_victims
-    monkeypatch.setattr(Attempt, "without_victims", lambda self: tried.append(original(self)))
+    tried, original = [], Attempt.try_without_victims
+    monkeypatch.setattr(Attempt, "try_without_victims", lambda self: tried.append(original(self)))
     decision = within_budget(racks_as_flavors(20, 5), job("new", *unlike(300), queue="q"))
     assert reasons(decision, WaitCode.OUT_OF_TIME) and len(tried) < 50
 

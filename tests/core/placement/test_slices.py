@@ -32,7 +32,7 @@ def named(name, shape="4x4x4", **options):
     return job("new", tpu_pods(shape, slice_name=name, **options), priority=1)
 
 
-def led(shape, leader_chips, leader=None):
+def with_leader(shape, leader_chips, leader=None):
     workers = tpu_pods(shape, name="workers", group="g", cpu=1000)
     head = replace(tpu_pods(shape, name="leader", group="g", **(leader or {})), count=1)
     if leader_chips:
@@ -91,15 +91,17 @@ def test_a_made_up_name_avoids_one_that_the_pods_ask_for():
 
 @pytest.mark.parametrize("leader_chips", [True, False])
 def test_the_leader_gets_the_one_host_that_suits_it(leader_chips):
-    decision = decide(block(cubes=3), led("4x4x8", leader_chips, {"selector": {HOSTNAME_LABEL: C2[5]}}))
+    decision = decide(
+        block(cubes=3), with_leader("4x4x8", leader_chips, {"selector": {HOSTNAME_LABEL: C2[5]}})
+    )
     assert nodes_of(decision)[0] == C2[5]
     assert len(set(nodes_of(decision))) == 32
 
 
 def test_a_leader_without_chips_needs_room_beside_a_worker():
     daemons = [Occupant(f"x/{host}", host, ((CPU, 23_500),)) for host in C0]
-    assert waits(decide([block(cubes=1), daemons], led("2x2x2", False)))
-    assert nodes_of(decide([block(cubes=1), daemons[:-1]], led("2x2x2", False)))[0] == C0[-1]
+    assert waits(decide([block(cubes=1), daemons], with_leader("2x2x2", False)))
+    assert nodes_of(decide([block(cubes=1), daemons[:-1]], with_leader("2x2x2", False)))[0] == C0[-1]
 
 
 def test_a_pod_set_of_no_pods_gets_no_slice_and_no_node():
@@ -112,9 +114,9 @@ def test_a_pod_set_of_no_pods_gets_no_slice_and_no_node():
 @pytest.mark.parametrize("deletes_slices", [True, False])
 def test_two_workloads_share_what_one_victim_leaves(shapes, ours, deletes_slices):
     old = running(tpu_job("old", "4x4x4", slices=2, deletes_slices=deletes_slices), C0 + C1)
-    wired = [slice_on(f"old-{at}", "4x4x4", on, owner="old", ours=ours) for at, on in enumerate((C0, C1))]
+    indexed = [slice_on(f"old-{at}", "4x4x4", on, owner="old", ours=ours) for at, on in enumerate((C0, C1))]
     pending = [tpu_job(f"new{at}", shape, priority=9 - at) for at, shape in enumerate(shapes)]
-    first, second = scheduler_of(block(cubes=2), old, wired).plan(pending, NOW)
+    first, second = scheduler_of(block(cubes=2), old, indexed).plan(pending, NOW)
     assert (victims_of(first), victims_of(second)) == ({"old"}, set())
     assert isinstance(second.outcome, Preempt) and second.outcome.awaits == ("default/old",)
     assert not set(nodes_of(first)) & set(nodes_of(second))

@@ -18,7 +18,7 @@ def test_any_number_of_low_victims_is_cheaper_than_one_of_higher_priority():
 
 
 @pytest.mark.parametrize(
-    ("cheap", "knobs"),
+    ("cheap", "policy_fields"),
     [
         (running(job("cheap", protected=True), ["a1"], age=1), {}),
         (running(job("cheap"), ["a1"], age=59), {"min_run_seconds": 60}),
@@ -26,9 +26,9 @@ def test_any_number_of_low_victims_is_cheaper_than_one_of_higher_priority():
     ],
     ids=["protected", "just started", "too much unsaved"],
 )
-def test_a_shielded_workload_is_passed_over(cheap, knobs):
-    dear = running(job("dear"), ["a2"], age=HOUR)
-    assert victims_of(decide([rack("a"), cheap, dear], URGENT, **knobs)) == {"dear"}
+def test_a_workload_that_may_not_be_preempted_is_passed_over(cheap, policy_fields):
+    costly = running(job("dear"), ["a2"], age=HOUR)
+    assert victims_of(decide([rack("a"), cheap, costly], URGENT, **policy_fields)) == {"dear"}
 
 
 def test_no_workload_that_is_being_evicted_is_taken_without_need():

@@ -4,7 +4,7 @@ from collections import Counter
 from fractions import Fraction
 from itertools import combinations, permutations, product
 
-from slicewright.core.solver.problem import NodeAnswer, NodeGang, SliceAnswer
+from slicewright.core.solver.problem import NodeAnswer, NodeGangSpec, SliceAnswer
 
 
 def best_cost(problem):
@@ -37,7 +37,7 @@ def checked_cost(problem, solution):
 
 
 def _ways(problem, gang):
-    if isinstance(gang, NodeGang):
+    if isinstance(gang, NodeGangSpec):
         spreads = [list(_spreads(problem, member.hosts, member.count)) for member in gang.members]
         answers = [NodeAnswer(members) for members in product(*spreads)]
     else:
@@ -81,7 +81,7 @@ def _domains(problem, gang, node_choice, level):
 
 
 def _well_formed(problem, gang, answer):
-    if isinstance(gang, NodeGang):
+    if isinstance(gang, NodeGangSpec):
         for member, node_choice in zip(gang.members, answer.members, strict=True):
             if sum(pods for _, pods in node_choice) != member.count:
                 return False
@@ -90,7 +90,7 @@ def _well_formed(problem, gang, answer):
             for level, size in member.layers:
                 if any(pods % size for pods in _domains(problem, gang, node_choice, level).values()):
                     return False
-        node_choice = [seat for member in answer.members for seat in member]
+        node_choice = [entry for member in answer.members for entry in member]
         return gang.required is None or len(_domains(problem, gang, node_choice, gang.required)) <= 1
     taken = _taken(gang, answer)
     hosts = {host for partition in taken for host in partition.hosts}
@@ -106,7 +106,7 @@ def _well_formed(problem, gang, answer):
 def fits(problem, answers, victims):
     pods = []
     for gang, answer in zip(problem.gangs, answers, strict=True):
-        if isinstance(gang, NodeGang):
+        if isinstance(gang, NodeGangSpec):
             for member, node_choice in zip(gang.members, answer.members, strict=True):
                 pods += [(_host(problem, name), count, member.requests) for name, count in node_choice]
             continue
@@ -130,8 +130,8 @@ def fits(problem, answers, victims):
 def placement_cost(problem, answers):
     taken, reused, slices, spanned = [], [], 0, Counter()
     for gang, answer in zip(problem.gangs, answers, strict=True):
-        if isinstance(gang, NodeGang):
-            node_choice = [seat for member in answer.members for seat in member]
+        if isinstance(gang, NodeGangSpec):
+            node_choice = [entry for member in answer.members for entry in member]
             for level in range(gang.counted_levels):
                 spanned[level] += len(_domains(problem, gang, node_choice, level))
             continue
@@ -143,8 +143,8 @@ def placement_cost(problem, answers):
     return (
         sum(each.degraded for each in taken),
         slices - len(reused),
-        len({idle for each in taken for idle in each.wired} - set(reused)),
-        len({each.breaks for each in taken} - {None}),
+        len({idle for each in taken for idle in each.idle_slices} - set(reused)),
+        len({each.breaks_cube for each in taken} - {None}),
         len({each.block for each in taken}),
         *(spanned[level] for level in sorted(spanned)),
     )
@@ -175,8 +175,8 @@ def permitted(problem, victims):
     return any(_is_legal_order(rules, order, chosen) for order in permutations(others))
 
 
-def _line(rules, account):
-    return [] if account is None else [account, *_line(rules, rules.accounts[account].parent)]
+def _ancestry(rules, account):
+    return [] if account is None else [account, *_ancestry(rules, rules.accounts[account].parent)]
 
 
 def _usage(rules, account, column, gone, *, admitted=False):
@@ -201,30 +201,32 @@ def _available(rules, index, column, gone):
 
 
 def _is_legal_order(rules, order, everyone):
-    own_line = _line(rules, rules.queue)
+    preemptor_ancestry = _ancestry(rules, rules.queue)
     last_under = {}
     for step, victim in enumerate(order):
-        path = [account for account in _line(rules, victim.account) if account not in own_line]
+        path = [account for account in _ancestry(rules, victim.account) if account not in preemptor_ancestry]
         last_under[path[-1]] = step
         for account in path:
             quota = rules.accounts[account].quota
             if not any(_usage(rules, account, each, order[:step]) > quota[each] for each in rules.contested):
                 return False
-    for top, step in last_under.items() if rules.shares else ():
-        side = own_line[own_line.index(rules.accounts[top].parent) - 1]
+    for top, step in last_under.items() if rules.fair_sharing else ():
+        side = preemptor_ancestry[preemptor_ancestry.index(rules.accounts[top].parent) - 1]
         ours = _share(rules, side, everyone, admitted=True)
         passes = {
             "LessThanOrEqualToFinalShare": ours <= _share(rules, top, everyone),
             "LessThanInitialShare": ours < _share(rules, top, order[:step]),
         }
-        if not any(passes[strategy] for strategy in rules.shares.strategies):
+        if not any(passes[strategy] for strategy in rules.fair_sharing.strategies):
             return False
     return True
 
 
 def _share(rules, index, gone, *, admitted=False):
     account, ratios = rules.accounts[index], [Fraction(0)]
-    for columns, lendable in zip(rules.shares.resources, rules.shares.lendable[index], strict=True):
+    for columns, lendable in zip(
+        rules.fair_sharing.resources, rules.fair_sharing.lendable[index], strict=True
+    ):
         over = sum(
             max(0, _usage(rules, index, at, gone, admitted=admitted) - account.quota[at]) for at in columns
         )

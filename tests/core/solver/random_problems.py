@@ -6,17 +6,17 @@ from random import Random
 from msgspec.structs import replace
 
 from slicewright.core.solver.problem import (
-    Account,
+    AccountSpec,
     Candidate,
+    FairSharingRules,
     Host,
     Leader,
-    NodeGang,
+    NodeGangSpec,
     Partition,
     Pods,
     Problem,
     QuotaRules,
-    Shares,
-    SliceGang,
+    SliceGangSpec,
 )
 
 BUDGET_MS = 60_000
@@ -82,7 +82,7 @@ def _node_gang(draw, hosts, members, most_pods, first_request=(0, 2)):
             layers = draw.choice([((1, 2),), ((2, 2),), ((0, count), (1, 2)), ((1, count), (2, 1))])
         requests = (draw.amount(*first_request), draw.amount(0, 3))
         pod_sets.append(Pods(count, requests, draw.some(range(hosts), 0.9), layers))
-    return NodeGang(tuple(pod_sets), paths, draw.choice([None, None, 0, 1, 2]), draw.randint(0, 3))
+    return NodeGangSpec(tuple(pod_sets), paths, draw.choice([None, None, 0, 1, 2]), draw.randint(0, 3))
 
 
 def slice_problem(draw, *, victims):
@@ -118,13 +118,13 @@ def _slice_gang(draw, blocks, idle, most_slices):
     size, partitions = draw.randint(1, width), []
     for first in draw.some(range(0, 2 * len(blocks), width), 0.9):
         hosts, block = tuple(range(first, first + width)), blocks[first // 2]
-        wired = tuple(at for at, covered in enumerate(idle) if covered & set(hosts))
-        degraded, breaks = (
+        idle_slices = tuple(at for at, covered in enumerate(idle) if covered & set(hosts))
+        degraded, breaks_cube = (
             width == 2 and draw.chance(0.2),
             first // 2 if width == 1 and first % 6 < 4 else None,
         )
         partitions.append(
-            Partition(f"p{width}-{first}", hosts, block, block * scoped, degraded, breaks, wired)
+            Partition(f"p{width}-{first}", hosts, block, block * scoped, degraded, breaks_cube, idle_slices)
         )
     reusable = []
     for index, covered in enumerate(idle):
@@ -138,7 +138,7 @@ def _slice_gang(draw, blocks, idle, most_slices):
             (4 // workers * works, draw.amount(0, 3)), draw.some(range(2 * len(blocks)), 0.7), works
         )
     requests = (4 // workers, draw.amount(0, 1))
-    return SliceGang(slices, size, tuple(partitions), workers, requests, leader, tuple(reusable))
+    return SliceGangSpec(slices, size, tuple(partitions), workers, requests, leader, tuple(reusable))
 
 
 def quota_problem(draw, *, fair):
@@ -160,20 +160,22 @@ def quota_problem(draw, *, fair):
         children = [each for each in accounts.values() if each.parent == index]
         held = [each.usage for each in candidates if each.account == index]
         accounts[index] = _account(draw, parents[index], children, held)
-    shares = None
+    fair_sharing = None
     if fair:
         lendable = tuple((draw.amount(0, 12), draw.amount(0, 12)) for _ in parents)
-        shares = Shares(draw.choice([STRATEGIES, STRATEGIES[:1], STRATEGIES[1:]]), ((0, 1), (2,)), lendable)
+        fair_sharing = FairSharingRules(
+            draw.choice([STRATEGIES, STRATEGIES[:1], STRATEGIES[1:]]), ((0, 1), (2,)), lendable
+        )
     rules = QuotaRules(
         tuple(accounts[index] for index in range(len(parents))),
         draw.choice(queues),
         (draw.amount(1, 3), draw.amount(0, 1), draw.amount(0, 2)),
         tuple(range(COLUMNS)) if fair else (0, *draw.some([1, 2], 0.5)),
-        shares,
+        fair_sharing,
     )
     hosts = tuple(Host(f"h{at}", (0,), ((at, (1,)),)) for at in range(len(candidates)))
     everywhere = tuple(range(len(hosts)))
-    gang = NodeGang((Pods(draw.randint(0, 2), (1,), everywhere),), dict.fromkeys(everywhere, ()))
+    gang = NodeGangSpec((Pods(draw.randint(0, 2), (1,), everywhere),), dict.fromkeys(everywhere, ()))
     return Problem("quota", BUDGET_MS, hosts, (gang,), candidates, 3, rules)
 
 
@@ -187,7 +189,7 @@ def _account(draw, parent, children, held):
         lent = sum(max(0, child.usage[at] - child.kept[at]) for child in children)
         usage.append(lent if children else sum(row[at] for row in held) + draw.amount(0, 1))
     weights = [0, 1, 1, 1, 2, Fraction(1, 3), Fraction(10**9 + 7, 10**9) if draw.huge else 3]
-    return Account(
+    return AccountSpec(
         parent, tuple(quota), tuple(kept), tuple(limits), tuple(usage), Fraction(draw.choice(weights))
     )
 

@@ -1,11 +1,11 @@
 """One workload's decision: its hold if that stands, else the best answer in any flavor, or why it waits."""
 
-from slicewright.core.decide.flavor_scan import scan
-from slicewright.core.decide.keep_hold import kept_hold
-from slicewright.core.decide.partial_admission import largest_start
+from slicewright.core.decide.flavor_scan import scan_flavors
+from slicewright.core.decide.keep_hold import keep_hold
+from slicewright.core.decide.partial_admission import largest_admission
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptionsCache
-from slicewright.core.placement.slice_plans import claim_own_slices
+from slicewright.core.placement.slice_plans import resolve_existing_slices
 from slicewright.model import Decision, InputError, Invalid, Proof, Wait, Workload
 
 _PROVED = Proof(optimal=True)
@@ -19,13 +19,15 @@ def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain:
     index.move_to(context.now)
     try:
         if workload.name in index.holds.in_force or workload.name in index.holder_index.holder_of:
-            return _beside_itself(context, options_cache, explain)
-        return _afresh(context, options_cache, explain)
+            return _decide_excluding_self(context, options_cache, explain)
+        return _decide_from_scratch(context, options_cache, explain)
     except InputError as error:
         return _invalid(workload, str(error))
 
 
-def _beside_itself(context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool) -> Decision:
+def _decide_excluding_self(
+    context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool
+) -> Decision:
     """Its own hold does not count against it, and a running namesake is not its victim."""
     index, name = context.index, context.workload.name
     hold = index.holds.in_force.get(name)
@@ -33,26 +35,28 @@ def _beside_itself(context: DecisionContext, options_cache: FlavorOptionsCache, 
     index.holder_index.claim([name], 1)
     try:
         index.settle()
-        kept = hold and kept_hold(context, options_cache, hold)
-        return kept or _afresh(context, options_cache, explain)
+        kept = hold and keep_hold(context, options_cache, hold)
+        return kept or _decide_from_scratch(context, options_cache, explain)
     finally:
         index.holder_index.claim([name], -1)
         index.holds.refresh(name)
         index.settle()
 
 
-def _afresh(context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool) -> Decision:
+def _decide_from_scratch(
+    context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool
+) -> Decision:
     workload, fleet = context.workload, context.index.fleet
     flavor_options = options_cache.of(workload)
     if isinstance(flavor_options, Wait):
         return Decision(workload.name, flavor_options, _PROVED, workload.warnings)
     if flavor_options.names_slices or workload.name in fleet.slice_table.owned:
-        with fleet.holders.assumed_gone(claim_own_slices(context)):
-            outcome, proof = largest_start(context, options_cache, flavor_options, explain)
+        with fleet.holders.assumed_gone(resolve_existing_slices(context)):
+            outcome, proof = largest_admission(context, options_cache, flavor_options, explain)
     elif flavor_options.may_shrink:
-        outcome, proof = largest_start(context, options_cache, flavor_options, explain)
+        outcome, proof = largest_admission(context, options_cache, flavor_options, explain)
     else:
-        outcome, proof = scan(context, flavor_options, explain)
+        outcome, proof = scan_flavors(context, flavor_options, explain)
     return Decision(workload.name, outcome, proof, workload.warnings + flavor_options.warnings)
 
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
-from slicewright.core.placement.search import PlacementResult, place, placement, sketch
+from slicewright.core.placement.search import PlacementResult, build_placement, place, place_by_kernels
 from slicewright.core.placement.solver_problem import NodeChoices
 from slicewright.core.preemption.context import PreemptionContext
 from slicewright.core.preemption.rights import objection
@@ -23,7 +23,7 @@ class Mode(IntEnum):
 class Attempt:
     __slots__ = (
         "_context",
-        "_room",
+        "_drained_placement",
         "_victims",
         "assignment",
         "bound",
@@ -38,31 +38,31 @@ class Attempt:
         self.outcome: Fit | Preempt | None = None
         self.mode, self.method, self.proved = Mode.FIT, Method.KERNEL, True
         self.bound: Bound | None = None
-        self._room: PlacementResult | None = None
+        self._drained_placement: PlacementResult | None = None
         """On the nodes, once the draining workloads have left."""
         self._victims: list[int] = []
 
-    def without_victims(self) -> None:
+    def try_without_victims(self) -> None:
         context, assignment = self._context, self.assignment
         found = None
         if assignment.has_quota():
             found = place(context, assignment, "now")
             self.method, self.proved = found.method, found.proved
             if found.node_choices is not None:
-                self.outcome = Fit(placement(context, assignment, found.node_choices))
+                self.outcome = Fit(build_placement(context, assignment, found.node_choices))
                 return
         draining = context.index.holder_index.draining()
         if not draining:
-            self._room = found
+            self._drained_placement = found
             return
         with context.index.fleet.holders.assumed_gone(draining):
             if assignment.has_quota():
-                self._room = found = place(context, assignment, "drained")
+                self._drained_placement = found = place(context, assignment, "drained")
                 self.method, self.proved = found.method, self.proved and found.proved
                 if found.node_choices is not None:
-                    self._conclude(found.node_choices, (), draining)
+                    self._set_outcome(found.node_choices, (), draining)
 
-    def with_victims(self) -> None:
+    def try_with_victims(self) -> None:
         """After `without_victims` has found nothing."""
         context, assignment, holders = self._context, self.assignment, self._context.index.fleet.holders
         draining = context.index.holder_index.draining()
@@ -74,13 +74,13 @@ class Attempt:
                 map(preemption.candidates.describe, preemption.forced)
             ):
                 return
-            verdict = find_victims(preemption)
-            self.method, self.proved = verdict.method, self.proved and verdict.is_proved
-            if verdict.victims is None:
+            best = find_victims(preemption)
+            self.method, self.proved = best.method, self.proved and best.is_proved
+            if best.victims is None:
                 return
-            self._victims, self.bound, found = verdict.victims, verdict.bound(), verdict.found
-            victims = sorted(map(preemption.victim, verdict.victims), key=lambda victim: victim.workload)
-            with holders.assumed_gone(verdict.victims):
+            self._victims, self.bound, found = best.victims, best.bound(), best.placement
+            victims = sorted(map(preemption.victim, best.victims), key=lambda victim: victim.workload)
+            with holders.assumed_gone(best.victims):
                 if not found.proved:
                     found = place(
                         context,
@@ -89,9 +89,9 @@ class Attempt:
                         found.node_choices,
                     )
                 assert found.node_choices is not None
-                self._conclude(found.node_choices, tuple(victims), draining)
+                self._set_outcome(found.node_choices, tuple(victims), draining)
 
-    def height(self) -> int:
+    def borrow_height(self) -> int:
         """How far up the cohorts it borrows once it has started."""
         index, queue = self._context.index, self.assignment.queue
         if queue is None:
@@ -103,19 +103,21 @@ class Attempt:
         """It narrows what is contested, but only where some pod set is indifferent to topology."""
         if len(self.assignment.topology_aware) == len(self.assignment.usage):
             return False
-        if self._room is None:
-            self._room = sketch(self._context, self.assignment)
-            if self._room.node_choices is None and not self._room.proved:
-                self._room = place(self._context, self.assignment, "drained")
-        if self._room.node_choices is None and not self._room.proved:
+        if self._drained_placement is None:
+            self._drained_placement = place_by_kernels(self._context, self.assignment)
+            if self._drained_placement.node_choices is None and not self._drained_placement.proved:
+                self._drained_placement = place(self._context, self.assignment, "drained")
+        if self._drained_placement.node_choices is None and not self._drained_placement.proved:
             # Not knowing, claim the less.
             self.proved = False
             return True
-        return self._room.node_choices is not None
+        return self._drained_placement.node_choices is not None
 
-    def _conclude(self, node_choices: NodeChoices, victims: tuple[Victim, ...], draining: list[int]) -> None:
+    def _set_outcome(
+        self, node_choices: NodeChoices, victims: tuple[Victim, ...], draining: list[int]
+    ) -> None:
         """With the victims and the draining workloads lifted."""
-        placed = placement(self._context, self.assignment, node_choices)
+        placed = build_placement(self._context, self.assignment, node_choices)
         awaits = self._awaited(node_choices, draining) if draining else ()
         self.outcome = Preempt(placed, victims, awaits) if victims or awaits else Fit(placed)
         if victims:

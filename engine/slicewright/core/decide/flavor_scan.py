@@ -1,83 +1,91 @@
 """Kueue's scan over a queue's flavors, among those in which the workload could start."""
 
 from slicewright.core.decide.attempt import Attempt, Mode
-from slicewright.core.decide.wait_reasons import explained
+from slicewright.core.decide.wait_reasons import explain_wait
 from slicewright.core.placement.context import DecisionContext
-from slicewright.core.placement.first_fit_flavors import first_fitting
+from slicewright.core.placement.first_fit_flavors import first_fit_assignment
 from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOptions
-from slicewright.core.placement.search import placement
+from slicewright.core.placement.search import build_placement
 from slicewright.model import Fit, Fungibility, Outcome, Preempt, Proof, Wait
 
-_OPTIONS_ALWAYS_TRIED = 2
+_ASSIGNMENTS_ALWAYS_TRIED = 2
 _PROVED = Proof(optimal=True)
 _UNEXPLAINED = Wait("it does not fit")
 
 
-def scan(context: DecisionContext, flavor_options: FlavorOptions, explain: bool) -> tuple[Outcome, Proof]:
+def scan_flavors(
+    context: DecisionContext, flavor_options: FlavorOptions, explain: bool
+) -> tuple[Outcome, Proof]:
     if (
         flavor_options.first_fit_wins
         and context.kernels
-        and (fit := _plain_fit(context, flavor_options.assignments[0]))
+        and (fit := _fast_path_fit(context, flavor_options.assignments[0]))
     ):
         return fit, _PROVED
     attempts: list[Attempt] = []
-    best, is_cut_short = _best(context, _options(context, flavor_options), attempts)
+    best, is_cut_short = _best_attempt(context, _assignments_to_try(context, flavor_options), attempts)
     proved = not is_cut_short and (flavor_options.is_complete or len(attempts) == 1)
     for attempt in attempts:
         proved = proved and attempt.proved
     if best is None or best.outcome is None:
-        wait = explained(context, flavor_options.assignments, proved) if explain else _UNEXPLAINED
+        wait = explain_wait(context, flavor_options.assignments, proved) if explain else _UNEXPLAINED
         return wait, Proof(proved, max(attempts, key=lambda each: not each.proved).method)
     is_bounded = not proved and isinstance(best.outcome, Preempt)
     return best.outcome, Proof(proved, best.method, best.bound if is_bounded else None)
 
 
-def _plain_fit(context: DecisionContext, assignment: FlavorAssignment) -> Fit | None:
+def _fast_path_fit(context: DecisionContext, assignment: FlavorAssignment) -> Fit | None:
     """The commonest answer, without the bookkeeping of a scan."""
     if len(assignment.gangs) == 1 and assignment.has_quota():
         node_choice, proved = assignment.gangs[0].place(context)
         if proved and node_choice is not None:
-            return Fit(placement(context, assignment, [node_choice]))
+            return Fit(build_placement(context, assignment, [node_choice]))
     return None
 
 
-def _options(context: DecisionContext, flavor_options: FlavorOptions) -> list[FlavorAssignment]:
+def _assignments_to_try(context: DecisionContext, flavor_options: FlavorOptions) -> list[FlavorAssignment]:
     first, *others = flavor_options.assignments
-    fitting = None if flavor_options.is_complete else first_fitting(context, flavor_options)
+    fitting = None if flavor_options.is_complete else first_fit_assignment(context, flavor_options)
     if fitting is None or fitting.key == first.key:
         return flavor_options.assignments
     return [first, fitting, *others]
 
 
-def _best(
-    context: DecisionContext, options: list[FlavorAssignment], attempts: list[Attempt]
+def _best_attempt(
+    context: DecisionContext, assignments: list[FlavorAssignment], attempts: list[Attempt]
 ) -> tuple[Attempt | None, bool]:
     """Also says whether time ran out with some untried. Victims are looked for only where they could win."""
-    queue = options[0].queue
+    queue = assignments[0].queue
     rules = queue.spec.fungibility if queue else Fungibility()
     preempts_early = rules.when_can_preempt == "MayStopSearch"
-    for assignment in options:
-        if len(attempts) >= _OPTIONS_ALWAYS_TRIED and context.is_overdrawn:
+    for assignment in assignments:
+        if len(attempts) >= _ASSIGNMENTS_ALWAYS_TRIED and context.is_far_over_budget:
             break
         attempts.append(attempt := Attempt(context, assignment))
-        attempt.without_victims()
+        attempt.try_without_victims()
         if attempt.outcome is None and preempts_early:
-            attempt.with_victims()
-        if attempt.outcome and (rules.when_can_borrow == "MayStopSearch" or not attempt.height()):
+            attempt.try_with_victims()
+        if attempt.outcome and (rules.when_can_borrow == "MayStopSearch" or not attempt.borrow_height()):
             return attempt, False
-    mode_first, is_cut_short = rules.preference == "BorrowingOverPreemption", len(attempts) < len(options)
+    mode_first, is_cut_short = rules.preference == "BorrowingOverPreemption", len(attempts) < len(assignments)
     if not preempts_early and not (mode_first and any(attempt.outcome for attempt in attempts)):
         for position, attempt in enumerate(attempts):
             if attempt.outcome is None:
-                if position >= _OPTIONS_ALWAYS_TRIED and context.is_overdrawn:
+                if position >= _ASSIGNMENTS_ALWAYS_TRIED and context.is_far_over_budget:
                     is_cut_short = True
                     break
-                attempt.with_victims()
-                if attempt.mode is Mode.RECLAIM and attempt is not attempts[-1] and not attempt.height():
+                attempt.try_with_victims()
+                if (
+                    attempt.mode is Mode.RECLAIM
+                    and attempt is not attempts[-1]
+                    and not attempt.borrow_height()
+                ):
                     break
     answers = [attempt for attempt in attempts if attempt.outcome]
     if len(answers) > 1:
         answers.sort(
-            key=lambda each: (each.mode, each.height()) if mode_first else (each.height(), each.mode)
+            key=lambda each: (
+                (each.mode, each.borrow_height()) if mode_first else (each.borrow_height(), each.mode)
+            )
         )
     return answers[0] if answers else None, is_cut_short

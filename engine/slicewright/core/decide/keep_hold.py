@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from slicewright.core.index.slice_table import IndexedSlice
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOptionsCache
-from slicewright.core.placement.flavors import flavored
+from slicewright.core.placement.flavors import with_flavors
 from slicewright.core.placement.slice_plans import slices_named
-from slicewright.core.placement.solver_problem import read
+from slicewright.core.placement.solver_problem import read_answers
 from slicewright.core.quota import Queue
 from slicewright.model import (
     Decision,
@@ -28,24 +28,24 @@ from slicewright.model import (
 from slicewright.model.workload import gangs_of
 
 
-def kept_hold(context: DecisionContext, options_cache: FlavorOptionsCache, hold: Hold) -> Decision | None:
+def keep_hold(context: DecisionContext, options_cache: FlavorOptionsCache, hold: Hold) -> Decision | None:
     """With the hold out of force. It falls if its pods have changed, or can no longer have their nodes."""
     workload, index, placed = context.workload, context.index, hold.outcome.placement
     flavor_options = options_cache.of(workload)
-    is_namesake = workload.uid and hold.workload.uid and workload.uid != hold.workload.uid
-    if isinstance(flavor_options, Wait) or is_namesake or not _is_for(workload, hold):
+    is_recreated = workload.uid and hold.workload.uid and workload.uid != hold.workload.uid
+    if isinstance(flavor_options, Wait) or is_recreated or not _matches_hold(workload, hold):
         return None
     queue, running = flavor_options.assignments[0].queue, index.holder_index.holder_of
     if placed.cluster_queue != (queue.name if queue else ""):
         return None
     preempt = hold.outcome if isinstance(hold.outcome, Preempt) else Preempt(placed, ())
     leaving = {*(victim.workload for victim in preempt.victims), *preempt.awaits}
-    slices = _Slices(context, placed, leaving)
+    slices = _HoldSlices(context, placed, leaving)
     assumed_gone = [*(running[name] for name in leaving if name in running), *index.holder_index.draining()]
-    with index.fleet.holders.assumed_gone([*assumed_gone, *slices.passing_blockers()]):
-        if not slices.are_names_free() or not _has_its_nodes(context, queue, placed):
+    with index.fleet.holders.assumed_gone([*assumed_gone, *slices.ignorable_blockers()]):
+        if not slices.are_names_free() or not _nodes_are_available(context, queue, placed):
             return None
-    placed = slices.brought_up_to_date()
+    placed = slices.updated_placement()
     victims = tuple([victim for victim in preempt.victims if victim.workload in running])
     lingering = slices.foreign_owners().intersection(leaving).difference(running)
     awaits = tuple(sorted(lingering.union(name for name in preempt.awaits if name in running)))
@@ -55,18 +55,18 @@ def kept_hold(context: DecisionContext, options_cache: FlavorOptionsCache, hold:
     )
 
 
-def _is_for(workload: Workload, hold: Hold) -> bool:
+def _matches_hold(workload: Workload, hold: Hold) -> bool:
     placed = hold.outcome.placement.pod_sets
     if [each.name for each in placed] != [each.name for each in workload.pod_sets]:
         return False
     requests = {each.name: each.requests for each in hold.workload.pod_sets}
     return all(
-        spec.requests == requests.get(spec.name) and _suits(spec, each)
+        spec.requests == requests.get(spec.name) and _matches_pod_set(spec, each)
         for spec, each in zip(workload.pod_sets, placed, strict=True)
     )
 
 
-def _suits(spec: PodSet, placed: PodSetPlacement) -> bool:
+def _matches_pod_set(spec: PodSet, placed: PodSetPlacement) -> bool:
     pods, request = len(placed.nodes), spec.slice
     return (
         (spec.count if spec.min_count is None else spec.min_count) <= pods <= spec.count
@@ -78,7 +78,7 @@ def _suits(spec: PodSet, placed: PodSetPlacement) -> bool:
     )
 
 
-def _has_its_nodes(context: DecisionContext, queue: Queue | None, placed: Placement) -> bool:
+def _nodes_are_available(context: DecisionContext, queue: Queue | None, placed: Placement) -> bool:
     index, by_name = context.index, {each.name: each for each in placed.pod_sets}
     sized = [
         replace(each, count=pods, min_count=None)
@@ -86,20 +86,20 @@ def _has_its_nodes(context: DecisionContext, queue: Queue | None, placed: Placem
         if (pods := len(by_name[each.name].nodes))
     ]
     choices = [
-        tuple([flavored(index.cluster, spec, by_name[spec.name].flavors) for spec in gang])
+        tuple([with_flavors(index.cluster, spec, by_name[spec.name].flavors) for spec in gang])
         for gang in gangs_of(tuple(sized))
     ]
-    if any(each.objection for choice in choices for each in choice):
+    if any(each.mismatch for choice in choices for each in choice):
         return False
     assignment = FlavorAssignment(index, queue, choices)
-    node_choices = read(context, assignment, [gang.answer_in(by_name) for gang in assignment.gangs])
+    node_choices = read_answers(context, assignment, [gang.answer_from(by_name) for gang in assignment.gangs])
     return node_choices is not None and all(
-        gang.is_ranked_in(by_name, node_choice)
+        gang.matches_rank_order(by_name, node_choice)
         for gang, node_choice in zip(assignment.gangs, node_choices, strict=True)
     )
 
 
-class _Slices:
+class _HoldSlices:
     """Those on a hold's nodes, and those that bear a name that it plans."""
 
     def __init__(self, context: DecisionContext, placed: Placement, leaving: set[str]) -> None:
@@ -107,39 +107,45 @@ class _Slices:
         self._placed, self._owners = placed, {*leaving, context.workload.name}
         self._plans = {plan.name: plan for each in placed.pod_sets for plan in each.slices}
         named = self._fleet.slice_table.named
-        self._namesakes = {named[name] for name in self._plans if name in named}
-        self._met = self._namesakes | self._under(each for each in placed.pod_sets if each.slices)
+        self._with_planned_names = {named[name] for name in self._plans if name in named}
+        self._affected = self._with_planned_names | self._under(
+            each for each in placed.pod_sets if each.slices
+        )
 
-    def passing_blockers(self) -> list[int]:
+    def ignorable_blockers(self) -> list[int]:
         """Slices that are its own, or on their way out, may be in any state."""
         selected = slices_named(self._workload).difference(self._plans)
         return [
-            wired.blocker
-            for wired in self._namesakes | self._under(self._placed.pod_sets)
-            if wired.blocker is not None
-            and not wired.has_occupant
-            and (wired.slice.name in selected or self._is_planned(wired.slice) or self._is_going(wired.slice))
+            indexed.blocker
+            for indexed in self._with_planned_names | self._under(self._placed.pod_sets)
+            if indexed.blocker is not None
+            and not indexed.has_occupant
+            and (
+                indexed.slice.name in selected
+                or self._is_planned(indexed.slice)
+                or self._is_leaving(indexed.slice)
+            )
         ]
 
     def are_names_free(self) -> bool:
         """With those who leave, and the passing blockers, lifted."""
-        blockers = [wired.blocker for wired in self._namesakes if wired.blocker is not None]
-        users = [user for wired in self._namesakes for user in wired.users]
+        blockers = [indexed.blocker for indexed in self._with_planned_names if indexed.blocker is not None]
+        users = [user for indexed in self._with_planned_names for user in indexed.users]
         return self._fleet.hosts.all_assumed_gone([*blockers, *users])
 
     def foreign_owners(self) -> set[str]:
         """Their Slices are in the way, and only they can delete them."""
         return {each.owner for each in self._in_the_way() if not each.ours}
 
-    def brought_up_to_date(self) -> Placement:
+    def updated_placement(self) -> Placement:
         """It deletes what is in its way now, and forms any Slice that it meant to reuse and that is gone."""
-        standing = {wired.slice.name for wired in self._namesakes if self._is_planned(wired.slice)}
+        intact = {
+            indexed.slice.name for indexed in self._with_planned_names if self._is_planned(indexed.slice)
+        }
         pod_sets = [
             replace(
                 each,
-                slices=tuple(
-                    [replace(one, reused=one.reused and one.name in standing) for one in each.slices]
-                ),
+                slices=tuple([replace(one, reused=one.reused and one.name in intact) for one in each.slices]),
             )
             for each in self._placed.pod_sets
         ]
@@ -147,7 +153,7 @@ class _Slices:
         return replace(self._placed, pod_sets=tuple(pod_sets), delete_slices=tuple(deleted))
 
     def _in_the_way(self) -> list[Slice]:
-        return [wired.slice for wired in self._met if not self._is_planned(wired.slice)]
+        return [indexed.slice for indexed in self._affected if not self._is_planned(indexed.slice)]
 
     def _is_planned(self, existing: Slice) -> bool:
         plan = self._plans.get(existing.name)
@@ -156,7 +162,7 @@ class _Slices:
         was_formed_for_it = existing.ours and existing.name not in self._placed.delete_slices
         return plan.reused or was_formed_for_it or existing.owner in ("", self._workload.name)
 
-    def _is_going(self, existing: Slice) -> bool:
+    def _is_leaving(self, existing: Slice) -> bool:
         return existing.owner in self._owners or (
             existing.ours and existing.name in self._placed.delete_slices
         )

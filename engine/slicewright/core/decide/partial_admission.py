@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from slicewright.core.decide.flavor_scan import scan
+from slicewright.core.decide.flavor_scan import scan_flavors
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptions, FlavorOptionsCache
 from slicewright.model import Bound, Outcome, PodSet, Preempt, Proof, Wait
@@ -10,7 +10,7 @@ from slicewright.model import Bound, Outcome, PodSet, Preempt, Proof, Wait
 _SIZES_TRIED_IN_TURN = 32
 
 
-def largest_start(
+def largest_admission(
     context: DecisionContext, options_cache: FlavorOptionsCache, flavor_options: FlavorOptions, explain: bool
 ) -> tuple[Outcome, Proof]:
     """All pod sets shrink in proportion, as in Kueue.
@@ -18,22 +18,22 @@ def largest_start(
     Fewer pods can have fewer rights to preempt, so only trying every size proves anything of a preemption.
     """
     whole = context.workload
-    most = max([_spare_steps(each) for each in whole.pod_sets], default=0)
-    first = scan(context, flavor_options, explain)
+    most = max([_removable_steps(each) for each in whole.pod_sets], default=0)
+    first = scan_flavors(context, flavor_options, explain)
     if not most or not isinstance(first[0], Wait):
         return first
     proved, best, in_turn = first[1].optimal, first, most <= _SIZES_TRIED_IN_TURN
     too_large, small_enough = 0, most + 1
     try:
         while small_enough - too_large > 1:
-            in_turn = in_turn and not context.is_overdrawn
+            in_turn = in_turn and not context.is_far_over_budget
             cut = too_large + 1 if in_turn else (too_large + small_enough) // 2
             context.workload = replace(
                 whole, pod_sets=tuple([_shrunk(each, cut, most) for each in whole.pod_sets])
             )
             smaller = options_cache.of(context.workload)
             outcome, proof = (
-                (smaller, Proof(True)) if isinstance(smaller, Wait) else scan(context, smaller, False)
+                (smaller, Proof(True)) if isinstance(smaller, Wait) else scan_flavors(context, smaller, False)
             )
             proved = proved and proof.optimal
             if isinstance(outcome, Wait):
@@ -43,30 +43,32 @@ def largest_start(
     finally:
         context.workload = whole
     outcome, proof = best
-    proved = proved and (in_turn or not _may_preempt(flavor_options))
+    proved = proved and (in_turn or not _may_reclaim(flavor_options))
     if proved or not isinstance(outcome, Preempt) or not outcome.victims:
         return outcome, replace(proof, optimal=proved)
     top = max(victim.tier for victim in outcome.victims)
     return outcome, Proof(False, proof.method, proof.bound or Bound(top, 0))
 
 
-def _may_preempt(flavor_options: FlavorOptions) -> bool:
+def _may_reclaim(flavor_options: FlavorOptions) -> bool:
     """Across queues: only there do rights depend on how much is asked for."""
     queue = flavor_options.assignments[0].queue
     return queue is not None and queue.spec.preemption.reclaim_within_cohort != "Never"
 
 
-def _step(spec: PodSet) -> int:
+def _pods_per_step(spec: PodSet) -> int:
     if spec.slice and spec.chips_per_pod:
         return spec.slice.shape.chips // spec.chips_per_pod
     return spec.topology.layers[0].size if spec.topology.layers else 1
 
 
-def _spare_steps(spec: PodSet) -> int:
+def _removable_steps(spec: PodSet) -> int:
     if spec.min_count is None or (spec.slice and spec.topology.group):
         return 0
-    return (spec.count - spec.min_count) // _step(spec)
+    return (spec.count - spec.min_count) // _pods_per_step(spec)
 
 
 def _shrunk(spec: PodSet, cut: int, most: int) -> PodSet:
-    return replace(spec, count=spec.count - _spare_steps(spec) * cut // most * _step(spec), min_count=None)
+    return replace(
+        spec, count=spec.count - _removable_steps(spec) * cut // most * _pods_per_step(spec), min_count=None
+    )

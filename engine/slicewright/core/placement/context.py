@@ -11,10 +11,10 @@ from slicewright.model import SliceRequest, Workload
 _STEPS_PER_MS = 200_000
 _KERNEL_SHARE = 0.4
 _HOSTS_WRITTEN_PER_MS = 200
-_OVERDRAFT_MS = 250
+_ALLOWED_OVERRUN_MS = 250
 
 
-class OutOfTime(Exception):
+class NoTimeToSolve(Exception):
     """Writing a problem down has taken the time that there was for solving it."""
 
 
@@ -26,7 +26,7 @@ class DecisionContext:
         "kernels",
         "must_leave",
         "now",
-        "pins",
+        "pinned_slices",
         "slice_names",
         "workload",
     )
@@ -35,7 +35,7 @@ class DecisionContext:
         self, index: Index, workload: Workload, now: int, solve: Solve, budget_ms: int, kernels: bool
     ) -> None:
         self.index, self.workload, self.now, self.kernels = index, workload, now, kernels
-        self.pins: dict[SliceRequest, list[IndexedSlice]] = {}
+        self.pinned_slices: dict[SliceRequest, list[IndexedSlice]] = {}
         """The Slices that a request must run on, if it is to run at all."""
         self.must_leave: list[int] = []
         """The tenants of Slices whose names the workload needs."""
@@ -49,24 +49,24 @@ class DecisionContext:
         return int(max(1.0, self._ms_left * _KERNEL_SHARE) * _STEPS_PER_MS)
 
     @property
-    def is_spent(self) -> bool:
+    def is_over_budget(self) -> bool:
         return self._ms_left < 1
 
     @property
-    def is_overdrawn(self) -> bool:
+    def is_far_over_budget(self) -> bool:
         """Past the budget only proofs are given up. Past this, so is looking for any better answer."""
-        return self._ms_left < -_OVERDRAFT_MS
+        return self._ms_left < -_ALLOWED_OVERRUN_MS
 
     def spend(self, steps: int) -> None:
         self._ms_left -= steps / _STEPS_PER_MS
 
-    def solve(self, write: Callable[[int], Problem]) -> Solution:
+    def solve(self, build_problem: Callable[[int], Problem]) -> Solution:
         """`write` is handed the milliseconds that are left, and is not called if there are none."""
-        if self.is_spent:
+        if self.is_over_budget:
             return Solution()
         try:
-            problem = write(int(self._ms_left))
-        except OutOfTime:
+            problem = build_problem(int(self._ms_left))
+        except NoTimeToSolve:
             return Solution()
         solution = self._solve(problem)
         self._ms_left -= solution.spent_ms + len(problem.hosts) / _HOSTS_WRITTEN_PER_MS

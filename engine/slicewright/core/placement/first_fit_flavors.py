@@ -2,23 +2,26 @@
 
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOptions
-from slicewright.core.placement.flavors import Choice
-from slicewright.core.placement.search import sketch
+from slicewright.core.placement.flavors import FlavorChoice
+from slicewright.core.placement.search import place_by_kernels
 from slicewright.kernels import QuotaCharge
 
 
-def first_fitting(context: DecisionContext, flavor_options: FlavorOptions) -> FlavorAssignment | None:
+def first_fit_assignment(context: DecisionContext, flavor_options: FlavorOptions) -> FlavorAssignment | None:
     """Each gang takes the first flavors in which it has quota and room beside the gangs before it."""
     index, queue = context.index, flavor_options.assignments[0].queue
     assert queue
-    chosen, charges, trial = list[Choice](), list[QuotaCharge](), index.trial_flavors
+    chosen, charges, trial = list[FlavorChoice](), list[QuotaCharge](), index.trial_flavors
     try:
         for choices in flavor_options.choices:
             for choice in choices:
-                if context.is_overdrawn:
+                if context.is_far_over_budget:
                     return None
                 alone = FlavorAssignment(index, queue, [choice])
-                if alone.has_quota() and (node_choices := sketch(context, alone).node_choices) is not None:
+                if (
+                    alone.has_quota()
+                    and (node_choices := place_by_kernels(context, alone).node_choices) is not None
+                ):
                     for gang, node_choice in zip(alone.gangs, node_choices, strict=True):
                         gang.occupy(trial, node_choice)
                     index.quota.ledger.book(queue.number, alone.charge, 1)

@@ -7,7 +7,13 @@ from typing import Any
 from msgspec import Struct
 
 from slicewright.core.index import Index
-from slicewright.core.placement.flavors import Choice, FlavoredPodSet, choices_for, combined, usage_of
+from slicewright.core.placement.flavors import (
+    FlavorChoice,
+    FlavoredPodSet,
+    combine_choices,
+    flavor_choices,
+    usage_of,
+)
 from slicewright.core.placement.gang import Gang
 from slicewright.core.placement.identical_pods import IdenticalPods
 from slicewright.core.placement.levels import Levels, levels_of
@@ -22,12 +28,12 @@ from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
 from slicewright.model.shape import CHIPS_PER_HOST, MAX_DOCUMENTED_CUBES
 from slicewright.model.workload import gangs_of
 
-_MAX_MENUS = 4096
+_MAX_CACHE_ENTRIES = 4096
 _MAX_POD_SETS_KEPT = 65_536
 
 
 class FlavorAssignment:
-    def __init__(self, index: Index, queue: Queue | None, choices: Sequence[Choice]) -> None:
+    def __init__(self, index: Index, queue: Queue | None, choices: Sequence[FlavorChoice]) -> None:
         self._index, self.queue, self._choices = index, queue, choices
         self.pod_sets = [each for choice in choices for each in choice]
 
@@ -79,14 +85,14 @@ class FlavorAssignment:
     def has_quota(self) -> bool:
         return self.queue is None or self._index.quota.ledger.fits(self.queue.number, self.charge)
 
-    def _slice_gangs(self, choices: Iterable[Choice]) -> Iterable[SliceGang]:
-        alike: dict[Hashable, list[Choice]] = {}
+    def _slice_gangs(self, choices: Iterable[FlavorChoice]) -> Iterable[SliceGang]:
+        alike: dict[Hashable, list[FlavorChoice]] = {}
         for choice in choices:
             spec = choice[-1].spec
             assert spec.slice
             slices = spec.count * spec.chips_per_pod // spec.slice.shape.chips
             apart = len(choice) > 1 or spec.slice.name or scope_of(spec.slice, spec.topology.required, slices)
-            key = spec.name if apart else (spec.slice, spec.requests, choice[-1].need)
+            key = spec.name if apart else (spec.slice, spec.requests, choice[-1].requirements)
             alike.setdefault(key, []).append(choice)
         for first, *others in alike.values():
             request, leader = first[-1].spec.slice, first[0] if len(first) > 1 else None
@@ -94,7 +100,7 @@ class FlavorAssignment:
             workers = [choice[-1] for choice in (first, *others)]
             yield SliceGang(self._index.fleet, self._index.policy, request, workers, leader)
 
-    def _node_gangs(self, choices: Iterable[Choice]) -> Iterable[NodeGang]:
+    def _node_gangs(self, choices: Iterable[FlavorChoice]) -> Iterable[NodeGang]:
         anywhere = list[FlavoredPodSet]()
         for choice in choices:
             levels = levels_of(self._index.policy, choice)
@@ -108,20 +114,22 @@ class FlavorAssignment:
     def _members(self, levels: Levels, pod_sets: Iterable[FlavoredPodSet]) -> list[IdenticalPods]:
         alike: dict[Hashable, list[FlavoredPodSet]] = {}
         for each in pod_sets:
-            key = each.spec.name if each.spec.topology.layers else (each.spec.requests, each.need)
+            key = each.spec.name if each.spec.topology.layers else (each.spec.requests, each.requirements)
             alike.setdefault(key, []).append(each)
         fleet, members = self._index.fleet, []
         for same in alike.values():
             entries = fleet.nodes.entries_asked(same[0].spec.requests)
             members.append(
-                IdenticalPods(fleet, levels, same, entries, same[0].need, same[0].spec.topology.layers)
+                IdenticalPods(
+                    fleet, levels, same, entries, same[0].requirements, same[0].spec.topology.layers
+                )
             )
         return members
 
 
 class FlavorOptions(Struct, frozen=True):
     assignments: list[FlavorAssignment]
-    choices: list[list[Choice]]
+    choices: list[list[FlavorChoice]]
     """By gang."""
     is_complete: bool
     """False if there were too many choices of flavors to list."""
@@ -136,38 +144,38 @@ class FlavorOptionsCache:
 
     def __init__(self, index: Index) -> None:
         self._index, self._configuration = index, index.configuration
-        self._options_cache: dict[tuple[str, str, tuple[PodSet, ...]], FlavorOptions | Wait] = {}
+        self._cache: dict[tuple[str, str, tuple[PodSet, ...]], FlavorOptions | Wait] = {}
         self._pod_sets_kept = 0
 
     def of(self, workload: Workload) -> FlavorOptions | Wait:
         if self._configuration != self._index.configuration:
-            self._forget()
+            self._clear()
         key = (workload.namespace, workload.queue, workload.pod_sets)
-        flavor_options = self._options_cache.get(key)
+        flavor_options = self._cache.get(key)
         if flavor_options is None:
-            if len(self._options_cache) >= _MAX_MENUS or self._pod_sets_kept > _MAX_POD_SETS_KEPT:
-                self._forget()
-            flavor_options = self._options_cache[key] = self._write(workload)
+            if len(self._cache) >= _MAX_CACHE_ENTRIES or self._pod_sets_kept > _MAX_POD_SETS_KEPT:
+                self._clear()
+            flavor_options = self._cache[key] = self._build(workload)
             self._pod_sets_kept += len(workload.pod_sets) * (
                 1 if isinstance(flavor_options, Wait) else len(flavor_options.assignments)
             )
         return flavor_options
 
-    def _forget(self) -> None:
-        self._options_cache, self._pod_sets_kept, self._configuration = {}, 0, self._index.configuration
+    def _clear(self) -> None:
+        self._cache, self._pod_sets_kept, self._configuration = {}, 0, self._index.configuration
 
-    def _write(self, workload: Workload) -> FlavorOptions | Wait:
+    def _build(self, workload: Workload) -> FlavorOptions | Wait:
         index = self._index
         queue = route(index.cluster, index.quota, workload.namespace, workload.queue)
         if isinstance(queue, Wait):
             return queue
         spec, by_gang = queue.spec if queue and index.quota.has_queues else None, []
         for gang in gangs_of(tuple([each for each in workload.pod_sets if each.count])):
-            choices = choices_for(index.cluster, index.policy, spec, gang)
+            choices = flavor_choices(index.cluster, index.policy, spec, gang)
             if isinstance(choices, Wait):
                 return choices
             by_gang.append(choices)
-        combinations, is_complete = combined(by_gang)
+        combinations, is_complete = combine_choices(by_gang)
         return FlavorOptions(
             [FlavorAssignment(index, queue, choices) for choices in combinations],
             by_gang,
@@ -184,7 +192,7 @@ def _warnings(pod_sets: Sequence[FlavoredPodSet]) -> Iterator[str]:
         if shape.partitions > MAX_DOCUMENTED_CUBES:
             yield f"{shape} takes {shape.partitions} cubes; GKE documents up to {MAX_DOCUMENTED_CUBES}"
     for each in pod_sets:
-        spec, selects = each.spec, each.need.filters[0].label_keys
-        is_wired = spec.slice or spec.topology.levels or selects & {SLICE_NAME_LABEL, SLICE_SHAPE_LABEL}
-        if spec.count * spec.chips_per_pod > CHIPS_PER_HOST and not is_wired:
+        spec, selects = each.spec, each.requirements.filters[0].label_keys
+        is_connected = spec.slice or spec.topology.levels or selects & {SLICE_NAME_LABEL, SLICE_SHAPE_LABEL}
+        if spec.count * spec.chips_per_pod > CHIPS_PER_HOST and not is_connected:
             yield f"pod set {spec.name} asks for no slice or topology, so its TPU hosts may not be connected"

@@ -32,10 +32,10 @@ class FlavoredPodSet(Struct, frozen=True):
     spec: PodSet
     flavors: tuple[tuple[str, str], ...]
     """(resource, flavor) pairs."""
-    need: NodeRequirements
+    requirements: NodeRequirements
     topologies: tuple[tuple[str, ...], ...]
     """The levels of each Topology that its flavors name."""
-    objection: str
+    mismatch: str
     """Why it cannot have these flavors, if it cannot."""
 
     @property
@@ -43,11 +43,11 @@ class FlavoredPodSet(Struct, frozen=True):
         return bool(self.spec.slice or self.spec.topology.levels or self.topologies)
 
 
-Choice = tuple[FlavoredPodSet, ...]
+FlavorChoice = tuple[FlavoredPodSet, ...]
 """The pod sets of one gang."""
 
 
-def flavored(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...]) -> FlavoredPodSet:
+def with_flavors(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...]) -> FlavoredPodSet:
     named = dict.fromkeys(name for _, name in pairs)
     flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
     topologies = [
@@ -61,31 +61,31 @@ def flavored(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...])
         *(each for flavor in flavors for each in flavor.tolerations),
     )
     selector = sorted({*wanted.selector, *(pair for flavor in flavors for pair in flavor.node_labels)})
-    labels, objection = set[str](), ""
+    labels, mismatch = set[str](), ""
     if not spec.slice:
         labels = {asked.required, *(layer.level for layer in asked.layers)}
         for topology in topologies[:1]:
             labels.update(topology.levels)
             if missing := [level for level in asked.levels if level not in topology.levels]:
-                objection = f"Topology {topology.name} has no level {missing[0]}"
+                mismatch = f"Topology {topology.name} has no level {missing[0]}"
     for flavor in flavors:
         if taint := untolerated(flavor.node_taints, tolerations):
-            objection = f"flavor {flavor.name} has the untolerated taint {taint.key}"
+            mismatch = f"flavor {flavor.name} has the untolerated taint {taint.key}"
         for key, value in flavor.node_labels:
             if dict(wanted.selector).get(key, value) != value:
-                objection = f"flavor {flavor.name} has {key}={value}, which the pods do not select"
+                mismatch = f"flavor {flavor.name} has {key}={value}, which the pods do not select"
     node_filter = NodeFilter(tuple(selector), wanted.affinity, tolerations)
-    need = NodeRequirements((node_filter,), tuple(sorted(labels - {"", HOSTNAME_LABEL})))
-    return FlavoredPodSet(spec, pairs, need, tuple([each.levels for each in topologies]), objection)
+    requirements = NodeRequirements((node_filter,), tuple(sorted(labels - {"", HOSTNAME_LABEL})))
+    return FlavoredPodSet(spec, pairs, requirements, tuple([each.levels for each in topologies]), mismatch)
 
 
-def choices_for(
+def flavor_choices(
     cluster: Cluster, policy: Policy, queue: ClusterQueue | None, gang: Sequence[PodSet]
-) -> list[Choice] | Wait:
+) -> list[FlavorChoice] | Wait:
     """In the order that they are tried. A gang shares one flavor in each resource group."""
     if queue is None:
-        return [tuple([flavored(cluster, spec, ()) for spec in gang])]
-    counted = [_counted(policy, spec) for spec in gang]
+        return [tuple([with_flavors(cluster, spec, ()) for spec in gang])]
+    counted = [_quota_resources(policy, spec) for spec in gang]
     asked = set[str]().union(*counted)
     groups = [group for group in queue.resource_groups if asked.intersection(group.resources)]
     uncovered = sorted(asked.difference((PODS,), *(group.resources for group in groups)))
@@ -94,26 +94,26 @@ def choices_for(
         return Wait(
             f"queue {queue.name} has no quota for {' or '.join(uncovered)}, which the pods ask for", reasons
         )
-    choices, objections = list[Choice](), list[str]()
+    choices, mismatches = list[FlavorChoice](), list[str]()
     for names in islice(product(*(group.flavors for group in groups)), MAX_CHOICES + 1):
         flavor_of = {
             each: name for group, name in zip(groups, names, strict=True) for each in group.resources
         }
         choice = tuple(
-            flavored(cluster, spec, tuple([(each, flavor_of[each]) for each in own if each in flavor_of]))
+            with_flavors(cluster, spec, tuple([(each, flavor_of[each]) for each in own if each in flavor_of]))
             for spec, own in zip(gang, counted, strict=True)
         )
-        objections += [each.objection for each in choice if each.objection]
-        if not any(each.objection for each in choice):
+        mismatches += [each.mismatch for each in choice if each.mismatch]
+        if not any(each.mismatch for each in choice):
             choices.append(choice)
     if choices:
         return choices
-    causes = "; ".join(list(dict.fromkeys(objections))[:3]) or "it lists none"
+    causes = "; ".join(list(dict.fromkeys(mismatches))[:3]) or "it lists none"
     message = f"no flavor of queue {queue.name} suits pod set {gang[-1].name}: {causes}"
     return Wait(message, (WaitReason(WaitCode.NO_FLAVOR, gang[-1].name),))
 
 
-def combined(by_gang: Sequence[list[Choice]]) -> tuple[list[tuple[Choice, ...]], bool]:
+def combine_choices(by_gang: Sequence[list[FlavorChoice]]) -> tuple[list[tuple[FlavorChoice, ...]], bool]:
     """One choice for each gang, in the order that they are tried; and whether those are all.
 
     Where there are too many, later gangs never get an earlier flavor than the gangs before them.
@@ -136,10 +136,10 @@ def usage_of(pod_sets: Iterable[FlavoredPodSet]) -> Usage:
     return tuple(sorted(usage.items()))
 
 
-def _counted(policy: Policy, spec: PodSet) -> list[str]:
+def _quota_resources(policy: Policy, spec: PodSet) -> list[str]:
     asked = {PODS, *(resource for resource, amount in spec.requests if amount)}
     return sorted(each for each in asked if not each.startswith(policy.exclude_resource_prefixes))
 
 
-def _clamped(positions: Sequence[int], by_gang: Sequence[list[Choice]]) -> Iterator[int]:
+def _clamped(positions: Sequence[int], by_gang: Sequence[list[FlavorChoice]]) -> Iterator[int]:
     return (min(position, len(own) - 1) for position, own in zip(positions, by_gang, strict=True))

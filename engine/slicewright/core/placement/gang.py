@@ -20,23 +20,23 @@ Relaxation: TypeAlias = Callable[[DecisionContext], None]
 Answer: TypeAlias = problem.NodeAnswer | problem.SliceAnswer
 
 
-class Cost(Struct):
+class PlacementCost(Struct):
     """Placement rules 1 to 4. What two gangs can share is kept as sets."""
 
-    degraded: int = 0
-    fresh: int = 0
-    torn: set[str] = set()
-    broken: set[int] = set()
+    degraded_cubes: int = 0
+    new_slices: int = 0
+    deleted_slices: set[str] = set()
+    broken_cubes: set[int] = set()
     blocks: set[str] = set()
     spans: tuple[int, ...] = ()
 
 
-def total(costs: Sequence[Cost]) -> tuple[int, ...]:
+def total_cost(costs: Sequence[PlacementCost]) -> tuple[int, ...]:
     return (
-        sum(cost.degraded for cost in costs),
-        sum(cost.fresh for cost in costs),
-        len(set[str]().union(*(cost.torn for cost in costs))),
-        len(set[int]().union(*(cost.broken for cost in costs))),
+        sum(cost.degraded_cubes for cost in costs),
+        sum(cost.new_slices for cost in costs),
+        len(set[str]().union(*(cost.deleted_slices for cost in costs))),
+        len(set[int]().union(*(cost.broken_cubes for cost in costs))),
         len(set[str]().union(*(cost.blocks for cost in costs))),
         *map(sum, zip_longest(*(cost.spans for cost in costs), fillvalue=0)),
     )
@@ -57,9 +57,9 @@ class Gang(ABC, Generic[NodeChoiceT]):
     """Holds nothing about the state of the cluster, so it serves every workload with the same pod sets."""
 
     pods: int
-    grain = 0
+    partition_level = 0
     """The level of the partitions whose hosts it takes all alike."""
-    asked: list[Entries]
+    pod_requests: list[Entries]
     """What each kind of pod in it asks for."""
     relaxations: Sequence[Relaxation]
     passes: int = 1
@@ -70,11 +70,11 @@ class Gang(ABC, Generic[NodeChoiceT]):
         """Its seats by the kernels alone, and whether no better ones (or none at all) exist."""
 
     @abstractmethod
-    def least(self, context: DecisionContext) -> Cost | None:
+    def lower_bound(self, context: DecisionContext) -> PlacementCost | None:
         """A lower bound on its cost; None if it is proved not to fit."""
 
     @abstractmethod
-    def cost(self, context: DecisionContext, node_choice: NodeChoiceT) -> Cost: ...
+    def cost(self, context: DecisionContext, node_choice: NodeChoiceT) -> PlacementCost: ...
 
     @abstractmethod
     def occupy(self, holder: int, node_choice: NodeChoiceT) -> None: ...
@@ -83,30 +83,32 @@ class Gang(ABC, Generic[NodeChoiceT]):
     def rows(self, node_choice: NodeChoiceT) -> list[int]: ...
 
     @abstractmethod
-    def write(self, context: DecisionContext, node_choice: NodeChoiceT, draft: PlacementDraft) -> None: ...
+    def add_to_draft(
+        self, context: DecisionContext, node_choice: NodeChoiceT, draft: PlacementDraft
+    ) -> None: ...
 
     @abstractmethod
-    def pose(
+    def to_spec(
         self,
         context: DecisionContext,
-        number: Callable[[Iterable[int]], tuple[int, ...]],
+        number_hosts: Callable[[Iterable[int]], tuple[int, ...]],
         columns: Sequence[int],
-        grain: int,
-    ) -> problem.NodeGang | problem.SliceGang:
+        partition_level: int,
+    ) -> problem.NodeGangSpec | problem.SliceGangSpec:
         """For the solver, on the hosts that have room now. `number` turns rows into the problem's hosts.
 
         No gang tells apart the hosts of a partition of level `grain`, so one stands for all that are alike.
         """
 
     @abstractmethod
-    def read(self, context: DecisionContext, answer: Answer) -> NodeChoiceT | None:
+    def read_answer(self, context: DecisionContext, answer: Answer) -> NodeChoiceT | None:
         """The seats that an answer names, if the gang may take them now."""
 
     @abstractmethod
-    def answer_in(self, pod_sets: Mapping[str, PodSetPlacement]) -> Answer: ...
+    def answer_from(self, pod_sets: Mapping[str, PodSetPlacement]) -> Answer: ...
 
     @abstractmethod
-    def is_ranked_in(self, pod_sets: Mapping[str, PodSetPlacement], node_choice: NodeChoiceT) -> bool:
+    def matches_rank_order(self, pod_sets: Mapping[str, PodSetPlacement], node_choice: NodeChoiceT) -> bool:
         """Whether the placement that these seats were read from lists their nodes, and in rank order."""
 
 
@@ -115,7 +117,7 @@ def vector(entries: Entries, columns: Sequence[int]) -> problem.Vector:
     return tuple([amounts.get(column, 0) for column in columns])
 
 
-def common_part(asked: Sequence[Entries]) -> Entries:
+def common_requests(asked: Sequence[Entries]) -> Entries:
     """The most that every one of them asks for."""
     amounts = [dict(entries) for entries in asked]
     least = ((column, min(each.get(column, 0) for each in amounts)) for column in amounts[0])

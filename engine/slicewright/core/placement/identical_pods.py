@@ -16,7 +16,7 @@ from slicewright.core.placement.levels import Levels
 from slicewright.kernels import GangDemand, ResourceVector
 from slicewright.model import Layer
 
-Shares: TypeAlias = list[tuple[int, int]]
+PodsByRow: TypeAlias = list[tuple[int, int]]
 """(row, pods), in rank order."""
 
 
@@ -29,12 +29,12 @@ class IdenticalPods:
         levels: Levels,
         pod_sets: Sequence[FlavoredPodSet],
         entries: Entries,
-        need: NodeRequirements,
+        requirements: NodeRequirements,
         layers: Sequence[Layer] = (),
         count: int | None = None,
     ) -> None:
         self.fleet, self.levels, self._labels = fleet, levels, levels.labels
-        self.pod_sets, self.entries, self.need = pod_sets, entries, need
+        self.pod_sets, self.entries, self.requirements = pod_sets, entries, requirements
         self.count = sum(each.spec.count for each in pod_sets) if count is None else count
         self.steps = levels.steps(layers)
         self.pod = ResourceVector(entries)
@@ -42,7 +42,7 @@ class IdenticalPods:
 
     @property
     def refusals(self) -> NDArray[np.uint8]:
-        return self.fleet.eligibility.mask(self.need).refusals
+        return self.fleet.eligibility.mask(self.requirements).refusals
 
     @property
     def tree(self) -> DomainTree:
@@ -50,7 +50,7 @@ class IdenticalPods:
 
     def place(
         self, context: DecisionContext, within: NDArray[np.intp] | None = None
-    ) -> tuple[Shares, bool] | None:
+    ) -> tuple[PodsByRow, bool] | None:
         """Also says whether no placement spans fewer domains."""
         refusals = self.refusals
         if within is not None:
@@ -72,11 +72,11 @@ class IdenticalPods:
         )
         return found
 
-    def lay_out(self, context: DecisionContext) -> None:
+    def load_relaxation(self, context: DecisionContext) -> None:
         context.index.sites.lay_out_hosts(self.tree.kernel, self._demand, self.refusals)
 
-    def occupy(self, holder: int, shares: Shares) -> None:
-        for row, pods in shares:
+    def occupy(self, holder: int, pods_by_row: PodsByRow) -> None:
+        for row, pods in pods_by_row:
             self.fleet.hosts.occupy(holder, (row,), self.pod, pods)
 
     def spans(self, rows: list[int]) -> tuple[int, ...]:

@@ -8,87 +8,91 @@ from typing import TypeAlias
 import numpy as np
 
 from slicewright.core.placement.context import DecisionContext
-from slicewright.core.placement.gang import Answer, Cost, Gang, PlacementDraft, vector
-from slicewright.core.placement.identical_pods import IdenticalPods, Shares
+from slicewright.core.placement.gang import Answer, Gang, PlacementCost, PlacementDraft, vector
+from slicewright.core.placement.identical_pods import IdenticalPods, PodsByRow
 from slicewright.core.placement.pod_set_group import PodSetGroup
 from slicewright.core.solver import problem
 from slicewright.model import PodSetPlacement
 
-NodeChoice: TypeAlias = list[Shares]
+NodeChoice: TypeAlias = list[PodsByRow]
 """By member."""
 
 
 class NodeGang(Gang[NodeChoice]):
     def __init__(self, members: Sequence[IdenticalPods]) -> None:
         self.members = sorted(members, key=lambda member: -member.count)
-        self._lead = self.members[0]
-        self._fleet, self.levels = self._lead.fleet, self._lead.levels
+        self._largest = self.members[0]
+        self._fleet, self.levels = self._largest.fleet, self._largest.levels
         self.pods = sum(member.count for member in members)
-        self.asked = [member.entries for member in members]
+        self.pod_requests = [member.entries for member in members]
         self.group = PodSetGroup(self.members) if len(members) > 1 else None
-        self.relaxations = [part.lay_out for part in (self.group.parts if self.group else members)]
-        self.passes = 3 * len(self.group.parts) if self.group else 1
+        self.relaxations = [
+            part.load_relaxation for part in (self.group.relaxed_demands if self.group else members)
+        ]
+        self.passes = 3 * len(self.group.relaxed_demands) if self.group else 1
 
     def place(self, context: DecisionContext) -> tuple[NodeChoice | None, bool]:
         if self.group:
             return self.group.place(context)
-        found = self._lead.place(context)
+        found = self._largest.place(context)
         return ([found[0]], found[1]) if found else (None, True)
 
-    def least(self, context: DecisionContext) -> Cost | None:
+    def lower_bound(self, context: DecisionContext) -> PlacementCost | None:
         if self.group:
-            spans = self.group.least(context)
-            return None if spans is None else Cost(spans=spans)
+            spans = self.group.lower_bound(context)
+            return None if spans is None else PlacementCost(spans=spans)
         node_choice, proved = self.place(context)
         if node_choice is None:
             return None
-        return self.cost(context, node_choice) if proved else Cost(spans=(1,) * self.levels.counted)
+        return self.cost(context, node_choice) if proved else PlacementCost(spans=(1,) * self.levels.counted)
 
-    def cost(self, context: DecisionContext, node_choice: NodeChoice) -> Cost:
-        return Cost(spans=self._lead.spans(self.rows(node_choice)))
+    def cost(self, context: DecisionContext, node_choice: NodeChoice) -> PlacementCost:
+        return PlacementCost(spans=self._largest.spans(self.rows(node_choice)))
 
     def occupy(self, holder: int, node_choice: NodeChoice) -> None:
-        for member, shares in zip(self.members, node_choice, strict=True):
-            member.occupy(holder, shares)
+        for member, pods_by_row in zip(self.members, node_choice, strict=True):
+            member.occupy(holder, pods_by_row)
 
     def rows(self, node_choice: NodeChoice) -> list[int]:
-        return [row for shares in node_choice for row, _ in shares]
+        return [row for pods_by_row in node_choice for row, _ in pods_by_row]
 
-    def write(self, context: DecisionContext, node_choice: NodeChoice, draft: PlacementDraft) -> None:
+    def add_to_draft(self, context: DecisionContext, node_choice: NodeChoice, draft: PlacementDraft) -> None:
         names = self._fleet.nodes.names
-        for member, shares in zip(self.members, node_choice, strict=True):
-            ranks = iter([names[row] for row, pods in shares for _ in range(pods)])
+        for member, pods_by_row in zip(self.members, node_choice, strict=True):
+            ranks = iter([names[row] for row, pods in pods_by_row for _ in range(pods)])
             for each in member.pod_sets:
                 nodes = tuple(islice(ranks, each.spec.count))
                 draft.pod_sets[each.spec.name] = PodSetPlacement(each.spec.name, nodes, (), each.flavors)
 
-    def pose(
+    def to_spec(
         self,
         context: DecisionContext,
-        number: Callable[[Iterable[int]], tuple[int, ...]],
+        number_hosts: Callable[[Iterable[int]], tuple[int, ...]],
         columns: Sequence[int],
-        grain: int,
-    ) -> problem.NodeGang:
-        tree, levels = self._lead.tree, self.levels
+        partition_level: int,
+    ) -> problem.NodeGangSpec:
+        tree, levels = self._largest.tree, self.levels
         inside = tree.rows
         if levels.required:
-            group, lead = self.group, self._lead
-            roomy = (
-                group.roomy_domains(context) if group else np.flatnonzero(lead.rooms(context) >= lead.count)
+            group, largest = self.group, self._largest
+            feasible = (
+                group.feasible_domains(context)
+                if group
+                else np.flatnonzero(largest.rooms(context) >= largest.count)
             )
-            inside = tree.rows_in(roomy, levels.required)
+            inside = tree.rows_in(feasible, levels.required)
         members, paths = [], dict[int, tuple[int, ...]]()
         for member in self.members:
             rows = inside[member.with_room(inside)]
-            hosts = number(rows.tolist())
+            hosts = number_hosts(rows.tolist())
             by_level = [tree.domains_of(rows, level).tolist() for level in range(1, levels.depth + 1)]
             paths.update(zip(hosts, zip(*by_level, strict=True), strict=True))
             layers = tuple([(level - 1, step) for level, step in _layers(member.steps)])
             members.append(problem.Pods(member.count, vector(member.entries, columns), hosts, layers))
         required = levels.required - 1 if levels.required else None
-        return problem.NodeGang(tuple(members), paths, required, max(0, levels.counted))
+        return problem.NodeGangSpec(tuple(members), paths, required, max(0, levels.counted))
 
-    def read(self, context: DecisionContext, answer: Answer) -> NodeChoice | None:
+    def read_answer(self, context: DecisionContext, answer: Answer) -> NodeChoice | None:
         if not isinstance(answer, problem.NodeAnswer) or len(answer.members) != len(self.members):
             return None
         rows, hosts, trial = self._fleet.nodes.rows, self._fleet.hosts, context.index.trial_members
@@ -98,27 +102,27 @@ class NodeGang(Gang[NodeChoice]):
             self._in_rank_order([(rows[name], pods) for name, pods in each]) for each in answer.members
         ]
         try:
-            for member, shares in zip(self.members, node_choice, strict=True):
-                if not self._admits(member, shares):
+            for member, pods_by_row in zip(self.members, node_choice, strict=True):
+                if not self._fits(member, pods_by_row):
                     return None
-                member.occupy(trial, shares)
+                member.occupy(trial, pods_by_row)
         finally:
             hosts.vacate(trial)
         return (
             node_choice
-            if self._lead.tree.spanned(self.rows(node_choice), self.levels.required) == 1
+            if self._largest.tree.spanned(self.rows(node_choice), self.levels.required) == 1
             else None
         )
 
-    def answer_in(self, pod_sets: Mapping[str, PodSetPlacement]) -> Answer:
+    def answer_from(self, pod_sets: Mapping[str, PodSetPlacement]) -> Answer:
         nodes = (
             Counter(node for each in member.pod_sets for node in pod_sets[each.spec.name].nodes)
             for member in self.members
         )
         return problem.NodeAnswer(tuple([tuple(each.items()) for each in nodes]))
 
-    def is_ranked_in(self, pod_sets: Mapping[str, PodSetPlacement], node_choice: NodeChoice) -> bool:
-        tree, row_of = self._lead.tree, self._fleet.nodes.rows
+    def matches_rank_order(self, pod_sets: Mapping[str, PodSetPlacement], node_choice: NodeChoice) -> bool:
+        tree, row_of = self._largest.tree, self._fleet.nodes.rows
         for each in (each for member in self.members for each in member.pod_sets if self.levels.names):
             rows = [row_of[name] for name, _ in groupby(pod_sets[each.spec.name].nodes)]
             for level in range(1, self.levels.depth + 1):
@@ -126,17 +130,17 @@ class NodeGang(Gang[NodeChoice]):
                     return False
         return True
 
-    def _in_rank_order(self, shares: Shares) -> Shares:
-        leaves = self._lead.tree.domains_of([row for row, _ in shares], self.levels.depth)
-        return [shares[position] for position in np.argsort(leaves)]
+    def _in_rank_order(self, pods_by_row: PodsByRow) -> PodsByRow:
+        leaves = self._largest.tree.domains_of([row for row, _ in pods_by_row], self.levels.depth)
+        return [pods_by_row[position] for position in np.argsort(leaves)]
 
-    def _admits(self, member: IdenticalPods, shares: Shares) -> bool:
+    def _fits(self, member: IdenticalPods, pods_by_row: PodsByRow) -> bool:
         refusals, room = member.refusals, self._fleet.hosts.room
-        if any(refusals[row] or room(row, member.pod) < pods for row, pods in shares):
+        if any(refusals[row] or room(row, member.pod) < pods for row, pods in pods_by_row):
             return False
-        rows, counts = [row for row, _ in shares], [pods for _, pods in shares]
+        rows, counts = [row for row, _ in pods_by_row], [pods for _, pods in pods_by_row]
         return sum(counts) == member.count and not any(
-            (np.bincount(self._lead.tree.domains_of(rows, level), counts) % step).any()
+            (np.bincount(self._largest.tree.domains_of(rows, level), counts) % step).any()
             for level, step in _layers(member.steps)
         )
 

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from slicewright.core.index.eligibility import NodeRequirements
 from slicewright.core.index.node_table import Entries
 from slicewright.core.placement.context import DecisionContext
-from slicewright.core.placement.gang import common_part
-from slicewright.core.placement.identical_pods import IdenticalPods, Shares
+from slicewright.core.placement.gang import common_requests
+from slicewright.core.placement.identical_pods import IdenticalPods, PodsByRow
 from slicewright.model.resources import is_accelerator
 
 _DOMAINS_TRIED = 16
@@ -21,52 +21,56 @@ _EXACT_IN_A_FLOAT_SUM = 2**32
 
 class PodSetGroup:
     def __init__(self, members: Sequence[IdenticalPods]) -> None:
-        self._members, self._lead = members, members[0]
+        self._members, self._largest = members, members[0]
         self.all_pods = _merged(
-            members, common_part([each.entries for each in members]), sum(each.count for each in members)
+            members, common_requests([each.entries for each in members]), sum(each.count for each in members)
         )
-        self.parts = [*_in_accelerators(members), *members, self.all_pods]
+        self.relaxed_demands = [*_accelerator_demand(members), *members, self.all_pods]
         """Demands that every placement of the group meets, the most telling first."""
 
-    def place(self, context: DecisionContext) -> tuple[list[Shares] | None, bool]:
-        seeds = self._seeds(context)
-        if seeds is None:
+    def place(self, context: DecisionContext) -> tuple[list[PodsByRow] | None, bool]:
+        relaxed = self._place_relaxed(context)
+        if relaxed is None:
             return None, True
-        least, fewest = self._least(seeds), self._fewest(context)
-        best: tuple[tuple[int, ...], list[Shares]] | None = None
-        for node_choice in self._around(context, [shares for shares, _ in seeds[:2]]):
-            spans = self._lead.spans([row for shares in node_choice for row, _ in shares])
+        least, fewest = self._relaxed_bound(relaxed), self._capacity_bound(context)
+        best: tuple[tuple[int, ...], list[PodsByRow]] | None = None
+        for node_choice in self._place_near(context, [pods_by_row for pods_by_row, _ in relaxed[:2]]):
+            spans = self._largest.spans([row for pods_by_row in node_choice for row, _ in pods_by_row])
             if all(spans[: at + 1] == least[: at + 1] or spans[at] <= fewest[at] for at in range(len(spans))):
                 return node_choice, True
             best = min(best or (spans, node_choice), (spans, node_choice))
-        return best[1] if best else self._in_any_domain(context), False
+        return best[1] if best else self._place_in_any_domain(context), False
 
-    def least(self, context: DecisionContext) -> tuple[int, ...] | None:
-        seeds = self._seeds(context)
-        return None if seeds is None else max(self._least(seeds), self._fewest(context))
+    def lower_bound(self, context: DecisionContext) -> tuple[int, ...] | None:
+        relaxed = self._place_relaxed(context)
+        return None if relaxed is None else max(self._relaxed_bound(relaxed), self._capacity_bound(context))
 
-    def roomy_domains(self, context: DecisionContext) -> NDArray[np.intp]:
+    def feasible_domains(self, context: DecisionContext) -> NDArray[np.intp]:
         """Those of the required level that no part rules out."""
         return np.flatnonzero(
-            np.logical_and.reduce([part.rooms(context) >= part.count for part in self.parts])
+            np.logical_and.reduce([part.rooms(context) >= part.count for part in self.relaxed_demands])
         )
 
-    def _seeds(self, context: DecisionContext) -> list[tuple[Shares, bool]] | None:
-        seeds = []
-        for part in self.parts:
+    def _place_relaxed(self, context: DecisionContext) -> list[tuple[PodsByRow, bool]] | None:
+        relaxed = []
+        for part in self.relaxed_demands:
             if (found := part.place(context)) is None:
                 return None
-            seeds.append(found)
-        return seeds
+            relaxed.append(found)
+        return relaxed
 
-    def _least(self, seeds: list[tuple[Shares, bool]]) -> tuple[int, ...]:
+    def _relaxed_bound(self, relaxed: list[tuple[PodsByRow, bool]]) -> tuple[int, ...]:
         """No placement is lexicographically smaller."""
-        proved = [self._lead.spans([row for row, _ in shares]) for shares, is_proved in seeds if is_proved]
-        return max(proved, default=(1,) * self._lead.levels.counted)
+        proved = [
+            self._largest.spans([row for row, _ in pods_by_row])
+            for pods_by_row, is_proved in relaxed
+            if is_proved
+        ]
+        return max(proved, default=(1,) * self._largest.levels.counted)
 
-    def _fewest(self, context: DecisionContext) -> tuple[int, ...]:
+    def _capacity_bound(self, context: DecisionContext) -> tuple[int, ...]:
         """For each level by itself, the domains that it takes to hold the sum of each resource."""
-        tree, levels = self._lead.tree, range(1, self._lead.levels.counted + 1)
+        tree, levels = self._largest.tree, range(1, self._largest.levels.counted + 1)
         rows = tree.rows[np.logical_or.reduce([member.with_room(tree.rows) for member in self._members])]
         free, totals, units = context.index.fleet.hosts.free_amounts(), Counter[int](), Counter[int]()
         for member in self._members:
@@ -82,25 +86,25 @@ class PodSetGroup:
                 fewest[level] = max(fewest[level], int(np.searchsorted(largest_first, needed)) + 1)
         return tuple(fewest.values())
 
-    def _around(self, context: DecisionContext, seeds: list[Shares]) -> Iterator[list[Shares]]:
+    def _place_near(self, context: DecisionContext, relaxed: list[PodsByRow]) -> Iterator[list[PodsByRow]]:
         """For each seed, the group in the narrowest of the seed's domains that hold it."""
-        tree, levels = self._lead.tree, self._lead.levels
-        for shares in seeds:
+        tree, levels = self._largest.tree, self._largest.levels
+        for pods_by_row in relaxed:
             for level in range(levels.counted, levels.required - 1, -1):
-                domains = tree.domains_of([row for row, _ in shares], level)
-                if node_choice := self._within(context, tree.rows_in(domains, level)):
+                domains = tree.domains_of([row for row, _ in pods_by_row], level)
+                if node_choice := self._place_within(context, tree.rows_in(domains, level)):
                     yield node_choice
                     break
 
-    def _in_any_domain(self, context: DecisionContext) -> list[Shares] | None:
-        roomy, rooms = self.roomy_domains(context), self._lead.rooms(context)
-        for domain in roomy[np.argsort(-rooms[roomy], kind="stable")][:_DOMAINS_TRIED]:
-            rows = self._lead.tree.rows_in(np.array([domain]), self._lead.levels.required)
-            if node_choice := self._within(context, rows):
+    def _place_in_any_domain(self, context: DecisionContext) -> list[PodsByRow] | None:
+        feasible, rooms = self.feasible_domains(context), self._largest.rooms(context)
+        for domain in feasible[np.argsort(-rooms[feasible], kind="stable")][:_DOMAINS_TRIED]:
+            rows = self._largest.tree.rows_in(np.array([domain]), self._largest.levels.required)
+            if node_choice := self._place_within(context, rows):
                 return node_choice
         return None
 
-    def _within(self, context: DecisionContext, rows: NDArray[np.intp]) -> list[Shares] | None:
+    def _place_within(self, context: DecisionContext, rows: NDArray[np.intp]) -> list[PodsByRow] | None:
         """Member by member: the largest first, or failing that the smallest."""
         trial = context.index.trial_members
         for direction in (1, -1):
@@ -120,28 +124,34 @@ class PodSetGroup:
 
 def _merged(members: Sequence[IdenticalPods], entries: Entries, count: int) -> IdenticalPods:
     """On any node that one of them accepts."""
-    needs, lead = [member.need for member in members], members[0]
-    filters = tuple(dict.fromkeys(each for need in needs for each in need.filters))
-    labels = tuple([label for label in lead.need.labels if all(label in need.labels for need in needs)])
+    by_member, largest = [member.requirements for member in members], members[0]
+    filters = tuple(dict.fromkeys(each for requirements in by_member for each in requirements.filters))
+    labels = tuple(
+        [
+            label
+            for label in largest.requirements.labels
+            if all(label in requirements.labels for requirements in by_member)
+        ]
+    )
     pod_sets = [each for member in members for each in member.pod_sets]
     return IdenticalPods(
-        lead.fleet, lead.levels, pod_sets, entries, NodeRequirements(filters, labels), count=count
+        largest.fleet, largest.levels, pod_sets, entries, NodeRequirements(filters, labels), count=count
     )
 
 
-def _in_accelerators(members: Sequence[IdenticalPods]) -> list[IdenticalPods]:
+def _accelerator_demand(members: Sequence[IdenticalPods]) -> list[IdenticalPods]:
     """All their accelerators as pods of one size: a pod of 8 GPUs and one of 4 are three of 4."""
     asked = {
         member: sum(amount for name, amount in member.pod_sets[0].spec.requests if is_accelerator(name))
         for member in members
     }
     unit = gcd(*asked.values())
-    parts = {member: amount // unit for member, amount in asked.items() if amount}
-    count = sum(member.count * each for member, each in parts.items())
-    if len(parts) < 2 or count > _MAX_UNITS or count == sum(member.count for member in members):
+    units = {member: amount // unit for member, amount in asked.items() if amount}
+    count = sum(member.count * each for member, each in units.items())
+    if len(units) < 2 or count > _MAX_UNITS or count == sum(member.count for member in members):
         return []
-    shares = [
+    unit_requests = [
         tuple([(column, amount // each) for column, amount in member.entries])
-        for member, each in parts.items()
+        for member, each in units.items()
     ]
-    return [_merged(list(parts), common_part(shares), count)]
+    return [_merged(list(units), common_requests(unit_requests), count)]

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
-from slicewright.core.placement.gang import Cost, PlacementDraft, total
-from slicewright.core.placement.solver_problem import NodeChoices, key_of, pose, read
+from slicewright.core.placement.gang import PlacementCost, PlacementDraft, total_cost
+from slicewright.core.placement.solver_problem import NodeChoices, hosts_and_gangs, problem_key, read_answers
 from slicewright.core.solver import Problem
 from slicewright.model import Method, Placement, PodSetPlacement
 
@@ -30,7 +30,7 @@ def place(
     known: NodeChoices | None = None,
 ) -> PlacementResult:
     """`purpose` tells this problem from the decision's others. `known` are seats that are free now."""
-    found = sketch(context, assignment) if context.kernels else PlacementResult(None, False)
+    found = place_by_kernels(context, assignment) if context.kernels else PlacementResult(None, False)
     if found.proved:
         return found
     best = min(
@@ -39,11 +39,11 @@ def place(
         default=None,
     )
     to_beat = best and _cost(context, assignment, best)
-    key = key_of(context, assignment, purpose)
+    key = problem_key(context, assignment, purpose)
     solution = context.solve(
-        lambda ms: Problem(key, ms, *pose(context, assignment, {}), to_beat=to_beat or None)
+        lambda ms: Problem(key, ms, *hosts_and_gangs(context, assignment, {}), to_beat=to_beat or None)
     )
-    node_choices = read(context, assignment, solution.gangs)
+    node_choices = read_answers(context, assignment, solution.gangs)
     if node_choices is not None and (not to_beat or _cost(context, assignment, node_choices) <= to_beat):
         return PlacementResult(node_choices, solution.proved, Method.SOLVER)
     if solution.proved and solution.gangs is None:
@@ -51,20 +51,20 @@ def place(
     return PlacementResult(best, False, Method.GREEDY)
 
 
-def sketch(context: DecisionContext, assignment: FlavorAssignment) -> PlacementResult:
+def place_by_kernels(context: DecisionContext, assignment: FlavorAssignment) -> PlacementResult:
     """By the kernels alone. Several gangs go in turn: proof enough if each does as well as alone."""
-    _charge(context, assignment)
+    _spend_steps(context, assignment)
     if len(assignment.gangs) == 1:
         node_choice, proved = assignment.gangs[0].place(context)
         return PlacementResult(None if node_choice is None else [node_choice], proved)
     bounds = []
     for gang in assignment.gangs:
-        if (bound := gang.least(context)) is None:
+        if (bound := gang.lower_bound(context)) is None:
             return PlacementResult(None, True)
         bounds.append(bound)
-    least, found = _least_together(bounds), []
+    least, found = _combined_bound(bounds), []
     for direction in (1, -1):
-        if (node_choices := _in_turn(context, assignment, direction)) is not None:
+        if (node_choices := _place_in_turn(context, assignment, direction)) is not None:
             if _cost(context, assignment, node_choices) <= least:
                 return PlacementResult(node_choices, True)
             found.append(node_choices)
@@ -74,21 +74,23 @@ def sketch(context: DecisionContext, assignment: FlavorAssignment) -> PlacementR
 def any_node_choices(context: DecisionContext, assignment: FlavorAssignment) -> NodeChoices | None:
     """As `sketch` finds room, without asking how good it is."""
     if len(assignment.gangs) == 1:
-        return sketch(context, assignment).node_choices
-    _charge(context, assignment)
-    forwards = _in_turn(context, assignment, 1)
-    return _in_turn(context, assignment, -1) if forwards is None else forwards
+        return place_by_kernels(context, assignment).node_choices
+    _spend_steps(context, assignment)
+    forwards = _place_in_turn(context, assignment, 1)
+    return _place_in_turn(context, assignment, -1) if forwards is None else forwards
 
 
-def _charge(context: DecisionContext, assignment: FlavorAssignment) -> None:
+def _spend_steps(context: DecisionContext, assignment: FlavorAssignment) -> None:
     one_pass = _STEPS_PER_PASS + _STEPS_PER_NODE * len(context.index.cluster.nodes)
     context.spend(assignment.passes * one_pass)
 
 
-def placement(context: DecisionContext, assignment: FlavorAssignment, node_choices: NodeChoices) -> Placement:
+def build_placement(
+    context: DecisionContext, assignment: FlavorAssignment, node_choices: NodeChoices
+) -> Placement:
     draft = PlacementDraft()
     for position, gang in enumerate(assignment.gangs):
-        gang.write(context, node_choices[position], draft)
+        gang.add_to_draft(context, node_choices[position], draft)
     pod_sets = []
     for each in context.workload.pod_sets:
         pod_sets.append(draft.pod_sets[each.name] if each.count else PodSetPlacement(each.name, ()))
@@ -100,7 +102,9 @@ def placement(context: DecisionContext, assignment: FlavorAssignment, node_choic
     )
 
 
-def _in_turn(context: DecisionContext, assignment: FlavorAssignment, direction: int) -> NodeChoices | None:
+def _place_in_turn(
+    context: DecisionContext, assignment: FlavorAssignment, direction: int
+) -> NodeChoices | None:
     trial, node_choices = context.index.trial_gangs, []
     try:
         for gang in assignment.gangs[::direction]:
@@ -117,7 +121,7 @@ def _in_turn(context: DecisionContext, assignment: FlavorAssignment, direction: 
 def _cost(
     context: DecisionContext, assignment: FlavorAssignment, node_choices: NodeChoices
 ) -> tuple[int, ...]:
-    return total(
+    return total_cost(
         [
             gang.cost(context, node_choice)
             for gang, node_choice in zip(assignment.gangs, node_choices, strict=True)
@@ -125,13 +129,13 @@ def _cost(
     )
 
 
-def _least_together(bounds: Sequence[Cost]) -> tuple[int, ...]:
+def _combined_bound(bounds: Sequence[PlacementCost]) -> tuple[int, ...]:
     """Gangs can share a teardown, a broken cube or a block. Past the first of those, bounds say nothing."""
     on_slices = [bound for bound in bounds if bound.blocks]
-    torn = max((len(bound.torn) for bound in on_slices), default=0)
-    broken = max((len(bound.broken) for bound in on_slices), default=0)
+    deleted = max((len(bound.deleted_slices) for bound in on_slices), default=0)
+    broken = max((len(bound.broken_cubes) for bound in on_slices), default=0)
     blocks = max((len(bound.blocks) for bound in on_slices), default=0)
-    if len(on_slices) > 1 and (torn or broken):
-        broken, blocks = 0 if torn else broken, 1
+    if len(on_slices) > 1 and (deleted or broken):
+        broken, blocks = 0 if deleted else broken, 1
     spans = map(sum, zip_longest(*(bound.spans for bound in bounds), fillvalue=0))
-    return (*total(on_slices)[:2], torn, broken, blocks, *spans)
+    return (*total_cost(on_slices)[:2], deleted, broken, blocks, *spans)

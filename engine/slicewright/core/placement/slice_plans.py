@@ -14,45 +14,53 @@ from slicewright.model.names import SLICE_NAME_LABEL
 from slicewright.model.workload import gangs_of
 
 _NOT_IN_A_NAME = re.compile("^[^a-z]+|[^a-z0-9]+")
-_STEM_LENGTH = 32
+_PREFIX_LENGTH = 32
 
 
-def reusable(
+def reusable_slice(
     context: DecisionContext, request: SliceRequest, ids: Iterable[str], under: set[IndexedSlice]
 ) -> IndexedSlice | None:
     """The Slice that is exactly these partitions, if the request may keep it."""
-    for wired in under:
-        spec = wired.slice
-        is_open = spec.name == request.name if request.name else spec.name not in context.slice_names
-        if spec.shape != request.shape or not is_open:
+    for indexed in under:
+        spec = indexed.slice
+        name_suits = spec.name == request.name if request.name else spec.name not in context.slice_names
+        if spec.shape != request.shape or not name_suits:
             continue
-        is_pinned = wired in context.pins.get(request, ())
-        if (wired.reusable or is_pinned) and set(spec.partition_ids) == set(ids):
-            return wired
+        is_pinned = indexed in context.pinned_slices.get(request, ())
+        if (indexed.reusable or is_pinned) and set(spec.partition_ids) == set(ids):
+            return indexed
     return None
 
 
-def torn(context: DecisionContext, under: set[IndexedSlice]) -> list[IndexedSlice]:
+def slices_to_delete(context: DecisionContext, under: set[IndexedSlice]) -> list[IndexedSlice]:
     """A Slice that the pods name goes wherever they land, so it weighs on no choice."""
-    return [wired for wired in under if wired.slice.ours and wired.slice.name not in context.slice_names]
+    return [
+        indexed for indexed in under if indexed.slice.ours and indexed.slice.name not in context.slice_names
+    ]
 
 
-def new_name(context: DecisionContext, taken: set[str]) -> str:
+def new_slice_name(context: DecisionContext, taken: set[str]) -> str:
     """At most 49 characters, as GKE asks, and the same for the same question."""
-    stem, existing, held = _stem(context.workload.name), context.index.cluster.slices, context.index.holds
+    prefix, existing, held = (
+        _name_prefix(context.workload.name),
+        context.index.cluster.slices,
+        context.index.holds,
+    )
     for number in count(len(taken)):
-        name = f"{stem}-{number}"
-        is_claimed = name in held.slice_names or name in context.slice_names
-        if name not in taken and name not in existing and not is_claimed:
+        name = f"{prefix}-{number}"
+        is_reserved = name in held.slice_names or name in context.slice_names
+        if name not in taken and name not in existing and not is_reserved:
             break
     taken.add(name)
     return name
 
 
 @lru_cache(maxsize=1024)
-def _stem(workload: str) -> str:
+def _name_prefix(workload: str) -> str:
     """Slices have no namespace, so a checksum keeps namesakes apart."""
-    plain = _NOT_IN_A_NAME.sub("-", workload.rpartition("/")[2].lower()).strip("-")[:_STEM_LENGTH].rstrip("-")
+    plain = (
+        _NOT_IN_A_NAME.sub("-", workload.rpartition("/")[2].lower()).strip("-")[:_PREFIX_LENGTH].rstrip("-")
+    )
     return f"{plain or 'slice'}-{crc32(workload.encode(errors='replace')) >> 8:06x}"
 
 
@@ -61,12 +69,12 @@ def slices_named(workload: Workload) -> set[str]:
     return requested | _selected_by_all(workload)
 
 
-def claim_own_slices(context: DecisionContext) -> list[int]:
+def resolve_existing_slices(context: DecisionContext) -> list[int]:
     """Note what existing Slices ask of this workload, and return the blockers that do not apply to it."""
     workload, slice_table = context.workload, context.index.fleet.slice_table
     own = [slice_table.named[name] for name in sorted(slice_table.owned.get(workload.name, ()))]
-    opened = [wired for wired in own if wired.slice.ours]
-    opened += [slice_table.named[name] for name in _selected_by_all(workload) if name in slice_table.named]
+    available = [indexed for indexed in own if indexed.slice.ours]
+    available += [slice_table.named[name] for name in _selected_by_all(workload) if name in slice_table.named]
     gangs = gangs_of(tuple([each for each in workload.pod_sets if each.count]))
     requests = [(gang[-1].slice, gang) for gang in gangs if gang[-1].slice]
     context.slice_names = names = Counter(request.name for request, _ in requests if request.name)
@@ -75,26 +83,28 @@ def claim_own_slices(context: DecisionContext) -> list[int]:
     shapes = Counter(request.shape for request, _ in requests)
     for request, gang in requests:
         if request.name:
-            opened += _claim_name(context, request)
+            available += _resolve_name(context, request)
         elif shapes[request.shape] == 1:
-            made = [wired for wired in own if not wired.slice.ours and wired.slice.shape == request.shape]
+            made = [
+                indexed for indexed in own if not indexed.slice.ours and indexed.slice.shape == request.shape
+            ]
             if len(made) * request.shape.chips == sum(each.count * each.chips_per_pod for each in gang):
-                context.pins[request] = made
-                opened += made
-    blockers = {wired.blocker for wired in opened if _is_open_to(workload, wired)}
+                context.pinned_slices[request] = made
+                available += made
+    blockers = {indexed.blocker for indexed in available if _is_available_to(workload, indexed)}
     return [blocker for blocker in blockers if blocker is not None]
 
 
-def _claim_name(context: DecisionContext, request: SliceRequest) -> list[IndexedSlice]:
+def _resolve_name(context: DecisionContext, request: SliceRequest) -> list[IndexedSlice]:
     """A Slice that we may delete, or that will vanish, frees its name. Any other is used as it is."""
     named = context.index.fleet.slice_table.named.get(request.name)
-    is_barred = named and named.blocker is not None and not _is_open_to(context.workload, named)
-    if is_barred or request.name in context.index.holds.slice_names:
-        context.pins[request] = []
+    is_blocked = named and named.blocker is not None and not _is_available_to(context.workload, named)
+    if is_blocked or request.name in context.index.holds.slice_names:
+        context.pinned_slices[request] = []
     elif named and (named.slice.ours or named.users):
         context.must_leave += [user for user in named.users if user not in context.must_leave]
     elif named:
-        context.pins[request] = [named]
+        context.pinned_slices[request] = [named]
         return [named]
     return []
 
@@ -109,6 +119,6 @@ def _selected_by_all(workload: Workload) -> set[str]:
     return {name for name in selected if name and len(selected) == 1}
 
 
-def _is_open_to(workload: Workload, wired: IndexedSlice) -> bool:
-    spec = wired.slice
-    return not wired.has_occupant and (spec.owner == workload.name or (spec.ready and not spec.owner))
+def _is_available_to(workload: Workload, indexed: IndexedSlice) -> bool:
+    spec = indexed.slice
+    return not indexed.has_occupant and (spec.owner == workload.name or (spec.ready and not spec.owner))

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from slicewright.core.placement.context import DecisionContext, OutOfTime
+from slicewright.core.placement.context import DecisionContext, NoTimeToSolve
 from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.gang import Answer
-from slicewright.core.solver.problem import Host, NodeGang, SliceGang
+from slicewright.core.solver.problem import Host, NodeGangSpec, SliceGangSpec
 
 NodeChoices: TypeAlias = list[Any]
 """The seats of each of an option's gangs."""
@@ -15,18 +15,20 @@ _STEPS_PER_HOST = 200
 _STEPS_PER_LIST = 2000
 
 
-def pose(
+def hosts_and_gangs(
     context: DecisionContext, assignment: FlavorAssignment, candidates: Mapping[int, int]
-) -> tuple[tuple[Host, ...], tuple[NodeGang | SliceGang, ...]]:
+) -> tuple[tuple[Host, ...], tuple[NodeGangSpec | SliceGangSpec, ...]]:
     """`candidates` numbers the tenants that may leave. Hosts that could not help even then are left out."""
     fleet, numbers = context.index.fleet, dict[int, int]()
-    columns = sorted({column for gang in assignment.gangs for entries in gang.asked for column, _ in entries})
+    columns = sorted(
+        {column for gang in assignment.gangs for entries in gang.pod_requests for column, _ in entries}
+    )
 
-    def number(rows: Iterable[int]) -> tuple[int, ...]:
+    def number_hosts(rows: Iterable[int]) -> tuple[int, ...]:
         hosts = tuple([numbers.setdefault(row, len(numbers)) for row in rows])
         context.spend(_STEPS_PER_LIST + _STEPS_PER_HOST * len(hosts))
-        if context.is_spent:
-            raise OutOfTime
+        if context.is_over_budget:
+            raise NoTimeToSolve
         return hosts
 
     def freed_by(row: int) -> tuple[tuple[int, tuple[int, ...]], ...]:
@@ -35,15 +37,17 @@ def pose(
             sorted([(candidates[holder], taken) for holder, taken in allocations if holder in candidates])
         )
 
-    grain = min([gang.grain for gang in assignment.gangs], default=0)
+    partition_level = min([gang.partition_level for gang in assignment.gangs], default=0)
     with fleet.holders.assumed_gone(candidates):
-        gangs = tuple([gang.pose(context, number, columns, grain) for gang in assignment.gangs])
+        gangs = tuple(
+            [gang.to_spec(context, number_hosts, columns, partition_level) for gang in assignment.gangs]
+        )
     free = fleet.hosts.free_amounts()[list(numbers)][:, columns].tolist()
     hosts = [Host(fleet.nodes.names[row], tuple(free[host]), freed_by(row)) for row, host in numbers.items()]
     return tuple(hosts), gangs
 
 
-def read(
+def read_answers(
     context: DecisionContext, assignment: FlavorAssignment, answers: Sequence[Answer] | None
 ) -> NodeChoices | None:
     """None unless all of it can be taken now: an answer may come from an older state of the cluster."""
@@ -52,7 +56,7 @@ def read(
     trial, node_choices = context.index.trial_gangs, []
     try:
         for gang, answer in zip(assignment.gangs, answers, strict=True):
-            if (node_choice := gang.read(context, answer)) is None:
+            if (node_choice := gang.read_answer(context, answer)) is None:
                 return None
             gang.occupy(trial, node_choice)
             node_choices.append(node_choice)
@@ -61,5 +65,7 @@ def read(
     return node_choices
 
 
-def key_of(context: DecisionContext, assignment: FlavorAssignment, purpose: object) -> tuple[object, ...]:
+def problem_key(
+    context: DecisionContext, assignment: FlavorAssignment, purpose: object
+) -> tuple[object, ...]:
     return context.workload.name, context.workload.uid, assignment.key, purpose

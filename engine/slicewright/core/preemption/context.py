@@ -11,14 +11,14 @@ from slicewright.core.preemption.rights import rights_of
 from slicewright.core.quota import Queue
 from slicewright.model import Phase, Protection, Tier, Victim, VictimReason
 
-Costs: TypeAlias = tuple[int, ...]
+TierCosts: TypeAlias = tuple[int, ...]
 """One entry for each tier that costs anything, most protected first."""
 
 _FREE = Tier(Protection.FREE, 0)
 _PROTECTIONS = tuple(Protection)
 
 
-class Standing(NamedTuple):
+class CandidateInfo(NamedTuple):
     queue: int
     protection: int
     forbids_borrowing: bool
@@ -31,15 +31,15 @@ class PreemptionContext:
     """Good until the index collects candidates again."""
 
     def __init__(
-        self, context: DecisionContext, assignment: FlavorAssignment, queue: Queue, has_room: bool
+        self, decision: DecisionContext, assignment: FlavorAssignment, queue: Queue, has_room: bool
     ) -> None:
-        self.context, self.assignment, self.queue, self.index = context, assignment, queue, context.index
-        self.rights = rights = rights_of(context, assignment, queue, has_room)
+        self.decision, self.assignment, self.queue, self.index = decision, assignment, queue, decision.index
+        self.rights = rights = rights_of(decision, assignment, queue, has_room)
         self.candidates, quota = self.index.candidates, self.index.quota
         self.candidates.collect(rights, quota.active_queues)
         self.tiers = [tier for tier in self.candidates.tiers() if tier[0]]
         self.forced = [
-            each for each in context.must_leave if not self.index.fleet.hosts.all_assumed_gone((each,))
+            each for each in decision.must_leave if not self.index.fleet.hosts.all_assumed_gone((each,))
         ]
         """Every answer takes these."""
         self.fair_share_check = None
@@ -51,33 +51,33 @@ class PreemptionContext:
         ):
             self.fair_share_check = FairShareCheck(self.index, queue, rights.request)
 
-    def standing(self, holder: int) -> Standing:
+    def standing(self, holder: int) -> CandidateInfo:
         described = self.candidates.describe(holder)
         assert described
-        return Standing(*described)
+        return CandidateInfo(*described)
 
     def allows(self, victims: list[int]) -> bool:
         """All but room on the nodes."""
         return self.index.victim_set.allow(victims, self.fair_share_check)
 
-    def lost(self, holder: int) -> int | None:
+    def lost_work(self, holder: int) -> int | None:
         """Accelerator-seconds; None for a workload that is being evicted anyway."""
         workload = self.index.holder_index.workload_of[holder]
         assert workload.admission
         if workload.admission.phase is Phase.EVICTING:
             return None
-        unsaved = max(0, self.context.now - saved_at(workload.admission))
+        unsaved = max(0, self.decision.now - saved_at(workload.admission))
         return workload.size * (unsaved + self.index.policy.restart_seconds)
 
     def cost(self, holder: int) -> int:
-        lost = self.lost(holder)
+        lost = self.lost_work(holder)
         return 0 if lost is None else lost + self.index.policy.victim_charge
 
-    def costs(self, victims: Iterable[int], as_kernels_count: bool = False) -> Costs:
+    def costs(self, victims: Iterable[int], as_kernels_count: bool = False) -> TierCosts:
         totals = [0] * (len(self.tiers) + 1)
         for holder in victims:
-            standing = self.standing(holder)
-            totals[standing.tier] += standing.cost if as_kernels_count else self.cost(holder)
+            info = self.standing(holder)
+            totals[info.tier] += info.cost if as_kernels_count else self.cost(holder)
         return tuple(totals[:-1])
 
     def tier(self, position: int) -> Tier:
@@ -85,18 +85,18 @@ class PreemptionContext:
         return Tier(_PROTECTIONS[protection], priority)
 
     def victim(self, holder: int) -> Victim:
-        workload, standing, lost = (
+        workload, info, lost = (
             self.index.holder_index.workload_of[holder],
             self.standing(holder),
-            self.lost(holder),
+            self.lost_work(holder),
         )
-        protection = _PROTECTIONS[standing.protection]
+        protection = _PROTECTIONS[info.protection]
         reason = VictimReason.RECLAMATION
         if protection is Protection.OWN_QUEUE:
             reason = VictimReason.IN_CLUSTER_QUEUE
         elif self.fair_share_check:
             reason = VictimReason.FAIR_SHARING
-        elif protection is Protection.OTHER_QUEUE and not standing.forbids_borrowing:
+        elif protection is Protection.OTHER_QUEUE and not info.forbids_borrowing:
             reason = VictimReason.RECLAIM_WHILE_BORROWING
         return Victim(
             workload.name, reason, lost or 0, _FREE if lost is None else Tier(protection, workload.priority)

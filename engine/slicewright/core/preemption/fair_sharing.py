@@ -24,23 +24,23 @@ class FairShareCheck:
                 by_top.setdefault(path[-1], []).append(victim)
         for top, taken in by_top.items():
             if not self.passes(top, taken):
-                return top.number, self.side_of(top).number
+                return top.number, self.preemptor_branch(top).number
         return None
 
     def passes(self, top: Account, victims: list[int]) -> bool:
         """Whether one of these, all under `top` and out of the ledger, could fairly have gone last."""
-        ours = self.share_with_request(self.side_of(top))
+        ours = self.share_with_request(self.preemptor_branch(top))
         if "LessThanOrEqualToFinalShare" in self._strategies and ours <= share_of(self._quota, top):
             return True
         for last in victims if "LessThanInitialShare" in self._strategies else ():
-            with self._booked([last], 1):
+            with self._usage_changed([last], 1):
                 if ours < share_of(self._quota, top) and all(map(self._borrows, self._path(last))):
                     return True
         return False
 
     def share_without(self, own_victims: list[int]) -> Share:
         """Of the preemptor's queue, with the preemptor admitted."""
-        with self._booked(own_victims, -1):
+        with self._usage_changed(own_victims, -1):
             return self.share_with_request(self._queue)
 
     def floors(self, ours: Share) -> dict[tuple[int, int], int]:
@@ -64,7 +64,7 @@ class FairShareCheck:
             if lendable and (most := int(level * lendable)) <= MAX_QUANTITY
         }
 
-    def side_of(self, top: Account) -> Account:
+    def preemptor_branch(self, top: Account) -> Account:
         return self._queue.path_from(top)[-1]
 
     def share_with_request(self, account: Account) -> Share:
@@ -80,7 +80,7 @@ class FairShareCheck:
         return self._ledger.is_borrowing(account.number, self._quota.every_column)
 
     @contextmanager
-    def _booked(self, holders: list[int], sign: int) -> Iterator[None]:
+    def _usage_changed(self, holders: list[int], sign: int) -> Iterator[None]:
         for holder in holders:
             self._ledger.book(*self._holders.charge(holder), sign)
         try:

@@ -1,160 +1,162 @@
 """The cheapest permitted victims: the kernels first, then Kueue's answer to fall back on, then the solver."""
 
-from slicewright.core.placement.search import PlacementResult, place, sketch
-from slicewright.core.placement.solver_problem import NodeChoices, read
+from slicewright.core.placement.search import PlacementResult, place, place_by_kernels
+from slicewright.core.placement.solver_problem import NodeChoices, read_answers
 from slicewright.core.preemption.branch_and_bound import cheapest
-from slicewright.core.preemption.context import Costs, PreemptionContext
-from slicewright.core.preemption.greedy import greedy, trimmed
-from slicewright.core.preemption.solver_problem import problem_of
+from slicewright.core.preemption.context import PreemptionContext, TierCosts
+from slicewright.core.preemption.greedy import greedy_victims, without_unneeded
+from slicewright.core.preemption.solver_problem import victim_problem
 from slicewright.model import Bound, Method, Protection, Tier
 
 
-class Verdict:
+class BestVictims:
     """The best set so far, and what is known of all others."""
 
-    def __init__(self, preemption: PreemptionContext) -> None:
-        self._preemption = preemption
+    def __init__(self, context: PreemptionContext) -> None:
+        self._context = context
         self.victims: list[int] | None = None
-        self.found = PlacementResult(None, False)
+        self.placement = PlacementResult(None, False)
         """Seats in the room that the victims leave."""
         self.method = Method.KERNEL
-        self._may_have_spare = False
-        self.costs: Costs | None = None
-        self.least: Costs | None = (0,) * len(preemption.tiers)
+        self._may_have_unneeded = False
+        self.costs: TierCosts | None = None
+        self.lower_bound: TierCosts | None = (0,) * len(context.tiers)
         """A lower bound on every permitted set; None once it is proved that there is none."""
 
     @property
     def is_proved(self) -> bool:
-        if self._may_have_spare:
+        if self._may_have_unneeded:
             return False
-        return self.least is None or (self.costs is not None and self.costs <= self.least)
+        return self.lower_bound is None or (self.costs is not None and self.costs <= self.lower_bound)
 
     def offer(self, victims: list[int], method: Method, node_choices: NodeChoices | None = None) -> None:
         """Keep a permitted set if it is the cheapest yet and leaves room."""
-        preemption, costs = self._preemption, self._preemption.costs(victims)
+        context, costs = self._context, self._context.costs(victims)
         if self.costs is not None and costs >= self.costs:
             return
-        with preemption.index.fleet.holders.assumed_gone(victims):
+        with context.index.fleet.holders.assumed_gone(victims):
             found = (
-                sketch(preemption.context, preemption.assignment)
+                place_by_kernels(context.decision, context.assignment)
                 if node_choices is None
                 else PlacementResult(node_choices, False)
             )
         if found.node_choices is not None:
-            self.victims, self.found, self.method, self.costs = victims, found, method, costs
+            self.victims, self.placement, self.method, self.costs = victims, found, method, costs
 
-    def raise_bound(self, least: Costs | None) -> None:
-        self.least = None if least is None or self.least is None else max(self.least, least)
+    def raise_bound(self, lower_bound: TierCosts | None) -> None:
+        self.lower_bound = (
+            None if lower_bound is None or self.lower_bound is None else max(self.lower_bound, lower_bound)
+        )
 
     def trim(self) -> None:
-        if self.is_proved and all(map(self._preemption.cost, self.victims or ())):
+        if self.is_proved and all(map(self._context.cost, self.victims or ())):
             return
-        if self.victims and len(fewer := trimmed(self._preemption, self.victims)) < len(self.victims):
+        if self.victims and len(fewer := without_unneeded(self._context, self.victims)) < len(self.victims):
             self.costs = None
             self.offer(fewer, self.method)
-        for holder in [each for each in self.victims or () if not self._preemption.cost(each)]:
-            if self._preemption.context.is_overdrawn:
-                self._may_have_spare = True
+        for holder in [each for each in self.victims or () if not self._context.cost(each)]:
+            if self._context.decision.is_far_over_budget:
+                self._may_have_unneeded = True
                 return
-            self._spare(holder)
+            self._try_without(holder)
 
-    def _spare(self, holder: int) -> None:
+    def _try_without(self, holder: int) -> None:
         """One that costs nothing escapes the proof, and only the solver may find seats without it."""
-        preemption, rest = self._preemption, [each for each in self.victims or () if each != holder]
-        if preemption.allows(rest):
-            names = [preemption.index.holder_index.workload_of[each].name for each in rest]
-            with preemption.index.fleet.holders.assumed_gone(rest):
-                found = place(preemption.context, preemption.assignment, ("after", *sorted(names)))
+        context, rest = self._context, [each for each in self.victims or () if each != holder]
+        if context.allows(rest):
+            names = [context.index.holder_index.workload_of[each].name for each in rest]
+            with context.index.fleet.holders.assumed_gone(rest):
+                found = place(context.decision, context.assignment, ("after", *sorted(names)))
             if found.node_choices is not None:
-                self.victims, self.found = rest, found
+                self.victims, self.placement = rest, found
             elif not found.proved:
-                self._may_have_spare = True
+                self._may_have_unneeded = True
 
     def bound(self) -> Bound:
         """In the most protected tier that the victims touch."""
         top = next((tier for tier, cost in enumerate(self.costs or ()) if cost), None)
-        if top is None or self.least is None:
+        if top is None or self.lower_bound is None:
             return Bound(Tier(Protection.FREE, 0), 0)
-        return Bound(self._preemption.tier(top), self.least[top])
+        return Bound(self._context.tier(top), self.lower_bound[top])
 
 
-def find_victims(preemption: PreemptionContext) -> Verdict:
+def find_victims(context: PreemptionContext) -> BestVictims:
     """The contest has candidates, and the workload cannot start without some of them."""
-    context, verdict = preemption.context, Verdict(preemption)
-    is_greedy = preemption.index.policy.victim_order == "greedy"
-    if context.kernels and not is_greedy:
-        if _by_kernels(preemption, verdict):
-            return verdict
-        if len(preemption.assignment.gangs) > 1:
-            _gang_by_gang(preemption, verdict)
-    greedy_first = context.kernels and verdict.victims is None
+    decision, best = context.decision, BestVictims(context)
+    is_greedy = context.index.policy.victim_order == "greedy"
+    if decision.kernels and not is_greedy:
+        if _by_kernels(context, best):
+            return best
+        if len(context.assignment.gangs) > 1:
+            _gang_by_gang(context, best)
+    greedy_first = decision.kernels and best.victims is None
     if greedy_first:
-        _by_greedy(preemption, verdict)
-    if is_greedy and context.kernels:
-        return verdict
-    if not verdict.is_proved:
-        _by_solver(preemption, verdict)
-    if context.kernels and not greedy_first:
-        _by_greedy(preemption, verdict)  # So that an unproved answer is never worse than Kueue's.
-    verdict.trim()
-    return verdict
+        _by_greedy(context, best)
+    if is_greedy and decision.kernels:
+        return best
+    if not best.is_proved:
+        _by_solver(context, best)
+    if decision.kernels and not greedy_first:
+        _by_greedy(context, best)  # So that an unproved answer is never worse than Kueue's.
+    best.trim()
+    return best
 
 
-def _by_greedy(preemption: PreemptionContext, verdict: Verdict) -> None:
-    if not verdict.is_proved and (victims := greedy(preemption)) is not None:
-        verdict.offer(victims, Method.GREEDY)
+def _by_greedy(context: PreemptionContext, best: BestVictims) -> None:
+    if not best.is_proved and (victims := greedy_victims(context)) is not None:
+        best.offer(victims, Method.GREEDY)
 
 
-def _by_kernels(preemption: PreemptionContext, verdict: Verdict) -> bool:
+def _by_kernels(context: PreemptionContext, best: BestVictims) -> bool:
     """The cheapest victims for a relaxation are a bound, and the answer if all gangs fit in their room."""
-    for gang in preemption.assignment.gangs:
+    for gang in context.assignment.gangs:
         for relaxation in gang.relaxations:
-            victims, open_bound = cheapest(preemption, relaxation, preemption.forced)
+            victims, open_bound = cheapest(context, relaxation, context.forced)
             bounds = [] if open_bound is None else [open_bound]
             if victims is not None:
-                bounds.append(preemption.costs(victims, as_kernels_count=True))
-                verdict.offer(victims, Method.KERNEL)
-            verdict.raise_bound(min(bounds, default=None))
-            if verdict.is_proved:
-                return open_bound is None and (verdict.victims is victims or verdict.victims is None)
-            if preemption.context.is_spent:
+                bounds.append(context.costs(victims, as_kernels_count=True))
+                best.offer(victims, Method.KERNEL)
+            best.raise_bound(min(bounds, default=None))
+            if best.is_proved:
+                return open_bound is None and (best.victims is victims or best.victims is None)
+            if context.decision.is_over_budget:
                 return False
     return False
 
 
-def _gang_by_gang(preemption: PreemptionContext, verdict: Verdict) -> None:
+def _gang_by_gang(context: PreemptionContext, best: BestVictims) -> None:
     """Each gang adds the victims that are cheapest for it, with the earlier ones seated."""
-    context, fleet, trial = preemption.context, preemption.index.fleet, preemption.index.trial_gangs
-    victims, node_choices = preemption.forced, []
+    decision, fleet, trial = context.decision, context.index.fleet, context.index.trial_gangs
+    victims, node_choices = context.forced, []
     try:
-        for gang in preemption.assignment.gangs:
-            more, _ = cheapest(preemption, gang.relaxations[0], victims)
+        for gang in context.assignment.gangs:
+            more, _ = cheapest(context, gang.relaxations[0], victims)
             with fleet.holders.assumed_gone(more or ()):
-                node_choice, _ = gang.place(context)
-            if more is None or node_choice is None or context.is_overdrawn:
+                node_choice, _ = gang.place(decision)
+            if more is None or node_choice is None or decision.is_far_over_budget:
                 return
             victims = more
             gang.occupy(trial, node_choice)
             node_choices.append(node_choice)
     finally:
         fleet.hosts.vacate(trial)
-    verdict.offer(victims, Method.KERNEL, node_choices)
+    best.offer(victims, Method.KERNEL, node_choices)
 
 
-def _by_solver(preemption: PreemptionContext, verdict: Verdict) -> None:
-    context, holder_of = preemption.context, preemption.index.holder_index.holder_of
-    solution = context.solve(lambda budget_ms: problem_of(preemption, budget_ms, verdict.costs))
+def _by_solver(context: PreemptionContext, best: BestVictims) -> None:
+    decision, holder_of = context.decision, context.index.holder_index.holder_of
+    solution = decision.solve(lambda budget_ms: victim_problem(context, budget_ms, best.costs))
     victims = [holder_of[name] for name in solution.victims if name in holder_of]
     if solution.gangs is not None:
-        if not all(map(preemption.candidates.describe, victims)) or not preemption.allows(victims):
+        if not all(map(context.candidates.describe, victims)) or not context.allows(victims):
             return
-        with preemption.index.fleet.holders.assumed_gone(victims):
-            node_choices = read(context, preemption.assignment, solution.gangs)
+        with context.index.fleet.holders.assumed_gone(victims):
+            node_choices = read_answers(decision, context.assignment, solution.gangs)
         if node_choices is None:
             return
-        verdict.offer(victims, Method.SOLVER, node_choices)
+        best.offer(victims, Method.SOLVER, node_choices)
     if solution.proved:
-        verdict.method = Method.SOLVER
-        verdict.raise_bound(verdict.costs)
+        best.method = Method.SOLVER
+        best.raise_bound(best.costs)
     else:
-        verdict.raise_bound((*solution.bound, *[0] * len(preemption.tiers))[: len(preemption.tiers)])
+        best.raise_bound((*solution.bound, *[0] * len(context.tiers))[: len(context.tiers)])

@@ -48,17 +48,17 @@ def _slice_answers(problem: Problem, variables: Variables, values: Sequence[int]
 
 
 def _node_answers(problem: Problem, variables: Variables, values: Sequence[int]) -> dict[int, NodeAnswer]:
-    unseated = [{cell: pods.value(values) for cell, pods in by_cell.items()} for by_cell in variables.pods]
-    seated: list[dict[int, int]] = [{} for _ in variables.members]
+    unplaced = [{cell: pods.value(values) for cell, pods in by_cell.items()} for by_cell in variables.pods]
+    placed: list[dict[int, int]] = [{} for _ in variables.members]
     for taken in variables.hosts:
         for host, room in _room_by_host(taken, values):
-            for (member, cell), seats in zip(taken.pool.members, room, strict=True):
-                if pods := min(seats, unseated[member][cell]):
-                    seated[member][host] = pods
-                    unseated[member][cell] -= pods
+            for (member, cell), capacity in zip(taken.pool.members, room, strict=True):
+                if pods := min(capacity, unplaced[member][cell]):
+                    placed[member][host] = pods
+                    unplaced[member][cell] -= pods
 
     members = defaultdict(list)
-    for each, hosts in zip(variables.members, seated, strict=True):
+    for each, hosts in zip(variables.members, placed, strict=True):
         members[each.gang].append(tuple((problem.hosts[host].name, hosts[host]) for host in sorted(hosts)))
     return {index: NodeAnswer(tuple(members[index])) for index in variables.node_gangs}
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from slicewright.core.solver.linear import ONE, Linear, total, weighted
 from slicewright.core.solver.problem import Problem, Vector
 from slicewright.core.solver.program import Program
-from slicewright.core.solver.shortfalls import Needs
+from slicewright.core.solver.shortfalls import Shortfalls
 from slicewright.core.solver.slice_pools import host_load
 from slicewright.core.solver.variables import Variables
 
@@ -36,13 +36,13 @@ def keep_slices_in_one_scope(program: Program, problem: Problem, variables: Vari
             program.require_equal(total(counts), program.flag() * gang.slices)
 
 
-def seat_leaders(program: Program, problem: Problem, variables: Variables) -> None:
+def place_leaders(program: Program, problem: Problem, variables: Variables) -> None:
     for index, gang in variables.slice_gangs.items():
         if gang.leader:
-            seats = (
+            leaders = (
                 count for use, count in variables.uses() if use.gang == index and use.leader_at is not None
             )
-            program.require_equal(total(seats), ONE)
+            program.require_equal(total(leaders), ONE)
 
 
 def reuse_whole_slices(program: Program, problem: Problem, variables: Variables) -> None:
@@ -61,29 +61,32 @@ def reuse_whole_slices(program: Program, problem: Problem, variables: Variables)
 
 def keep_slices_apart(program: Program, problem: Problem, variables: Variables) -> None:
     """Partitions of different shapes overlap, and a host serves one slice."""
-    claims = defaultdict(list)
+    takers = defaultdict(list)
     for index, (pool, _) in enumerate(variables.sites):
         for host in pool.shared_hosts:
-            claims[host].append(index)
-    for pools in dict.fromkeys(tuple(pools) for pools in claims.values() if len(pools) > 1):
+            takers[host].append(index)
+    for pools in dict.fromkeys(tuple(pools) for pools in takers.values() if len(pools) > 1):
         program.require(1 - total(count for index in pools for count in variables.sites[index].counts))
 
 
-def clear_taken_sites(program: Program, problem: Problem, variables: Variables) -> None:
+def free_taken_sites(program: Program, problem: Problem, variables: Variables) -> None:
     for pool, counts in variables.sites:
-        _clear(
-            program, variables, len(pool.sites), zip((use.needs for use in pool.uses), counts, strict=True)
+        _require_victims(
+            program,
+            variables,
+            len(pool.sites),
+            zip((use.shortfalls for use in pool.uses), counts, strict=True),
         )
 
 
-def clear_taken_hosts(program: Program, problem: Problem, variables: Variables) -> None:
+def free_taken_hosts(program: Program, problem: Problem, variables: Variables) -> None:
     for pool, counts, _ in variables.hosts:
         if pool.mixes is not None:
-            _clear(
+            _require_victims(
                 program,
                 variables,
                 len(pool.hosts),
-                zip((mix.needs for mix in pool.mixes), counts, strict=True),
+                zip((mix.shortfalls for mix in pool.mixes), counts, strict=True),
             )
 
 
@@ -139,11 +142,11 @@ PLACEMENT_RULES = (
     place_every_slice,
     fill_slices_within_blocks,
     keep_slices_in_one_scope,
-    seat_leaders,
+    place_leaders,
     reuse_whole_slices,
     keep_slices_apart,
-    clear_taken_sites,
-    clear_taken_hosts,
+    free_taken_sites,
+    free_taken_hosts,
     place_every_pod,
     give_pods_room,
     keep_layers_whole,
@@ -152,23 +155,25 @@ PLACEMENT_RULES = (
 )
 
 
-def _clear(program: Program, variables: Variables, size: int, uses: Iterable[tuple[Needs, Linear]]) -> None:
+def _require_victims(
+    program: Program, variables: Variables, size: int, uses: Iterable[tuple[Shortfalls, Linear]]
+) -> None:
     """A pool gives no more than it has, and nothing for a use whose needs the victims do not meet."""
-    counts, by_need = [], defaultdict(list)
-    for needs, count in uses:
+    counts, by_shortfall = [], defaultdict(list)
+    for shortfalls, count in uses:
         counts.append(count)
-        for need in sorted(needs):
-            by_need[need].append(count)
+        for shortfall in sorted(shortfalls):
+            by_shortfall[shortfall].append(count)
     if len(counts) > 1:
         program.require(size - total(counts))
-    for need, needy in by_need.items():
-        taken = total(needy)
-        freed = weighted((amount, variables.evicted[candidate]) for candidate, amount in need.sources)
+    for shortfall, dependent in by_shortfall.items():
+        taken = total(dependent)
+        freed = weighted((amount, variables.evicted[candidate]) for candidate, amount in shortfall.sources)
         most = min(size, program.extent(taken)[1])
-        if most == 1 or len(need.sources) == 1:
-            program.require(freed * most - taken * need.amount)
+        if most == 1 or len(shortfall.sources) == 1:
+            program.require(freed * most - taken * shortfall.amount)
         else:
-            program.require(freed - program.indicator(taken) * need.amount)
+            program.require(freed - program.indicator(taken) * shortfall.amount)
 
 
 def _slice_loads(variables: Variables) -> dict[int, list[tuple[Vector, Linear]]]:

@@ -7,8 +7,8 @@ from math import lcm, prod
 from typing import NamedTuple, TypeAlias
 
 from slicewright.core.solver.deadline import Deadline
-from slicewright.core.solver.problem import Host, NodeGang, Pods, Problem
-from slicewright.core.solver.shortfalls import Needs, load_of, most_pods, needs_of
+from slicewright.core.solver.problem import Host, NodeGangSpec, Pods, Problem
+from slicewright.core.solver.shortfalls import Shortfalls, load_of, most_pods, shortfalls_of
 
 Cell: TypeAlias = tuple[int, ...]
 """A host's domains at its gang's `Levels.shared`. Within a cell, only room tells hosts apart."""
@@ -18,7 +18,7 @@ _MIXES_PER_HOST = 4
 _MOST_MIXES = 512
 
 
-class Levels(NamedTuple):
+class GangLevels(NamedTuple):
     """The levels that matter to a gang."""
 
     shared: tuple[int, ...]
@@ -36,7 +36,7 @@ class Member(NamedTuple):
 class Mix(NamedTuple):
     pods: tuple[int, ...]
     """Room for this many of each of the pool's members."""
-    needs: Needs
+    shortfalls: Shortfalls
 
 
 class HostPool(NamedTuple):
@@ -49,28 +49,29 @@ class HostPool(NamedTuple):
     """None for a single host whose resources are added up in the model instead."""
 
 
-def levels_of(gang: NodeGang, *, priced: bool) -> Levels:
+def levels_of(gang: NodeGangSpec, *, has_placement_cost: bool) -> GangLevels:
     levels = {level for pods in gang.members for level, _ in pods.layers}
     levels.update(
-        range(gang.counted_levels if priced else 0), () if gang.required is None else [gang.required]
+        range(gang.counted_levels if has_placement_cost else 0),
+        () if gang.required is None else [gang.required],
     )
     paths = gang.paths.values()
     per_host = {level for level in levels if len({path[level] for path in paths}) == len(paths)}
-    return Levels(tuple(sorted(levels - per_host)), tuple(sorted(per_host)))
+    return GangLevels(tuple(sorted(levels - per_host)), tuple(sorted(per_host)))
 
 
-def members_of(problem: Problem, levels: dict[int, Levels]) -> list[Member]:
+def members_of(problem: Problem, levels: dict[int, GangLevels]) -> list[Member]:
     return [
         Member(index, pods, lcm(*(size for level, size in pods.layers if level in levels[index].per_host)))
         for index, gang in enumerate(problem.gangs)
-        if isinstance(gang, NodeGang)
+        if isinstance(gang, NodeGangSpec)
         for pods in gang.members
     ]
 
 
 def host_pools(
     problem: Problem,
-    levels: dict[int, Levels],
+    levels: dict[int, GangLevels],
     members: list[Member],
     slice_hosts: Set[int],
     deadline: Deadline,
@@ -103,12 +104,12 @@ def host_pools(
 
 
 def _users_by_host(
-    problem: Problem, levels: dict[int, Levels], members: list[Member], deadline: Deadline
+    problem: Problem, levels: dict[int, GangLevels], members: list[Member], deadline: Deadline
 ) -> dict[int, list[tuple[int, Cell]]]:
     users = defaultdict(list)
     for index, member in enumerate(members):
         gang, shared = problem.gangs[member.gang], levels[member.gang].shared
-        assert isinstance(gang, NodeGang)
+        assert isinstance(gang, NodeGangSpec)
         deadline.seconds_left()
         for host in member.pods.hosts if member.pods.count else ():
             users[host].append((index, tuple([gang.paths[host][level] for level in shared])))
@@ -120,8 +121,8 @@ def _fullest_mixes(host: Host, members: list[Member], choices: list[range]) -> l
     fitting = {}
     for counts in product(*choices):
         load = load_of((count, member.pods.requests) for count, member in zip(counts, members, strict=True))
-        if any(counts) and (needs := needs_of(host, load)) is not None:
-            fitting[counts] = needs
+        if any(counts) and (shortfalls := shortfalls_of(host, load)) is not None:
+            fitting[counts] = shortfalls
 
     def can_grow(counts: tuple[int, ...]) -> bool:
         present = {member.gang for count, member in zip(counts, members, strict=True) if count}
@@ -131,4 +132,4 @@ def _fullest_mixes(host: Host, members: list[Member], choices: list[range]) -> l
             if member.gang in present
         )
 
-    return [Mix(counts, needs) for counts, needs in fitting.items() if not can_grow(counts)]
+    return [Mix(counts, shortfalls) for counts, shortfalls in fitting.items() if not can_grow(counts)]

@@ -28,9 +28,10 @@ def placement_costs(program: Program, variables: Variables) -> list[Linear]:
     return [
         total(count for use, count in variables.uses() if use.degraded),
         _slices_formed(program, variables),
-        _slices_torn_down(program, variables),
+        _slices_deleted(program, variables),
         _distinct(
-            program, ((use.breaks, count) for use, count in variables.uses() if use.breaks is not None)
+            program,
+            ((use.breaks_cube, count) for use, count in variables.uses() if use.breaks_cube is not None),
         ),
         _distinct(program, ((block, count) for (_, _, block), count in variables.slices.items())),
         *(_domains_spanned(variables, level) for level in range(counted_levels)),
@@ -45,15 +46,15 @@ def _slices_formed(program: Program, variables: Variables) -> Linear:
     return formed
 
 
-def _slices_torn_down(program: Program, variables: Variables) -> Linear:
+def _slices_deleted(program: Program, variables: Variables) -> Linear:
     reused: dict[int, Linear] = defaultdict(lambda: ZERO)
     for (gang, position), flag in variables.reused.items():
         reused[variables.slice_gangs[gang].reusable[position][0]] += flag
-    torn: dict[int, Linear] = defaultdict(program.flag)
+    deleted: dict[int, Linear] = defaultdict(program.flag)
     for use, count in variables.uses():
-        for idle in use.wired:
-            program.require((torn[idle] + reused[idle]) * program.extent(count)[1] - count)
-    return total(torn.values())
+        for idle in use.idle_slices:
+            program.require((deleted[idle] + reused[idle]) * program.extent(count)[1] - count)
+    return total(deleted.values())
 
 
 def _distinct(program: Program, counts: Iterable[tuple[int, Linear]]) -> Linear:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from slicewright.model.policy import Strategy
 
 Vector: TypeAlias = tuple[int, ...]
-Row: TypeAlias = tuple[int, ...]
+QuotaVector: TypeAlias = tuple[int, ...]
 
 
 class Host(Struct, frozen=True):
@@ -34,7 +34,7 @@ class Pods(Struct, frozen=True):
     """(level, size): every domain of that level takes a multiple of `size` of these pods."""
 
 
-class NodeGang(Struct, frozen=True):
+class NodeGangSpec(Struct, frozen=True):
     """Pod sets that are placed node by node."""
 
     members: tuple[Pods, ...]
@@ -54,9 +54,9 @@ class Partition(Struct, frozen=True):
     """All partitions of a gang have the same scope: it stands for the required domain."""
     degraded: bool = False
     """Counts as a DEGRADED cube."""
-    breaks: int | None = None
+    breaks_cube: int | None = None
     """The whole free cube that taking it breaks."""
-    wired: tuple[int, ...] = ()
+    idle_slices: tuple[int, ...] = ()
     """The idle slices that it overlaps. Each is torn down unless it is reused."""
 
 
@@ -68,7 +68,7 @@ class Leader(Struct, frozen=True):
     replaces_worker: bool
 
 
-class SliceGang(Struct, frozen=True):
+class SliceGangSpec(Struct, frozen=True):
     """TPU slices of one shape. Each takes `size` partitions of one block, and fills their hosts."""
 
     slices: int
@@ -89,28 +89,28 @@ class Candidate(Struct, frozen=True):
     cost: int
     account: int
     """Its queue."""
-    usage: Row = ()
+    usage: QuotaVector = ()
     forbids_borrowing: bool = False
     """With it among the victims, the preemptor's queue must end within its nominal quota."""
     is_forced: bool = False
     """Every answer takes it."""
 
 
-class Account(Struct, frozen=True):
+class AccountSpec(Struct, frozen=True):
     """A queue or a cohort, with the terms of Kueue's quota arithmetic."""
 
     parent: int | None
-    quota: Row
+    quota: QuotaVector
     """Of its whole subtree."""
-    kept: Row
+    kept: QuotaVector
     """The part of `quota` that is never lent."""
     borrowing_limit: tuple[int | None, ...]
-    usage: Row
+    usage: QuotaVector
     """Now. A cohort's is the sum over its children of max(0, usage - kept)."""
     weight: Fraction = Fraction(1)
 
 
-class Shares(Struct, frozen=True):
+class FairSharingRules(Struct, frozen=True):
     """The fair-sharing test, on the final set of victims."""
 
     strategies: tuple[Strategy, ...]
@@ -121,14 +121,14 @@ class Shares(Struct, frozen=True):
 
 
 class QuotaRules(Struct, frozen=True):
-    accounts: tuple[Account, ...]
+    accounts: tuple[AccountSpec, ...]
     queue: int
-    request: Row
+    request: QuotaVector
     """With the victims gone, each entry above zero must be available to `queue`."""
     contested: tuple[int, ...]
     """Positions in a Row. Victims of other queues must have an order in which, just before each goes, every
     account from its queue up to, but not including, the lowest ancestor of `queue` borrows one of these."""
-    shares: Shares | None = None
+    fair_sharing: FairSharingRules | None = None
 
 
 class Problem(Struct, frozen=True):
@@ -143,7 +143,7 @@ class Problem(Struct, frozen=True):
     """Names the question, whatever the state of the cluster."""
     budget_ms: int
     hosts: tuple[Host, ...]
-    gangs: tuple[NodeGang | SliceGang, ...]
+    gangs: tuple[NodeGangSpec | SliceGangSpec, ...]
     candidates: tuple[Candidate, ...] = ()
     tiers: int = 0
     quota: QuotaRules | None = None

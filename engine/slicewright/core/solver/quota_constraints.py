@@ -5,9 +5,9 @@ from fractions import Fraction
 from itertools import pairwise
 
 from slicewright.core.solver.linear import ONE, ZERO, Linear, total
-from slicewright.core.solver.problem import Problem, QuotaRules, Shares
+from slicewright.core.solver.problem import FairSharingRules, Problem, QuotaRules
 from slicewright.core.solver.program import Program
-from slicewright.core.solver.quota_expressions import Ledger, QuotaVariables
+from slicewright.core.solver.quota_expressions import QuotaUsage, QuotaVariables
 
 Ratio = tuple[Linear, int]
 """(borrowed, lendable) of one resource."""
@@ -17,7 +17,7 @@ def fit_quota(program: Program, problem: Problem, quota: QuotaVariables) -> None
     """request <= avail(queue), unrolled: what an account's unlent quota does not cover, its parent must."""
     for column, request in enumerate(quota.rules.request):
         wanted = ONE * request
-        for index in quota.own_line if request > 0 else ():
+        for index in quota.preemptor_ancestry if request > 0 else ():
             account, usage = quota.rules.accounts[index], quota.after.usage(index, column)
             limit = 0 if account.parent is None else account.borrowing_limit[column]
             if limit is not None:
@@ -26,7 +26,7 @@ def fit_quota(program: Program, problem: Problem, quota: QuotaVariables) -> None
                 wanted -= quota.after.above(index, column, kept) + kept - usage
 
 
-def allocation_within_nominal(program: Program, problem: Problem, quota: QuotaVariables) -> None:
+def stay_within_nominal(program: Program, problem: Problem, quota: QuotaVariables) -> None:
     """Some victims may be taken only by a preemptor that ends up borrowing nothing."""
     rules = quota.rules
     strict = [
@@ -43,7 +43,7 @@ def allocation_within_nominal(program: Program, problem: Problem, quota: QuotaVa
             program.require(nominal - request - quota.after.usage(rules.queue, column), within)
 
 
-def name_last_victims(program: Program, problem: Problem, quota: QuotaVariables) -> None:
+def choose_last_victims(program: Program, problem: Problem, quota: QuotaVariables) -> None:
     """An account that loses any victim has a last one, which is also the last of the child it is under."""
     for account, last in quota.last.items():
         program.require_equal(total(last.values()), quota.loses[account])
@@ -58,61 +58,63 @@ def name_last_victims(program: Program, problem: Problem, quota: QuotaVariables)
 
 def take_only_from_borrowers(program: Program, problem: Problem, quota: QuotaVariables) -> None:
     """Just before its last victim goes, an account still borrows something contested."""
-    for index, ledger in quota.before_last.items():
+    for index, state in quota.before_last.items():
         account = quota.rules.accounts[index]
         borrowed = [
             column for column in quota.rules.contested if account.usage[column] > account.quota[column]
         ]
         # What is borrowed now stays borrowed if nobody goes, so the rule then needs no condition.
         when = ONE if borrowed else quota.loses[index]
-        program.require_any(
-            [[ledger.usage(index, each) - account.quota[each] - 1] for each in borrowed], when
-        )
+        program.require_any([[state.usage(index, each) - account.quota[each] - 1] for each in borrowed], when)
 
 
 def keep_shares_fair(program: Program, problem: Problem, quota: QuotaVariables) -> None:
     """Each branch that loses a victim passes a strategy against the preemptor's branch beside it."""
-    rules, shares = quota.rules, quota.rules.shares
-    if shares is None:
+    rules, fair_sharing = quota.rules, quota.rules.fair_sharing
+    if fair_sharing is None:
         return
-    side_under = {parent: child for child, parent in pairwise(quota.own_line)}
+    side_under = {parent: child for child, parent in pairwise(quota.preemptor_ancestry)}
     for top, loses in quota.loses.items():
         parent = rules.accounts[top].parent
         if parent is None or (side := side_under.get(parent)) is None:
             continue
-        ours = _ratios(rules, shares, quota.admitted, side)
+        ours = _ratios(rules, fair_sharing, quota.admitted, side)
         weights = (rules.accounts[side].weight, rules.accounts[top].weight)
         ways: list[list[Linear]] = []
-        if "LessThanOrEqualToFinalShare" in shares.strategies:
-            ways += _ways_to_choice_log(ours, _ratios(rules, shares, quota.after, top), *weights, margin=0)
-        if "LessThanInitialShare" in shares.strategies:
-            ways += _ways_to_choice_log(
-                ours, _ratios(rules, shares, quota.before_last[top], top), *weights, margin=1
+        if "LessThanOrEqualToFinalShare" in fair_sharing.strategies:
+            ways += _ways_share_is_lower(
+                ours, _ratios(rules, fair_sharing, quota.after, top), *weights, margin=0
+            )
+        if "LessThanInitialShare" in fair_sharing.strategies:
+            ways += _ways_share_is_lower(
+                ours, _ratios(rules, fair_sharing, quota.before_last[top], top), *weights, margin=1
             )
         program.require_any(ways, loses)
 
 
 QUOTA_RULES = (
     fit_quota,
-    allocation_within_nominal,
-    name_last_victims,
+    stay_within_nominal,
+    choose_last_victims,
     take_only_from_borrowers,
     keep_shares_fair,
 )
 
 
-def _ratios(rules: QuotaRules, shares: Shares, ledger: Ledger, account: int) -> list[Ratio]:
+def _ratios(
+    rules: QuotaRules, fair_sharing: FairSharingRules, state: QuotaUsage, account: int
+) -> list[Ratio]:
     """The account's unweighted share is the largest of these."""
     nominal = rules.accounts[account].quota
     ratios = [
-        (total(ledger.above(account, column, nominal[column]) for column in columns), lendable)
-        for columns, lendable in zip(shares.resources, shares.lendable[account], strict=True)
+        (total(state.above(account, column, nominal[column]) for column in columns), lendable)
+        for columns, lendable in zip(fair_sharing.resources, fair_sharing.lendable[account], strict=True)
         if lendable > 0
     ]
     return ratios or [(ZERO, 1)]
 
 
-def _ways_to_choice_log(
+def _ways_share_is_lower(
     ours: list[Ratio], theirs: list[Ratio], our_weight: Fraction, their_weight: Fraction, *, margin: int
 ) -> Iterator[list[Linear]]:
     """Sets of slacks, any one of which shows our share to be at most theirs, or with a margin below it.

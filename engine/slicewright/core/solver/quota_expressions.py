@@ -5,19 +5,19 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from slicewright.core.solver.linear import ONE, Linear, total, weighted
-from slicewright.core.solver.problem import Problem, QuotaRules, Row
+from slicewright.core.solver.problem import Problem, QuotaRules, QuotaVector
 from slicewright.core.solver.program import Program
 
-Kind: TypeAlias = tuple[int, Row]
+VictimKind: TypeAlias = tuple[int, QuotaVector]
 """(queue, usage). To quota, candidates of one kind are all the same."""
 
 
-class Ledger:
+class QuotaUsage:
     """The usage of every account once each queue has changed by some multiples of some rows."""
 
-    def __init__(self, program: Program, rules: QuotaRules, changes: Mapping[Kind, Linear]) -> None:
+    def __init__(self, program: Program, rules: QuotaRules, changes: Mapping[VictimKind, Linear]) -> None:
         self._program, self._accounts = program, rules.accounts
-        self._changes: dict[int, list[tuple[Row, Linear]]] = defaultdict(list)
+        self._changes: dict[int, list[tuple[QuotaVector, Linear]]] = defaultdict(list)
         self._children: dict[int, dict[int, None]] = defaultdict(dict)
         for (queue, row), times in changes.items():
             self._changes[queue].append((row, times))
@@ -47,13 +47,13 @@ class QuotaVariables:
 
     def __init__(self, program: Program, problem: Problem, rules: QuotaRules, evicted: list[Linear]) -> None:
         self.rules, self.evicted = rules, evicted
-        self.own_line = ancestry(rules, rules.queue)
+        self.preemptor_ancestry = ancestry(rules, rules.queue)
         flags = defaultdict(list)
         for candidate, flag in zip(problem.candidates, evicted, strict=True):
             flags[candidate.account, candidate.usage or (0,) * len(rules.request)].append(flag)
-        self.gone: dict[Kind, Linear] = {kind: _count(program, each) for kind, each in flags.items()}
+        self.gone: dict[VictimKind, Linear] = {kind: _count(program, each) for kind, each in flags.items()}
 
-        self.last: dict[int, dict[Kind, Linear]] = defaultdict(dict)
+        self.last: dict[int, dict[VictimKind, Linear]] = defaultdict(dict)
         """By account off the preemptor's line, then by kind: set for the kind of its last victim."""
         for kind in self.gone:
             for account in self.path(kind[0]):
@@ -62,16 +62,16 @@ class QuotaVariables:
 
         leaving = {kind: count * -1 for kind, count in self.gone.items()}
         arrival = (rules.queue, rules.request)
-        self.after = Ledger(program, rules, leaving)
-        self.admitted = Ledger(program, rules, {**leaving, arrival: ONE - self.gone.get(arrival, 0)})
+        self.after = QuotaUsage(program, rules, leaving)
+        self.admitted = QuotaUsage(program, rules, {**leaving, arrival: ONE - self.gone.get(arrival, 0)})
         self.before_last = {
-            account: Ledger(program, rules, {kind: flag - self.gone[kind] for kind, flag in last.items()})
+            account: QuotaUsage(program, rules, {kind: flag - self.gone[kind] for kind, flag in last.items()})
             for account, last in self.last.items()
         }
 
     def path(self, queue: int) -> list[int]:
         """From a victim's queue up to, but not including, the lowest ancestor of the preemptor's."""
-        return [account for account in ancestry(self.rules, queue) if account not in self.own_line]
+        return [account for account in ancestry(self.rules, queue) if account not in self.preemptor_ancestry]
 
 
 def ancestry(rules: QuotaRules, account: int) -> list[int]:

@@ -25,15 +25,15 @@ def search(problem: Problem) -> Solution:
     except OutOfTime:
         return Solution(spent_ms=deadline.spent_ms())
 
-    descent = _Descent(program, costs or [ZERO], problem.to_beat)
+    minimiser = _LexicographicSearch(program, costs or [ZERO], problem.to_beat)
     with suppress(OutOfTime):
-        descent.run()
-        descent.break_ties(free_victims(problem, variables))
-    bound = () if descent.proved else tuple(descent.bound)
-    if (values := descent.answer()) is None:
-        return Solution(None, (), descent.proved, bound, deadline.spent_ms())
+        minimiser.run()
+        minimiser.break_ties(free_victims(problem, variables))
+    bound = () if minimiser.proved else tuple(minimiser.bound)
+    if (values := minimiser.answer()) is None:
+        return Solution(None, (), minimiser.proved, bound, deadline.spent_ms())
     gangs, victims = read_gangs(problem, variables, values), read_victims(problem, variables, values)
-    return Solution(gangs, victims, descent.proved, bound, deadline.spent_ms())
+    return Solution(gangs, victims, minimiser.proved, bound, deadline.spent_ms())
 
 
 def _build(program: Program, problem: Problem) -> Variables:
@@ -47,7 +47,7 @@ def _build(program: Program, problem: Problem) -> Variables:
     return variables
 
 
-class _Descent:
+class _LexicographicSearch:
     """Whenever it is stopped, `bound`, `proved` and `answer` are true of what it has done so far."""
 
     def __init__(self, program: Program, costs: list[Linear], to_beat: tuple[int, ...] | None) -> None:

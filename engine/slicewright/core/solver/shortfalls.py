@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 from slicewright.core.solver.problem import Host, Vector
 
 
-class Need(NamedTuple):
+class Shortfall(NamedTuple):
     """The victims among `sources` must free at least `amount` together."""
 
     amount: int
@@ -14,15 +14,15 @@ class Need(NamedTuple):
     """(candidate, what it frees)."""
 
 
-Needs: TypeAlias = frozenset[Need]
+Shortfalls: TypeAlias = frozenset[Shortfall]
 
 
-def needs_of(host: Host, load: Vector) -> Needs | None:
+def shortfalls_of(host: Host, load: Vector) -> Shortfalls | None:
     """None if the load does not fit even with every candidate gone.
 
     A candidate that has to go is a need by itself, so that hosts of one workload have equal needs.
     """
-    needs = set()
+    shortfalls = set()
     for resource, (asked, free) in enumerate(zip(load, host.free, strict=True)):
         if not asked or (short := asked - free) <= 0:
             continue
@@ -32,13 +32,15 @@ def needs_of(host: Host, load: Vector) -> Needs | None:
             return None
         for candidate, amount in sources:
             if amount > spare:
-                needs.add(Need(1, ((candidate, 1),)))
+                shortfalls.add(Shortfall(1, ((candidate, 1),)))
                 short -= amount
         if short > 0:
-            needs.add(
-                Need(short, tuple((each, min(amount, short)) for each, amount in sources if amount <= spare))
+            shortfalls.add(
+                Shortfall(
+                    short, tuple((each, min(amount, short)) for each, amount in sources if amount <= spare)
+                )
             )
-    return frozenset(needs)
+    return frozenset(shortfalls)
 
 
 def most_pods(host: Host, requests: Vector, wanted: int) -> int:

@@ -5,22 +5,22 @@ from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from slicewright.core.solver.deadline import Deadline
-from slicewright.core.solver.problem import Partition, Problem, SliceGang, Vector
-from slicewright.core.solver.shortfalls import Needs, load_of, needs_of
+from slicewright.core.solver.problem import Partition, Problem, SliceGangSpec, Vector
+from slicewright.core.solver.shortfalls import Shortfalls, load_of, shortfalls_of
 
 
 class SliceUse(NamedTuple):
     """One way for a gang to take a partition, with all that the rules and the cost can tell about it."""
 
     gang: int
-    needs: Needs
+    shortfalls: Shortfalls
     leader_at: int | None
     """The leader's place among the partition's hosts, if it is there."""
     scope: int
     block: int
     degraded: bool = False
-    breaks: int | None = None
-    wired: tuple[int, ...] = ()
+    breaks_cube: int | None = None
+    idle_slices: tuple[int, ...] = ()
 
 
 class SlicePool(NamedTuple):
@@ -35,77 +35,87 @@ class SlicePool(NamedTuple):
 
 def slice_pools(problem: Problem, node_hosts: Set[int], deadline: Deadline) -> list[SlicePool]:
     """`node_hosts` are those that a node gang may use."""
-    gangs = {index: gang for index, gang in enumerate(problem.gangs) if isinstance(gang, SliceGang)}
+    gangs = {index: gang for index, gang in enumerate(problem.gangs) if isinstance(gang, SliceGangSpec)}
     sites: dict[frozenset[int], dict[int, int]] = defaultdict(dict)
     for index, gang in gangs.items():
         for position, partition in enumerate(gang.partitions):
             sites[frozenset(partition.hosts)][index] = position
-    claims = Counter(host for hosts in sites for host in hosts)
-    shared = {host for host, count in claims.items() if count > 1} | node_hosts
-    readers = {index: _Uses(problem, index, gang) for index, gang in gangs.items()}
+    takers = Counter(host for hosts in sites for host in hosts)
+    shared = {host for host, count in takers.items() if count > 1} | node_hosts
+    finders = {index: _UseFinder(problem, index, gang) for index, gang in gangs.items()}
 
     pools: dict[object, SlicePool] = {}
     for hosts, site in sites.items():
         deadline.seconds_left()
         shared_hosts = tuple(sorted(hosts & shared))
-        uses = tuple(use for gang, at in site.items() for use in readers[gang].of(at, node_hosts))
-        apart = shared_hosts or any(at in readers[gang].reusable for gang, at in site.items())
+        uses = tuple(use for gang, at in site.items() for use in finders[gang].of(at, node_hosts))
+        apart = shared_hosts or any(at in finders[gang].reusable for gang, at in site.items())
         if uses:
             pools.setdefault(hosts if apart else uses, SlicePool(uses, [], shared_hosts)).sites.append(site)
     return list(pools.values())
 
 
-def host_load(gang: SliceGang, *, with_leader: bool) -> Vector:
+def host_load(gang: SliceGangSpec, *, with_leader: bool) -> Vector:
     if with_leader and (leader := gang.leader):
         workers = gang.workers_per_host - leader.replaces_worker
         return load_of([(workers, gang.requests), (1, leader.requests)])
     return load_of([(gang.workers_per_host, gang.requests)])
 
 
-class _Uses:
+class _UseFinder:
     """The uses that one gang has for each of its partitions."""
 
-    def __init__(self, problem: Problem, index: int, gang: SliceGang) -> None:
+    def __init__(self, problem: Problem, index: int, gang: SliceGangSpec) -> None:
         self._hosts, self._index, self._gang = problem.hosts, index, gang
-        self._priced = not problem.candidates
+        self._has_placement_cost = not problem.candidates
         self._loads = (host_load(gang, with_leader=False), host_load(gang, with_leader=True))
         self._leader_hosts = frozenset(gang.leader.hosts if gang.leader else ())
-        self._known: dict[object, Needs | None] = {}
-        self.reusable = {at for _, partitions in gang.reusable for at in partitions if self._priced}
+        self._known: dict[object, Shortfalls | None] = {}
+        self.reusable = {
+            at for _, partitions in gang.reusable for at in partitions if self._has_placement_cost
+        }
 
     def of(self, position: int, node_hosts: Set[int]) -> Iterator[SliceUse]:
         partition = self._gang.partitions[position]
-        plain = [self._needs(host, with_leader=False) for host in partition.hosts]
-        if (needs := _all_of(plain)) is not None:
-            yield self._use(partition, needs, None)
+        plain = [self._shortfalls(host, with_leader=False) for host in partition.hosts]
+        if (shortfalls := _all_of(plain)) is not None:
+            yield self._use(partition, shortfalls, None)
         seen = set()
         for place, host in enumerate(partition.hosts if self._leader_hosts else ()):
             if host not in self._leader_hosts:
                 continue
-            needs = _all_of([*plain[:place], self._needs(host, with_leader=True), *plain[place + 1 :]])
+            shortfalls = _all_of(
+                [*plain[:place], self._shortfalls(host, with_leader=True), *plain[place + 1 :]]
+            )
             # Hosts that need the same victims are as good as each other, unless other pods want their room.
-            if needs is not None and (needs not in seen or not node_hosts.isdisjoint(partition.hosts)):
-                seen.add(needs)
-                yield self._use(partition, needs, place)
+            if shortfalls is not None and (
+                shortfalls not in seen or not node_hosts.isdisjoint(partition.hosts)
+            ):
+                seen.add(shortfalls)
+                yield self._use(partition, shortfalls, place)
 
-    def _needs(self, index: int, *, with_leader: bool) -> Needs | None:
+    def _shortfalls(self, index: int, *, with_leader: bool) -> Shortfalls | None:
         host = self._hosts[index]
         key = (host.free, host.freed_by, with_leader)
         try:
             return self._known[key]
         except KeyError:
-            return self._known.setdefault(key, needs_of(host, self._loads[with_leader]))
+            return self._known.setdefault(key, shortfalls_of(host, self._loads[with_leader]))
 
-    def _use(self, partition: Partition, needs: Needs, leader_at: int | None) -> SliceUse:
-        block = partition.block if self._priced or self._gang.size > 1 else 0
-        use = SliceUse(self._index, needs, leader_at, partition.scope, block)
-        if self._priced:
-            return use._replace(degraded=partition.degraded, breaks=partition.breaks, wired=partition.wired)
+    def _use(self, partition: Partition, shortfalls: Shortfalls, leader_at: int | None) -> SliceUse:
+        block = partition.block if self._has_placement_cost or self._gang.size > 1 else 0
+        use = SliceUse(self._index, shortfalls, leader_at, partition.scope, block)
+        if self._has_placement_cost:
+            return use._replace(
+                degraded=partition.degraded,
+                breaks_cube=partition.breaks_cube,
+                idle_slices=partition.idle_slices,
+            )
         return use
 
 
-def _all_of(parts: list[Needs | None]) -> Needs | None:
-    together: Needs = frozenset()
+def _all_of(parts: list[Shortfalls | None]) -> Shortfalls | None:
+    together: Shortfalls = frozenset()
     for part in set(parts):
         if part is None:
             return None

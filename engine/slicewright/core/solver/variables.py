@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from slicewright.core.solver.host_pools import Cell, HostPool, host_pools, levels_of, members_of
 from slicewright.core.solver.linear import ONE, Linear, total, weighted
-from slicewright.core.solver.problem import NodeGang, Problem, SliceGang
+from slicewright.core.solver.problem import NodeGangSpec, Problem, SliceGangSpec
 from slicewright.core.solver.program import Program
 from slicewright.core.solver.slice_pools import SlicePool, SliceUse, slice_pools
 
@@ -30,10 +30,16 @@ class Variables:
 
     def __init__(self, program: Program, problem: Problem) -> None:
         self._program = program
-        self.slice_gangs = {at: gang for at, gang in enumerate(problem.gangs) if isinstance(gang, SliceGang)}
-        self.node_gangs = {at: gang for at, gang in enumerate(problem.gangs) if isinstance(gang, NodeGang)}
-        priced = not problem.candidates
-        self.levels = {at: levels_of(gang, priced=priced) for at, gang in self.node_gangs.items()}
+        self.slice_gangs = {
+            at: gang for at, gang in enumerate(problem.gangs) if isinstance(gang, SliceGangSpec)
+        }
+        self.node_gangs = {
+            at: gang for at, gang in enumerate(problem.gangs) if isinstance(gang, NodeGangSpec)
+        }
+        has_placement_cost = not problem.candidates
+        self.levels = {
+            at: levels_of(gang, has_placement_cost=has_placement_cost) for at, gang in self.node_gangs.items()
+        }
         self.members = members_of(problem, self.levels)
         self.evicted = [ONE if each.is_forced else program.flag() for each in problem.candidates]
 
@@ -41,7 +47,7 @@ class Variables:
         self.sites = [self._take_sites(pool) for pool in slice_pools(problem, node_hosts, program.deadline)]
         self.slices = self._count_slices()
         """By (gang, scope, block): how many slices lie there."""
-        self.reused = self._reuse_flags() if priced else {}
+        self.reused = self._reuse_flags() if has_placement_cost else {}
         """By (gang, position in its `reusable`)."""
 
         slice_hosts = {host for taken in self.sites for host in taken.pool.shared_hosts}

@@ -2,37 +2,39 @@
 
 from collections.abc import Sequence
 
-from slicewright.core.decide.wait_reasons.builder import Story, counted, listed
-from slicewright.core.decide.wait_reasons.nodes import node_shortage
-from slicewright.core.decide.wait_reasons.slices import misfit, slice_shortage
+from slicewright.core.decide.wait_reasons.builder import WaitExplanation, count_of, join_names
+from slicewright.core.decide.wait_reasons.nodes import explain_node_shortage
+from slicewright.core.decide.wait_reasons.slices import explain_slice_shortage, explain_unmet_constraint
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.node_gang import NodeGang
-from slicewright.core.placement.search import sketch
+from slicewright.core.placement.search import place_by_kernels
 from slicewright.core.placement.slice_gang import SliceGang
 from slicewright.core.preemption.context import PreemptionContext
 from slicewright.core.preemption.rights import objection
 from slicewright.model import Wait, WaitCode, WaitReason, Workload
 from slicewright.model.names import CPU
 
-_OPTIONS_TOLD = 3
+_ASSIGNMENTS_EXPLAINED = 3
 _BLOCKERS_NAMED = 8
 
 
-def explained(context: DecisionContext, options: Sequence[FlavorAssignment], proved: bool) -> Wait:
+def explain_wait(context: DecisionContext, assignments: Sequence[FlavorAssignment], proved: bool) -> Wait:
     index, sentences = context.index, list[str]()
     reasons, blockers = list[WaitReason](), list[str]()
     with index.fleet.holders.assumed_gone(index.holder_index.draining()):
-        for assignment in options[:_OPTIONS_TOLD]:
-            story = _story(context, assignment, proved)
+        for assignment in assignments[:_ASSIGNMENTS_EXPLAINED]:
+            explanation = _explain_assignment(context, assignment, proved)
             flavors = dict.fromkeys(flavor for (flavor, _), _ in assignment.usage)
-            sentences.append(f"in {listed(list(flavors))}: {story}" if len(options) > 1 else str(story))
-            reasons += story.reasons
-            blockers += story.blockers
-    if (untold := len(options) - _OPTIONS_TOLD) > 0:
-        sentences.append(f"{counted(untold, 'other choice')} of flavors did no better")
+            sentences.append(
+                f"in {join_names(list(flavors))}: {explanation}" if len(assignments) > 1 else str(explanation)
+            )
+            reasons += explanation.reasons
+            blockers += explanation.blockers
+    if (unexplained := len(assignments) - _ASSIGNMENTS_EXPLAINED) > 0:
+        sentences.append(f"{count_of(unexplained, 'other choice')} of flavors did no better")
     if fewest := _fewest_pods(context.workload):
-        sentences.append(f"its minimum of {counted(fewest, 'pod')} does no better")
+        sentences.append(f"its minimum of {count_of(fewest, 'pod')} does no better")
     if not proved and index.policy.victim_order == "optimal":
         sentences.append("the search was cut short, so an answer may exist")
         reasons.append(WaitReason(WaitCode.OUT_OF_TIME))
@@ -46,80 +48,96 @@ def _fewest_pods(workload: Workload) -> int:
     return fewest if fewest < sum(each.count for each in workload.pod_sets) else 0
 
 
-def _story(context: DecisionContext, assignment: FlavorAssignment, proved: bool) -> Story:
-    story = Story()
-    has_room = sketch(context, assignment).node_choices is not None
+def _explain_assignment(
+    context: DecisionContext, assignment: FlavorAssignment, proved: bool
+) -> WaitExplanation:
+    explanation = WaitExplanation()
+    has_room = place_by_kernels(context, assignment).node_choices is not None
     if not has_room:
-        _tell_of_room(context, assignment, story, proved)
-    is_short = _tell_of_quota(context, assignment, story)
-    if not (story.in_the_way or is_short) or story.is_hopeless:
-        return story
-    cause, rest = objection(context, assignment), story.rest if story.in_the_way else "enough to free it"
+        _explain_room(context, assignment, explanation, proved)
+    is_short = _explain_quota(context, assignment, explanation)
+    if not (explanation.in_the_way or is_short) or explanation.is_unresolvable:
+        return explanation
+    cause, in_the_way_phrase = (
+        objection(context, assignment),
+        explanation.in_the_way_phrase if explanation.in_the_way else "enough to free it",
+    )
     preemption = (
         None
         if cause or assignment.queue is None
         else PreemptionContext(context, assignment, assignment.queue, has_room)
     )
     running = context.index.holder_index.workload_of
-    spared = [each for each in story.in_the_way if not (preemption and preemption.candidates.describe(each))]
-    story.blockers = [running[holder].name for holder in spared]
+    protected = [
+        each for each in explanation.in_the_way if not (preemption and preemption.candidates.describe(each))
+    ]
+    explanation.blockers = [running[holder].name for holder in protected]
     if preemption and not proved and context.index.policy.victim_order == "greedy":
-        story.conclude("the greedy order found no victims")
+        explanation.add_conclusion("the greedy order found no victims")
     elif cause or proved:
         who = f"queue {assignment.queue.name}" if assignment.queue and assignment.queue.name else "it"
         queue = assignment.queue.name if assignment.queue else ""
-        conclusion = cause or f"{who} may not preempt {rest}"
-        story.conclude(conclusion.removeprefix(f"{who} ") if is_short else conclusion)
-        story.reasons.append(WaitReason(WaitCode.PREEMPTION_NOT_PERMITTED, queue, count=len(story.blockers)))
-    return story
+        conclusion = cause or f"{who} may not preempt {in_the_way_phrase}"
+        explanation.add_conclusion(conclusion.removeprefix(f"{who} ") if is_short else conclusion)
+        explanation.reasons.append(
+            WaitReason(WaitCode.PREEMPTION_NOT_PERMITTED, queue, count=len(explanation.blockers))
+        )
+    return explanation
 
 
-def _tell_of_room(context: DecisionContext, assignment: FlavorAssignment, story: Story, proved: bool) -> None:
+def _explain_room(
+    context: DecisionContext, assignment: FlavorAssignment, explanation: WaitExplanation, proved: bool
+) -> None:
     """Of the first gang that does not fit even alone."""
     for gang in assignment.gangs:
-        if isinstance(gang, SliceGang) and gang.least(context) is None:
-            slice_shortage(context, gang, story)
+        if isinstance(gang, SliceGang) and gang.lower_bound(context) is None:
+            explain_slice_shortage(context, gang, explanation)
             return
         if isinstance(gang, SliceGang) and gang.place(context)[0] is None:
-            misfit(context, gang, story)
+            explain_unmet_constraint(context, gang, explanation)
             return
         if isinstance(gang, NodeGang):
             for member in [*gang.members, gang.group.all_pods] if gang.group else gang.members:
                 if member.rooms(context).max(initial=0) < member.count:
-                    node_shortage(context, member, story)
+                    explain_node_shortage(context, member, explanation)
                     return
     names = [each.spec.name for each in assignment.pod_sets]
     together = "not together" if proved else "no way was found to place them together"
-    story.begin(f"pod sets {listed(names)} each find room, but {together}")
-    story.reasons.append(
+    explanation.start_sentence(f"pod sets {join_names(names)} each find room, but {together}")
+    explanation.reasons.append(
         WaitReason(WaitCode.NO_ROOM, needed=sum(each.spec.count for each in assignment.pod_sets))
     )
-    story.note_holders(
-        context, context.index.fleet.eligibility.mask(assignment.pod_sets[-1].need).open_rows()
+    explanation.add_holders_on(
+        context, context.index.fleet.eligibility.mask(assignment.pod_sets[-1].requirements).open_rows()
     )
 
 
-def _tell_of_quota(context: DecisionContext, assignment: FlavorAssignment, story: Story) -> bool:
+def _explain_quota(
+    context: DecisionContext, assignment: FlavorAssignment, explanation: WaitExplanation
+) -> bool:
     quota, queue, is_short = context.index.quota, assignment.queue, False
     for (flavor, resource), amount in assignment.usage:
         assert queue
         column = quota.columns[flavor, resource]
         if amount > (available := quota.ledger.available(queue.number, column)):
             is_short, most = True, queue.potential(column)
-            story.is_hopeless |= amount > most
+            explanation.is_unresolvable |= amount > most
             left = (
-                f"can never have more than {_spelt(resource, most)}"
+                f"can never have more than {_format_quantity(resource, most)}"
                 if amount > most
-                else f"has {_spelt(resource, available)} left"
+                else f"has {_format_quantity(resource, available)} left"
             )
-            story.begin(
-                f"needs {_spelt(resource, amount)} {resource} in flavor {flavor}; queue {queue.name} {left}"
+            explanation.start_sentence(
+                f"needs {_format_quantity(resource, amount)} {resource} in flavor {flavor}; "
+                f"queue {queue.name} {left}"
             )
-            story.reasons.append(WaitReason(WaitCode.QUOTA_SHORT, f"{flavor}/{resource}", amount, available))
+            explanation.reasons.append(
+                WaitReason(WaitCode.QUOTA_SHORT, f"{flavor}/{resource}", amount, available)
+            )
     return is_short
 
 
-def _spelt(resource: str, amount: int) -> str:
+def _format_quantity(resource: str, amount: int) -> str:
     """As a manifest would give it."""
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)

@@ -6,7 +6,7 @@ from slicewright.core.index.eligibility import Refusal
 from slicewright.core.placement.context import DecisionContext
 from slicewright.model import WaitCode, WaitReason
 
-CODES = {
+REFUSAL_CODES = {
     Refusal.TAINT: WaitCode.TAINT_NOT_TOLERATED,
     Refusal.UNAVAILABLE: WaitCode.NODE_UNAVAILABLE,
     Refusal.MISSING_LEVEL: WaitCode.SELECTOR_MISMATCH,
@@ -18,64 +18,64 @@ NO_HELP = "no preemption would help"
 _NAMES_LISTED = 4
 
 
-class Story:
+class WaitExplanation:
     def __init__(self) -> None:
         self.reasons: list[WaitReason] = []
         self.in_the_way: list[int] = []
         """Tenants of the nodes that it could use, those of the best domain first."""
-        self.rest = "the rest"
+        self.in_the_way_phrase = "the rest"
         """What to call them."""
         self.blockers: list[str] = []
-        self.is_hopeless = False
+        self.is_unresolvable = False
         """No preemption could help."""
         self._sentences: list[list[str]] = []
-        self._is_closed = False
+        self._sentence_has_ended = False
 
     def __str__(self) -> str:
         return "; ".join(", ".join(clauses) for clauses in self._sentences)
 
-    def begin(self, clause: str) -> None:
+    def start_sentence(self, clause: str) -> None:
         self._sentences.append([clause])
-        self._is_closed = False
+        self._sentence_has_ended = False
 
-    def close(self) -> None:
+    def end_sentence(self) -> None:
         """A cause that is added next begins a sentence, so that no two numbers stand side by side."""
-        self._is_closed = True
+        self._sentence_has_ended = True
 
-    def add(self, clause: str, reason: WaitReason) -> None:
-        (self.begin if self._is_closed else self._sentences[-1].append)(clause)
+    def add_cause(self, clause: str, reason: WaitReason) -> None:
+        (self.start_sentence if self._sentence_has_ended else self._sentences[-1].append)(clause)
         self.reasons.append(reason)
 
-    def conclude(self, clause: str) -> None:
+    def add_conclusion(self, clause: str) -> None:
         self._sentences[-1].append(f"and {clause}")
 
-    def despair(self, clause: str = "") -> None:
-        self.is_hopeless = True
+    def mark_unresolvable(self, clause: str = "") -> None:
+        self.is_unresolvable = True
         if clause:
-            self.conclude(clause)
+            self.add_conclusion(clause)
 
-    def note_holders(self, context: DecisionContext, rows: Iterable[int]) -> None:
-        self.note(context, context.index.fleet.hosts.holders_on(rows))
+    def add_holders_on(self, context: DecisionContext, rows: Iterable[int]) -> None:
+        self.add_in_the_way(context, context.index.fleet.hosts.holders_on(rows))
 
-    def note(self, context: DecisionContext, holders: Iterable[int]) -> None:
+    def add_in_the_way(self, context: DecisionContext, holders: Iterable[int]) -> None:
         running = context.index.holder_index.workload_of
         new = {holder for holder in holders if holder in running}.difference(self.in_the_way)
         self.in_the_way += sorted(new, key=lambda holder: running[holder].name)
 
 
-def counted(number: int, noun: str) -> str:
+def count_of(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def amount(number: int) -> str:
+def number_or_none(number: int) -> str:
     return str(number) if number else "none"
 
 
-def agreeing(number: int, singular: str, plural: str) -> str:
+def by_number(number: int, singular: str, plural: str) -> str:
     return singular if number == 1 else plural
 
 
-def listed(names: Sequence[str]) -> str:
+def join_names(names: Sequence[str]) -> str:
     if len(names) > _NAMES_LISTED:
         return f"{', '.join(names[: _NAMES_LISTED - 1])} and {len(names) - _NAMES_LISTED + 1} more"
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))

@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slicewright.core.decide.wait_reasons.builder import (
-    CODES,
     NO_HELP,
-    Story,
-    agreeing,
-    amount,
-    counted,
-    listed,
+    REFUSAL_CODES,
+    WaitExplanation,
+    by_number,
+    count_of,
+    join_names,
+    number_or_none,
     short_label,
 )
 from slicewright.core.index.eligibility import Refusal, untolerated
@@ -30,39 +30,47 @@ _PHRASES = {
 }
 
 
-def node_shortage(context: DecisionContext, member: IdenticalPods, story: Story) -> None:
+def explain_node_shortage(
+    context: DecisionContext, member: IdenticalPods, explanation: WaitExplanation
+) -> None:
     tree, level, rooms = member.tree, member.levels.required, member.rooms(context)
     open_rows = tree.rows[member.refusals[tree.rows] == 0]
     when_empty = _rooms_when_empty(context, member, open_rows, len(rooms))
     best_first = np.lexsort((-rooms, when_empty == 0, when_empty < member.count))
     room = int(rooms[best_first[0]]) if len(rooms) else 0
     names = ",".join(each.spec.name for each in member.pod_sets)
-    story.begin(_need(context, member))
-    story.reasons.append(WaitReason(WaitCode.NO_ROOM, names, member.count, room))
+    explanation.start_sentence(_describe_request(context, member))
+    explanation.reasons.append(WaitReason(WaitCode.NO_ROOM, names, member.count, room))
     if not len(tree.rows):
-        story.begin("the cluster has no nodes")
-        story.despair()
+        explanation.start_sentence("the cluster has no nodes")
+        explanation.mark_unresolvable()
         return
-    story.begin(f"the best has room for {amount(room)}" if level else f"there is room for {amount(room)}")
-    story.close()
+    explanation.start_sentence(
+        f"the best has room for {number_or_none(room)}"
+        if level
+        else f"there is room for {number_or_none(room)}"
+    )
+    explanation.end_sentence()
     rows = tree.rows_in(best_first[:1], level) if len(open_rows) else tree.rows
-    _tell_of_refusals(context, member, rows, story)
-    unheld = _tell_of_holds(context, member, rows[member.refusals[rows] == 0], story)
-    _tell_of_resources(context, member, unheld, story)
-    hopeful = [
+    _explain_refusals(context, member, rows, explanation)
+    unheld = _explain_holds(context, member, rows[member.refusals[rows] == 0], explanation)
+    _explain_resources(context, member, unheld, explanation)
+    large_enough = [
         domain for domain in best_first[:_DOMAINS_SEARCHED_FOR_BLOCKERS] if when_empty[domain] >= member.count
     ]
-    for domain in hopeful:
-        story.note_holders(context, open_rows[tree.domains_of(open_rows, level) == domain].tolist())
-    if not hopeful:
+    for domain in large_enough:
+        explanation.add_holders_on(context, open_rows[tree.domains_of(open_rows, level) == domain].tolist())
+    if not large_enough:
         most = int(when_empty.max(initial=0))
-        story.despair(f"even with nothing running only {most} would fit" if most > room else NO_HELP)
+        explanation.mark_unresolvable(
+            f"even with nothing running only {most} would fit" if most > room else NO_HELP
+        )
 
 
-def _need(context: DecisionContext, member: IdenticalPods) -> str:
-    need, levels = f"needs {counted(member.count, 'pod')}", member.levels
+def _describe_request(context: DecisionContext, member: IdenticalPods) -> str:
+    need, levels = f"needs {count_of(member.count, 'pod')}", member.levels
     if len(context.workload.pod_sets) > 1:
-        need += f" of {listed([each.spec.name for each in member.pod_sets])}"
+        need += f" of {join_names([each.spec.name for each in member.pod_sets])}"
     if levels.required:
         need += f" in one {short_label(levels.names[levels.required - 1])}"
     for layer in member.pod_sets[0].spec.topology.layers if member.steps[0] > 1 else ():
@@ -92,27 +100,29 @@ def _rooms_when_empty(
     return totals.astype(np.int64) // step * step
 
 
-def _tell_of_refusals(
-    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], story: Story
+def _explain_refusals(
+    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], explanation: WaitExplanation
 ) -> None:
     refusals, nodes = member.refusals[rows], context.index.fleet.nodes
-    tolerations = member.need.filters[0].tolerations
+    tolerations = member.requirements.filters[0].tolerations
     tainted = Counter(nodes.node(row).taints for row in rows[refusals == Refusal.TAINT].tolist())
     keys = Counter[str]()
     for taints, count in tainted.items():
         if taint := untolerated(taints, tolerations):
             keys[taint.key] += count
     for key, count in sorted(keys.items()):
-        clause = f"{counted(count, 'node')} {agreeing(count, 'has', 'have')} the untolerated taint {key}"
-        story.add(clause, WaitReason(WaitCode.TAINT_NOT_TOLERATED, key, count=count))
+        clause = f"{count_of(count, 'node')} {by_number(count, 'has', 'have')} the untolerated taint {key}"
+        explanation.add_cause(clause, WaitReason(WaitCode.TAINT_NOT_TOLERATED, key, count=count))
     for refusal, phrases in _PHRASES.items():
         if count := int(np.count_nonzero(refusals == refusal)):
-            cause = agreeing(count, *phrases).format(" or ".join(member.need.labels))
-            story.add(f"{counted(count, 'node')} {cause}", WaitReason(CODES[refusal], count=count))
+            cause = by_number(count, *phrases).format(" or ".join(member.requirements.labels))
+            explanation.add_cause(
+                f"{count_of(count, 'node')} {cause}", WaitReason(REFUSAL_CODES[refusal], count=count)
+            )
 
 
-def _tell_of_holds(
-    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], story: Story
+def _explain_holds(
+    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], explanation: WaitExplanation
 ) -> NDArray[np.intp]:
     """Returns the rows that it has not accounted for."""
     holders, hosts = context.index.holds.names(), context.index.fleet.hosts
@@ -121,13 +131,13 @@ def _tell_of_holds(
     if not held:
         return rows
     count, names = len(held), sorted(holders[each] for each in hosts.holders_on(held) & holders.keys())
-    clause = f"{counted(count, 'node')} {agreeing(count, 'is', 'are')} held for {listed(names)}"
-    story.add(clause, WaitReason(WaitCode.RESERVED_FOR_EARLIER, names[0], count=count))
+    clause = f"{count_of(count, 'node')} {by_number(count, 'is', 'are')} held for {join_names(names)}"
+    explanation.add_cause(clause, WaitReason(WaitCode.RESERVED_FOR_EARLIER, names[0], count=count))
     return np.setdiff1d(rows, held)
 
 
-def _tell_of_resources(
-    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], story: Story
+def _explain_resources(
+    context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], explanation: WaitExplanation
 ) -> None:
     nodes, free = context.index.fleet.nodes, context.index.fleet.hosts.free_amounts()
     asked = {**dict(member.pod_sets[0].spec.requests), PODS: 1}
@@ -136,5 +146,5 @@ def _tell_of_resources(
         column = nodes.column_asked(resource)
         needed = min(asked[resource], least.get(column, 0)) if len(member.pod_sets) > 1 else asked[resource]
         if needed and (count := int(np.count_nonzero(free[rows, column] < needed))):
-            clause = f"{counted(count, 'node')} {agreeing(count, 'is', 'are')} short of {resource}"
-            story.add(clause, WaitReason(WaitCode.RESOURCE_SHORT, resource, needed, count=count))
+            clause = f"{count_of(count, 'node')} {by_number(count, 'is', 'are')} short of {resource}"
+            explanation.add_cause(clause, WaitReason(WaitCode.RESOURCE_SHORT, resource, needed, count=count))

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from slicewright.core.decide.wait_reasons.builder import (
-    CODES,
     NO_HELP,
-    Story,
-    agreeing,
-    amount,
-    counted,
-    listed,
+    REFUSAL_CODES,
+    WaitExplanation,
+    by_number,
+    count_of,
+    join_names,
+    number_or_none,
 )
 from slicewright.core.index.cube import CONTRADICTORY, UNAVAILABLE
 from slicewright.core.index.eligibility import Refusal, untolerated
@@ -49,11 +49,11 @@ _PHRASES = {
 }
 
 
-def slice_shortage(context: DecisionContext, gang: SliceGang, story: Story) -> None:
-    if _tell_of_request(context, gang, story):
+def explain_slice_shortage(context: DecisionContext, gang: SliceGang, explanation: WaitExplanation) -> None:
+    if _explain_request(context, gang, explanation):
         return
     fleet, usable, needed = context.index.fleet, gang.usable(context), gang.slices * gang.size
-    story.begin(_need(context, gang))
+    explanation.start_sentence(_describe_request(context, gang))
     free = Counter(cube for cube, _ in context.index.slice_placer.free_slots(gang.demand, usable))
     whole = needed if _is_in_one_block(gang) else gang.size
     blocks = [
@@ -67,66 +67,70 @@ def slice_shortage(context: DecisionContext, gang: SliceGang, story: Story) -> N
     blocks.sort(key=lambda block: (block.usable < whole, -block.free, -block.usable))
     considered = blocks[:1] if _is_in_one_block(gang) else blocks
     available = sum(block.free for block in considered)
-    story.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, needed, available))
+    explanation.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, needed, available))
     if not blocks:
-        story.begin("no node has TPU7x partition labels")
-        story.despair()
+        explanation.start_sentence("no node has TPU7x partition labels")
+        explanation.mark_unresolvable()
         return
-    story.begin(_supply(gang, considered))
+    explanation.start_sentence(_describe_free(gang, considered))
     causes = Counter(_causes(context, gang, [cube for block in considered for cube in block.cubes], usable))
     ranked = sorted(causes.items(), key=lambda item: (-item[1], item[0][0].value, item[0][1]))
     for (code, subject), count in ranked:
-        clause = f"{count}{' more' if available else ''} {agreeing(count, *_PHRASES[code]).format(subject)}"
-        story.add(clause, WaitReason(code, subject, count=count))
+        clause = f"{count}{' more' if available else ''} {by_number(count, *_PHRASES[code]).format(subject)}"
+        explanation.add_cause(clause, WaitReason(code, subject, count=count))
     step = 1 if _is_in_one_block(gang) else gang.size
     most = sum(block.usable // step * step for block in considered)
     if most < needed:
         most = max(block.usable for block in blocks) if _is_in_one_block(gang) else most
-        story.despair(
+        explanation.mark_unresolvable(
             f"even with nothing running only {most} would be usable" if most > available else NO_HELP
         )
         return
     for _, _, cubes in (block for block in blocks[:_BLOCKS_SEARCHED_FOR_BLOCKERS] if block.usable >= whole):
-        story.note_holders(
+        explanation.add_holders_on(
             context, [row for cube in cubes if usable[cube] for row in fleet.cubes.at[cube].rows]
         )
 
 
-def misfit(context: DecisionContext, gang: SliceGang, story: Story) -> None:
+def explain_unmet_constraint(context: DecisionContext, gang: SliceGang, explanation: WaitExplanation) -> None:
     """Enough partitions are free, but not where the leader or a required partition has to be."""
-    story.begin(_need(context, gang))
+    explanation.start_sentence(_describe_request(context, gang))
     if gang.leader:
-        story.begin("no free one has a host that takes the leader as well")
-        fleet, leader = context.index.fleet, gang.leader.need
-        host = fleet.nodes.node(fleet.eligibility.mask(gang.need).open_rows()[0])
+        explanation.start_sentence("no free one has a host that takes the leader as well")
+        fleet, leader = context.index.fleet, gang.leader.requirements
+        host = fleet.nodes.node(fleet.eligibility.mask(gang.requirements).open_rows()[0])
         if taint := untolerated(host.taints, leader.filters[0].tolerations):
             clause = f"as it does not tolerate the taint {taint.key}"
-            story.add(clause, WaitReason(WaitCode.TAINT_NOT_TOLERATED, taint.key))
+            explanation.add_cause(clause, WaitReason(WaitCode.TAINT_NOT_TOLERATED, taint.key))
     else:
-        story.begin("enough are free, but no such partition holds them all")
-    story.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size))
-    story.note_holders(context, context.index.fleet.eligibility.mask(gang.need).open_rows())
+        explanation.start_sentence("enough are free, but no such partition holds them all")
+    explanation.reasons.append(
+        WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size)
+    )
+    explanation.add_holders_on(context, context.index.fleet.eligibility.mask(gang.requirements).open_rows())
 
 
-def _tell_of_request(context: DecisionContext, gang: SliceGang, story: Story) -> bool:
+def _explain_request(context: DecisionContext, gang: SliceGang, explanation: WaitExplanation) -> bool:
     """Of what is wrong however much is free."""
-    request, pins = gang.request, context.pins.get(gang.request)
-    if gang.name_is_in_use(context) or pins == []:
-        story.begin(f"needs a Slice named {request.name}")
-        story.begin("that name is in use")
-        story.reasons.append(WaitReason(WaitCode.SLICE_IN_THE_WAY, request.name))
-        story.note(context, context.must_leave)
-        story.rest = "those who use it"
-    elif pins and (other := pins[0].slice).shape != request.shape:
-        story.begin(f"needs a {request.shape} Slice named {other.name}")
-        story.begin(f"one exists that is {other.shape} and may not be deleted")
-        story.reasons.append(WaitReason(WaitCode.SLICE_IN_THE_WAY, other.name))
-        story.despair()
+    request, pinned_slices = gang.request, context.pinned_slices.get(gang.request)
+    if gang.name_is_in_use(context) or pinned_slices == []:
+        explanation.start_sentence(f"needs a Slice named {request.name}")
+        explanation.start_sentence("that name is in use")
+        explanation.reasons.append(WaitReason(WaitCode.SLICE_IN_THE_WAY, request.name))
+        explanation.add_in_the_way(context, context.must_leave)
+        explanation.in_the_way_phrase = "those who use it"
+    elif pinned_slices and (other := pinned_slices[0].slice).shape != request.shape:
+        explanation.start_sentence(f"needs a {request.shape} Slice named {other.name}")
+        explanation.start_sentence(f"one exists that is {other.shape} and may not be deleted")
+        explanation.reasons.append(WaitReason(WaitCode.SLICE_IN_THE_WAY, other.name))
+        explanation.mark_unresolvable()
     elif gang.is_too_large:
-        story.begin(_need(context, gang))
-        story.begin("no such partition is large enough")
-        story.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size))
-        story.despair()
+        explanation.start_sentence(_describe_request(context, gang))
+        explanation.start_sentence("no such partition is large enough")
+        explanation.reasons.append(
+            WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size)
+        )
+        explanation.mark_unresolvable()
     else:
         return False
     return True
@@ -136,14 +140,14 @@ def _is_in_one_block(gang: SliceGang) -> bool:
     return bool(gang.scope) or (gang.slices == 1 and gang.size > 1)
 
 
-def _need(context: DecisionContext, gang: SliceGang) -> str:
+def _describe_request(context: DecisionContext, gang: SliceGang) -> str:
     needed, shape = gang.slices * gang.size, PARTITION_SHAPES[gang.level]
-    need = counted(needed, "cube")
+    need = count_of(needed, "cube")
     if gang.level != CUBE_LEVEL:
         need = f"a {shape} partition" if needed == 1 else f"{needed} partitions of {shape}"
-    if gang.request in context.pins:
-        names = [wired.slice.name for wired in context.pins[gang.request]]
-        return f"needs {need} in the existing {agreeing(len(names), 'Slice', 'Slices')} {listed(names)}"
+    if gang.request in context.pinned_slices:
+        names = [indexed.slice.name for indexed in context.pinned_slices[gang.request]]
+        return f"needs {need} in the existing {by_number(len(names), 'Slice', 'Slices')} {join_names(names)}"
     if gang.scope in PARTITION_ID_LABELS:
         return f"needs {need} in one {PARTITION_SHAPES[PARTITION_ID_LABELS.index(gang.scope)]} partition"
     if _is_in_one_block(gang):
@@ -151,12 +155,12 @@ def _need(context: DecisionContext, gang: SliceGang) -> str:
     return f"needs {need}, {gang.size} in one block for each slice" if gang.size > 1 else f"needs {need}"
 
 
-def _supply(gang: SliceGang, blocks: list[_Block]) -> str:
+def _describe_free(gang: SliceGang, blocks: list[_Block]) -> str:
     free, slices = sum(block.free for block in blocks), sum(block.free // gang.size for block in blocks)
     if _is_in_one_block(gang):
-        return f"the best block has {amount(free)} free"
-    supply = f"{amount(free)} {'are' if free > 1 else 'is'} free"
-    return supply if slices * gang.size == free else f"{supply} (enough for {counted(slices, 'slice')})"
+        return f"the best block has {number_or_none(free)} free"
+    supply = f"{number_or_none(free)} {'are' if free > 1 else 'is'} free"
+    return supply if slices * gang.size == free else f"{supply} (enough for {count_of(slices, 'slice')})"
 
 
 def _causes(
@@ -167,13 +171,13 @@ def _causes(
     vacant, blocked = fleet.hosts.vacant_masks().tolist(), fleet.slice_table.blocked_rows()
     occupied, held = fleet.nodes.chips_occupied, _held_rows(context)
     taken = blocked | occupied | held
-    pins = context.pins.get(gang.request)
-    pinned = pins and {row for wired in pins for row in wired.rows}
+    pinned_slices = context.pinned_slices.get(gang.request)
+    pinned = pinned_slices and {row for indexed in pinned_slices for row in indexed.rows}
     for number in cubes:
         cube = fleet.cubes.at[number]
         for (flawed_level, start), flaw in cube.flaws.items():
             if flawed_level == level and (not pinned or cube.rows[start] in pinned):
-                yield _of_flaw(flaw)
+                yield _flaw_cause(flaw)
         if cube.sound[level] == usable[number] and not vacant[number] and taken.isdisjoint(cube.rows):
             continue
         for start in (start for start in range(len(cube.rows)) if cube.sound[level] >> start & 1):
@@ -181,9 +185,9 @@ def _causes(
             if pinned and rows[0] not in pinned:
                 continue
             if not usable[number] >> start & 1:
-                yield from _of_refusal(fleet, gang, rows, bool(cube.degraded[level] >> start & 1))
+                yield from _refusal_causes(fleet, gang, rows, bool(cube.degraded[level] >> start & 1))
             elif vacant[number] >> start & (1 << width) - 1 == (1 << width) - 1:
-                yield from _of_resources(fleet, gang, rows)
+                yield from _resource_causes(fleet, gang, rows)
             elif not held.isdisjoint(rows):
                 yield WaitCode.RESERVED_FOR_EARLIER, ""
             elif not occupied.isdisjoint(rows):
@@ -198,25 +202,27 @@ def _held_rows(context: DecisionContext) -> set[int]:
     return {rows[node] for each in placements for pod_set in each.pod_sets for node in pod_set.nodes if node}
 
 
-def _of_flaw(flaw: str) -> _Cause:
+def _flaw_cause(flaw: str) -> _Cause:
     if flaw == UNAVAILABLE:
         return WaitCode.NODE_UNAVAILABLE, ""
     return WaitCode.PARTITION_UNHEALTHY, "labelled in contradictory ways" if flaw == CONTRADICTORY else flaw
 
 
-def _of_refusal(fleet: Fleet, gang: SliceGang, rows: tuple[int, ...], is_degraded: bool) -> Iterator[_Cause]:
-    refusals = fleet.eligibility.mask(gang.need).refusals.data
+def _refusal_causes(
+    fleet: Fleet, gang: SliceGang, rows: tuple[int, ...], is_degraded: bool
+) -> Iterator[_Cause]:
+    refusals = fleet.eligibility.mask(gang.requirements).refusals.data
     row = max(rows, key=refusals.__getitem__)
     if refusals[row] == Refusal.TAINT:
-        taint = untolerated(fleet.nodes.node(row).taints, gang.need.filters[0].tolerations)
+        taint = untolerated(fleet.nodes.node(row).taints, gang.requirements.filters[0].tolerations)
         yield WaitCode.TAINT_NOT_TOLERATED, taint.key if taint else ""
     elif is_degraded and (refusals[row] or not gang.accepts_degraded):
         yield WaitCode.PARTITION_UNHEALTHY, DEGRADED
     elif refusals[row]:
-        yield CODES[Refusal(refusals[row])], ""
+        yield REFUSAL_CODES[Refusal(refusals[row])], ""
 
 
-def _of_resources(fleet: Fleet, gang: SliceGang, rows: tuple[int, ...]) -> Iterator[_Cause]:
+def _resource_causes(fleet: Fleet, gang: SliceGang, rows: tuple[int, ...]) -> Iterator[_Cause]:
     free = fleet.hosts.free_amounts()[list(rows)].min(axis=0)
     asked = (*(resource for resource, _ in gang.workers[0].spec.requests), PODS)
     names = {fleet.nodes.column_asked(resource): resource for resource in asked}
