@@ -34,13 +34,16 @@ FAMILIES: dict[str, Callable[[Random], Scenario]] = {
 
 
 def seeds(count: int) -> range:
-    """SEED_FACTOR=100 tries a hundred times as many scenarios."""
+    """Return the seeds of `count` scenarios. SEED_FACTOR=100 in the environment gives 100 times as many."""
     return range(count * int(os.environ.get("SEED_FACTOR", "1")))
 
 
 @lru_cache(maxsize=1024)
 def solved(family: str, seed: int) -> tuple[Scenario, list[Decision]]:
-    """A scenario with its right decisions. Most easy ones are drawn again, which leaves more of the hard."""
+    """Return a scenario and its optimal decisions, found by brute force.
+
+    Most easy scenarios are drawn again, so that more of those returned are hard.
+    """
     rng = Random(f"{family} {seed}")
     while True:
         scenario = FAMILIES[family](rng)

@@ -36,7 +36,7 @@ _MOST_WORKLOADS = 9
 
 
 def gpu_scenario(rng: Random, *, fair: bool = False, several: bool = False, flavors: int = 1) -> Scenario:
-    """With `several`, the pending workload has more than one pod set."""
+    """Return a random GPU scenario. With `several`, the pending workload has more than one pod set."""
     pools = [FLAVOR, "second", "third"][:flavors]
     nodes = _random_nodes(rng, pools)
     entities: list[Entity] = [*nodes]
@@ -54,7 +54,7 @@ def gpu_scenario(rng: Random, *, fair: bool = False, several: bool = False, flav
 
 
 def quota_scenario(rng: Random, *, fair: bool = False) -> Scenario:
-    """One node with room for everyone, so that only quota decides. CPUs may have their own flavor."""
+    """Return a scenario with one large node, so that only quota decides. CPUs may have their own flavor."""
     groups = rng.choice(
         [
             [ResourceGroup((GPU, CPU), (FLAVOR,))],
@@ -80,7 +80,7 @@ def quota_scenario(rng: Random, *, fair: bool = False) -> Scenario:
 
 
 def _random_nodes(rng: Random, pools: Sequence[str]) -> list[Node]:
-    """Rack names repeat across spines, and node names say nothing of the order of domains."""
+    """Return nodes whose rack names repeat across spines, and whose names do not follow the topology."""
     nodes, numbers = [], rng.sample(range(10), 10)
     for spine, racks in enumerate(
         rng.choice([[(2, 2)], [(3, 2)], [(2, 1), (3,)], [(2, 2), (1, 2)], [(1, 2, 3)]])

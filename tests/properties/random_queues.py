@@ -65,7 +65,7 @@ def random_policy(rng: Random, *, fair: bool) -> Policy:
 def random_queues(
     rng: Random, groups: Sequence[ResourceGroup], capacity: Mapping[str, int], step: Mapping[str, int]
 ) -> list[Entity]:
-    """Queues whose quotas add up to about `capacity` in each flavor, in multiples of `step`."""
+    """Return queues whose quotas add up to about `capacity` in each flavor, in multiples of `step`."""
     parents, count = rng.choice(_COHORT_TREES), rng.randint(2, 4)
     plenty = rng.choice([0.8, 1, 1, 1.3, 2])
 
@@ -104,7 +104,7 @@ def random_queues(
 
 
 def queue_names(entities: Sequence[Entity]) -> list[str]:
-    """The queues that a running workload may be in. The empty name bypasses quota."""
+    """Return the queues that a running workload may be in. The empty name bypasses quota."""
     names = [each.name for each in entities if isinstance(each, ClusterQueue)]
     return [*names * 8, ""]
 
@@ -125,7 +125,7 @@ def as_pending(rng: Random, workload: Workload, queues: Sequence[str]) -> Worklo
 
 
 def random_hold(rng: Random, like: Workload, slices: tuple[SlicePlan, ...] = ()) -> list[Entity]:
-    """A hold on the nodes of `like`, which stays as its victim or is left out. Some holds have expired."""
+    """Return a hold on the nodes of `like`, with or without `like` as its victim. Some holds have expired."""
     admission = like.admission
     assert admission
     pod_sets = tuple(

@@ -48,7 +48,7 @@ _TOLERATES_ALL = (Toleration(operator="Exists"),)
 
 
 def tpu_scenario(rng: Random, *, fair: bool = False, several: bool = False) -> Scenario:
-    """With `several`, the pending workload has more than one pod set."""
+    """Return a random TPU scenario. With `several`, the pending workload has more than one pod set."""
     nodes = _random_fleet(rng)
     entities: list[Entity] = [*nodes, node("cpu1", gpus=0, cpu=8000)]
     if fair or chance(rng, 0.8):
@@ -79,7 +79,7 @@ def _random_fleet(rng: Random) -> list[Node]:
 
 
 class _FleetFiller:
-    """Covers a fleet with running workloads, holds and Slices."""
+    """A generator of the running workloads, holds and Slices on a fleet."""
 
     def __init__(self, rng: Random, nodes: Sequence[Node], queues: Sequence[str]) -> None:
         self._rng, self._nodes, self._queues = rng, nodes, queues
@@ -121,7 +121,7 @@ class _FleetFiller:
         return self._with_slices(workload, slices)
 
     def _with_slices(self, workload: Workload, slices: list[Slice]) -> list[Entity]:
-        """The workload with its Slices in one of the forms that clusters show."""
+        """Return the workload and its Slices, in one of the forms that occur in real clusters."""
         form = self._rng.choices(["ours", "foreign", "unlabelled", "none", "lost a pod"], [8, 3, 2, 4, 1])[0]
         if form == "lost a pod" and workload.admission:
             (assignment,) = workload.admission.assignments
@@ -142,7 +142,7 @@ class _FleetFiller:
         )
 
     def _take(self, text: str) -> list[str]:
-        """The hosts of a random free slice, healthy or not: faults come after placement too."""
+        """Take the hosts of a random free slice, healthy or not, as hosts also fail after placement."""
         shape = Shape.parse(text)
         blocks: dict[str, dict[str, list[str]]] = {}
         for each in self._nodes:

@@ -1,4 +1,4 @@
-"""One question for the engine."""
+"""The scenario type that the property tests share."""
 
 from typing import Any, NamedTuple
 
@@ -10,6 +10,8 @@ from tests.builders import NOW
 
 
 class Scenario(NamedTuple):
+    """A cluster, a policy and one pending workload to decide."""
+
     entities: list[Entity]
     policy: Policy
     workload: Workload

@@ -12,7 +12,7 @@ from tests.properties.scenario import Scenario
 
 Start = Fit | Preempt
 Corruption = Callable[[Scenario, Start], Start | None]
-"""Gives None where it does not apply."""
+"""A function that makes a correct outcome wrong, or returns None if it does not apply."""
 
 
 def with_placement(outcome: Start, **fields) -> Start:

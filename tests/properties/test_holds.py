@@ -1,4 +1,4 @@
-"""A decision that is held stays as it is, and nobody else gets what it has."""
+"""A held decision stays the same, and no other workload gets its room."""
 
 import pytest
 from msgspec.structs import replace

@@ -1,4 +1,4 @@
-"""A cluster lives: workloads are held, start, drain and end, while nodes and Slices come and go."""
+"""Decisions stay correct while workloads are held, start, drain and end, and nodes and Slices change."""
 
 from collections import Counter
 from random import Random
@@ -73,7 +73,7 @@ def random_event(rng, cluster):
 
 
 def simulate(seed, steps):
-    """Yields each decision, having checked it."""
+    """Run a cluster through random events, and check and yield each decision."""
     rng = Random(seed)
     queues = [queue(name, {TPU: 96, CPU: 10**6}, cohort="all") for name in "pq"] if seed % 2 else []
     scheduler = Scheduler(POLICY, flatten(NODES, queues))

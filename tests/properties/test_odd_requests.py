@@ -1,4 +1,4 @@
-"""Requests that are valid but that nobody would plan: levels out of order, missing labels, mixed hardware."""
+"""Requests that are valid but unusual: levels out of order, missing labels and mixed hardware."""
 
 from collections import Counter
 from contextlib import suppress

@@ -18,7 +18,7 @@ def flavors_of(placement):
 
 
 def plain_fits():
-    """Single pod sets that fit on ordinary nodes, with the room that each node had for them."""
+    """Yield single pod sets that fit on ordinary nodes, with the room that each node had for them."""
     for seed in seeds(200):
         scenario, right = solved("gpu", seed)
         if isinstance(right[0].outcome, Fit):

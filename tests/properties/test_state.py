@@ -1,4 +1,4 @@
-"""A decision depends on what the cluster holds, not on how it came to hold it; and preemption ends."""
+"""A decision depends only on the cluster's state, not on its history, and preemption never loops."""
 
 from random import Random
 
@@ -53,7 +53,7 @@ def test_a_pod_set_without_pods_changes_nothing(family):
 
 @every_family
 def test_a_changed_scheduler_decides_as_a_rebuilt_one(family):
-    """One cluster turns into another in random steps. Each question in between fills the caches."""
+    """One cluster turns into another in random steps. The decisions in between fill the caches."""
     for seed in seeds(4):
         rng, (start, _), (end, _) = Random(seed), solved(family, seed), solved(family, seed + 1)
         scheduler = Scheduler(start.policy, start.entities)
@@ -135,7 +135,7 @@ def _admit_one(scheduler: Scheduler, now: int) -> bool:
 
 
 def _rivals(rng: Random, scenario: Scenario) -> list[Workload]:
-    """The scenario's workload, and pending copies of running ones."""
+    """Return the scenario's workload and pending copies of some running ones."""
     started = [each for each in scenario.entities if isinstance(each, Workload)]
     copies = (
         replace(each, name=f"{each.name}-again", admission=None, priority=rng.randrange(4), protected=False)
@@ -151,7 +151,7 @@ def _steady(entity: Entity) -> Entity:
 
 
 def _disturb(rng: Random, entity: Entity) -> Change:
-    """The entity gone, or changed in a way that matters."""
+    """Return a change that drops the entity, or alters it in a way that affects decisions."""
     changes: list[Change] = [Drop(type(entity), entity.name)]
     match entity:
         case Node():

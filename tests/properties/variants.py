@@ -1,4 +1,4 @@
-"""The usual random scenarios, each with one less usual thing about it."""
+"""Variants of the random scenarios, each with one unusual feature."""
 
 from collections.abc import Callable
 from random import Random
@@ -35,7 +35,7 @@ from tests.properties.scenario import Scenario
 
 
 def elastic(rng: Random) -> Scenario:
-    """The last pod set may start with fewer pods."""
+    """Return a scenario whose last pod set may start with fewer pods."""
     while True:
         scenario = tpu_scenario(rng) if chance(rng, 0.3) else gpu_scenario(rng, several=chance(rng, 0.3))
         *others, last = scenario.workload.pod_sets
@@ -45,7 +45,7 @@ def elastic(rng: Random) -> Scenario:
 
 
 def mislabelled_cubes(rng: Random) -> Scenario:
-    """A host or two whose labels contradict their neighbours'."""
+    """Return a scenario with one or two hosts whose labels contradict their neighbours'."""
     scenario = tpu_scenario(rng)
     hosts = [each for each in scenario.entities if isinstance(each, Node) and TPU in each.allocatable]
     wrong = {}
@@ -57,7 +57,7 @@ def mislabelled_cubes(rng: Random) -> Scenario:
 
 
 def missing_levels(rng: Random) -> Scenario:
-    """Nodes without a level's label, and policies that list fewer levels than the pods ask for."""
+    """Return a scenario whose nodes lack a level's label, or whose policy omits levels that pods ask for."""
     scenario = gpu_scenario(rng, several=chance(rng, 0.3))
     levels = scenario.policy.topology_levels
     policy = replace(scenario.policy, topology_levels=rng.choice([(), levels[:2], levels[1:], levels]))
@@ -70,7 +70,7 @@ def missing_levels(rng: Random) -> Scenario:
 
 
 def flavor_per_block(rng: Random) -> Scenario:
-    """Block b0 is one flavor and b1 another, with the same quotas."""
+    """Return a scenario in which block b0 is one flavor and b1 another, with the same quotas."""
     scenario = tpu_scenario(rng, fair=chance(rng, 0.2), several=chance(rng, 0.2))
 
     def in_both(owner: Any) -> Any:
@@ -95,7 +95,7 @@ def flavor_per_block(rng: Random) -> Scenario:
 
 
 def plain_pods_on_cubes(rng: Random) -> Scenario:
-    """Pods that take chips but form no slice, as in a static node pool, beside dynamic slices."""
+    """Return a scenario whose pods take chips but form no slice, as in a static node pool."""
     scenario = tpu_scenario(rng)
     slices = [each for each in scenario.entities if isinstance(each, Slice)]
     cube = rng.choice(scenario.entities[:30]).labels[PARTITION_ID_LABELS[CUBE_LEVEL]]
@@ -110,7 +110,7 @@ def plain_pods_on_cubes(rng: Random) -> Scenario:
 
 
 def queue_options(rng: Random) -> Scenario:
-    """Quota on pods, resources that are left out of quota, and flavors with taints and tolerations."""
+    """Return a scenario with quota on pods, excluded resources, or flavors with taints and tolerations."""
     make = rng.choice([quota_scenario, lambda rng, fair: gpu_scenario(rng, fair=fair, flavors=2)])
     scenario = make(rng, fair=chance(rng, 0.3))
     match rng.choice(["pods", "pods", "excluded", "taints"]):

@@ -1,4 +1,4 @@
-"""Asks a scheduler about a few entities."""
+"""Helpers that build a scheduler from a few entities and get checked decisions from it."""
 
 from slicewright.audit import audit
 from slicewright.core.scheduler import Scheduler
@@ -11,7 +11,7 @@ def scheduler_of(*entities, **policy_fields) -> Scheduler:
 
 
 def proved(scheduler: Scheduler, workload: Workload, now: int = NOW, **options) -> Decision:
-    """The decision, audited, and proved to be the best."""
+    """Return the decision, after asserting that it passes the audit and is proved optimal."""
     decision = scheduler.decide(workload, now, **options)
     audit(scheduler.cluster, scheduler.policy, workload, decision, now)
     assert decision.proof.optimal, decision

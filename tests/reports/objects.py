@@ -36,12 +36,12 @@ def node(name, *, rack="r", spine="s", cpu="64", taints=()):
 
 
 def racks(*names):
-    """Two nodes in each: rack a holds a1 and a2."""
+    """Return two nodes for each rack: rack a holds a1 and a2."""
     return [node(f"{name}{index}", rack=name) for name in names for index in (1, 2)]
 
 
 def basics():
-    """One flavor over all nodes, its Topology, and the priority class `high`."""
+    """Return one flavor over all nodes, its Topology, and the priority class `high`."""
     return [
         kueue_object("Topology", "racks", {"levels": [{"nodeLabel": level} for level in LEVELS]}),
         kueue_object("ResourceFlavor", "gpu", {"nodeLabels": {"pool": "gpu"}, "topologyName": "racks"}),
@@ -60,7 +60,7 @@ def _resource_groups(quota):
 
 
 def queue(name="q", quota=None, *, weight=None):
-    """A ClusterQueue of the cohort `all`, and its LocalQueue. The default quota is ample."""
+    """Return a ClusterQueue of the cohort `all`, and its LocalQueue. The default quota is ample."""
     spec = {
         "cohortName": "all",
         "namespaceSelector": {},
@@ -88,7 +88,10 @@ def template(requests, annotations=None):
 def running(
     name, nodes, requests=NODE_JOB, *, queue="q", priority=0, age=HOUR, saved_ago=None, evicted=False
 ):
-    """An admitted Kueue Workload with one pod on each node. With several pods, requests are whole numbers."""
+    """Return an admitted Kueue Workload with one pod on each node.
+
+    With several pods, the requests must be whole numbers.
+    """
     pod_set = {"name": "main", "count": len(nodes), "template": template(requests)}
     spec = {"queueName": queue, "priority": priority, "podSets": [pod_set]}
     saved = {} if saved_ago is None else {"slicewright.dev/last-checkpoint": timestamp(saved_ago)}

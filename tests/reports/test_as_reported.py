@@ -26,7 +26,7 @@ from tests.reports.objects import (
 
 @pytest.fixture
 def plan(tmp_path, capsys):
-    """Decides objects, or lists of them, and gives the proved decisions."""
+    """Return a function that runs `slicewright plan` on objects, or lists of them, for proved decisions."""
 
     def run(*parts, flags=()):
         objects = [

@@ -1,4 +1,4 @@
-"""Fits that are missed or wrongly claimed, and why: the reported faults in other shapes and sizes."""
+"""Variations on the reported bugs in which a fit is missed, wrongly claimed or badly explained."""
 
 from itertools import permutations
 

@@ -1,4 +1,4 @@
-"""Preemption loops under fair sharing: the reported faults in other shapes and sizes."""
+"""Variations on the reported bugs in which preemption loops under fair sharing."""
 
 from fractions import Fraction
 
@@ -16,7 +16,7 @@ extreme_weights = pytest.mark.parametrize(
 
 
 def sharing(gpus, **weights):
-    """A cohort that owns all the quota, and queues that own none."""
+    """Return a cohort that owns all the quota, and queues that own none."""
     queues = [queue(name, {GPU: 0}, cohort="all", weight=weight) for name, weight in weights.items()]
     return [node("n", gpus=2**62), cohort("all", {GPU: gpus}), queues]
 

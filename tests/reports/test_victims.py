@@ -1,4 +1,4 @@
-"""Too much, too little or useless preemption: the reported faults in other shapes and sizes."""
+"""Variations on the reported bugs in which preemption evicts too much, too little or to no use."""
 
 import pytest
 from msgspec.structs import replace
@@ -30,7 +30,7 @@ NEEDS_A_RACK = job("new", pods(2, required=RACK), priority=9)
 
 
 def node_jobs(*names, **options):
-    """One job on each node, named after it."""
+    """Return one running job on each node, named after the node."""
     return [running(job(name), [name], **options) for name in names]
 
 
@@ -75,7 +75,7 @@ def test_a_held_preemptor_stays_whatever_happens_elsewhere(cluster, workload):
 
     rival = replace(workload, name="default/rival", priority=99)
     assert {name[0] for name in nodes_of(proved(scheduler, rival))} == {"a"}
-    # Tenants leave one by one, those of the other domain first.
+    # The running workloads leave one by one, those of the other domain first.
     for name in sorted(scheduler.cluster.workloads):
         scheduler.apply([Drop(Workload, name)])
         again = proved(scheduler, workload)

@@ -1,4 +1,7 @@
-"""The one decision path. It is handed the time and a way to solve, and does no I/O."""
+"""The `Scheduler`, through which every decision is made.
+
+It does no I/O. The caller passes in the time and the function that runs the solver.
+"""
 
 from collections.abc import Collection, Iterable, Iterator
 from math import inf
@@ -19,9 +22,10 @@ from slicewright.model import Change, Cluster, Decision, Entity, Policy, Wait, W
 
 
 class Scheduler:
-    """A cluster, and decisions about it. Not for use from two threads at once.
+    """An in-memory cluster that decides where pending workloads run and which workloads they preempt.
 
-    Times are Unix seconds. With `kernels=False` CP-SAT answers alone, which is how the kernels are checked.
+    It is not thread-safe. Times are Unix seconds. With `kernels=False` the CP-SAT solver answers without the
+    native kernels, which is how the kernels are tested.
     """
 
     def __init__(
@@ -36,24 +40,24 @@ class Scheduler:
 
     @property
     def cluster(self) -> Cluster:
-        """To be read only: changes go through `apply`."""
+        """The current cluster. Treat it as read-only, and change it through `apply`."""
         return self._index.cluster
 
     @property
     def incomplete(self) -> Collection[str]:
-        """The running workloads that miss a pod."""
+        """The names of the running workloads that are missing a pod."""
         return self._index.holder_index.incomplete
 
     def warnings(self) -> list[str]:
-        """About parts of the fleet that are not used because their labels contradict each other."""
+        """Return warnings about parts of the fleet that go unused because their labels are contradictory."""
         return self._index.fleet.cubes.warnings()
 
     def apply(self, changes: Iterable[Change]) -> list[Change]:
-        """Make all the changes or none, and return those that undo them."""
+        """Make all the changes or none, and return the changes that undo them."""
         return self._index.apply(changes)
 
     def pending(self) -> list[Workload]:
-        """The workloads that have not started, in queue order."""
+        """Return the workloads that have not started, in queue order."""
         waiting = (workload for workload in self.cluster.workloads.values() if workload.admission is None)
         return cycle.in_queue_order(self.cluster, waiting)
 
@@ -66,7 +70,10 @@ class Scheduler:
         budget_ms: int | None = None,
         explain: bool = True,
     ) -> Decision:
-        """One workload, as if no other were pending. Changes nothing, and does not audit."""
+        """Decide one workload as if no other were pending.
+
+        This changes nothing, and does not audit the decision.
+        """
         index = self._index
         budget = index.policy.budget_ms if budget_ms is None else budget_ms
         return run_decision(
@@ -82,7 +89,10 @@ class Scheduler:
         budget_ms: int | None = None,
         explain: bool = True,
     ) -> Iterator[tuple[Workload, Decision]]:
-        """Each workload in its turn. The caller may carry out a decision before it asks for the next."""
+        """Yield each workload with its decision, in scheduling order.
+
+        The caller may carry out a decision before it asks for the next.
+        """
 
         def decide(workload: Workload, at: int) -> Decision:
             return self.decide(workload, at, solve=solve, budget_ms=budget_ms, explain=explain)
@@ -101,7 +111,11 @@ class Scheduler:
         explain: bool = True,
         audit: bool = True,
     ) -> list[Decision]:
-        """Audited decisions, each on top of those before it; with `each`, each alone. Changes nothing."""
+        """Decide the workloads, and audit each decision unless `audit` is false.
+
+        Each decision assumes that the earlier ones were carried out. With `each`, every workload is decided
+        alone instead. The cluster is left as it was.
+        """
         if each:
             turns: Iterable[tuple[Workload, Decision]] = (
                 (one, self.decide(one, now, solve=solve, budget_ms=budget_ms, explain=explain))
@@ -123,11 +137,14 @@ class Scheduler:
         return decisions
 
     def enact(self, workload: Workload, decision: Decision, now: int) -> list[Change]:
-        """The changes that carry a decision out: the workload runs on its Slices, and its victims drain."""
+        """Return the changes that carry out a decision: the workload starts, and its victims drain."""
         return enact(self.cluster, workload, decision, now)
 
     def standing(self, workload: Workload) -> Standing:
-        """From its queue up to the root, with the workload added: whether each borrows, and its share."""
+        """Return (whether it borrows, its fair share) for the workload's queue and each cohort above it.
+
+        Both values are computed as if the workload were admitted.
+        """
         flavor_options = self._options_cache.of(workload)
         if isinstance(flavor_options, Wait) or (queue := flavor_options.assignments[0].queue) is None:
             return ()

@@ -1,4 +1,4 @@
-"""A hold stands while what it set in motion runs its course, and falls when its nodes cannot be had."""
+"""A hold is kept while its preemption proceeds, and is dropped when its nodes become unavailable."""
 
 import pytest
 from msgspec.structs import replace

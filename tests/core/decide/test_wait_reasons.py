@@ -1,4 +1,4 @@
-"""What a waiting workload is told."""
+"""The message and the reasons that a waiting workload gets."""
 
 import pytest
 from msgspec.structs import replace

@@ -1,4 +1,4 @@
-"""Workloads of very many pods, pod sets or flavors. The core counts its effort, so no test needs a clock."""
+"""Workloads with very many pods, pod sets or flavors. The core counts steps, so no test needs a clock."""
 
 import pytest
 from msgspec.structs import replace
@@ -30,7 +30,7 @@ from tests.reports.asking import decide, reasons, waits
 
 
 def within_budget(entities, workload, **options):
-    """Audited, in the default budget."""
+    """Return the audited decision under the default time budget."""
     scheduler = Scheduler(Policy(topology_levels=LEVELS), flatten(entities))
     return scheduler.plan([workload], NOW, each=True, **options)[0]
 

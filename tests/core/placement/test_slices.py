@@ -1,4 +1,4 @@
-"""Named, foreign and idle Slices, and leaders."""
+"""Placement with named, foreign and idle Slices, and with leader pods."""
 
 import pytest
 from msgspec.structs import replace

@@ -1,4 +1,4 @@
-"""Whom a preemptor takes, where the answer can be told by eye."""
+"""The choice of victims, in cases small enough to check by hand."""
 
 import pytest
 from msgspec.structs import replace

@@ -1,4 +1,4 @@
-"""The meaning of a Problem, written as plainly as it can be, and its optimum by trying everything."""
+"""A reference solver, which states the rules of a Problem plainly and tries every answer."""
 
 from collections import Counter
 from fractions import Fraction
@@ -8,7 +8,7 @@ from slicewright.core.solver.problem import NodeAnswer, NodeGangSpec, SliceAnswe
 
 
 def best_cost(problem):
-    """None if there is no answer."""
+    """Return the least cost of any answer, or None if there is no answer."""
     placements = list(product(*(_ways(problem, gang) for gang in problem.gangs)))
     if not problem.candidates:
         if not permitted(problem, ()):
@@ -24,7 +24,7 @@ def best_cost(problem):
 
 
 def checked_cost(problem, solution):
-    """The cost of a solution, which must obey every rule."""
+    """Assert that a solution obeys every rule, and return its cost."""
     chosen = [at for at, each in enumerate(problem.candidates) if each.name in solution.victims]
     assert len(chosen) == len(solution.victims)
     assert all(map(_well_formed, [problem] * len(problem.gangs), problem.gangs, solution.gangs))

@@ -32,6 +32,8 @@ COLUMNS = 3
 
 
 class Draw(Random):
+    """A seeded random generator with helpers for the parts of a Problem."""
+
     def __init__(self, seed, *, huge):
         super().__init__(seed)
         self.huge = huge
@@ -43,7 +45,7 @@ class Draw(Random):
         return tuple(item for item in items if self.chance(probability))
 
     def amount(self, low, high):
-        """A huge amount is a hair off a multiple of the unit, so that rounding would change answers."""
+        """Return a random amount. A huge one is within 1 of a multiple of the unit, to expose rounding."""
         small = self.randint(low, high)
         return small * (2**61 + 1) + self.randint(-1, 1) if self.huge and small else small
 
@@ -86,7 +88,7 @@ def _node_gang(draw, hosts, members, most_pods, first_request=(0, 2)):
 
 
 def slice_problem(draw, *, victims):
-    """Cubes of two hosts: a partition is one host or both."""
+    """Return a problem on cubes of two hosts, where a partition is one host or both."""
     count, cubes = draw.randint(2, 5) if victims else 0, draw.randint(3, 5)
     hosts = []
     for _ in range(cubes):
@@ -142,7 +144,7 @@ def _slice_gang(draw, blocks, idle, most_slices):
 
 
 def quota_problem(draw, *, fair):
-    """Each candidate fills a host, in a tree of cohorts with limits."""
+    """Return a problem in which each candidate fills a host, in a tree of cohorts with limits."""
     parents = draw.choice(TREES)
     queues = [at for at in range(len(parents)) if at not in parents]
     rows = [tuple(draw.amount(0, 3) for _ in range(COLUMNS)) for _ in range(draw.randint(1, 5))]

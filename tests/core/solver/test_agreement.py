@@ -1,4 +1,4 @@
-"""The solver against brute force."""
+"""The solver agrees with brute force on small random problems."""
 
 import pytest
 from msgspec.structs import replace

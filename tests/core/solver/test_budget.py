@@ -1,4 +1,4 @@
-"""Out of time, the solver claims only what is true. The clock is a counter, so the tests are exact."""
+"""A solver that runs out of time claims only what is true. The clock is a counter, so tests are exact."""
 
 import pickle
 from itertools import count

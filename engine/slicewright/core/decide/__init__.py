@@ -1,4 +1,8 @@
-"""One workload's decision: its hold if that stands, else the best answer in any flavor, or why it waits."""
+"""The decision for one workload.
+
+A workload keeps its hold if that is still valid. Otherwise it gets the best outcome in any of its flavors, or
+the reasons why it waits.
+"""
 
 from slicewright.core.decide.flavor_scan import scan_flavors
 from slicewright.core.decide.keep_hold import keep_hold
@@ -12,7 +16,7 @@ _PROVED = Proof(optimal=True)
 
 
 def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool) -> Decision:
-    """Leaves the index as it was."""
+    """Return the decision for the context's workload, and leave the index as it was."""
     workload, index = context.workload, context.index
     if workload.error:
         return _invalid(workload, workload.error)
@@ -28,7 +32,10 @@ def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain:
 def _decide_excluding_self(
     context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool
 ) -> Decision:
-    """Its own hold does not count against it, and a running namesake is not its victim."""
+    """Decide a workload that has a hold, or that shares its name with a running workload.
+
+    Its own hold does not count against it, and the running workload cannot be its victim.
+    """
     index, name = context.index, context.workload.name
     hold = index.holds.in_force.get(name)
     index.holds.suspend(name)
@@ -46,6 +53,7 @@ def _decide_excluding_self(
 def _decide_from_scratch(
     context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool
 ) -> Decision:
+    """Search for the workload's best outcome, without regard to any hold that it has."""
     workload, fleet = context.workload, context.index.fleet
     flavor_options = options_cache.of(workload)
     if isinstance(flavor_options, Wait):

@@ -1,4 +1,4 @@
-"""The best that a workload can do in one choice of flavors."""
+"""The attempt to admit a workload in one flavor assignment, first without victims and then with them."""
 
 from enum import IntEnum
 
@@ -13,7 +13,7 @@ from slicewright.model import Bound, Fit, Method, Preempt, Victim, VictimReason
 
 
 class Mode(IntEnum):
-    """Kueue's, best first."""
+    """Kueue's flavor assignment modes, best first."""
 
     FIT = 0
     RECLAIM = 1
@@ -21,6 +21,8 @@ class Mode(IntEnum):
 
 
 class Attempt:
+    """The best outcome found for a workload in one flavor assignment, and whether it is proved."""
+
     __slots__ = (
         "_context",
         "_drained_placement",
@@ -39,10 +41,11 @@ class Attempt:
         self.mode, self.method, self.proved = Mode.FIT, Method.KERNEL, True
         self.bound: Bound | None = None
         self._drained_placement: PlacementResult | None = None
-        """On the nodes, once the draining workloads have left."""
+        """The result of placing the workload as if the draining workloads had left, once that is known."""
         self._victims: list[int] = []
 
     def try_without_victims(self) -> None:
+        """Look for room that is free now, and then for room that the draining workloads will free."""
         context, assignment = self._context, self.assignment
         found = None
         if assignment.has_quota():
@@ -63,7 +66,7 @@ class Attempt:
                     self._set_outcome(found.node_choices, (), draining)
 
     def try_with_victims(self) -> None:
-        """After `without_victims` has found nothing."""
+        """Look for the cheapest victims. Call this only after `try_without_victims` has found nothing."""
         context, assignment, holders = self._context, self.assignment, self._context.index.fleet.holders
         draining = context.index.holder_index.draining()
         with holders.assumed_gone(draining):
@@ -92,7 +95,7 @@ class Attempt:
                 self._set_outcome(found.node_choices, tuple(victims), draining)
 
     def borrow_height(self) -> int:
-        """How far up the cohorts it borrows once it has started."""
+        """Return how many levels up the cohort tree the workload would borrow from, or 0 for none."""
         index, queue = self._context.index, self.assignment.queue
         if queue is None:
             return 0
@@ -100,7 +103,11 @@ class Attempt:
             return index.quota.height(queue, self.assignment.charge)
 
     def _has_room(self) -> bool:
-        """It narrows what is contested, but only where some pod set is indifferent to topology."""
+        """Return whether the nodes have room without victims, so that only quota is short.
+
+        The answer narrows the resources that the workload may preempt for. That matters only if some pod set
+        ignores topology, so otherwise this returns False without searching.
+        """
         if len(self.assignment.topology_aware) == len(self.assignment.usage):
             return False
         if self._drained_placement is None:
@@ -108,7 +115,7 @@ class Attempt:
             if self._drained_placement.node_choices is None and not self._drained_placement.proved:
                 self._drained_placement = place(self._context, self.assignment, "drained")
         if self._drained_placement.node_choices is None and not self._drained_placement.proved:
-            # Not knowing, claim the less.
+            # It is unknown whether there is room. Assuming so gives the workload fewer rights to preempt.
             self.proved = False
             return True
         return self._drained_placement.node_choices is not None
@@ -116,7 +123,7 @@ class Attempt:
     def _set_outcome(
         self, node_choices: NodeChoices, victims: tuple[Victim, ...], draining: list[int]
     ) -> None:
-        """With the victims and the draining workloads lifted."""
+        """Record the outcome. The victims and the draining workloads must be assumed gone."""
         placed = build_placement(self._context, self.assignment, node_choices)
         awaits = self._awaited(node_choices, draining) if draining else ()
         self.outcome = Preempt(placed, victims, awaits) if victims or awaits else Fit(placed)
@@ -125,7 +132,7 @@ class Attempt:
             self.mode = Mode.PREEMPT if own else Mode.RECLAIM
 
     def _awaited(self, node_choices: NodeChoices, draining: list[int]) -> tuple[str, ...]:
-        """Those on its nodes, and as many others as its quota needs."""
+        """Return the draining workloads to wait for: those in its way, and any whose quota it needs."""
         index, holders = self._context.index, self._context.index.fleet.holders
         rows = self.assignment.rows(node_choices)
         present = index.fleet.hosts.holders_on(rows, assumed_gone=True).union(self._context.must_leave)

@@ -1,4 +1,4 @@
-"""The changes that carrying out a decision makes."""
+"""The changes to the cluster that carry out a decision."""
 
 from msgspec.structs import replace
 
@@ -19,6 +19,7 @@ from slicewright.model import (
 
 
 def enact(cluster: Cluster, workload: Workload, decision: Decision, now: int) -> list[Change]:
+    """Return the changes that drain the victims, delete and create Slices, and admit the workload."""
     outcome = decision.outcome
     if not isinstance(outcome, Fit | Preempt):
         return []

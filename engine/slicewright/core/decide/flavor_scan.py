@@ -1,4 +1,4 @@
-"""Kueue's scan over a queue's flavors, among those in which the workload could start."""
+"""The choice among a workload's flavor assignments, following Kueue's `flavorFungibility` rules."""
 
 from slicewright.core.decide.attempt import Attempt, Mode
 from slicewright.core.decide.wait_reasons import explain_wait
@@ -16,6 +16,7 @@ _UNEXPLAINED = Wait("it does not fit")
 def scan_flavors(
     context: DecisionContext, flavor_options: FlavorOptions, explain: bool
 ) -> tuple[Outcome, Proof]:
+    """Return the best outcome in any flavor assignment, and its proof."""
     if (
         flavor_options.first_fit_wins
         and context.kernels
@@ -35,7 +36,10 @@ def scan_flavors(
 
 
 def _fast_path_fit(context: DecisionContext, assignment: FlavorAssignment) -> Fit | None:
-    """The commonest answer, without the bookkeeping of a scan."""
+    """Return a Fit if the workload is one gang that the kernels place optimally now.
+
+    This is the most common answer, so it skips the bookkeeping of a full scan.
+    """
     if len(assignment.gangs) == 1 and assignment.has_quota():
         node_choice, proved = assignment.gangs[0].place(context)
         if proved and node_choice is not None:
@@ -44,6 +48,7 @@ def _fast_path_fit(context: DecisionContext, assignment: FlavorAssignment) -> Fi
 
 
 def _assignments_to_try(context: DecisionContext, flavor_options: FlavorOptions) -> list[FlavorAssignment]:
+    """Return the listed assignments. If the list is incomplete, add the first-fit one in second place."""
     first, *others = flavor_options.assignments
     fitting = None if flavor_options.is_complete else first_fit_assignment(context, flavor_options)
     if fitting is None or fitting.key == first.key:
@@ -54,7 +59,10 @@ def _assignments_to_try(context: DecisionContext, flavor_options: FlavorOptions)
 def _best_attempt(
     context: DecisionContext, assignments: list[FlavorAssignment], attempts: list[Attempt]
 ) -> tuple[Attempt | None, bool]:
-    """Also says whether time ran out with some untried. Victims are looked for only where they could win."""
+    """Return the best attempt, and whether time ran out before all assignments were tried.
+
+    Every attempt made is appended to `attempts`. Victims are searched for only in assignments that could win.
+    """
     queue = assignments[0].queue
     rules = queue.spec.fungibility if queue else Fungibility()
     preempts_early = rules.when_can_preempt == "MayStopSearch"

@@ -1,4 +1,4 @@
-"""A hold that is still valid is kept before any optimising."""
+"""The check that a workload's hold is still valid. A valid hold is kept without searching again."""
 
 from collections.abc import Iterable
 
@@ -29,7 +29,11 @@ from slicewright.model.workload import gangs_of
 
 
 def keep_hold(context: DecisionContext, options_cache: FlavorOptionsCache, hold: Hold) -> Decision | None:
-    """With the hold out of force. It falls if its pods have changed, or can no longer have their nodes."""
+    """Return the held decision, brought up to date, or None if the hold is no longer valid.
+
+    A hold is invalid once its pods have changed or can no longer have their nodes. The caller must suspend
+    the hold first, so that its room counts as free.
+    """
     workload, index, placed = context.workload, context.index, hold.outcome.placement
     flavor_options = options_cache.of(workload)
     is_recreated = workload.uid and hold.workload.uid and workload.uid != hold.workload.uid
@@ -56,6 +60,7 @@ def keep_hold(context: DecisionContext, options_cache: FlavorOptionsCache, hold:
 
 
 def _matches_hold(workload: Workload, hold: Hold) -> bool:
+    """Return whether the workload's pod sets are still the ones that the hold was made for."""
     placed = hold.outcome.placement.pod_sets
     if [each.name for each in placed] != [each.name for each in workload.pod_sets]:
         return False
@@ -79,6 +84,7 @@ def _matches_pod_set(spec: PodSet, placed: PodSetPlacement) -> bool:
 
 
 def _nodes_are_available(context: DecisionContext, queue: Queue | None, placed: Placement) -> bool:
+    """Return whether the pods may still take the held nodes, in the held rank order."""
     index, by_name = context.index, {each.name: each for each in placed.pod_sets}
     sized = [
         replace(each, count=pods, min_count=None)
@@ -100,7 +106,7 @@ def _nodes_are_available(context: DecisionContext, queue: Queue | None, placed: 
 
 
 class _HoldSlices:
-    """Those on a hold's nodes, and those that bear a name that it plans."""
+    """The existing Slices that affect a hold: those on its nodes, and those with a name that it plans."""
 
     def __init__(self, context: DecisionContext, placed: Placement, leaving: set[str]) -> None:
         self._fleet, self._workload = context.index.fleet, context.workload
@@ -113,7 +119,10 @@ class _HoldSlices:
         )
 
     def ignorable_blockers(self) -> list[int]:
-        """Slices that are its own, or on their way out, may be in any state."""
+        """Return the holder ids of blocking Slices that do not invalidate the hold.
+
+        A Slice may be in any state if it is the workload's own or is about to be deleted.
+        """
         selected = slices_named(self._workload).difference(self._plans)
         return [
             indexed.blocker
@@ -128,17 +137,24 @@ class _HoldSlices:
         ]
 
     def are_names_free(self) -> bool:
-        """With those who leave, and the passing blockers, lifted."""
+        """Return whether nobody else uses a planned Slice name.
+
+        The leaving workloads and the ignorable blockers must be assumed gone.
+        """
         blockers = [indexed.blocker for indexed in self._with_planned_names if indexed.blocker is not None]
         users = [user for indexed in self._with_planned_names for user in indexed.users]
         return self._fleet.hosts.all_assumed_gone([*blockers, *users])
 
     def foreign_owners(self) -> set[str]:
-        """Their Slices are in the way, and only they can delete them."""
+        """Return the owners of Slices that are in the way and that we may not delete."""
         return {each.owner for each in self._in_the_way() if not each.ours}
 
     def updated_placement(self) -> Placement:
-        """It deletes what is in its way now, and forms any Slice that it meant to reuse and that is gone."""
+        """Return the held placement, adjusted to the Slices that exist now.
+
+        It deletes the Slices that are now in its way, and creates any that it meant to reuse but that is
+        gone.
+        """
         intact = {
             indexed.slice.name for indexed in self._with_planned_names if self._is_planned(indexed.slice)
         }
@@ -156,6 +172,7 @@ class _HoldSlices:
         return [indexed.slice for indexed in self._affected if not self._is_planned(indexed.slice)]
 
     def _is_planned(self, existing: Slice) -> bool:
+        """Return whether an existing Slice is one that the hold plans to run on."""
         plan = self._plans.get(existing.name)
         if not plan or (plan.shape, set(plan.partition_ids)) != (existing.shape, set(existing.partition_ids)):
             return False

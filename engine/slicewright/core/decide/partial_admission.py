@@ -13,9 +13,10 @@ _SIZES_TRIED_IN_TURN = 32
 def largest_admission(
     context: DecisionContext, options_cache: FlavorOptionsCache, flavor_options: FlavorOptions, explain: bool
 ) -> tuple[Outcome, Proof]:
-    """All pod sets shrink in proportion, as in Kueue.
+    """Return the outcome for the largest size at which the workload can start.
 
-    Fewer pods can have fewer rights to preempt, so only trying every size proves anything of a preemption.
+    All pod sets shrink in proportion, as in Kueue. A smaller workload can have fewer rights to preempt, so a
+    preemption is proved only if every size was tried in turn, not by bisection.
     """
     whole = context.workload
     most = max([_removable_steps(each) for each in whole.pod_sets], default=0)
@@ -51,12 +52,13 @@ def largest_admission(
 
 
 def _may_reclaim(flavor_options: FlavorOptions) -> bool:
-    """Across queues: only there do rights depend on how much is asked for."""
+    """Return whether the queue may preempt in other queues. Only those rights depend on the size."""
     queue = flavor_options.assignments[0].queue
     return queue is not None and queue.spec.preemption.reclaim_within_cohort != "Never"
 
 
 def _pods_per_step(spec: PodSet) -> int:
+    """Return how many pods are removed at a time: one slice, one topology layer, or one pod."""
     if spec.slice and spec.chips_per_pod:
         return spec.slice.shape.chips // spec.chips_per_pod
     return spec.topology.layers[0].size if spec.topology.layers else 1
@@ -69,6 +71,7 @@ def _removable_steps(spec: PodSet) -> int:
 
 
 def _shrunk(spec: PodSet, cut: int, most: int) -> PodSet:
+    """Return the pod set without the fraction `cut / most` of its removable steps."""
     return replace(
         spec, count=spec.count - _removable_steps(spec) * cut // most * _pods_per_step(spec), min_count=None
     )

@@ -1,1 +1,1 @@
-"""Where a workload's pods go when nobody has to leave: TPU slices, and gangs on ordinary nodes."""
+"""Placement without preemption: where a workload's pods go, on TPU slices or on ordinary nodes."""

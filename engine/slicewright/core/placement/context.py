@@ -1,4 +1,4 @@
-"""One decision in progress, and the effort that it may still spend."""
+"""The state of one decision in progress, including what is left of its time budget."""
 
 from collections.abc import Callable, Collection
 
@@ -7,7 +7,7 @@ from slicewright.core.index.slice_table import IndexedSlice
 from slicewright.core.solver import Problem, Solution, Solve
 from slicewright.model import SliceRequest, Workload
 
-# The core reads no clock, so the kernels count steps. The same question then always gets the same answer.
+# The core reads no clock, so the kernels count steps. The same input then always gets the same answer.
 _STEPS_PER_MS = 200_000
 _KERNEL_SHARE = 0.4
 _HOSTS_WRITTEN_PER_MS = 200
@@ -15,10 +15,12 @@ _ALLOWED_OVERRUN_MS = 250
 
 
 class NoTimeToSolve(Exception):
-    """Writing a problem down has taken the time that there was for solving it."""
+    """Building a problem for the solver used up the time that was left for solving it."""
 
 
 class DecisionContext:
+    """The inputs of one workload's decision, and the time budget that its searches share."""
+
     __slots__ = (
         "_ms_left",
         "_solve",
@@ -36,32 +38,36 @@ class DecisionContext:
     ) -> None:
         self.index, self.workload, self.now, self.kernels = index, workload, now, kernels
         self.pinned_slices: dict[SliceRequest, list[IndexedSlice]] = {}
-        """The Slices that a request must run on, if it is to run at all."""
+        """The existing Slices that a request must run on. An empty list means that it cannot run."""
         self.must_leave: list[int] = []
-        """The tenants of Slices whose names the workload needs."""
+        """The holders that use a Slice whose name the workload needs."""
         self.slice_names: Collection[str] = ()
-        """Those that its pod sets ask for."""
+        """The Slice names that the workload's pod sets ask for."""
         self._solve, self._ms_left = solve, float(budget_ms)
 
     @property
     def steps(self) -> int:
-        """For one search by the kernels. The floor lets a budget of zero answer plain questions."""
+        """The steps that one kernel search may take. The minimum lets a zero budget decide easy cases."""
         return int(max(1.0, self._ms_left * _KERNEL_SHARE) * _STEPS_PER_MS)
 
     @property
     def is_over_budget(self) -> bool:
+        """Whether the budget is used up. From then on, proofs are given up but searches continue."""
         return self._ms_left < 1
 
     @property
     def is_far_over_budget(self) -> bool:
-        """Past the budget only proofs are given up. Past this, so is looking for any better answer."""
+        """Whether the allowed overrun is used up too. From then on, no better answer is searched for."""
         return self._ms_left < -_ALLOWED_OVERRUN_MS
 
     def spend(self, steps: int) -> None:
         self._ms_left -= steps / _STEPS_PER_MS
 
     def solve(self, build_problem: Callable[[int], Problem]) -> Solution:
-        """`write` is handed the milliseconds that are left, and is not called if there are none."""
+        """Build a problem, solve it, and charge the time to the budget.
+
+        `build_problem` receives the milliseconds that are left. It is not called if there are none.
+        """
         if self.is_over_budget:
             return Solution()
         try:

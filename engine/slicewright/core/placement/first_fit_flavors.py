@@ -8,7 +8,7 @@ from slicewright.kernels import QuotaCharge
 
 
 def first_fit_assignment(context: DecisionContext, flavor_options: FlavorOptions) -> FlavorAssignment | None:
-    """Each gang takes the first flavors in which it has quota and room beside the gangs before it."""
+    """Give each gang the first flavors in which it has quota and room after the gangs before it."""
     index, queue = context.index, flavor_options.assignments[0].queue
     assert queue
     chosen, charges, trial = list[FlavorChoice](), list[QuotaCharge](), index.trial_flavors

@@ -1,4 +1,4 @@
-"""The ways in which a workload could be admitted: one option for each choice of flavors."""
+"""The flavor assignments that a workload could be admitted with, and a cache of them."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -33,6 +33,8 @@ _MAX_POD_SETS_KEPT = 65_536
 
 
 class FlavorAssignment:
+    """One choice of flavors for all of a workload's pod sets, with the resulting quota usage and gangs."""
+
     def __init__(self, index: Index, queue: Queue | None, choices: Sequence[FlavorChoice]) -> None:
         self._index, self.queue, self._choices = index, queue, choices
         self.pod_sets = [each for choice in choices for each in choice]
@@ -51,7 +53,10 @@ class FlavorAssignment:
 
     @cached_property
     def gangs(self) -> list[Gang[Any]]:
-        """Hardest to place first. Interchangeable pod sets become one gang, which a kernel solves."""
+        """The gangs to place, hardest first.
+
+        Interchangeable pod sets are merged into one gang, so that a kernel can place them exactly.
+        """
         on_slices = [choice for choice in self._choices if choice[-1].spec.slice]
         on_nodes = [choice for choice in self._choices if not choice[-1].spec.slice]
         slices = sorted(
@@ -65,17 +70,20 @@ class FlavorAssignment:
 
     @cached_property
     def passes(self) -> int:
-        """Over the nodes, for one sketch. Several gangs are placed alone, and then in turn."""
+        """About how many passes over the nodes the kernels need to place all the gangs.
+
+        Several gangs cost more, because each is placed alone and then together with the others.
+        """
         return sum(gang.passes for gang in self.gangs) * (1 if len(self.gangs) == 1 else 3)
 
     @cached_property
     def topology_aware(self) -> set[int]:
-        """The quota columns of the pod sets that care where they run."""
+        """The quota columns of the pod sets that have topology constraints."""
         usage = usage_of(each for each in self.pod_sets if each.is_topology_aware)
         return {self._index.quota.columns[key] for key, _ in usage}
 
     def rows(self, node_choices: Sequence[Any]) -> list[int]:
-        """Those that its gangs take, given the seats of each."""
+        """Return the node rows that the gangs take, given the node choice of each."""
         return [
             row
             for gang, node_choice in zip(self.gangs, node_choices, strict=True)
@@ -128,19 +136,27 @@ class FlavorAssignment:
 
 
 class FlavorOptions(Struct, frozen=True):
+    """The flavor assignments open to a workload, in the order that they are tried."""
+
     assignments: list[FlavorAssignment]
     choices: list[list[FlavorChoice]]
-    """By gang."""
+    """For each gang, the flavors that it could take."""
     is_complete: bool
-    """False if there were too many choices of flavors to list."""
+    """False if there were too many combinations of flavors to list them all."""
     first_fit_wins: bool
+    """True if a fit in the first assignment ends the search."""
     names_slices: bool
+    """True if the pods ask for or select a Slice by name."""
     may_shrink: bool
+    """True if the workload allows partial admission."""
     warnings: tuple[str, ...]
 
 
 class FlavorOptionsCache:
-    """Workloads of one template and queue share their options until the queues or the resources change."""
+    """A cache of FlavorOptions, shared by workloads with the same namespace, queue and pod sets.
+
+    It is cleared when the queues or the resources change, and when it grows too large.
+    """
 
     def __init__(self, index: Index) -> None:
         self._index, self._configuration = index, index.configuration
@@ -148,6 +164,7 @@ class FlavorOptionsCache:
         self._pod_sets_kept = 0
 
     def of(self, workload: Workload) -> FlavorOptions | Wait:
+        """Return the workload's flavor options, or a Wait if its queue cannot admit it in any flavor."""
         if self._configuration != self._index.configuration:
             self._clear()
         key = (workload.namespace, workload.queue, workload.pod_sets)

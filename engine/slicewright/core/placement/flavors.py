@@ -27,16 +27,17 @@ MAX_CHOICES = 256
 
 
 class FlavoredPodSet(Struct, frozen=True):
-    """A pod set in its flavors."""
+    """A pod set with a flavor chosen for each of its resources."""
 
     spec: PodSet
     flavors: tuple[tuple[str, str], ...]
     """(resource, flavor) pairs."""
     requirements: NodeRequirements
+    """What a node must satisfy, from the pod set and its flavors together."""
     topologies: tuple[tuple[str, ...], ...]
     """The levels of each Topology that its flavors name."""
     mismatch: str
-    """Why it cannot have these flavors, if it cannot."""
+    """Why the pod set cannot use these flavors; empty if it can."""
 
     @property
     def is_topology_aware(self) -> bool:
@@ -44,10 +45,11 @@ class FlavoredPodSet(Struct, frozen=True):
 
 
 FlavorChoice = tuple[FlavoredPodSet, ...]
-"""The pod sets of one gang."""
+"""The pod sets of one gang, with their flavors chosen."""
 
 
 def with_flavors(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...]) -> FlavoredPodSet:
+    """Apply the node labels, tolerations and Topology of the (resource, flavor) pairs to a pod set."""
     named = dict.fromkeys(name for _, name in pairs)
     flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
     topologies = [
@@ -82,7 +84,10 @@ def with_flavors(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], .
 def flavor_choices(
     cluster: Cluster, policy: Policy, queue: ClusterQueue | None, gang: Sequence[PodSet]
 ) -> list[FlavorChoice] | Wait:
-    """In the order that they are tried. A gang shares one flavor in each resource group."""
+    """Return a gang's flavor choices in the order that they are tried, or a Wait if it has none.
+
+    All pod sets of a gang share one flavor in each resource group.
+    """
     if queue is None:
         return [tuple([with_flavors(cluster, spec, ()) for spec in gang])]
     counted = [_quota_resources(policy, spec) for spec in gang]
@@ -114,9 +119,10 @@ def flavor_choices(
 
 
 def combine_choices(by_gang: Sequence[list[FlavorChoice]]) -> tuple[list[tuple[FlavorChoice, ...]], bool]:
-    """One choice for each gang, in the order that they are tried; and whether those are all.
+    """Return the combinations of one choice for each gang, in order, and whether the list is complete.
 
-    Where there are too many, later gangs never get an earlier flavor than the gangs before them.
+    If there are too many, it lists only those in which no gang has an earlier flavor than the gangs before
+    it.
     """
     if prod(map(len, by_gang)) <= MAX_CHOICES:
         return list(product(*by_gang)), True
@@ -137,6 +143,7 @@ def usage_of(pod_sets: Iterable[FlavoredPodSet]) -> Usage:
 
 
 def _quota_resources(policy: Policy, spec: PodSet) -> list[str]:
+    """Return the pod set's resources that count against quota."""
     asked = {PODS, *(resource for resource, amount in spec.requests if amount)}
     return sorted(each for each in asked if not each.startswith(policy.exclude_resource_prefixes))
 

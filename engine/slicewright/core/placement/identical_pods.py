@@ -1,4 +1,4 @@
-"""Identical pods on ordinary nodes: the demand that the kernels answer exactly."""
+"""Identical pods on ordinary nodes, which the kernels can place exactly."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -17,11 +17,11 @@ from slicewright.kernels import GangDemand, ResourceVector
 from slicewright.model import Layer
 
 PodsByRow: TypeAlias = list[tuple[int, int]]
-"""(row, pods), in rank order."""
+"""(node row, number of pods) pairs, in rank order."""
 
 
 class IdenticalPods:
-    """The pods of one pod set, or of several that are alike."""
+    """The pods of one pod set, or of several with the same requests and node requirements."""
 
     def __init__(
         self,
@@ -42,6 +42,7 @@ class IdenticalPods:
 
     @property
     def refusals(self) -> NDArray[np.uint8]:
+        """For each node row, why the pods may not use the node, or 0 if they may."""
         return self.fleet.eligibility.mask(self.requirements).refusals
 
     @property
@@ -51,7 +52,10 @@ class IdenticalPods:
     def place(
         self, context: DecisionContext, within: NDArray[np.intp] | None = None
     ) -> tuple[PodsByRow, bool] | None:
-        """Also says whether no placement spans fewer domains."""
+        """Return a placement and whether it is proved to span the fewest domains, or None if none fits.
+
+        `within` limits the search to those node rows.
+        """
         refusals = self.refusals
         if within is not None:
             refusals, everywhere = np.full_like(refusals, Refusal.ABSENT), refusals
@@ -62,17 +66,18 @@ class IdenticalPods:
         return found
 
     def rooms(self, context: DecisionContext) -> NDArray[np.int64]:
-        """By domain of the required level."""
+        """Return how many of the pods fit in each domain of the required level."""
         return context.index.gang_placer.rooms(self.tree.kernel, self._demand, self.refusals)
 
     def with_room(self, rows: NDArray[np.intp]) -> NDArray[np.bool_]:
-        """Which of these rows would take one of the pods."""
+        """Return, for each of these node rows, whether it could take one of the pods."""
         found: NDArray[np.bool_] = (self.refusals[rows] == Refusal.NONE) & (
             self.fleet.hosts.rooms(self.pod)[rows] > 0
         )
         return found
 
     def load_relaxation(self, context: DecisionContext) -> None:
+        """Make these pods the demand that the kernels' victim search must find room for."""
         context.index.sites.lay_out_hosts(self.tree.kernel, self._demand, self.refusals)
 
     def occupy(self, holder: int, pods_by_row: PodsByRow) -> None:
@@ -80,5 +85,5 @@ class IdenticalPods:
             self.fleet.hosts.occupy(holder, (row,), self.pod, pods)
 
     def spans(self, rows: list[int]) -> tuple[int, ...]:
-        """How many domains the rows touch at each level that counts."""
+        """Return how many domains the rows touch at each level that counts towards the cost."""
         return tuple([self.tree.spanned(rows, level) for level in range(1, self.levels.counted + 1)])

@@ -1,4 +1,4 @@
-"""The topology that a gang on ordinary nodes is placed in, with its levels numbered as the kernels do."""
+"""The topology levels of a gang on ordinary nodes, numbered as the kernels number them."""
 
 from collections.abc import Sequence
 
@@ -12,15 +12,20 @@ from slicewright.model.queues import MAX_TOPOLOGY_LEVELS
 
 
 class Levels(Struct, frozen=True):
-    """Level 0 is the whole cluster, level n the nth name, and level `depth` the single nodes."""
+    """A gang's topology levels, widest first.
+
+    Level 0 is the whole cluster, level n is the nth name, and level `depth` is the single nodes.
+    """
 
     names: tuple[str, ...] = ()
     required: int = 0
+    """The level at which all pods must share one domain."""
     counted: int = NONE
-    """Domains count down to this level; NONE for pods that ask for no topology."""
+    """The narrowest level at which fewer domains are better; NONE for pods that ask for no topology."""
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The names of the levels above the single nodes."""
         return self.names[: self.names.index(HOSTNAME_LABEL)] if HOSTNAME_LABEL in self.names else self.names
 
     @property
@@ -31,7 +36,7 @@ class Levels(Struct, frozen=True):
         return min(self.names.index(name) + 1, self.depth)
 
     def steps(self, layers: Sequence[Layer]) -> list[int]:
-        """For each level, the number that a domain's pods are a multiple of."""
+        """Return, for each level, the number that a domain's count of pods must be a multiple of."""
         return [
             max([layer.size for layer in layers if self.number(layer.level) >= level], default=1)
             for level in range(self.depth + 1)
@@ -39,7 +44,7 @@ class Levels(Struct, frozen=True):
 
 
 def levels_of(policy: Policy, gang: Sequence[FlavoredPodSet]) -> Levels:
-    """From a flavor's Topology, else from the policy, else just the labels that the pods ask for."""
+    """Return a gang's levels: those of a flavor's Topology, else the policy's, else the ones it asks for."""
     asked = tuple(dict.fromkeys(level for each in gang for level in each.spec.topology.levels))
     if not asked:
         return Levels()

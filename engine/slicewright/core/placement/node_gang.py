@@ -1,4 +1,4 @@
-"""Pods on ordinary nodes, placed as one: a pod set, or a group of them."""
+"""The gang of pods on ordinary nodes."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -15,10 +15,15 @@ from slicewright.core.solver import problem
 from slicewright.model import PodSetPlacement
 
 NodeChoice: TypeAlias = list[PodsByRow]
-"""By member."""
+"""The nodes of each member of the gang."""
 
 
 class NodeGang(Gang[NodeChoice]):
+    """A pod set, or a group of pod sets, placed together on ordinary nodes.
+
+    Each member is a set of identical pods. One member is placed exactly, and several by a PodSetGroup.
+    """
+
     def __init__(self, members: Sequence[IdenticalPods]) -> None:
         self.members = sorted(members, key=lambda member: -member.count)
         self._largest = self.members[0]
@@ -135,6 +140,7 @@ class NodeGang(Gang[NodeChoice]):
         return [pods_by_row[position] for position in np.argsort(leaves)]
 
     def _fits(self, member: IdenticalPods, pods_by_row: PodsByRow) -> bool:
+        """Return whether a member's pods may use these nodes, have room there, and keep layers whole."""
         refusals, room = member.refusals, self._fleet.hosts.room
         if any(refusals[row] or room(row, member.pod) < pods for row, pods in pods_by_row):
             return False
@@ -146,6 +152,6 @@ class NodeGang(Gang[NodeChoice]):
 
 
 def _layers(steps: Sequence[int]) -> list[tuple[int, int]]:
-    """(level, size) wherever a level takes larger multiples than the one below it."""
+    """Return (level, size) for each level that takes larger multiples of pods than the level below it."""
     below = [*steps[1:], 1]
     return [(level, step) for level, step in enumerate(steps) if step > below[level]]

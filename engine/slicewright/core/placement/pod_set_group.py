@@ -1,4 +1,4 @@
-"""Unlike pods in one domain. Simpler demands bound what they span, and show where to try to fit them."""
+"""The placement of a group of pod sets whose pods differ but share their topology constraints."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,15 +20,23 @@ _EXACT_IN_A_FLOAT_SUM = 2**32
 
 
 class PodSetGroup:
+    """A heuristic that places several kinds of pods together, and proves the result optimal where it can.
+
+    The kernels place only identical pods. So the group is relaxed to several demands of identical pods. Their
+    placements give a lower bound on the domains spanned, and suggest where to try the real pods.
+    """
+
     def __init__(self, members: Sequence[IdenticalPods]) -> None:
         self._members, self._largest = members, members[0]
         self.all_pods = _merged(
             members, common_requests([each.entries for each in members]), sum(each.count for each in members)
         )
+        """All the pods as one kind, which asks only for what every member asks for."""
         self.relaxed_demands = [*_accelerator_demand(members), *members, self.all_pods]
-        """Demands that every placement of the group meets, the most telling first."""
+        """The demands that every placement of the group satisfies, the most informative first."""
 
     def place(self, context: DecisionContext) -> tuple[list[PodsByRow] | None, bool]:
+        """Return the nodes of each member or None, and whether it is proved that nothing better exists."""
         relaxed = self._place_relaxed(context)
         if relaxed is None:
             return None, True
@@ -42,16 +50,18 @@ class PodSetGroup:
         return best[1] if best else self._place_in_any_domain(context), False
 
     def lower_bound(self, context: DecisionContext) -> tuple[int, ...] | None:
+        """Return a lower bound on the domains spanned, or None if the group is proved not to fit."""
         relaxed = self._place_relaxed(context)
         return None if relaxed is None else max(self._relaxed_bound(relaxed), self._capacity_bound(context))
 
     def feasible_domains(self, context: DecisionContext) -> NDArray[np.intp]:
-        """Those of the required level that no part rules out."""
+        """Return the domains of the required level that have room for every relaxed demand."""
         return np.flatnonzero(
             np.logical_and.reduce([part.rooms(context) >= part.count for part in self.relaxed_demands])
         )
 
     def _place_relaxed(self, context: DecisionContext) -> list[tuple[PodsByRow, bool]] | None:
+        """Place each relaxed demand alone. Return None if any of them does not fit."""
         relaxed = []
         for part in self.relaxed_demands:
             if (found := part.place(context)) is None:
@@ -60,7 +70,7 @@ class PodSetGroup:
         return relaxed
 
     def _relaxed_bound(self, relaxed: list[tuple[PodsByRow, bool]]) -> tuple[int, ...]:
-        """No placement is lexicographically smaller."""
+        """Return the widest proved span of a relaxed demand. No placement is lexicographically smaller."""
         proved = [
             self._largest.spans([row for row, _ in pods_by_row])
             for pods_by_row, is_proved in relaxed
@@ -69,7 +79,7 @@ class PodSetGroup:
         return max(proved, default=(1,) * self._largest.levels.counted)
 
     def _capacity_bound(self, context: DecisionContext) -> tuple[int, ...]:
-        """For each level by itself, the domains that it takes to hold the sum of each resource."""
+        """Return, for each level by itself, the fewest domains that hold the total of every resource."""
         tree, levels = self._largest.tree, range(1, self._largest.levels.counted + 1)
         rows = tree.rows[np.logical_or.reduce([member.with_room(tree.rows) for member in self._members])]
         free, totals, units = context.index.fleet.hosts.free_amounts(), Counter[int](), Counter[int]()
@@ -87,7 +97,7 @@ class PodSetGroup:
         return tuple(fewest.values())
 
     def _place_near(self, context: DecisionContext, relaxed: list[PodsByRow]) -> Iterator[list[PodsByRow]]:
-        """For each seed, the group in the narrowest of the seed's domains that hold it."""
+        """For each relaxed placement, yield the group placed in the narrowest of its domains that fit."""
         tree, levels = self._largest.tree, self._largest.levels
         for pods_by_row in relaxed:
             for level in range(levels.counted, levels.required - 1, -1):
@@ -105,7 +115,7 @@ class PodSetGroup:
         return None
 
     def _place_within(self, context: DecisionContext, rows: NDArray[np.intp]) -> list[PodsByRow] | None:
-        """Member by member: the largest first, or failing that the smallest."""
+        """Place the members one by one on these rows: the largest first, or else the smallest first."""
         trial = context.index.trial_members
         for direction in (1, -1):
             node_choice = []
@@ -123,7 +133,7 @@ class PodSetGroup:
 
 
 def _merged(members: Sequence[IdenticalPods], entries: Entries, count: int) -> IdenticalPods:
-    """On any node that one of them accepts."""
+    """Return `count` pods that ask for `entries` and may run on any node that some member accepts."""
     by_member, largest = [member.requirements for member in members], members[0]
     filters = tuple(dict.fromkeys(each for requirements in by_member for each in requirements.filters))
     labels = tuple(
@@ -140,7 +150,7 @@ def _merged(members: Sequence[IdenticalPods], entries: Entries, count: int) -> I
 
 
 def _accelerator_demand(members: Sequence[IdenticalPods]) -> list[IdenticalPods]:
-    """All their accelerators as pods of one size: a pod of 8 GPUs and one of 4 are three of 4."""
+    """Restate the members' accelerators as equal pods: a pod of 8 GPUs and one of 4 become three of 4."""
     asked = {
         member: sum(amount for name, amount in member.pod_sets[0].spec.requests if is_accelerator(name))
         for member in members

@@ -1,4 +1,7 @@
-"""The best seats for all of an option's gangs: the kernels first, then the solver for what is unproved."""
+"""The search for the best nodes for all the gangs of a flavor assignment.
+
+The kernels go first. The solver runs only if their answer is not proved.
+"""
 
 from collections.abc import Hashable, Sequence
 from itertools import zip_longest
@@ -17,9 +20,11 @@ _STEPS_PER_NODE = 2
 
 
 class PlacementResult(Struct, frozen=True):
+    """The best node choices that a search found, or None, and whether that is proved."""
+
     node_choices: NodeChoices | None
     proved: bool
-    """Nothing is better; with no seating, none exists."""
+    """True if nothing is better. Without node choices, true if no placement exists."""
     method: Method = Method.KERNEL
 
 
@@ -29,7 +34,11 @@ def place(
     purpose: Hashable,
     known: NodeChoices | None = None,
 ) -> PlacementResult:
-    """`purpose` tells this problem from the decision's others. `known` are seats that are free now."""
+    """Return the best placement that the kernels and the solver find within the budget.
+
+    `purpose` distinguishes this solver problem from the decision's others. `known` is a placement that is
+    free now, and the result is no worse than it.
+    """
     found = place_by_kernels(context, assignment) if context.kernels else PlacementResult(None, False)
     if found.proved:
         return found
@@ -52,7 +61,11 @@ def place(
 
 
 def place_by_kernels(context: DecisionContext, assignment: FlavorAssignment) -> PlacementResult:
-    """By the kernels alone. Several gangs go in turn: proof enough if each does as well as alone."""
+    """Return the best placement that the kernels find without the solver.
+
+    Several gangs are placed one after another. The result is proved if it costs no more than their lower
+    bounds when each is placed alone.
+    """
     _spend_steps(context, assignment)
     if len(assignment.gangs) == 1:
         node_choice, proved = assignment.gangs[0].place(context)
@@ -72,7 +85,7 @@ def place_by_kernels(context: DecisionContext, assignment: FlavorAssignment) -> 
 
 
 def any_node_choices(context: DecisionContext, assignment: FlavorAssignment) -> NodeChoices | None:
-    """As `sketch` finds room, without asking how good it is."""
+    """Return any placement that the kernels find, without checking how good it is."""
     if len(assignment.gangs) == 1:
         return place_by_kernels(context, assignment).node_choices
     _spend_steps(context, assignment)
@@ -81,6 +94,7 @@ def any_node_choices(context: DecisionContext, assignment: FlavorAssignment) -> 
 
 
 def _spend_steps(context: DecisionContext, assignment: FlavorAssignment) -> None:
+    """Charge the budget for one placement by the kernels."""
     one_pass = _STEPS_PER_PASS + _STEPS_PER_NODE * len(context.index.cluster.nodes)
     context.spend(assignment.passes * one_pass)
 
@@ -88,6 +102,7 @@ def _spend_steps(context: DecisionContext, assignment: FlavorAssignment) -> None
 def build_placement(
     context: DecisionContext, assignment: FlavorAssignment, node_choices: NodeChoices
 ) -> Placement:
+    """Turn the node choices into the Placement that a decision reports."""
     draft = PlacementDraft()
     for position, gang in enumerate(assignment.gangs):
         gang.add_to_draft(context, node_choices[position], draft)
@@ -105,6 +120,7 @@ def build_placement(
 def _place_in_turn(
     context: DecisionContext, assignment: FlavorAssignment, direction: int
 ) -> NodeChoices | None:
+    """Place each gang in the room that the earlier ones leave. A `direction` of -1 reverses the order."""
     trial, node_choices = context.index.trial_gangs, []
     try:
         for gang in assignment.gangs[::direction]:
@@ -130,7 +146,11 @@ def _cost(
 
 
 def _combined_bound(bounds: Sequence[PlacementCost]) -> tuple[int, ...]:
-    """Gangs can share a teardown, a broken cube or a block. Past the first of those, bounds say nothing."""
+    """Return a lower bound on the total cost of gangs with these bounds.
+
+    Gangs can share a deleted Slice, a broken cube or a block, so those take the maximum instead of the sum.
+    After the first of them that is above zero, the gangs' bounds say nothing about the later ones.
+    """
     on_slices = [bound for bound in bounds if bound.blocks]
     deleted = max((len(bound.deleted_slices) for bound in on_slices), default=0)
     broken = max((len(bound.broken_cubes) for bound in on_slices), default=0)

@@ -1,4 +1,4 @@
-"""TPU slices of one shape. The kernel places them exactly, but for a leader or a required partition."""
+"""The gang of pods on TPU slices."""
 
 from array import array
 from collections import Counter
@@ -31,20 +31,26 @@ from slicewright.model.resources import MAX_QUANTITY
 from slicewright.model.shape import CHIPS_PER_HOST, HOSTS_PER_CUBE
 
 Slot: TypeAlias = tuple[int, int]
-"""A partition: its cube and its first position."""
+"""The location of a partition: its cube, and the position of its first host in that cube."""
 
 _ANY_SLICE = -2
 _WHOLE_CUBE = (1 << HOSTS_PER_CUBE) - 1
 
 
 class SliceNodeChoice(Struct, frozen=True):
+    """The partitions of each of a gang's slices, and the host of its leader."""
+
     slices: list[list[Slot]]
     leader: int = NONE
-    """Its row."""
+    """The node row of the leader's host, or NONE without a leader."""
 
 
 class SliceGang(Gang[SliceNodeChoice]):
-    """`workers` is one pod set, or several that are alike and have no leader."""
+    """One or more TPU slices of one shape, placed together.
+
+    `workers` is one pod set, or several that are alike and have no leader. The kernel places slices exactly,
+    but ignores a leader and a required partition. Those are checked afterwards.
+    """
 
     def __init__(
         self,
@@ -65,6 +71,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         self.pods = sum(each.spec.count for each in workers) + self._replaced_workers
         self.slices = self.pods // (shape.hosts * self.per_host)
         self.scope = scope_of(request, spec.topology.required, self.slices) if len(workers) == 1 else ""
+        """The label of the domain that all the slices must share; empty if there is none."""
         self.accepts_degraded = (
             policy.accept_degraded or PARTITION_STATE_LABELS[self.level] in spec.node_filter.label_keys
         )
@@ -101,7 +108,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         self.relaxations = [self._load_relaxation]
 
     def usable(self, context: DecisionContext) -> "array[int]":
-        """By cube, the partitions that it could take if they were free."""
+        """Return, for each cube, a bit mask of the partitions that the gang could take if they were free."""
         masks = self._fleet.eligibility.mask(self.requirements).usable(self.level, self.accepts_degraded)
         if not self.is_too_large and not (context.pinned_slices and self.request in context.pinned_slices):
             return masks
@@ -135,7 +142,7 @@ class SliceGang(Gang[SliceNodeChoice]):
             name != self.request.name and name in self._fleet.slice_table.named
             for name in context.slice_names
         ):
-            # The kernel priced a Slice whose name another pod set takes as if it were free to reuse.
+            # The kernel counted a Slice as reusable even if another pod set takes its name.
             return PlacementCost(cost.degraded_cubes, blocks={""})
         return cost
 
@@ -268,7 +275,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         return has_leader_on_host and listed == self._nodes_by_rank(node_choice)[self._replaced_workers :]
 
     def _nodes_by_rank(self, node_choice: SliceNodeChoice) -> list[str]:
-        """The node of each pod that takes chips."""
+        """Return the node of each pod that takes chips, in rank order."""
         cubes, width = self._fleet.cubes.at, 1 << self.level
         nodes: list[str] = []
         for slots in node_choice.slices:
@@ -282,10 +289,12 @@ class SliceGang(Gang[SliceNodeChoice]):
         context.index.sites.lay_out_slices(self.demand, self.usable(context))
 
     def name_is_in_use(self, context: DecisionContext) -> bool:
+        """Return whether a Slice of the requested name has a user that is not assumed gone."""
         named = self._fleet.slice_table.named.get(self.request.name) if context.must_leave else None
         return named is not None and not self._fleet.hosts.all_assumed_gone(named.users)
 
     def _place_relaxed(self, context: DecisionContext) -> list[list[Slot]] | None:
+        """Return the best free partitions, ignoring the leader and any required partition."""
         if context.pinned_slices and self.request in context.pinned_slices:
             slices = self._pinned_slots(context)
             return slices if slices and self._are_free(context, slices) else None
@@ -298,7 +307,10 @@ class SliceGang(Gang[SliceNodeChoice]):
         return context.index.slice_placer.place(self.demand, self.usable(context), reusable_number)
 
     def _place_first_fit(self, context: DecisionContext) -> SliceNodeChoice | None:
-        """For thousands of slices, which the kernel cannot weigh in time: the roomiest blocks, by name."""
+        """Fill the blocks with the most free partitions first, in order of name.
+
+        This is the fallback for thousands of slices, which the kernel cannot optimise in time.
+        """
         cubes, slices = self._fleet.cubes.at, list[list[Slot]]()
         free = context.index.slice_placer.free_slots(self.demand, self.usable(context))
         blocks = [list(slots) for _, slots in groupby(free, lambda slot: cubes[slot[0]].block)]
@@ -307,7 +319,10 @@ class SliceGang(Gang[SliceNodeChoice]):
         return self._complete_choice(slices[: self.slices]) if len(slices) >= self.slices else None
 
     def _complete_choice(self, slices: list[list[Slot]], leader: int = NONE) -> SliceNodeChoice | None:
-        """Checks what the kernel leaves out, and finds the leader a host unless it has one."""
+        """Check the constraints that the kernel ignores, and return the node choice if they hold.
+
+        The leader gets the row `leader`, or the first host that suits it if that is NONE.
+        """
         if len({self._scope_at(slot) for slots in slices for slot in slots}) > 1:
             return None
         if self.leader is None:
@@ -332,6 +347,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         return [row for row in rows if refusals[row]]
 
     def _allowed_for_leader(self, rows: list[int]) -> list[int]:
+        """Return the rows that the leader may take. If the workers refuse a row, only that one is offered."""
         if self.leader is None:
             return []
         refusals = self._fleet.eligibility.mask(self.leader.requirements).refusals
@@ -344,7 +360,10 @@ class SliceGang(Gang[SliceNodeChoice]):
         return self._locate([each.partition_ids for each in pinned_slices])
 
     def _locate(self, slices: Sequence[Sequence[str]]) -> list[list[Slot]] | None:
-        """None unless these are the right number of different partitions, each slice in one block."""
+        """Return the slots of these partition ids.
+
+        Return None unless they are the right number of different partitions, with each slice in one block.
+        """
         table = self._fleet.cubes
         found = [[slot for each in ids if (slot := table.locate(self.level, each))] for ids in slices]
         is_whole = len({slot for slots in found for slot in slots}) == self.slices * self.size
@@ -361,6 +380,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         )
 
     def _plan(self, context: DecisionContext, slots: list[Slot], draft: PlacementDraft) -> SlicePlan:
+        """Return the Slice to reuse or create on these slots, and note in `draft` those to delete."""
         slice_table, request, ids, kept = self._fleet.slice_table, self.request, self._ids(slots), None
         if slice_table.named:
             under = slice_table.under(self._rows(slots))
@@ -395,12 +415,13 @@ class SliceGang(Gang[SliceNodeChoice]):
         return self.level == CUBE_LEVEL and bool(self._fleet.cubes.at[cube].degraded[CUBE_LEVEL])
 
     def _breaks_cube(self, cube: int) -> bool:
+        """Return whether the gang would take only a part of this cube, which is whole and free."""
         is_sound = self.level < CUBE_LEVEL and self._fleet.cubes.at[cube].sound[CUBE_LEVEL]
         return bool(is_sound and self._fleet.hosts.vacant_masks()[cube] == _WHOLE_CUBE)
 
 
 def scope_of(request: SliceRequest, required: str, slices: int) -> str:
-    """The label of the domain that all the slices must share, unless one slice always lies in one."""
+    """Return the label of the domain that all the slices must share, or "" if any placement satisfies it."""
     if required == BLOCK_LABEL:
         return required if slices > 1 else ""
     if required not in PARTITION_ID_LABELS:
@@ -412,7 +433,7 @@ def _sum(parts: Iterable[tuple[Entries, int]]) -> Entries:
     amounts = Counter[int]()
     for entries, pods in parts:
         amounts.update({column: amount * pods for column, amount in entries})
-    # No host has that many chips, so this stands for a sum that 64 bits cannot hold.
+    # The sum does not fit in 64 bits. Ask for more chips than any host has instead.
     if max(amounts.values()) > MAX_QUANTITY:
         return ((CHIPS_COLUMN, MAX_QUANTITY),)
     return tuple(sorted((+amounts).items()))

@@ -1,4 +1,4 @@
-"""From chosen partitions to Slices: which are reused, which must go, and what the new ones are called."""
+"""The Slice objects of a placement: which are reused, which are deleted, and what new ones are named."""
 
 import re
 from collections import Counter
@@ -20,7 +20,7 @@ _PREFIX_LENGTH = 32
 def reusable_slice(
     context: DecisionContext, request: SliceRequest, ids: Iterable[str], under: set[IndexedSlice]
 ) -> IndexedSlice | None:
-    """The Slice that is exactly these partitions, if the request may keep it."""
+    """Return the existing Slice that has exactly these partitions, if the request may reuse it."""
     for indexed in under:
         spec = indexed.slice
         name_suits = spec.name == request.name if request.name else spec.name not in context.slice_names
@@ -33,14 +33,20 @@ def reusable_slice(
 
 
 def slices_to_delete(context: DecisionContext, under: set[IndexedSlice]) -> list[IndexedSlice]:
-    """A Slice that the pods name goes wherever they land, so it weighs on no choice."""
+    """Return the Slices among `under` whose deletion counts towards a placement's cost.
+
+    A Slice whose name the pods ask for is replaced wherever they land, so it does not affect the choice.
+    """
     return [
         indexed for indexed in under if indexed.slice.ours and indexed.slice.name not in context.slice_names
     ]
 
 
 def new_slice_name(context: DecisionContext, taken: set[str]) -> str:
-    """At most 49 characters, as GKE asks, and the same for the same question."""
+    """Return an unused Slice name, and add it to `taken`.
+
+    The name has at most 49 characters, as GKE requires, and the same input always gives the same name.
+    """
     prefix, existing, held = (
         _name_prefix(context.workload.name),
         context.index.cluster.slices,
@@ -57,7 +63,10 @@ def new_slice_name(context: DecisionContext, taken: set[str]) -> str:
 
 @lru_cache(maxsize=1024)
 def _name_prefix(workload: str) -> str:
-    """Slices have no namespace, so a checksum keeps namesakes apart."""
+    """Return the start of a workload's Slice names.
+
+    Slices have no namespace, so a checksum separates workloads of one name in different namespaces.
+    """
     plain = (
         _NOT_IN_A_NAME.sub("-", workload.rpartition("/")[2].lower()).strip("-")[:_PREFIX_LENGTH].rstrip("-")
     )
@@ -65,12 +74,16 @@ def _name_prefix(workload: str) -> str:
 
 
 def slices_named(workload: Workload) -> set[str]:
+    """Return the names of the Slices that the workload's pods ask for or select."""
     requested = {each.slice.name for each in workload.pod_sets if each.slice and each.slice.name}
     return requested | _selected_by_all(workload)
 
 
 def resolve_existing_slices(context: DecisionContext) -> list[int]:
-    """Note what existing Slices ask of this workload, and return the blockers that do not apply to it."""
+    """Record in the context how existing Slices constrain the workload.
+
+    Return the holder ids of the blocking Slices that do not block this workload, such as its own.
+    """
     workload, slice_table = context.workload, context.index.fleet.slice_table
     own = [slice_table.named[name] for name in sorted(slice_table.owned.get(workload.name, ()))]
     available = [indexed for indexed in own if indexed.slice.ours]
@@ -96,7 +109,11 @@ def resolve_existing_slices(context: DecisionContext) -> list[int]:
 
 
 def _resolve_name(context: DecisionContext, request: SliceRequest) -> list[IndexedSlice]:
-    """A Slice that we may delete, or that will vanish, frees its name. Any other is used as it is."""
+    """Record what the request needs to get its Slice name, and return any Slice that it must run on.
+
+    A Slice frees its name if we may delete it, or if it goes when its user leaves. Any other is used as it
+    is.
+    """
     named = context.index.fleet.slice_table.named.get(request.name)
     is_blocked = named and named.blocker is not None and not _is_available_to(context.workload, named)
     if is_blocked or request.name in context.index.holds.slice_names:
@@ -110,7 +127,7 @@ def _resolve_name(context: DecisionContext, request: SliceRequest) -> list[Index
 
 
 def _selected_by_all(workload: Workload) -> set[str]:
-    """The Slice that pods select without forming one, if all that take chips select it."""
+    """Return the Slice name in the pods' node selector, if all pods that take chips select the same one."""
     selected = {
         dict(each.node_filter.selector).get(SLICE_NAME_LABEL)
         for each in workload.pod_sets

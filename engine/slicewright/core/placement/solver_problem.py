@@ -1,4 +1,4 @@
-"""An option as a problem for the solver, and the solver's answer as seats."""
+"""The translation of a flavor assignment into a solver problem, and of the answer into node choices."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -9,7 +9,7 @@ from slicewright.core.placement.gang import Answer
 from slicewright.core.solver.problem import Host, NodeGangSpec, SliceGangSpec
 
 NodeChoices: TypeAlias = list[Any]
-"""The seats of each of an option's gangs."""
+"""The node choice of each gang of a flavor assignment."""
 
 _STEPS_PER_HOST = 200
 _STEPS_PER_LIST = 2000
@@ -18,7 +18,11 @@ _STEPS_PER_LIST = 2000
 def hosts_and_gangs(
     context: DecisionContext, assignment: FlavorAssignment, candidates: Mapping[int, int]
 ) -> tuple[tuple[Host, ...], tuple[NodeGangSpec | SliceGangSpec, ...]]:
-    """`candidates` numbers the tenants that may leave. Hosts that could not help even then are left out."""
+    """Return the hosts and the gangs of a solver problem.
+
+    `candidates` maps each holder that may be evicted to its position in the problem. Hosts that would be of
+    no use even with all of those gone are left out.
+    """
     fleet, numbers = context.index.fleet, dict[int, int]()
     columns = sorted(
         {column for gang in assignment.gangs for entries in gang.pod_requests for column, _ in entries}
@@ -50,7 +54,10 @@ def hosts_and_gangs(
 def read_answers(
     context: DecisionContext, assignment: FlavorAssignment, answers: Sequence[Answer] | None
 ) -> NodeChoices | None:
-    """None unless all of it can be taken now: an answer may come from an older state of the cluster."""
+    """Return the node choices that the answers name, or None unless all of them can be taken now.
+
+    The check is needed because an answer may come from an older state of the cluster.
+    """
     if answers is None or len(answers) != len(assignment.gangs):
         return None
     trial, node_choices = context.index.trial_gangs, []
@@ -68,4 +75,5 @@ def read_answers(
 def problem_key(
     context: DecisionContext, assignment: FlavorAssignment, purpose: object
 ) -> tuple[object, ...]:
+    """Return the key that identifies this solver problem across changes to the cluster."""
     return context.workload.name, context.workload.uid, assignment.key, purpose

@@ -1,1 +1,1 @@
-"""Who leaves so that a workload can start: the candidates, the rules for sets, and the cheapest set."""
+"""Preemption: which workloads may be evicted, which sets of them are permitted, and the cheapest set."""

@@ -1,4 +1,4 @@
-"""Runs the kernels' branch and bound on one relaxation, in the passes that Kueue's rules call for."""
+"""The kernels' branch-and-bound victim search for one relaxation, in the passes that Kueue's rules need."""
 
 from collections.abc import Sequence
 from heapq import heappop, heappush
@@ -17,13 +17,17 @@ _BRANCHES_BEFORE_HALVING = 4
 
 
 class SearchResult(NamedTuple):
+    """The cheapest victims found, and a bound on what was left unsearched."""
+
     victims: list[int] | None
-    """Permitted, and enough for the relaxation."""
+    """A permitted set that makes room for the relaxation, or None if none was found."""
     open_bound: TierCosts | None
-    """A lower bound on the sets that there was no time for; None if the search is complete."""
+    """A lower bound on the cost of the sets that were not searched; None if the search is complete."""
 
 
 class _ShareRange(NamedTuple):
+    """A range of the preemptor's final share, with a lower bound on the cost of the victims in it."""
+
     bound: TierCosts
     halvings: int
     low: Share
@@ -31,7 +35,7 @@ class _ShareRange(NamedTuple):
 
 
 def cheapest(context: PreemptionContext, relaxation: Relaxation, forced: Sequence[int]) -> SearchResult:
-    """Among the sets that include `forced`."""
+    """Return the cheapest permitted victims that include `forced` and make room for the relaxation."""
     decision, search, steps = context.decision, context.index.search, context.decision.steps
     relaxation(decision)
     search.start(steps)
@@ -47,7 +51,11 @@ def cheapest(context: PreemptionContext, relaxation: Relaxation, forced: Sequenc
 
 
 def _fair_passes(context: PreemptionContext, forced: Sequence[int]) -> TierCosts | None:
-    """Any set that spares the preemptor's own queue is cheaper, and its share then tells what others keep."""
+    """Search under fair sharing, and return a lower bound on what was left unsearched.
+
+    The first pass spares the preemptor's own queue, because any such set is cheaper. The preemptor's final
+    share is then known, and it determines how much the other queues keep.
+    """
     search, fair_share_check = context.index.search, context.fair_share_check
     assert fair_share_check
     infos = [(holder, context.standing(holder)) for holder in context.candidates.all_holders()]
@@ -78,9 +86,11 @@ def _by_final_share(
     lowest: Share,
     highest: Share,
 ) -> TierCosts | None:
-    """The more of its own a queue gives up, the more it may take from others, which no one bound captures.
+    """Search the sets that include victims of the preemptor's own queue, by ranges of its final share.
 
-    Within a range of final shares both are bounded. Ranges that a short search does not settle are halved.
+    The more of its own a queue evicts, the more it may take from others, and no single bound captures that.
+    Within a range of final shares, both amounts are bounded. A range that a short search does not settle is
+    split in half.
     """
     search = context.index.search
     ranges = [_ShareRange((0,) * len(context.tiers), 0, lowest, highest)]

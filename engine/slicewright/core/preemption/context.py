@@ -1,4 +1,4 @@
-"""The candidates for one option: what each costs, and which sets of them are permitted."""
+"""The candidates for preemption in one flavor assignment: their costs, and which sets are permitted."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
@@ -12,23 +12,30 @@ from slicewright.core.quota import Queue
 from slicewright.model import Phase, Protection, Tier, Victim, VictimReason
 
 TierCosts: TypeAlias = tuple[int, ...]
-"""One entry for each tier that costs anything, most protected first."""
+"""The cost of a set of victims in each tier that is not free, the most protected tier first."""
 
 _FREE = Tier(Protection.FREE, 0)
 _PROTECTIONS = tuple(Protection)
 
 
 class CandidateInfo(NamedTuple):
+    """What the kernels record about one candidate for preemption."""
+
     queue: int
     protection: int
     forbids_borrowing: bool
+    """True if the preemptor may evict it only when it ends up within its nominal quota."""
     tier: int
+    """Its position in TierCosts. The free tier comes after the last position."""
     cost: int
-    """As the kernels count it: never more than the true cost, unless that is nothing."""
+    """Its cost as the kernels count it. This is at most the true cost, unless the true cost is zero."""
 
 
 class PreemptionContext:
-    """Good until the index collects candidates again."""
+    """The state of one search for victims: the preemptor's rights, and the candidates that they allow.
+
+    The candidates are stored in the index, so creating another PreemptionContext invalidates this one.
+    """
 
     def __init__(
         self, decision: DecisionContext, assignment: FlavorAssignment, queue: Queue, has_room: bool
@@ -41,9 +48,9 @@ class PreemptionContext:
         self.forced = [
             each for each in decision.must_leave if not self.index.fleet.hosts.all_assumed_gone((each,))
         ]
-        """Every answer takes these."""
+        """The holders that every set of victims must include."""
         self.fair_share_check = None
-        """Under fair sharing, unless the workload stays within its queue's nominal quota."""
+        """Set under fair sharing, unless the workload stays within its queue's nominal quota."""
         if (
             rights.fair
             and queue.parent
@@ -57,11 +64,11 @@ class PreemptionContext:
         return CandidateInfo(*described)
 
     def allows(self, victims: list[int]) -> bool:
-        """All but room on the nodes."""
+        """Return whether these victims satisfy every rule other than room on the nodes."""
         return self.index.victim_set.allow(victims, self.fair_share_check)
 
     def lost_work(self, holder: int) -> int | None:
-        """Accelerator-seconds; None for a workload that is being evicted anyway."""
+        """Return the accelerator-seconds that an eviction loses, or None if one is under way already."""
         workload = self.index.holder_index.workload_of[holder]
         assert workload.admission
         if workload.admission.phase is Phase.EVICTING:
@@ -85,6 +92,7 @@ class PreemptionContext:
         return Tier(_PROTECTIONS[protection], priority)
 
     def victim(self, holder: int) -> Victim:
+        """Describe a holder as a decision's Victim, with Kueue's reason for the preemption."""
         workload, info, lost = (
             self.index.holder_index.workload_of[holder],
             self.standing(holder),

@@ -1,4 +1,4 @@
-"""The fair-sharing test, on the final set of victims."""
+"""The fair-sharing check, which applies to the final set of victims."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,13 +11,22 @@ from slicewright.model.resources import MAX_QUANTITY
 
 
 class FairShareCheck:
+    """The check that a set of victims satisfies the policy's fair-sharing strategies.
+
+    It compares two children of the lowest cohort that a victim and the preemptor share. `top` is the child on
+    the victim's side, and `preemptor_branch(top)` is the one on the preemptor's.
+    """
+
     def __init__(self, index: Index, queue: Queue, request: QuotaCharge) -> None:
         self._quota, self._holders, self._ledger = index.quota, index.fleet.holders, index.quota.ledger
         self._queue, self._request = queue, request
         self._strategies = index.policy.fair_sharing_strategies
 
     def __call__(self, victims: list[int]) -> tuple[int, int] | None:
-        """With the victims' usage out of the ledger: an account that loses too much, and its rival."""
+        """Return an account that loses too much and the one it was compared with, or None if all pass.
+
+        The victims' usage must already be out of the ledger.
+        """
         by_top: dict[Account, list[int]] = {}
         for victim in victims:
             if path := self._path(victim):
@@ -28,7 +37,10 @@ class FairShareCheck:
         return None
 
     def passes(self, top: Account, victims: list[int]) -> bool:
-        """Whether one of these, all under `top` and out of the ledger, could fairly have gone last."""
+        """Return whether one of these victims could fairly have been the last to go.
+
+        They must all be under `top`, and their usage must be out of the ledger.
+        """
         ours = self.share_with_request(self.preemptor_branch(top))
         if "LessThanOrEqualToFinalShare" in self._strategies and ours <= share_of(self._quota, top):
             return True
@@ -39,12 +51,15 @@ class FairShareCheck:
         return False
 
     def share_without(self, own_victims: list[int]) -> Share:
-        """Of the preemptor's queue, with the preemptor admitted."""
+        """Return the share of the preemptor's queue with these victims gone and the preemptor admitted."""
         with self._usage_changed(own_victims, -1):
             return self.share_with_request(self._queue)
 
     def floors(self, ours: Share) -> dict[tuple[int, int], int]:
-        """Borrowing that sibling queues keep until their last victim, if our share ends at least this."""
+        """Return, by (queue, column), the borrowing that each sibling queue keeps until its last victim.
+
+        This holds if the preemptor's queue ends with a share of at least `ours`.
+        """
         siblings = (each for each in self._quota.queues.values() if each.parent is self._queue.parent)
         return {
             (sibling.number, column): floor
@@ -54,7 +69,7 @@ class FairShareCheck:
         }
 
     def ceilings(self, ours: Share) -> dict[int, int]:
-        """By column, the most that our queue can borrow if its share ends no higher than this."""
+        """Return, by column, the most that the preemptor's queue can borrow with a share up to `ours`."""
         assert self._queue.parent
         resources, level = self._quota.resources, ours[1] * (self._queue.weight or 1)
         return {
@@ -65,6 +80,7 @@ class FairShareCheck:
         }
 
     def preemptor_branch(self, top: Account) -> Account:
+        """Return the sibling of `top` that is, or contains, the preemptor's queue."""
         return self._queue.path_from(top)[-1]
 
     def share_with_request(self, account: Account) -> Share:
@@ -81,6 +97,7 @@ class FairShareCheck:
 
     @contextmanager
     def _usage_changed(self, holders: list[int], sign: int) -> Iterator[None]:
+        """Temporarily add the holders' usage to the ledger, or remove it if `sign` is -1."""
         for holder in holders:
             self._ledger.book(*self._holders.charge(holder), sign)
         try:

@@ -1,4 +1,7 @@
-"""Kueue's method: take candidates in order until the workload fits, then give back those it can spare."""
+"""Kueue's greedy preemption.
+
+It takes candidates in order until the workload fits, and then gives back those that are not needed.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -13,7 +16,10 @@ _STEPS_PER_VICTIM = 30
 
 
 class VictimTester:
-    """Tests sets of victims, moving only those that differ from the set before."""
+    """A check of whether sets of victims let the workload start.
+
+    The last set tested stays assumed gone, so each test updates only the holders that differ.
+    """
 
     def __init__(self, context: PreemptionContext) -> None:
         self._context, self._hosts, self._assumed_gone = (
@@ -27,11 +33,12 @@ class VictimTester:
         return any_node_choices(self._context.decision, self._context.assignment) is not None
 
     def suffices(self, victims: list[int]) -> bool:
+        """Return whether these victims are permitted and leave room on the nodes."""
         self._context.decision.spend(len(victims) * _STEPS_PER_VICTIM)
         return self._context.allows(victims) and self.leaves_room(victims)
 
     def only_those_in_the_way(self, victims: list[int]) -> list[int]:
-        """Only those on the nodes that the workload would take, if they suffice as all of these do."""
+        """Return the victims on the nodes that the workload would take if they suffice, else all of them."""
         self.assume_gone(set(victims))
         assignment = self._context.assignment
         node_choices = any_node_choices(self._context.decision, assignment)
@@ -51,6 +58,7 @@ class VictimTester:
 
 @contextmanager
 def victim_tester(context: PreemptionContext) -> Iterator[VictimTester]:
+    """Yield a VictimTester, and restore the holders that it assumed gone afterwards."""
     tester = VictimTester(context)
     try:
         yield tester
@@ -59,6 +67,7 @@ def victim_tester(context: PreemptionContext) -> Iterator[VictimTester]:
 
 
 def greedy_victims(context: PreemptionContext) -> list[int] | None:
+    """Return the victims that Kueue's order gives, or None if it finds no set that suffices."""
     with victim_tester(context) as tester:
         for order in _candidate_orders(context):
             if (victims := _shortest_prefix(tester, order)) is not None:
@@ -67,13 +76,14 @@ def greedy_victims(context: PreemptionContext) -> list[int] | None:
 
 
 def without_unneeded(context: PreemptionContext, victims: list[int]) -> list[int]:
-    """Without those that the rest can do without, the dearest going first."""
+    """Return the victims without those that are not needed. The most costly are given back first."""
     infos = {holder: context.standing(holder) for holder in victims}
     with victim_tester(context) as tester:
         return _fill_back(tester, sorted(victims, key=lambda each: (-infos[each].tier, infos[each].cost)))
 
 
 def _candidate_orders(context: PreemptionContext) -> list[list[int]]:
+    """Return the orders in which to take candidates. The next is tried only if one finds no victims."""
     ordered = sorted(context.candidates.all_holders(), key=lambda holder: _sort_key(context, holder))
     if context.rights.fair:
         return [_take_by_share(context, ordered)]
@@ -87,6 +97,7 @@ def _candidate_orders(context: PreemptionContext) -> list[list[int]]:
 
 
 def _sort_key(context: PreemptionContext, holder: int) -> tuple[bool, int, int, int, str, str]:
+    """Sort those being evicted first, then the least protected, the lowest priority and the newest."""
     workload = context.index.holder_index.workload_of[holder]
     assert workload.admission
     is_running, protection = workload.admission.phase is Phase.RUNNING, context.standing(holder).protection
@@ -101,7 +112,7 @@ def _sort_key(context: PreemptionContext, holder: int) -> tuple[bool, int, int, 
 
 
 class _VictimSequence:
-    """Victims in the order that they are taken, with their usage out of the ledger until `finish`."""
+    """Victims in the order that they are taken. Their usage stays out of the ledger until `finish`."""
 
     def __init__(self, context: PreemptionContext) -> None:
         self._context, self._quota, self._charge = (
@@ -112,6 +123,7 @@ class _VictimSequence:
         self._taken: list[int] = []
 
     def take(self, holder: int) -> bool:
+        """Take the holder, unless it is in another queue that no longer borrows or that fairness protects."""
         queue, charge = self._charge(holder)
         ledger, path = self._quota.ledger, self._quota.accounts[queue].path_from(self._context.queue)
         if not all(ledger.is_borrowing(account.number, self._context.rights.chained) for account in path):
@@ -141,7 +153,10 @@ def _take_in_order(context: PreemptionContext, ordered: list[int]) -> list[int]:
 
 
 def _take_by_share(context: PreemptionContext, ordered: list[int]) -> list[int]:
-    """Always from the queue that a descent from the root by highest share ends in."""
+    """Order the candidates for fair sharing.
+
+    Each comes from the queue that is reached by following the highest share down from the root cohort.
+    """
     quota, sequence, by_queue = (
         context.index.quota,
         _VictimSequence(context),
@@ -170,7 +185,10 @@ def _take_by_share(context: PreemptionContext, ordered: list[int]) -> list[int]:
 
 
 def _shortest_prefix(tester: VictimTester, order: list[int]) -> list[int] | None:
-    """Room only grows as victims are added, so doubling and halving find where it first suffices."""
+    """Return the shortest prefix of `order` that suffices, or None.
+
+    Room only grows as victims are added, so a binary search finds the first length with enough room.
+    """
     too_few, enough = 0, 1
     while not tester.leaves_room(order[:enough]):
         if enough >= len(order):
@@ -189,7 +207,10 @@ def _shortest_prefix(tester: VictimTester, order: list[int]) -> list[int] | None
 
 
 def _fill_back(tester: VictimTester, victims: list[int]) -> list[int]:
-    """From the last to the first. Whole runs are tried before their halves, as most can be spared."""
+    """Give back each victim that is not needed, from the last to the first.
+
+    Most can be given back, so a whole run is tried before its halves.
+    """
     before = None
     while before != len(victims):
         before, runs = len(victims), [victims]

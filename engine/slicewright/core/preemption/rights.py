@@ -1,4 +1,4 @@
-"""What a queue's preemption policy lets one of its workloads claim."""
+"""What a queue's preemption policy allows one of its workloads to evict."""
 
 from slicewright.core.index.holders import bounded
 from slicewright.core.placement.context import DecisionContext
@@ -10,7 +10,7 @@ _NONE, _ALL = -(2**62), 2**62
 
 
 def objection(context: DecisionContext, assignment: FlavorAssignment) -> str:
-    """Why the workload may not preempt at all; empty if it may."""
+    """Return why the workload may not preempt at all, or "" if it may."""
     queue, quota, policy = assignment.queue, context.index.quota, context.index.policy
     if queue is None:
         return "a workload without a queue does not preempt"
@@ -34,7 +34,11 @@ def objection(context: DecisionContext, assignment: FlavorAssignment) -> str:
 def rights_of(
     context: DecisionContext, assignment: FlavorAssignment, queue: Queue, has_room: bool
 ) -> PreemptionRights:
-    """`has_room` says that the nodes could take the workload as they are, so only quota is contested."""
+    """Translate the queue's preemption policy into the kernels' PreemptionRights for this workload.
+
+    `has_room` says that the nodes could take the workload without victims. It may then preempt only for the
+    resources that are short of quota, or that a pod set with topology constraints uses.
+    """
     workload, quota, policy = context.workload, context.index.quota, context.index.policy
     allowed, ledger, rights = queue.spec.preemption, quota.ledger, PreemptionRights()
     contested = assignment.charge.items()
@@ -75,7 +79,7 @@ def rights_of(
 
 
 def _is_owned(quota: QuotaTree, queue: Queue, column: int, amount: int) -> bool:
-    """Within the queue's nominal quota, or free in the quota of a cohort below the root."""
+    """Return whether the amount is within the queue's nominal quota, or free in a cohort below the root."""
     alone = QuotaCharge([(column, amount)])
     return amount <= queue.quota.get(column, 0) or any(
         quota.ledger.has_room(queue.number, cohort.number, alone) for cohort in queue.lineage[1:-1]

@@ -1,4 +1,8 @@
-"""The cheapest permitted victims: the kernels first, then Kueue's answer to fall back on, then the solver."""
+"""The search for the cheapest permitted victims.
+
+The kernels go first. If their answer is not proved, Kueue's greedy order gives a fallback and the solver
+tries to improve on it.
+"""
 
 from slicewright.core.placement.search import PlacementResult, place, place_by_kernels
 from slicewright.core.placement.solver_problem import NodeChoices, read_answers
@@ -10,18 +14,18 @@ from slicewright.model import Bound, Method, Protection, Tier
 
 
 class BestVictims:
-    """The best set so far, and what is known of all others."""
+    """The cheapest set of victims found so far, and a lower bound on the cost of every other set."""
 
     def __init__(self, context: PreemptionContext) -> None:
         self._context = context
         self.victims: list[int] | None = None
         self.placement = PlacementResult(None, False)
-        """Seats in the room that the victims leave."""
+        """A placement in the room that the victims leave."""
         self.method = Method.KERNEL
         self._may_have_unneeded = False
         self.costs: TierCosts | None = None
         self.lower_bound: TierCosts | None = (0,) * len(context.tiers)
-        """A lower bound on every permitted set; None once it is proved that there is none."""
+        """No permitted set costs less than this. It is None once it is proved that there is no such set."""
 
     @property
     def is_proved(self) -> bool:
@@ -30,7 +34,7 @@ class BestVictims:
         return self.lower_bound is None or (self.costs is not None and self.costs <= self.lower_bound)
 
     def offer(self, victims: list[int], method: Method, node_choices: NodeChoices | None = None) -> None:
-        """Keep a permitted set if it is the cheapest yet and leaves room."""
+        """Keep a permitted set if it is the cheapest so far and leaves room."""
         context, costs = self._context, self._context.costs(victims)
         if self.costs is not None and costs >= self.costs:
             return
@@ -49,6 +53,7 @@ class BestVictims:
         )
 
     def trim(self) -> None:
+        """Drop the victims that are not needed."""
         if self.is_proved and all(map(self._context.cost, self.victims or ())):
             return
         if self.victims and len(fewer := without_unneeded(self._context, self.victims)) < len(self.victims):
@@ -61,7 +66,11 @@ class BestVictims:
             self._try_without(holder)
 
     def _try_without(self, holder: int) -> None:
-        """One that costs nothing escapes the proof, and only the solver may find seats without it."""
+        """Drop a victim that costs nothing, if the workload fits without it.
+
+        A proof about cost says nothing about such a victim, and it may take the solver to find a placement
+        without it.
+        """
         context, rest = self._context, [each for each in self.victims or () if each != holder]
         if context.allows(rest):
             names = [context.index.holder_index.workload_of[each].name for each in rest]
@@ -73,7 +82,7 @@ class BestVictims:
                 self._may_have_unneeded = True
 
     def bound(self) -> Bound:
-        """In the most protected tier that the victims touch."""
+        """Return the lower bound to report, for the most protected tier that has a victim."""
         top = next((tier for tier, cost in enumerate(self.costs or ()) if cost), None)
         if top is None or self.lower_bound is None:
             return Bound(Tier(Protection.FREE, 0), 0)
@@ -81,7 +90,10 @@ class BestVictims:
 
 
 def find_victims(context: PreemptionContext) -> BestVictims:
-    """The contest has candidates, and the workload cannot start without some of them."""
+    """Return the cheapest victims found within the budget.
+
+    The context must have candidates, and the workload must be unable to start without evicting some.
+    """
     decision, best = context.decision, BestVictims(context)
     is_greedy = context.index.policy.victim_order == "greedy"
     if decision.kernels and not is_greedy:
@@ -108,7 +120,11 @@ def _by_greedy(context: PreemptionContext, best: BestVictims) -> None:
 
 
 def _by_kernels(context: PreemptionContext, best: BestVictims) -> bool:
-    """The cheapest victims for a relaxation are a bound, and the answer if all gangs fit in their room."""
+    """Search each relaxation with the kernels, and return whether that settles the answer.
+
+    The cheapest victims for a relaxation give a lower bound. They are the answer if all the gangs fit in the
+    room that they leave.
+    """
     for gang in context.assignment.gangs:
         for relaxation in gang.relaxations:
             victims, open_bound = cheapest(context, relaxation, context.forced)
@@ -125,7 +141,7 @@ def _by_kernels(context: PreemptionContext, best: BestVictims) -> bool:
 
 
 def _gang_by_gang(context: PreemptionContext, best: BestVictims) -> None:
-    """Each gang adds the victims that are cheapest for it, with the earlier ones seated."""
+    """Offer a set built gang by gang: each adds its cheapest victims, with the earlier gangs placed."""
     decision, fleet, trial = context.decision, context.index.fleet, context.index.trial_gangs
     victims, node_choices = context.forced, []
     try:
@@ -144,6 +160,7 @@ def _gang_by_gang(context: PreemptionContext, best: BestVictims) -> None:
 
 
 def _by_solver(context: PreemptionContext, best: BestVictims) -> None:
+    """Ask the solver for a cheaper set, and check its answer against the current cluster."""
     decision, holder_of = context.decision, context.index.holder_index.holder_of
     solution = decision.solve(lambda budget_ms: victim_problem(context, budget_ms, best.costs))
     victims = [holder_of[name] for name in solution.victims if name in holder_of]

@@ -1,4 +1,4 @@
-"""A contest as a problem for the solver."""
+"""The translation of a search for victims into a solver problem."""
 
 from slicewright.core.placement.solver_problem import hosts_and_gangs, problem_key
 from slicewright.core.preemption.context import PreemptionContext, TierCosts
@@ -7,6 +7,7 @@ from slicewright.core.solver import problem
 
 
 def victim_problem(context: PreemptionContext, budget_ms: int, to_beat: TierCosts | None) -> problem.Problem:
+    """Return the problem of finding permitted victims that cost less than `to_beat`."""
     index, decision = context.index, context.decision
     holders = _worth_trying(context, to_beat)
     holders.sort(key=lambda holder: index.holder_index.workload_of[holder].name)
@@ -41,7 +42,7 @@ def victim_problem(context: PreemptionContext, budget_ms: int, to_beat: TierCost
 
 
 def _worth_trying(context: PreemptionContext, to_beat: TierCosts | None) -> list[int]:
-    """The candidates that do not by themselves cost more than the answer at hand."""
+    """Return the candidates that do not by themselves cost more than the best answer so far."""
     holders = context.candidates.all_holders()
     if to_beat is None:
         return holders

@@ -1,4 +1,4 @@
-"""CP-SAT for what the kernels cannot prove."""
+"""The CP-SAT solver, which answers what the kernels cannot prove."""
 
 from slicewright.core.solver.problem import Problem, Solution, Solve
 
@@ -6,7 +6,10 @@ __all__ = ["Problem", "Solution", "Solve", "solve"]
 
 
 def solve(problem: Problem) -> Solution:
-    """Solve in this process. OR-Tools takes half a second to import, so that waits for the first call."""
+    """Solve a problem in this process.
+
+    OR-Tools takes half a second to import, so it is imported on the first call.
+    """
     from slicewright.core.solver.search import search
 
     return search(problem)

@@ -1,4 +1,4 @@
-"""From counts back to named partitions and hosts."""
+"""The translation of the solver's values, which are counts, into named partitions, hosts and victims."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -39,7 +39,7 @@ def _slice_answers(problem: Problem, variables: Variables, values: Sequence[int]
         )
         slices = [gang.reusable[at][1] for at in reused]
         rest = set(taken[index]).difference(*slices)
-        # Each block gives a multiple of the size, so no run of this order crosses two.
+        # Each block supplies a multiple of the slice size, so no slice cut from this order spans two blocks.
         ordered = [at for _, at in sorted((gang.partitions[at].block, at) for at in rest)]
         slices += [tuple(ordered[start : start + gang.size]) for start in range(0, len(ordered), gang.size)]
         ids = tuple(tuple(gang.partitions[at].id for at in partitions) for partitions in slices)
@@ -64,6 +64,7 @@ def _node_answers(problem: Problem, variables: Variables, values: Sequence[int])
 
 
 def _room_by_host(taken: TakenHosts, values: Sequence[int]) -> Iterator[tuple[int, Sequence[int]]]:
+    """Yield each host taken from a pool, with its room for each of the pool's members."""
     if taken.pool.mixes is None:
         yield taken.pool.hosts[0], [room.value(values) for room in taken.room]
         return

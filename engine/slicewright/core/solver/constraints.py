@@ -1,4 +1,4 @@
-"""The rules of placement, one function each. They can be posted in any order."""
+"""The placement constraints, one function each. They can be added to the program in any order."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ def place_every_slice(program: Program, problem: Problem, variables: Variables) 
 
 
 def fill_slices_within_blocks(program: Program, problem: Problem, variables: Variables) -> None:
-    """A block gives a gang exactly the partitions of the slices that lie in it."""
+    """Take from each block exactly the partitions of the gang's slices that lie in it."""
     taken = defaultdict(list)
     for use, count in variables.uses():
         taken[use.gang, use.scope, use.block].append(count)
@@ -27,6 +27,7 @@ def fill_slices_within_blocks(program: Program, problem: Problem, variables: Var
 
 
 def keep_slices_in_one_scope(program: Program, problem: Problem, variables: Variables) -> None:
+    """Keep all of a gang's slices in one domain of its required topology."""
     for index, gang in variables.slice_gangs.items():
         by_scope = defaultdict(list)
         for (owner, scope, _), count in variables.slices.items():
@@ -46,7 +47,7 @@ def place_leaders(program: Program, problem: Problem, variables: Variables) -> N
 
 
 def reuse_whole_slices(program: Program, problem: Problem, variables: Variables) -> None:
-    """Reusing an idle slice takes each of its partitions, and a partition serves one slice."""
+    """Reuse an idle Slice only by taking all its partitions. A partition serves one slice."""
     reusers = defaultdict(list)
     for (gang, position), flag in variables.reused.items():
         for partition in variables.slice_gangs[gang].reusable[position][1]:
@@ -60,7 +61,7 @@ def reuse_whole_slices(program: Program, problem: Problem, variables: Variables)
 
 
 def keep_slices_apart(program: Program, problem: Problem, variables: Variables) -> None:
-    """Partitions of different shapes overlap, and a host serves one slice."""
+    """Give each host to at most one slice, since partitions of different shapes overlap."""
     takers = defaultdict(list)
     for index, (pool, _) in enumerate(variables.sites):
         for host in pool.shared_hosts:
@@ -70,6 +71,7 @@ def keep_slices_apart(program: Program, problem: Problem, variables: Variables) 
 
 
 def free_taken_sites(program: Program, problem: Problem, variables: Variables) -> None:
+    """Evict the victims that the chosen partitions need."""
     for pool, counts in variables.sites:
         _require_victims(
             program,
@@ -80,6 +82,7 @@ def free_taken_sites(program: Program, problem: Problem, variables: Variables) -
 
 
 def free_taken_hosts(program: Program, problem: Problem, variables: Variables) -> None:
+    """Evict the victims that the chosen mixes of pods need."""
     for pool, counts, _ in variables.hosts:
         if pool.mixes is not None:
             _require_victims(
@@ -96,13 +99,17 @@ def place_every_pod(program: Program, problem: Problem, variables: Variables) ->
 
 
 def give_pods_room(program: Program, problem: Problem, variables: Variables) -> None:
+    """Put no more pods in a cell than its hosts set room aside for."""
     for pods, room in zip(variables.pods, variables.room, strict=True):
         for cell, pools in room.items():
             program.require(total(set_aside for _, set_aside in pools) - pods[cell])
 
 
 def keep_layers_whole(program: Program, problem: Problem, variables: Variables) -> None:
-    """Layers at a level of single hosts need no rule: they are the member's step."""
+    """Give each domain a multiple of the layer's size.
+
+    A layer at the level of single hosts needs no constraint, because the member's step covers it.
+    """
     for index, member in enumerate(variables.members):
         for level, size in member.pods.layers:
             if level in variables.levels[member.gang].shared:
@@ -118,7 +125,10 @@ def keep_gangs_in_one_domain(program: Program, problem: Problem, variables: Vari
 
 
 def respect_host_capacity(program: Program, problem: Problem, variables: Variables) -> None:
-    """For the hosts that have no list of mixes. Only a resource that some pod asks for has to be there."""
+    """Keep the load within capacity on each host that has no list of mixes.
+
+    A host may be overcommitted in a resource that none of the pods placed on it asks for.
+    """
     slice_loads = _slice_loads(variables)
     for pool, _, room in variables.hosts:
         if pool.mixes is not None:
@@ -158,7 +168,7 @@ PLACEMENT_RULES = (
 def _require_victims(
     program: Program, variables: Variables, size: int, uses: Iterable[tuple[Shortfalls, Linear]]
 ) -> None:
-    """A pool gives no more than it has, and nothing for a use whose needs the victims do not meet."""
+    """Take at most `size` from a pool, and allow a use only if the victims cover its shortfalls."""
     counts, by_shortfall = [], defaultdict(list)
     for shortfalls, count in uses:
         counts.append(count)
@@ -177,7 +187,7 @@ def _require_victims(
 
 
 def _slice_loads(variables: Variables) -> dict[int, list[tuple[Vector, Linear]]]:
-    """By shared host: what each use of a partition would put on it."""
+    """Return, for each shared host, the load that each use of a partition would put on it."""
     loads = defaultdict(list)
     for pool, counts in variables.sites:
         for use, count in zip(pool.uses, counts, strict=True) if pool.shared_hosts else ():

@@ -1,19 +1,21 @@
-"""A budget of real time: the only clock in the core."""
+"""The solver's time limit, which is the only clock in the core."""
 
 import time
 
 
 class OutOfTime(Exception):
-    """The budget has run out."""
+    """The deadline has passed."""
 
 
 class Deadline:
+    """A limit in real time, counted from when the object is created."""
+
     def __init__(self, budget_ms: int) -> None:
         self._start = time.monotonic()
         self._end = self._start + budget_ms / 1000
 
     def seconds_left(self) -> float:
-        """Raises OutOfTime when there are none."""
+        """Return the time that is left, or raise OutOfTime if there is none."""
         if (left := self._end - time.monotonic()) <= 0:
             raise OutOfTime
         return left

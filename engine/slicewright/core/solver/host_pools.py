@@ -1,4 +1,4 @@
-"""Hosts that are interchangeable, and the mixes of pods that each of them could hold."""
+"""Pools of interchangeable hosts, so that the model counts hosts instead of choosing each one."""
 
 from collections import defaultdict
 from collections.abc import Set
@@ -11,42 +11,49 @@ from slicewright.core.solver.problem import Host, NodeGangSpec, Pods, Problem
 from slicewright.core.solver.shortfalls import Shortfalls, load_of, most_pods, shortfalls_of
 
 Cell: TypeAlias = tuple[int, ...]
-"""A host's domains at its gang's `Levels.shared`. Within a cell, only room tells hosts apart."""
+"""A host's domain at each of its gang's `GangLevels.shared`. Hosts in one cell differ only in room."""
 
-# Listing mixes pays while there are few for each host that they stand for.
+# Listing the mixes is worthwhile only if there are few of them for each host in the pool.
 _MIXES_PER_HOST = 4
 _MOST_MIXES = 512
 
 
 class GangLevels(NamedTuple):
-    """The levels that matter to a gang."""
+    """The topology levels that constrain a gang or count towards its cost."""
 
     shared: tuple[int, ...]
+    """The levels at which some hosts share a domain."""
     per_host: tuple[int, ...]
-    """Those at which each host is a domain of its own."""
+    """The levels at which each host is a domain of its own."""
 
 
 class Member(NamedTuple):
+    """One set of identical pods of a node gang."""
+
     gang: int
     pods: Pods
     step: int
-    """A host takes a multiple of this many."""
+    """A host takes a multiple of this many pods."""
 
 
 class Mix(NamedTuple):
+    """A combination of pods that one host could hold, with the shortfalls that victims must cover for it."""
+
     pods: tuple[int, ...]
-    """Room for this many of each of the pool's members."""
+    """The number of pods of each of the pool's members."""
     shortfalls: Shortfalls
 
 
 class HostPool(NamedTuple):
+    """Hosts with the same free resources, the same candidates and the same cells."""
+
     hosts: list[int]
     members: tuple[tuple[int, Cell], ...]
     """The members that may use these hosts, and the cell that the hosts are in for each."""
     most: tuple[int, ...]
-    """Of each member alone, on one host."""
+    """For each member, the most pods that one host could hold if it held no others."""
     mixes: list[Mix] | None
-    """None for a single host whose resources are added up in the model instead."""
+    """The mixes that a host could hold. None for a single host, whose resources the model adds up instead."""
 
 
 def levels_of(gang: NodeGangSpec, *, has_placement_cost: bool) -> GangLevels:
@@ -76,7 +83,10 @@ def host_pools(
     slice_hosts: Set[int],
     deadline: Deadline,
 ) -> list[HostPool]:
-    """`slice_hosts` are those that a slice could take too."""
+    """Group the hosts that the members may use into pools.
+
+    `slice_hosts` are the hosts that a slice could take too. Each of them is a pool by itself.
+    """
     users = _users_by_host(problem, levels, members, deadline)
     alike: dict[object, list[int]] = defaultdict(list)
     for index, cells in users.items():
@@ -117,7 +127,7 @@ def _users_by_host(
 
 
 def _fullest_mixes(host: Host, members: list[Member], choices: list[range]) -> list[Mix]:
-    """The mixes that fit, less those to which one more pod could be added with no further consequence."""
+    """Return the mixes that fit, except those that could take another pod at no further cost."""
     fitting = {}
     for counts in product(*choices):
         load = load_of((count, member.pods.requests) for count, member in zip(counts, members, strict=True))

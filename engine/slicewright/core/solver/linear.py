@@ -6,7 +6,10 @@ from collections.abc import Iterable, Sequence
 
 
 class Linear:
-    """constant + Σ coefficient x variable. Variables are numbered by a Program. Never changed once built."""
+    """An immutable linear expression: a constant plus a coefficient times each variable.
+
+    `terms` maps the number that a Program gave a variable to its coefficient.
+    """
 
     __slots__ = ("constant", "terms")
 
@@ -39,6 +42,7 @@ ONE = Linear({}, 1)
 
 
 def weighted(parts: Iterable[tuple[int, Linear]]) -> Linear:
+    """Return the sum of weight times expression over the pairs."""
     terms: dict[int, int] = {}
     constant = 0
     for weight, part in parts:

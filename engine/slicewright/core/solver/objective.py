@@ -10,6 +10,7 @@ from slicewright.core.solver.variables import Variables
 
 
 def victim_costs(problem: Problem, variables: Variables) -> list[Linear]:
+    """Return the cost of the victims in each tier, the most protected first."""
     tiers: list[list[tuple[int, Linear]]] = [[] for _ in range(problem.tiers)]
     for candidate, evicted in zip(problem.candidates, variables.evicted, strict=True):
         tiers[candidate.tier].append((candidate.cost, evicted))
@@ -17,13 +18,14 @@ def victim_costs(problem: Problem, variables: Variables) -> list[Linear]:
 
 
 def free_victims(problem: Problem, variables: Variables) -> Linear:
-    """Victims that cost nothing are no part of the cost, but none should be named without need."""
+    """Return the number of victims that cost nothing. It breaks ties, so that none is evicted needlessly."""
     return total(
         flag for each, flag in zip(problem.candidates, variables.evicted, strict=True) if not each.cost
     )
 
 
 def placement_costs(program: Program, variables: Variables) -> list[Linear]:
+    """Return the entries of a placement's cost, in the order that `Problem` describes."""
     counted_levels = max((gang.counted_levels for gang in variables.node_gangs.values()), default=0)
     return [
         total(count for use, count in variables.uses() if use.degraded),
@@ -39,7 +41,7 @@ def placement_costs(program: Program, variables: Variables) -> list[Linear]:
 
 
 def _slices_formed(program: Program, variables: Variables) -> Linear:
-    """A variable of its own, as a cost has no negative coefficient."""
+    """Return the number of slices not reused, as a new variable: a cost may have no negative coefficient."""
     slices = sum(gang.slices for gang in variables.slice_gangs.values())
     formed = program.integer(slices)
     program.require_equal(formed + total(variables.reused.values()), ONE * slices)
@@ -58,7 +60,7 @@ def _slices_deleted(program: Program, variables: Variables) -> Linear:
 
 
 def _distinct(program: Program, counts: Iterable[tuple[int, Linear]]) -> Linear:
-    """At least the number of keys that have a count above zero."""
+    """Return an expression that is at least the number of keys with a count above zero."""
     touched: dict[int, Linear] = defaultdict(program.flag)
     for key, count in counts:
         program.require(touched[key] * program.extent(count)[1] - count)

@@ -1,7 +1,8 @@
-"""What the solver is asked and what it answers: plain values that can cross to a worker process.
+"""The solver's input and output, as plain values that can be sent to a worker process.
 
-Integers are exact and may exceed 64 bits. A `Vector` has one entry for each resource that the workload asks
-for, and a `Row` one for each flavor-resource that matters to its quota.
+Integers are exact and may exceed 64 bits. Hosts, candidates and accounts are referred to by position. A
+`Vector` has one entry for each resource that the workload asks for. A `QuotaVector` has one for each
+flavor-resource that matters to its quota.
 """
 
 from collections.abc import Callable, Hashable
@@ -18,24 +19,28 @@ QuotaVector: TypeAlias = tuple[int, ...]
 
 
 class Host(Struct, frozen=True):
+    """A node, with what is free on it and what evicting each candidate would free."""
+
     name: str
     free: Vector
-    """Negative where the node is overbooked. Only what a pod asks for has to be there for it."""
+    """Negative where the node is overcommitted. That matters only to a pod that asks for the resource."""
     freed_by: tuple[tuple[int, Vector], ...] = ()
-    """(candidate, what its leaving adds to `free`), each candidate once."""
+    """(candidate, what its eviction adds to `free`) pairs, with each candidate at most once."""
 
 
 class Pods(Struct, frozen=True):
+    """A number of identical pods."""
+
     count: int
     requests: Vector
     hosts: tuple[int, ...]
-    """Those that its selectors and tolerations allow."""
+    """The hosts that their selectors and tolerations allow."""
     layers: tuple[tuple[int, int], ...] = ()
     """(level, size): every domain of that level takes a multiple of `size` of these pods."""
 
 
 class NodeGangSpec(Struct, frozen=True):
-    """Pod sets that are placed node by node."""
+    """A gang of pod sets that are placed on ordinary nodes."""
 
     members: tuple[Pods, ...]
     paths: dict[int, tuple[int, ...]]
@@ -47,21 +52,23 @@ class NodeGangSpec(Struct, frozen=True):
 
 
 class Partition(Struct, frozen=True):
+    """A set of TPU hosts that a slice takes whole."""
+
     id: str
     hosts: tuple[int, ...]
     block: int
     scope: int = 0
-    """All partitions of a gang have the same scope: it stands for the required domain."""
+    """Its domain at the gang's required topology level. All partitions that a gang takes share one scope."""
     degraded: bool = False
-    """Counts as a DEGRADED cube."""
+    """True if taking it counts as using a DEGRADED cube."""
     breaks_cube: int | None = None
-    """The whole free cube that taking it breaks."""
+    """The whole free cube that it is a part of, if any."""
     idle_slices: tuple[int, ...] = ()
-    """The idle slices that it overlaps. Each is torn down unless it is reused."""
+    """The idle Slices that it overlaps. Taking it deletes each one that is not reused."""
 
 
 class Leader(Struct, frozen=True):
-    """One more pod, on any of `hosts` that lies in the gang's only slice."""
+    """A gang's leader pod. It runs on one of `hosts` that lies in the gang's only slice."""
 
     requests: Vector
     hosts: tuple[int, ...]
@@ -69,31 +76,33 @@ class Leader(Struct, frozen=True):
 
 
 class SliceGangSpec(Struct, frozen=True):
-    """TPU slices of one shape. Each takes `size` partitions of one block, and fills their hosts."""
+    """A gang of TPU slices of one shape. Each takes `size` partitions of one block, and fills their hosts."""
 
     slices: int
     size: int
     partitions: tuple[Partition, ...]
     workers_per_host: int
     requests: Vector
-    """Of one worker. The chips are in it, so two slices never share a host."""
+    """The requests of one worker. They include its chips, so two slices never share a host."""
     leader: Leader | None = None
     reusable: tuple[tuple[int, tuple[int, ...]], ...] = ()
-    """(idle slice, its partitions): taking exactly these as one slice reuses it."""
+    """(idle Slice, its partitions) pairs. Taking exactly those partitions as one slice reuses the Slice."""
 
 
 class Candidate(Struct, frozen=True):
+    """A running workload that may be evicted."""
+
     name: str
     tier: int
-    """Position in the cost vector: 0 is the most protected."""
+    """Its position in the cost vector, where 0 is the most protected."""
     cost: int
     account: int
-    """Its queue."""
+    """The position of its queue in `QuotaRules.accounts`."""
     usage: QuotaVector = ()
     forbids_borrowing: bool = False
-    """With it among the victims, the preemptor's queue must end within its nominal quota."""
+    """True if evicting it requires the preemptor's queue to end within its nominal quota."""
     is_forced: bool = False
-    """Every answer takes it."""
+    """True if every answer must evict it."""
 
 
 class AccountSpec(Struct, frozen=True):
@@ -101,46 +110,55 @@ class AccountSpec(Struct, frozen=True):
 
     parent: int | None
     quota: QuotaVector
-    """Of its whole subtree."""
+    """The quota of its whole subtree."""
     kept: QuotaVector
     """The part of `quota` that is never lent."""
     borrowing_limit: tuple[int | None, ...]
     usage: QuotaVector
-    """Now. A cohort's is the sum over its children of max(0, usage - kept)."""
+    """The current usage. A cohort's is the sum over its children of max(0, usage - kept)."""
     weight: Fraction = Fraction(1)
 
 
 class FairSharingRules(Struct, frozen=True):
-    """The fair-sharing test, on the final set of victims."""
+    """The inputs of the fair-sharing check, which applies to the final set of victims."""
 
     strategies: tuple[Strategy, ...]
     resources: tuple[tuple[int, ...], ...]
-    """For each resource, the positions of its flavors in a Row."""
+    """For each resource, the positions of its flavors in a QuotaVector."""
     lendable: tuple[tuple[int, ...], ...]
-    """By account, then by resource."""
+    """The amount that a share is measured against, by account and then by resource."""
 
 
 class QuotaRules(Struct, frozen=True):
+    """The preemptor's cohort tree and its request, which decide the sets of victims that are permitted."""
+
     accounts: tuple[AccountSpec, ...]
     queue: int
     request: QuotaVector
     """With the victims gone, each entry above zero must be available to `queue`."""
     contested: tuple[int, ...]
-    """Positions in a Row. Victims of other queues must have an order in which, just before each goes, every
-    account from its queue up to, but not including, the lowest ancestor of `queue` borrows one of these."""
+    """The positions in a QuotaVector that the preemptor may reclaim from other queues.
+
+    The victims of other queues must have an order in which each is still borrowing just before it goes. That
+    is, every account from its queue up to, but not including, the lowest cohort that it shares with `queue`
+    borrows at one of these positions.
+    """
     fair_sharing: FairSharingRules | None = None
 
 
 class Problem(Struct, frozen=True):
-    """With candidates: find the victims of least cost that leave room, and any placement in that room.
+    """A request for the cheapest victims, or for the cheapest placement.
 
-    Without: find the placement of least cost. That cost is, over all slice gangs together, (DEGRADED cubes,
-    slices not reused, idle slices torn down, whole cubes broken, blocks), followed by the domains spanned at
-    each level, summed over the node gangs that count that level. Costs compare lexicographically.
+    With candidates, the solver finds the cheapest victims that leave room, and any placement in that room.
+
+    Without candidates, it finds the cheapest placement. That cost starts with (DEGRADED cubes, slices not
+    reused, idle Slices deleted, whole cubes broken, blocks), over all slice gangs together. The domains
+    spanned at each level follow, summed over the node gangs that count that level. Costs compare
+    lexicographically.
     """
 
     key: Hashable
-    """Names the question, whatever the state of the cluster."""
+    """The problem's identity, which stays the same when the state of the cluster changes."""
     budget_ms: int
     hosts: tuple[Host, ...]
     gangs: tuple[NodeGangSpec | SliceGangSpec, ...]
@@ -148,32 +166,38 @@ class Problem(Struct, frozen=True):
     tiers: int = 0
     quota: QuotaRules | None = None
     to_beat: tuple[int, ...] | None = None
-    """The cost of an answer that the caller has already. Only a cheaper one is of use."""
+    """The cost of an answer that the caller already has. Only a cheaper answer is returned."""
 
 
 class NodeAnswer(Struct, frozen=True):
+    """The hosts chosen for a NodeGangSpec."""
+
     members: tuple[tuple[tuple[str, int], ...], ...]
-    """For each member, (host name, pods)."""
+    """For each member, (host name, number of pods) pairs."""
 
 
 class SliceAnswer(Struct, frozen=True):
+    """The partitions and the leader's host chosen for a SliceGangSpec."""
+
     slices: tuple[tuple[str, ...], ...]
     """The partition ids of each slice."""
     leader_host: str = ""
 
 
 class Solution(Struct, frozen=True):
+    """The solver's answer to a Problem. The default value means that nothing was found or proved."""
+
     gangs: tuple[NodeAnswer | SliceAnswer, ...] | None = None
-    """None if nothing was found that beats `to_beat`."""
+    """The answer for each gang, or None if nothing was found that beats `to_beat`."""
     victims: tuple[str, ...] = ()
     proved: bool = False
-    """Nothing is cheaper than this answer; with no answer, nothing beats `to_beat`, or nothing exists."""
+    """True if no answer is cheaper. Without an answer, true if none exists or none beats `to_beat`."""
     bound: tuple[int, ...] = ()
-    """When not proved, the leading entries of a lower bound on the cost of every answer."""
+    """If not proved, the leading entries of a lower bound on the cost of every answer."""
     spent_ms: int = 0
 
     def stale(self) -> "Solution":
-        """The same answer for a cluster that has changed since: worth checking, but proof of nothing."""
+        """Return this answer without its proof, for use on a cluster that has changed since."""
         return replace(self, proved=False, bound=())
 
 

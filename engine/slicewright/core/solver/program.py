@@ -1,8 +1,9 @@
 """An integer program on CP-SAT that is exact for numbers of any size.
 
-CP-SAT computes in 64 bits, and quotas in bytes times fair-sharing weights do not fit. A row is first divided
-by its common factor. If it is still too wide it is written as long addition is: one row for each digit,
-joined by carries. Nothing is ever rounded, so a proof about the program is a proof about the problem.
+CP-SAT computes in 64 bits, and quotas in bytes times fair-sharing weights do not fit. A row, which is one
+linear constraint, is first divided by its common factor. If it is still too wide, it is split as in long
+addition: one row for each digit, joined by carries. Nothing is ever rounded, so a proof about the program is
+a proof about the problem.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,15 +21,23 @@ _WIDEST_ROW = 2**50
 
 
 class Minimum(NamedTuple):
+    """The result of minimising one expression."""
+
     values: list[int] | None
-    """Of every variable, in the best solution found."""
+    """The value of every variable in the best solution found, or None if none was found."""
     proved: bool
-    """The solution is optimal, or there is none."""
+    """True if the solution is optimal, or if there is no solution."""
     bound: int
+    """A lower bound: no solution has a smaller value than this."""
 
 
 class Program:
-    """Every variable is an integer from 0 to its own upper limit. A flag is one whose limit is 1."""
+    """A CP-SAT model whose constraints and costs are Linear expressions of any size.
+
+    Every variable is an integer from 0 to its own upper limit. A flag is a variable whose limit is 1. A slack
+    is an expression that a constraint requires to be at least 0. `is_aggregated` says that the caller has
+    already pooled interchangeable things, so that CP-SAT's presolve can be skipped.
+    """
 
     def __init__(self, deadline: Deadline, *, is_aggregated: bool = True) -> None:
         self.deadline = deadline
@@ -42,7 +51,7 @@ class Program:
         return self._variable(1)
 
     def integer(self, limit: int) -> Linear:
-        """A new number from 0 to `limit`."""
+        """Return a new integer from 0 to `limit`."""
         if limit < _BASE:
             return self._variable(limit) if limit > 0 else ZERO
         number = weighted(self._digits(limit))
@@ -50,7 +59,7 @@ class Program:
         return number
 
     def extent(self, expression: Linear) -> tuple[int, int]:
-        """Its least and greatest value, going by the variables' limits alone."""
+        """Return the least and greatest value that the variables' limits allow an expression."""
         low = high = expression.constant
         for variable, factor in expression.terms.items():
             if factor > 0:
@@ -60,7 +69,7 @@ class Program:
         return low, high
 
     def positive_part(self, expression: Linear) -> Linear:
-        """Exactly max(0, expression)."""
+        """Return an expression that equals max(0, expression)."""
         low, high = self.extent(expression)
         if low >= 0 or high <= 0:
             return expression if low >= 0 else ZERO
@@ -71,7 +80,7 @@ class Program:
         return part
 
     def indicator(self, amount: Linear) -> Linear:
-        """A flag that is set when `amount`, which is never negative, is above zero."""
+        """Return a flag that must be set when `amount`, which is never negative, is above zero."""
         high = self.extent(amount)[1]
         if high <= 1 and len(amount.terms) <= 1:
             return amount
@@ -80,7 +89,7 @@ class Program:
         return flag
 
     def require(self, slack: Linear, when: Linear = ONE) -> None:
-        """slack >= 0, if the flag `when` is set."""
+        """Require `slack` >= 0 whenever the flag `when` is set."""
         self.deadline.seconds_left()
         low, high = self.extent(slack)
         if low >= 0 or not (when.terms or when.constant):
@@ -108,7 +117,7 @@ class Program:
             self.require(0 - difference)
 
     def require_any(self, alternatives: Iterable[Sequence[Linear]], when: Linear = ONE) -> None:
-        """In at least one alternative every slack is >= 0, if the flag `when` is set."""
+        """Require that every slack of at least one alternative is >= 0 whenever the flag `when` is set."""
         possible = [each for each in alternatives if all(self.extent(slack)[1] >= 0 for slack in each)]
         if any(all(self.extent(slack)[0] >= 0 for slack in each) for each in possible):
             return
@@ -119,7 +128,7 @@ class Program:
                 self.require(slack, flag)
 
     def minimise(self, cost: Linear, hint: Sequence[int] = ()) -> Minimum:
-        """Search until the deadline. `cost` has no negative coefficient."""
+        """Minimise `cost`, which must have no negative coefficient, until proved or until the deadline."""
         low, high = self.extent(cost)
         unit = gcd(*cost.terms.values()) or 1
         scaled = Linear({variable: factor // unit for variable, factor in cost.terms.items()})
@@ -135,7 +144,7 @@ class Program:
         return Linear({len(self._limits) - 1: 1})
 
     def _digits(self, limit: int) -> list[tuple[int, Linear]]:
-        """(place value, new digit), lowest first: enough to write any number up to `limit`."""
+        """Return enough (place value, new digit) pairs for any number up to `limit`, lowest first."""
         digits, place = [], 1
         while place <= limit:
             digits.append((place, self._variable(min(_BASE - 1, limit // place))))
@@ -152,7 +161,10 @@ class Program:
         row.domain.extend((-expression.constant, most - expression.constant))
 
     def _require_by_digits(self, slack: Linear, when: Linear) -> None:
-        """BASE x upper + lower >= 0 exactly when upper + floor(lower / BASE) >= 0."""
+        """Require a slack that is too wide for one row, by splitting off its lowest digit.
+
+        BASE x upper + lower >= 0 exactly when upper + floor(lower / BASE) >= 0.
+        """
         quotients = {variable: (factor + _BASE // 2) // _BASE for variable, factor in slack.terms.items()}
         upper = Linear(
             {each: factor for each, factor in quotients.items() if factor}, slack.constant // _BASE
@@ -164,6 +176,7 @@ class Program:
         self.require(upper + carry, when)
 
     def _minimise_by_digits(self, cost: Linear, hint: Sequence[int]) -> Minimum:
+        """Minimise a cost that is too wide for CP-SAT, one digit at a time from the highest."""
         digits = self._digits(self.extent(cost)[1])
         self.require(weighted(digits) - cost)
         values, bound = None, 0
@@ -203,7 +216,7 @@ def _solver(seconds: float, is_aggregated: bool) -> cp_model.CpSolver:
     parameters.max_time_in_seconds = seconds
     # One worker gives the same answer every time.
     parameters.num_workers = 1
-    # Its own handler aborts the process on Ctrl-C, and does not put Python's back.
+    # CP-SAT's own handler aborts the process on Ctrl-C, and does not restore Python's.
     parameters.catch_sigint_signal = False
     # On a model that is aggregated already, these passes cost more than they save.
     parameters.cp_model_presolve = not is_aggregated

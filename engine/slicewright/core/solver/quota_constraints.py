@@ -1,4 +1,4 @@
-"""The rules that make a set of victims permitted, one function each. They can be posted in any order."""
+"""The quota constraints on a set of victims, one function each. They can be added in any order."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -10,11 +10,14 @@ from slicewright.core.solver.program import Program
 from slicewright.core.solver.quota_expressions import QuotaUsage, QuotaVariables
 
 Ratio = tuple[Linear, int]
-"""(borrowed, lendable) of one resource."""
+"""The (borrowed, lendable) amounts of one resource."""
 
 
 def fit_quota(program: Program, problem: Problem, quota: QuotaVariables) -> None:
-    """request <= avail(queue), unrolled: what an account's unlent quota does not cover, its parent must."""
+    """Require the request to fit in the quota that is available to the queue.
+
+    This unrolls Kueue's recursion: what an account's unlent quota does not cover, its parent must.
+    """
     for column, request in enumerate(quota.rules.request):
         wanted = ONE * request
         for index in quota.preemptor_ancestry if request > 0 else ():
@@ -27,7 +30,7 @@ def fit_quota(program: Program, problem: Problem, quota: QuotaVariables) -> None
 
 
 def stay_within_nominal(program: Program, problem: Problem, quota: QuotaVariables) -> None:
-    """Some victims may be taken only by a preemptor that ends up borrowing nothing."""
+    """Keep the preemptor's queue within its nominal quota if any victim forbids borrowing."""
     rules = quota.rules
     strict = [
         flag for each, flag in zip(problem.candidates, quota.evicted, strict=True) if each.forbids_borrowing
@@ -44,7 +47,10 @@ def stay_within_nominal(program: Program, problem: Problem, quota: QuotaVariable
 
 
 def choose_last_victims(program: Program, problem: Problem, quota: QuotaVariables) -> None:
-    """An account that loses any victim has a last one, which is also the last of the child it is under."""
+    """Choose a last victim for each account that loses any.
+
+    A cohort's last victim is also the last victim of the child that it is under.
+    """
     for account, last in quota.last.items():
         program.require_equal(total(last.values()), quota.loses[account])
     for kind, gone in quota.gone.items():
@@ -57,7 +63,7 @@ def choose_last_victims(program: Program, problem: Problem, quota: QuotaVariable
 
 
 def take_only_from_borrowers(program: Program, problem: Problem, quota: QuotaVariables) -> None:
-    """Just before its last victim goes, an account still borrows something contested."""
+    """Require each account to be borrowing a contested resource just before its last victim goes."""
     for index, state in quota.before_last.items():
         account = quota.rules.accounts[index]
         borrowed = [
@@ -69,7 +75,7 @@ def take_only_from_borrowers(program: Program, problem: Problem, quota: QuotaVar
 
 
 def keep_shares_fair(program: Program, problem: Problem, quota: QuotaVariables) -> None:
-    """Each branch that loses a victim passes a strategy against the preemptor's branch beside it."""
+    """Require each branch that loses a victim to pass a strategy against the preemptor's sibling branch."""
     rules, fair_sharing = quota.rules, quota.rules.fair_sharing
     if fair_sharing is None:
         return
@@ -104,7 +110,7 @@ QUOTA_RULES = (
 def _ratios(
     rules: QuotaRules, fair_sharing: FairSharingRules, state: QuotaUsage, account: int
 ) -> list[Ratio]:
-    """The account's unweighted share is the largest of these."""
+    """Return the account's ratio for each resource. The largest is its unweighted share."""
     nominal = rules.accounts[account].quota
     ratios = [
         (total(state.above(account, column, nominal[column]) for column in columns), lendable)
@@ -117,9 +123,10 @@ def _ratios(
 def _ways_share_is_lower(
     ours: list[Ratio], theirs: list[Ratio], our_weight: Fraction, their_weight: Fraction, *, margin: int
 ) -> Iterator[list[Linear]]:
-    """Sets of slacks, any one of which shows our share to be at most theirs, or with a margin below it.
+    """Yield sets of slacks, any one of which shows that our share is at most theirs.
 
-    A borrower of weight 0 ranks above all others, and two such compare unweighted.
+    With a `margin` of 1, our share must be strictly lower. A borrower of weight 0 ranks above all others, and
+    two such borrowers compare unweighted.
     """
     we_borrow_nothing = [0 - borrowed for borrowed, _ in ours]
     if our_weight and not their_weight:

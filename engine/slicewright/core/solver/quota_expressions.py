@@ -9,11 +9,14 @@ from slicewright.core.solver.problem import Problem, QuotaRules, QuotaVector
 from slicewright.core.solver.program import Program
 
 VictimKind: TypeAlias = tuple[int, QuotaVector]
-"""(queue, usage). To quota, candidates of one kind are all the same."""
+"""A (queue, usage) pair. Candidates of one kind are interchangeable as far as quota is concerned."""
 
 
 class QuotaUsage:
-    """The usage of every account once each queue has changed by some multiples of some rows."""
+    """The usage of every account after some changes, as linear expressions.
+
+    `changes` gives, for each (queue, usage), how many times that usage is added to the queue.
+    """
 
     def __init__(self, program: Program, rules: QuotaRules, changes: Mapping[VictimKind, Linear]) -> None:
         self._program, self._accounts = program, rules.accounts
@@ -35,7 +38,7 @@ class QuotaUsage:
         return weighted(parts) + self._accounts[account].usage[column]
 
     def above(self, account: int, column: int, level: int) -> Linear:
-        """max(0, usage - level)"""
+        """Return max(0, usage - level)."""
         key = (account, column, level)
         if key not in self._above:
             self._above[key] = self._program.positive_part(self.usage(account, column) - level)
@@ -43,7 +46,7 @@ class QuotaUsage:
 
 
 class QuotaVariables:
-    """The victims as quota sees them, and for each account that loses any, the one that goes last."""
+    """The variables of the quota constraints: how many victims of each kind go, and which goes last."""
 
     def __init__(self, program: Program, problem: Problem, rules: QuotaRules, evicted: list[Linear]) -> None:
         self.rules, self.evicted = rules, evicted
@@ -54,28 +57,35 @@ class QuotaVariables:
         self.gone: dict[VictimKind, Linear] = {kind: _count(program, each) for kind, each in flags.items()}
 
         self.last: dict[int, dict[VictimKind, Linear]] = defaultdict(dict)
-        """By account off the preemptor's line, then by kind: set for the kind of its last victim."""
+        """Flags by account and then by kind, set for the kind of the account's last victim.
+
+        The preemptor's queue and its ancestors have none.
+        """
         for kind in self.gone:
             for account in self.path(kind[0]):
                 self.last[account][kind] = program.flag()
         self.loses = {account: program.flag() for account in self.last}
+        """For each of those accounts, a flag that is set if it loses any victim."""
 
         leaving = {kind: count * -1 for kind, count in self.gone.items()}
         arrival = (rules.queue, rules.request)
         self.after = QuotaUsage(program, rules, leaving)
+        """The usage with the victims gone."""
         self.admitted = QuotaUsage(program, rules, {**leaving, arrival: ONE - self.gone.get(arrival, 0)})
+        """The usage with the victims gone and the preemptor admitted."""
         self.before_last = {
             account: QuotaUsage(program, rules, {kind: flag - self.gone[kind] for kind, flag in last.items()})
             for account, last in self.last.items()
         }
+        """For each account, the usage just before its last victim goes."""
 
     def path(self, queue: int) -> list[int]:
-        """From a victim's queue up to, but not including, the lowest ancestor of the preemptor's."""
+        """Return a victim's queue and its ancestors, without those that it shares with the preemptor."""
         return [account for account in ancestry(self.rules, queue) if account not in self.preemptor_ancestry]
 
 
 def ancestry(rules: QuotaRules, account: int) -> list[int]:
-    """The account, its parent, and so on to the root."""
+    """Return the account, its parent, and so on up to the root."""
     line = [account]
     while (parent := rules.accounts[line[-1]].parent) is not None:
         line.append(parent)
@@ -83,7 +93,10 @@ def ancestry(rules: QuotaRules, account: int) -> list[int]:
 
 
 def _count(program: Program, flags: list[Linear]) -> Linear:
-    """A variable of its own keeps the quota rows short, and gives the search a good thing to branch on."""
+    """Return the number of flags that are set.
+
+    A variable of its own keeps the quota rows short, and is good for the search to branch on.
+    """
     if len(flags) == 1:
         return flags[0]
     count = program.integer(len(flags))

@@ -1,4 +1,4 @@
-"""The lexicographic search: minimise one entry of the cost, hold it there, and go on to the next."""
+"""The solver's entry point, which builds the program for a problem and minimises its cost."""
 
 from contextlib import suppress
 
@@ -15,6 +15,7 @@ from slicewright.core.solver.variables import Variables
 
 
 def search(problem: Problem) -> Solution:
+    """Return the best solution found within the problem's budget."""
     deadline = Deadline(problem.budget_ms)
     program = Program(deadline)
     try:
@@ -48,7 +49,10 @@ def _build(program: Program, problem: Problem) -> Variables:
 
 
 class _LexicographicSearch:
-    """Whenever it is stopped, `bound`, `proved` and `answer` are true of what it has done so far."""
+    """A search that minimises one entry of the cost, fixes it at that value, and goes on to the next.
+
+    It may be interrupted at any point: `bound`, `proved` and `answer` are always valid for the work so far.
+    """
 
     def __init__(self, program: Program, costs: list[Linear], to_beat: tuple[int, ...] | None) -> None:
         self._program, self._costs = program, costs
@@ -62,7 +66,8 @@ class _LexicographicSearch:
             ceiling = self._ceiling()
             if ceiling is not None:
                 self._program.require(ceiling - cost)
-            # No cost is negative. With a ceiling of 0, whether anything is left shows at a later entry.
+            # No cost is negative, so a ceiling of 0 fixes this entry. A later entry shows whether any
+            # solution remains.
             if ceiling == 0 and len(self.bound) + 1 < len(self._costs):
                 least = 0
                 self._best = None if self._best is None or cost.value(self._best) else self._best
@@ -82,18 +87,20 @@ class _LexicographicSearch:
         self.proved = True
 
     def break_ties(self, cost: Linear) -> None:
+        """Among the proved cheapest answers, prefer one that minimises `cost`."""
         if self.proved and (best := self.answer()) is not None and cost.value(best):
             values = self._program.minimise(cost, best).values
             if values is not None and cost.value(values) < cost.value(best):
                 self._best = values
 
     def answer(self) -> list[int] | None:
+        """Return the variables' values in the best solution, or None if none beats `to_beat`."""
         if self._best is None or (self._to_beat is not None and self._cost(self._best) >= self._to_beat):
             return None
         return self._best
 
     def _ceiling(self) -> int | None:
-        """The most that the next entry may be, for as long as the earlier ones only equal `to_beat`."""
+        """Return the most that the next entry may be, or None unless the earlier ones equal `to_beat`."""
         done = len(self.bound)
         if self._to_beat is None or self.bound != self._to_beat[:done]:
             return None

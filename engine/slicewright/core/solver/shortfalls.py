@@ -1,4 +1,4 @@
-"""Who must leave a host before a load fits on it."""
+"""What a host lacks for a load of pods, and which candidates could free it."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
@@ -7,20 +7,21 @@ from slicewright.core.solver.problem import Host, Vector
 
 
 class Shortfall(NamedTuple):
-    """The victims among `sources` must free at least `amount` together."""
+    """An amount that the victims among `sources` must free together."""
 
     amount: int
     sources: tuple[tuple[int, int], ...]
-    """(candidate, what it frees)."""
+    """(candidate, amount that it frees) pairs."""
 
 
 Shortfalls: TypeAlias = frozenset[Shortfall]
 
 
 def shortfalls_of(host: Host, load: Vector) -> Shortfalls | None:
-    """None if the load does not fit even with every candidate gone.
+    """Return the host's shortfalls for a load, or None if it does not fit even with every candidate gone.
 
-    A candidate that has to go is a need by itself, so that hosts of one workload have equal needs.
+    A candidate that must go becomes a shortfall by itself, so that the hosts of one workload have equal
+    shortfalls and can be pooled.
     """
     shortfalls = set()
     for resource, (asked, free) in enumerate(zip(load, host.free, strict=True)):
@@ -44,7 +45,7 @@ def shortfalls_of(host: Host, load: Vector) -> Shortfalls | None:
 
 
 def most_pods(host: Host, requests: Vector, wanted: int) -> int:
-    """How many such pods fit with every candidate gone, up to `wanted`."""
+    """Return how many such pods fit with every candidate gone, up to `wanted`."""
     for resource, asked in enumerate(requests):
         if asked:
             room = host.free[resource] + sum(freed[resource] for _, freed in host.freed_by)
@@ -53,7 +54,7 @@ def most_pods(host: Host, requests: Vector, wanted: int) -> int:
 
 
 def load_of(pods: Iterable[tuple[int, Vector]]) -> Vector:
-    """The sum of (count, requests) pairs."""
+    """Return the total requests of (count, requests) pairs."""
     return tuple(
         map(sum, zip(*([count * asked for asked in requests] for count, requests in pods), strict=True))
     )

@@ -1,4 +1,4 @@
-"""Partitions that are interchangeable, gathered so that the model only has to count them."""
+"""Pools of interchangeable partitions, so that the model counts partitions instead of choosing each one."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Set
@@ -10,12 +10,12 @@ from slicewright.core.solver.shortfalls import Shortfalls, load_of, shortfalls_o
 
 
 class SliceUse(NamedTuple):
-    """One way for a gang to take a partition, with all that the rules and the cost can tell about it."""
+    """One way for a gang to take a partition, with everything that the constraints and the cost depend on."""
 
     gang: int
     shortfalls: Shortfalls
     leader_at: int | None
-    """The leader's place among the partition's hosts, if it is there."""
+    """The position of the leader's host among the partition's hosts, or None if the leader is elsewhere."""
     scope: int
     block: int
     degraded: bool = False
@@ -24,17 +24,17 @@ class SliceUse(NamedTuple):
 
 
 class SlicePool(NamedTuple):
-    """Sites, which are sets of hosts, that can each be put to one of the same uses."""
+    """Sites that all have the same possible uses. A site is the set of hosts of one partition."""
 
     uses: tuple[SliceUse, ...]
     sites: list[dict[int, int]]
-    """Each as the partition that it is to each gang, by position."""
+    """For each site, a map from each gang to the site's position in that gang's `partitions`."""
     shared_hosts: tuple[int, ...]
-    """Hosts that other sites or other pods could take too. A pool that has any has one site."""
+    """The hosts that other sites or other pods could take too. A pool that has any has only one site."""
 
 
 def slice_pools(problem: Problem, node_hosts: Set[int], deadline: Deadline) -> list[SlicePool]:
-    """`node_hosts` are those that a node gang may use."""
+    """Group the partitions of all slice gangs into pools. `node_hosts` are the hosts of node gangs."""
     gangs = {index: gang for index, gang in enumerate(problem.gangs) if isinstance(gang, SliceGangSpec)}
     sites: dict[frozenset[int], dict[int, int]] = defaultdict(dict)
     for index, gang in gangs.items():
@@ -56,6 +56,7 @@ def slice_pools(problem: Problem, node_hosts: Set[int], deadline: Deadline) -> l
 
 
 def host_load(gang: SliceGangSpec, *, with_leader: bool) -> Vector:
+    """Return the total requests that the gang puts on one host of a slice."""
     if with_leader and (leader := gang.leader):
         workers = gang.workers_per_host - leader.replaces_worker
         return load_of([(workers, gang.requests), (1, leader.requests)])
@@ -63,7 +64,7 @@ def host_load(gang: SliceGangSpec, *, with_leader: bool) -> Vector:
 
 
 class _UseFinder:
-    """The uses that one gang has for each of its partitions."""
+    """The source of the uses that one gang has for each of its partitions."""
 
     def __init__(self, problem: Problem, index: int, gang: SliceGangSpec) -> None:
         self._hosts, self._index, self._gang = problem.hosts, index, gang
@@ -115,6 +116,7 @@ class _UseFinder:
 
 
 def _all_of(parts: list[Shortfalls | None]) -> Shortfalls | None:
+    """Return the union of the hosts' shortfalls, or None if the load cannot fit on one of them."""
     together: Shortfalls = frozenset()
     for part in set(parts):
         if part is None:

@@ -1,4 +1,4 @@
-"""The choices that make up an answer."""
+"""The decision variables of the solver's program."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,21 +12,28 @@ from slicewright.core.solver.slice_pools import SlicePool, SliceUse, slice_pools
 
 
 class TakenSites(NamedTuple):
+    """The variables of one pool of sites."""
+
     pool: SlicePool
     counts: list[Linear]
     """How many sites are put to each of the pool's uses."""
 
 
 class TakenHosts(NamedTuple):
+    """The variables of one pool of hosts."""
+
     pool: HostPool
     counts: list[Linear]
     """How many hosts hold each of the pool's mixes."""
     room: list[Linear]
-    """For how many pods of each of the pool's members room is set aside. Not all of it has to be used."""
+    """For each of the pool's members, how many pods room is set aside for. Some of it may go unused."""
 
 
 class Variables:
-    """Gangs, members, candidates and hosts are known by their positions."""
+    """The variables that say which candidates are evicted, and where the slices and the pods go.
+
+    Gangs, members, candidates and hosts are referred to by their positions.
+    """
 
     def __init__(self, program: Program, problem: Problem) -> None:
         self._program = program
@@ -46,23 +53,23 @@ class Variables:
         node_hosts = {host for member in self.members for host in member.pods.hosts}
         self.sites = [self._take_sites(pool) for pool in slice_pools(problem, node_hosts, program.deadline)]
         self.slices = self._count_slices()
-        """By (gang, scope, block): how many slices lie there."""
+        """The number of slices in each (gang, scope, block)."""
         self.reused = self._reuse_flags() if has_placement_cost else {}
-        """By (gang, position in its `reusable`)."""
+        """For each (gang, position in its `reusable`), a flag that is set if that Slice is reused."""
 
         slice_hosts = {host for taken in self.sites for host in taken.pool.shared_hosts}
         pools = host_pools(problem, self.levels, self.members, slice_hosts, program.deadline)
         self.hosts = [self._take_hosts(pool) for pool in pools]
         self.room = self._room_by_cell()
         self.pods = [self._count_pods(member) for member in range(len(self.members))]
-        """By member, then by cell."""
+        """The number of pods, by member and then by cell."""
 
     def uses(self) -> Iterator[tuple[SliceUse, Linear]]:
         for pool, counts in self.sites:
             yield from zip(pool.uses, counts, strict=True)
 
     def pods_by_domain(self, member: int, level: int) -> dict[int, Linear]:
-        """`level` is one of the gang's shared levels."""
+        """Return the member's number of pods in each domain of `level`, one of its gang's shared levels."""
         position = self.levels[self.members[member].gang].shared.index(level)
         parts = defaultdict(list)
         for cell, pods in self.pods[member].items():
@@ -70,7 +77,10 @@ class Variables:
         return {domain: total(pods) for domain, pods in parts.items()}
 
     def domains_spanned(self, gang: int, level: int) -> Linear:
-        """At least the number of that level's domains that hold a pod of the gang. Makes new flags."""
+        """Return an expression that is at least the number of the level's domains that the gang uses.
+
+        Each call adds new flags to the program.
+        """
         if level in self.levels[gang].per_host:
             return total(count for taken in self.hosts for count in self._hosts_with(gang, taken))
         spanned: dict[int, Linear] = defaultdict(self._program.flag)
@@ -131,7 +141,7 @@ class Variables:
         return TakenHosts(pool, counts, room)
 
     def _room_by_cell(self) -> list[dict[Cell, list[tuple[int, Linear]]]]:
-        """By member, then by cell: for each pool, the most pods it could hold and the room set aside."""
+        """Return each pool's (most pods it could hold, room set aside), by member and then by cell."""
         parts: list[dict[Cell, list[tuple[int, Linear]]]] = [defaultdict(list) for _ in self.members]
         for pool, _, rooms in self.hosts:
             for (member, cell), most, room in zip(pool.members, pool.most, rooms, strict=True):

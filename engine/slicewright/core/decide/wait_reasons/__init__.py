@@ -1,4 +1,4 @@
-"""Why a workload waits, in words and in numbers."""
+"""The explanation of why a workload waits, as a message and as structured reasons."""
 
 from collections.abc import Sequence
 
@@ -20,6 +20,7 @@ _BLOCKERS_NAMED = 8
 
 
 def explain_wait(context: DecisionContext, assignments: Sequence[FlavorAssignment], proved: bool) -> Wait:
+    """Return a Wait that explains the first few flavor assignments and names the blocking workloads."""
     index, sentences = context.index, list[str]()
     reasons, blockers = list[WaitReason](), list[str]()
     with index.fleet.holders.assumed_gone(index.holder_index.draining()):
@@ -43,7 +44,7 @@ def explain_wait(context: DecisionContext, assignments: Sequence[FlavorAssignmen
 
 
 def _fewest_pods(workload: Workload) -> int:
-    """Zero unless it may start with fewer than all."""
+    """Return the workload's minimum number of pods, or 0 if it needs all of them."""
     fewest = sum(each.count if each.min_count is None else each.min_count for each in workload.pod_sets)
     return fewest if fewest < sum(each.count for each in workload.pod_sets) else 0
 
@@ -51,6 +52,7 @@ def _fewest_pods(workload: Workload) -> int:
 def _explain_assignment(
     context: DecisionContext, assignment: FlavorAssignment, proved: bool
 ) -> WaitExplanation:
+    """Explain what one flavor assignment lacks, and why preemption does not supply it."""
     explanation = WaitExplanation()
     has_room = place_by_kernels(context, assignment).node_choices is not None
     if not has_room:
@@ -88,7 +90,7 @@ def _explain_assignment(
 def _explain_room(
     context: DecisionContext, assignment: FlavorAssignment, explanation: WaitExplanation, proved: bool
 ) -> None:
-    """Of the first gang that does not fit even alone."""
+    """Explain the first gang that does not fit even alone, or else that the gangs do not fit together."""
     for gang in assignment.gangs:
         if isinstance(gang, SliceGang) and gang.lower_bound(context) is None:
             explain_slice_shortage(context, gang, explanation)
@@ -115,6 +117,7 @@ def _explain_room(
 def _explain_quota(
     context: DecisionContext, assignment: FlavorAssignment, explanation: WaitExplanation
 ) -> bool:
+    """Explain each shortage of quota, and return whether there is any."""
     quota, queue, is_short = context.index.quota, assignment.queue, False
     for (flavor, resource), amount in assignment.usage:
         assert queue
@@ -138,7 +141,7 @@ def _explain_quota(
 
 
 def _format_quantity(resource: str, amount: int) -> str:
-    """As a manifest would give it."""
+    """Format an amount as a manifest would, such as 1500m or 2Gi."""
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
     for suffix, unit in (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20)) if "/" not in resource else ():

@@ -1,4 +1,4 @@
-"""An explanation as it is put together."""
+"""The builder of a wait's explanation, and helpers for wording it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -19,15 +19,18 @@ _NAMES_LISTED = 4
 
 
 class WaitExplanation:
+    """The sentences, reasons and blockers that explain why one flavor assignment does not fit."""
+
     def __init__(self) -> None:
         self.reasons: list[WaitReason] = []
         self.in_the_way: list[int] = []
-        """Tenants of the nodes that it could use, those of the best domain first."""
+        """The running holders on the nodes that the workload could use, those of the best domain first."""
         self.in_the_way_phrase = "the rest"
-        """What to call them."""
+        """What the message calls those holders."""
         self.blockers: list[str] = []
+        """The names of the workloads that are in the way and may not be preempted."""
         self.is_unresolvable = False
-        """No preemption could help."""
+        """True if no preemption could help."""
         self._sentences: list[list[str]] = []
         self._sentence_has_ended = False
 
@@ -39,7 +42,7 @@ class WaitExplanation:
         self._sentence_has_ended = False
 
     def end_sentence(self) -> None:
-        """A cause that is added next begins a sentence, so that no two numbers stand side by side."""
+        """Make the next cause start a new sentence, so that two numbers never appear side by side."""
         self._sentence_has_ended = True
 
     def add_cause(self, clause: str, reason: WaitReason) -> None:
@@ -55,6 +58,7 @@ class WaitExplanation:
             self.add_conclusion(clause)
 
     def add_holders_on(self, context: DecisionContext, rows: Iterable[int]) -> None:
+        """Add the running workloads on these node rows to `in_the_way`."""
         self.add_in_the_way(context, context.index.fleet.hosts.holders_on(rows))
 
     def add_in_the_way(self, context: DecisionContext, holders: Iterable[int]) -> None:
@@ -64,6 +68,7 @@ class WaitExplanation:
 
 
 def count_of(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1 pod" or "2 pods"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
@@ -76,11 +81,12 @@ def by_number(number: int, singular: str, plural: str) -> str:
 
 
 def join_names(names: Sequence[str]) -> str:
+    """Return "a, b and c". A long list is cut short, and ends in "and 5 more"."""
     if len(names) > _NAMES_LISTED:
         return f"{', '.join(names[: _NAMES_LISTED - 1])} and {len(names) - _NAMES_LISTED + 1} more"
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def short_label(label: str) -> str:
-    """cloud.google.com/gce-topology-block reads better as gce-topology-block."""
+    """Return a label without its prefix, such as gce-topology-block for the cloud.google.com label."""
     return label.rpartition("/")[2]

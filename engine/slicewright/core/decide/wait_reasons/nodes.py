@@ -1,4 +1,4 @@
-"""Why pods on ordinary nodes find no room."""
+"""The explanation of why pods on ordinary nodes do not fit."""
 
 from collections import Counter
 
@@ -33,6 +33,7 @@ _PHRASES = {
 def explain_node_shortage(
     context: DecisionContext, member: IdenticalPods, explanation: WaitExplanation
 ) -> None:
+    """Explain what the pods need, what the best domain has, and why its other nodes are of no use."""
     tree, level, rooms = member.tree, member.levels.required, member.rooms(context)
     open_rows = tree.rows[member.refusals[tree.rows] == 0]
     when_empty = _rooms_when_empty(context, member, open_rows, len(rooms))
@@ -81,7 +82,10 @@ def _describe_request(context: DecisionContext, member: IdenticalPods) -> str:
 def _rooms_when_empty(
     context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], domains: int
 ) -> NDArray[np.int64]:
-    """By domain of the required level, counting only whole runs at each level below it."""
+    """Return how many pods each domain of the required level would hold with nothing running.
+
+    At each lower level, only whole multiples of that level's layer size count.
+    """
     capacities, tree = context.index.fleet.hosts.capacities(), member.tree
     rooms = np.minimum.reduce(
         [np.minimum(capacities[rows, column] // asked, member.count) for column, asked in member.entries]
@@ -103,6 +107,7 @@ def _rooms_when_empty(
 def _explain_refusals(
     context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], explanation: WaitExplanation
 ) -> None:
+    """Count the nodes that taints, selectors, missing labels or unavailability rule out."""
     refusals, nodes = member.refusals[rows], context.index.fleet.nodes
     tolerations = member.requirements.filters[0].tolerations
     tainted = Counter(nodes.node(row).taints for row in rows[refusals == Refusal.TAINT].tolist())
@@ -124,7 +129,7 @@ def _explain_refusals(
 def _explain_holds(
     context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], explanation: WaitExplanation
 ) -> NDArray[np.intp]:
-    """Returns the rows that it has not accounted for."""
+    """Count the full nodes that are held for other workloads, and return the remaining rows."""
     holders, hosts = context.index.holds.names(), context.index.fleet.hosts
     full = rows[~member.with_room(rows)].tolist() if holders else []
     held = [row for row in full if not holders.keys().isdisjoint(hosts.holders_on((row,)))]
@@ -139,6 +144,7 @@ def _explain_holds(
 def _explain_resources(
     context: DecisionContext, member: IdenticalPods, rows: NDArray[np.intp], explanation: WaitExplanation
 ) -> None:
+    """Count the nodes that are short of each resource."""
     nodes, free = context.index.fleet.nodes, context.index.fleet.hosts.free_amounts()
     asked = {**dict(member.pod_sets[0].spec.requests), PODS: 1}
     least = dict(member.entries)

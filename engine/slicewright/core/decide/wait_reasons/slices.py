@@ -1,4 +1,4 @@
-"""Why TPU slices find no room."""
+"""The explanation of why TPU slices do not fit."""
 
 from array import array
 from collections import Counter
@@ -27,6 +27,8 @@ _Cause = tuple[WaitCode, str]
 
 
 class _Block(NamedTuple):
+    """A block's cubes, with how many of its partitions the gang could use and how many of those are free."""
+
     usable: int
     free: int
     cubes: list[int]
@@ -50,6 +52,7 @@ _PHRASES = {
 
 
 def explain_slice_shortage(context: DecisionContext, gang: SliceGang, explanation: WaitExplanation) -> None:
+    """Explain how many partitions the gang needs, how many are free, and why the others are not."""
     if _explain_request(context, gang, explanation):
         return
     fleet, usable, needed = context.index.fleet, gang.usable(context), gang.slices * gang.size
@@ -93,7 +96,7 @@ def explain_slice_shortage(context: DecisionContext, gang: SliceGang, explanatio
 
 
 def explain_unmet_constraint(context: DecisionContext, gang: SliceGang, explanation: WaitExplanation) -> None:
-    """Enough partitions are free, but not where the leader or a required partition has to be."""
+    """Explain a gang that has enough free partitions, but none that suit its leader or required topology."""
     explanation.start_sentence(_describe_request(context, gang))
     if gang.leader:
         explanation.start_sentence("no free one has a host that takes the leader as well")
@@ -111,7 +114,7 @@ def explain_unmet_constraint(context: DecisionContext, gang: SliceGang, explanat
 
 
 def _explain_request(context: DecisionContext, gang: SliceGang, explanation: WaitExplanation) -> bool:
-    """Of what is wrong however much is free."""
+    """Explain a request that fails however much room is free, and return whether this is one."""
     request, pinned_slices = gang.request, context.pinned_slices.get(gang.request)
     if gang.name_is_in_use(context) or pinned_slices == []:
         explanation.start_sentence(f"needs a Slice named {request.name}")
@@ -166,7 +169,7 @@ def _describe_free(gang: SliceGang, blocks: list[_Block]) -> str:
 def _causes(
     context: DecisionContext, gang: SliceGang, cubes: list[int], usable: "array[int]"
 ) -> Iterator[_Cause]:
-    """One for each partition that is lost to something other than a running workload."""
+    """Yield a cause for each partition that is unavailable for a reason other than a running workload."""
     fleet, level, width = context.index.fleet, gang.level, 1 << gang.level
     vacant, blocked = fleet.hosts.vacant_masks().tolist(), fleet.slice_table.blocked_rows()
     occupied, held = fleet.nodes.chips_occupied, _held_rows(context)
