@@ -2,43 +2,31 @@
 
 import argparse
 import math
-import resource
 import statistics
-import subprocess
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from itertools import repeat
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.report import fill
-from benchmarks.results import ROOT, machine, progress
-from benchmarks.tables import against, measured_on, table
+from benchmarks.results import ROOT, progress
+from benchmarks.tables import table
 from slicewright import manifests
 from slicewright.model import Policy
 from slicewright.simulation import traces
-from slicewright.simulation.attempt_table import AttemptTable
 from slicewright.simulation.goals import Metric, as_kueue, metric_values
-from slicewright.simulation.history import EndReason
-from slicewright.simulation.jobs import HOUR
 from slicewright.simulation.metrics import summarise
 from slicewright.simulation.replay import replay
 from slicewright.simulation.scenario import Timing
 from slicewright.simulation.scenario_spec import ScenarioSpec
 from slicewright.simulation.workers import local_processes
-from slicewright.synthetic import MIDDLE
 
 PAGE = ROOT / "docs" / "simulation.md"
 SEEDS = range(16)
-FURTHER_SEEDS = range(16, 32)
 STUDENT_T = 2.131
 """Student's t for a 95% interval from 16 samples."""
-TARGET_SECONDS = 15
-TIMED_RUNS = 5
-LARGE_CHIPS = 1024
 
 DEFAULT = Policy(budget_ms=60_000)
 """The default policy with time to prove every decision, so that results do not depend on the machine."""
@@ -59,11 +47,9 @@ def sample(spec: ScenarioSpec, policy: Policy, seed: int) -> Sample:
     """Replay one seed under one policy, and return every figure that the tables need."""
     scenario = spec.scenario(seed)
     history = replay(scenario, policy)
-    run, attempts = summarise(scenario, [history]).runs[0], AttemptTable(scenario, history)
+    run = summarise(scenario, [history]).runs[0]
     if run.unfinished_jobs or run.unproved_decisions:
         raise RuntimeError(f"{scenario.source}: unfinished jobs or unproved decisions would bend the figures")
-    large = np.array([job.accelerators >= LARGE_CHIPS for job in scenario.jobs])
-    old = attempts.end - attempts.saved_until > 4 * HOUR
     return metric_values(run) | {
         "jobs": len(scenario.jobs),
         "load": scenario.offered_load,
@@ -71,13 +57,6 @@ def sample(spec: ScenarioSpec, policy: Policy, seed: int) -> Sample:
         "fairness": run.fairness,
         "interruptions": run.fault_interruptions,
         "lost to faults": run.fault_lost_accelerator_hours,
-        "repeating": run.mean_completion_hours - run.mean_wait_hours - attempts.run_seconds.mean() / HOUR,
-        "large victims": attempts.evictions[large].sum(),
-        "other victims": attempts.evictions[~large].sum(),
-        "large wait": attempts.wait[large].sum() / max(1, large.sum()) / HOUR,
-        "other wait": attempts.wait[~large].mean() / HOUR,
-        "middle wait": sum(each.mean_wait_hours for each in run.by_priority if each.name == str(MIDDLE)),
-        "old victims' loss": attempts.lost_to(EndReason.EVICTED)[old].sum() / HOUR,
     }
 
 
@@ -129,24 +108,6 @@ def waits(samples: Samples) -> str:
     return table(["Policy", "Mean wait", "Of 2,048-chip jobs", "Of top-priority jobs"], rows)
 
 
-def victims(samples: Samples) -> str:
-    figures = (
-        (f"Evictions of jobs with {LARGE_CHIPS:,} chips or more", "large victims", 1, "{:,.0f}"),
-        ("Evictions of smaller jobs", "other victims", 1, "{:,.0f}"),
-        ("Mean wait of those large jobs", "large wait", 1, "{:.1f} h"),
-        ("Mean wait of smaller jobs", "other wait", 60, "{:.1f} min"),
-        ("Mean wait of middle-priority jobs", "middle wait", 3600, "{:.1f} s"),
-        ("Mean wait of top-priority jobs", Metric.TOP_PRIORITY_WAIT, 3600, "{:.1f} s"),
-        ("Time that the mean job spends repeating work", "repeating", 60, "{:.1f} min"),
-        ("Accelerator-hours lost by victims with over 4 unsaved hours", "old victims' loss", 1, "{:,.0f}"),
-    )
-    rows = (
-        [words, *(form.format(scale * mean(runs, key)) for runs in samples.values())]
-        for words, key, scale, form in figures
-    )
-    return table(["", *samples], rows)
-
-
 def hourly(pool: Executor, _: Path) -> Iterator[tuple[str, str]]:
     samples = measure(pool, ScenarioSpec(days=20, load=0.85), {"greedy": GREEDY, "default": DEFAULT})
     yield "hourly", f"{against_greedy(samples)}\n\n{waits(samples)}"
@@ -166,9 +127,6 @@ def unsaved(pool: Executor, _: Path) -> Iterator[tuple[str, str]]:
     spec = ScenarioSpec(days=20, load=0.8, timing=Timing(checkpoint_seconds=0))
     samples = measure(pool, spec, policies)
     yield "unsaved", against_greedy(samples)
-    yield "victims", victims(dict(list(samples.items())[:3]))
-    again = measure(pool, spec, {"greedy": GREEDY, "no-checkpoints.yaml": offered}, FURTHER_SEEDS)
-    yield "further", against_greedy(again)
 
 
 def public_traces(pool: Executor, folder: Path) -> Iterator[tuple[str, str]]:
@@ -201,33 +159,7 @@ def public_traces(pool: Executor, folder: Path) -> Iterator[tuple[str, str]]:
     yield "traces", table(["", *runs], rows)
 
 
-def children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def speed(_: Executor, __: Path) -> Iterator[tuple[str, str]]:
-    command = [
-        sys.executable,
-        "-m",
-        "slicewright",
-        "simulate",
-        "--synthetic",
-        "--compare",
-        "greedy",
-        "--seed",
-    ]
-    seconds = []
-    for seed in range(TIMED_RUNS):
-        began = children_seconds()
-        subprocess.run([*command, str(seed)], check=True, stdout=subprocess.DEVNULL)
-        seconds.append(children_seconds() - began)
-    target = against(f"target: under {TARGET_SECONDS} s", max(seconds) < TARGET_SECONDS)
-    took = f"From start to exit, seeds 0 to {TIMED_RUNS - 1} take {min(seconds):.1f} to {max(seconds):.1f} s"
-    yield "speed", f"{took} of CPU time\n({target}).\n{measured_on({'machine': machine()})}"
-
-
-SECTIONS = {"speed": speed, "hourly": hourly, "unsaved": unsaved, "traces": public_traces}
+SECTIONS = {"hourly": hourly, "unsaved": unsaved, "traces": public_traces}
 
 
 def main() -> None:

@@ -35,10 +35,6 @@ def beside_kueue(times: Figures) -> str:
     return f"{two_digits(factor)}\N{MULTIPLICATION SIGN} {word}"
 
 
-def against(target: str, met: bool) -> str:
-    return target if met else f"{target}, **missed**"
-
-
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> str:
     """The first `words` columns are text; the rest are numbers, aligned to the right."""
     rule = ["---" if column < words else "---:" for column in range(len(header))]
