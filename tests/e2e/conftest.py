@@ -2,8 +2,8 @@
 
 import pytest
 
+from tests.e2e.cluster import Scene
 from tests.e2e.control_plane import control_plane
-from tests.e2e.scene import Scene
 
 
 @pytest.fixture(scope="session")

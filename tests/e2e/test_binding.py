@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.e2e.cluster import name_of, node_of
 from tests.e2e.kube import PODS
 from tests.e2e.objects import (
     BLOCK,
@@ -19,7 +20,6 @@ from tests.e2e.objects import (
     tpu_job,
 )
 from tests.e2e.programs import eventually
-from tests.e2e.scene import name_of, node_of
 
 pytestmark = pytest.mark.e2e
 

@@ -9,10 +9,10 @@ from random import Random
 import pytest
 
 from slicewright.model import Wait
+from tests.e2e.cluster import gang_of, name_of, node_of
 from tests.e2e.kube import JOBS, PODS, SLICES, RefusedError
 from tests.e2e.objects import GKE, PRIORITIES, block, gpu_job, rack, tpu_job
 from tests.e2e.programs import eventually
-from tests.e2e.scene import gang_of, name_of, node_of
 
 pytestmark = pytest.mark.e2e
 

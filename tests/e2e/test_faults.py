@@ -4,10 +4,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.e2e.cluster import node_of
 from tests.e2e.kube import JOBS, NODES
 from tests.e2e.objects import GPU, gpu_job, pod, rack, template
 from tests.e2e.programs import eventually
-from tests.e2e.scene import node_of
 
 pytestmark = pytest.mark.e2e
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from tests.e2e.cluster import name_of
 from tests.e2e.kube import JOBS, SLICES
 from tests.e2e.objects import CUBE, GKE, block, foreign_slice, tpu_job
 from tests.e2e.programs import eventually
-from tests.e2e.scene import name_of
 
 pytestmark = pytest.mark.e2e
 

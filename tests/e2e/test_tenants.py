@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.e2e.cluster import name_of
 from tests.e2e.kube import JOBS, PODS, collection_of
 from tests.e2e.objects import (
     GPU,
@@ -18,7 +19,6 @@ from tests.e2e.objects import (
     tpu_job,
 )
 from tests.e2e.programs import eventually
-from tests.e2e.scene import name_of
 
 pytestmark = pytest.mark.e2e
 

@@ -13,7 +13,7 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import solve
 from slicewright.model import Cluster, Decision, Fit, Policy, Preempt, Proof, Workload
 from slicewright.runtime import ConflictError, PreconditionError
-from slicewright.runtime.solving import SolverWorker
+from slicewright.runtime.solver_worker import SolverWorker
 from tests.builders import TPU, cube, flatten, hosts, queue, running, tpu_job
 from tests.runtime.harness import Clock, engine_with, objects
 

@@ -8,7 +8,7 @@ from slicewright.runtime.errors import (
     NotFoundError,
     PreconditionError,
 )
-from slicewright.runtime.planning import Planned
+from slicewright.runtime.plan_call import Planned
 from slicewright.runtime.pods import PodAnswer, PodVerbs
 
 __all__ = [

@@ -22,11 +22,11 @@ from slicewright.model import (
     Preempt,
     Workload,
 )
-from slicewright.runtime.advising import Adviser
+from slicewright.runtime.advice_worker import Adviser
 from slicewright.runtime.errors import AbortedError, ConflictError, PreconditionError
 from slicewright.runtime.hold_store import Booking, asks_the_same
-from slicewright.runtime.planning import Planned, Question
-from slicewright.runtime.solving import Answers, Interrupted, SolverWorker, never_solve
+from slicewright.runtime.plan_call import Planned, Question
+from slicewright.runtime.solver_worker import Answers, Interrupted, SolverWorker, never_solve
 from slicewright.runtime.state import State
 
 DEFAULT_TTL_SECONDS = 60.0

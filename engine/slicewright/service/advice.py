@@ -7,8 +7,8 @@ from typing import TypeAlias, TypeVar
 from slicewright import advice, wire
 from slicewright.model import InputError, Shape, Workload
 from slicewright.runtime import Engine, PreconditionError
+from slicewright.service.manifest_reader import read_manifests
 from slicewright.service.requests import read_budget, read_now, sole_workload
-from slicewright.service.texts import read_manifests
 from slicewright.v1 import scheduler_pb2 as pb
 
 _Request: TypeAlias = pb.ExplainRequest | pb.DefragmentRequest | pb.RepairRequest

@@ -19,8 +19,8 @@ from slicewright.runtime import (
     UnavailableError,
 )
 from slicewright.service import limits
+from slicewright.service.manifest_reader import SyncReader, read_manifests, read_pod
 from slicewright.service.requests import read_budget, read_now, read_workloads, sole_workload
-from slicewright.service.texts import SyncReader, read_manifests, read_pod
 from slicewright.v1 import scheduler_pb2 as pb
 
 _SNAPSHOT_PART_BYTES = 2**20

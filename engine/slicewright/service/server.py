@@ -25,9 +25,9 @@ from slicewright.service.access import Access, Address, Listeners
 from slicewright.service.advice import AdviceCalls
 from slicewright.service.calls import Calls
 from slicewright.service.extenders import add_routes
-from slicewright.service.guard import TokenCheck, guarded
 from slicewright.service.metrics import CallMetrics, watch_engine
-from slicewright.service.reflecting import enable_reflection
+from slicewright.service.middleware import TokenCheck, guarded
+from slicewright.service.reflection import enable_reflection
 from slicewright.service.web import build_app
 from slicewright.v1 import scheduler_pb2
 

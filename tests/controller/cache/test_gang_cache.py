@@ -5,7 +5,7 @@ import pytest
 from slicewright.controller import own_annotations
 from slicewright.manifests import HOLD_ANNOTATION
 from slicewright.model import Toleration
-from tests.controller.watched import Watched, pods_of, running_on
+from tests.controller.fake_cache import Watched, pods_of, running_on
 from tests.e2e.objects import (
     GPU,
     KUEUE,

@@ -13,8 +13,8 @@ from slicewright.controller import LivePolicy, take_snapshot
 from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Catalog, from_dict
 from slicewright.model import Decision
-from tests.e2e.actors import Kubelets, SliceController
 from tests.e2e.control_plane import ControlPlane
+from tests.e2e.fakes import Kubelets, SliceController
 from tests.e2e.kube import EVENTS, JOBS, NODES, PODS, SLICES, RefusedError, collection_of
 from tests.e2e.objects import GPU, KUEUE, RANK, TPU, binding_fence
 from tests.e2e.programs import eventually

@@ -8,8 +8,8 @@ import pytest
 import pytest_asyncio
 
 from slicewright.model import Fit, Method, Proof, Wait
-from slicewright.runtime import AbortedError, planning
-from slicewright.runtime.solving import SolverWorker
+from slicewright.runtime import AbortedError, plan_call
+from slicewright.runtime.solver_worker import SolverWorker
 from tests.builders import job, node, nodes_of, pods, running, victims_of
 from tests.runtime.harness import engine_with, objects, until
 
@@ -119,7 +119,7 @@ async def test_a_plan_of_several_builds_each_on_the_last(engine):
 
 
 async def test_a_batch_lets_other_calls_in_and_is_still_of_one_revision(engine, monkeypatch):
-    monkeypatch.setattr(planning, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(plan_call, "_TURN_SECONDS", 0)
     engine.sync(objects(node("free")))
     batch = asyncio.create_task(engine.plan([job("a")] * 6, each=True, **BUDGET))
     await asyncio.sleep(0)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slicewright.audit import audit
 from slicewright.manifests import Object
 from slicewright.model import Decision, InputError, Workload
-from slicewright.runtime.solving import Answers, Interrupted
+from slicewright.runtime.solver_worker import Answers, Interrupted
 from slicewright.runtime.state import State
 
 _TURN_SECONDS = 0.005
