@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from benchmarks.results import progress, save
 from tests.e2e import objects
 from tests.e2e.control_plane import control_plane
-from tests.e2e.kube import JOBS, PODS, Follower, Kube
+from tests.e2e.kube import JOBS, PODS, Kube, Watcher
 from tests.e2e.programs import eventually
 from tests.e2e.release import Release
 
@@ -35,13 +35,13 @@ def bind(kube: Kube, name: str) -> dict:
     nodes: dict[str, str] = {}
     all_bound = threading.Event()
 
-    def note(pod: dict) -> None:
+    def on_change(pod: dict) -> None:
         if node := pod["spec"].get("nodeName"):
             nodes[pod["metadata"]["name"]] = node
             if len(nodes) == PODS_IN_GANG:
                 all_bound.set()
 
-    pods = Follower(kube, PODS, note)
+    pods = Watcher(kube, PODS, on_change)
     began = time.perf_counter()
     kube.create(gang(name))
     if not all_bound.wait(300):

@@ -23,7 +23,7 @@ from slicewright.v1.scheduler_pb2 import PlanRequest
 
 NODES = 2_304
 BATCH = 1_000
-_HARD_QUESTIONS = 4
+_HARD_WORKLOADS = 4
 
 
 def two_part_workloads() -> Iterator[Workload]:
@@ -52,7 +52,7 @@ def hardest(scheduler: Scheduler) -> list[Workload]:
     if not solving:
         raise SystemExit("no question reached the solver; two_part_workloads needs harder ones")
     solved = [each for each in candidates if each.name in solving]
-    return sorted(solved, key=lambda each: -solving[each.name])[:_HARD_QUESTIONS]
+    return sorted(solved, key=lambda each: -solving[each.name])[:_HARD_WORKLOADS]
 
 
 def write_requests(folder: Path, scheduler: Scheduler) -> None:

@@ -8,7 +8,7 @@ from msgspec import to_builtins
 from msgspec.structs import replace
 
 from slicewright import Policy, Scheduler, load, manifests, read_policy
-from slicewright.controller.own_annotations import PREFIX, STOPPING, SUSPENDED, Signer, note
+from slicewright.controller.own_annotations import PREFIX, STOPPING, SUSPENDED, Signer, json_value
 from slicewright.controller.policy import LivePolicy
 from slicewright.model import Entity, Hold, Node, Phase
 from slicewright.model.names import TPU
@@ -34,10 +34,10 @@ def write_samples(folder: Path) -> None:
     )
     (folder / "policy.yaml").write_text(manifests.write_policy(policy, cluster=LivePolicy(lease_seconds=30)))
     write_entities(folder / "snapshot.json", _scene())
-    marked = {"metadata": {"uid": "sample", "annotations": {}}}
-    for mark in (SUSPENDED, STOPPING):
-        marked["metadata"]["annotations"] |= _SIGNER.signed(marked, mark, note())
-    (folder / "marks.json").write_text(json.dumps(marked, indent=2) + "\n")
+    annotated = {"metadata": {"uid": "sample", "annotations": {}}}
+    for annotation in (SUSPENDED, STOPPING):
+        annotated["metadata"]["annotations"] |= _SIGNER.signed(annotated, annotation, json_value())
+    (folder / "marks.json").write_text(json.dumps(annotated, indent=2) + "\n")
 
 
 def _read(folder: Path) -> Iterator[tuple[str, object]]:
@@ -48,8 +48,14 @@ def _read(folder: Path) -> Iterator[tuple[str, object]]:
     for entity in entities:
         if not isinstance(entity, Node) or entity.name == hosts("c0")[0]:
             yield f"{type(entity).__name__} {entity.name}", entity
-    marked = json.loads((folder / "marks.json").read_text())
-    yield "marks", {mark.removeprefix(PREFIX): _SIGNER.read(marked, mark) for mark in (SUSPENDED, STOPPING)}
+    annotated = json.loads((folder / "marks.json").read_text())
+    yield (
+        "marks",
+        {
+            annotation.removeprefix(PREFIX): _SIGNER.read(annotated, annotation)
+            for annotation in (SUSPENDED, STOPPING)
+        },
+    )
 
 
 def _scene() -> list[Entity]:

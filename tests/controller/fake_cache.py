@@ -3,8 +3,8 @@
 from copy import deepcopy
 
 from slicewright.controller import LivePolicy
-from slicewright.controller.cache.gang_cache import Roster
-from slicewright.controller.change_signal import Pulse
+from slicewright.controller.cache.gang_cache import GangCache
+from slicewright.controller.change_signal import ChangeSignal
 from slicewright.controller.kinds import kind_of
 from slicewright.controller.redaction import redact
 from slicewright.kube.objects import key_of
@@ -14,9 +14,9 @@ from tests.e2e.objects import RANK, priority_classes
 CREATED = "2026-01-01T00:00:00Z"
 
 
-class Watched(Roster):
+class FakeCache(GangCache):
     def __init__(self, *objects, **rules):
-        super().__init__(Engine(), LivePolicy(**rules), Pulse())
+        super().__init__(Engine(), LivePolicy(**rules), ChangeSignal())
         self.signer.key = b"key"
         self.put(*priority_classes(), *objects)
 
@@ -25,15 +25,15 @@ class Watched(Roster):
             obj["metadata"].setdefault("uid", f"uid-{obj['metadata']['name']}")
             obj["metadata"].setdefault("creationTimestamp", CREATED)
             kept = {key: obj[key] for key in ("apiVersion", "kind")} | redact(kind_of(obj), deepcopy(obj))
-            self.mirror.put(kind_of(obj), key_of(obj), kept)
+            self.informers.put(kind_of(obj), key_of(obj), kept)
         self.refresh()
 
     def drop(self, obj):
-        self.mirror.put(kind_of(obj), key_of(obj), None)
+        self.informers.put(kind_of(obj), key_of(obj), None)
         self.refresh()
 
-    def track(self, name):
-        return self.tracks[f"default/{name}"]
+    def state(self, name):
+        return self.states[f"default/{name}"]
 
     def workload(self, name):
         """As the engine is shown it, if it is."""

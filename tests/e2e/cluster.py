@@ -14,9 +14,9 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Catalog, from_dict
 from slicewright.model import Decision
 from tests.e2e.control_plane import ControlPlane
-from tests.e2e.fakes import Kubelets, SliceController
+from tests.e2e.fakes import FakeKubelets, FakeSliceController
 from tests.e2e.kube import EVENTS, JOBS, NODES, PODS, SLICES, RefusedError, collection_of
-from tests.e2e.objects import GPU, KUEUE, RANK, TPU, binding_fence
+from tests.e2e.objects import GPU, KUEUE, RANK, TPU, binding_denial_policy
 from tests.e2e.programs import eventually
 from tests.e2e.release import Release, Replica
 
@@ -45,12 +45,12 @@ def _has_ended(pod: dict) -> bool:
     return pod["status"]["phase"] in ("Succeeded", "Failed")
 
 
-class Scene:
+class E2eCluster:
     def __init__(self, plane: ControlPlane, folder: Path) -> None:
         self.plane, self.kube, self.folder = plane, plane.kube, folder
         self.release = Release(plane, folder)
-        self.kubelets = Kubelets(self.kube)
-        self.gke = SliceController(self.kube, lambda: self.kube.items(PODS))
+        self.kubelets = FakeKubelets(self.kube)
+        self.gke = FakeSliceController(self.kube, lambda: self.kube.items(PODS))
 
     def start(self, *objects: Iterable[dict], **cluster_policy: object) -> Replica:
         """Create the objects, and run one replica and the scheduler."""
@@ -70,8 +70,8 @@ class Scene:
     def pods(self, gang: str) -> list[dict]:
         """Those that have not ended, in rank order."""
         found = (pod for pod in self.kubelets.pods.objects.values() if gang_of(pod) == gang)
-        living = (pod for pod in found if not _has_ended(pod))
-        return sorted(living, key=lambda pod: int(_first_label(pod, _RANK_LABELS) or 0))
+        active = (pod for pod in found if not _has_ended(pod))
+        return sorted(active, key=lambda pod: int(_first_label(pod, _RANK_LABELS) or 0))
 
     def uids(self, gang: str) -> list[str]:
         """Of the pods that nobody has begun to remove, as the API server has them now."""
@@ -162,12 +162,12 @@ class Scene:
                 self.kube.call("POST", f"{PODS}/{example}/binding", binding)
             return "fenced" in str(refusal.value)
 
-        fence = self.kube.create_all(binding_fence(pattern))
+        policies = self.kube.create_all(binding_denial_policy(pattern))
         try:
             eventually(is_in_force, "bindings are refused")
             yield
         finally:
-            for each in fence:
+            for each in policies:
                 self.kube.delete(collection_of(each))
 
     def pause(self) -> None:
@@ -179,8 +179,8 @@ class Scene:
         refused = [call for call in self.plane.service_calls() if call["responseStatus"]["code"] == 403]
         logs = [replica.log.read_text() for replica in self.release.replicas]
         return [
-            *self._double_bookings(),
-            *self.gke.breaches,
+            *self._overcommitted_nodes(),
+            *self.gke.violations,
             *(f"the chart's role forbids {call['verb']} {call['requestURI']}" for call in refused),
             *(
                 f"a traceback in the log:\n{log[log.index('Traceback') :]}"
@@ -189,7 +189,7 @@ class Scene:
             ),
         ]
 
-    def _double_bookings(self) -> Iterable[str]:
+    def _overcommitted_nodes(self) -> Iterable[str]:
         taken, booked = Counter(), {}
         for change, pod in self.kubelets.pods.history:
             taken.subtract(booked.pop(pod["metadata"]["uid"], {}))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.cluster import Scene
+from tests.e2e.cluster import E2eCluster
 from tests.e2e.control_plane import control_plane
 
 
@@ -13,14 +13,14 @@ def plane(tmp_path_factory):
 
 
 @pytest.fixture
-def scene(plane, tmp_path):
-    scene = Scene(plane, tmp_path)
+def cluster(plane, tmp_path):
+    cluster = E2eCluster(plane, tmp_path)
     try:
-        yield scene
+        yield cluster
     finally:
-        scene.stop()
-        for replica in scene.release.replicas:
+        cluster.stop()
+        for replica in cluster.release.replicas:
             print(f"{replica.log}:\n{replica.log.read_text()}")
-        faults = scene.faults()
+        faults = cluster.faults()
         plane.reset()
     assert not faults, "\n".join(faults)

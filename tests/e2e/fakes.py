@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 
-from tests.e2e.kube import NODES, PODS, SLICES, Follower, Kube
+from tests.e2e.kube import NODES, PODS, SLICES, Kube, Watcher
 from tests.e2e.objects import GKE
 
 _FINALIZER = "accelerator.gke.io/slice-finalizer"
@@ -13,24 +13,24 @@ def _now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-class Kubelets:
+class FakeKubelets:
     """Starts each bound pod at once, and ends each deleted one at once unless `lingering` names it."""
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self.lingering: set[str] = set()
-        self.pods = Follower(kube, PODS, self._tend)
+        self.pods = Watcher(kube, PODS, self._reconcile)
 
     def end(self, name: str, phase: str) -> None:
         status = {"phase": phase, "conditions": [{"type": "Ready", "status": "False"}]}
         self._kube.patch(f"{PODS}/{name}/status", {"status": status})
 
-    def let_go(self) -> None:
+    def end_lingering(self) -> None:
         names, self.lingering = self.lingering, set()
         for name in names:
-            self._tend(self.pods.objects[name])
+            self._reconcile(self.pods.objects[name])
 
-    def _tend(self, pod: dict) -> None:
+    def _reconcile(self, pod: dict) -> None:
         name, uid, phase = pod["metadata"]["name"], pod["metadata"]["uid"], pod["status"]["phase"]
         if not pod["spec"].get("nodeName") or name in self.lingering:
             return
@@ -46,15 +46,15 @@ class Kubelets:
             self._kube.patch(f"{PODS}/{name}/status", {"metadata": version, "status": status})
 
 
-class SliceController:
+class FakeSliceController:
     """Forms each new Slice, to the state that `verdict` gives it. Notes any breach of GKE's rules."""
 
     def __init__(self, kube: Kube, pods: Callable[[], list[dict]]) -> None:
         self._kube, self._pods = kube, pods
         self._hosts: dict[str, list[str]] = {}
-        self.verdict: Callable[[dict], str] = lambda _: "ACTIVE"
-        self.breaches: list[str] = []
-        self.slices = Follower(kube, SLICES, self._tend)
+        self.initial_state: Callable[[dict], str] = lambda _: "ACTIVE"
+        self.violations: list[str] = []
+        self.slices = Watcher(kube, SLICES, self._reconcile)
 
     def set_state(self, name: str, state: str) -> None:
         ready = state == "ACTIVE"
@@ -63,7 +63,7 @@ class SliceController:
         condition = {"type": "Ready", "status": str(ready), "reason": state, "lastTransitionTime": _now()}
         self._kube.patch(f"{SLICES}/{name}/status", {"status": {"conditions": [condition]}})
 
-    def _tend(self, obj: dict) -> None:
+    def _reconcile(self, obj: dict) -> None:
         name, metadata = obj["metadata"]["name"], obj["metadata"]
         if "deletionTimestamp" in metadata:
             if name in self._hosts:
@@ -72,14 +72,14 @@ class SliceController:
             self._kube.patch(f"{SLICES}/{name}", {"metadata": {"finalizers": [_FINALIZER]}})
             hosts = self._hosts_of(obj["spec"])
             overlaps = [other for other, taken in self._hosts.items() if set(taken) & set(hosts)]
-            self.breaches += [f"Slice {name} overlaps {other}" for other in overlaps]
+            self.violations += [f"Slice {name} overlaps {other}" for other in overlaps]
             self._hosts[name] = hosts
-            self.set_state(name, "SliceCreationFailed" if overlaps else self.verdict(obj))
+            self.set_state(name, "SliceCreationFailed" if overlaps else self.initial_state(obj))
 
     def _tear_down(self, name: str) -> None:
         for pod in self._pods():
             if pod["spec"].get("nodeName") in self._hosts[name] and pod["status"]["phase"] == "Running":
-                self.breaches.append(f"Slice {name} was deleted under pod {pod['metadata']['name']}")
+                self.violations.append(f"Slice {name} was deleted under pod {pod['metadata']['name']}")
         self._label(name, None, None)
         del self._hosts[name]
         self._kube.patch(f"{SLICES}/{name}", {"metadata": {"finalizers": None}})

@@ -82,7 +82,7 @@ class Kube:
         return map(json.loads, response)
 
 
-class Follower:
+class Watcher:
     """Keeps a collection by name in `objects`, and every version seen in `history`."""
 
     def __init__(self, kube: Kube, path: str, on_change: Callable[[dict], None] = lambda _: None) -> None:
@@ -105,9 +105,9 @@ class Follower:
         listed = self._kube.get(self._path)
         names = {obj["metadata"]["name"] for obj in listed["items"]}
         for name in self._objects.keys() - names:
-            self._note("DELETED", self._objects[name])
+            self._on_event("DELETED", self._objects[name])
         for obj in listed["items"]:
-            self._note("MODIFIED", obj)
+            self._on_event("MODIFIED", obj)
         return listed["metadata"]["resourceVersion"]
 
     def _run(self, since: str) -> None:
@@ -118,12 +118,12 @@ class Follower:
                     if event["type"] == "ERROR":
                         raise RefusedError(event["object"]["code"], self._path)
                     since = event["object"]["metadata"]["resourceVersion"]
-                    self._note(event["type"], event["object"])
+                    self._on_event(event["type"], event["object"])
             except (urllib3.exceptions.HTTPError, RefusedError, ValueError):  # The server is restarting.
                 since = ""
                 self._stopped.wait(0.2)
 
-    def _note(self, change: str, obj: dict) -> None:
+    def _on_event(self, change: str, obj: dict) -> None:
         self.history.append((change, obj))
         if change == "DELETED":
             self._objects.pop(obj["metadata"]["name"], None)

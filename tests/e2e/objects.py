@@ -120,9 +120,9 @@ def gpu_job(name: str, pods: int, *, queue: str = "", one_rack: bool = False, **
 
 def in_group(owner: dict, group: str, size: int) -> dict:
     """The Job, with its pods in a gang of Koordinator's."""
-    marks = {"name": group, "min-available": str(size)}
+    fields = {"name": group, "min-available": str(size)}
     annotations = owner["spec"]["template"]["metadata"]["annotations"]
-    annotations |= {f"gang.scheduling.koordinator.sh/{key}": value for key, value in marks.items()}
+    annotations |= {f"gang.scheduling.koordinator.sh/{key}": value for key, value in fields.items()}
     return owner
 
 
@@ -180,8 +180,8 @@ def jobs_of(job_set: dict) -> Iterator[dict]:
     """What the JobSet controller makes of a JobSet that exists."""
     name, [replicated] = job_set["metadata"]["name"], job_set["spec"]["replicatedJobs"]
     for index in range(replicated["replicas"]):
-        marks = {"jobset-name": name, "replicatedjob-name": "workers", "job-index": str(index)}
-        labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in marks.items()}
+        fields = {"jobset-name": name, "replicatedjob-name": "workers", "job-index": str(index)}
+        labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in fields.items()}
         spec = deepcopy(replicated["template"]["spec"])
         spec["template"]["metadata"]["labels"] = labels
         metadata = {"namespace": "default", "labels": labels, "ownerReferences": [_reference_to(job_set)]}
@@ -218,7 +218,7 @@ def foreign_slice(name: str, shape: str, partition: str) -> dict:
     return _object("accelerator.gke.io/v1beta1", "Slice", name) | {"spec": spec}
 
 
-def binding_fence(pattern: str) -> list[dict]:
+def binding_denial_policy(pattern: str) -> list[dict]:
     """Has the API server refuse to bind the pods whose names match."""
     version = "admissionregistration.k8s.io/v1"
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}

@@ -20,7 +20,7 @@ SLICEWRIGHT = ("env", "-u", "PYTHONDONTWRITEBYTECODE", sys.executable, "-m", "sl
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "helm")
 _PACKAGES = ("kubernetes-server=1.34", "etcd", "kubernetes-helm")
 _PREFIX = ROOT / ".cache" / "kubernetes"
-_PATIENCE_SECONDS = float(os.environ.get("E2E_PATIENCE", 120))
+_TIMEOUT_SECONDS = float(os.environ.get("E2E_PATIENCE", 120))
 
 
 def find_programs() -> Path:
@@ -54,7 +54,7 @@ def free_port() -> int:
             return port
 
 
-def eventually(check: Callable[[], T], what: str, seconds: float = _PATIENCE_SECONDS) -> T:
+def eventually(check: Callable[[], T], what: str, seconds: float = _TIMEOUT_SECONDS) -> T:
     """The first true result of `check`. The limit only ends a failing test; it asserts no speed."""
     deadline = time.monotonic() + seconds
     while not (result := check()):

@@ -20,10 +20,10 @@ STEPS = int(os.environ.get("CHURN_STEPS", 60))
 SEED = int(os.environ.get("CHURN_SEED", 0))
 
 
-class Disorder:
-    def __init__(self, scene, service):
-        self.scene, self.service, self.random = scene, service, Random(SEED)
-        self.nodes = sorted(scene.label("kubernetes.io/hostname"))
+class Churn:
+    def __init__(self, cluster, service):
+        self.cluster, self.service, self.random = cluster, service, Random(SEED)
+        self.nodes = sorted(cluster.label("kubernetes.io/hostname"))
         self.sizes, self.cordoned = {}, ""
 
     def step(self, number):
@@ -55,67 +55,67 @@ class Disorder:
             else gpu_job(name, pods, priority=priority, one_rack=True)
         )
         job["spec"]["backoffLimit"] = 1000
-        self.sizes[name] = self.scene.kube.create(job)["spec"]["parallelism"]
+        self.sizes[name] = self.cluster.kube.create(job)["spec"]["parallelism"]
 
     def delete_job(self, _):
         name = self.random.choice(list(self.sizes))
         del self.sizes[name]
-        self.scene.kube.delete(f"{JOBS}/{name}")
+        self.cluster.kube.delete(f"{JOBS}/{name}")
 
     def delete_pod(self, _):
-        self.scene.kube.delete(f"{PODS}/{self.random.choice(sorted(self.scene.kubelets.pods.objects))}")
+        self.cluster.kube.delete(f"{PODS}/{self.random.choice(sorted(self.cluster.kubelets.pods.objects))}")
 
     def cordon(self, _):
         self.uncordon()
         self.cordoned = self.random.choice(self.nodes)
-        self.scene.cordon(self.cordoned)
+        self.cluster.cordon(self.cordoned)
 
     def uncordon(self):
         if self.cordoned:
-            self.scene.cordon(self.cordoned, False)
+            self.cluster.cordon(self.cordoned, False)
 
     def fail_slice(self, _):
-        self.scene.gke.set_state(self.random.choice(sorted(self.scene.slices())), "FAILED")
+        self.cluster.gke.set_state(self.random.choice(sorted(self.cluster.slices())), "FAILED")
 
 
-def unsettled(scene, service, sizes):
+def unsettled(cluster, service, sizes):
     """Gangs that are bound in part or across slices, and whatever the service should still do."""
-    pods = [pod for pod in scene.kube.items(PODS) if node_of(pod) and pod["status"]["phase"] != "Failed"]
-    bound, slices = Counter(map(gang_of, pods)), scene.label(f"{GKE}gke-tpu-slice")
+    pods = [pod for pod in cluster.kube.items(PODS) if node_of(pod) and pod["status"]["phase"] != "Failed"]
+    bound, slices = Counter(map(gang_of, pods)), cluster.label(f"{GKE}gke-tpu-slice")
     spread = Counter(gang for gang, _ in {(gang_of(pod), slices[node_of(pod)]) for pod in pods})
     return [
         *(f"{gang} has {count} pods" for gang, count in bound.items() if count != sizes.get(gang)),
         *(f"{gang} is on {count} slices" for gang, count in spread.items() if count > 1),
         *(
             f"{name_of(each)} has failed"
-            for each in scene.kube.items(SLICES)
+            for each in cluster.kube.items(SLICES)
             if "FAILED" in str(each.get("status"))
         ),
         *(
             f"{each.workload} could start"
-            for each in scene.fresh_decisions()
+            for each in cluster.fresh_decisions()
             if not isinstance(each.outcome, Wait)
         ),
         *["a plan is under way"] * int(service.metric("holds")),
     ]
 
 
-def test_after_disorder_every_gang_is_whole_and_none_that_could_start_waits(scene):
+def test_after_churn_every_gang_is_whole_and_none_that_could_start_waits(cluster):
     policy = {"preemptWithoutQueues": True, "evictionsPerMinute": 1000, "leaseSeconds": 8, "bindSeconds": 30}
-    service = scene.start(block("a", 2), rack("r", 4), rack("s", 3), **policy)
-    disorder = Disorder(scene, service)
+    service = cluster.start(block("a", 2), rack("r", 4), rack("s", 3), **policy)
+    churn = Churn(cluster, service)
     for number in range(STEPS):
-        disorder.step(number)
-    disorder.uncordon()
+        churn.step(number)
+    churn.uncordon()
     left = []
 
     def has_settled():
         time.sleep(1)
-        left[:] = unsettled(scene, service, disorder.sizes)
+        left[:] = unsettled(cluster, service, churn.sizes)
         return not left
 
     try:
         eventually(has_settled, "the cluster has settled")
     finally:
         print(left)
-    assert any(map(node_of, scene.kube.items(PODS)))
+    assert any(map(node_of, cluster.kube.items(PODS)))

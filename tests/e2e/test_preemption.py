@@ -23,140 +23,140 @@ from tests.e2e.programs import eventually
 pytestmark = pytest.mark.e2e
 
 
-def run_group(scene, name, count, priority="low"):
-    return scene.run_group(pod_group(name, count, template(GPU, 8, priority=priority)))
+def run_group(cluster, name, count, priority="low"):
+    return cluster.run_group(pod_group(name, count, template(GPU, 8, priority=priority)))
 
 
-def protect(scene, groups, min_available, healthy):
-    scene.kube.create(budget("budget", groups, min_available))
+def protect(cluster, groups, min_available, healthy):
+    cluster.kube.create(budget("budget", groups, min_available))
     path = f"{BUDGETS}/budget"
-    eventually(lambda: scene.kube.get(path)["status"]["currentHealthy"] == healthy, "the budget is counted")
+    eventually(lambda: cluster.kube.get(path)["status"]["currentHealthy"] == healthy, "the budget is counted")
 
 
-def test_a_higher_priority_gang_removes_the_optimal_victims_which_later_resume(scene):
+def test_a_higher_priority_gang_removes_the_optimal_victims_which_later_resume(cluster):
     """Newest first would stop both small jobs. One larger job is cheaper, and `middle` is dearer still."""
-    service = scene.start(rack("a", 7), preemptWithoutQueues=True)
-    taken = scene.run(gpu_job("larger", 3))
-    scene.run(gpu_job("middle", 2, priority="middle"))
-    scene.run(gpu_job("small-1", 1))
-    scene.run(gpu_job("small-2", 1))
-    spared = {name: scene.uids(name) for name in ("middle", "small-1", "small-2")}
+    service = cluster.start(rack("a", 7), preemptWithoutQueues=True)
+    taken = cluster.run(gpu_job("larger", 3))
+    cluster.run(gpu_job("middle", 2, priority="middle"))
+    cluster.run(gpu_job("small-1", 1))
+    cluster.run(gpu_job("small-2", 1))
+    spared = {name: cluster.uids(name) for name in ("middle", "small-1", "small-2")}
 
-    assert set(scene.run(gpu_job("urgent", 2, priority="high"))) < set(taken)
-    assert scene.suspended() == {"larger"}
-    assert "for default/urgent" in (told := scene.event("Preempted", "larger"))
+    assert set(cluster.run(gpu_job("urgent", 2, priority="high"))) < set(taken)
+    assert cluster.suspended() == {"larger"}
+    assert "for default/urgent" in (told := cluster.event("Preempted", "larger"))
     assert "accelerator-seconds of work are lost" in told
-    scene.event("Preempting", "urgent", "Preempted default/larger")
+    cluster.event("Preempting", "urgent", "Preempted default/larger")
 
-    scene.finish("urgent")
-    assert sorted(scene.running("larger", 3)) == sorted(taken)
-    assert {name: scene.uids(name) for name in spared} == spared
-    assert not scene.kube.get(f"{JOBS}/larger")["status"].get("failed")
+    cluster.finish("urgent")
+    assert sorted(cluster.running("larger", 3)) == sorted(taken)
+    assert {name: cluster.uids(name) for name in spared} == spared
+    assert not cluster.kube.get(f"{JOBS}/larger")["status"].get("failed")
     assert service.metric("preemptions_total") == 1
 
 
-def test_a_queue_reclaims_its_quota_from_the_optimal_victim_which_later_resumes(scene):
+def test_a_queue_reclaims_its_quota_from_the_optimal_victim_which_later_resumes(cluster):
     """Of three equal borrowers, the one with a fresh checkpoint loses least, though it is not the newest."""
-    scene.start(block("a", 3), queues(TPU, lender=128, borrower=64))
-    nodes = {name: scene.run(tpu_job(name, "4x4x4", queue="borrower")) for name in ("old", "saved", "new")}
-    spared = {name: scene.uids(name) for name in ("old", "new")}
+    cluster.start(block("a", 3), queues(TPU, lender=128, borrower=64))
+    nodes = {name: cluster.run(tpu_job(name, "4x4x4", queue="borrower")) for name in ("old", "saved", "new")}
+    spared = {name: cluster.uids(name) for name in ("old", "new")}
     time.sleep(2)
     checkpoint = {"slicewright.dev/last-checkpoint": datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")}
-    scene.kube.patch(f"{JOBS}/saved", {"metadata": {"annotations": checkpoint}})
+    cluster.kube.patch(f"{JOBS}/saved", {"metadata": {"annotations": checkpoint}})
 
-    assert sorted(scene.run(tpu_job("owner", "4x4x4", queue="lender"))) == sorted(nodes["saved"])
-    assert scene.suspended() == {"saved"}
-    scene.event("Preempted", "saved", "InCohortReclamation")
+    assert sorted(cluster.run(tpu_job("owner", "4x4x4", queue="lender"))) == sorted(nodes["saved"])
+    assert cluster.suspended() == {"saved"}
+    cluster.event("Preempted", "saved", "InCohortReclamation")
 
-    scene.finish("owner")
-    assert sorted(scene.running("saved", 16)) == sorted(nodes["saved"])
-    assert {name: scene.uids(name) for name in spared} == spared
+    cluster.finish("owner")
+    assert sorted(cluster.running("saved", 16)) == sorted(nodes["saved"])
+    assert {name: cluster.uids(name) for name in spared} == spared
 
 
-def test_a_disruption_budget_never_leaves_half_a_gang(scene):
-    scene.start(rack("a", 4), preemptWithoutQueues=True)
-    run_group(scene, "guarded", 4)
-    protect(scene, ["guarded"], min_available=2, healthy=4)
-    before = scene.uids("guarded")
-    scene.kube.create(gpu_job("urgent", 2, priority="high"))
-    scene.waits("urgent")
-    scene.pause()
-    assert scene.uids("guarded") == before
+def test_a_disruption_budget_never_leaves_half_a_gang(cluster):
+    cluster.start(rack("a", 4), preemptWithoutQueues=True)
+    run_group(cluster, "guarded", 4)
+    protect(cluster, ["guarded"], min_available=2, healthy=4)
+    before = cluster.uids("guarded")
+    cluster.kube.create(gpu_job("urgent", 2, priority="high"))
+    cluster.waits("urgent")
+    cluster.pause()
+    assert cluster.uids("guarded") == before
 
-    scene.kube.patch(f"{BUDGETS}/budget", {"spec": {"minAvailable": 0}})
-    scene.running("urgent", 2)
-    assert scene.uids("guarded") == []
+    cluster.kube.patch(f"{BUDGETS}/budget", {"spec": {"minAvailable": 0}})
+    cluster.running("urgent", 2)
+    assert cluster.uids("guarded") == []
     done = [
-        call["objectRef"] for call in scene.plane.service_writes() if call["responseStatus"]["code"] == 201
+        call["objectRef"] for call in cluster.plane.service_writes() if call["responseStatus"]["code"] == 201
     ]
     assert len({each["name"] for each in done if each.get("subresource") == "eviction"}) == 4
 
 
-def test_victims_that_share_a_budget_are_not_taken_past_it(scene):
-    scene.start(rack("a", 6), preemptWithoutQueues=True)
+def test_victims_that_share_a_budget_are_not_taken_past_it(cluster):
+    cluster.start(rack("a", 6), preemptWithoutQueues=True)
     for name, priority in (("one", "low"), ("two", "low"), ("dearer", "middle")):
-        run_group(scene, name, 2, priority)
-    protect(scene, ["one", "two"], min_available=2, healthy=4)
-    scene.run(gpu_job("urgent", 4, priority="high"))
-    assert sorted(len(scene.uids(name)) for name in ("one", "two")) == [0, 2]
-    assert scene.uids("dearer") == []
+        run_group(cluster, name, 2, priority)
+    protect(cluster, ["one", "two"], min_available=2, healthy=4)
+    cluster.run(gpu_job("urgent", 4, priority="high"))
+    assert sorted(len(cluster.uids(name)) for name in ("one", "two")) == [0, 2]
+    assert cluster.uids("dearer") == []
 
 
-def test_the_preemptor_keeps_its_nodes_while_its_victims_drain(scene):
-    scene.start(rack("a", 3), preemptWithoutQueues=True)
-    scene.run(gpu_job("victim", 2))
-    scene.linger("victim")
-    scene.kube.create(gpu_job("urgent", 3, priority="high"))
-    scene.waits("urgent", "its victims have yet to leave")
-    scene.kube.create(gpu_job("latecomer", 1, priority="high"))
-    scene.waits("latecomer")
-    assert scene.ever_bound("urgent") == set()
-    scene.kubelets.let_go()
-    scene.running("urgent", 3)
-    assert scene.ever_bound("latecomer") == set()
+def test_the_preemptor_keeps_its_nodes_while_its_victims_drain(cluster):
+    cluster.start(rack("a", 3), preemptWithoutQueues=True)
+    cluster.run(gpu_job("victim", 2))
+    cluster.linger("victim")
+    cluster.kube.create(gpu_job("urgent", 3, priority="high"))
+    cluster.waits("urgent", "its victims have yet to leave")
+    cluster.kube.create(gpu_job("latecomer", 1, priority="high"))
+    cluster.waits("latecomer")
+    assert cluster.ever_bound("urgent") == set()
+    cluster.kubelets.end_lingering()
+    cluster.running("urgent", 3)
+    assert cluster.ever_bound("latecomer") == set()
 
 
-def test_without_queues_nothing_is_preempted_unless_the_policy_says_so(scene):
-    scene.start(rack("a", 1))
-    scene.run(gpu_job("low", 1))
-    scene.kube.create(gpu_job("urgent", 1, priority="high"))
-    scene.waits("urgent")
-    scene.pause()
-    assert (scene.suspended(), scene.ever_bound("urgent")) == (set(), set())
+def test_without_queues_nothing_is_preempted_unless_the_policy_says_so(cluster):
+    cluster.start(rack("a", 1))
+    cluster.run(gpu_job("low", 1))
+    cluster.kube.create(gpu_job("urgent", 1, priority="high"))
+    cluster.waits("urgent")
+    cluster.pause()
+    assert (cluster.suspended(), cluster.ever_bound("urgent")) == (set(), set())
 
 
-def test_preemptions_are_capped_by_the_minute(scene):
-    service = scene.start(rack("a", 2), preemptWithoutQueues=True, evictionsPerMinute=1)
-    scene.run(gpu_job("low-1", 1))
-    scene.run(gpu_job("low-2", 1))
-    scene.run(gpu_job("urgent-1", 1, priority="high"))
-    scene.kube.create(gpu_job("urgent-2", 1, priority="high"))
-    scene.waits("urgent-2", "evictionsPerMinute")
-    assert (len(scene.suspended()), service.metric("preemptions_total")) == (1, 1)
+def test_preemptions_are_capped_by_the_minute(cluster):
+    service = cluster.start(rack("a", 2), preemptWithoutQueues=True, evictionsPerMinute=1)
+    cluster.run(gpu_job("low-1", 1))
+    cluster.run(gpu_job("low-2", 1))
+    cluster.run(gpu_job("urgent-1", 1, priority="high"))
+    cluster.kube.create(gpu_job("urgent-2", 1, priority="high"))
+    cluster.waits("urgent-2", "evictionsPerMinute")
+    assert (len(cluster.suspended()), service.metric("preemptions_total")) == (1, 1)
 
 
-def test_a_victim_resumes_when_its_preemptor_is_withdrawn_or_a_node_is_added(scene):
-    scene.start(rack("a", 2), preemptWithoutQueues=True)
-    scene.run(gpu_job("victim", 2))
-    scene.linger("victim")
-    scene.kube.create(gpu_job("withdrawn", 2, priority="high"))
-    scene.event("Preempted", "victim")
-    scene.kube.delete(f"{JOBS}/withdrawn")
-    scene.gone("withdrawn")
-    scene.kubelets.let_go()
-    scene.event("Resumed", "victim")
-    scene.running("victim", 2)
+def test_a_victim_resumes_when_its_preemptor_is_withdrawn_or_a_node_is_added(cluster):
+    cluster.start(rack("a", 2), preemptWithoutQueues=True)
+    cluster.run(gpu_job("victim", 2))
+    cluster.linger("victim")
+    cluster.kube.create(gpu_job("withdrawn", 2, priority="high"))
+    cluster.event("Preempted", "victim")
+    cluster.kube.delete(f"{JOBS}/withdrawn")
+    cluster.gone("withdrawn")
+    cluster.kubelets.end_lingering()
+    cluster.event("Resumed", "victim")
+    cluster.running("victim", 2)
 
-    scene.run(gpu_job("urgent", 2, priority="high"))
-    scene.kube.create_all(rack("b", 2))
-    assert sorted(scene.running("victim", 2)) == ["b-0", "b-1"]
-    assert len(scene.kube.items(NODES)) == 4
+    cluster.run(gpu_job("urgent", 2, priority="high"))
+    cluster.kube.create_all(rack("b", 2))
+    assert sorted(cluster.running("victim", 2)) == ["b-0", "b-1"]
+    assert len(cluster.kube.items(NODES)) == 4
 
 
-def test_nobody_is_stopped_for_a_gang_whose_victims_the_cap_cannot_clear_in_time(scene):
-    scene.start(rack("a", 2), preemptWithoutQueues=True, evictionsPerMinute=1, drainSeconds=60)
-    scene.run(gpu_job("low-1", 1))
-    scene.run(gpu_job("low-2", 1))
-    scene.kube.create(gpu_job("urgent", 2, priority="high"))
-    scene.waits("urgent", "more victims than")
-    assert scene.suspended() == set()
+def test_nobody_is_stopped_for_a_gang_whose_victims_the_cap_cannot_clear_in_time(cluster):
+    cluster.start(rack("a", 2), preemptWithoutQueues=True, evictionsPerMinute=1, drainSeconds=60)
+    cluster.run(gpu_job("low-1", 1))
+    cluster.run(gpu_job("low-2", 1))
+    cluster.kube.create(gpu_job("urgent", 2, priority="high"))
+    cluster.waits("urgent", "more victims than")
+    assert cluster.suspended() == set()

@@ -25,45 +25,45 @@ def slicewright(*arguments):
     return done
 
 
-def test_shadow_mode_decides_and_makes_no_write(scene):
+def test_shadow_mode_decides_and_makes_no_write(cluster):
     """The audit log has refused calls too, so the read-only role cannot hide an attempt."""
-    scene.kube.create_all([*rack("a", 2), *block("b", 1)])
-    scene.kube.create(pod("low", template(GPU, 8, schedulerName="other", nodeName="a-0")))
-    scene.release.install({"shadow": True})
-    service = scene.release.start_service()
-    scene.kube.create(gpu_job("urgent", 2, priority="high", schedulerName="other"))
-    scene.kube.create(tpu_job("fits", "4x4x4"))
-    scene.kube.create(tpu_job("large", "4x4x8"))
+    cluster.kube.create_all([*rack("a", 2), *block("b", 1)])
+    cluster.kube.create(pod("low", template(GPU, 8, schedulerName="other", nodeName="a-0")))
+    cluster.release.install({"shadow": True})
+    service = cluster.release.start_service()
+    cluster.kube.create(gpu_job("urgent", 2, priority="high", schedulerName="other"))
+    cluster.kube.create(tpu_job("fits", "4x4x4"))
+    cluster.kube.create(tpu_job("large", "4x4x8"))
 
     def counts():
         return [service.metric(f"shadow_{name}") for name in ("fitting", "preempting", "waiting", "victims")]
 
     eventually(lambda: counts() == [1, 1, 1, 1], "all three are decided")
     assert "default/urgent would start on 2 nodes from a-0, preempting default/low" in service.log.read_text()
-    target = scene.pods("low")[0]["metadata"]
+    target = cluster.pods("low")[0]["metadata"]
     call = {"PodName": "low", "PodNamespace": "default", "PodUID": target["uid"], "Node": "a-1"}
     assert "shadow mode" in service.request("/extender/bind", call).json()["Error"]
-    scene.pause()
+    cluster.pause()
     assert service.stop() == 0
-    assert scene.plane.service_calls() != []
-    assert scene.plane.service_writes() == []
-    assert scene.kube.items(SLICES) == []
+    assert cluster.plane.service_calls() != []
+    assert cluster.plane.service_writes() == []
+    assert cluster.kube.items(SLICES) == []
 
 
-def test_a_snapshot_has_no_secret_and_plan_reads_it_with_its_hold(scene):
-    service = scene.start(rack("a", 3), preemptWithoutQueues=True)
+def test_a_snapshot_has_no_secret_and_plan_reads_it_with_its_hold(cluster):
+    service = cluster.start(rack("a", 3), preemptWithoutQueues=True)
     victim = gpu_job("victim", 2)
     secret = {"env": [{"name": "KEY", "value": "hunter2"}], "command": ["hunter2"], "args": ["hunter2"]}
     victim["spec"]["template"]["spec"]["containers"][0] |= secret
     victim["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}
-    scene.run(victim)
-    scene.linger("victim")
-    scene.kube.create(gpu_job("urgent", 3, priority="high"))
-    scene.waits("urgent", "its victims have yet to leave")
+    cluster.run(victim)
+    cluster.linger("victim")
+    cluster.kube.create(gpu_job("urgent", 3, priority="high"))
+    cluster.waits("urgent", "its victims have yet to leave")
 
-    file = scene.folder / "cluster.yaml"
+    file = cluster.folder / "cluster.yaml"
     before = int(time.time())
-    taken = slicewright("snapshot", file, "--kubeconfig", scene.plane.admin_kubeconfig)
+    taken = slicewright("snapshot", file, "--kubeconfig", cluster.plane.admin_kubeconfig)
     assert taken.stderr == ""
     assert before <= load(file).taken_at <= time.time()
     assert "hunter2" not in file.read_text() + service.log.read_text()
@@ -72,19 +72,19 @@ def test_a_snapshot_has_no_secret_and_plan_reads_it_with_its_hold(scene):
     assert [each["workload"] for each in decision["preempt"]["victims"]] == ["default/victim"]
 
 
-def test_a_pods_service_account_is_enough_to_read_the_cluster(scene, monkeypatch):
+def test_a_pods_service_account_is_enough_to_read_the_cluster(cluster, monkeypatch):
     """The chart's own account, in the variables and files that a kubelet would give the pod."""
-    scene.kube.create_all(rack("a", 1))
-    scene.release.install({"shadow": True})
-    given = json.loads(scene.plane.kubeconfig_of("slicewright").read_text())
-    cluster, token = given["clusters"][0]["cluster"], scene.folder / "token"
+    cluster.kube.create_all(rack("a", 1))
+    cluster.release.install({"shadow": True})
+    given = json.loads(cluster.plane.kubeconfig_of("slicewright").read_text())
+    endpoint, token = given["clusters"][0]["cluster"], cluster.folder / "token"
     token.write_text(given["users"][0]["user"]["token"])
-    namespace, server = scene.folder / "namespace", urlsplit(cluster["server"])
+    namespace, server = cluster.folder / "namespace", urlsplit(endpoint["server"])
     namespace.write_text(given["contexts"][0]["context"]["namespace"])
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", server.hostname)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(server.port))
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(token))
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", cluster["certificate-authority"])
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", endpoint["certificate-authority"])
     monkeypatch.setattr(api, "_POD_NAMESPACE_FILE", namespace)
     taken = asyncio.run(take_snapshot(None, LivePolicy()))
     assert [each["metadata"]["name"] for each in taken.objects if each["kind"] == "Node"] == ["a-0"]

@@ -10,7 +10,7 @@ from aiohttp.test_utils import TestServer
 from slicewright.controller.kinds import SLICE, WATCHED
 from slicewright.controller.redaction import redact
 from slicewright.kube.api import connect
-from slicewright.kube.informers import Mirror
+from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import NODE
 from slicewright.model import InputError
 from tests.runtime.harness import until
@@ -20,13 +20,13 @@ def node(name):
     return {"metadata": {"name": name, "resourceVersion": "1"}}
 
 
-class Script:
+class FakeApiServer:
     """An API server with no CRD and no objects, but for the lists and events of nodes that a test queues."""
 
     def __init__(self):
         self.lists, self.events = asyncio.Queue(), asyncio.Queue()
         self.watched_from = []
-        self.mirror = Mirror(WATCHED, redact, lambda *_: None)
+        self.informers = Informers(WATCHED, redact, lambda *_: None)
 
     def list(self, *names, status=200, **metadata):
         page = {"metadata": {"resourceVersion": "1"} | metadata, "items": list(map(node, names))}
@@ -49,13 +49,13 @@ class Script:
         return response
 
     async def shows(self, *names):
-        await until(lambda: list(self.mirror[NODE]) == list(names) and not self.mirror.stale)
+        await until(lambda: list(self.informers[NODE]) == list(names) and not self.informers.stale)
 
 
 @pytest.fixture
-async def script(tmp_path):
-    script, app = Script(), web.Application()
-    app.router.add_get("/{path:.*}", script.handle)
+async def api_server(tmp_path):
+    api_server, app = FakeApiServer(), web.Application()
+    app.router.add_get("/{path:.*}", api_server.handle)
     async with TestServer(app, host="127.0.0.1") as server:
         config = {
             "current-context": "test",
@@ -64,39 +64,39 @@ async def script(tmp_path):
         }
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         async with connect(tmp_path / "kubeconfig") as api:
-            running = asyncio.create_task(script.mirror.run(api))
-            yield script
+            running = asyncio.create_task(api_server.informers.run(api))
+            yield api_server
             running.cancel()
             await asyncio.wait([running])
 
 
-async def test_after_410_the_kind_is_stale_until_a_new_list_has_shown_what_was_missed(script):
-    script.list("kept", "deleted")
-    await script.shows("kept", "deleted")
-    assert SLICE not in script.mirror.versions
-    script.events.put_nowait({"type": "ERROR", "object": {"code": 410, "message": "too old"}})
-    await until(lambda: script.mirror.stale == {NODE})
-    script.list("kept", "added")
-    await script.shows("kept", "added")
+async def test_after_410_the_kind_is_stale_until_a_new_list_has_shown_what_was_missed(api_server):
+    api_server.list("kept", "deleted")
+    await api_server.shows("kept", "deleted")
+    assert SLICE not in api_server.informers.versions
+    api_server.events.put_nowait({"type": "ERROR", "object": {"code": 410, "message": "too old"}})
+    await until(lambda: api_server.informers.stale == {NODE})
+    api_server.list("kept", "added")
+    await api_server.shows("kept", "added")
 
 
-async def test_a_list_that_expires_between_pages_is_never_half_applied(script):
-    script.list("first", **{"continue": "token"})
-    script.list(status=410)
-    await until(lambda: script.lists.empty() and script.mirror.stale == {NODE})
-    assert (script.mirror[NODE], script.mirror.synced) == ({}, False)
-    script.list("second", **{"continue": "token"})
-    script.list("third")
-    await script.shows("second", "third")
+async def test_a_list_that_expires_between_pages_is_never_half_applied(api_server):
+    api_server.list("first", **{"continue": "token"})
+    api_server.list(status=410)
+    await until(lambda: api_server.lists.empty() and api_server.informers.stale == {NODE})
+    assert (api_server.informers[NODE], api_server.informers.synced) == ({}, False)
+    api_server.list("second", **{"continue": "token"})
+    api_server.list("third")
+    await api_server.shows("second", "third")
 
 
-async def test_a_watch_that_ends_goes_on_from_its_last_bookmark(script):
-    script.list("kept")
-    script.events.put_nowait({"type": "ADDED", "object": node("added")})
-    script.events.put_nowait({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}})
-    script.events.put_nowait(None)
-    await until(lambda: script.watched_from == ["1", "7"])
-    await script.shows("kept", "added")
+async def test_a_watch_that_ends_goes_on_from_its_last_bookmark(api_server):
+    api_server.list("kept")
+    api_server.events.put_nowait({"type": "ADDED", "object": node("added")})
+    api_server.events.put_nowait({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "7"}}})
+    api_server.events.put_nowait(None)
+    await until(lambda: api_server.watched_from == ["1", "7"])
+    await api_server.shows("kept", "added")
 
 
 @pytest.mark.parametrize("text", [None, "", "users: [{user: {token: hunter2}", "hunter2", "{}"])

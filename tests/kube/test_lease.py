@@ -9,7 +9,7 @@ from slicewright.kube.lease import Lease
 from tests.runtime.harness import until
 
 
-class Line:
+class Connection:
     """One replica's connection to the store."""
 
     def __init__(self, store):
@@ -32,11 +32,11 @@ class Line:
 
 
 @asynccontextmanager
-async def contending(store, address):
-    lease, line = Lease("system", "lease", 2, address), Line(store)
-    running = asyncio.create_task(lease.run(line))
+async def candidate(store, address):
+    lease, connection = Lease("system", "lease", 2, address), Connection(store)
+    running = asyncio.create_task(lease.run(connection))
     try:
-        yield lease, line
+        yield lease, connection
     finally:
         running.cancel()
         await asyncio.wait([running])
@@ -44,14 +44,14 @@ async def contending(store, address):
 
 async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts():
     store = {}
-    async with contending(store, "https://one") as (first, line):
+    async with candidate(store, "https://one") as (first, connection):
         await until(lambda: first.held)
-        async with contending(store, "https://two") as (second, _):
+        async with candidate(store, "https://two") as (second, _):
             await until(lambda: second.leader_address == "https://one")
-            line.is_cut = True
+            connection.is_cut = True
             await until(lambda: second.held)
             assert not first.held
-            line.is_cut = False
+            connection.is_cut = False
             await until(lambda: first.leader_address == "https://two")
             assert not first.held
         assert store["spec"]["leaseDurationSeconds"] == 1, "a leader that stops gives up most of its term"
@@ -61,7 +61,7 @@ async def test_a_leader_that_is_cut_off_stops_before_the_standby_starts():
 
 async def test_a_deleted_lease_is_made_again():
     store = {}
-    async with contending(store, "https://one") as (lease, _):
+    async with candidate(store, "https://one") as (lease, _):
         await until(lambda: lease.held)
         store.clear()
         await until(lambda: store and lease.held)

@@ -66,13 +66,13 @@ async def test_another_request_under_a_held_name_is_refused(clock):
 
 
 ELSEWHERE = running(job("old"), ["m"])
-COMEBACKS = {
+RESTARTS = {
     "requeued, then started": [[job("old")], [node("m"), ELSEWHERE]],
     "moved in one Sync": [[node("m"), ELSEWHERE]],
 }
 
 
-@pytest.mark.parametrize("syncs", COMEBACKS.values(), ids=COMEBACKS)
+@pytest.mark.parametrize("syncs", RESTARTS.values(), ids=RESTARTS)
 async def test_a_victim_that_starts_again_elsewhere_is_no_victim(clock, syncs):
     engine, urgent = engine_with(clock, node("n"), running(job("old"), ["n"])), job("a", priority=5)
     await engine.reserve(urgent)
@@ -142,19 +142,19 @@ async def test_commit_refuses_another_epoch(clock):
         engine.commit(A.name, "an earlier one")
 
 
-SPOILERS = {
+INVALIDATIONS = {
     "its node is not ready": lambda name: node(name, ready=False),
     "its node is cordoned": lambda name: node(name, cordoned=True),
     "a stranger runs there": lambda name: running(job("stranger"), [name]),
 }
 
 
-@pytest.mark.parametrize("spoil", SPOILERS.values(), ids=SPOILERS)
-async def test_a_hold_that_no_longer_stands_cannot_be_committed_and_is_decided_anew(clock, spoil):
+@pytest.mark.parametrize("invalidate", INVALIDATIONS.values(), ids=INVALIDATIONS)
+async def test_a_hold_that_no_longer_stands_cannot_be_committed_and_is_decided_anew(clock, invalidate):
     engine = engine_with(clock, node("m"), node("n"))
     [held] = nodes_of((await engine.reserve(A)).decision)
     await engine.reserve(A)
-    engine.sync(objects(spoil(held)))
+    engine.sync(objects(invalidate(held)))
     with pytest.raises(PreconditionError, match="no longer"):
         engine.commit(A.name)
     assert nodes_of((await engine.reserve(A)).decision) == [({"m", "n"} - {held}).pop()]
@@ -167,7 +167,7 @@ async def test_a_workload_shown_running_counts_once_where_it_really_is(clock, co
     if commit:
         engine.commit(A.name)
     engine.sync(objects(running(A, ["n"])))
-    assert not engine.ledger.bookings
+    assert not engine.hold_store.records
     assert nodes_of((await engine.reserve(B)).decision) == ["m"]
     with pytest.raises(PreconditionError, match="running already"):
         await engine.reserve(A)
@@ -237,7 +237,7 @@ async def test_a_ttl_out_of_range_is_refused(clock, ttl):
 async def test_a_decision_that_fails_its_audit_is_never_held(clock, monkeypatch):
     engine = engine_with(clock, node("n"))
     taken = (await engine.reserve(A)).decision
-    monkeypatch.setattr(engine.line, "decide", lambda *_: Decision(B.name, taken.outcome, taken.proof))
+    monkeypatch.setattr(engine.wait_queue, "decide", lambda *_: Decision(B.name, taken.outcome, taken.proof))
     with pytest.raises(AuditError):
         await engine.reserve(B)
     assert (list(engine.cluster.holds), engine.audit_failures) == ([A.name], 1)

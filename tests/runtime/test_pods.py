@@ -57,7 +57,7 @@ async def test_a_gang_that_is_partly_bound_keeps_the_rest_of_its_nodes(clock):
     second = await verbs.answer("default/g-1")
     assert {first.node, *second.filter(["r1", "r2"])} == {"r1", "r2"}
     engine.sync(read(group_pod("g", 2, 1, node=second.node)))
-    assert not engine.ledger.bookings
+    assert not engine.hold_store.records
 
 
 async def test_pods_that_keep_asking_keep_the_hold_alive(clock):
@@ -65,7 +65,7 @@ async def test_pods_that_keep_asking_keep_the_hold_alive(clock):
     for _ in range(4):
         await verbs.answer("default/g-0")
         clock.time += 40
-    assert engine.ledger.expired_count == 0
+    assert engine.hold_store.expired_count == 0
 
 
 async def test_a_pod_that_was_never_synced_is_answered_and_forgotten(clock):

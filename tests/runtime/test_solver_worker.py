@@ -16,7 +16,7 @@ from tests.runtime.harness import engine_with, objects, until
 pytestmark = [pytest.mark.usefixtures("solver_only"), pytest.mark.asyncio(loop_scope="module")]
 
 NODES = [node(f"n{index}") for index in range(5)]
-TENANTS = [running(job(f"t{index}"), [each.name], age=100 + index) for index, each in enumerate(NODES)]
+RUNNING = [running(job(f"t{index}"), [each.name], age=100 + index) for index, each in enumerate(NODES)]
 URGENT = job("urgent", priority=9)
 BUDGET = {"budget_ms": 30_000}
 
@@ -31,7 +31,7 @@ async def worker():
 
 @pytest.fixture
 def engine(clock, solver_only, worker):
-    made = engine_with(clock, NODES, TENANTS)
+    made = engine_with(clock, NODES, RUNNING)
     made.solver = worker
     return made
 
@@ -119,7 +119,7 @@ async def test_a_plan_of_several_builds_each_on_the_last(engine):
 
 
 async def test_a_batch_lets_other_calls_in_and_is_still_of_one_revision(engine, monkeypatch):
-    monkeypatch.setattr(plan_call, "_TURN_SECONDS", 0)
+    monkeypatch.setattr(plan_call, "_YIELD_AFTER_SECONDS", 0)
     engine.sync(objects(node("free")))
     batch = asyncio.create_task(engine.plan([job("a")] * 6, each=True, **BUDGET))
     await asyncio.sleep(0)

@@ -21,7 +21,7 @@ CUBES = ("c0", "c1", "c2")
 NOMINAL, BORROWING = 96, 32
 QUEUES = flatten(queue(name, {TPU: NOMINAL}, borrowing_limit=BORROWING, cohort="all") for name in "pq")
 SHAPES = ("2x2x2", "2x4x4", "4x4x4", "4x4x8")
-TENANTS = [
+RUNNING = [
     running(tpu_job("a", "4x4x4", queue="p"), hosts("c0")),
     running(tpu_job("b", "2x4x4", queue="p"), hosts("c1", count=8)),
     running(tpu_job("c", "2x2x2", queue="q"), hosts("c2", count=2)),
@@ -54,7 +54,7 @@ class Service(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.clock, self.runner = Clock(), asyncio.Runner()
-        self.world = Cluster(flatten([cube(name) for name in CUBES], QUEUES, TENANTS))
+        self.world = Cluster(flatten([cube(name) for name in CUBES], QUEUES, RUNNING))
         self.engine = engine_with(self.clock, list(self.world), policy=Policy(budget_ms=30_000))
         self.engine.solver = InProcess()
         self.synced = {each.key: each for each in objects(list(self.world))}
@@ -92,17 +92,17 @@ class Service(RuleBasedStateMachine):
     @rule(data=st.data())
     def evict_and_commit(self, data):
         name = pick(data, self.engine.cluster.holds)
-        for victim in self.engine.ledger.remaining_victims(self.engine.ledger.bookings[name]):
+        for victim in self.engine.hold_store.remaining_victims(self.engine.hold_store.records[name]):
             self.end(victim)
         with contextlib.suppress(PreconditionError):
             self.engine.commit(name)
 
-    @precondition(lambda self: self.engine.ledger.commit_count)
+    @precondition(lambda self: self.engine.hold_store.commit_count)
     @rule(data=st.data())
     def start(self, data):
         """The caller creates what it committed, as it was told to, and syncs that."""
-        bookings = self.engine.ledger.bookings
-        hold = bookings[pick(data, (name for name, each in bookings.items() if each.admitted))].hold
+        records = self.engine.hold_store.records
+        hold = records[pick(data, (name for name, each in records.items() if each.admitted))].hold
         decision = Decision(hold.name, Fit(hold.outcome.placement), Proof(True))
         self.sync(*Scheduler(Policy(), list(self.world)).enact(hold.workload, decision, self.engine.now()))
 
@@ -116,10 +116,10 @@ class Service(RuleBasedStateMachine):
         self.sync(*(replace(each, owner="") for each in self.world.slices.values() if each.owner == name))
         self.engine.release(name)
 
-    @precondition(lambda self: self.engine.ledger.bookings)
+    @precondition(lambda self: self.engine.hold_store.records)
     @rule(data=st.data())
     def release(self, data):
-        assert self.engine.release(pick(data, self.engine.ledger.bookings))
+        assert self.engine.release(pick(data, self.engine.hold_store.records))
 
     @rule(seconds=st.sampled_from([5, 50]))
     def wait(self, seconds):
@@ -134,18 +134,18 @@ class Service(RuleBasedStateMachine):
     @rule()
     def sync_everything(self):
         self.sync(full=True)
-        assert self.engine.ledger.bookings.keys() <= {*self.engine.cluster.holds, *self.world.workloads}
+        assert self.engine.hold_store.records.keys() <= {*self.engine.cluster.holds, *self.world.workloads}
 
     def promised_victims(self):
-        bookings = self.engine.ledger.bookings.values()
-        outcomes = [each.hold.outcome for each in bookings if not each.admitted]
+        records = self.engine.hold_store.records.values()
+        outcomes = [each.hold.outcome for each in records if not each.admitted]
         return [one.workload for each in outcomes if isinstance(each, Preempt) for one in each.victims]
 
     def is_running(self, name):
         workload = self.engine.cluster.workloads.get(name)
         return isinstance(workload, Workload) and workload.admission is not None
 
-    def tenants(self, with_holds):
+    def holders(self, with_holds):
         """(queue, nodes) of all who are there now, or who will be once every hold is carried out."""
         cluster, leaving = self.engine.cluster, self.promised_victims() if with_holds else ()
         for each in cluster.workloads.values():
@@ -158,7 +158,7 @@ class Service(RuleBasedStateMachine):
     def no_node_is_booked_twice_and_no_quota_is_exceeded(self):
         for with_holds in (False, True):
             booked, chips = Counter(), Counter()
-            for name, nodes in self.tenants(with_holds):
+            for name, nodes in self.holders(with_holds):
                 booked.update(nodes)
                 chips[name] += 4 * len(nodes)
             assert set(booked.values()) <= {1}

@@ -13,7 +13,7 @@ SHORT = job("short", queued_at=NOW, max_run_seconds=15)
 LONG = job("long", queued_at=NOW, max_run_seconds=60)
 
 
-def verdict(decision):
+def outcome_or_code(decision):
     return Fit if isinstance(decision.outcome, Fit) else decision.outcome.reasons[0].code
 
 
@@ -29,51 +29,54 @@ async def backfilling(request, clock):
 
 
 async def test_only_a_job_that_ends_in_time_backfills(backfilling):
-    assert verdict((await backfilling.reserve(LONG)).decision) is WaitCode.RESERVED_FOR_EARLIER
-    assert verdict((await backfilling.reserve(SHORT)).decision) is Fit
+    assert outcome_or_code((await backfilling.reserve(LONG)).decision) is WaitCode.RESERVED_FOR_EARLIER
+    assert outcome_or_code((await backfilling.reserve(SHORT)).decision) is Fit
 
 
 async def test_plan_says_what_reserve_would_unless_each_is_alone(backfilling):
     [single] = (await backfilling.plan([LONG])).decisions
     both = (await backfilling.plan([LONG, SHORT])).decisions
     [alone] = (await backfilling.plan([LONG], each=True)).decisions
-    assert verdict(single) is WaitCode.RESERVED_FOR_EARLIER
-    assert {each.workload: verdict(each) for each in both} == {LONG.name: verdict(single), SHORT.name: Fit}
-    assert verdict(alone) is Fit
+    assert outcome_or_code(single) is WaitCode.RESERVED_FOR_EARLIER
+    assert {each.workload: outcome_or_code(each) for each in both} == {
+        LONG.name: outcome_or_code(single),
+        SHORT.name: Fit,
+    }
+    assert outcome_or_code(alone) is Fit
 
 
 async def test_backfill_is_off_by_default(clock):
     engine = engine_with(clock, rack("r"), BUSY, GANG)
-    assert verdict((await engine.reserve(LONG)).decision) is Fit
+    assert outcome_or_code((await engine.reserve(LONG)).decision) is Fit
 
 
 @pytest.mark.parametrize("how", ["released", "expired"])
-async def test_a_place_in_line_ends(clock, how):
+async def test_a_place_in_the_wait_queue_ends(clock, how):
     engine = engine_with(clock, rack("r"), BUSY, policy=Policy(backfill=True))
     await engine.reserve(GANG, ttl=5)
     if how == "released":
         assert engine.release(GANG.name)
     else:
         clock.time += 5
-    assert verdict((await engine.reserve(LONG)).decision) is Fit
+    assert outcome_or_code((await engine.reserve(LONG)).decision) is Fit
 
 
 async def test_asking_again_does_not_send_a_workload_to_the_back(clock):
     engine = engine_with(clock, rack("r"), BUSY, policy=Policy(backfill=True))
     await engine.reserve(GANG)
     await engine.reserve(replace(GANG, queued_at=NOW + 1))
-    assert verdict((await engine.reserve(LONG)).decision) is WaitCode.RESERVED_FOR_EARLIER
+    assert outcome_or_code((await engine.reserve(LONG)).decision) is WaitCode.RESERVED_FOR_EARLIER
 
 
 async def test_strict_fifo_holds_back_its_own_queue_only(clock):
     engine = engine_with(clock, rack("r"), queue("strict", {GPU: 8}, strict_fifo=True), queue("b", {GPU: 8}))
     await engine.reserve(replace(GANG, queue="strict"))
     behind = await engine.reserve(replace(LONG, queue="strict"))
-    assert verdict(behind.decision) is WaitCode.BEHIND_QUEUE_HEAD
-    assert verdict((await engine.reserve(replace(SHORT, queue="b"))).decision) is Fit
+    assert outcome_or_code(behind.decision) is WaitCode.BEHIND_QUEUE_HEAD
+    assert outcome_or_code((await engine.reserve(replace(SHORT, queue="b"))).decision) is Fit
 
 
 async def test_room_for_a_missing_pod_is_kept_for_its_gang(clock):
     engine = engine_with(clock, rack("r"))
     engine.apply([running(job("wounded", pods(2)), ["r1", ""])])
-    assert verdict((await engine.reserve(LONG)).decision) is WaitCode.RESERVED_FOR_EARLIER
+    assert outcome_or_code((await engine.reserve(LONG)).decision) is WaitCode.RESERVED_FOR_EARLIER

@@ -87,10 +87,10 @@ def serve(
     if not is_live and (shadow or advertise):
         raise InputError("--shadow and --advertise need a cluster; add --kubeconfig or --in-cluster")
     access = Access(Listeners(grpc, http, tls_cert, tls_key, client_ca, token_file, insecure))
-    knobs = load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms)
+    engine_policy = load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms)
     live = _LiveCluster(kubeconfig, shadow, advertise, policy) if is_live else None
     start_logging()
-    uvloop.run(_run(files or [], knobs, access, live))
+    uvloop.run(_run(files or [], engine_policy, access, live))
 
 
 async def _run(files: Sequence[str], policy: Policy, access: Access, live: _LiveCluster | None) -> None:

@@ -96,7 +96,7 @@ class Client:
         budget_ms: int | None = None,
     ) -> Plan:
         """Decide, and change nothing. Strings name synced workloads; none at all means every pending one."""
-        request = pb.PlanRequest(each=each, **_question(manifests, now, budget_ms))
+        request = pb.PlanRequest(each=each, **_common_fields(manifests, now, budget_ms))
         for workload in [workloads] if isinstance(workloads, Workload | str) else workloads:
             if isinstance(workload, str):
                 request.names.append(workload)
@@ -117,7 +117,7 @@ class Client:
     ) -> Reservation:
         """Decide, and hold the answer for `ttl` seconds. Repeating it returns the same hold."""
         request = pb.ReserveRequest(
-            manifests=_texts(manifests), renew=renew, budget_ms=budget_ms, **_subject(workload)
+            manifests=_texts(manifests), renew=renew, budget_ms=budget_ms, **_workload_field(workload)
         )
         if ttl is not None:
             request.ttl.FromMicroseconds(round(ttl * 1e6))
@@ -157,7 +157,7 @@ class Client:
         budget_ms: int | None = None,
     ) -> Advised[Explanation]:
         """The smallest changes that would admit a waiting workload."""
-        request = pb.ExplainRequest(**_subject(workload), **_question(manifests, now, budget_ms))
+        request = pb.ExplainRequest(**_workload_field(workload), **_common_fields(manifests, now, budget_ms))
         reply = self._call(self._stub.Explain, request)
         return Advised(reply.epoch, reply.revision, wire.read_explanation(reply.explanation))
 
@@ -174,9 +174,9 @@ class Client:
         subject: dict[str, Any] = (
             {"shape": {"topology": str(target), "slices": slices}}
             if isinstance(target, Shape)
-            else _subject(target)
+            else _workload_field(target)
         )
-        request = pb.DefragmentRequest(**subject, **_question(manifests, now, budget_ms))
+        request = pb.DefragmentRequest(**subject, **_common_fields(manifests, now, budget_ms))
         reply = self._call(self._stub.Defragment, request)
         return Advised(reply.epoch, reply.revision, wire.read_defragmentation(reply.defragmentation))
 
@@ -191,7 +191,7 @@ class Client:
     ) -> Advised[Repair]:
         """Replacements for the failed nodes of a running workload, and for `failed_nodes`."""
         request = pb.RepairRequest(
-            name=workload, failed_nodes=failed_nodes, **_question(manifests, now, budget_ms)
+            name=workload, failed_nodes=failed_nodes, **_common_fields(manifests, now, budget_ms)
         )
         reply = self._call(self._stub.Repair, request)
         return Advised(reply.epoch, reply.revision, wire.read_repair(reply.repair))
@@ -216,13 +216,13 @@ def _translating_errors() -> Iterator[None]:
         raise ServiceError(error.code(), error.details() or "") from None
 
 
-def _subject(workload: Workload | str | None) -> dict[str, Any]:
+def _workload_field(workload: Workload | str | None) -> dict[str, Any]:
     if isinstance(workload, Workload):
         return {"workload": wire.workload_message(workload)}
     return {"name": workload}
 
 
-def _question(
+def _common_fields(
     manifests: Manifest | Iterable[Manifest], now: int | None, budget_ms: int | None
 ) -> dict[str, Any]:
     moment = None if now is None else {"seconds": now}

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 
-class Pulse:
+class ChangeSignal:
     def __init__(self) -> None:
         self._next = asyncio.Event()
 
-    def beat(self) -> None:
+    def notify(self) -> None:
         """Have every waiting task look again."""
         self._next.set()
         self._next = asyncio.Event()

@@ -8,9 +8,9 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry
 
-from slicewright.controller.actuators.extender import LiveVerbs
-from slicewright.controller.actuators.shadow import Shadow
-from slicewright.controller.live import Live
+from slicewright.controller.actuators.extender import LiveExtender
+from slicewright.controller.actuators.shadow import ShadowMode
+from slicewright.controller.live import LiveMode
 from slicewright.controller.metrics import Metrics
 from slicewright.controller.policy import LivePolicy
 from slicewright.kube.api import connect
@@ -33,18 +33,18 @@ class Controller:
         """Without a kubeconfig, it uses the service account of its pod."""
         self.advertise = advertise
         self._kubeconfig = kubeconfig
-        self._mode = mode = Shadow(engine) if shadow else Live(engine, rules)
-        self.verbs: Shadow | LiveVerbs = mode if isinstance(mode, Shadow) else mode.verbs
-        source = mode if isinstance(mode, Shadow) else mode.roster
-        self._mirror = source.mirror
-        self._metrics = metrics = Metrics(registry, source.mirror, engine.cluster)
+        self._mode = mode = ShadowMode(engine) if shadow else LiveMode(engine, rules)
+        self.verbs: ShadowMode | LiveExtender = mode if isinstance(mode, ShadowMode) else mode.verbs
+        source = mode if isinstance(mode, ShadowMode) else mode.cache
+        self._informers = source.informers
+        self._metrics = metrics = Metrics(registry, source.informers, engine.cluster)
         metrics.gauge(
             "unreadable_objects", "Objects that are set aside.", lambda: len(source.feed.unreadable)
         )
-        if isinstance(mode, Shadow):
+        if isinstance(mode, ShadowMode):
             mode.export(metrics)
         else:
-            metrics.gauge("leading", "1 while this replica schedules.", lambda: mode.leader is not None)
+            metrics.gauge("leading", "1 while this replica schedules.", lambda: mode.loop is not None)
 
     @property
     def ready(self) -> bool:
@@ -54,7 +54,9 @@ class Controller:
     @property
     def leader_address(self) -> str:
         """Where extender calls should go instead; empty if they are answered here."""
-        return self._mode.lease.leader_address if isinstance(self._mode, Live) and self._mode.lease else ""
+        return (
+            self._mode.lease.leader_address if isinstance(self._mode, LiveMode) and self._mode.lease else ""
+        )
 
     async def bind(self, pod: str, uid: str, node: str) -> str:
         return await self.verbs.bind(pod, uid, node)
@@ -62,15 +64,15 @@ class Controller:
     async def run(self) -> None:
         mode = self._mode
         _allow_many_connections()
-        asyncio.get_running_loop().set_exception_handler(_report)
+        asyncio.get_running_loop().set_exception_handler(_handle_loop_error)
         async with connect(self._kubeconfig) as api, asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._mirror.run(api))
+            tasks.create_task(self._informers.run(api))
             tasks.create_task(
-                mode.run() if isinstance(mode, Shadow) else mode.run(api, self._metrics, self.advertise)
+                mode.run() if isinstance(mode, ShadowMode) else mode.run(api, self._metrics, self.advertise)
             )
 
 
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+def _handle_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """uvloop calls it fatal when data arrives for a TLS connection that has just been closed."""
     if "the handler is closed" not in str(context.get("exception")):
         loop.default_exception_handler(context)

@@ -12,7 +12,7 @@ def _kueue(name: str, plural: str) -> Kind:
     return _custom(name, plural, "kueue.x-k8s.io", "v1beta2", "v1beta1", "v1alpha1")
 
 
-BUDGET = Kind("PodDisruptionBudget", "poddisruptionbudgets", "policy")
+DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "poddisruptionbudgets", "policy")
 PRIORITY_CLASS = Kind("PriorityClass", "priorityclasses", "scheduling.k8s.io")
 SLICE = _custom("Slice", "slices", "accelerator.gke.io", "v1beta1", "v1alpha1")
 JOB = Kind("Job", "jobs", "batch")
@@ -25,7 +25,7 @@ SUSPENDABLE = (JOB, JOB_SET, RAY_JOB, SPARK)
 WATCHED = (
     NODE,
     POD,
-    BUDGET,
+    DISRUPTION_BUDGET,
     SLICE,
     *SUSPENDABLE,
     Kind("Namespace", "namespaces"),

@@ -7,16 +7,16 @@ from collections import deque
 from contextlib import suppress
 
 from slicewright.controller import own_annotations
-from slicewright.controller.actuators.extender import LiveVerbs
-from slicewright.controller.actuators.launch import Crew
-from slicewright.controller.actuators.slice_reconciler import Keeper
-from slicewright.controller.cache.gang_cache import Roster
-from slicewright.controller.change_signal import Pulse
-from slicewright.controller.eviction.evictor import Stopper
+from slicewright.controller.actuators.extender import LiveExtender
+from slicewright.controller.actuators.launch import LeaderContext
+from slicewright.controller.actuators.slice_reconciler import SliceReconciler
+from slicewright.controller.cache.gang_cache import GangCache
+from slicewright.controller.change_signal import ChangeSignal
+from slicewright.controller.eviction.evictor import Evictor
 from slicewright.controller.kinds import SLICE, SUSPENDABLE, path_of
 from slicewright.controller.metrics import Metrics
 from slicewright.controller.policy import LivePolicy
-from slicewright.controller.scheduling_loop import Leader
+from slicewright.controller.scheduling_loop import SchedulingLoop
 from slicewright.kube.api import Api, ApiError
 from slicewright.kube.kinds import POD
 from slicewright.kube.lease import Lease
@@ -32,67 +32,72 @@ _POLL_SECONDS = 0.05
 _RETRY_SECONDS = 2
 
 
-class Live:
+class LiveMode:
     def __init__(self, engine: Engine, rules: LivePolicy) -> None:
-        self.roster = Roster(engine, rules, Pulse())
-        self.verbs = LiveVerbs(self.roster, lambda: self.leader)
+        self.cache = GangCache(engine, rules, ChangeSignal())
+        self.verbs = LiveExtender(self.cache, lambda: self.loop)
         self.lease: Lease | None = None
-        self.leader: Leader | None = None
+        self.loop: SchedulingLoop | None = None
         self.is_ready = False
-        self._thinking = asyncio.Lock()
+        self._cycle_lock = asyncio.Lock()
         self._preemptions = deque[float]()
 
     async def run(self, api: Api, metrics: Metrics, address: str) -> None:
-        rules = self.roster.rules
+        rules = self.cache.rules
         self.lease = lease = Lease(*rules.lease_in(api.namespace), rules.lease_seconds, address)
-        while not self.roster.mirror.synced:
+        while not self.cache.informers.synced:
             await asyncio.sleep(_POLL_SECONDS)
-        self.roster.refresh()
+        self.cache.refresh()
         self.is_ready = True
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self._follow())
+            tasks.create_task(self._refresh_cache())
             tasks.create_task(lease.run(api))
             while True:
-                if lease.held and not self.roster.mirror.stale:
-                    await self._serve_term(api, lease, metrics)
+                if lease.held and not self.cache.informers.stale:
+                    await self._lead(api, lease, metrics)
                 await asyncio.sleep(_POLL_SECONDS)
 
-    async def _follow(self) -> None:
+    async def _refresh_cache(self) -> None:
         """Each change costs its whole gang, so they are taken in batches, about a fifth of the time."""
-        roster, ticked = self.roster, 0.0
+        cache, ticked = self.cache, 0.0
         while True:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_TICK_SECONDS):
-                    await roster.feed.is_due.wait()
-            async with self._thinking:
+                    await cache.feed.has_pending.wait()
+            async with self._cycle_lock:
                 if (began := time.monotonic()) >= ticked + _TICK_SECONDS:
                     ticked = began
-                    roster.tick()
-                roster.refresh()
+                    cache.tick()
+                cache.refresh()
             # Capped, so that one long batch, as after a new list, does not leave the engine behind.
             await asyncio.sleep(min(max(_BATCH_SECONDS, 4 * (time.monotonic() - began)), _MAX_LAG_SECONDS))
 
-    async def _serve_term(self, api: Api, lease: Lease, metrics: Metrics) -> None:
+    async def _lead(self, api: Api, lease: Lease, metrics: Metrics) -> None:
         """What a term keeps only in memory ends with it: the next starts from the cluster's own records."""
-        roster, mirror, term = self.roster, self.roster.mirror, lease.term
+        cache, informers, term = self.cache, self.cache.informers, lease.term
         try:
-            roster.signer.key = await own_annotations.fetch_key(
-                api, *roster.rules.lease_in(api.namespace), create=True
+            cache.signer.key = await own_annotations.fetch_key(
+                api, *cache.rules.lease_in(api.namespace), create=True
             )
         except ApiError as error:
             log.warning("cannot lead without the signing key: %s", error)
             await asyncio.sleep(_RETRY_SECONDS)
             return
         # The last leader's final writes may not have reached our watches.
-        mirror.relist(POD, SLICE, *SUSPENDABLE)
-        while mirror.stale:
+        informers.relist(POD, SLICE, *SUSPENDABLE)
+        while informers.stale:
             await asyncio.sleep(_POLL_SECONDS)
-        lists = mirror.lists
+        list_count = informers.list_count
 
         def may_write() -> bool:
-            return lease.held and lease.term == term and not mirror.stale and mirror.lists == lists
+            return (
+                lease.held
+                and lease.term == term
+                and not informers.stale
+                and informers.list_count == list_count
+            )
 
-        async def guard() -> None:
+        async def end_when_unsafe() -> None:
             while may_write():
                 await asyncio.sleep(_POLL_SECONDS)
             raise TermEnded
@@ -100,14 +105,15 @@ class Live:
         try:
             async with asyncio.TaskGroup() as tasks:
                 writer = Writer(api, tasks, may_write, path_of)
-                stopper = Stopper(roster, writer, metrics, self._preemptions)
-                leader = Leader(
-                    Crew(roster, writer, stopper, Keeper(roster, writer, metrics), metrics), self._thinking
+                evictor = Evictor(cache, writer, metrics, self._preemptions)
+                loop = SchedulingLoop(
+                    LeaderContext(cache, writer, evictor, SliceReconciler(cache, writer, metrics), metrics),
+                    self._cycle_lock,
                 )
-                leader.take_over()
-                self.leader = leader
+                loop.recover()
+                self.loop = loop
                 log.info("scheduling")
-                for work in (guard(), leader.decide(), leader.do_chores()):
+                for work in (end_when_unsafe(), loop.run_cycles(), loop.run_housekeeping()):
                     tasks.create_task(work)
         except* TermEnded:
             has_lapsed = not lease.held or lease.term != term
@@ -115,8 +121,8 @@ class Live:
                 "not scheduling: %s", "the Lease ran out" if has_lapsed else "a watch was interrupted"
             )
         finally:
-            self.leader = None
-            for track in list(roster.tracks.values()):
-                if track.hold is not None or track.stopping:
-                    track.stopping = False
-                    roster.end(track)
+            self.loop = None
+            for state in list(cache.states.values()):
+                if state.hold is not None or state.stopping:
+                    state.stopping = False
+                    cache.end_plan(state)

@@ -7,9 +7,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from slicewright.controller.cache.slices import is_reusable, state_of
+from slicewright.controller.cache.slices import is_reusable, slice_state
 from slicewright.controller.kinds import SLICE
-from slicewright.kube.informers import Mirror
+from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import NODE
 from slicewright.kube.objects import labels_of
 from slicewright.model import Cluster
@@ -30,11 +30,11 @@ _PARTITION_STATES = {"HEALTHY", "DEGRADED", "UNHEALTHY", "INCOMPLETE", "UNSET"}
 
 
 class Metrics:
-    def __init__(self, registry: CollectorRegistry, mirror: Mirror, cluster: Cluster) -> None:
+    def __init__(self, registry: CollectorRegistry, informers: Informers, cluster: Cluster) -> None:
         self._registry = registry
-        registry.register(_HardwareCollector(mirror, cluster))
-        self.gauge("stale_watches", "Kinds whose watch is not running.", lambda: len(mirror.stale))
-        self.gauge("lists", "Full lists taken from the API server.", lambda: mirror.lists)
+        registry.register(_HardwareCollector(informers, cluster))
+        self.gauge("stale_watches", "Kinds whose watch is not running.", lambda: len(informers.stale))
+        self.gauge("lists", "Full lists taken from the API server.", lambda: informers.list_count)
         self.plans = self._counter("plans", "Plans, by how they ended.", "result")
         self.preemptions = self._counter("preemptions", "Gangs that were stopped for another.", "reason")
         self.lost = self._counter("lost_accelerator_seconds", "Work that preemption has cost.")
@@ -58,8 +58,8 @@ class Metrics:
 
 
 class _HardwareCollector(Collector):
-    def __init__(self, mirror: Mirror, cluster: Cluster) -> None:
-        self._mirror, self._cluster = mirror, cluster
+    def __init__(self, informers: Informers, cluster: Cluster) -> None:
+        self._informers, self._cluster = informers, cluster
 
     def collect(self) -> Iterable[Metric]:
         return [
@@ -68,8 +68,8 @@ class _HardwareCollector(Collector):
         ]
 
     def _slices(self) -> Iterable[tuple[str, ...]]:
-        for name, obj in self._mirror[SLICE].items():
-            known, state = self._cluster.slices.get(name), state_of(obj)
+        for name, obj in self._informers[SLICE].items():
+            known, state = self._cluster.slices.get(name), slice_state(obj)
             flags = (
                 is_reusable(obj) and (known is None or known.ours),
                 known is not None and bool(known.owner),
@@ -77,7 +77,7 @@ class _HardwareCollector(Collector):
             yield (state if state in _SLICE_STATES else "other", *(str(flag).lower() for flag in flags))
 
     def _partitions(self) -> Iterable[tuple[str, ...]]:
-        nodes = [labels_of(node) for node in self._mirror[NODE].values()]
+        nodes = [labels_of(node) for node in self._informers[NODE].values()]
         for shape, key, health in zip(
             PARTITION_SHAPES, PARTITION_ID_LABELS, PARTITION_STATE_LABELS, strict=True
         ):
@@ -85,8 +85,10 @@ class _HardwareCollector(Collector):
                 yield shape, state if state in _PARTITION_STATES else "other"
 
 
-def _family(name: str, meaning: str, labels: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> Metric:
+def _family(
+    name: str, meaning: str, labels: tuple[str, ...], by_pod_set: Iterable[tuple[str, ...]]
+) -> Metric:
     family = GaugeMetricFamily(f"slicewright_{name}", meaning, labels=labels)
-    for values, count in Tally(rows).items():
+    for values, count in Tally(by_pod_set).items():
         family.add_metric(values, count)
     return family

@@ -29,15 +29,15 @@ _SIGNATURE_VERSION = "v1"
 _KEY_BYTES = 32
 
 
-def note(**fields: object) -> str:
+def json_value(**fields: object) -> str:
     return msgspec.json.encode({"version": 1} | fields).decode()
 
 
-def erased(mark: str) -> dict[str, str | None]:
-    return {mark: None, f"{mark}-signature": None}
+def removal_patch(annotation: str) -> dict[str, str | None]:
+    return {annotation: None, f"{annotation}-signature": None}
 
 
-def untrusted(obj: Json, keep: tuple[str, ...] = ()) -> Json:
+def without_own_annotations(obj: Json, keep: tuple[str, ...] = ()) -> Json:
     """The object without any annotation or label of ours, but for the one that is a user's to set."""
     kept = (CHECKPOINT_ANNOTATION, *keep)
     cut = {
@@ -54,18 +54,18 @@ class Signer:
     def __init__(self, key: bytes = b"") -> None:
         self.key = key
 
-    def signed(self, obj: Json, mark: str, text: str) -> dict[str, str | None]:
-        return {mark: text, f"{mark}-signature": self._signature(obj, mark, text)}
+    def signed(self, obj: Json, annotation: str, text: str) -> dict[str, str | None]:
+        return {annotation: text, f"{annotation}-signature": self._signature(obj, annotation, text)}
 
-    def read(self, obj: Json, mark: str) -> str | None:
+    def read(self, obj: Json, annotation: str) -> str | None:
         annotations = annotations_of(obj)
-        if not self.key or (text := annotations.get(mark)) is None:
+        if not self.key or (text := annotations.get(annotation)) is None:
             return None
-        given = annotations.get(f"{mark}-signature", "").encode()
-        return text if hmac.compare_digest(given, self._signature(obj, mark, text).encode()) else None
+        given = annotations.get(f"{annotation}-signature", "").encode()
+        return text if hmac.compare_digest(given, self._signature(obj, annotation, text).encode()) else None
 
-    def _signature(self, obj: Json, mark: str, text: str) -> str:
-        message = "\n".join((uid_of(obj), mark, text)).encode()
+    def _signature(self, obj: Json, annotation: str, text: str) -> str:
+        message = "\n".join((uid_of(obj), annotation, text)).encode()
         return f"{_SIGNATURE_VERSION}:{hmac.new(self.key, message, hashlib.sha256).hexdigest()}"
 
 

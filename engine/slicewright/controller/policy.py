@@ -8,7 +8,7 @@ from slicewright.model import InputError
 
 _LEASE = re.compile(r"([a-z0-9][-a-z0-9]{0,62}/)?[a-z0-9][-.a-z0-9]{0,199}")
 _MAX_SECONDS = 30 * 24 * 3600
-_LEAST = {
+_MINIMUMS = {
     "lease_seconds": 2,
     "evictions_per_minute": 0,
     "gang_seconds": 1,
@@ -42,11 +42,11 @@ class LivePolicy(Struct, frozen=True, kw_only=True):
     idle_slice_seconds: int = 600
 
     def __post_init__(self) -> None:
-        for knob, least in _LEAST.items():
-            if not least <= getattr(self, knob) <= _MAX_SECONDS:
-                spelt = re.sub(r"_(.)", lambda match: match[1].upper(), knob)
+        for setting, minimum in _MINIMUMS.items():
+            if not minimum <= getattr(self, setting) <= _MAX_SECONDS:
+                key = re.sub(r"_(.)", lambda match: match[1].upper(), setting)
                 raise InputError(
-                    f"{spelt} is {getattr(self, knob)}; it must lie between {least} and {_MAX_SECONDS}"
+                    f"{key} is {getattr(self, setting)}; it must lie between {minimum} and {_MAX_SECONDS}"
                 )
         if not self.scheduler_names:
             raise InputError("schedulerNames is empty; name the scheduler that calls this service")

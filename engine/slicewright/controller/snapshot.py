@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from slicewright.controller import own_annotations
-from slicewright.controller.kinds import BUDGET, WATCHED
+from slicewright.controller.kinds import DISRUPTION_BUDGET, WATCHED
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
 from slicewright.kube.api import Api, ApiError, connect
@@ -22,7 +22,7 @@ class Snapshot(NamedTuple):
 async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
     """Each kind is listed at its own moment. A hold is kept only if its signature can be checked."""
     async with connect(kubeconfig) as api:
-        kinds = [kind for kind in WATCHED if kind is not BUDGET]
+        kinds = [kind for kind in WATCHED if kind is not DISRUPTION_BUDGET]
         listings = await asyncio.gather(
             *(list_kind(api, kind, redact) for kind in kinds), return_exceptions=True
         )
@@ -33,16 +33,18 @@ async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
             objects += listing.objects.values() if listing else ()
         held = [obj for obj in objects if HOLD_ANNOTATION in annotations_of(obj)]
         signer = await _signer(api, rules) if held else own_annotations.Signer()
-    doubted = sum(signer.read(obj, HOLD_ANNOTATION) is None for obj in held)
+    dropped = sum(signer.read(obj, HOLD_ANNOTATION) is None for obj in held)
     warning = (
-        f"{doubted} holds are left out: they are forged, or the signing key beside the Lease cannot be read"
+        f"{dropped} holds are left out: they are forged, or the signing key beside the Lease cannot be read"
     )
     return Snapshot(
         [
-            own_annotations.untrusted(obj, (HOLD_ANNOTATION,) if signer.read(obj, HOLD_ANNOTATION) else ())
+            own_annotations.without_own_annotations(
+                obj, (HOLD_ANNOTATION,) if signer.read(obj, HOLD_ANNOTATION) else ()
+            )
             for obj in objects
         ],
-        [warning] if doubted else [],
+        [warning] if dropped else [],
     )
 
 

@@ -40,7 +40,7 @@ class Api:
         self._kubeconfig = kubeconfig
         self._configuration: Any = None
         self._tls: ssl.SSLContext | bool = True
-        self._signing_in = asyncio.Lock()
+        self._credentials_lock = asyncio.Lock()
         self.namespace = "default"
         """That of the kubeconfig's context, or of this pod."""
 
@@ -61,7 +61,7 @@ class Api:
                 return
             query["continue"] = token
 
-    async def events(self, kind: Kind, version: str, since: str) -> AsyncIterator[Json]:
+    async def watch(self, kind: Kind, version: str, since: str) -> AsyncIterator[Json]:
         """Watch events after a resource version, until the server ends the watch."""
         query: dict[str, str | int] = {
             "watch": "true",
@@ -79,7 +79,7 @@ class Api:
                         raise ApiError(event["object"].get("code", 0), event["object"].get("message", ""))
                     yield event
 
-    async def sign_in(self) -> None:
+    async def load_credentials(self) -> None:
         from kubernetes_asyncio import client, config  # Takes seconds, and most commands never need it.
 
         configuration = client.Configuration()
@@ -156,10 +156,10 @@ class Api:
 
     async def _renew(self, refused: object) -> None:
         """Tokens from a credential plugin expire; the first call to notice fetches a new one."""
-        async with self._signing_in:
+        async with self._credentials_lock:
             if self._configuration is refused:
                 try:
-                    await self.sign_in()
+                    await self.load_credentials()
                 except InputError as error:
                     raise ApiError(HTTPStatus.UNAUTHORIZED, str(error)) from None
 
@@ -171,7 +171,7 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
         raise InputError(f"{kubeconfig}: no such kubeconfig file")
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         api = Api(session, kubeconfig)
-        await api.sign_in()
+        await api.load_credentials()
         yield api
 
 

@@ -34,7 +34,7 @@ async def list_kind(api: Api, kind: Kind, transform: Transform) -> Listing | Non
         try:
             async for page in api.pages(kind, version):
                 objects |= {
-                    key_of(item): _kept(kind, version, item, transform) for item in page["items"] or ()
+                    key_of(item): _transformed(kind, version, item, transform) for item in page["items"] or ()
                 }
         except ApiError as error:
             if error.status == HTTPStatus.NOT_FOUND and kind.optional:
@@ -44,11 +44,11 @@ async def list_kind(api: Api, kind: Kind, transform: Transform) -> Listing | Non
     return None
 
 
-def _kept(kind: Kind, version: str, obj: Json, transform: Transform) -> Json:
+def _transformed(kind: Kind, version: str, obj: Json, transform: Transform) -> Json:
     return {"apiVersion": kind.api_version(version), "kind": kind.name} | transform(kind, obj)
 
 
-class Mirror:
+class Informers:
     """Objects are replaced, never changed. `on_change` is told of each, with None for "absent"."""
 
     def __init__(
@@ -65,7 +65,7 @@ class Mirror:
         """Kinds whose watch is not running, so that changes may have been missed."""
         self.versions: dict[Kind, str] = {}
         """The version in use of each kind that the cluster has."""
-        self.lists = 0
+        self.list_count = 0
         self._watching: dict[Kind, asyncio.Timeout] = {}
 
     def __getitem__(self, kind: Kind) -> dict[str, Json]:
@@ -79,7 +79,7 @@ class Mirror:
     async def run(self, api: Api) -> None:
         async with asyncio.TaskGroup() as watches:
             for kind in self._objects:
-                watches.create_task(self._follow(api, kind))
+                watches.create_task(self._list_and_watch(api, kind))
 
     def relist(self, *kinds: Kind) -> None:
         """Make these kinds stale until they have been listed again: a running watch may still lag."""
@@ -98,8 +98,8 @@ class Mirror:
         if before != obj:
             self._on_change(kind, before, obj)
 
-    async def _follow(self, api: Api, kind: Kind) -> None:
-        delay, complaint = _FIRST_RETRY_SECONDS, ""
+    async def _list_and_watch(self, api: Api, kind: Kind) -> None:
+        delay, last_error = _FIRST_RETRY_SECONDS, ""
         while True:
             try:
                 listing = await list_kind(api, kind, self._transform)
@@ -120,9 +120,9 @@ class Mirror:
                             delay = _FIRST_RETRY_SECONDS
             except ApiError as error:
                 self._watching.pop(kind, None)
-                if kind not in self.stale or str(error) != complaint:
+                if kind not in self.stale or str(error) != last_error:
                     log.warning("cannot follow %s, and will list them again: %s", kind, error)
-                complaint = str(error)
+                last_error = str(error)
                 self.stale.add(kind)
                 await asyncio.sleep(delay)
                 delay = min(2 * delay, _LAST_RETRY_SECONDS)
@@ -135,15 +135,17 @@ class Mirror:
             self.put(kind, key, obj)
         if listing:
             self.versions[kind] = listing.version
-            self.lists += 1
+            self.list_count += 1
         self._never_listed.discard(kind)
         self.stale.discard(kind)
 
     async def _watch(self, api: Api, kind: Kind, version: str, since: str) -> str:
-        async for event in api.events(kind, version, since):
+        async for event in api.watch(kind, version, since):
             obj = event["object"]
             since = obj["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":
-                kept = None if event["type"] == "DELETED" else _kept(kind, version, obj, self._transform)
+                kept = (
+                    None if event["type"] == "DELETED" else _transformed(kind, version, obj, self._transform)
+                )
                 self.put(kind, key_of(obj), kept)
         return since

@@ -27,8 +27,8 @@ class Lease:
     def __init__(self, namespace: str, name: str, seconds: int, address: str) -> None:
         self._namespace, self._name, self._seconds, self._address = namespace, name, seconds, address
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
-        self._seen: Json = {}
-        self._seen_at = 0.0
+        self._observed: Json = {}
+        self._observed_at = 0.0
         self._is_current = False
         """Our last write succeeded, so there is no need to read before the next."""
         self._held_until = 0.0
@@ -42,26 +42,28 @@ class Lease:
     @property
     def leader_address(self) -> str:
         """Where another replica that holds the Lease takes extender calls; empty if none does."""
-        address = annotations_of(self._seen).get(ADDRESS_ANNOTATION, "") if self._held_by_another() else ""
+        address = (
+            annotations_of(self._observed).get(ADDRESS_ANNOTATION, "") if self._held_by_another() else ""
+        )
         return "" if address == self._address else address
 
     async def run(self, api: Api) -> None:
-        complaint = ""
+        last_error = ""
         try:
             while True:
                 try:
                     async with asyncio.timeout(self._seconds / 2):
-                        await self._contend(api)
-                    complaint = ""
+                        await self._try_acquire_or_renew(api)
+                    last_error = ""
                 except (ApiError, TimeoutError) as error:
                     lost_a_race = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
-                    if not lost_a_race and complaint != (complaint := str(error) or "timed out"):
-                        log.warning("Lease %s/%s: %s", self._namespace, self._name, complaint)
+                    if not lost_a_race and last_error != (last_error := str(error) or "timed out"):
+                        log.warning("Lease %s/%s: %s", self._namespace, self._name, last_error)
                 await asyncio.sleep(self._seconds / _TRIES_PER_TERM)
         finally:
-            await self._resign(api)
+            await self._release(api)
 
-    async def _contend(self, api: Api) -> None:
+    async def _try_acquire_or_renew(self, api: Api) -> None:
         # A renewal takes one call, so that a slow API server costs as little of the term as it can.
         is_current, self._is_current = self._is_current, False
         if not is_current:
@@ -85,9 +87,9 @@ class Lease:
                 raise
             # If it was deleted under a leader, that one may still be writing.
             if not self._held_by_another():
-                self._seen = {}
+                self._observed = {}
 
-    async def _resign(self, api: Api) -> None:
+    async def _release(self, api: Api) -> None:
         """Leave one second on the Lease, for the standby's watches to show the last writes."""
         if self.held:
             self._held_until = 0.0
@@ -97,24 +99,24 @@ class Lease:
 
     async def _write(self, api: Api, seconds: int) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        spec = dict(self._seen.get("spec") or {})
+        spec = dict(self._observed.get("spec") or {})
         if spec.get("holderIdentity") != self._identity:
             spec |= {"acquireTime": now, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
         spec |= {"holderIdentity": self._identity, "renewTime": now, "leaseDurationSeconds": seconds}
         # The resource version in the metadata makes this a compare-and-swap.
-        metadata = self._seen.get("metadata") or {"name": self._name}
+        metadata = self._observed.get("metadata") or {"name": self._name}
         annotations = (metadata.get("annotations") or {}) | {ADDRESS_ANNOTATION: self._address}
         body = {"metadata": metadata | {"annotations": annotations}, "spec": spec}
-        method, name = ("PUT", self._name) if self._seen else ("POST", "")
+        method, name = ("PUT", self._name) if self._observed else ("POST", "")
         self._observe(await api.call(method, LEASE.path("", self._namespace, name), body))
 
     def _observe(self, lease: Json) -> None:
-        if lease.get("spec") != self._seen.get("spec"):
-            self._seen_at = time.monotonic()
-        self._seen = lease
+        if lease.get("spec") != self._observed.get("spec"):
+            self._observed_at = time.monotonic()
+        self._observed = lease
 
     def _held_by_another(self) -> bool:
-        spec = self._seen.get("spec") or {}
+        spec = self._observed.get("spec") or {}
         if spec.get("holderIdentity") in (None, "", self._identity):
             return False
-        return bool(time.monotonic() < self._seen_at + spec.get("leaseDurationSeconds", self._seconds))
+        return bool(time.monotonic() < self._observed_at + spec.get("leaseDurationSeconds", self._seconds))

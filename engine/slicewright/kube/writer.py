@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 
 _WRITES_AT_ONCE = 32
 # Notes for people queue apart, so that they never delay a binding or an eviction.
-_NOTES_AT_ONCE = 4
+_BACKGROUND_WRITES_AT_ONCE = 4
 _MAX_EVENT_CHARACTERS = 1024
-_OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+_STALE_OBJECT_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class TermEnded(UnavailableError):
@@ -41,7 +41,7 @@ class Writer:
         self._may_write = may_write
         self._path_of = path_of
         self._writes = asyncio.Semaphore(_WRITES_AT_ONCE)
-        self._notes = asyncio.Semaphore(_NOTES_AT_ONCE)
+        self._background_writes = asyncio.Semaphore(_BACKGROUND_WRITES_AT_ONCE)
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> None:
         """One gang's trouble must not end the term for all."""
@@ -52,7 +52,7 @@ class Writer:
             except TermEnded:
                 pass
             except ApiError as error:
-                if error.status not in _OVERTAKEN:
+                if error.status not in _STALE_OBJECT_STATUSES:
                     log.warning("%s", error)
             except Exception:
                 log.exception("internal error; please report it")
@@ -65,7 +65,7 @@ class Writer:
             work.close()
 
     async def call(self, method: str, path: str, body: Json, *, urgent: bool = True) -> Json:
-        async with self._writes if urgent else self._notes:
+        async with self._writes if urgent else self._background_writes:
             if not self._may_write():
                 raise TermEnded("this replica has lost the Lease or a watch; call again")
             return await self._api.call(method, path, body)
@@ -92,7 +92,7 @@ class Writer:
         target = {"apiVersion": "v1", "kind": "Node", "name": node}
         await self.call("POST", f"{self._path_of(pod)}/binding", {"metadata": metadata, "target": target})
 
-    async def whole_pods(self, namespace: str, labels: Mapping[str, str]) -> list[Json]:
+    async def list_full_pods(self, namespace: str, labels: Mapping[str, str]) -> list[Json]:
         """The one read: pods with the fields that the mirror drops, from the API server's cache."""
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         query = {"labelSelector": selector, "resourceVersion": "0"}
@@ -110,7 +110,7 @@ class Writer:
     async def delete(self, obj: Json) -> None:
         await _unless_gone(self.call("DELETE", self._path_of(obj), {"preconditions": {"uid": uid_of(obj)}}))
 
-    def tell(self, obj: Json | None, reason: str, message: str, *, warning: bool = False) -> None:
+    def record_event(self, obj: Json | None, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event, in the background."""
         if obj is None:
             return

@@ -8,7 +8,7 @@ from slicewright.runtime.errors import (
     NotFoundError,
     PreconditionError,
 )
-from slicewright.runtime.plan_call import Planned
+from slicewright.runtime.plan_call import PlanResult
 from slicewright.runtime.pods import PodAnswer, PodVerbs
 
 __all__ = [
@@ -17,7 +17,7 @@ __all__ = [
     "ConflictError",
     "Engine",
     "NotFoundError",
-    "Planned",
+    "PlanResult",
     "PodAnswer",
     "PodVerbs",
     "PreconditionError",

@@ -16,11 +16,11 @@ MAX_ADVICE_CALLS = 8
 
 _Advice = TypeVar("_Advice")
 
-_ENTITIES_A_TURN = 250
+_ENTITIES_PER_CHUNK = 250
 _LONGEST_SECONDS = 600.0
 
 
-class Adviser(Worker):
+class AdviceWorker(Worker):
     def __init__(self) -> None:
         super().__init__("advice", preload="slicewright.advice")
         self._in_flight = 0
@@ -48,8 +48,8 @@ async def _pack(entities: Sequence[Entity]) -> bytes:
     """A little at a time, since pickling holds the GIL. One Pickler keeps shared labels shared."""
     packed = io.BytesIO()
     pickler = pickle.Pickler(packed)
-    for start in range(0, len(entities), _ENTITIES_A_TURN):
-        pickler.dump(entities[start : start + _ENTITIES_A_TURN])
+    for start in range(0, len(entities), _ENTITIES_PER_CHUNK):
+        pickler.dump(entities[start : start + _ENTITIES_PER_CHUNK])
         await asyncio.sleep(0)
     pickler.dump(None)
     return packed.getvalue()

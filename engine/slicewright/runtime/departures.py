@@ -21,13 +21,13 @@ def is_recreated(one: Workload, other: Workload) -> bool:
     return bool(one.uid and other.uid) and one.uid != other.uid
 
 
-def leavers(outcome: Fit | Preempt) -> tuple[str, ...]:
+def names_to_leave(outcome: Fit | Preempt) -> tuple[str, ...]:
     if isinstance(outcome, Fit):
         return ()
     return (*(victim.workload for victim in outcome.victims), *outcome.awaits)
 
 
-def without(outcome: Fit | Preempt, departed: Collection[str], cluster: Cluster) -> Fit | Preempt:
+def without_departed(outcome: Fit | Preempt, departed: Collection[str], cluster: Cluster) -> Fit | Preempt:
     """One that leaves a foreign Slice behind is awaited until that goes, as only its owner can delete it."""
     if isinstance(outcome, Fit):
         return outcome

@@ -22,11 +22,11 @@ from slicewright.model import (
     Preempt,
     Workload,
 )
-from slicewright.runtime.advice_worker import Adviser
+from slicewright.runtime.advice_worker import AdviceWorker
 from slicewright.runtime.errors import AbortedError, ConflictError, PreconditionError
-from slicewright.runtime.hold_store import Booking, asks_the_same
-from slicewright.runtime.plan_call import Planned, Question
-from slicewright.runtime.solver_worker import Answers, Interrupted, SolverWorker, never_solve
+from slicewright.runtime.hold_store import HoldRecord, is_same_request
+from slicewright.runtime.plan_call import PlanCall, PlanResult
+from slicewright.runtime.solver_worker import Interrupted, SolutionCache, SolverWorker, never_solve
 from slicewright.runtime.state import State
 
 DEFAULT_TTL_SECONDS = 60.0
@@ -51,7 +51,7 @@ class Engine(State):
     def __init__(self, policy: Policy | None = None, *, clock: Callable[[], float] = time.time) -> None:
         super().__init__(policy or Policy(), clock)
         self.solver = SolverWorker()
-        self.adviser = Adviser()
+        self.advice_worker = AdviceWorker()
         self.audit_failures = 0
         self.decision_counts = Counter[tuple[type, bool]]()
         """By the type of the outcome, and whether it was proved."""
@@ -63,19 +63,19 @@ class Engine(State):
     async def __aexit__(self, *_: object) -> None:
         self._sweeper.cancel()
         await self.solver.close()
-        await self.adviser.close()
+        await self.advice_worker.close()
 
-    async def think(self, attempt: Callable[[Answers], _Result]) -> _Result:
+    async def run_with_solver(self, attempt: Callable[[SolutionCache], _Result]) -> _Result:
         """Run `attempt`, which hands its argument to the Scheduler as `solve`.
 
         It is run again after each wait for the solver, so it must leave the state as it found it.
         Nothing else runs between its last run and the caller's next statement.
         """
-        answers = Answers()
+        solutions = SolutionCache()
         while True:
             self.expire()
             try:
-                return attempt(answers)
+                return attempt(solutions)
             except Interrupted as interruption:
                 problem = interruption.problem
             except AuditError:
@@ -84,7 +84,7 @@ class Engine(State):
             if problem is None:
                 await asyncio.sleep(0)
             else:
-                answers.add(problem, await self.solver.solve(problem))
+                solutions.add(problem, await self.solver.solve(problem))
 
     async def plan(
         self,
@@ -96,11 +96,11 @@ class Engine(State):
         now: int | None = None,
         budget_ms: int | None = None,
         audited: bool = True,
-    ) -> Planned:
+    ) -> PlanResult:
         """Decide the pending workloads given, brought or named, or else all. Changes nothing."""
         moment = self.now() if now is None else now
-        question = Question(self, workloads, objects, names, each, moment, budget_ms, audited)
-        planned = await self.think(question.attempt)
+        call = PlanCall(self, workloads, objects, names, each, moment, budget_ms, audited)
+        planned = await self.run_with_solver(call.attempt)
         self._count(planned.decisions)
         return planned
 
@@ -128,31 +128,31 @@ class Engine(State):
         """Count a held workload as running, until Sync shows it running or gone. Safe to repeat."""
         if epoch and epoch != self.epoch:
             raise PreconditionError(f"the epoch is {self.epoch} now; Sync everything and Reserve again")
-        with self.writing() as ledger:
-            booking = ledger.bookings.get(name)
-            if booking is None:
+        with self.one_revision() as hold_store:
+            record = hold_store.records.get(name)
+            if record is None:
                 raise PreconditionError(
                     f"{name} has no hold: it has expired, ended or never began; Reserve again"
                 )
-            if victims := ledger.remaining_victims(booking):
+            if victims := hold_store.remaining_victims(record):
                 listed = ", ".join(victims[:5]) + (f" and {len(victims) - 5} more" if victims[5:] else "")
                 raise PreconditionError(f"{name} still waits for {listed} to leave; evict them, then Sync")
-            if booking.admitted is None:
-                if not self._still_stands(booking):
+            if record.admitted is None:
+                if not self._is_valid(record):
                     raise PreconditionError(f"the nodes held for {name} can no longer take it; Reserve again")
-                ledger.commit(booking, self.now())
-            ledger.renew(booking, math.inf)
+                hold_store.commit(record, self.now())
+            hold_store.renew(record, math.inf)
 
     def release(self, name: str) -> bool:
         """Drop a hold, committed or not, or a place in line. Tells whether there was one."""
-        with self.writing() as ledger:
-            return ledger.release(name) | self.line.leave(name)
+        with self.one_revision() as hold_store:
+            return hold_store.release(name) | self.wait_queue.leave(name)
 
-    def stands(self, name: str) -> bool:
+    def has_valid_hold(self, name: str) -> bool:
         """Whether the workload has a hold, not yet committed, that passes the audit as things are."""
         self.expire()
-        booking = self.ledger.bookings.get(name)
-        return booking is not None and booking.admitted is None and self._still_stands(booking)
+        record = self.hold_store.records.get(name)
+        return record is not None and record.admitted is None and self._is_valid(record)
 
     async def _try_to_reserve(
         self, workload: Workload, ttl: float, renew: bool, budget_ms: int | None
@@ -160,64 +160,66 @@ class Engine(State):
         """None if the solver's answer came too late to be of use."""
         now, revision = self.now(), self.revision
 
-        def attempt(solve: Answers) -> Booking | Decision | None:
-            if booking := self._standing_booking(workload):
-                return booking
+        def attempt(solve: SolutionCache) -> HoldRecord | Decision | None:
+            if record := self._valid_record(workload):
+                return record
             solve.stale = None
-            decision = self.line.decide(workload, now, self.clock(), solve, budget_ms)
-            if self.revision != revision and _is_overtaken(decision, solve.stale):
+            decision = self.wait_queue.decide(workload, now, self.clock(), solve, budget_ms)
+            if self.revision != revision and _is_outdated(decision, solve.stale):
                 return None
             audit(self.cluster, self.policy, workload, decision, now)
             return decision
 
-        found = await self.think(attempt)
+        found = await self.run_with_solver(attempt)
         if found is None:
             return None
         if isinstance(found, Decision):
-            return self._take(workload, found, ttl)
+            return self._store_decision(workload, found, ttl)
         if renew and found.hold.expires_at < math.inf:
-            self.ledger.renew(found, self.clock() + ttl)
+            self.hold_store.renew(found, self.clock() + ttl)
             self.close_revision()
         return _reservation(found)
 
-    def _standing_booking(self, workload: Workload) -> Booking | None:
-        booking = self.ledger.bookings.get(workload.name)
-        if booking is None:
+    def _valid_record(self, workload: Workload) -> HoldRecord | None:
+        record = self.hold_store.records.get(workload.name)
+        if record is None:
             known = self.cluster.workloads.get(workload.name)
             if known is not None and known.admission is not None:
                 raise PreconditionError(f"{workload.name} is running already")
             return None
         if workload.error:
             raise InputError(f"{workload.name}: {workload.error}")
-        if not asks_the_same(booking.hold.workload, workload):
+        if not is_same_request(record.hold.workload, workload):
             raise ConflictError(f"{workload.name} has a hold for a different request; Release it first")
-        return booking if booking.admitted is not None or self._still_stands(booking) else None
+        return record if record.admitted is not None or self._is_valid(record) else None
 
-    def _still_stands(self, booking: Booking) -> bool:
+    def _is_valid(self, record: HoldRecord) -> bool:
         """Each pod of a gang asks, so the finding is kept while nothing changes."""
-        workload, now = booking.hold.workload, self.now()
-        if booking.checked_at == (self.revision, now):
+        workload, now = record.hold.workload, self.now()
+        if record.checked_at == (self.revision, now):
             return True
         decision = self.scheduler.decide(workload, now, solve=never_solve, budget_ms=0, explain=False)
         if decision.proof.method is not Method.HOLD:
             return False
         audit(self.cluster, self.policy, workload, decision, now)
-        booking.checked_at = (self.revision, now)
+        record.checked_at = (self.revision, now)
         return True
 
-    def _take(self, workload: Workload, decision: Decision, ttl: float) -> Reservation:
+    def _store_decision(self, workload: Workload, decision: Decision, ttl: float) -> Reservation:
         outcome = decision.outcome
         if isinstance(outcome, Invalid):
             raise InputError(f"{workload.name}: {outcome.message}")
         self._count([decision])
         time = self.clock()
-        with self.writing() as ledger:
+        with self.one_revision() as hold_store:
             if isinstance(outcome, Fit | Preempt):
-                booking = ledger.hold(Hold(workload, outcome, time + ttl, decision.proof.optimal), decision)
-                self.line.leave(workload.name)
-                return _reservation(booking)
-            self.line.join(self.line.as_it_joined(workload, time), time, ttl)
-            ledger.release(workload.name)
+                record = hold_store.hold(
+                    Hold(workload, outcome, time + ttl, decision.proof.optimal), decision
+                )
+                self.wait_queue.leave(workload.name)
+                return _reservation(record)
+            self.wait_queue.join(self.wait_queue.with_first_queued_at(workload, time), time, ttl)
+            hold_store.release(workload.name)
             return Reservation(decision)
 
     def _count(self, decisions: Iterable[Decision]) -> None:
@@ -232,7 +234,7 @@ class Engine(State):
             self.expire()
 
 
-def _is_overtaken(decision: Decision, stale: Solution | None) -> bool:
+def _is_outdated(decision: Decision, stale: Solution | None) -> bool:
     """Whether the solver answered for an older state, and what it found did not survive."""
     if stale is None or decision.proof.optimal:
         return False
@@ -241,8 +243,8 @@ def _is_overtaken(decision: Decision, stale: Solution | None) -> bool:
     return True
 
 
-def _reservation(booking: Booking) -> Reservation:
-    expires_at = booking.hold.expires_at
+def _reservation(record: HoldRecord) -> Reservation:
+    expires_at = record.hold.expires_at
     return Reservation(
-        booking.decision, expires_at if expires_at < math.inf else None, booking.admitted is not None
+        record.decision, expires_at if expires_at < math.inf else None, record.admitted is not None
     )

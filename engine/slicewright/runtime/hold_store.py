@@ -26,18 +26,18 @@ from slicewright.model import (
     Workload,
 )
 from slicewright.model.cluster import kind_of
-from slicewright.runtime.departures import has_left, is_recreated, leavers, without
+from slicewright.runtime.departures import has_left, is_recreated, names_to_leave, without_departed
 
 MAX_HOLDS = 10_000
 
 
-class Seat(NamedTuple):
+class PodRank(NamedTuple):
     rank: int
     is_synced: bool
 
 
 @dataclass(slots=True)
-class Booking:
+class HoldRecord:
     """One workload's hold, from the time it is taken until Sync shows the workload running or gone."""
 
     hold: Hold
@@ -46,11 +46,11 @@ class Booking:
     """It came with the cluster's objects, and goes when they say so."""
     admitted: Workload | None = None
     """Set once committed: what the Scheduler is told in place of `beneath`."""
-    beneath: Change | None = None
+    last_synced: Change | None = None
     """What Sync last said about the committed workload."""
     slices: dict[str, Change] = field(default_factory=dict)
     """For each Slice that the commit changed and Sync has not mentioned since, the change that undoes it."""
-    seats: dict[str, dict[Key, Seat]] = field(default_factory=dict)
+    pod_ranks: dict[str, dict[Key, PodRank]] = field(default_factory=dict)
     """By pod set, what each pod that asked was told."""
     departed: set[str] = field(default_factory=set)
     """Victims that have left, and that the hold still awaits for a Slice of theirs."""
@@ -62,11 +62,11 @@ class Booking:
         return self.hold.name
 
 
-class Ledger:
+class HoldStore:
     """Makes every change to the Scheduler. Each method applies all of its changes or none."""
 
     def __init__(self, scheduler: Scheduler) -> None:
-        self.bookings: dict[str, Booking] = {}
+        self.records: dict[str, HoldRecord] = {}
         self.expired_count = 0
         self.has_changed = False
         """Since the last revision."""
@@ -76,7 +76,7 @@ class Ledger:
 
     @property
     def commit_count(self) -> int:
-        return len(self.bookings) - len(self._cluster.holds)
+        return len(self.records) - len(self._cluster.holds)
 
     @property
     def next_expiry(self) -> float:
@@ -89,9 +89,9 @@ class Ledger:
         for change in changes:
             if isinstance(change, Hold):
                 self._end_commit(change.name)
-                self._book(Booking(change, _kept(change), is_synced=True))
+                self._store(HoldRecord(change, _decision_of(change), is_synced=True))
             elif isinstance(change, Drop) and change.kind is Hold and not self._is_committed(change.name):
-                self.bookings.pop(change.name, None)
+                self.records.pop(change.name, None)
 
     def sync(self, changes: Sequence[Change], gone: Iterable[str], now: int) -> None:
         """Apply what callers say, and end or commit the holds that it overtakes.
@@ -101,49 +101,49 @@ class Ledger:
         known = self._cluster.workloads
         before = {change.name: known.get(change.name) for change in changes if kind_of(change) is Workload}
         workloads = [
-            change for change in changes if kind_of(change) is Workload and change.name in self.bookings
+            change for change in changes if kind_of(change) is Workload and change.name in self.records
         ]
         started = {change.name for change in workloads if isinstance(change, Workload) and change.admission}
-        self.apply([change for change in changes if not self._is_outranked(change, started)])
+        self.apply([change for change in changes if not self._is_superseded(change, started)])
         self._forget_slices(slices := {change.name for change in changes if kind_of(change) is Slice})
         # Of a committed workload, Sync may say that it is pending: `_follow` decides whether it ends.
         left = {name for name, was in before.items() if has_left(was, known.get(name))}
         if (left := {name for name in left if not self._is_committed(name)}) or slices:
-            self._strike(left)
+            self._remove_departed(left)
         for change in workloads:
-            if booking := self.bookings.get(change.name):
-                self._follow(booking, before[change.name], change, now)
+            if record := self.records.get(change.name):
+                self._on_workload_synced(record, before[change.name], change, now)
         for name in gone:
             self.release(name)
 
-    def hold(self, hold: Hold, decision: Decision) -> Booking:
-        if hold.name not in self.bookings and len(self.bookings) >= MAX_HOLDS:
+    def hold(self, hold: Hold, decision: Decision) -> HoldRecord:
+        if hold.name not in self.records and len(self.records) >= MAX_HOLDS:
             raise LimitError(f"there are {MAX_HOLDS} holds already; release some, or let them expire")
         self._apply([hold])
-        return self._book(Booking(hold, decision))
+        return self._store(HoldRecord(hold, decision))
 
-    def renew(self, booking: Booking, expires_at: float) -> None:
-        booking.hold = replace(booking.hold, expires_at=expires_at)
-        if booking.admitted is None:
-            self._apply([booking.hold])
-        self._book(booking)
+    def renew(self, record: HoldRecord, expires_at: float) -> None:
+        record.hold = replace(record.hold, expires_at=expires_at)
+        if record.admitted is None:
+            self._apply([record.hold])
+        self._store(record)
 
-    def commit(self, booking: Booking, now: int) -> None:
+    def commit(self, record: HoldRecord, now: int) -> None:
         """Count the workload as running where it was planned. The booking keeps its expiry."""
-        hold = booking.hold
-        fit = Decision(hold.name, Fit(hold.outcome.placement), booking.decision.proof)
+        hold = record.hold
+        fit = Decision(hold.name, Fit(hold.outcome.placement), record.decision.proof)
         changes = self._scheduler.enact(hold.workload, fit, now)
-        booking.beneath = self._cluster.workloads.get(hold.name, Drop(Workload, hold.name))
-        booking.slices = {
+        record.last_synced = self._cluster.workloads.get(hold.name, Drop(Workload, hold.name))
+        record.slices = {
             change.name: self._cluster.slices.get(change.name, Drop(Slice, change.name))
             for change in changes
             if kind_of(change) is Slice
         }
         self._apply(changes)
-        booking.admitted = self._cluster.workloads[hold.name]
+        record.admitted = self._cluster.workloads[hold.name]
 
     def release(self, name: str) -> bool:
-        if name not in self.bookings:
+        if name not in self.records:
             return False
         if not self._end_commit(name):
             self.apply([Drop(Hold, name)])
@@ -151,88 +151,90 @@ class Ledger:
 
     def expire(self, time: float) -> None:
         while self._expiries and self._expiries[0][0] <= time:
-            booking = self.bookings.get(heapq.heappop(self._expiries)[1])
-            if booking is not None and booking.hold.expires_at <= time:
-                self.release(booking.name)
+            record = self.records.get(heapq.heappop(self._expiries)[1])
+            if record is not None and record.hold.expires_at <= time:
+                self.release(record.name)
                 self.expired_count += 1
 
-    def remaining_victims(self, booking: Booking) -> tuple[str, ...]:
-        if booking.admitted is not None:
+    def remaining_victims(self, record: HoldRecord) -> tuple[str, ...]:
+        if record.admitted is not None:
             return ()
-        known, names = self._cluster.workloads, leavers(booking.hold.outcome)
+        known, names = self._cluster.workloads, names_to_leave(record.hold.outcome)
         return tuple(
-            name for name in names if name in known and known[name].admission and name not in booking.departed
+            name for name in names if name in known and known[name].admission and name not in record.departed
         )
 
-    def _strike(self, left: set[str]) -> None:
-        for booking in self.bookings.values():
-            hold = booking.hold
-            if booking.admitted is not None or isinstance(hold.outcome, Fit):
+    def _remove_departed(self, left: set[str]) -> None:
+        for record in self.records.values():
+            hold = record.hold
+            if record.admitted is not None or isinstance(hold.outcome, Fit):
                 continue
-            if departed := booking.departed | left.intersection(leavers(hold.outcome)):
-                outcome = without(hold.outcome, departed, self._cluster)
-                booking.departed = departed.intersection(leavers(outcome))
+            if departed := record.departed | left.intersection(names_to_leave(hold.outcome)):
+                outcome = without_departed(hold.outcome, departed, self._cluster)
+                record.departed = departed.intersection(names_to_leave(outcome))
                 if outcome != hold.outcome:
-                    booking.hold = replace(hold, outcome=outcome)
-                    booking.decision = replace(booking.decision, outcome=outcome)
-                    self._apply([booking.hold])
+                    record.hold = replace(hold, outcome=outcome)
+                    record.decision = replace(record.decision, outcome=outcome)
+                    self._apply([record.hold])
 
     def _apply(self, changes: Sequence[Change]) -> None:
         self._scheduler.apply(changes)
         self.has_changed |= bool(changes)
 
-    def _book(self, booking: Booking) -> Booking:
-        self.bookings[booking.name] = booking
+    def _store(self, record: HoldRecord) -> HoldRecord:
+        self.records[record.name] = record
         # Entries of holds that were renewed or released stay in the heap, so it is rebuilt now and then.
-        if len(self._expiries) > 2 * len(self.bookings) + 64:
-            self._expiries = sorted((each.hold.expires_at, name) for name, each in self.bookings.items())
+        if len(self._expiries) > 2 * len(self.records) + 64:
+            self._expiries = sorted((each.hold.expires_at, name) for name, each in self.records.items())
         else:
-            heapq.heappush(self._expiries, (booking.hold.expires_at, booking.name))
-        return booking
+            heapq.heappush(self._expiries, (record.hold.expires_at, record.name))
+        return record
 
     def _is_committed(self, name: str) -> bool:
-        return name in self.bookings and self.bookings[name].admitted is not None
+        return name in self.records and self.records[name].admitted is not None
 
-    def _is_outranked(self, change: Change, started: set[str]) -> bool:
+    def _is_superseded(self, change: Change, started: set[str]) -> bool:
         """A synced hold never replaces or ends one of ours, and outlives its annotation while pods bind."""
-        booking = self.bookings.get(change.name) if kind_of(change) is Hold else None
-        if booking is None:
+        record = self.records.get(change.name) if kind_of(change) is Hold else None
+        if record is None:
             return False
-        return not booking.is_synced or booking.admitted is not None or change.name in started
+        return not record.is_synced or record.admitted is not None or change.name in started
 
-    def _follow(self, booking: Booking, before: Workload | None, said: Change, now: int) -> None:
+    def _on_workload_synced(
+        self, record: HoldRecord, before: Workload | None, synced: Change, now: int
+    ) -> None:
         """`said` is the Scheduler's view of the booked workload at this point."""
-        if booking.admitted is not None:
-            booking.beneath = said
-        if not isinstance(said, Workload) or not _is_awaited(booking.hold, said):
-            self.release(booking.name)
-        elif booking.admitted is not None:
-            self._apply([booking.admitted])
-        elif said.admission is not None:
-            if self.remaining_victims(booking):
-                self.release(booking.name)
+        if record.admitted is not None:
+            record.last_synced = synced
+        if not isinstance(synced, Workload) or not _is_awaited(record.hold, synced):
+            self.release(record.name)
+        elif record.admitted is not None:
+            self._apply([record.admitted])
+        elif synced.admission is not None:
+            if self.remaining_victims(record):
+                self.release(record.name)
             else:
-                self.commit(booking, now)
+                self.commit(record, now)
         elif (
             before is not None
-            and not asks_the_same(before, said)
-            and not asks_the_same(booking.hold.workload, said)
+            and not is_same_request(before, synced)
+            and not is_same_request(record.hold.workload, synced)
         ):
-            self.release(booking.name)
+            self.release(record.name)
 
     def _end_commit(self, name: str) -> bool:
         if not self._is_committed(name):
             return False
-        booking = self.bookings.pop(name)
-        assert booking.beneath is not None
-        self._apply([booking.beneath, *self._hand_over(booking.slices)])
-        if has_left(booking.admitted, self._cluster.workloads.get(name)):
-            self._strike({name})
+        record = self.records.pop(name)
+        assert record.last_synced is not None
+        self._apply([record.last_synced, *self._slices_to_restore(record.slices)])
+        if has_left(record.admitted, self._cluster.workloads.get(name)):
+            self._remove_departed({name})
         return True
 
-    def _hand_over(self, undo: dict[str, Change]) -> list[Change]:
+    def _slices_to_restore(self, undo: dict[str, Change]) -> list[Change]:
         """Undo a commit's Slices, but for names that a later commit has taken: it inherits the duty."""
-        for other in self.bookings.values() if undo else ():
+        for other in self.records.values() if undo else ():
             for name in undo.keys() & other.slices.keys():
                 current = self._cluster.slices.get(name)
                 if current is None or current.owner == other.name:
@@ -241,17 +243,17 @@ class Ledger:
         return list(undo.values())
 
     def _forget_slices(self, names: set[str]) -> None:
-        for booking in self.bookings.values() if names else ():
-            for name in booking.slices.keys() & names:
-                del booking.slices[name]
+        for record in self.records.values() if names else ():
+            for name in record.slices.keys() & names:
+                del record.slices[name]
 
 
-def asks_the_same(one: Workload, other: Workload) -> bool:
+def is_same_request(one: Workload, other: Workload) -> bool:
     request = (one.pod_sets, one.queue, one.priority)
     return request == (other.pod_sets, other.queue, other.priority) and not is_recreated(one, other)
 
 
-def _kept(hold: Hold) -> Decision:
+def _decision_of(hold: Hold) -> Decision:
     return Decision(hold.name, hold.outcome, Proof(hold.optimal, Method.HOLD), hold.workload.warnings)
 
 

@@ -7,7 +7,7 @@ from slicewright.manifests import Gang, Key, Member, Object, key_of
 from slicewright.model import Fit, InputError, Preempt, Victim, Workload
 from slicewright.runtime.engine import DEFAULT_TTL_SECONDS, Engine
 from slicewright.runtime.errors import NotFoundError
-from slicewright.runtime.hold_store import Booking, Seat
+from slicewright.runtime.hold_store import HoldRecord, PodRank
 
 TOP_SCORE = 10
 
@@ -59,14 +59,14 @@ class PodVerbs:
         if gang.workload.error:
             return PodAnswer(gang.name, reason=f"its gang {gang.name} is invalid: {gang.workload.error}")
         if member is None or member.rank < 0:
-            return _unseated(gang.name)
-        booking = engine.ledger.bookings.get(gang.name)
-        if booking is None and gang.workload.admission is not None:
+            return _no_place(gang.name)
+        record = engine.hold_store.records.get(gang.name)
+        if record is None and gang.workload.admission is not None:
             return _from_admission(gang.workload, member)
-        if self._reserve and (reason := await self._hold(gang.workload, booking)):
+        if self._reserve and (reason := await self._ensure_hold(gang.workload, record)):
             return PodAnswer(gang.name, reason=f"its gang {gang.name} waits: {reason}")
-        if booking := engine.ledger.bookings.get(gang.name):
-            return self._from_booking(booking, gang, member)
+        if record := engine.hold_store.records.get(gang.name):
+            return self._from_hold(record, gang, member)
         return PodAnswer(gang.name, reason=f"its gang {gang.name} has no plan yet")
 
     def _find(self, pod: str | Object) -> tuple[Key, Gang | None]:
@@ -92,65 +92,67 @@ class PodVerbs:
         name = self._engine.catalog.workload_of(key)
         return None if name is None else self._engine.catalog.gang(name)
 
-    async def _hold(self, workload: Workload, booking: Booking | None) -> str:
+    async def _ensure_hold(self, workload: Workload, record: HoldRecord | None) -> str:
         """Make sure of a hold that stands, or tell why there is none."""
-        is_due = (
-            booking is not None and booking.hold.expires_at < self._engine.clock() + DEFAULT_TTL_SECONDS / 2
+        should_renew = (
+            record is not None and record.hold.expires_at < self._engine.clock() + DEFAULT_TTL_SECONDS / 2
         )
         try:
             reservation = await self._engine.reserve(
-                booking.hold.workload if booking else workload, renew=is_due
+                record.hold.workload if record else workload, renew=should_renew
             )
         except InputError as error:
             return str(error)
         outcome = reservation.decision.outcome
         return "" if isinstance(outcome, Fit | Preempt) else outcome.message
 
-    def _from_booking(self, booking: Booking, gang: Gang, member: Member) -> PodAnswer:
-        node = self._seat(booking, gang, member)
+    def _from_hold(self, record: HoldRecord, gang: Gang, member: Member) -> PodAnswer:
+        node = self._assign_node(record, gang, member)
         if not node:
-            return _unseated(gang.name)
-        outcome, remaining = booking.hold.outcome, set(self._engine.ledger.remaining_victims(booking))
+            return _no_place(gang.name)
+        outcome, remaining = record.hold.outcome, set(self._engine.hold_store.remaining_victims(record))
         if not remaining or not isinstance(outcome, Preempt):
             return PodAnswer(gang.name, node)
         victims = tuple(victim for victim in outcome.victims if victim.workload in remaining)
         return PodAnswer(gang.name, node, f"its gang {gang.name} waits for its victims to leave", victims)
 
-    def _seat(self, booking: Booking, gang: Gang, member: Member) -> str:
+    def _assign_node(self, record: HoldRecord, gang: Gang, member: Member) -> str:
         """The node of the pod's own rank, unless another has it: ranks shift where pods carry no index."""
-        pod_sets = booking.hold.outcome.placement.pod_sets
+        pod_sets = record.hold.outcome.placement.pod_sets
         placed = next((each for each in pod_sets if each.name == member.pod_set or len(pod_sets) == 1), None)
         if placed is None:
             return ""
-        told = booking.seats.setdefault(placed.name, {})
+        assigned = record.pod_ranks.setdefault(placed.name, {})
         key = member.pod.key
-        if key not in told:
+        if key not in assigned:
             peers = {each.pod.key: each for each in gang.members if each.pod_set == member.pod_set}
-            for gone in [other for other, seat in told.items() if seat.is_synced and other not in peers]:
-                del told[gone]
-            _seat_bound_pods(told, peers, placed.nodes)
-            rank = _free_rank(told, member.rank, len(placed.nodes))
+            for gone in [
+                other for other, entry in assigned.items() if entry.is_synced and other not in peers
+            ]:
+                del assigned[gone]
+            _assign_bound_pods(assigned, peers, placed.nodes)
+            rank = _free_rank(assigned, member.rank, len(placed.nodes))
             if rank is None:
                 return ""
-            told[key] = Seat(rank, self._engine.catalog.get(key) is not None)
-        return placed.nodes[told[key].rank]
+            assigned[key] = PodRank(rank, self._engine.catalog.get(key) is not None)
+        return placed.nodes[assigned[key].rank]
 
 
-def _seat_bound_pods(told: dict[Key, Seat], peers: dict[Key, Member], nodes: Sequence[str]) -> None:
+def _assign_bound_pods(assigned: dict[Key, PodRank], peers: dict[Key, Member], nodes: Sequence[str]) -> None:
     for key, peer in peers.items():
-        if peer.node and key not in told:
-            taken = {seat.rank for seat in told.values()}
+        if peer.node and key not in assigned:
+            taken = {entry.rank for entry in assigned.values()}
             ranks = [rank for rank, node in enumerate(nodes) if node == peer.node and rank not in taken]
             if ranks:
-                told[key] = Seat(peer.rank if peer.rank in ranks else ranks[0], is_synced=True)
+                assigned[key] = PodRank(peer.rank if peer.rank in ranks else ranks[0], is_synced=True)
 
 
-def _free_rank(told: dict[Key, Seat], wanted: int, count: int) -> int | None:
-    holders = {seat.rank: key for key, seat in told.items()}
+def _free_rank(assigned: dict[Key, PodRank], wanted: int, count: int) -> int | None:
+    holders = {entry.rank: key for key, entry in assigned.items()}
     rank = next((rank for rank in (wanted, *range(count)) if rank < count and rank not in holders), None)
-    if rank is None and wanted in holders and not told[holders[wanted]].is_synced:
+    if rank is None and wanted in holders and not assigned[holders[wanted]].is_synced:
         # Nobody tells of the end of a pod that was never synced, so one pod too many is a replacement.
-        del told[holders[wanted]]
+        del assigned[holders[wanted]]
         return wanted
     return rank
 
@@ -163,5 +165,5 @@ def _from_admission(workload: Workload, member: Member) -> PodAnswer:
     return PodAnswer(workload.name, reason=f"its gang {workload.name} is running, with no node for this pod")
 
 
-def _unseated(workload: str) -> PodAnswer:
+def _no_place(workload: str) -> PodAnswer:
     return PodAnswer(workload, reason=f"its gang {workload} has no place for one more pod")

@@ -25,7 +25,7 @@ class Interrupted(Exception):
         self.problem = problem
 
 
-class Answers:
+class SolutionCache:
     """What the solver has said during one call."""
 
     __slots__ = ("_by_key", "scope", "stale")

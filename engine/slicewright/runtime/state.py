@@ -8,8 +8,8 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Catalog, Key, Object, Update, is_workload_kind
 from slicewright.model import Change, Policy, Workload
 from slicewright.runtime.errors import NotFoundError
-from slicewright.runtime.hold_store import Ledger
-from slicewright.runtime.wait_queue import Line
+from slicewright.runtime.hold_store import HoldStore
+from slicewright.runtime.wait_queue import WaitQueue
 
 
 class State:
@@ -23,8 +23,8 @@ class State:
         self.catalog = Catalog()
         self.scheduler = Scheduler(self.policy)
         self.cluster = self.scheduler.cluster
-        self.ledger = Ledger(self.scheduler)
-        self.line = Line(self.scheduler)
+        self.hold_store = HoldStore(self.scheduler)
+        self.wait_queue = WaitQueue(self.scheduler)
 
     def now(self) -> int:
         return int(self.clock())
@@ -36,17 +36,17 @@ class State:
 
     def apply(self, changes: Iterable[Change]) -> None:
         """Change the model directly, all or nothing. Unlike `sync`, it ends no hold by itself."""
-        with self.writing() as ledger:
-            ledger.apply(list(changes))
+        with self.one_revision() as hold_store:
+            hold_store.apply(list(changes))
 
     def sync(
         self, objects: Iterable[Object] = (), deletions: Sequence[Key] = (), *, replace: bool = False
     ) -> list[str]:
         """Delete and then add Kubernetes objects, all or nothing. Returns warnings about them."""
-        with self.writing() as ledger:
+        with self.one_revision() as hold_store:
             update = self.catalog.update(objects, deletions, replace=replace)
             try:
-                ledger.sync(update.changes, self._shown_gone(deletions, replace), self.now())
+                hold_store.sync(update.changes, self._deleted_with_holds(deletions, replace), self.now())
             except BaseException:
                 self.catalog.revert(update)
                 raise
@@ -54,21 +54,21 @@ class State:
 
     def expire(self) -> None:
         """Drop the holds whose time is up."""
-        if self.ledger.next_expiry <= (moment := self.clock()):
-            self.ledger.expire(moment)
+        if self.hold_store.next_expiry <= (moment := self.clock()):
+            self.hold_store.expire(moment)
             self.close_revision()
 
     @contextmanager
-    def writing(self) -> Iterator[Ledger]:
+    def one_revision(self) -> Iterator[HoldStore]:
         """What is done to the ledger inside makes one revision."""
         self.expire()
         try:
-            yield self.ledger
+            yield self.hold_store
         finally:
             self.close_revision()
 
     @contextmanager
-    def trying(self, objects: Sequence[Object]) -> Iterator[Update]:
+    def dry_run(self, objects: Sequence[Object]) -> Iterator[Update]:
         """The state with `objects` added, and then as it was. Never await inside."""
         update = self.catalog.update(objects)
         try:
@@ -81,15 +81,15 @@ class State:
             self.catalog.revert(update)
 
     def close_revision(self) -> None:
-        if self.ledger.has_changed:
-            self.ledger.has_changed = False
+        if self.hold_store.has_changed:
+            self.hold_store.has_changed = False
             self.revision += 1
 
-    def _shown_gone(self, deletions: Sequence[Key], replace: bool) -> list[str]:
+    def _deleted_with_holds(self, deletions: Sequence[Key], replace: bool) -> list[str]:
         """Booked workloads that this Sync shows to be gone, though no Sync ever brought them."""
-        bookings = self.ledger.bookings
+        records = self.hold_store.records
         names = {f"{key.namespace}/{key.name}" for key in deletions if is_workload_kind(key)}
-        names &= bookings.keys()
+        names &= records.keys()
         if replace:
-            names.update(name for name, booking in bookings.items() if booking.admitted)
+            names.update(name for name, record in records.items() if record.admitted)
         return sorted(name for name in names if self.catalog.gang(name) is None)

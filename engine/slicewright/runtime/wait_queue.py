@@ -12,37 +12,37 @@ from msgspec.structs import replace
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import Solve
 from slicewright.model import Decision, LimitError, Wait, Workload
-from slicewright.runtime.hold_store import MAX_HOLDS, asks_the_same
+from slicewright.runtime.hold_store import MAX_HOLDS, is_same_request
 
 
-class Line:
+class WaitQueue:
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._cluster = scheduler.cluster
-        self._places: dict[str, tuple[Workload, float]] = {}
+        self._entries: dict[str, tuple[Workload, float]] = {}
 
     def waiting(self, time: float) -> list[Workload]:
         """Those with a place that no Sync has brought."""
         known = self._cluster.workloads
-        self._places = {
-            name: place for name, place in self._places.items() if place[1] > time and name not in known
+        self._entries = {
+            name: entry for name, entry in self._entries.items() if entry[1] > time and name not in known
         }
-        return [workload for workload, _ in self._places.values()]
+        return [workload for workload, _ in self._entries.values()]
 
     def join(self, workload: Workload, time: float, ttl: float) -> None:
-        if workload.name in self._cluster.workloads or self._lane(workload) is None:
+        if workload.name in self._cluster.workloads or self._ordering_group(workload) is None:
             return
-        if workload.name not in self._places and len(self.waiting(time)) >= MAX_HOLDS:
+        if workload.name not in self._entries and len(self.waiting(time)) >= MAX_HOLDS:
             raise LimitError(f"{MAX_HOLDS} workloads wait in line already; release some, or let them expire")
-        self._places[workload.name] = (workload, time + ttl)
+        self._entries[workload.name] = (workload, time + ttl)
 
     def leave(self, name: str) -> bool:
-        return self._places.pop(name, None) is not None
+        return self._entries.pop(name, None) is not None
 
-    def as_it_joined(self, workload: Workload, time: float) -> Workload:
+    def with_first_queued_at(self, workload: Workload, time: float) -> Workload:
         """A caller that gives no `queued_at` must not go to the back each time it asks."""
-        first, expires_at = self._places.get(workload.name, (workload, time))
-        if expires_at > time and first.queued_at < workload.queued_at and asks_the_same(first, workload):
+        first, expires_at = self._entries.get(workload.name, (workload, time))
+        if expires_at > time and first.queued_at < workload.queued_at and is_same_request(first, workload):
             return replace(workload, queued_at=first.queued_at)
         return workload
 
@@ -51,30 +51,30 @@ class Line:
     ) -> Decision:
         """Rivals that could start take nothing, as nobody has reserved for them. Only their waits count."""
         scheduler = self._scheduler
-        rivals = () if self._lane(workload) is None else self._rivals([workload], time)
-        if not rivals and not scheduler.incomplete:
+        competitors = () if self._ordering_group(workload) is None else self._competitors([workload], time)
+        if not competitors and not scheduler.incomplete:
             return scheduler.decide(workload, now, solve=solve, budget_ms=budget_ms)
-        asked = self.as_it_joined(workload, time)
-        cycle = scheduler.cycle([*rivals, asked], now, solve=solve, budget_ms=budget_ms)
+        asked = self.with_first_queued_at(workload, time)
+        cycle = scheduler.cycle([*competitors, asked], now, solve=solve, budget_ms=budget_ms)
         return next(decision for each, decision in cycle if each.name == workload.name)
 
-    def stuck_rivals(
+    def stuck_competitors(
         self, asked: Sequence[Workload], now: int, time: float, solve: Solve, budget_ms: int | None
     ) -> list[Workload]:
         """The other workloads that wait, and that some of `asked` may have to give way to."""
-        rivals = self._rivals(asked, time)
-        cycle = self._scheduler.cycle(rivals, now, solve=solve, budget_ms=budget_ms, explain=False)
+        competitors = self._competitors(asked, time)
+        cycle = self._scheduler.cycle(competitors, now, solve=solve, budget_ms=budget_ms, explain=False)
         return [each for each, decision in cycle if isinstance(decision.outcome, Wait)]
 
-    def _rivals(self, asked: Sequence[Workload], time: float) -> list[Workload]:
-        lanes = set(map(self._lane, asked)) - {None}
-        if not lanes:
+    def _competitors(self, asked: Sequence[Workload], time: float) -> list[Workload]:
+        groups = set(map(self._ordering_group, asked)) - {None}
+        if not groups:
             return []
         settled = self._cluster.holds.keys() | {workload.name for workload in asked}
         others = (*self._scheduler.pending(), *self.waiting(time))
-        return [each for each in others if each.name not in settled and self._lane(each) in lanes]
+        return [each for each in others if each.name not in settled and self._ordering_group(each) in groups]
 
-    def _lane(self, workload: Workload) -> str | None:
+    def _ordering_group(self, workload: Workload) -> str | None:
         """Order matters among the workloads of one lane. None where each may overtake the others."""
         if self._scheduler.policy.backfill:
             return ""

@@ -123,17 +123,17 @@ class Worker:
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
             start_new_session=True,  # Ctrl-C is for the parent, which may still need answers as it drains.
         )
-        feeding, ending = asyncio.create_task(self._feed(process)), asyncio.create_task(process.wait())
+        sending, ending = asyncio.create_task(self._send_jobs(process)), asyncio.create_task(process.wait())
         try:
-            await asyncio.wait([feeding, ending], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([sending, ending], return_when=asyncio.FIRST_COMPLETED)
         finally:
-            feeding.cancel()
+            sending.cancel()
             self._kill()
             self._process = None
-            await asyncio.wait([feeding, ending])
+            await asyncio.wait([sending, ending])
         return ending.result()
 
-    async def _feed(self, process: Process) -> None:
+    async def _send_jobs(self, process: Process) -> None:
         assert process.stdin is not None and process.stdout is not None
         with contextlib.suppress(EOFError, ConnectionError):
             await _receive(process.stdout)

@@ -20,42 +20,42 @@ class AdviceCalls:
         self._ready_engine = ready_engine
 
     async def Explain(self, request: pb.ExplainRequest) -> pb.ExplainResponse:
-        found, epoch, revision = await self._ask(request, advice.explain)
+        found, epoch, revision = await self._advise(request, advice.explain)
         return pb.ExplainResponse(explanation=wire.explanation_message(found), epoch=epoch, revision=revision)
 
     async def Defragment(self, request: pb.DefragmentRequest) -> pb.DefragmentResponse:
-        found, epoch, revision = await self._ask(request, advice.defragment)
+        found, epoch, revision = await self._advise(request, advice.defragment)
         message = wire.defragmentation_message(found)
         return pb.DefragmentResponse(defragmentation=message, epoch=epoch, revision=revision)
 
     async def Repair(self, request: pb.RepairRequest) -> pb.RepairResponse:
         repair = partial(advice.repair, failed=tuple(request.failed_nodes))
-        found, epoch, revision = await self._ask(request, repair)
+        found, epoch, revision = await self._advise(request, repair)
         return pb.RepairResponse(repair=wire.repair_message(found), epoch=epoch, revision=revision)
 
-    async def _ask(self, request: _Request, method: Callable[..., _Advice]) -> tuple[_Advice, str, int]:
+    async def _advise(self, request: _Request, method: Callable[..., _Advice]) -> tuple[_Advice, str, int]:
         engine = self._ready_engine()
         now, budget_ms = read_now(request, engine), read_budget(request)
         objects = await read_manifests(request.manifests)
         engine.expire()
-        with engine.trying(objects) as update:
+        with engine.dry_run(objects) as update:
             subject = _subject(request, engine, update.workloads, now)
             entities, revision = list(engine.cluster), engine.revision
-        found = await engine.adviser.advise(
+        found = await engine.advice_worker.advise(
             method, engine.policy, entities, subject, now, budget_ms=budget_ms
         )
         return found, engine.epoch, revision
 
 
-def _subject(request: _Request, engine: Engine, brought: Sequence[str], now: int) -> Workload | str:
+def _subject(request: _Request, engine: Engine, from_manifests: Sequence[str], now: int) -> Workload | str:
     if isinstance(request, pb.DefragmentRequest) and request.HasField("shape"):
         return _workload_of_shape(request.shape)
     if not isinstance(request, pb.RepairRequest) and request.HasField("workload"):
         workload = wire.read_workload(request.workload, now)
     elif request.name or not request.manifests:
-        workload = engine.workload(wire.qualified(request.name, "name"))
+        workload = engine.workload(wire.qualified_name(request.name, "name"))
     else:
-        workload = sole_workload(engine, brought)
+        workload = sole_workload(engine, from_manifests)
     is_running = engine.cluster.workloads.get(workload.name, workload).admission is not None
     if isinstance(request, pb.RepairRequest):
         if not is_running:

@@ -57,14 +57,14 @@ class Calls:
         warnings = engine.sync(batch.objects.values(), batch.deletions, replace=batch.replace)
         if batch.replace:
             warnings = [*warnings, *engine.scheduler.warnings()]
-        return pb.SyncResponse(epoch=engine.epoch, revision=engine.revision, warnings=_few(warnings))
+        return pb.SyncResponse(epoch=engine.epoch, revision=engine.revision, warnings=_truncated(warnings))
 
     async def Plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
         engine = self.ready_engine()
         now = read_now(request, engine)
         typed = read_workloads(request, now)
         objects = await read_manifests(request.manifests) if request.manifests else ()
-        names = [wire.qualified(name, "names") for name in request.names] if request.names else ()
+        names = [wire.qualified_name(name, "names") for name in request.names] if request.names else ()
         planned = await engine.plan(
             typed,
             objects=objects,
@@ -74,7 +74,7 @@ class Calls:
             budget_ms=read_budget(request),
             audited=bool(objects or names or not typed),
         )
-        response = wire.plan_response(planned.decisions, planned.warnings and _few(planned.warnings))
+        response = wire.plan_response(planned.decisions, planned.warnings and _truncated(planned.warnings))
         response.epoch, response.revision = engine.epoch, engine.revision
         return response
 
@@ -97,12 +97,12 @@ class Calls:
 
     async def Commit(self, request: pb.CommitRequest) -> pb.CommitResponse:
         engine = self._writable_engine()
-        engine.commit(wire.qualified(request.workload, "workload"), request.epoch)
+        engine.commit(wire.qualified_name(request.workload, "workload"), request.epoch)
         return pb.CommitResponse(epoch=engine.epoch, revision=engine.revision)
 
     async def Release(self, request: pb.ReleaseRequest) -> pb.ReleaseResponse:
         engine = self._writable_engine()
-        released = engine.release(wire.qualified(request.workload, "workload"))
+        released = engine.release(wire.qualified_name(request.workload, "workload"))
         return pb.ReleaseResponse(epoch=engine.epoch, revision=engine.revision, released=released)
 
     async def Filter(self, request: pb.PodRequest) -> pb.FilterResponse:
@@ -135,7 +135,10 @@ class Calls:
     async def GetSnapshot(self, _: pb.GetSnapshotRequest) -> AsyncIterator[pb.GetSnapshotResponse]:
         engine = self.ready_engine()
         engine.expire()
-        revision, texts = engine.revision, _texts([*engine.cluster, *engine.line.waiting(engine.clock())])
+        revision, texts = (
+            engine.revision,
+            _texts([*engine.cluster, *engine.wait_queue.waiting(engine.clock())]),
+        )
         part: list[str] | None = await asyncio.to_thread(_next_part, texts)
         while part is not None:
             yield pb.GetSnapshotResponse(manifests=part, epoch=engine.epoch, revision=revision)
@@ -156,10 +159,10 @@ class Calls:
         if bool(request.manifests) + request.HasField("workload") + bool(request.name) != 1:
             raise InputError("give the workload in exactly one of `manifests`, `workload` and `name`")
         if request.name:
-            return engine.workload(wire.qualified(request.name, "name"))
+            return engine.workload(wire.qualified_name(request.name, "name"))
         if request.HasField("workload"):
             return wire.read_workload(request.workload, engine.now())
-        with engine.trying(await read_manifests(request.manifests)) as update:
+        with engine.dry_run(await read_manifests(request.manifests)) as update:
             workload = sole_workload(engine, update.workloads)
             for change in update.changes:
                 kind = kind_of(change)
@@ -173,13 +176,13 @@ class Calls:
     async def _answer(self, request: pb.PodRequest) -> tuple[PodAnswer, list[str]]:
         engine = self.ready_engine()
         is_whole = request.WhichOneof("pod") == "manifest"
-        pod = read_pod(request.manifest) if is_whole else wire.qualified(request.name, "name")
+        pod = read_pod(request.manifest) if is_whole else wire.qualified_name(request.name, "name")
         verbs = PodVerbs(engine) if self._watcher is None else self._watcher.verbs
         answer = await verbs.answer(pod)
         return answer, list(request.nodes) or ([answer.node] if answer.node else [])
 
 
-def _few(warnings: Sequence[str]) -> list[str]:
+def _truncated(warnings: Sequence[str]) -> list[str]:
     rest = len(warnings) - limits.MAX_WARNINGS
     return [*warnings[: limits.MAX_WARNINGS], *([f"and {rest} more warnings"] if rest > 0 else [])]
 

@@ -25,7 +25,7 @@ class CallMetrics:
         gauge.set_function(lambda: self.in_flight)
 
 
-def watch_engine(registry: CollectorRegistry, engine: Engine) -> None:
+def register_engine_metrics(registry: CollectorRegistry, engine: Engine) -> None:
     registry.register(_EngineCollector(engine))
     ProcessCollector(registry=registry)
 
@@ -46,7 +46,11 @@ class _EngineCollector(Collector):
             ("nodes", "Nodes known.", len(cluster.nodes)),
             ("workloads", "Workloads known, pending or not.", len(cluster.workloads)),
             ("holds", "Holds that are not committed.", len(cluster.holds)),
-            ("commits", "Committed holds that Sync has not yet shown running.", engine.ledger.commit_count),
+            (
+                "commits",
+                "Committed holds that Sync has not yet shown running.",
+                engine.hold_store.commit_count,
+            ),
             (
                 "solver_backlog",
                 "Problems that the solver is working on or has yet to.",
@@ -58,7 +62,7 @@ class _EngineCollector(Collector):
     def _counters(self) -> Iterator[Metric]:
         engine = self._engine
         for name, meaning, value in (
-            ("holds_expired", "Holds that ran out.", engine.ledger.expired_count),
+            ("holds_expired", "Holds that ran out.", engine.hold_store.expired_count),
             ("audit_failures", "Decisions that failed the audit. Any is a bug.", engine.audit_failures),
             ("solver_calls", "Problems given to the solver.", engine.solver.calls),
             ("solver_restarts", "Times that the solver process was replaced.", engine.solver.restarts),

@@ -29,7 +29,7 @@ _HANDLERS = {
 }
 
 
-def guarded(
+def with_middleware(
     descriptor: MethodDescriptor, method: Method, metrics: CallMetrics
 ) -> "grpc.RpcMethodHandler[Any, Any]":
     """A handler for `method`. It wraps directly, since an interceptor costs more than a decision does."""

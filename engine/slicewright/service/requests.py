@@ -9,14 +9,14 @@ from slicewright.runtime import Engine
 from slicewright.service import limits
 from slicewright.v1 import scheduler_pb2 as pb
 
-_Timed: TypeAlias = pb.PlanRequest | pb.ExplainRequest | pb.DefragmentRequest | pb.RepairRequest
+_RequestWithTime: TypeAlias = pb.PlanRequest | pb.ExplainRequest | pb.DefragmentRequest | pb.RepairRequest
 
 
-def read_now(request: _Timed, engine: Engine) -> int:
+def read_now(request: _RequestWithTime, engine: Engine) -> int:
     return wire.read_time(request.now, "now") if request.HasField("now") else engine.now()
 
 
-def read_budget(request: _Timed | pb.ReserveRequest) -> int | None:
+def read_budget(request: _RequestWithTime | pb.ReserveRequest) -> int | None:
     if not request.HasField("budget_ms"):
         return None
     if request.budget_ms > limits.MAX_BUDGET_MS:
@@ -34,9 +34,9 @@ def read_workloads(request: pb.PlanRequest, now: int) -> list[Workload]:
     return workloads
 
 
-def sole_workload(engine: Engine, brought: Sequence[str]) -> Workload:
+def sole_workload(engine: Engine, from_manifests: Sequence[str]) -> Workload:
     """The one workload of a call's manifests, while they are applied."""
-    names = dict.fromkeys(name for name in brought if name in engine.cluster.workloads)
+    names = dict.fromkeys(name for name in from_manifests if name in engine.cluster.workloads)
     if len(names) != 1:
         raise InputError(f"manifests: they hold {len(names)} workloads; give exactly one")
     return engine.workload(*names)

@@ -25,8 +25,8 @@ from slicewright.service.access import Access, Address, Listeners
 from slicewright.service.advice import AdviceCalls
 from slicewright.service.calls import Calls
 from slicewright.service.extenders import add_routes
-from slicewright.service.metrics import CallMetrics, watch_engine
-from slicewright.service.middleware import TokenCheck, guarded
+from slicewright.service.metrics import CallMetrics, register_engine_metrics
+from slicewright.service.middleware import TokenCheck, with_middleware
 from slicewright.service.reflection import enable_reflection
 from slicewright.service.web import build_app
 from slicewright.v1 import scheduler_pb2
@@ -64,7 +64,7 @@ class Server:
         self._is_stopping = False
 
     async def __aenter__(self) -> Self:
-        watch_engine(self._registry, self.engine)
+        register_engine_metrics(self._registry, self.engine)
         self._grpc = self._build_grpc()
         app = build_app(self.engine, self._access, self._registry, self._is_ready)
         add_routes(app, self.engine, self._controller, self._access.peer_tls)
@@ -99,7 +99,9 @@ class Server:
         calls = Calls(self.engine, self._controller)
         advice = AdviceCalls(calls.ready_engine)
         handlers = {
-            each.name: guarded(each, getattr(calls, each.name, None) or getattr(advice, each.name), metrics)
+            each.name: with_middleware(
+                each, getattr(calls, each.name, None) or getattr(advice, each.name), metrics
+            )
             for each in _SERVICE.methods
         }
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)])

@@ -34,8 +34,8 @@ def build_app(
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    guard = _guard(access, CallMetrics(registry, "http", by="route"))
-    app = web.Application(middlewares=[guard], client_max_size=limits.MAX_MESSAGE_BYTES)
+    middleware = _middleware(access, CallMetrics(registry, "http", by="route"))
+    app = web.Application(middlewares=[middleware], client_max_size=limits.MAX_MESSAGE_BYTES)
     app.router.add_get("/", _LivePage(engine).get)
     app.router.add_get("/healthz", alive)
     app.router.add_get("/readyz", ready)
@@ -43,9 +43,9 @@ def build_app(
     return app
 
 
-def _guard(access: Access, metrics: CallMetrics) -> Middleware:
+def _middleware(access: Access, metrics: CallMetrics) -> Middleware:
     @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
         resource = request.match_info.route.resource
         route = "unknown" if resource is None else resource.canonical
         if route in _PROBES:
@@ -53,8 +53,8 @@ def _guard(access: Access, metrics: CallMetrics) -> Middleware:
         started, code = perf_counter(), "cancelled"
         metrics.in_flight += 1
         try:
-            turned_away = _turn_away(request, access, metrics.in_flight)
-            response = await handler(request) if turned_away is None else turned_away
+            rejection = _reject(request, access, metrics.in_flight)
+            response = await handler(request) if rejection is None else rejection
         except web.HTTPException as refusal:
             code = str(refusal.status)
             raise
@@ -70,10 +70,10 @@ def _guard(access: Access, metrics: CallMetrics) -> Middleware:
             metrics.calls.labels(route, code).inc()
             metrics.seconds.labels(route).observe(perf_counter() - started)
 
-    return guard
+    return middleware
 
 
-def _turn_away(request: web.Request, access: Access, in_flight: int) -> web.Response | None:
+def _reject(request: web.Request, access: Access, in_flight: int) -> web.Response | None:
     if not access.is_open and not _has_credentials(request, access):
         response = _refusal(HTTPStatus.UNAUTHORIZED, "a valid token or client certificate is needed")
         if access.wants_token:

@@ -16,14 +16,14 @@ from slicewright.wire.decisions import (
     write_decision,
     write_victim,
 )
-from slicewright.wire.workloads import qualified, read_time, read_workload, workload_message
+from slicewright.wire.workloads import qualified_name, read_time, read_workload, workload_message
 
 __all__ = [
     "decision_message",
     "defragmentation_message",
     "explanation_message",
     "plan_response",
-    "qualified",
+    "qualified_name",
     "read_decision",
     "read_defragmentation",
     "read_explanation",

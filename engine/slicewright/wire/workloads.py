@@ -31,7 +31,7 @@ _LONGEST_RUN_SECONDS = 36_525 * 24 * 3600
 _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
-def qualified(name: str, field: str) -> str:
+def qualified_name(name: str, field: str) -> str:
     """`name` as namespace/name. As with kubectl, a bare name is in the default namespace."""
     namespace, slash, rest = name.partition("/")
     if not namespace or (slash and not rest) or len(name) > _MAX_NAME:
@@ -49,7 +49,7 @@ def read_time(message: Timestamp, field: str) -> int:
 
 def read_workload(message: pb.Workload, now: int) -> Workload:
     """A workload with a name but a fault is returned with its `error` set, so that it fails alone."""
-    name = qualified(message.name, "workload.name")
+    name = qualified_name(message.name, "workload.name")
     try:
         if len(given := message.pod_sets) > MAX_POD_SETS:
             raise InputError(f"{len(given)} pod sets exceed the limit of {MAX_POD_SETS} in one workload")

@@ -9,7 +9,7 @@ def member(rank, **spec):
     return {"metadata": {"labels": {"job": "train", "rank": str(rank)}}, "spec": {"priority": 1} | spec}
 
 
-def shunning(selector):
+def anti_affinity(selector):
     terms = [{"labelSelector": selector, "topologyKey": "zone"}]
     return {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
 
@@ -27,7 +27,7 @@ def test_a_pod_that_asks_for_something_else_is_not_covered():
 @pytest.mark.parametrize(
     "spec",
     [
-        {"affinity": shunning({"matchLabels": {"job": "train"}})},
+        {"affinity": anti_affinity({"matchLabels": {"job": "train"}})},
         {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}},
         {"topologySpreadConstraints": [{"maxSkew": 1}]},
         {"resourceClaims": [{"name": "link"}]},
@@ -46,8 +46,8 @@ def test_pods_that_depend_on_each_other_or_on_claims_are_not_covered(spec):
         ({"matchExpressions": [{"key": "rank", "operator": "In", "values": ["1"]}]}, False),
     ],
 )
-def test_a_stranger_that_shuns_only_some_of_the_pods_tells_them_apart(selector, alike):
-    assert are_alike([member(0), member(1)], [member(9, affinity=shunning(selector))]) == alike
+def test_anti_affinity_to_only_some_of_the_pods_tells_them_apart(selector, alike):
+    assert are_alike([member(0), member(1)], [member(9, affinity=anti_affinity(selector))]) == alike
 
 
 @pytest.mark.parametrize(

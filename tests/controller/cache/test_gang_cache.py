@@ -5,7 +5,7 @@ import pytest
 from slicewright.controller import own_annotations
 from slicewright.manifests import HOLD_ANNOTATION
 from slicewright.model import Toleration
-from tests.controller.fake_cache import Watched, pods_of, running_on
+from tests.controller.fake_cache import FakeCache, pods_of, running_on
 from tests.e2e.objects import (
     GPU,
     KUEUE,
@@ -33,10 +33,10 @@ def counted_budget(groups, *, healthy, desired):
     return budget("budget", groups, desired) | {"status": status}
 
 
-def park(watched, job):
+def suspend_by_us(watched, job):
     watched.put(job)
     job["metadata"]["annotations"] = watched.signer.signed(
-        job, own_annotations.SUSPENDED, own_annotations.note()
+        job, own_annotations.SUSPENDED, own_annotations.json_value()
     )
     job["spec"]["suspend"] = True
     watched.put(job)
@@ -45,70 +45,70 @@ def park(watched, job):
 def test_a_gang_is_planned_only_once_all_its_pods_exist():
     job = gpu_job("train", 2)
     first, second = pods_of(job)
-    watched = Watched(job, first)
+    watched = FakeCache(job, first)
     assert watched.workload("train") is None
-    assert watched.track("train").why_waiting == "not all of its pods exist yet"
+    assert watched.state("train").why_waiting == "not all of its pods exist yet"
     watched.put(second)
     assert watched.workload("train").pod_sets[0].count == 2
 
 
 def test_pods_whose_owner_has_not_been_seen_are_no_gang_yet():
-    assert Watched(*pods_of(gpu_job("train", 2))).engine.cluster.workloads == {}
+    assert FakeCache(*pods_of(gpu_job("train", 2))).engine.cluster.workloads == {}
 
 
 def test_gated_pods_are_not_planned():
     job = gpu_job("train", 2)
-    watched = Watched(job, *pods_of(job, schedulingGates=[{"name": "example.com/gate"}]))
-    assert (watched.workload("train"), "gates" in watched.track("train").why_waiting) == (None, True)
+    watched = FakeCache(job, *pods_of(job, schedulingGates=[{"name": "example.com/gate"}]))
+    assert (watched.workload("train"), "gates" in watched.state("train").why_waiting) == (None, True)
 
 
 def test_only_an_owner_that_we_suspended_is_planned_without_pods():
     theirs = gpu_job("theirs", 2)
     theirs["spec"]["suspend"] = True
-    watched = Watched(theirs)
-    park(watched, gpu_job("ours", 2))
+    watched = FakeCache(theirs)
+    suspend_by_us(watched, gpu_job("ours", 2))
     assert list(watched.engine.cluster.workloads) == ["default/ours"]
 
 
 def test_a_victim_whose_scheduler_a_webhook_had_set_is_planned_again_and_known_once_resumed():
     job = gpu_job("train", 2, schedulerName="default-scheduler")
     pods = pods_of(job, NODES, schedulerName="slicewright")
-    watched = Watched(*rack("a", 2), job, *pods)
-    park(watched, job)
+    watched = FakeCache(*rack("a", 2), job, *pods)
+    suspend_by_us(watched, job)
     for each in pods:
         watched.drop(each)
-    for roster in (watched, Watched(job)):
-        assert roster.track("train").gang.can_be_planned
+    for each_cache in (watched, FakeCache(job)):
+        assert each_cache.state("train").gang.can_be_planned
     job["spec"]["suspend"], job["metadata"]["annotations"] = False, {}
     watched.put(job)
-    assert watched.track("train").gang.owner is not None
+    assert watched.state("train").gang.owner is not None
     watched.put(*pods_of(job, NODES))
-    assert (watched.tracks, len(watched.engine.cluster.occupants)) == ({}, 2)
+    assert (watched.states, len(watched.engine.cluster.occupants)) == ({}, 2)
 
 
 def test_a_victim_keeps_its_name_beside_a_pod_group_of_that_name():
     metadata = {"name": "train", "namespace": "default"}
     group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": metadata}
     job = in_group(gpu_job("train", 2), "train", 2)
-    watched = Watched(*rack("a", 2), group | {"spec": {"minMember": 2}}, job, *pods_of(job, NODES))
-    park(watched, job)
+    watched = FakeCache(*rack("a", 2), group | {"spec": {"minMember": 2}}, job, *pods_of(job, NODES))
+    suspend_by_us(watched, job)
     assert list(watched.engine.cluster.workloads) == ["default/train"]
 
 
-def test_an_owner_that_joins_a_group_leaves_no_track_of_its_own():
+def test_an_owner_that_joins_a_group_leaves_no_state_of_its_own():
     left, right = (in_group(gpu_job(name, 1), "pair", 2) for name in ("left", "right"))
-    watched = Watched(left, *pods_of(left))
-    assert list(watched.tracks) == ["default/left"]
+    watched = FakeCache(left, *pods_of(left))
+    assert list(watched.states) == ["default/left"]
     watched.put(right, *pods_of(right))
     watched.tick()
     watched.refresh()
-    assert list(watched.tracks) == ["default/pair"]
-    assert watched.track("pair").gang.can_be_planned
+    assert list(watched.states) == ["default/pair"]
+    assert watched.state("pair").gang.can_be_planned
 
 
 def test_selectors_and_tolerations_that_admission_adds_are_obeyed():
     job = gpu_job("train", 2)
-    watched = Watched(
+    watched = FakeCache(
         job, *pods_of(job, nodeSelector={RACK: "b"}, tolerations=[{"key": "spot", "operator": "Exists"}])
     )
     node_filter = watched.workload("train").pod_sets[0].node_filter
@@ -119,8 +119,8 @@ def test_selectors_and_tolerations_that_admission_adds_are_obeyed():
 
 
 def test_a_resumed_job_asks_for_what_it_was_planned_with():
-    job, watched = gpu_job("train", 2), Watched()
-    park(watched, job)
+    job, watched = gpu_job("train", 2), FakeCache()
+    suspend_by_us(watched, job)
     planned = watched.workload("train")
     job["spec"]["suspend"] = False
     keys = (GPU, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
@@ -131,16 +131,16 @@ def test_a_resumed_job_asks_for_what_it_was_planned_with():
 @pytest.mark.parametrize(("priority", "is_barred"), [("patient", True), ("high", False)])
 def test_a_suspended_job_keeps_the_preemption_policy_of_its_class(priority, is_barred):
     patient = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "patient"}}
-    watched = Watched(patient | {"value": 900, "preemptionPolicy": "Never"})
-    park(watched, gpu_job("train", 1, priority=priority))
-    assert ("Never" in watched.preemption_bar(watched.track("train"))) == is_barred
+    watched = FakeCache(patient | {"value": 900, "preemptionPolicy": "Never"})
+    suspend_by_us(watched, gpu_job("train", 1, priority=priority))
+    assert ("Never" in watched.why_cannot_preempt(watched.state("train"))) == is_barred
 
 
 @pytest.mark.parametrize("node", ["", "a-0"])
-def test_a_leader_that_the_scheduler_binds_unasked_completes_its_group_but_does_not_start_it(node):
+def test_an_unmanaged_leader_pod_completes_its_group_but_does_not_start_it(node):
     leader, *workers = pod_group("group", 3, template(GPU, 8))
     leader["spec"] = template("cpu", 1, nodeName=node)["spec"]
-    watched = Watched(*rack("a", 2), *workers, managed_resources=(GPU,))
+    watched = FakeCache(*rack("a", 2), *workers, managed_resources=(GPU,))
     assert watched.workload("group") is None
     watched.put(leader)
     workload = watched.workload("group")
@@ -156,14 +156,14 @@ def test_daemons_static_pods_and_other_schedulers_pods_are_only_occupants():
     daemon["metadata"]["ownerReferences"] = [owner]
     static["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "hash"}
     stranger = pod("stranger", template(GPU, 1, schedulerName="other"))
-    cluster = Watched(*(running_on(each, "a-0") for each in (daemon, static, stranger))).engine.cluster
+    cluster = FakeCache(*(running_on(each, "a-0") for each in (daemon, static, stranger))).engine.cluster
     assert (len(cluster.occupants), cluster.workloads) == (3, {})
 
 
 @pytest.mark.parametrize(("desired", "is_protected"), [(0, False), (1, True), (2, True)])
 def test_a_budget_protects_a_gang_unless_it_allows_all_its_pods_to_go(desired, is_protected):
     guard = counted_budget(["train"], healthy=2, desired=desired)
-    watched = Watched(*group_on("train", NODES), guard)
+    watched = FakeCache(*group_on("train", NODES), guard)
     assert watched.workload("train").protected == is_protected
     watched.drop(guard)
     assert not watched.workload("train").protected
@@ -172,17 +172,17 @@ def test_a_budget_protects_a_gang_unless_it_allows_all_its_pods_to_go(desired, i
 def test_a_budget_whose_status_is_out_of_date_protects():
     guard = counted_budget(["train"], healthy=2, desired=0)
     guard["metadata"]["generation"] = 2
-    assert Watched(*group_on("train", NODES), guard).workload("train").protected
+    assert FakeCache(*group_on("train", NODES), guard).workload("train").protected
 
 
 def test_a_cap_of_zero_protects_everyone():
-    assert Watched(*group_on("train", NODES), evictions_per_minute=0).workload("train").protected
+    assert FakeCache(*group_on("train", NODES), evictions_per_minute=0).workload("train").protected
 
 
 @pytest.mark.parametrize("made", [0, 1, 2], ids=["no pod yet", "some pods", "all running"])
 def test_what_kueue_admitted_is_charged_once_and_protected(made):
     job = gpu_job("train", 2, queue="team")
-    watched = Watched(*rack("a", 2), *queues(GPU, team=16), job)
+    watched = FakeCache(*rack("a", 2), *queues(GPU, team=16), job)
     watched.put(admitted_by_kueue(job), *pods_of(job, NODES if made == 2 else ())[:made])
     [workload] = watched.engine.cluster.workloads.values()
     assert (workload.admission.usage, workload.protected) == (((("any", GPU), 16),), True)
@@ -190,7 +190,7 @@ def test_what_kueue_admitted_is_charged_once_and_protected(made):
 
 def test_a_workload_that_kueue_has_not_admitted_is_not_planned():
     job = gpu_job("train", 2, queue="team")
-    watched = Watched(*queues(GPU, team=16), job)
+    watched = FakeCache(*queues(GPU, team=16), job)
     watched.put(admitted_by_kueue(job) | {"status": {}}, *pods_of(job))
     assert watched.workload("train") is None
 
@@ -198,7 +198,7 @@ def test_a_workload_that_kueue_has_not_admitted_is_not_planned():
 def test_a_lost_pods_node_is_kept_for_as_long_as_the_policy_says():
     pods = group_on("train", NODES)
     for seconds, kept in ((600, NODES), (0, NODES[:1])):
-        watched = Watched(*rack("a", 2), *pods, replacement_seconds=seconds)
+        watched = FakeCache(*rack("a", 2), *pods, replacement_seconds=seconds)
         watched.drop(pods[1])
         assert list(watched.workload("train").admission.assignments[0].nodes) == kept
 
@@ -208,26 +208,26 @@ def test_a_users_own_hold_and_state_count_for_nothing():
     running["metadata"]["annotations"][f"{own_annotations.PREFIX}state"] = '{"version": 1, "protected": true}'
     hold = '{"version": 1, "expiresAt": 9999999999, "podSets": [{"name": "main", "nodes": ["a-1"]}]}'
     waiting["metadata"]["annotations"][HOLD_ANNOTATION] = hold
-    watched = Watched(*rack("a", 2), running, waiting)
+    watched = FakeCache(*rack("a", 2), running, waiting)
     assert (watched.engine.cluster.holds, watched.workload("running").protected) == ({}, False)
 
 
-def test_an_unreadable_queue_stops_preemption_until_it_is_mended():
+def test_an_unreadable_queue_stops_preemption_until_it_is_fixed():
     job = gpu_job("train", 1, queue="team")
     *others, queue = queues(GPU, team=16)
-    watched = Watched(*others, queue, job, *pods_of(job))
+    watched = FakeCache(*others, queue, job, *pods_of(job))
     watched.put(queue | {"spec": {"resourceGroups": "many"}})
-    assert "ClusterQueue team cannot be read" in watched.preemption_bar(watched.track("train"))
+    assert "ClusterQueue team cannot be read" in watched.why_cannot_preempt(watched.state("train"))
     assert "team" in watched.engine.cluster.cluster_queues
     watched.put(queue)
-    assert watched.preemption_bar(watched.track("train")) == ""
+    assert watched.why_cannot_preempt(watched.state("train")) == ""
 
 
 def test_one_tenants_unreadable_object_does_not_stall_another():
     job = gpu_job("train", 1)
     broken = {"apiVersion": f"{KUEUE}/v1beta2", "kind": "LocalQueue", "spec": {"clusterQueue": ["x"]}}
-    watched = Watched(broken | {"metadata": {"name": "q", "namespace": "other"}}, job, *pods_of(job))
-    assert (len(watched.feed.unreadable), watched.preemption_bar(watched.track("train"))) == (1, "")
+    watched = FakeCache(broken | {"metadata": {"name": "q", "namespace": "other"}}, job, *pods_of(job))
+    assert (len(watched.feed.unreadable), watched.why_cannot_preempt(watched.state("train"))) == (1, "")
 
 
 def owner_and_pod(api_version, kind, spec, labels):
@@ -264,15 +264,15 @@ OWNERS = {
 def test_these_owners_are_suspended_and_planned_again_without_pods(kind):
     api_version, spec, labels = OWNERS[kind]
     owner, first = owner_and_pod(api_version, kind, dict(spec), labels)
-    watched = Watched(*rack("a", 2), owner, first)
-    assert (watched.track("app").gang.suspendable, watched.workload("app").protected) == (True, False)
-    park(watched, owner)
+    watched = FakeCache(*rack("a", 2), owner, first)
+    assert (watched.state("app").gang.suspendable, watched.workload("app").protected) == (True, False)
+    suspend_by_us(watched, owner)
     watched.drop(first)
     assert (watched.workload("app").admission, watched.workload("app").error) == (None, "")
 
 
 def test_an_owner_short_of_the_size_that_its_pods_state_is_not_planned():
     left = in_group(gpu_job("left", 1), "pair", 2)
-    watched = Watched(left, *pods_of(left))
+    watched = FakeCache(left, *pods_of(left))
     assert watched.workload("left") is None
-    assert watched.track("left").why_waiting == "not all of its pods exist yet"
+    assert watched.state("left").why_waiting == "not all of its pods exist yet"

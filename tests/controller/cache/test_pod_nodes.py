@@ -4,47 +4,50 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slicewright.controller.cache.gangs import Pod
-from slicewright.controller.cache.pod_nodes import Seating
+from slicewright.controller.cache.pod_nodes import PodNodes
 from slicewright.model import Assignment
 
 NODES = ("a", "b", "c")
 
 
-def pod(uid, rank, node="", leaving=False):
-    return Pod({}, uid, "main", rank, node, leaving)
+def pod(uid, rank, node="", terminating=False):
+    return Pod({}, uid, "main", rank, node, terminating)
 
 
-def seated(*rounds):
-    seating = Seating([("main", NODES)], 0)
+def assigned(*rounds):
+    pod_nodes = PodNodes([("main", NODES)], 0)
     for now, pods in enumerate(rounds):
-        seating.update(pods, now)
-    return seating
+        pod_nodes.update(pods, now)
+    return pod_nodes
 
 
-def nodes_by_uid(seating):
-    return {uid: seat.node for uid, seat in seating.of.items()}
+def nodes_by_uid(pod_nodes):
+    return {uid: slot.node for uid, slot in pod_nodes.by_uid.items()}
 
 
-def test_a_pod_keeps_its_seat_when_ranks_shift():
-    seating = seated([pod("x", 0)], [pod("new", 0), pod("x", 1)])
-    assert nodes_by_uid(seating) == {"x": "a", "new": "b"}
+def test_a_pod_keeps_its_slot_when_ranks_shift():
+    pod_nodes = assigned([pod("x", 0)], [pod("new", 0), pod("x", 1)])
+    assert nodes_by_uid(pod_nodes) == {"x": "a", "new": "b"}
 
 
-def test_a_replacement_takes_the_seat_of_its_rank_which_is_counted_once():
-    seating = seated([pod("old", 1, "b")], [pod("old", 1, "b", leaving=True), pod("new", 1)])
-    assert nodes_by_uid(seating) == {"new": "b"}
-    assert seating.is_clearing(seating.of["new"])
-    assert seating.assignment(Assignment("main", 3)).nodes == NODES
+def test_a_replacement_takes_the_slot_of_its_rank_which_is_counted_once():
+    pod_nodes = assigned([pod("old", 1, "b")], [pod("old", 1, "b", terminating=True), pod("new", 1)])
+    assert nodes_by_uid(pod_nodes) == {"new": "b"}
+    assert pod_nodes.has_terminating_pod(pod_nodes.by_uid["new"])
+    assert pod_nodes.assignment(Assignment("main", 3)).nodes == NODES
 
 
 def test_a_pod_that_was_bound_off_the_plan_is_where_it_is():
-    seating = seated([pod("x", 0), pod("y", 1)], [pod("x", 0, "b"), pod("y", 1)])
-    assert nodes_by_uid(seating) == {"x": "b", "y": "a"}
+    pod_nodes = assigned([pod("x", 0), pod("y", 1)], [pod("x", 0, "b"), pod("y", 1)])
+    assert nodes_by_uid(pod_nodes) == {"x": "b", "y": "a"}
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(-1, 3), st.booleans()), max_size=5), max_size=5))
-def test_no_seat_is_shared_and_none_stays_empty_while_a_pod_stands(rounds):
-    pods = [[pod(str(uid), rank, "", leaving) for uid, (rank, leaving) in enumerate(each)] for each in rounds]
-    nodes = list(nodes_by_uid(seated(*pods)).values())
-    living = sum(not each.leaving for each in pods[-1]) if pods else 0
-    assert len(set(nodes)) == len(nodes) == min(living, len(NODES))
+def test_no_slot_is_shared_and_none_stays_empty_while_a_pod_lacks_one(rounds):
+    pods = [
+        [pod(str(uid), rank, "", terminating) for uid, (rank, terminating) in enumerate(each)]
+        for each in rounds
+    ]
+    nodes = list(nodes_by_uid(assigned(*pods)).values())
+    active = sum(not each.terminating for each in pods[-1]) if pods else 0
+    assert len(set(nodes)) == len(nodes) == min(active, len(NODES))

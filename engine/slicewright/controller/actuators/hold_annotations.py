@@ -20,10 +20,10 @@ _MAX_BYTES = 200_000
 _TOO_LARGE = "too large to record"
 
 
-class Record:
+class HoldAnnotation:
     def __init__(self, writer: Writer, signer: own_annotations.Signer) -> None:
         self._writer, self._signer = writer, signer
-        self._carrier: Json | None = None
+        self._target: Json | None = None
         self._text = ""
 
     async def write(self, gang: Gang, hold: Hold) -> None:
@@ -32,22 +32,22 @@ class Record:
         text = text if len(text) <= _MAX_BYTES else _TOO_LARGE
         candidates = [
             *(pod.obj for pod in gang.waiting),
-            *([gang.owner] if gang.parked and gang.owner else []),
+            *([gang.owner] if gang.suspended_by_us and gang.owner else []),
         ]
-        if self._carrier and uid_of(self._carrier) in {
+        if self._target and uid_of(self._target) in {
             uid_of(each) for each in (*candidates, gang.owner) if each
         }:
-            candidates = [self._carrier] if text != self._text else []
+            candidates = [self._target] if text != self._text else []
         if candidates:
-            carrier = candidates[-1] if gang.parked else candidates[0]
-            await self._writer.annotate(carrier, self._signer.signed(carrier, HOLD_ANNOTATION, text))
-            self._carrier, self._text = carrier, text
+            target = candidates[-1] if gang.suspended_by_us else candidates[0]
+            await self._writer.annotate(target, self._signer.signed(target, HOLD_ANNOTATION, text))
+            self._target, self._text = target, text
 
     async def erase(self, gang: Gang) -> None:
-        carriers = {uid_of(obj): obj for obj in gang.objects if HOLD_ANNOTATION in annotations_of(obj)}
-        for obj in (carriers | ({uid_of(self._carrier): self._carrier} if self._carrier else {})).values():
+        targets = {uid_of(obj): obj for obj in gang.objects if HOLD_ANNOTATION in annotations_of(obj)}
+        for obj in (targets | ({uid_of(self._target): self._target} if self._target else {})).values():
             try:
-                await self._writer.annotate(obj, own_annotations.erased(HOLD_ANNOTATION))
+                await self._writer.annotate(obj, own_annotations.removal_patch(HOLD_ANNOTATION))
             except ApiError as error:
                 if error.status != HTTPStatus.NOT_FOUND:
                     raise

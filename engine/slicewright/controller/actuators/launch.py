@@ -13,35 +13,35 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from slicewright.controller import own_annotations
-from slicewright.controller.actuators.bind_barrier import Gate, wake
-from slicewright.controller.actuators.hold_annotations import Record
-from slicewright.controller.actuators.slice_reconciler import Keeper
-from slicewright.controller.cache.gang_cache import Roster
-from slicewright.controller.cache.gang_state import Track
+from slicewright.controller.actuators.bind_barrier import BindBarrier, requeue
+from slicewright.controller.actuators.hold_annotations import HoldAnnotation
+from slicewright.controller.actuators.slice_reconciler import SliceReconciler
+from slicewright.controller.cache.gang_cache import GangCache
+from slicewright.controller.cache.gang_state import GangState
 from slicewright.controller.cache.slices import plans_of
-from slicewright.controller.eviction.evictor import Stopper
+from slicewright.controller.eviction.evictor import Evictor
 from slicewright.controller.metrics import Metrics
 from slicewright.kube.api import ApiError
 from slicewright.kube.writer import Writer
 from slicewright.model import AuditError, Fit, Hold, Preempt, SlicePlan, Victim
-from slicewright.runtime.hold_store import asks_the_same
+from slicewright.runtime.hold_store import is_same_request
 
 log = logging.getLogger(__name__)
 
-_ECHO_SECONDS = 5
+_WATCH_LAG_SECONDS = 5
 _RETRY_SECONDS = 1
 _PREEMPTION_BACKOFFS = 6
-_CAPPED = "its victims wait their turn under the policy's evictionsPerMinute"
+_RATE_LIMITED = "its victims wait their turn under the policy's evictionsPerMinute"
 
 
 @dataclass(frozen=True)
-class Crew:
+class LeaderContext:
     """The parts that work for one term of leadership."""
 
-    roster: Roster
+    cache: GangCache
     writer: Writer
-    stopper: Stopper
-    keeper: Keeper
+    evictor: Evictor
+    reconciler: SliceReconciler
     metrics: Metrics
 
 
@@ -54,251 +54,267 @@ class _Abandoned(Exception):
 
 
 class Launch:
-    def __init__(self, crew: Crew, track: Track, hold: Hold) -> None:
-        self._crew, self._track, self._hold = crew, track, hold
-        self._roster, self._rules = crew.roster, crew.roster.rules
-        self._asked = track.gang.workload
-        self._record = Record(crew.writer, crew.roster.signer)
+    def __init__(self, context: LeaderContext, state: GangState, hold: Hold) -> None:
+        self._context, self._state, self._hold = context, state, hold
+        self._cache, self._rules = context.cache, context.cache.rules
+        self._request = state.gang.workload
+        self._hold_annotation = HoldAnnotation(context.writer, context.cache.signer)
         self._has_preempted = False
         self._checked_revision = -1
-        self._roster.begin(track, hold)
-        assert track.seating is not None
-        self._seating = track.seating
-        self.gate = Gate(self._seating, crew.writer, crew.roster.pulse)
-        self.is_held_up = False
+        self._cache.begin_plan(state, hold)
+        assert state.pod_nodes is not None
+        self._pod_nodes = state.pod_nodes
+        self.barrier = BindBarrier(self._pod_nodes, context.writer, context.cache.signal)
+        self.is_blocked = False
         """It waits for something slow, so that a filter call should not wait with it."""
 
     async def run(self) -> None:
-        track, began = self._track, time.monotonic()
+        state, began = self._state, time.monotonic()
         try:
-            self._roster.refresh()
-            if not track.gang.started:
-                await self._record.write(track.gang, self._hold)
+            self._cache.refresh()
+            if not state.gang.started:
+                await self._hold_annotation.write(state.gang, self._hold)
                 await self._drain()
                 await self._form_slices()
-                await self._gather_pods()
-                await self._record.write(track.gang, self._hold)
+                await self._wait_for_pods()
+                await self._hold_annotation.write(state.gang, self._hold)
             await self._bind()
-        except _Abandoned as fault:
-            await self._abandon(fault)
+        except _Abandoned as cause:
+            await self._abandon(cause)
         except (ApiError, AuditError) as error:
             problem = "audit" if isinstance(error, AuditError) else "write_refused"
             await self._abandon(_Abandoned(str(error), problem, pause=True))
         else:
-            self._announce(time.monotonic() - began)
-            await self._erase_record()
+            self._report_started(time.monotonic() - began)
+            await self._erase_hold_annotation()
         finally:
-            self.gate.close(f"the plan of its gang {track.name} has ended")
-            self._roster.end(track)
+            self.barrier.close(f"the plan of its gang {state.name} has ended")
+            self._cache.end_plan(state)
 
     async def _drain(self) -> None:
-        stopper, deadline = self._crew.stopper, time.monotonic() + self._rules.drain_seconds
-        while self._leavers():
-            is_capped = self._untouched() and stopper.allowance <= 0
-            self._hold_up(_CAPPED if is_capped else "its victims have yet to leave")
+        evictor, deadline = self._context.evictor, time.monotonic() + self._rules.drain_seconds
+        while self._remaining_victims():
+            is_rate_limited = self._running_victims() and evictor.evictions_left <= 0
+            self._set_blocked(_RATE_LIMITED if is_rate_limited else "its victims have yet to leave")
             in_time = await self._until(
-                lambda: not self._leavers() or (self._untouched() and stopper.allowance > 0),
+                lambda: (
+                    not self._remaining_victims() or (self._running_victims() and evictor.evictions_left > 0)
+                ),
                 deadline - time.monotonic(),
             )
             if not in_time:
-                for track in self._leavers():
-                    if not track.is_running:
-                        track.spared_until = time.monotonic() + self._rules.drain_seconds
-                        self._roster.touch(track)
+                for state in self._remaining_victims():
+                    if not state.is_running:
+                        state.spared_until = time.monotonic() + self._rules.drain_seconds
+                        self._cache.mark_dirty(state)
                 raise _Abandoned("its victims did not leave in time", "drain_timeout")
             self._stop_victims()
 
     def _stop_victims(self) -> None:
         """Nothing is awaited between the last look at the cluster and the decision to evict."""
-        roster, stopper = self._roster, self._crew.stopper
-        roster.refresh()
-        self._check()
-        if not (victims := self._untouched()):
+        cache, evictor = self._cache, self._context.evictor
+        cache.refresh()
+        self._check_plan()
+        if not (victims := self._running_victims()):
             return
-        gang = self._track.gang
-        if bar := roster.preemption_bar(self._track):
-            raise _Abandoned(bar)
-        if gang.shortfall and not gang.parked:
-            raise _Abandoned(gang.shortfall)
-        if any(roster.engine.cluster.workloads[each.workload].protected for each in victims):
+        gang = self._state.gang
+        if refusal := cache.why_cannot_preempt(self._state):
+            raise _Abandoned(refusal)
+        if gang.why_incomplete and not gang.suspended_by_us:
+            raise _Abandoned(gang.why_incomplete)
+        if any(cache.engine.cluster.workloads[each.workload].protected for each in victims):
             raise _Abandoned("a victim may no longer be preempted")
-        if stopper.over_budget(victims):
+        if evictor.over_budget(victims):
             raise _Abandoned("a disruption budget now forbids its victims")
-        for victim in victims[: stopper.allowance]:
-            stopper.preempt(roster.tracks[victim.workload], victim, self._track)
+        for victim in victims[: evictor.evictions_left]:
+            evictor.preempt(cache.states[victim.workload], victim, self._state)
             self._has_preempted = True
-        roster.refresh()
+        cache.refresh()
 
     async def _form_slices(self) -> None:
-        keeper = self._crew.keeper
-        if keeper.not_ready(self._hold):
-            self._hold_up("its slices are being formed")
-        if not await self._until(lambda: keeper.prepare(self._hold), self._rules.activation_seconds):
-            late = keeper.not_ready(self._hold)
+        reconciler = self._context.reconciler
+        if reconciler.not_ready(self._hold):
+            self._set_blocked("its slices are being formed")
+        if not await self._until(lambda: reconciler.prepare(self._hold), self._rules.activation_seconds):
+            late = reconciler.not_ready(self._hold)
             raise _Abandoned(
-                f"{_names(late)} did not turn Ready in time", "activation_timeout", self._hosts(late)
+                f"{_slice_names(late)} did not turn Ready in time", "activation_timeout", self._hosts(late)
             )
 
-    async def _gather_pods(self) -> None:
-        track, writer = self._track, self._crew.writer
-        if track.gang.parked and (owner := track.gang.owner):
+    async def _wait_for_pods(self) -> None:
+        state, writer = self._state, self._context.writer
+        if state.gang.suspended_by_us and (owner := state.gang.owner):
             await writer.annotate(
-                owner, own_annotations.erased(own_annotations.SUSPENDED), {"suspend": False}
+                owner, own_annotations.removal_patch(own_annotations.SUSPENDED), {"suspend": False}
             )
-            writer.tell(owner, "Resumed", "Resumed, as it fits again")
-        track.reason = track.gang.shortfall
+            writer.record_event(owner, "Resumed", "Resumed, as it fits again")
+        state.reason = state.gang.why_incomplete
         if not await self._until(
-            lambda: not (track.gang.shortfall or track.gang.suspended), self._rules.gang_seconds
+            lambda: not (state.gang.why_incomplete or state.gang.suspended), self._rules.gang_seconds
         ):
             raise _Abandoned("its pods did not all appear in time", "gang_timeout", pause=True)
 
     async def _bind(self) -> None:
-        gate, deadline = self.gate, time.monotonic() + self._rules.bind_seconds
-        gate.is_open, self._track.reason = True, ""
-        self._roster.pulse.beat()
+        barrier, deadline = self.barrier, time.monotonic() + self._rules.bind_seconds
+        barrier.is_open, self._state.reason = True, ""
+        self._cache.signal.notify()
         while not self._is_bound():
             if not await self._until(self._may_release, deadline - time.monotonic()):
-                if not self._is_whole():
+                if not self._has_all_pods():
                     raise _Abandoned("its pods did not all appear in time", "gang_timeout", pause=True)
                 # If no pod at all came, the scheduler is at fault and not the nodes.
-                late = [seat.node for _, seat in gate.late] if gate.has_callers or self._has_begun() else []
-                why = f"the scheduler did not accept {_some(late) or 'any node'} in time"
+                late = (
+                    [slot.node for _, slot in barrier.not_arrived]
+                    if barrier.has_callers or self._has_begun()
+                    else []
+                )
+                why = f"the scheduler did not accept {_abbreviated(late) or 'any node'} in time"
                 raise _Abandoned(why, "bind_timeout", late, pause=True)
-            self._roster.refresh()
-            self._check()
-            if gate.all_have_arrived and self._is_whole():
-                await gate.release()
+            self._cache.refresh()
+            self._check_plan()
+            if barrier.all_have_arrived and self._has_all_pods():
+                await barrier.release()
 
     def _may_release(self) -> bool:
-        for pod, seat in self.gate.late:
-            wake(self._crew.writer, pod, seat)
+        for pod, slot in self.barrier.not_arrived:
+            requeue(self._context.writer, pod, slot)
         if self._is_bound():
             return True
-        return self.gate.all_have_arrived and self._is_whole() and self._crew.keeper.prepare(self._hold)
+        return (
+            self.barrier.all_have_arrived
+            and self._has_all_pods()
+            and self._context.reconciler.prepare(self._hold)
+        )
 
-    def _is_whole(self) -> bool:
-        return not self._track.gang.shortfall or len(self._seating.of) == sum(1 for _ in self._seating)
+    def _has_all_pods(self) -> bool:
+        return not self._state.gang.why_incomplete or len(self._pod_nodes.by_uid) == sum(
+            1 for _ in self._pod_nodes
+        )
 
     def _is_bound(self) -> bool:
-        return self._track.gang.started and self._is_whole() and not self._seating.waiting
+        return self._state.gang.started and self._has_all_pods() and not self._pod_nodes.waiting
 
     def _has_begun(self) -> bool:
-        return bool(self.gate.sent) or self._track.gang.started
+        return bool(self.barrier.sent) or self._state.gang.started
 
     async def _until(self, check: Callable[[], object], seconds: float) -> bool:
         def checked() -> object:
-            self._check()
+            self._check_plan()
             return check()
 
-        return await self._roster.pulse.until(checked, seconds)
+        return await self._cache.signal.until(checked, seconds)
 
-    def _check(self) -> None:
+    def _check_plan(self) -> None:
         """Raises if the plan can no longer be carried out."""
-        gang, engine = self._track.gang, self._roster.engine
-        if gang.withdrawn or not (gang.pods or gang.owner) or self._track.stopping:
+        gang, engine = self._state.gang, self._cache.engine
+        if gang.withdrawn or not (gang.pods or gang.owner) or self._state.stopping:
             raise _Abandoned("it is no longer wanted")
-        if failed := self._crew.keeper.failed(self._hold):
-            raise _Abandoned(f"{_names(failed)} FAILED", "slice_failed", self._hosts(failed))
+        if failed := self._context.reconciler.failed(self._hold):
+            raise _Abandoned(f"{_slice_names(failed)} FAILED", "slice_failed", self._hosts(failed))
         if self._has_begun():
             lost = [
-                seat.node for _, seat in self._seating.waiting if not self._roster.can_take_pods(seat.node)
+                slot.node for _, slot in self._pod_nodes.waiting if not self._cache.can_take_pods(slot.node)
             ]
             if lost:
-                raise _Abandoned(f"{_some(lost)} can no longer take a pod", "node_lost")
+                raise _Abandoned(f"{_abbreviated(lost)} can no longer take a pod", "node_lost")
             return
-        if self._asked and gang.workload and not asks_the_same(self._asked, gang.workload):
+        if self._request and gang.workload and not is_same_request(self._request, gang.workload):
             raise _Abandoned("it now asks for something else")
         if self._checked_revision != engine.revision:
-            self._forget_what_has_gone()
-            if not engine.stands(gang.name):
+            self._trim_hold()
+            if not engine.has_valid_hold(gang.name):
                 raise _Abandoned("its place is no longer available")
             self._checked_revision = engine.revision
 
-    def _forget_what_has_gone(self) -> None:
+    def _trim_hold(self) -> None:
         """For good: a victim that starts again elsewhere must not be taken for one that has yet to leave."""
-        engine, outcome = self._roster.engine, self._hold.outcome
+        engine, outcome = self._cache.engine, self._hold.outcome
         in_the_way = tuple(name for name in outcome.placement.delete_slices if name in engine.cluster.slices)
         trimmed: Fit | Preempt = Fit(replace(outcome.placement, delete_slices=in_the_way))
-        if isinstance(outcome, Preempt) and (left := {track.name for track in self._leavers()}):
+        if isinstance(outcome, Preempt) and (left := {state.name for state in self._remaining_victims()}):
             victims = tuple(victim for victim in outcome.victims if victim.workload in left)
             trimmed = Preempt(
                 trimmed.placement, victims, tuple(name for name in outcome.awaits if name in left)
             )
         if trimmed != outcome and self._hold.name in engine.cluster.holds:
-            self._hold = self._track.hold = replace(self._hold, outcome=trimmed)
+            self._hold = self._state.hold = replace(self._hold, outcome=trimmed)
             engine.apply([self._hold])
 
-    def _leavers(self) -> list[Track]:
-        outcome, tracks = self._hold.outcome, self._roster.tracks
+    def _remaining_victims(self) -> list[GangState]:
+        outcome, states = self._hold.outcome, self._cache.states
         names = (
             (*(each.workload for each in outcome.victims), *outcome.awaits)
             if isinstance(outcome, Preempt)
             else ()
         )
-        return [tracks[name] for name in names if name in tracks and tracks[name].gang.started]
+        return [states[name] for name in names if name in states and states[name].gang.started]
 
-    def _untouched(self) -> list[Victim]:
-        outcome, tracks = self._hold.outcome, self._roster.tracks
+    def _running_victims(self) -> list[Victim]:
+        outcome, states = self._hold.outcome, self._cache.states
         victims = outcome.victims if isinstance(outcome, Preempt) else ()
-        return [each for each in victims if each.workload in tracks and tracks[each.workload].is_running]
+        return [each for each in victims if each.workload in states and states[each.workload].is_running]
 
-    def _hold_up(self, reason: str) -> None:
-        self.is_held_up, self._track.reason = True, reason
-        self._roster.pulse.beat()
+    def _set_blocked(self, reason: str) -> None:
+        self.is_blocked, self._state.reason = True, reason
+        self._cache.signal.notify()
 
     def _hosts(self, plans: list[SlicePlan]) -> list[str]:
-        return [host for plan in plans for host in self._roster.slices.hosts(plan.partition_ids)]
+        return [host for plan in plans for host in self._cache.slices.hosts(plan.partition_ids)]
 
-    def _announce(self, seconds: float) -> None:
-        track, crew = self._track, self._crew
-        track.failures = 0
-        track.avoided.clear()
+    def _report_started(self, seconds: float) -> None:
+        state, context = self._state, self._context
+        state.failures = 0
+        state.avoided.clear()
         slices = [plan for _, plan in plans_of(self._hold)]
-        where = _names(slices) if slices else _some([seat.node for seat in self._seating])
-        log.info("started %s on %s", track.name, where)
-        crew.writer.tell(track.gang.subject, "Started", f"Bound {len(self._seating.of)} pods on {where}")
-        crew.metrics.plans.labels("started").inc()
-        crew.metrics.start_seconds.observe(seconds)
+        where = _slice_names(slices) if slices else _abbreviated([slot.node for slot in self._pod_nodes])
+        log.info("started %s on %s", state.name, where)
+        context.writer.record_event(
+            state.gang.subject, "Started", f"Bound {len(self._pod_nodes.by_uid)} pods on {where}"
+        )
+        context.metrics.plans.labels("started").inc()
+        context.metrics.start_seconds.observe(seconds)
 
-    async def _abandon(self, fault: _Abandoned) -> None:
-        track, crew, now = self._track, self._crew, time.monotonic()
-        track.reason = f"its plan was given up: {fault}"
-        self.gate.close(f"its gang {track.name} is planned again: {fault}")
+    async def _abandon(self, cause: _Abandoned) -> None:
+        state, context, now = self._state, self._context, time.monotonic()
+        state.reason = f"its plan was given up: {cause}"
+        self.barrier.close(f"its gang {state.name} is planned again: {cause}")
         log.log(
-            logging.WARNING if fault.problem else logging.INFO,
+            logging.WARNING if cause.problem else logging.INFO,
             "gave up the plan of %s: %s",
-            track.name,
-            fault,
+            state.name,
+            cause,
         )
-        if fault.problem:
-            crew.metrics.problems.labels(fault.problem).inc()
-            crew.writer.tell(track.gang.subject, "PlanFailed", f"To be planned again: {fault}", warning=True)
-            track.avoid(fault.avoid, now)
-            track.retry_at = now + track.backoff / 2 if fault.pause else 0.0
+        if cause.problem:
+            context.metrics.problems.labels(cause.problem).inc()
+            context.writer.record_event(
+                state.gang.subject, "PlanFailed", f"To be planned again: {cause}", warning=True
+            )
+            state.avoid(cause.avoid, now)
+            state.retry_at = now + state.backoff / 2 if cause.pause else 0.0
             if self._has_preempted:
-                track.may_preempt_at = now + _PREEMPTION_BACKOFFS * track.backoff
-        await self._roster.pulse.until(
-            lambda: self.gate.sent.isdisjoint(pod.uid for pod in track.gang.waiting), _ECHO_SECONDS
+                state.may_preempt_at = now + _PREEMPTION_BACKOFFS * state.backoff
+        await self._cache.signal.until(
+            lambda: self.barrier.sent.isdisjoint(pod.uid for pod in state.gang.waiting), _WATCH_LAG_SECONDS
         )
-        crew.metrics.plans.labels("rolled_back" if track.is_running else "abandoned").inc()
-        if track.is_running:
-            crew.stopper.restart(track, "RolledBack", str(fault))
+        context.metrics.plans.labels("rolled_back" if state.is_running else "abandoned").inc()
+        if state.is_running:
+            context.evictor.restart(state, "RolledBack", str(cause))
             # The record is what tells another leader of half a gang.
-            await self._roster.pulse.until(lambda: all(pod.leaving for pod in track.gang.bound))
-        await self._erase_record()
+            await self._cache.signal.until(lambda: all(pod.terminating for pod in state.gang.bound))
+        await self._erase_hold_annotation()
 
-    async def _erase_record(self) -> None:
-        for _ in range(_ECHO_SECONDS):
+    async def _erase_hold_annotation(self) -> None:
+        for _ in range(_WATCH_LAG_SECONDS):
             with suppress(ApiError):
-                return await self._record.erase(self._track.gang)
+                return await self._hold_annotation.erase(self._state.gang)
             await asyncio.sleep(_RETRY_SECONDS)
         return None
 
 
-def _names(plans: list[SlicePlan]) -> str:
-    return f"Slice {_some([plan.name for plan in plans])}"
+def _slice_names(plans: list[SlicePlan]) -> str:
+    return f"Slice {_abbreviated([plan.name for plan in plans])}"
 
 
-def _some(names: list[str]) -> str:
+def _abbreviated(names: list[str]) -> str:
     distinct = list(dict.fromkeys(names))
     return ", ".join(distinct[:3]) + (f" and {len(distinct) - 3} more" if distinct[3:] else "")

@@ -29,7 +29,7 @@ def are_alike(pods: Sequence[Json], everyone: Iterable[Json]) -> bool:
     if _depends_on_others(spec) or any(pod["spec"] != spec for pod in pods):
         return False
     differing = {key for pod in pods for key in labels_of(pod)} - shared_labels(pods).keys()
-    return all(differing.isdisjoint(_labels_shunned_by(pod)) for pod in everyone)
+    return all(differing.isdisjoint(_anti_affinity_keys(pod)) for pod in everyone)
 
 
 def shared_labels(pods: Sequence[Json]) -> dict[str, str]:
@@ -49,7 +49,7 @@ def _depends_on_others(spec: Json) -> bool:
     )
 
 
-def _labels_shunned_by(pod: Json) -> Iterator[str]:
+def _anti_affinity_keys(pod: Json) -> Iterator[str]:
     rules = (pod["spec"].get("affinity") or {}).get("podAntiAffinity") or {}
     for term in rules.get("requiredDuringSchedulingIgnoredDuringExecution") or ():
         selector = term.get("labelSelector") or {}

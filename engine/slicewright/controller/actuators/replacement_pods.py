@@ -4,61 +4,61 @@ import time
 from collections import Counter
 
 from slicewright.advice import repair
-from slicewright.controller.actuators.bind_barrier import wake
-from slicewright.controller.actuators.launch import Crew
-from slicewright.controller.cache.gang_state import Track
-from slicewright.controller.cache.pod_nodes import Seat, Seating
+from slicewright.controller.actuators.bind_barrier import requeue
+from slicewright.controller.actuators.launch import LeaderContext
+from slicewright.controller.cache.gang_state import GangState
+from slicewright.controller.cache.pod_nodes import PodNodes, PodSlot
 from slicewright.core.quota import QuotaTree
 from slicewright.model import Cluster
 
 
-async def mend(crew: Crew, track: Track) -> None:
+async def place_replacements(context: LeaderContext, state: GangState) -> None:
     """Never evicts, and never moves a pod that runs."""
-    roster, seating, now = crew.roster, track.seating, time.monotonic()
-    if seating is None:
+    cache, pod_nodes, now = context.cache, state.pod_nodes, time.monotonic()
+    if pod_nodes is None:
         return
-    for _, seat in seating.waiting:
-        if seating.is_clearing(seat):
-            seat.since = now
-        elif seat.node and not track.uses_slices and not roster.can_take_pods(seat.node):
-            seat.node = ""
-        elif seat.node and not track.uses_slices and now >= seat.since + roster.rules.bind_seconds:
-            track.avoid([seat.node], now)
-            seat.node = ""
-    is_full = len(seating.waiting) < len(track.gang.waiting)
-    track.reason = "it is running, and cannot take more pods than it started with" if is_full else ""
-    if any(not seat.node for _, seat in seating.waiting):
-        roster.show([track.name])
-        await _find_nodes(crew, track, seating)
-    for pod, seat in seating.waiting:
-        if seat.node and not roster.can_take_pods(seat.node):
-            track.reason = f"{seat.node}, a host of its slice, cannot take a pod"
-        elif seat.node:
-            wake(crew.writer, pod, seat)
+    for _, slot in pod_nodes.waiting:
+        if pod_nodes.has_terminating_pod(slot):
+            slot.since = now
+        elif slot.node and not state.uses_slices and not cache.can_take_pods(slot.node):
+            slot.node = ""
+        elif slot.node and not state.uses_slices and now >= slot.since + cache.rules.bind_seconds:
+            state.avoid([slot.node], now)
+            slot.node = ""
+    is_full = len(pod_nodes.waiting) < len(state.gang.waiting)
+    state.reason = "it is running, and cannot take more pods than it started with" if is_full else ""
+    if any(not slot.node for _, slot in pod_nodes.waiting):
+        cache.sync_gangs([state.name])
+        await _find_nodes(context, state, pod_nodes)
+    for pod, slot in pod_nodes.waiting:
+        if slot.node and not cache.can_take_pods(slot.node):
+            state.reason = f"{slot.node}, a host of its slice, cannot take a pod"
+        elif slot.node:
+            requeue(context.writer, pod, slot)
 
 
-async def _find_nodes(crew: Crew, track: Track, seating: Seating) -> None:
-    engine = crew.roster.engine
-    may_have_grown = any(seat in track.unplanned and _needs_node(seat) for seat in seating)
-    if may_have_grown and (queue := _overdrawn_queue(engine.cluster, track.name)):
-        track.reason = f"it is running, and its new pods would take queue {queue} past its quota"
+async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNodes) -> None:
+    engine = context.cache.engine
+    may_have_grown = any(slot in state.unplanned and _needs_node(slot) for slot in pod_nodes)
+    if may_have_grown and (queue := _queue_over_quota(engine.cluster, state.name)):
+        state.reason = f"it is running, and its new pods would take queue {queue} past its quota"
         return
-    failed = sorted(track.avoided & engine.cluster.nodes.keys()) if track.avoids_until else []
-    found = await engine.think(
-        lambda solve: repair(engine.scheduler, track.name, engine.now(), failed=failed, solve=solve)
+    failed = sorted(state.avoided & engine.cluster.nodes.keys()) if state.avoids_until else []
+    found = await engine.run_with_solver(
+        lambda solve: repair(engine.scheduler, state.name, engine.now(), failed=failed, solve=solve)
     )
-    if track.seating is not seating:
+    if state.pod_nodes is not pod_nodes:
         return
     for each in () if found.slices else found.replacements:
-        row = seating.rows.get(each.pod_set, [])
-        if each.rank < len(row) and _needs_node(seat := row[each.rank]):
-            seat.node, seat.since = each.new_node, time.monotonic()
-    if any(map(_needs_node, seating)):
-        track.reason = f"a pod has lost its node: {found.message}"
-    crew.roster.show([track.name])
+        slots = pod_nodes.by_pod_set.get(each.pod_set, [])
+        if each.rank < len(slots) and _needs_node(slot := slots[each.rank]):
+            slot.node, slot.since = each.new_node, time.monotonic()
+    if any(map(_needs_node, pod_nodes)):
+        state.reason = f"a pod has lost its node: {found.message}"
+    context.cache.sync_gangs([state.name])
 
 
-def _overdrawn_queue(cluster: Cluster, name: str) -> str:
+def _queue_over_quota(cluster: Cluster, name: str) -> str:
     """The workload's queue, if that is charged more than it could ever borrow. Waiting pods are charged."""
     own = cluster.workloads[name].admission
     if own is None or own.cluster_queue not in cluster.cluster_queues:
@@ -72,5 +72,5 @@ def _overdrawn_queue(cluster: Cluster, name: str) -> str:
     return queue.name if any(used[key] > queue.potential(tree.columns[key]) for key, _ in own.usage) else ""
 
 
-def _needs_node(seat: Seat) -> bool:
-    return seat.pod is not None and not seat.node
+def _needs_node(slot: PodSlot) -> bool:
+    return slot.pod is not None and not slot.node

@@ -5,11 +5,11 @@ import logging
 import time
 
 from slicewright.controller.actuators.any_node import AnyNode
-from slicewright.controller.cache.object_feed import Feed
+from slicewright.controller.cache.object_feed import ObjectFeed
 from slicewright.controller.kinds import WATCHED
 from slicewright.controller.metrics import Metrics
 from slicewright.controller.redaction import redact
-from slicewright.kube.informers import Mirror
+from slicewright.kube.informers import Informers
 from slicewright.manifests import Object
 from slicewright.model import Decision, Fit, Invalid, Preempt, SlicewrightError, Wait
 from slicewright.runtime import Engine, PodAnswer
@@ -19,13 +19,13 @@ log = logging.getLogger(__name__)
 _PAUSE_SECONDS = 0.1
 
 
-class Shadow:
+class ShadowMode:
     """It is never handed the means to write."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self.feed = Feed(engine.catalog, lambda update: engine.apply(update.changes))
-        self.mirror = Mirror(WATCHED, redact, self.feed.note)
+        self.feed = ObjectFeed(engine.catalog, lambda update: engine.apply(update.changes))
+        self.informers = Informers(WATCHED, redact, self.feed.on_change)
         self.is_ready = False
         self._decisions: list[Decision] = []
         self._logged: dict[str, object] = {}
@@ -44,19 +44,19 @@ class Shadow:
         )
 
     async def run(self) -> None:
-        while not self.mirror.synced:
+        while not self.informers.synced:
             await asyncio.sleep(_PAUSE_SECONDS)
         seen = -1
         while True:
             began = time.monotonic()
             self.feed.flush()
             self.is_ready = True
-            if seen != self._engine.revision and not self.mirror.stale:
+            if seen != self._engine.revision and not self.informers.stale:
                 seen = self._engine.revision
                 await self._decide()
             await asyncio.sleep(max(_PAUSE_SECONDS, 2 * (time.monotonic() - began)))
 
-    async def answer(self, pod: str | Object, *, patient: bool = True) -> PodAnswer:
+    async def answer(self, pod: str | Object, *, may_wait: bool = True) -> PodAnswer:
         return AnyNode()
 
     async def bind(self, name: str, uid: str, node: str) -> str:
@@ -68,18 +68,18 @@ class Shadow:
         except SlicewrightError:
             log.exception("no decisions; please report this")
             return
-        gists = {decision.workload: _gist(decision) for decision in self._decisions}
+        log_keys = {decision.workload: _log_key(decision) for decision in self._decisions}
         for decision in self._decisions:
-            if gists[decision.workload] != self._logged.get(decision.workload):
+            if log_keys[decision.workload] != self._logged.get(decision.workload):
                 log.info("shadow: %s %s", decision.workload, _describe(decision))
-        self._logged = gists
+        self._logged = log_keys
 
     def _losses(self) -> list[int]:
         preemptions = [each.outcome for each in self._decisions if isinstance(each.outcome, Preempt)]
         return [victim.lost_accelerator_seconds for each in preemptions for victim in each.victims]
 
 
-def _gist(decision: Decision) -> object:
+def _log_key(decision: Decision) -> object:
     """What must change for a decision to be logged again: lost work grows by the second."""
     outcome = decision.outcome
     if isinstance(outcome, Preempt):

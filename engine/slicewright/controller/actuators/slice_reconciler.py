@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from slicewright.controller import own_annotations
-from slicewright.controller.cache.gang_cache import Roster
+from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.slices import (
     ENFORCE_DELETION_LABEL,
-    fulfils,
     is_reusable,
+    matches_plan,
     partition_ids_on,
     plans_of,
-    state_of,
+    slice_state,
 )
 from slicewright.controller.kinds import SLICE, path_of
 from slicewright.controller.metrics import Metrics
@@ -27,59 +27,59 @@ log = logging.getLogger(__name__)
 
 IDLE_SINCE_ANNOTATION = f"{own_annotations.PREFIX}idle-since"
 _OWNER_ANNOTATIONS = "accelerator.gke.io/owner-"
-_ECHO_SECONDS = 5
+_WATCH_LAG_SECONDS = 5
 _RETRY_SECONDS = 1
 
 
-class Keeper:
+class SliceReconciler:
     """Each method looks at the present state and starts the missing writes, so it is safe to repeat."""
 
-    def __init__(self, roster: Roster, writer: Writer, metrics: Metrics) -> None:
-        self._roster, self._writer, self._metrics = roster, writer, metrics
-        self._slices, self._objects = roster.slices, roster.mirror[SLICE]
-        self._busy: set[str] = set()
+    def __init__(self, cache: GangCache, writer: Writer, metrics: Metrics) -> None:
+        self._cache, self._writer, self._metrics = cache, writer, metrics
+        self._slices, self._objects = cache.slices, cache.informers[SLICE]
+        self._in_flight: set[str] = set()
         """Slices with a write that the mirror does not show yet."""
         self._forming: dict[str, float] = {}
         self._tearing_down: dict[str, float] = {}
 
     def prepare(self, hold: Hold) -> bool:
         """With the victims gone, clear the way for the slices and form them. True once all are Ready."""
-        if obstacles := self._obstacles(hold):
-            for found in obstacles:
+        if conflicts := self._conflicts(hold):
+            for found in conflicts:
                 if self._is_free(found) and not self._slices.plan_of(found):
                     self._delete(found.name, "conflict")
             return False
         # A list, so that every slice is asked for at once.
-        return all([self._provide(hold, pod_set, plan) for pod_set, plan in plans_of(hold)])  # noqa: C419
+        return all([self._ensure(hold, pod_set, plan) for pod_set, plan in plans_of(hold)])  # noqa: C419
 
     def failed(self, hold: Hold) -> list[SlicePlan]:
         return [
             plan
             for _, plan in plans_of(hold)
-            if (found := self._slices.found.get(plan.name))
-            and fulfils(found, plan)
+            if (found := self._slices.observed.get(plan.name))
+            and matches_plan(found, plan)
             and self._has_failed(found)
         ]
 
     def not_ready(self, hold: Hold) -> list[SlicePlan]:
-        known = self._slices.found
+        known = self._slices.observed
         return [
             plan
             for _, plan in plans_of(hold)
-            if not ((found := known.get(plan.name)) and fulfils(found, plan) and found.ready)
+            if not ((found := known.get(plan.name)) and matches_plan(found, plan) and found.ready)
         ]
 
     def broken(self) -> list[Slice]:
         """Those of ours that will never serve again."""
         return [
             found
-            for found in self._slices.found.values()
-            if found.ours and not found.ready and (self._has_failed(found) or self._is_going(found))
+            for found in self._slices.observed.values()
+            if found.ours and not found.ready and (self._has_failed(found) or self._is_terminating(found))
         ]
 
-    def tend(self) -> None:
+    def reconcile_unused(self) -> None:
         """Mark as idle, or delete, the Slices that nobody uses."""
-        for found in self._slices.found.values():
+        for found in self._slices.observed.values():
             if found.ready and (started := self._forming.pop(found.name, None)):
                 self._metrics.formation_seconds.observe(time.monotonic() - started)
             if self._is_free(found) and not self._slices.plan_of(found):
@@ -98,12 +98,12 @@ class Keeper:
             owner = {key: None for key in annotations_of(obj) if key.startswith(_OWNER_ANNOTATIONS)}
             since = {IDLE_SINCE_ANNOTATION: format_time(int(time.time()))}
             self._write(found.name, partial(self._patch, obj, dict.fromkeys(USED_BY_LABELS), owner | since))
-        elif time.time() >= idle_since + self._roster.rules.idle_slice_seconds:
+        elif time.time() >= idle_since + self._cache.rules.idle_slice_seconds:
             self._delete(found.name, "idle")
 
-    def _obstacles(self, hold: Hold) -> list[Slice]:
+    def _conflicts(self, hold: Hold) -> list[Slice]:
         """Overlap is by node: a Slice of any shape on a planned host is in the way, as is a namesake."""
-        nodes, plans = self._roster.mirror[NODE], {plan.name: plan for _, plan in plans_of(hold)}
+        nodes, plans = self._cache.informers[NODE], {plan.name: plan for _, plan in plans_of(hold)}
         taken: dict[str, bool] = {}
         for wanted, placed in zip(hold.workload.pod_sets, hold.outcome.placement.pod_sets, strict=True):
             for node in set(placed.nodes) & nodes.keys() if wanted.chips_per_pod else ():
@@ -111,14 +111,14 @@ class Keeper:
 
         def is_in_the_way(found: Slice) -> bool:
             if plan := plans.get(found.name):
-                return not fulfils(found, plan) or self._is_going(found)
+                return not matches_plan(found, plan) or self._is_terminating(found)
             return any(each in taken and (taken[each] or found.ours) for each in found.partition_ids)
 
-        return [found for found in self._slices.found.values() if is_in_the_way(found)] if taken else []
+        return [found for found in self._slices.observed.values() if is_in_the_way(found)] if taken else []
 
-    def _provide(self, hold: Hold, pod_set: str, plan: SlicePlan) -> bool:
-        obj, found = self._objects.get(plan.name), self._slices.found.get(plan.name)
-        if plan.name in self._busy:
+    def _ensure(self, hold: Hold, pod_set: str, plan: SlicePlan) -> bool:
+        obj, found = self._objects.get(plan.name), self._slices.observed.get(plan.name)
+        if plan.name in self._in_flight:
             return False
         if obj is None:
             self._write(plan.name, partial(self._create, hold, pod_set, plan))
@@ -129,7 +129,7 @@ class Keeper:
         return False
 
     async def _create(self, hold: Hold, pod_set: str, plan: SlicePlan) -> None:
-        version = self._roster.mirror.versions.get(SLICE, SLICE.versions[0])
+        version = self._cache.informers.versions.get(SLICE, SLICE.versions[0])
         body = _slice_for(hold, pod_set, plan) | {"apiVersion": SLICE.api_version(version)}
         await self._writer.call("POST", SLICE.path(version), body)
         self._forming[plan.name] = time.monotonic()
@@ -161,7 +161,7 @@ class Keeper:
         self._write(name, delete)
 
     def _write(self, name: str, call: Callable[[], Awaitable[None]]) -> None:
-        before, pulse = self._objects.get(name), self._roster.pulse
+        before, signal = self._objects.get(name), self._cache.signal
 
         def has_changed() -> bool:
             return self._objects.get(name) is not before
@@ -169,28 +169,28 @@ class Keeper:
         async def write() -> None:
             try:
                 await call()
-                await pulse.until(has_changed, _ECHO_SECONDS)
+                await signal.until(has_changed, _WATCH_LAG_SECONDS)
             except Exception:
-                await pulse.until(has_changed, _RETRY_SECONDS)
+                await signal.until(has_changed, _RETRY_SECONDS)
                 raise
             finally:
-                self._busy.discard(name)
-                self._roster.refresh()
+                self._in_flight.discard(name)
+                self._cache.refresh()
 
-        self._busy.add(name)
+        self._in_flight.add(name)
         self._writer.spawn(write())
 
     def _is_free(self, found: Slice) -> bool:
         """Ours, at rest, and under no gang or pod."""
-        if not found.ours or found.name in self._busy or self._is_going(found):
+        if not found.ours or found.name in self._in_flight or self._is_terminating(found):
             return False
         return not self._slices.user_of(found) and not self._slices.has_pods(found)
 
-    def _is_going(self, found: Slice) -> bool:
+    def _is_terminating(self, found: Slice) -> bool:
         return found.name not in self._objects or is_terminating(self._objects[found.name])
 
     def _has_failed(self, found: Slice) -> bool:
-        return found.name in self._objects and state_of(self._objects[found.name]) == "FAILED"
+        return found.name in self._objects and slice_state(self._objects[found.name]) == "FAILED"
 
 
 def _slice_for(hold: Hold, pod_set: str, plan: SlicePlan) -> Json:

@@ -8,7 +8,7 @@ from slicewright.kube.objects import Json, condition_of, is_terminating, key_of,
 from slicewright.model.matching import Requirement, term_accepts
 
 
-class Budget:
+class DisruptionBudget:
     def __init__(self, obj: Json) -> None:
         self.name = key_of(obj)
         self.namespace: str = obj["metadata"]["namespace"]
@@ -30,26 +30,29 @@ class Budget:
         )
 
 
-def is_blocked(gang: Gang, budgets: Sequence[Budget]) -> bool:
+def is_blocked(gang: Gang, budgets: Sequence[DisruptionBudget]) -> bool:
     """Whether the budgets forbid this gang's eviction, even if it were the only one."""
     cost = _cost(gang, budgets)
     return cost is None or any(pods > budget.allowed for budget, pods in cost.items())
 
 
-def overdrawing(
-    victims: Iterable[Gang], budgets: Sequence[Budget], pods: Collection[Json], doomed: Collection[str]
+def over_budget(
+    victims: Iterable[Gang],
+    budgets: Sequence[DisruptionBudget],
+    pods: Collection[Json],
+    evicted: Collection[str],
 ) -> list[str]:
     """The victims that the budgets have no room for after those before them.
 
     A budget's status lags, so its healthy pods are counted afresh, less the `doomed` UIDs.
     """
-    left: dict[Budget, int] = {}
+    left: dict[DisruptionBudget, int] = {}
     refused = []
     for gang in victims:
         cost = _cost(gang, budgets)
         for budget in (cost or {}).keys() - left.keys():
             healthy = sum(
-                budget.covers(pod) and _is_healthy(pod) and uid_of(pod) not in doomed for pod in pods
+                budget.covers(pod) and _is_healthy(pod) and uid_of(pod) not in evicted for pod in pods
             )
             left[budget] = min(budget.allowed, healthy - budget.desired)
         if cost is None or any(count > left[budget] for budget, count in cost.items()):
@@ -60,11 +63,11 @@ def overdrawing(
     return refused
 
 
-def _cost(gang: Gang, budgets: Sequence[Budget]) -> Counter[Budget] | None:
+def _cost(gang: Gang, budgets: Sequence[DisruptionBudget]) -> Counter[DisruptionBudget] | None:
     """The disruptions that the gang takes from each budget; None if a pod cannot be evicted at all."""
-    cost = Counter[Budget]()
+    cost = Counter[DisruptionBudget]()
     for pod in gang.bound if budgets else ():
-        if pod.leaving or phase_of(pod.obj) == "Pending":
+        if pod.terminating or phase_of(pod.obj) == "Pending":
             continue
         covering = [budget for budget in budgets if budget.covers(pod.obj)]
         if len(covering) > 1:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from slicewright.controller.cache.gangs import Gang, is_managed
-from slicewright.controller.cache.pod_nodes import Seat, Seating
+from slicewright.controller.cache.pod_nodes import PodNodes, PodSlot
 from slicewright.controller.policy import LivePolicy
 from slicewright.model import Admission, Hold, Phase, PodSet, Requirement, Workload
 from slicewright.model.matching import NODE_NAME_FIELD
@@ -16,7 +16,7 @@ _LAST_BACKOFF_SECONDS = 600
 
 
 @dataclass(eq=False)
-class Track:
+class GangState:
     """Times are of the monotonic clock."""
 
     gang: Gang
@@ -25,9 +25,9 @@ class Track:
     """Why its pods may not bind. It holds no time or counter: one that changes makes a scheduler spin."""
     hold: Hold | None = None
     """The plan that is being carried out."""
-    seating: Seating | None = None
-    seating_since: float = 0.0
-    unplanned: frozenset[Seat] = frozenset()
+    pod_nodes: PodNodes | None = None
+    planned_at: float = 0.0
+    unplanned: frozenset[PodSlot] = frozenset()
     """Seats with no node when it was first seen running: their pods were lost, or it has grown."""
     nodes: frozenset[str] = frozenset()
     """Those that it occupies."""
@@ -57,9 +57,9 @@ class Track:
         return self.gang.started and not is_leaving
 
     @property
-    def is_short_of_pods(self) -> bool:
+    def has_replacement_pods(self) -> bool:
         """It runs, and has pods that wait to join it."""
-        return self.hold is None and self.seating is not None and bool(self.gang.waiting)
+        return self.hold is None and self.pod_nodes is not None and bool(self.gang.waiting)
 
     @property
     def why_waiting(self) -> str:
@@ -72,7 +72,7 @@ class Track:
             return "its earlier pods have yet to leave"
         if gang.withdrawn:
             return "it is suspended, or not admitted by Kueue"
-        return self.reason if gang.can_be_planned else gang.shortfall
+        return self.reason if gang.can_be_planned else gang.why_incomplete
 
     @property
     def uses_slices(self) -> bool:
@@ -83,7 +83,9 @@ class Track:
         """Whether what the engine is shown can change with time alone."""
         if self.avoids_until or self.spared_until or self.retry_at:
             return True
-        return self.seating is not None and len(self.seating.of) < sum(map(len, self.seating.rows.values()))
+        return self.pod_nodes is not None and len(self.pod_nodes.by_uid) < sum(
+            map(len, self.pod_nodes.by_pod_set.values())
+        )
 
     def avoid(self, nodes: Iterable[str], now: float) -> None:
         """Keep off these nodes for a while, and off those of earlier failures again."""
@@ -101,14 +103,14 @@ class Track:
         elif self.waiting_since is None:
             self.waiting_since = now
         if self.hold is None and not (gang.ours and self.is_running):
-            self.seating = None
-        elif self.seating is None and gang.workload and (admission := gang.workload.admission):
-            self.seating = Seating(((each.pod_set, each.nodes) for each in admission.assignments), now)
-            self.unplanned = frozenset(seat for seat in self.seating if not seat.node)
-        if self.seating is not None:
-            self.seating.update(gang.pods, now)
+            self.pod_nodes = None
+        elif self.pod_nodes is None and gang.workload and (admission := gang.workload.admission):
+            self.pod_nodes = PodNodes(((each.pod_set, each.nodes) for each in admission.assignments), now)
+            self.unplanned = frozenset(slot for slot in self.pod_nodes if not slot.node)
+        if self.pod_nodes is not None:
+            self.pod_nodes.update(gang.pods, now)
             if self.hold is None and not self.uses_slices:
-                self._give_up_seats(self.seating, rules, now)
+                self._release_expired_slots(self.pod_nodes, rules, now)
 
     def workload(self, rules: LivePolicy, *, blocked: bool) -> Workload | None:
         """`blocked` says that a disruption budget forbids its eviction."""
@@ -122,27 +124,31 @@ class Track:
         if workload is None:
             return None
         if not gang.can_be_planned or self.retry_at:
-            return replace(workload, admission=gang.granted, protected=True) if gang.granted else None
-        managed = (self._steered(each) for each in workload.pod_sets if is_managed(each, rules))
+            return (
+                replace(workload, admission=gang.kueue_admission, protected=True)
+                if gang.kueue_admission
+                else None
+            )
+        managed = (self._avoiding_failed_nodes(each) for each in workload.pod_sets if is_managed(each, rules))
         return replace(workload, pod_sets=tuple(managed))
 
     def _admission(self, found: Admission) -> Admission:
-        if self.seating is not None:
-            found = replace(found, assignments=tuple(map(self.seating.assignment, found.assignments)))
+        if self.pod_nodes is not None:
+            found = replace(found, assignments=tuple(map(self.pod_nodes.assignment, found.assignments)))
         return replace(found, phase=Phase.EVICTING) if self.stopping else found
 
-    def _give_up_seats(self, seating: Seating, rules: LivePolicy, now: float) -> None:
+    def _release_expired_slots(self, pod_nodes: PodNodes, rules: LivePolicy, now: float) -> None:
         """The pods of a later stage get as long as an owner has to create a gang."""
-        for seat in seating:
-            never_taken = seat.since == self.seating_since
-            patience = rules.gang_seconds if never_taken else rules.replacement_seconds
-            if seat.pod is None and seat.node:
-                if seating.is_clearing(seat):
-                    seat.since = now
-                elif now >= seat.since + patience:
-                    seat.node = ""
+        for slot in pod_nodes:
+            never_taken = slot.since == self.planned_at
+            timeout = rules.gang_seconds if never_taken else rules.replacement_seconds
+            if slot.pod is None and slot.node:
+                if pod_nodes.has_terminating_pod(slot):
+                    slot.since = now
+                elif now >= slot.since + timeout:
+                    slot.node = ""
 
-    def _steered(self, pod_set: PodSet) -> PodSet:
+    def _avoiding_failed_nodes(self, pod_set: PodSet) -> PodSet:
         if not (self.avoids_until and self.avoided):
             return pod_set
         elsewhere = Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted(self.avoided)))

@@ -11,7 +11,7 @@ from slicewright.controller import own_annotations
 from slicewright.controller.cache.owners import starts_in_stages
 from slicewright.controller.kinds import SUSPENDABLE, find_kind, kind_of
 from slicewright.controller.policy import LivePolicy
-from slicewright.kube.informers import Mirror
+from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import POD
 from slicewright.kube.objects import Json, is_terminating, uid_of
 from slicewright.model import Admission, NodeFilter, PodSet, Workload
@@ -25,7 +25,7 @@ class Pod(NamedTuple):
     pod_set: str
     rank: int
     node: str
-    leaving: bool
+    terminating: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,15 +39,15 @@ class Gang:
     ours: bool = False
     """We choose its nodes."""
     suspended: bool = False
-    parked: bool = False
+    suspended_by_us: bool = False
     """Suspended by us."""
     under_kueue: bool = False
     """A Kueue Workload stands for it, so Kueue alone suspends, resumes and preempts it."""
-    granted: Admission | None = None
+    kueue_admission: Admission | None = None
     """The quota that Kueue has reserved for it."""
     withdrawn: bool = False
     """Its owner or Kueue does not want it to run now."""
-    shortfall: str = ""
+    why_incomplete: str = ""
     """Which of its pods are not ready to be scheduled; empty if all are."""
 
     @property
@@ -56,7 +56,7 @@ class Gang:
 
     @property
     def waiting(self) -> list[Pod]:
-        return [pod for pod in self.pods if not pod.node and not pod.leaving]
+        return [pod for pod in self.pods if not pod.node and not pod.terminating]
 
     @property
     def started(self) -> bool:
@@ -65,7 +65,12 @@ class Gang:
     @property
     def can_be_planned(self) -> bool:
         is_pending = self.workload is not None and self.workload.admission is None
-        return self.ours and is_pending and not self.withdrawn and (self.parked or not self.shortfall)
+        return (
+            self.ours
+            and is_pending
+            and not self.withdrawn
+            and (self.suspended_by_us or not self.why_incomplete)
+        )
 
     @property
     def suspendable(self) -> bool:
@@ -82,15 +87,15 @@ class Gang:
 
 
 def read_gang(
-    found: manifests.Gang, mirror: Mirror, rules: LivePolicy, signer: own_annotations.Signer
+    found: manifests.Gang, informers: Informers, rules: LivePolicy, signer: own_annotations.Signer
 ) -> Gang:
     pods = tuple(
         Pod(obj, uid_of(obj), member.pod_set, member.rank, member.node, is_terminating(obj))
         for member in found.members
-        if (obj := mirror[POD].get(f"{member.pod.key.namespace}/{member.pod.key.name}"))
+        if (obj := informers[POD].get(f"{member.pod.key.namespace}/{member.pod.key.name}"))
     )
-    owner, kueue = _mirrored(found.owner, mirror), _mirrored(found.kueue, mirror)
-    parked = (
+    owner, kueue = _cached(found.owner, informers), _cached(found.kueue, informers)
+    suspended_by_us = (
         found.suspended and owner is not None and signer.read(owner, own_annotations.SUSPENDED) is not None
     )
     names_us = any(pod.obj["spec"].get("schedulerName") in rules.scheduler_names for pod in pods)
@@ -99,15 +104,15 @@ def read_gang(
         _with_the_pods_own_filters(found),
         pods,
         owner,
-        ours=(parked or names_us) and not _is_placed_by_kueue(kueue),
+        ours=(suspended_by_us or names_us) and not _is_placed_by_kueue(kueue),
         suspended=found.suspended,
-        parked=parked,
+        suspended_by_us=suspended_by_us,
         under_kueue=kueue is not None,
-        granted=found.kueue.body.admission if found.kueue else None,
-        withdrawn=(found.suspended and not parked)
+        kueue_admission=found.kueue.body.admission if found.kueue else None,
+        withdrawn=(found.suspended and not suspended_by_us)
         or (kueue is not None and not found.kueue_admitted)
         or (owner is not None and is_terminating(owner)),
-        shortfall=_shortfall(found.workload, pods, owner, rules),
+        why_incomplete=_why_incomplete(found.workload, pods, owner, rules),
     )
 
 
@@ -138,16 +143,16 @@ def _with_the_pods_own_filters(found: manifests.Gang) -> Workload | None:
     return replace(workload, pod_sets=tuple(map(adjusted, workload.pod_sets)))
 
 
-def _shortfall(
+def _why_incomplete(
     workload: Workload | None, pods: tuple[Pod, ...], owner: Json | None, rules: LivePolicy
 ) -> str:
-    living = [pod for pod in pods if not pod.leaving]
-    if any(pod.obj["spec"].get("schedulingGates") for pod in living):
+    active = [pod for pod in pods if not pod.terminating]
+    if any(pod.obj["spec"].get("schedulingGates") for pod in active):
         return "some of its pods have scheduling gates"
-    if any(pod.obj["spec"].get("schedulerName") not in rules.scheduler_names for pod in living):
+    if any(pod.obj["spec"].get("schedulerName") not in rules.scheduler_names for pod in active):
         return "some of its pods name another scheduler"
-    if workload is not None and living:
-        present = Counter(pod.pod_set for pod in living)
+    if workload is not None and active:
+        present = Counter(pod.pod_set for pod in active)
         managed = [pod_set for pod_set in workload.pod_sets if is_managed(pod_set, rules)]
         if workload.error or all(present[each.name] >= each.count for each in managed):
             return ""
@@ -156,9 +161,9 @@ def _shortfall(
     return "not all of its pods exist yet"
 
 
-def _mirrored(found: manifests.Object | None, mirror: Mirror) -> Json | None:
+def _cached(found: manifests.Object | None, informers: Informers) -> Json | None:
     kind = found and find_kind(found.key.group, found.key.kind)
-    return mirror[kind].get(f"{found.key.namespace}/{found.key.name}") if found and kind else None
+    return informers[kind].get(f"{found.key.namespace}/{found.key.name}") if found and kind else None
 
 
 def _is_placed_by_kueue(workload: Json | None) -> bool:

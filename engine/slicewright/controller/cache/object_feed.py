@@ -13,40 +13,43 @@ from slicewright.model import InputError
 log = logging.getLogger(__name__)
 
 
-class Feed:
+class ObjectFeed:
     """`accept` applies an update to the engine, all or nothing."""
 
     def __init__(
         self,
         catalog: Catalog,
-        accept: Callable[[Update], None],
-        edit: Callable[[Kind, Json], Json] = lambda _, obj: obj,
+        apply_update: Callable[[Update], None],
+        transform: Callable[[Kind, Json], Json] = lambda _, obj: obj,
     ) -> None:
         self._catalog = catalog
-        self._accept = accept
-        self._edit = edit
-        self._due: dict[Key, tuple[Kind, Json | None]] = {}
+        self._apply_update = apply_update
+        self._transform = transform
+        self._pending: dict[Key, tuple[Kind, Json | None]] = {}
         self._set_aside: dict[Key, tuple[Kind, Json | None]] = {}
-        self.is_due = asyncio.Event()
+        self.has_pending = asyncio.Event()
         self.unreadable: dict[Key, str] = {}
         """Why each is. The engine still has its last readable version, if there was one."""
 
-    def fault_for(self, namespace: str) -> Key | None:
+    def unreadable_for(self, namespace: str) -> Key | None:
         """An unreadable object that may mislead this namespace's decisions. No tenant stalls another."""
         return next((key for key in self.unreadable if key.namespace in ("", namespace)), None)
 
-    def note(self, kind: Kind, before: Json | None, after: Json | None) -> None:
+    def on_change(self, kind: Kind, before: Json | None, after: Json | None) -> None:
         metadata = (after or before or {})["metadata"]
-        self._due[Key(kind.group, kind.name, metadata.get("namespace", ""), metadata["name"])] = kind, after
-        self.is_due.set()
+        self._pending[Key(kind.group, kind.name, metadata.get("namespace", ""), metadata["name"])] = (
+            kind,
+            after,
+        )
+        self.has_pending.set()
 
     def flush(self) -> None:
-        due, self._due = self._due, {}
-        self.is_due.clear()
-        if not due:
+        pending, self._pending = self._pending, {}
+        self.has_pending.clear()
+        if not pending:
             return
-        earlier = {key: change for key, change in self._set_aside.items() if key not in due}
-        self._apply_or_split(list(due.items()))
+        earlier = {key: change for key, change in self._set_aside.items() if key not in pending}
+        self._apply_or_split(list(pending.items()))
         # A fault may lie between objects, as a cycle of cohorts does, and so be mended in another.
         for item in earlier.items():
             self._apply_or_split([item])
@@ -72,12 +75,12 @@ class Feed:
                 self.unreadable.pop(key, None)
 
     def _read(self, kind: Kind, obj: Json) -> Object:
-        return from_dict(self._edit(kind, own_annotations.untrusted(obj)), "the cluster")
+        return from_dict(self._transform(kind, own_annotations.without_own_annotations(obj)), "the cluster")
 
     def _apply(self, objects: list[Object], deletions: list[Key]) -> None:
         update = self._catalog.update(objects, deletions)
         try:
-            self._accept(update)
+            self._apply_update(update)
         except InputError:
             self._catalog.revert(update)
             raise

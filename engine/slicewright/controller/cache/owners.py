@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from slicewright.controller.kinds import PRIORITY_CLASS
-from slicewright.kube.informers import Mirror
+from slicewright.kube.informers import Informers
 from slicewright.kube.objects import Json, annotations_of
 
 
@@ -31,9 +31,9 @@ def starts_in_stages(owner: Json | None) -> bool:
     return False
 
 
-def never_preempts(obj: Json, mirror: Mirror) -> bool:
+def never_preempts(obj: Json, informers: Informers) -> bool:
     """Whether a pod, or any pod template of an owner, has the preemption policy Never."""
-    classes = mirror[PRIORITY_CLASS]
+    classes = informers[PRIORITY_CLASS]
     default = next((each for each in classes.values() if each.get("globalDefault")), {})
 
     def policy_of(spec: Json) -> object:

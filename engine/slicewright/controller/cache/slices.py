@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
-from slicewright.controller.cache.gang_state import Track
-from slicewright.controller.cache.unmanaged_pods import asks_for
+from slicewright.controller.cache.gang_state import GangState
+from slicewright.controller.cache.unmanaged_pods import requests_resource
 from slicewright.controller.kinds import SLICE
 from slicewright.controller.policy import LivePolicy
-from slicewright.kube.informers import Mirror
+from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import NODE, POD, Kind
 from slicewright.kube.objects import Json, condition_of, has_ended, is_terminating, key_of, labels_of, node_of
 from slicewright.manifests import parse_time
@@ -20,7 +20,7 @@ from slicewright.model.names import PARTITION_ID_LABELS, TPU
 ENFORCE_DELETION_LABEL = "kueue.gke.io/tpu-enforce-slice-deletion"
 
 
-def state_of(obj: Json) -> str:
+def slice_state(obj: Json) -> str:
     return str(condition_of(obj, "Ready").get("reason", ""))
 
 
@@ -39,22 +39,22 @@ def plans_of(hold: Hold) -> Iterator[tuple[str, SlicePlan]]:
             yield pod_set.name, plan
 
 
-def fulfils(found: Slice, plan: SlicePlan) -> bool:
+def matches_plan(found: Slice, plan: SlicePlan) -> bool:
     same_hardware = found.shape == plan.shape and set(found.partition_ids) == set(plan.partition_ids)
     return found.name == plan.name and same_hardware
 
 
-class Slices:
-    def __init__(self, mirror: Mirror, tracks: Mapping[str, Track], rules: LivePolicy) -> None:
-        self._mirror, self._tracks, self._rules = mirror, tracks, rules
-        self.found: dict[str, Slice] = {}
+class SliceCache:
+    def __init__(self, informers: Informers, states: Mapping[str, GangState], rules: LivePolicy) -> None:
+        self._informers, self._states, self._rules = informers, states, rules
+        self.observed: dict[str, Slice] = {}
         """As their objects say."""
         self.planned: dict[str, SlicePlan] = {}
         """Those of the plans that are being carried out."""
         self._hosts: defaultdict[str, set[str]] = defaultdict(set)
         self._tpu_pods: defaultdict[str, set[str]] = defaultdict(set)
 
-    def note(self, kind: Kind, before: Json | None, after: Json | None) -> None:
+    def on_change(self, kind: Kind, before: Json | None, after: Json | None) -> None:
         """Keep the hosts of each partition, and the TPU pods of each host."""
         if kind is NODE or kind is POD:
             index = self._hosts if kind is NODE else self._tpu_pods
@@ -69,24 +69,24 @@ class Slices:
         for partition in partitions:
             yield from self._hosts.get(partition, ())
 
-    def user_of(self, found: Slice) -> Track | None:
+    def user_of(self, found: Slice) -> GangState | None:
         """The gang that runs on it."""
-        track = self._tracks.get(found.owner)
-        return track if track and not track.nodes.isdisjoint(self.hosts(found.partition_ids)) else None
+        state = self._states.get(found.owner)
+        return state if state and not state.nodes.isdisjoint(self.hosts(found.partition_ids)) else None
 
     def has_pods(self, found: Slice) -> bool:
         return any(host in self._tpu_pods for host in self.hosts(found.partition_ids))
 
     def plan_of(self, found: Slice) -> SlicePlan | None:
         plan = self.planned.get(found.name)
-        return plan if plan and fulfils(found, plan) else None
+        return plan if plan and matches_plan(found, plan) else None
 
-    def shown(self, found: Slice) -> Slice | None:
+    def engine_view(self, found: Slice) -> Slice | None:
         """Our Slices as they are about to be, so that nobody is evicted for want of one that is going away.
 
         A plan waits for whatever overlaps it to vanish, shown or not.
         """
-        obj = self._mirror[SLICE].get(found.name)
+        obj = self._informers[SLICE].get(found.name)
         if obj is None or not found.ours or self.user_of(found):
             return found
         idle = replace(found, owner="") if found.owner else found
@@ -106,4 +106,4 @@ def partition_ids_on(node: Json) -> list[str]:
 def _entries(kind: Kind, obj: Json) -> list[str]:
     if kind is NODE:
         return partition_ids_on(obj)
-    return [node_of(obj)] if node_of(obj) and not has_ended(obj) and asks_for(obj, TPU) else []
+    return [node_of(obj)] if node_of(obj) and not has_ended(obj) and requests_resource(obj, TPU) else []

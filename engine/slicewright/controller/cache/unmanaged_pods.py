@@ -10,14 +10,16 @@ from slicewright.controller.policy import LivePolicy
 from slicewright.kube.objects import Json, annotations_of, labels_of
 
 _GROUP_MARKER = re.compile(r"pod-group|/group-name$|^gang\.scheduling\.")
-_STAND_IN = "+stand-in"  # No real pod's name has a plus.
+_PLACEHOLDER_SUFFIX = "+stand-in"  # No real pod's name has a plus.
 
 
-def is_asked_about(pod: Json, rules: LivePolicy) -> bool:
-    return not rules.managed_resources or any(asks_for(pod, each) for each in rules.managed_resources)
+def is_managed_pod(pod: Json, rules: LivePolicy) -> bool:
+    return not rules.managed_resources or any(
+        requests_resource(pod, each) for each in rules.managed_resources
+    )
 
 
-def asks_for(pod: Json, resource: str) -> bool:
+def requests_resource(pod: Json, resource: str) -> bool:
     containers = (*pod["spec"].get("containers", ()), *pod["spec"].get("initContainers", ()))
     return any(
         str(amounts.get(resource, 0)) != "0"
@@ -27,19 +29,19 @@ def asks_for(pod: Json, resource: str) -> bool:
     )
 
 
-def as_read(pod: Json, rules: LivePolicy) -> Json:
-    if is_asked_about(pod, rules) or pod["metadata"]["name"].endswith(_STAND_IN):
+def detach_if_unmanaged(pod: Json, rules: LivePolicy) -> Json:
+    if is_managed_pod(pod, rules) or pod["metadata"]["name"].endswith(_PLACEHOLDER_SUFFIX):
         return pod
     metadata = {field: pod["metadata"][field] for field in ("namespace", "name", "uid")}
     return pod | {"metadata": metadata, "spec": pod["spec"] | {"schedulerName": "none"}}
 
 
-def stand_in(pod: Json | None, rules: LivePolicy) -> Json | None:
-    if pod is None or is_asked_about(pod, rules):
+def placeholder(pod: Json | None, rules: LivePolicy) -> Json | None:
+    if pod is None or is_managed_pod(pod, rules):
         return None
     spec, keys = pod["spec"], (*labels_of(pod), *annotations_of(pod))
     is_in_group = "schedulingGroup" in spec or any(map(_GROUP_MARKER.search, keys))
     if not is_in_group or spec.get("schedulerName") not in rules.scheduler_names:
         return None
-    metadata = pod["metadata"] | {"name": pod["metadata"]["name"] + _STAND_IN}
+    metadata = pod["metadata"] | {"name": pod["metadata"]["name"] + _PLACEHOLDER_SUFFIX}
     return pod | {"metadata": metadata, "spec": spec | {"nodeName": ""}}

@@ -10,8 +10,8 @@ from http import HTTPStatus
 
 from slicewright.controller import own_annotations
 from slicewright.controller.cache import disruption_budgets
-from slicewright.controller.cache.gang_cache import Roster
-from slicewright.controller.cache.gang_state import Track
+from slicewright.controller.cache.gang_cache import GangCache
+from slicewright.controller.cache.gang_state import GangState
 from slicewright.controller.cache.gangs import Pod
 from slicewright.controller.metrics import Metrics
 from slicewright.kube.api import ApiError
@@ -23,150 +23,159 @@ from slicewright.model import Victim
 log = logging.getLogger(__name__)
 
 _MINUTE = 60
-_ECHO_SECONDS = 10
+_WATCH_LAG_SECONDS = 10
 _RETRY_SECONDS = 1
 
 
-class Stopper:
-    def __init__(self, roster: Roster, writer: Writer, metrics: Metrics, recent: deque[float]) -> None:
+class Evictor:
+    def __init__(self, cache: GangCache, writer: Writer, metrics: Metrics, recent: deque[float]) -> None:
         """`recent` has the times of the last minute's preemptions, and outlives a term."""
-        self._roster, self._writer, self._metrics, self._recent = roster, writer, metrics, recent
+        self._cache, self._writer, self._metrics, self._recent = cache, writer, metrics, recent
 
     @property
-    def allowance(self) -> int:
+    def evictions_left(self) -> int:
         """How many more gangs may be preempted now."""
         while self._recent and self._recent[0] <= time.monotonic() - _MINUTE:
             self._recent.popleft()
-        return self._roster.rules.evictions_per_minute - len(self._recent)
+        return self._cache.rules.evictions_per_minute - len(self._recent)
 
-    def over_budget(self, victims: Iterable[Victim]) -> list[Track]:
+    def over_budget(self, victims: Iterable[Victim]) -> list[GangState]:
         """Those that a disruption budget forbids along with the others, who have lost less."""
-        tracks = self._roster.tracks
+        states = self._cache.states
         cheapest_first = sorted(victims, key=lambda victim: (victim.tier, victim.lost_accelerator_seconds))
         gangs = [
-            track.gang for each in cheapest_first if (track := tracks.get(each.workload)) and track.is_running
+            state.gang for each in cheapest_first if (state := states.get(each.workload)) and state.is_running
         ]
         namespaces = {gang.name.partition("/")[0] for gang in gangs}
-        covering = [budget for name in namespaces for budget in self._roster.budgets.get(name, {}).values()]
+        covering = [budget for name in namespaces for budget in self._cache.budgets.get(name, {}).values()]
         if not covering:
             return []
-        doomed = {
+        evicted = {
             pod.uid
-            for track in tracks.values()
-            if not track.is_running and track.gang.ours
-            for pod in track.gang.pods
+            for state in states.values()
+            if not state.is_running and state.gang.ours
+            for pod in state.gang.pods
         }
-        refused = disruption_budgets.overdrawing(gangs, covering, self._roster.mirror[POD].values(), doomed)
-        return [tracks[name] for name in refused]
+        refused = disruption_budgets.over_budget(
+            gangs, covering, self._cache.informers[POD].values(), evicted
+        )
+        return [states[name] for name in refused]
 
-    def preempt(self, track: Track, victim: Victim, preemptor: Track) -> None:
+    def preempt(self, state: GangState, victim: Victim, preemptor: GangState) -> None:
         self._recent.append(time.monotonic())
-        subject, beneficiary = track.gang.subject, preemptor.gang.subject
+        subject, preemptor_subject = state.gang.subject, preemptor.gang.subject
 
-        def announce() -> None:
+        def report() -> None:
             lost = victim.lost_accelerator_seconds
             cost = f"({victim.reason.value}); {lost} accelerator-seconds of work are lost"
-            log.info("preempted %s for %s %s", track.name, preemptor.name, cost)
-            self._writer.tell(subject, "Preempted", f"Preempted for {preemptor.name} {cost}", warning=True)
-            self._writer.tell(beneficiary, "Preempting", f"Preempted {track.name} {cost}")
+            log.info("preempted %s for %s %s", state.name, preemptor.name, cost)
+            self._writer.record_event(
+                subject, "Preempted", f"Preempted for {preemptor.name} {cost}", warning=True
+            )
+            self._writer.record_event(preemptor_subject, "Preempting", f"Preempted {state.name} {cost}")
             self._metrics.preemptions.labels(victim.reason.value).inc()
             self._metrics.lost.inc(lost)
 
-        self._start(track, f"preempted for {preemptor.name}", announce, by_eviction=True)
+        self._start(state, f"preempted for {preemptor.name}", report, by_eviction=True)
 
-    def restart(self, track: Track, reason: str, why: str) -> None:
+    def restart(self, state: GangState, reason: str, why: str) -> None:
         """Stop a gang that is of no use as it is. No budget applies: there is nothing left to disrupt."""
-        subject = track.gang.subject
+        subject = state.gang.subject
 
-        def announce() -> None:
-            log.warning("stopped %s: %s", track.name, why)
-            self._writer.tell(subject, reason, f"Stopped, to start again whole: {why}", warning=True)
+        def report() -> None:
+            log.warning("stopped %s: %s", state.name, why)
+            self._writer.record_event(subject, reason, f"Stopped, to start again whole: {why}", warning=True)
 
-        self._start(track, why, announce, by_eviction=False)
+        self._start(state, why, report, by_eviction=False)
 
-    def finish_interrupted(self, track: Track) -> None:
+    def finish_interrupted(self, state: GangState) -> None:
         """Go on with a stop that an earlier leader began."""
-        gang, signer = track.gang, self._roster.signer
-        is_marked = any(
-            signer.read(pod.obj, own_annotations.STOPPING) for pod in gang.bound if not pod.leaving
+        gang, signer = state.gang, self._cache.signer
+        is_annotated = any(
+            signer.read(pod.obj, own_annotations.STOPPING) for pod in gang.bound if not pod.terminating
         )
-        if gang.started and (gang.parked or is_marked):
-            self._start(track, "its stop was interrupted", lambda: None, by_eviction=False)
+        if gang.started and (gang.suspended_by_us or is_annotated):
+            self._start(state, "its stop was interrupted", lambda: None, by_eviction=False)
 
-    def _start(self, track: Track, why: str, announce: Callable[[], None], *, by_eviction: bool) -> None:
-        if not track.stopping:
-            track.stopping = True
-            self._roster.touch(track)
-            self._writer.spawn(self._stop(track, why, announce, by_eviction))
+    def _start(self, state: GangState, why: str, report: Callable[[], None], *, by_eviction: bool) -> None:
+        if not state.stopping:
+            state.stopping = True
+            self._cache.mark_dirty(state)
+            self._writer.spawn(self._stop(state, why, report, by_eviction))
 
-    async def _stop(self, track: Track, why: str, announce: Callable[[], None], by_eviction: bool) -> None:
+    async def _stop(self, state: GangState, why: str, report: Callable[[], None], by_eviction: bool) -> None:
         try:
-            if await self._suspend(track, why):
-                announce()
+            if await self._suspend(state, why):
+                report()
                 # An owner that is slow, or that someone resumes at once, does not get to keep the nodes.
-                await self._roster.pulse.until(
-                    lambda: not _staying(track) or not track.gang.suspended, self._roster.rules.gang_seconds
+                await self._cache.signal.until(
+                    lambda: not _running_pods(state) or not state.gang.suspended,
+                    self._cache.rules.gang_seconds,
                 )
                 by_eviction = False
-            elif await self._remove_first(track, why, by_eviction):
-                announce()
+            elif await self._remove_first(state, why, by_eviction):
+                report()
             else:
-                track.spared_until = time.monotonic() + _MINUTE
+                state.spared_until = time.monotonic() + _MINUTE
                 return
-            await self._remove_rest(track, by_eviction)
+            await self._remove_rest(state, by_eviction)
         finally:
-            track.stopping = False
-            self._roster.refresh(track)
+            state.stopping = False
+            self._cache.refresh(state)
 
-    async def _suspend(self, track: Track, why: str) -> bool:
-        gang, owner = track.gang, track.gang.owner
+    async def _suspend(self, state: GangState, why: str) -> bool:
+        gang, owner = state.gang, state.gang.owner
         if owner is None or not gang.suspendable or gang.suspended:
             return gang.suspended
-        mark = self._roster.signer.signed(owner, own_annotations.SUSPENDED, own_annotations.note(why=why))
+        annotations = self._cache.signer.signed(
+            owner, own_annotations.SUSPENDED, own_annotations.json_value(why=why)
+        )
         while True:
             try:
-                reply = await self._writer.annotate(owner, mark, {"suspend": True})
+                reply = await self._writer.annotate(owner, annotations, {"suspend": True})
                 break
             except ApiError as error:
                 if 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
-                    log.warning("%s cannot be suspended, so its pods are removed: %s", track.name, error)
+                    log.warning("%s cannot be suspended, so its pods are removed: %s", state.name, error)
                     return False
                 await asyncio.sleep(_RETRY_SECONDS)
-        await self._roster.pulse.until(lambda: _has_caught_up(track.gang.owner, reply), _ECHO_SECONDS)
+        await self._cache.signal.until(lambda: _has_caught_up(state.gang.owner, reply), _WATCH_LAG_SECONDS)
         return bool(reply["spec"].get("suspend"))  # An older CRD drops the field.
 
-    async def _remove_first(self, track: Track, why: str, by_eviction: bool) -> bool:
+    async def _remove_first(self, state: GangState, why: str, by_eviction: bool) -> bool:
         """Mark the gang, so that any leader would finish the stop, and try one pod. False if refused."""
-        pods = _staying(track)
+        pods = _running_pods(state)
         if not pods:
             return True
         last = pods[-1].obj
         try:
             await self._writer.annotate(
                 last,
-                self._roster.signer.signed(last, own_annotations.STOPPING, own_annotations.note(why=why)),
+                self._cache.signer.signed(
+                    last, own_annotations.STOPPING, own_annotations.json_value(why=why)
+                ),
             )
             if by_eviction:
                 await self._writer.evict(pods[0].obj)
-                await self._roster.pulse.until(partial(_have_left, track, {pods[0].uid}), _RETRY_SECONDS)
+                await self._cache.signal.until(partial(_have_left, state, {pods[0].uid}), _RETRY_SECONDS)
         except ApiError as error:
-            log.warning("%s: %s", track.name, error)
+            log.warning("%s: %s", state.name, error)
             # With no answer, the eviction may have happened.
             if by_eviction and error.status:
-                await self._writer.annotate(last, own_annotations.erased(own_annotations.STOPPING))
+                await self._writer.annotate(last, own_annotations.removal_patch(own_annotations.STOPPING))
                 return False
         return True
 
-    async def _remove_rest(self, track: Track, by_eviction: bool) -> None:
-        pulse, signer = self._roster.pulse, self._roster.signer
-        while track.gang.started:
-            pods = _staying(track)
+    async def _remove_rest(self, state: GangState, by_eviction: bool) -> None:
+        signal, signer = self._cache.signal, self._cache.signer
+        while state.gang.started:
+            pods = _running_pods(state)
             batch = [pod for pod in pods if not signer.read(pod.obj, own_annotations.STOPPING)] or pods
             await asyncio.gather(*(self._remove(pod, by_eviction) for pod in batch))
             if batch:
-                await pulse.until(partial(_have_left, track, {pod.uid for pod in batch}), _RETRY_SECONDS)
+                await signal.until(partial(_have_left, state, {pod.uid for pod in batch}), _RETRY_SECONDS)
             else:
-                await pulse.until(lambda: not track.gang.started or _staying(track))
+                await signal.until(lambda: not state.gang.started or _running_pods(state))
 
     async def _remove(self, pod: Pod, by_eviction: bool) -> None:
         """Once a gang has lost one pod, the others go whatever a budget says: half a gang serves nobody."""
@@ -178,12 +187,12 @@ class Stopper:
                 await self._remove(pod, by_eviction=False)
 
 
-def _staying(track: Track) -> list[Pod]:
-    return [pod for pod in track.gang.bound if not pod.leaving]
+def _running_pods(state: GangState) -> list[Pod]:
+    return [pod for pod in state.gang.bound if not pod.terminating]
 
 
-def _have_left(track: Track, uids: set[str]) -> bool:
-    return uids.isdisjoint(pod.uid for pod in _staying(track))
+def _have_left(state: GangState, uids: set[str]) -> bool:
+    return uids.isdisjoint(pod.uid for pod in _running_pods(state))
 
 
 def _has_caught_up(seen: Json | None, written: Json) -> bool:

@@ -103,11 +103,11 @@ class Eviction(Struct):
     """Unread, because Volcano wants its victims back as it sent them."""
 
 
-class AboutJob(Struct):
+class JobRequest(Struct):
     job: Job
 
 
-REQUESTS = (PodAndNodes, Preemption, Binding, TaskOnNode, TaskOnNodes, Eviction, AboutJob)
+REQUESTS = (PodAndNodes, Preemption, Binding, TaskOnNode, TaskOnNodes, Eviction, JobRequest)
 
 
 def parse(body: bytes | Raw, kind: type[_Body]) -> _Body:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from slicewright.controller import AnyNode
-from slicewright.controller.actuators.extender import LiveVerbs
+from slicewright.controller.actuators.extender import LiveExtender
 from slicewright.runtime import Engine, PodAnswer, PodVerbs
 from slicewright.service.extenders import bodies
 
@@ -28,8 +28,8 @@ class KubeScheduler:
         pod, offered = bodies.read_pod(request.pod), request.offered
         answer = await self._verbs.answer(pod)
         passed = answer.filter(offered)
-        if passed and for_gang and isinstance(self._verbs, LiveVerbs):
-            await self._verbs.sponsor(pod, answer, offered)
+        if passed and for_gang and isinstance(self._verbs, LiveExtender):
+            await self._verbs.bind_rest_of_gang(pod, answer, offered)
         reply: dict[str, Any] = {}
         if request.node_names is None:
             reply["Nodes"] = {"items": [{"metadata": {"name": name}} for name in passed]}
@@ -52,7 +52,7 @@ class KubeScheduler:
         approved = {}
         if isinstance(answer, AnyNode):
             approved = {node: victims.uids for node, victims in proposed.items()}
-        elif self._controller is None and answer.node in proposed and (uids := self._doomed_pods(answer)):
+        elif self._controller is None and answer.node in proposed and (uids := self._victim_pods(answer)):
             approved = {answer.node: uids}
         return {
             "NodeNameToMetaVictims": {
@@ -68,15 +68,15 @@ class KubeScheduler:
         pod = f"{request.pod_namespace}/{request.pod_name}"
         return {"Error": await self._controller.bind(pod, request.pod_uid, request.node)}
 
-    def _doomed_pods(self, answer: PodAnswer) -> list[str]:
+    def _victim_pods(self, answer: PodAnswer) -> list[str]:
         """The victims' pods on the pod's node.
 
         The verb clears one node at a time, so a victim with a pod outside the plan would be left in part.
         """
-        booking = self._engine.ledger.bookings.get(answer.workload)
-        if booking is None:
+        record = self._engine.hold_store.records.get(answer.workload)
+        if record is None:
             return []
-        planned = {node for pod_set in booking.hold.outcome.placement.pod_sets for node in pod_set.nodes}
+        planned = {node for pod_set in record.hold.outcome.placement.pod_sets for node in pod_set.nodes}
         gangs = [self._engine.catalog.gang(victim.workload) for victim in answer.victims]
         members = [member for gang in gangs if gang for member in gang.members if member.node]
         if not all(gang and gang.members for gang in gangs) or any(

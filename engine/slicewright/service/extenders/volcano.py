@@ -48,17 +48,17 @@ class Volcano:
         answer = await self._answer(request.evictor)
         if isinstance(answer, AnyNode):
             return {"status": _ABSTAIN, "victims": []}
-        doomed = {victim.workload for victim in answer.victims}
+        evicted = {victim.workload for victim in answer.victims}
         chosen = []
         for sent in request.evictees or ():
             task = bodies.parse(sent, bodies.TaskName)
-            if self._engine.catalog.workload_of(key_of("v1", "Pod", task.namespace, task.name)) in doomed:
+            if self._engine.catalog.workload_of(key_of("v1", "Pod", task.namespace, task.name)) in evicted:
                 chosen.append(sent)
         return {"status": _PERMIT, "victims": chosen}
 
     async def job_enqueueable(self, body: bytes) -> dict[str, int]:
         """Volcano creates no pod before this. A live controller plans from pods, so it lets them come."""
-        job, catalog = bodies.parse(body, bodies.AboutJob).job, self._engine.catalog
+        job, catalog = bodies.parse(body, bodies.JobRequest).job, self._engine.catalog
         key = key_of("scheduling.volcano.sh/v1beta1", "PodGroup", job.namespace, job.name)
         gang = catalog.gang(catalog.workload_of(key) or f"{job.namespace}/{job.name}")
         if self._controller is not None or gang is None or gang.workload is None:
@@ -70,7 +70,7 @@ class Volcano:
 
     async def job_ready(self, body: bytes) -> dict[str, bool]:
         """Ready once every task that has a place in the plan has been allocated."""
-        tasks = (bodies.parse(body, bodies.AboutJob).job.tasks or {}).values()
+        tasks = (bodies.parse(body, bodies.JobRequest).job.tasks or {}).values()
         waiting = [task for task in tasks if task.status in (_PENDING, _PIPELINED)]
         for task in waiting:
             answer = await self._answer(task)
@@ -83,4 +83,4 @@ class Volcano:
         if self._controller is None:
             return await self._verbs.answer(pod)
         # Volcano allows a call one second, and asks again in its next cycle anyway.
-        return await self._controller.verbs.answer(pod, patient=False)
+        return await self._controller.verbs.answer(pod, may_wait=False)
