@@ -21,7 +21,10 @@ _SETTLE_SECONDS = 2
 
 
 def gang(name: str) -> dict:
-    """Asks for runs of whole cubes in one block, but for no Slice: forming one is GKE's time."""
+    """Return a Job that asks for whole cubes in one block.
+
+    It needs no Slice, as forming one is GKE's time.
+    """
     annotations = {
         f"{objects.KUEUE}/podset-required-topology": objects.BLOCK,
         f"{objects.KUEUE}/podset-slice-required-topology": objects.CUBE,
@@ -57,14 +60,17 @@ def bind(kube: Kube, name: str) -> dict:
 
 
 def make_stock(config: dict) -> None:
-    """Kubernetes' defaults, but for the name and the client's rate limit."""
+    """Reset a scheduler's configuration to the defaults, but for its name and its client's rate limit."""
     for key in ("extenders", "percentageOfNodesToScore"):
         del config[key]
     del config["profiles"][0]["plugins"]
 
 
 def measure(folder: Path, rounds: int) -> dict[str, list[dict]]:
-    """The two take turns, and each runs alone. A process's first gang only warms it up."""
+    """Time the stock scheduler and Slicewright in turn, each alone.
+
+    A process's first gang only warms it up.
+    """
     runs: dict[str, list[dict]] = {"stock": [], "slicewright": []}
     with control_plane(folder, audit=False) as plane:
         progress(f"creating {16 * CUBES:,} nodes")

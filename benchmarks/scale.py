@@ -1,4 +1,7 @@
-"""What grows with the cluster: events, loading and memory; and start-up. Writes build/scale.json."""
+"""A benchmark of events, loading and memory as the cluster grows, and of start-up.
+
+Writes build/scale.json.
+"""
 
 import gc
 import subprocess
@@ -38,7 +41,10 @@ Event = Callable[[], object]
 
 
 class Events:
-    """An engine on a busy fleet, and pairs of events that leave it as it was. Each starts as JSON text."""
+    """An engine on a busy fleet, and pairs of events that leave it as it was.
+
+    Objects are sent as JSON text.
+    """
 
     def __init__(self, nodes: int) -> None:
         entities = scenarios.busy_tpu_fleet(nodes)
@@ -46,16 +52,16 @@ class Events:
         self._engine.sync(manifests.read_text(_text(*entities), "fleet"))
         self._rng = Random(0)
         self._nodes = [each for each in entities if isinstance(each, Node) and each.ready]
-        # One shape, since an event costs in proportion to its gang.
+        # The gangs have one size, since an event costs in proportion to its gang.
         self._gangs = [each for each in entities if isinstance(each, Workload) and each.size == 64]
 
     def node(self) -> Iterator[Event]:
-        """A node fails, and comes back."""
+        """Return two events: a node fails, and comes back."""
         node = self._rng.choice(self._nodes)
         return map(self._upsert, (replace(node, ready=False), node))
 
     def workload(self) -> Iterator[Event]:
-        """A gang of one cube ends, and starts again."""
+        """Yield two events: a gang of one cube ends, and starts again."""
         gang = self._rng.choice(self._gangs)
         key = manifests.key_of("kueue.x-k8s.io/v1beta2", "Workload", *gang.name.split("/"))
         yield lambda: self._engine.sync(deletions=[key])
@@ -138,7 +144,7 @@ def loading(path: Path, nodes: int) -> dict[str, float]:
 
 
 def service_memory(path: Path) -> dict[str, float]:
-    """Once it has loaded the file and answered a call. Its child processes count."""
+    """Measure the memory of the service and its children, once it has loaded the file and answered a call."""
     with serve(path) as server, Client(server.grpc_address) as client:
         (decision,) = client.plan([tpu_workload("default/train", "8x16x16")]).decisions
         assert scenarios.outcome(decision) == "fit"
@@ -151,7 +157,7 @@ def service_memory(path: Path) -> dict[str, float]:
 
 
 def start_up(folder: Path) -> dict[str, Any]:
-    """`plan` on one block of eight cubes, with a few workloads to decide."""
+    """Time the `plan` command on one block of eight cubes, with a few workloads to decide."""
     small = write_snapshot(folder / "small.json", tpu_fleet(blocks=1, cubes=8, queues=2, pending=4))
     command = ["-m", "slicewright", "plan", str(small), "-o", "json"]
     times = []

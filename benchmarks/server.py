@@ -1,4 +1,4 @@
-"""`slicewright serve` in a process of its own, on loopback."""
+"""A way to run `slicewright serve` in a process of its own, on loopback."""
 
 import re
 import subprocess
@@ -16,12 +16,14 @@ _ADDRESSES = re.compile(r"grpc=(\S+:\d+) http=(\S+:\d+)")
 
 
 class Server(NamedTuple):
+    """A running server's process ID and addresses."""
+
     pid: int
     grpc_address: str
     http_address: str
 
     def metric(self, name: str) -> float:
-        """The sum over all its labels."""
+        """Return a metric's value, summed over all its labels."""
         with build_opener(ProxyHandler({})).open(f"http://{self.http_address}/metrics", timeout=10) as reply:
             families = text_string_to_metric_families(reply.read().decode())
         return sum(sample.value for family in families for sample in family.samples if sample.name == name)

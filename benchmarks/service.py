@@ -1,4 +1,4 @@
-"""The gRPC service at 2,304 nodes, driven by the Go client in examples/go. Writes build/service.json."""
+"""A benchmark of the gRPC service at 2,304 nodes, driven by examples/go. Writes build/service.json."""
 
 import json
 import subprocess
@@ -27,7 +27,7 @@ _HARD_WORKLOADS = 4
 
 
 def two_part_workloads() -> Iterator[Workload]:
-    """Several small slices beside several large ones: the kind of question that needs the solver."""
+    """Yield workloads of several small slices and several large ones, which need the solver."""
     for team, (small, large) in product(
         team_names(scenarios.TEAMS), [("2x2x4", "4x4x8"), ("2x4x4", "4x4x4")]
     ):
@@ -37,7 +37,7 @@ def two_part_workloads() -> Iterator[Workload]:
 
 
 def hardest(scheduler: Scheduler) -> list[Workload]:
-    """The questions that keep the solver busy longest."""
+    """Return the workloads that keep the solver busy longest."""
     solving: dict[str, float] = {}
 
     def timed_solve(problem: solver.Problem) -> solver.Solution:

@@ -1,4 +1,4 @@
-"""Times Slicewright's decisions in a way that leaves it nothing to remember."""
+"""Timing of Slicewright's decisions. The state changes between them, so that no answer can be reused."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -20,7 +20,10 @@ from slicewright.synthetic import NOW
 
 @contextmanager
 def solver_worker() -> Iterator[solver.Solve]:
-    """CP-SAT in a process of its own, as in the service. The round that warms the index warms it too."""
+    """Run CP-SAT in a process of its own, as the service does.
+
+    The round that warms the index warms it too.
+    """
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
         pool.submit(_import_solver).result()
         yield lambda problem: pool.submit(solver.solve, problem).result()
@@ -51,7 +54,7 @@ class Session:
     def disturb(self) -> None:
         """Carry out the last decision, end a job and cordon a node; then undo each, and let a second pass.
 
-        The cluster ends as it was, so that another scheduler can be asked the same questions.
+        The cluster ends as it was, so that another scheduler can be asked about the same workloads.
         """
         apply = self.scheduler.apply
         if self._last and isinstance(self._last[1].outcome, Fit | Preempt):
@@ -67,6 +70,8 @@ class Session:
 
 @dataclass(frozen=True)
 class Timed:
+    """One decision, with the time taken to make it and the time taken to audit it."""
+
     workload: Workload
     decision: Decision
     now: int
@@ -80,7 +85,7 @@ class Timed:
 
 
 def time_decisions(session: Session, workloads: Sequence[Workload], rounds: int = 5) -> list[Timed]:
-    """Each workload's median over `rounds` passes through all of them, after one pass that is audited."""
+    """Return each workload's median time over `rounds` passes through all of them, after one audited pass."""
     audited = [_decide_and_audit(session, workload) for workload in workloads]
     passes = [[_time_one(session, workload)[1] for workload in workloads] for _ in range(rounds)]
     return [

@@ -34,7 +34,7 @@ def write_baseline(interface: str, facts: Iterable[str]) -> None:
 
 
 def leaves(document: object, path: str = "") -> Iterator[tuple[str, object]]:
-    """Each scalar of plain data, with its path: `.runs[0].policy`."""
+    """Yield each scalar of plain data with its path, such as `.runs[0].policy`."""
     if isinstance(document, dict):
         for key, value in document.items():
             yield from leaves(value, f"{path}.{key}")

@@ -33,7 +33,7 @@ def write_samples(folder: Path) -> None:
         min_run_seconds=300, max_unsaved_seconds=7200, fair_sharing=True, topology_levels=("rack",)
     )
     (folder / "policy.yaml").write_text(manifests.write_policy(policy, cluster=LivePolicy(lease_seconds=30)))
-    write_entities(folder / "snapshot.json", _scene())
+    write_entities(folder / "snapshot.json", _sample_entities())
     annotated = {"metadata": {"uid": "sample", "annotations": {}}}
     for annotation in (SUSPENDED, STOPPING):
         annotated["metadata"]["annotations"] |= _SIGNER.signed(annotated, annotation, json_value())
@@ -58,8 +58,8 @@ def _read(folder: Path) -> Iterator[tuple[str, object]]:
     )
 
 
-def _scene() -> list[Entity]:
-    """Everything of ours that an object can carry: a checkpoint, a phase, owned and idle Slices, a hold."""
+def _sample_entities() -> list[Entity]:
+    """Return entities with all that we store: a checkpoint, a phase, owned and idle Slices, and a hold."""
     urgent = tpu_job("urgent", "2x2x2", queue="team", priority=9, uid="urgent-uid")
     saving = running(tpu_job("saving", "2x2x1", queue="team"), hosts("c0", 0, 1), saved_ago=600)
     leaving = running(tpu_job("leaving", "2x2x1", queue="team"), hosts("c0", 1, 1), phase=Phase.EVICTING)

@@ -1,4 +1,4 @@
-"""A roster that is handed objects as its watches would hand them, with no API server."""
+"""A GangCache for tests, and builders of the pods to put in it."""
 
 from copy import deepcopy
 
@@ -15,6 +15,8 @@ CREATED = "2026-01-01T00:00:00Z"
 
 
 class FakeCache(GangCache):
+    """A GangCache with no API server. Tests hand it objects as its informers would."""
+
     def __init__(self, *objects, **rules):
         super().__init__(Engine(), LivePolicy(**rules), ChangeSignal())
         self.signer.key = b"key"
@@ -36,7 +38,7 @@ class FakeCache(GangCache):
         return self.states[f"default/{name}"]
 
     def workload(self, name):
-        """As the engine is shown it, if it is."""
+        """Return the workload as the engine sees it, or None if it sees none."""
         return self.engine.cluster.workloads.get(f"default/{name}")
 
 
@@ -46,7 +48,7 @@ def running_on(pod, node):
 
 
 def pods_of(job, nodes=(), **spec):
-    """What the Job controller makes of it; `spec` is what admission adds."""
+    """Return the pods that the Job controller would create. `spec` is what admission adds to them."""
     name, template = job["metadata"]["name"], job["spec"]["template"]
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": f"uid-{name}", "controller": True}
     pods = []

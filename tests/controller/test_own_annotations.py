@@ -17,7 +17,7 @@ def test_a_signed_annotation_is_read():
     assert SIGNER.read(annotated(), SUSPENDED) == "text"
 
 
-@pytest.annotation.parametrize(
+@pytest.mark.parametrize(
     "forged",
     [
         annotated(uid="another"),

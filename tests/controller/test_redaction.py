@@ -84,8 +84,8 @@ def assert_means_the_same(documents):
 def test_a_cluster_means_the_same_once_redacted():
     saving = running(tpu_job("saving", "2x2x2", queue="team"), hosts("c0", 0, 2), saved_ago=600)
     formed = slice_on("owned", "2x2x2", hosts("c0", 0, 2), owner="saving")
-    scene = flatten(cube(), queue("team", {"google.com/tpu": 64}), saving, formed, tpu_job("next", "2x2x4"))
-    assert_means_the_same(list(manifests.write_objects(scene)))
+    fleet = flatten(cube(), queue("team", {"google.com/tpu": 64}), saving, formed, tpu_job("next", "2x2x4"))
+    assert_means_the_same(list(manifests.write_objects(fleet)))
 
 
 def test_public_manifests_mean_the_same_once_redacted(shared):

@@ -1,4 +1,4 @@
-"""One test's view of the cluster: what it can start, wait for and look at."""
+"""The `cluster` fixture of the end-to-end tests."""
 
 import asyncio
 import time
@@ -46,6 +46,8 @@ def _has_ended(pod: dict) -> bool:
 
 
 class E2eCluster:
+    """One test's view of the cluster: what it can start, wait for and look at."""
+
     def __init__(self, plane: ControlPlane, folder: Path) -> None:
         self.plane, self.kube, self.folder = plane, plane.kube, folder
         self.release = Release(plane, folder)
@@ -68,18 +70,18 @@ class E2eCluster:
         self.gke.slices.stop()
 
     def pods(self, gang: str) -> list[dict]:
-        """Those that have not ended, in rank order."""
+        """Return the gang's pods that have not ended, in rank order."""
         found = (pod for pod in self.kubelets.pods.objects.values() if gang_of(pod) == gang)
         active = (pod for pod in found if not _has_ended(pod))
         return sorted(active, key=lambda pod: int(_first_label(pod, _RANK_LABELS) or 0))
 
     def uids(self, gang: str) -> list[str]:
-        """Of the pods that nobody has begun to remove, as the API server has them now."""
+        """Return the UIDs of the gang's pods that are not terminating, as the API server has them now."""
         pods = (pod for pod in self.kube.items(PODS) if "deletionTimestamp" not in pod["metadata"])
         return sorted(pod["metadata"]["uid"] for pod in pods if gang_of(pod) == gang)
 
     def ever_bound(self, gang: str) -> set[str]:
-        """Every node that any pod of the gang has been bound to."""
+        """Return every node that any pod of the gang has been bound to."""
         return {node_of(pod) for _, pod in self.kubelets.pods.history if gang_of(pod) == gang} - {""}
 
     def run(self, owner: dict) -> list[str]:
@@ -135,11 +137,11 @@ class E2eCluster:
         return {name_of(each): each for each in self.kube.items(SLICES)}
 
     def label(self, key: str) -> dict[str, str]:
-        """Its value on each node."""
+        """Return the label's value on each node."""
         return {name_of(node): node["metadata"]["labels"].get(key) for node in self.kube.items(NODES)}
 
     def fresh_decisions(self) -> list[Decision]:
-        """What `plan --each` says of a snapshot taken now."""
+        """Return what `plan --each` says of a snapshot taken now."""
         taken = asyncio.run(take_snapshot(self.plane.admin_kubeconfig, LivePolicy()))
         entities = Catalog().update([from_dict(each, "snapshot") for each in taken.objects]).changes
         scheduler = Scheduler(entities=entities)
@@ -149,12 +151,12 @@ class E2eCluster:
         self.kube.patch(f"{NODES}/{node}", {"spec": {"unschedulable": unschedulable}})
 
     def linger(self, gang: str) -> None:
-        """Its pods will stay terminating until `kubelets.let_go()`."""
+        """Keep the gang's pods terminating, once deleted, until `kubelets.end_lingering()`."""
         self.kubelets.lingering |= set(map(name_of, self.pods(gang)))
 
     @contextmanager
     def refusing_bindings(self, pattern: str, example: str) -> Iterator[None]:
-        """`example` is a name that matches, of no real pod."""
+        """Have the API server refuse to bind matching pods. `example` is a matching name of no real pod."""
 
         def is_in_force() -> bool:
             binding = {"metadata": {"name": example}, "target": {"name": "nowhere"}}
@@ -171,11 +173,11 @@ class E2eCluster:
                 self.kube.delete(collection_of(each))
 
     def pause(self) -> None:
-        """Long enough for a wrong step to show. A slow machine can only make a test miss one."""
+        """Wait long enough for a wrong step to show. A slow machine can only make a test miss one."""
         time.sleep(2)
 
     def faults(self) -> list[str]:
-        """What must never happen, in any test."""
+        """Return whatever happened that must never happen in any test."""
         refused = [call for call in self.plane.service_calls() if call["responseStatus"]["code"] == 403]
         logs = [replica.log.read_text() for replica in self.release.replicas]
         return [

@@ -26,6 +26,8 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane:
+    """The control plane's processes, with an administrator's client and the service's audit log."""
+
     def __init__(self, folder: Path, stack: ExitStack, audit: bool) -> None:
         self.folder, self._stack = folder, stack
         self.programs = find_programs()
@@ -59,7 +61,7 @@ class ControlPlane:
         self._await_api_server()
 
     def service_calls(self) -> list[dict]:
-        """What the API server's audit log says that the service has asked for since the last reset."""
+        """Return the service's requests since the last reset, from the API server's audit log."""
         return [json.loads(line) for line in self._audit_log.read_text().split("\n")[:-1]]
 
     def service_writes(self) -> list[dict]:

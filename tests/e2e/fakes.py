@@ -1,4 +1,4 @@
-"""The only two parts that test code plays: the kubelets, and GKE's slice controller."""
+"""Fakes of the only two components that are not real in these tests: kubelets and GKE's slice controller."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -14,7 +14,10 @@ def _now() -> str:
 
 
 class FakeKubelets:
-    """Starts each bound pod at once, and ends each deleted one at once unless `lingering` names it."""
+    """The kubelets of all nodes.
+
+    They start each bound pod, and end each deleted one that is not `lingering`.
+    """
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
@@ -47,7 +50,10 @@ class FakeKubelets:
 
 
 class FakeSliceController:
-    """Forms each new Slice, to the state that `verdict` gives it. Notes any breach of GKE's rules."""
+    """GKE's slice controller.
+
+    It puts each new Slice in `initial_state`, and notes violations of GKE's rules.
+    """
 
     def __init__(self, kube: Kube, pods: Callable[[], list[dict]]) -> None:
         self._kube, self._pods = kube, pods

@@ -18,6 +18,8 @@ SLICES = "/apis/accelerator.gke.io/v1beta1/slices"
 
 
 class RefusedError(Exception):
+    """A request that the API server refused."""
+
     def __init__(self, status: int, text: str) -> None:
         super().__init__(f"{status} {text}")
         self.status = status
@@ -34,6 +36,8 @@ def collection_of(obj: dict) -> str:
 
 
 class Kube:
+    """A blocking client of the API server."""
+
     def __init__(self, server: str, authority: Path, token: str) -> None:
         self._server = server
         self._headers = {"Authorization": f"Bearer {token}"}
@@ -74,7 +78,7 @@ class Kube:
             return list(threads.map(self.create, objects))
 
     def watch(self, path: str, since: str) -> Iterable[dict]:
-        """Events for about a second, so that a follower can be stopped."""
+        """Return watch events for about a second, so that a Watcher can be stopped."""
         url = f"{self._server}{path}?watch=true&timeoutSeconds=1&resourceVersion={since}"
         response = self._pool.request("GET", url, headers=self._headers, preload_content=False)
         if response.status != 200:
@@ -83,7 +87,10 @@ class Kube:
 
 
 class Watcher:
-    """Keeps a collection by name in `objects`, and every version seen in `history`."""
+    """A thread that watches one collection.
+
+    It keeps `objects` by name, and every version seen in `history`.
+    """
 
     def __init__(self, kube: Kube, path: str, on_change: Callable[[dict], None] = lambda _: None) -> None:
         self._kube, self._path, self._on_change = kube, path, on_change
@@ -132,5 +139,5 @@ class Watcher:
         try:
             self._on_change(obj)
         except RefusedError as error:
-            if error.status not in (404, 409):  # Overtaken by a later change, whose event is on its way.
+            if error.status not in (404, 409):  # The object changed again, and that event is on its way.
                 raise

@@ -33,7 +33,7 @@ def definition(group: str, version: str, kind: str, scope: str = "Cluster") -> d
 
 
 def definitions() -> Iterator[dict]:
-    """The other CRDs that the service knows are left out on purpose."""
+    """Yield the CRDs to install. The others that the service knows are left out on purpose."""
     yield definition("accelerator.gke.io", "v1beta1", "Slice")
     yield definition("jobset.x-k8s.io", "v1alpha2", "JobSet", "Namespaced")
     for kind in ("ClusterQueue", "ResourceFlavor"):
@@ -48,7 +48,7 @@ def priority_classes() -> Iterator[dict]:
 
 
 def cube(block: str, number: int, state: str = "HEALTHY") -> list[dict]:
-    """Sixteen hosts, whose names say nothing about which are paired."""
+    """Return the sixteen hosts of a cube. Their names say nothing about which are paired."""
     name = f"{block}-c{number}"
     hosts = []
     for host in range(16):
@@ -119,7 +119,7 @@ def gpu_job(name: str, pods: int, *, queue: str = "", one_rack: bool = False, **
 
 
 def in_group(owner: dict, group: str, size: int) -> dict:
-    """The Job, with its pods in a gang of Koordinator's."""
+    """Put the Job's pods in a Koordinator gang, and return the Job."""
     fields = {"name": group, "min-available": str(size)}
     annotations = owner["spec"]["template"]["metadata"]["annotations"]
     annotations |= {f"gang.scheduling.koordinator.sh/{key}": value for key, value in fields.items()}
@@ -133,7 +133,7 @@ def pod(name: str, pod_template: dict, labels: dict | None = None) -> dict:
 
 
 def pod_group(name: str, count: int, pod_template: dict) -> list[dict]:
-    """A gang with no owner, which can only be evicted."""
+    """Return a gang of plain pods. It has no owner to suspend, so it can only be evicted."""
     annotations = pod_template["metadata"]["annotations"] | {f"{KUEUE}/pod-group-total-count": str(count)}
     member = pod_template | {"metadata": {"annotations": annotations}}
     return [
@@ -154,7 +154,7 @@ def budget(name: str, groups: list[str], min_available: int) -> dict:
 
 
 def queues(resource: str, **nominal: int) -> Iterator[dict]:
-    """One cohort, in which each queue may reclaim its quota, and preempt its own lower priorities."""
+    """Yield one cohort, in which each queue may reclaim its quota and preempt its own lower priorities."""
     version = f"{KUEUE}/v1beta2"
     yield _object(version, "ResourceFlavor", "any") | {"spec": {}}
     for name, quota in nominal.items():
@@ -177,7 +177,7 @@ def job_set(name: str, shape: str, replicas: int) -> dict:
 
 
 def jobs_of(job_set: dict) -> Iterator[dict]:
-    """What the JobSet controller makes of a JobSet that exists."""
+    """Yield the Jobs that the JobSet controller would create for an existing JobSet."""
     name, [replicated] = job_set["metadata"]["name"], job_set["spec"]["replicatedJobs"]
     for index in range(replicated["replicas"]):
         fields = {"jobset-name": name, "replicatedjob-name": "workers", "job-index": str(index)}
@@ -196,7 +196,7 @@ def stateful_set(name: str, replicas: int) -> dict:
 
 
 def admitted_by_kueue(gpu_job: dict) -> dict:
-    """The Workload that Kueue would keep for a Job that exists."""
+    """Return the admitted Workload that Kueue would keep for an existing Job."""
     metadata, count = gpu_job["metadata"], gpu_job["spec"]["parallelism"]
     queue = metadata["labels"][f"{KUEUE}/queue-name"]
     owner = _reference_to(gpu_job)
@@ -219,7 +219,7 @@ def foreign_slice(name: str, shape: str, partition: str) -> dict:
 
 
 def binding_denial_policy(pattern: str) -> list[dict]:
-    """Has the API server refuse to bind the pods whose names match."""
+    """Return an admission policy that refuses to bind the pods whose names match."""
     version = "admissionregistration.k8s.io/v1"
     rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]}
     check = {"expression": f"!request.name.matches('{pattern}')", "message": "fenced"}

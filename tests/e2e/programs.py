@@ -1,4 +1,4 @@
-"""Finds the Kubernetes programs, and runs them as child processes."""
+"""The Kubernetes programs: where to find them, and how to run them as child processes."""
 
 import os
 import shutil
@@ -24,7 +24,7 @@ _TIMEOUT_SECONDS = float(os.environ.get("E2E_PATIENCE", 120))
 
 
 def find_programs() -> Path:
-    """The folder in $KUBE_BIN, or else one that micromamba fills from conda-forge."""
+    """Return the folder in $KUBE_BIN, or else one that micromamba fills from conda-forge."""
     named = os.environ.get("KUBE_BIN")
     folder = Path(named).resolve() if named else _PREFIX / "bin"
     if not named and _missing(folder):
@@ -55,7 +55,7 @@ def free_port() -> int:
 
 
 def eventually(check: Callable[[], T], what: str, seconds: float = _TIMEOUT_SECONDS) -> T:
-    """The first true result of `check`. The limit only ends a failing test; it asserts no speed."""
+    """Return the first true result of `check`. The limit only ends a failing test; it asserts no speed."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
         if time.monotonic() > deadline:
@@ -65,6 +65,8 @@ def eventually(check: Callable[[], T], what: str, seconds: float = _TIMEOUT_SECO
 
 
 class Process:
+    """A child process whose output goes to a log file."""
+
     def __init__(self, command: list[str], log: Path) -> None:
         self._command, self.log = command, log
         self.start()

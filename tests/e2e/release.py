@@ -1,7 +1,7 @@
-"""Installs the chart with helm, and runs its containers' commands as local processes.
+"""The chart, installed with helm, with its containers' commands run as local processes.
 
-Arguments, configuration, certificates and service accounts all come from the installed objects.
-Only paths and addresses are changed.
+Arguments, configuration, certificates and service accounts all come from the installed objects. Only paths
+and addresses are changed.
 """
 
 import base64
@@ -27,6 +27,8 @@ _MOUNTS = "/etc/slicewright"
 
 
 class Replica(Process):
+    """One running `slicewright serve`, with clients for its HTTP and gRPC ports."""
+
     def __init__(self, command: list[str], log: Path, port: int, grpc_port: int, client_tls: Path) -> None:
         super().__init__(command, log)
         self.port, self.grpc_port, self.client_tls = port, grpc_port, client_tls
@@ -53,7 +55,7 @@ class Replica(Process):
         return self.metric("leading") == 1
 
     def entities(self) -> list[Entity]:
-        """What its index holds, by way of GetSnapshot."""
+        """Return what its engine holds, as GetSnapshot reports it."""
         pems = ((self.client_tls / name).read_bytes() for name in ("ca.crt", "tls.key", "tls.crt"))
         credentials, named = grpc.ssl_channel_credentials(*pems), [("grpc.ssl_target_name_override", HOST)]
         with grpc.secure_channel(f"127.0.0.1:{self.grpc_port}", credentials, named) as channel:
@@ -76,6 +78,8 @@ class Replica(Process):
 
 
 class Release:
+    """A helm release of the chart, and the processes started from it."""
+
     def __init__(self, plane: ControlPlane, folder: Path) -> None:
         self._plane, self._folder = plane, folder
         self.processes: list[Process] = []
@@ -109,7 +113,7 @@ class Release:
         return replica
 
     def start_scheduler(self, calls: Replica | None, edit: Callable[[dict], None] | None = None) -> Process:
-        """`calls` stands for the replica to which the Service routes the scheduler."""
+        """Start kube-scheduler. `calls` is the replica that the Service would route its extender calls to."""
         arguments = self._mount("slicewright-scheduler")
         root = self._folder / "slicewright-scheduler"
         path = root / "scheduler" / "config.yaml"

@@ -1,4 +1,4 @@
-"""A large gang of like pods binds on one filter call, with the guarantees of any other."""
+"""A large gang of equivalent pods binds on one filter call, with the same guarantees as any other gang."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Seeded disorder. The order of events still varies with the machine, so only invariants are asserted."""
+"""Seeded random churn. The order of events still varies with the machine, so only invariants are asserted."""
 
 import os
 import time
@@ -21,6 +21,8 @@ SEED = int(os.environ.get("CHURN_SEED", 0))
 
 
 class Churn:
+    """A source of random actions on the cluster, which also kills the service now and then."""
+
     def __init__(self, cluster, service):
         self.cluster, self.service, self.random = cluster, service, Random(SEED)
         self.nodes = sorted(cluster.label("kubernetes.io/hostname"))
@@ -79,7 +81,7 @@ class Churn:
 
 
 def unsettled(cluster, service, sizes):
-    """Gangs that are bound in part or across slices, and whatever the service should still do."""
+    """Return the gangs that are bound in part or across slices, and whatever the service should still do."""
     pods = [pod for pod in cluster.kube.items(PODS) if node_of(pod) and pod["status"]["phase"] != "Failed"]
     bound, slices = Counter(map(gang_of, pods)), cluster.label(f"{GKE}gke-tpu-slice")
     spread = Counter(gang for gang, _ in {(gang_of(pod), slices[node_of(pod)]) for pod in pods})

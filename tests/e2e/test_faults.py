@@ -13,7 +13,7 @@ pytestmark = pytest.mark.e2e
 
 
 def start_pair(cluster, *objects, **policy):
-    """The scheduler calls the standby, which passes each call on for as long as the other leads."""
+    """Start a leader and a standby. The scheduler calls the standby, which forwards while the other leads."""
     for each in objects:
         cluster.kube.create_all(each)
     cluster.release.install({"policy": {"cluster": {"leaseSeconds": 10} | policy}})
@@ -26,7 +26,10 @@ def start_pair(cluster, *objects, **policy):
 
 @contextmanager
 def killed_halfway_through_binding(cluster, leader):
-    """The API server refuses the Bindings of ranks 4 to 7 until the leader is dead."""
+    """Kill the leader with half a gang bound.
+
+    The Bindings of ranks 4 to 7 are refused until the block ends.
+    """
     with cluster.refusing_bindings("^train-[4-7]-", "train-4-probe"):
         cluster.kube.create(gpu_job("train", 8))
         eventually(lambda: len(cluster.ever_bound("train")) == 4, "half the gang is bound")

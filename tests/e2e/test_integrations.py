@@ -1,4 +1,4 @@
-"""Other ways to be called than the chart's own, and owners other than a Job."""
+"""Schedulers that are set up differently from the chart's own, and owners other than a Job."""
 
 import pytest
 
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.e2e
 
 
 def test_a_scheduler_that_binds_by_itself_follows_the_plan_and_evicts_nobody(cluster):
-    """As Koordinator is set up. Its own preemption is on, and would take single pods if it were let."""
+    """This is how Koordinator is set up. Its own preemption is on, and would take single pods if allowed."""
 
     def leave_binding_to_it(config):
         del config["profiles"][0]["plugins"], config["extenders"][0]["bindVerb"]

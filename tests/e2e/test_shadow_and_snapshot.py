@@ -73,7 +73,7 @@ def test_a_snapshot_has_no_secret_and_plan_reads_it_with_its_hold(cluster):
 
 
 def test_a_pods_service_account_is_enough_to_read_the_cluster(cluster, monkeypatch):
-    """The chart's own account, in the variables and files that a kubelet would give the pod."""
+    """The chart's own account is put in the variables and files that a kubelet would give the pod."""
     cluster.kube.create_all(rack("a", 1))
     cluster.release.install({"shadow": True})
     given = json.loads(cluster.plane.kubeconfig_of("slicewright").read_text())

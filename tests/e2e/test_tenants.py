@@ -30,7 +30,7 @@ def our_annotations(obj):
 
 
 def test_users_gain_nothing_by_copying_our_annotations(cluster):
-    """The copies are of genuine marks, signatures included, and a new leader reads them."""
+    """The copies are of genuine annotations, signatures included, and a new leader reads them."""
     first = cluster.start(rack("a", 2), preemptWithoutQueues=True)
     cluster.run(gpu_job("victim", 2))
     cluster.linger("victim")

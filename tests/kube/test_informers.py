@@ -21,7 +21,7 @@ def node(name):
 
 
 class FakeApiServer:
-    """An API server with no CRD and no objects, but for the lists and events of nodes that a test queues."""
+    """An API server with no CRDs. It serves only the lists and events of nodes that a test queues."""
 
     def __init__(self):
         self.lists, self.events = asyncio.Queue(), asyncio.Queue()

@@ -1,3 +1,5 @@
+"""The fixtures of the runtime's tests."""
+
 from functools import partial
 
 import pytest
@@ -13,5 +15,5 @@ def clock():
 
 @pytest.fixture
 def solver_only(monkeypatch):
-    """Engines made after this take every question to the solver."""
+    """Make engines that are created after this take every decision to the solver."""
     monkeypatch.setattr(state, "Scheduler", partial(state.Scheduler, kernels=False))

@@ -8,6 +8,8 @@ from tests.builders import NOW, flatten
 
 
 class Clock:
+    """A clock that moves only when a test changes `time`."""
+
     def __init__(self):
         self.time = float(NOW)
 
@@ -44,7 +46,7 @@ async def until(condition, seconds=60):
 
 
 def group_pod(group, size, rank, node="", gpus=8, priority=0):
-    """One of a gang of plain pods."""
+    """Return one pod of a gang of plain pods."""
     metadata = {
         "name": f"{group}-{rank}",
         "namespace": "default",

@@ -26,7 +26,7 @@ RUNNING = [
     running(tpu_job("b", "2x4x4", queue="p"), hosts("c1", count=8)),
     running(tpu_job("c", "2x2x2", queue="q"), hosts("c2", count=2)),
 ]
-"""So that preemptions begin at the first step."""
+"""Workloads that run from the start, so that preemptions begin at the first step."""
 PROBES = [tpu_job("probe", shape, queue=name, priority=1) for shape in SHAPES for name in "pq"]
 
 requests = st.builds(
@@ -49,7 +49,10 @@ def pick(data, names):
 
 
 class Service(RuleBasedStateMachine):
-    """`world` is what an API server would hold. The engine learns of it only through Sync."""
+    """An engine under random calls.
+
+    `world` is what an API server would hold; the engine sees it only by Sync.
+    """
 
     def __init__(self):
         super().__init__()
@@ -146,7 +149,7 @@ class Service(RuleBasedStateMachine):
         return isinstance(workload, Workload) and workload.admission is not None
 
     def holders(self, with_holds):
-        """(queue, nodes) of all who are there now, or who will be once every hold is carried out."""
+        """Yield (queue, nodes) for each workload that runs now, or will once every hold is carried out."""
         cluster, leaving = self.engine.cluster, self.promised_victims() if with_holds else ()
         for each in cluster.workloads.values():
             if each.admission and each.name not in leaving:

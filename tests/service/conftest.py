@@ -1,3 +1,5 @@
+"""The fixtures of the service's tests."""
+
 from contextlib import ExitStack
 
 import pytest
@@ -10,7 +12,7 @@ from tests.service.harness import Running
 
 @pytest.fixture
 def start():
-    """Starts a real server on loopback, and syncs some entities to it."""
+    """Return a function that starts a real server on loopback and syncs some entities to it."""
     with ExitStack() as stack:
 
         def start(*entities, policy=None):

@@ -18,6 +18,8 @@ from slicewright.v1.scheduler_pb2_grpc import SchedulerStub
 
 
 class Running:
+    """A server in a thread, with its clock, a typed client and a raw stub."""
+
     def __init__(self, server, client, clock):
         self.server, self.client, self.clock = server, client, clock
         self.channel = grpc.insecure_channel(server.grpc_address)
@@ -32,7 +34,7 @@ class Running:
 
 
 def fetch(address, path, *, method="GET", headers=None, body=None, tls=None):
-    """The status, the text and the headers of the reply."""
+    """Make an HTTP request, and return the status, the text and the headers of the reply."""
     if tls is None:
         connection = http.client.HTTPConnection(address, timeout=60)
     else:
@@ -70,6 +72,8 @@ def wait_for(condition, seconds=120):
 
 @dataclass
 class Served:
+    """A server in a process of its own."""
+
     process: subprocess.Popen
     log: Path
     grpc_address: str
@@ -78,7 +82,7 @@ class Served:
 
 @contextmanager
 def serve_process(folder, *arguments):
-    """`slicewright serve` on free loopback ports."""
+    """Run `slicewright serve` on free loopback ports."""
     log = Path(folder) / "serve.log"
     command = [sys.executable, "-m", "slicewright", "serve", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
     with log.open("w") as sink, subprocess.Popen([*command, *arguments], stderr=sink) as process:

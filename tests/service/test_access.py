@@ -23,7 +23,7 @@ FREE = {"grpc": "127.0.0.1:0", "http": "127.0.0.1:0"}
 
 
 def write_identity(folder, name):
-    """A self-signed certificate for 127.0.0.1, which is its own authority."""
+    """Write a key and a self-signed certificate for 127.0.0.1, which is its own authority."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     subject, day = x509.Name.from_rfc4514_string(f"CN={name}"), datetime.timedelta(days=1)
     certificate = (
@@ -60,7 +60,7 @@ TLS = {"tls_cert": "server.crt", "tls_key": "server.key"}
 
 @contextmanager
 def caller(server, files, identity=None, token=""):
-    """A gRPC client, and a function that gives the status of an HTTP request."""
+    """Yield a gRPC client, and a function that returns the status of an HTTP request."""
     pair = [files / f"{identity}.{suffix}" for suffix in ("key", "crt")] if identity else []
     credentials = grpc.ssl_channel_credentials(*(path.read_bytes() for path in (files / "server.crt", *pair)))
     tls = ssl.create_default_context(cafile=files / "server.crt")

@@ -34,7 +34,7 @@ def served(tmp_path_factory):
 
 @pytest.fixture
 def client(served):
-    """Afterwards the server must be as it was, and still decide."""
+    """Yield a client, then check that the server is as it was and still decides."""
     with Client(served.grpc_address) as connected:
         revision = connected.sync(documents(rack("r")), replace=True).revision
         yield connected
@@ -44,7 +44,7 @@ def client(served):
 
 
 def aliases(levels):
-    """Ten to the power of `levels` values, in a few hundred bytes."""
+    """Return YAML of a few hundred bytes that expands to ten to the power of `levels` values."""
     lines = [f"l{level + 1}: &l{level + 1} [{', '.join([f'*l{level}'] * 10)}]" for level in range(levels)]
     return "\n".join(["apiVersion: v1", "kind: Node", "metadata: {name: n}", "l0: &l0 x", *lines])
 

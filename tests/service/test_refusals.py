@@ -142,7 +142,7 @@ def test_a_bug_is_logged_and_its_details_stay_in_the_log(service, monkeypatch, c
 
 
 def half_a_sync(service, stub, **options):
-    """A replacement whose first message has arrived. Applied, it would drop the rest of the cluster."""
+    """Start a replacing Sync and send only its first message. If applied, it would drop the whole cluster."""
     gate = queue.Queue()
     gate.put(pb.SyncRequest(manifests=[NEW_NODE], replace=True))
     call = stub.Sync.future(iter(gate.get, None), **options)

@@ -1,1 +1,1 @@
-"""Many clients and mixed calls against `slicewright serve`, watching its memory and its promises."""
+"""A soak test: many clients call `slicewright serve`, whose memory and invariants are checked."""

@@ -1,4 +1,4 @@
-"""python -m tests.soak: prints its figures as JSON, and fails if it found a fault."""
+"""`python -m tests.soak`, which prints the soak's figures as JSON and fails if it found a fault."""
 
 import argparse
 import json

@@ -40,7 +40,7 @@ EXPECTED = {
 
 
 class Caller:
-    """Every name is used once, so that anything which is kept by name shows as growth."""
+    """A client that makes random calls. It uses each name once, so anything kept by name shows as growth."""
 
     def __init__(self, address: str, fleet: Cluster, seed: int):
         self.counts = Counter()
@@ -70,7 +70,7 @@ class Caller:
         self._client.plan([self._workload() for _ in range(self._rng.choice((1, 1, 1, 3)))])
 
     def plan_two_shapes(self):
-        """The kind of question that reaches the solver."""
+        """Plan a workload of two shapes, which reaches the solver."""
         parts = [self._workload() for _ in range(2)]
         pod_sets = tuple(replace(each.pod_sets[0], name=f"part-{n}") for n, each in enumerate(parts))
         self._client.plan(replace(parts[0], pod_sets=pod_sets, priority=synthetic.HIGH))
@@ -86,7 +86,10 @@ class Caller:
             self._held.append(held.decision)
 
     def commit(self):
-        """Victims that other callers committed can be evicted. Those of the fleet stay, and Commit fails."""
+        """Commit the latest hold.
+
+        Victims that other callers committed are evicted. Those of the fleet stay, and Commit fails.
+        """
         if self._held:
             decision = self._held[-1]
             for victim in decision.outcome.victims if isinstance(decision.outcome, Preempt) else ():

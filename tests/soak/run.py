@@ -1,4 +1,4 @@
-"""Runs the soak and says what went wrong."""
+"""One run of the soak test, and its report of what went wrong."""
 
 import time
 from collections import Counter
@@ -18,11 +18,11 @@ from tests.soak.caller import TEAMS, Caller
 
 CUBES = 32
 ALLOWED_GROWTH = 1.1
-"""Of resident memory, from the second quarter of the run to the last."""
+"""The factor by which resident memory may grow, from the second quarter of the run to the last."""
 
 
 def soak(calls, clients, seed=0):
-    """The figures of one run. `faults` is empty if it passed."""
+    """Run the soak and return its figures. `faults` is empty if it passed."""
     fleet = Cluster(synthetic.tpu_fleet(blocks=1, cubes=CUBES, fill=0.7, queues=TEAMS, seed=seed))
     with (
         TemporaryDirectory() as folder,
@@ -61,7 +61,7 @@ def soak(calls, clients, seed=0):
 
 
 def _drive(served, callers, calls):
-    """Lets the callers run until the server has counted `calls`. Returns samples of its memory."""
+    """Let the callers run until the server has counted `calls`. Return samples of its memory."""
     enough, memory, process = Event(), [], psutil.Process(served.process.pid)
 
     def run(caller):

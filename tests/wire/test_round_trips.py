@@ -36,7 +36,7 @@ LEAVES = {
 
 
 def values(kind):
-    """Fills every field, so that one which is added to the model and not to the wire fails here."""
+    """Return a strategy that fills every field, so that a field missing from the wire fails here."""
     parts = getattr(kind, "__args__", ())
     if kind in LEAVES:
         return LEAVES[kind]

@@ -1,4 +1,4 @@
-"""`slicewright demo`"""
+"""The `slicewright demo` command."""
 
 from collections.abc import Iterator
 

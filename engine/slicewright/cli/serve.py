@@ -1,4 +1,4 @@
-"""slicewright serve"""
+"""The `slicewright serve` command."""
 
 from __future__ import annotations
 
@@ -101,7 +101,7 @@ async def _run(files: Sequence[str], policy: Policy, access: Access, live: _Live
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with engine:
         await engine.solver.warm_up()
-        # A full collection would walk every module and the whole fleet, in the middle of some call.
+        # Freeze what is loaded, or a full collection would walk every module and the fleet during a call.
         gc.collect()
         gc.freeze()
         async with Server(engine, access, registry, controller) as server:
@@ -152,7 +152,10 @@ def _watch(live: _LiveCluster, policy: Policy, registry: CollectorRegistry) -> t
 
 
 async def _control_until(stop: asyncio.Event, controller: Controller) -> None:
-    """If the controller fails, so does the command: a replica that only looks alive stalls the cluster."""
+    """Run the controller until `stop` is set.
+
+    If it fails, so does the command, because a replica that only looks alive stalls the cluster.
+    """
     running, stopping = asyncio.create_task(controller.run()), asyncio.create_task(stop.wait())
     await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
     running.cancel()

@@ -1,4 +1,4 @@
-"""slicewright snapshot"""
+"""The `slicewright snapshot` command."""
 
 import asyncio
 import sys

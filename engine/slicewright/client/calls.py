@@ -1,4 +1,4 @@
-"""The client's calls."""
+"""The Client class, with a method for each gRPC call."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -64,6 +64,7 @@ class Client:
         self._channel.close()
 
     def ping(self) -> Version:
+        """Return the service's epoch and revision."""
         reply = self._call(self._stub.Ping, pb.PingRequest())
         return Version(reply.epoch, reply.revision)
 
@@ -95,7 +96,10 @@ class Client:
         now: int | None = None,
         budget_ms: int | None = None,
     ) -> Plan:
-        """Decide, and change nothing. Strings name synced workloads; none at all means every pending one."""
+        """Decide, and change nothing.
+
+        A string names a synced workload. With no workloads, decide for every pending one.
+        """
         request = pb.PlanRequest(each=each, **_common_fields(manifests, now, budget_ms))
         for workload in [workloads] if isinstance(workloads, Workload | str) else workloads:
             if isinstance(workload, str):
@@ -132,18 +136,23 @@ class Client:
         return Version(reply.epoch, reply.revision)
 
     def release(self, workload: str) -> bool:
-        """Drop a hold, committed or not, and tell whether there was one."""
+        """Drop a hold, committed or not, and return whether there was one."""
         return bool(self._call(self._stub.Release, pb.ReleaseRequest(workload=workload)).released)
 
     def filter(self, pod: str | Mapping[str, Any], nodes: Sequence[str] = ()) -> Filtered:
-        """`pod` is the namespace/name of a synced pod, or a Pod. No `nodes` means that all are on offer."""
+        """Return the nodes on which a pod may start now.
+
+        `pod` is the namespace/name of a synced pod, or a Pod. With no `nodes`, every node is on offer.
+        """
         reply = self._call(self._stub.Filter, _pod_request(pod, nodes))
         return Filtered(reply.epoch, reply.revision, list(reply.nodes), reply.reason)
 
     def prioritize(self, pod: str | Mapping[str, Any], nodes: Sequence[str] = ()) -> dict[str, int]:
+        """Return a score for each node. The pod's planned node scores highest."""
         return dict(self._call(self._stub.Prioritize, _pod_request(pod, nodes)).scores)
 
     def preempt(self, pod: str | Mapping[str, Any], nodes: Sequence[str] = ()) -> PodVictims:
+        """Return the pod's planned node, and its gang's victims that have yet to leave."""
         reply = self._call(self._stub.Preempt, _pod_request(pod, nodes))
         victims = list(map(wire.read_victim, reply.victims))
         return PodVictims(reply.epoch, reply.revision, reply.node, victims, reply.reason)
@@ -156,7 +165,7 @@ class Client:
         now: int | None = None,
         budget_ms: int | None = None,
     ) -> Advised[Explanation]:
-        """The smallest changes that would admit a waiting workload."""
+        """Return the smallest changes that would admit a waiting workload."""
         request = pb.ExplainRequest(**_workload_field(workload), **_common_fields(manifests, now, budget_ms))
         reply = self._call(self._stub.Explain, request)
         return Advised(reply.epoch, reply.revision, wire.read_explanation(reply.explanation))
@@ -170,7 +179,7 @@ class Client:
         now: int | None = None,
         budget_ms: int | None = None,
     ) -> Advised[Defragmentation]:
-        """The fewest moves that make room for a workload, or for `slices` slices of a Shape."""
+        """Return the fewest moves that make room for a workload, or for `slices` slices of a Shape."""
         subject: dict[str, Any] = (
             {"shape": {"topology": str(target), "slices": slices}}
             if isinstance(target, Shape)
@@ -189,7 +198,7 @@ class Client:
         now: int | None = None,
         budget_ms: int | None = None,
     ) -> Advised[Repair]:
-        """Replacements for the failed nodes of a running workload, and for `failed_nodes`."""
+        """Return replacements for the failed nodes of a running workload, and for `failed_nodes`."""
         request = pb.RepairRequest(
             name=workload, failed_nodes=failed_nodes, **_common_fields(manifests, now, budget_ms)
         )
@@ -197,6 +206,7 @@ class Client:
         return Advised(reply.epoch, reply.revision, wire.read_repair(reply.repair))
 
     def snapshot(self) -> Snapshot:
+        """Return the service's whole state as manifests."""
         with _translating_errors():
             parts = list(self._stub.GetSnapshot(pb.GetSnapshotRequest(), **self._settings))
         return Snapshot(

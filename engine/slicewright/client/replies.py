@@ -1,4 +1,4 @@
-"""What the client's calls return, and raise."""
+"""The results that the client's calls return, and the error that they raise."""
 
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -32,25 +32,33 @@ class Version:
 
 @dataclass(frozen=True, slots=True)
 class Synced(Version):
+    """The result of `sync`, with warnings about the objects."""
+
     warnings: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Plan(Version):
+    """The result of `plan`: a decision for each workload."""
+
     decisions: list[Decision]
     warnings: list[str]
 
 
 @dataclass(frozen=True, slots=True)
 class Reservation(Version):
+    """The result of `reserve`: the decision, and the state of its hold."""
+
     decision: Decision
     expires_at: float | None
-    """In Unix seconds. None if nothing is held, or if the hold is committed."""
+    """When the hold expires, in Unix seconds. It is None if nothing is held, or if the hold is committed."""
     committed: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Filtered(Version):
+    """The result of `filter`: the nodes on which the pod may start."""
+
     nodes: list[str]
     reason: str
     """Why the other nodes are refused."""
@@ -58,6 +66,8 @@ class Filtered(Version):
 
 @dataclass(frozen=True, slots=True)
 class PodVictims(Version):
+    """The result of `preempt`: the pod's planned node, and the workloads that must leave first."""
+
     node: str
     victims: list[Victim]
     reason: str
@@ -66,10 +76,14 @@ class PodVictims(Version):
 
 @dataclass(frozen=True, slots=True)
 class Advised(Version, Generic[_Advice]):
+    """The result of `explain`, `defragment` or `repair`."""
+
     advice: _Advice
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot(Version):
+    """The result of `snapshot`: the service's state."""
+
     manifests: list[str]
-    """One object each, as JSON."""
+    """The objects, each as one JSON text."""

@@ -1,4 +1,8 @@
-"""Runs the engine against a Kubernetes API server."""
+"""The controller, which runs the engine against a Kubernetes API server.
+
+A gang is the set of pods of one workload, which start together or not at all. `cache` follows the gangs,
+`scheduling_loop` decides for them, `eviction` stops victims, and `actuators` start the gangs.
+"""
 
 from slicewright.controller.actuators.any_node import AnyNode
 from slicewright.controller.controller import Controller

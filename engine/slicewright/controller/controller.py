@@ -1,4 +1,4 @@
-"""The cluster side of `serve`."""
+"""The controller's entry point, which `serve` runs when it is given a cluster."""
 
 import asyncio
 import resource
@@ -20,6 +20,11 @@ _OPEN_FILES = 65_536
 
 
 class Controller:
+    """The connection to a cluster: it runs the informers, and either live mode or shadow mode.
+
+    Without a kubeconfig, it uses the service account of its pod.
+    """
+
     def __init__(
         self,
         engine: Engine,
@@ -30,7 +35,6 @@ class Controller:
         advertise: str,
         registry: CollectorRegistry,
     ) -> None:
-        """Without a kubeconfig, it uses the service account of its pod."""
         self.advertise = advertise
         self._kubeconfig = kubeconfig
         self._mode = mode = ShadowMode(engine) if shadow else LiveMode(engine, rules)
@@ -48,12 +52,15 @@ class Controller:
 
     @property
     def ready(self) -> bool:
-        """A standby is ready too: it passes calls on."""
+        """Whether the cluster has been read.
+
+        A standby is ready too, since it forwards calls to the leader.
+        """
         return self._mode.is_ready
 
     @property
     def leader_address(self) -> str:
-        """Where extender calls should go instead; empty if they are answered here."""
+        """The address to forward extender calls to. It is empty if they are answered here."""
         return (
             self._mode.lease.leader_address if isinstance(self._mode, LiveMode) and self._mode.lease else ""
         )
@@ -73,13 +80,19 @@ class Controller:
 
 
 def _handle_loop_error(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop calls it fatal when data arrives for a TLS connection that has just been closed."""
+    """Report an event loop's error, unless it is about data for a TLS connection that has just closed.
+
+    uvloop calls that case fatal, but it is harmless.
+    """
     if "the handler is closed" not in str(context.get("exception")):
         loop.default_exception_handler(context)
 
 
 def _allow_many_connections() -> None:
-    """Each held bind call is a connection, and a container may start with room for 1,024."""
+    """Raise the limit on open files.
+
+    Each blocked bind call holds a connection, and a container may start with a limit of 1,024.
+    """
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
     if 0 <= soft < wanted:

@@ -21,6 +21,7 @@ RAY_JOB = _custom("RayJob", "rayjobs", "ray.io", "v1")
 SPARK = _custom("SparkApplication", "sparkapplications", "sparkoperator.k8s.io", "v1beta2")
 
 SUSPENDABLE = (JOB, JOB_SET, RAY_JOB, SPARK)
+"""The owners that are stopped by setting `spec.suspend`."""
 
 WATCHED = (
     NODE,
@@ -63,6 +64,7 @@ def kind_of(obj: Json) -> Kind:
 
 
 def path_of(obj: Json) -> str:
+    """Return the object's REST path."""
     metadata = obj["metadata"]
     version = obj["apiVersion"].rpartition("/")[2]
     return kind_of(obj).path(version, metadata.get("namespace", ""), metadata["name"])

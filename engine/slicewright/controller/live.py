@@ -1,4 +1,4 @@
-"""Live mode: follows the cluster at all times, and acts on it while it holds the Lease and every watch."""
+"""Live mode, in which the controller acts on the cluster."""
 
 import asyncio
 import logging
@@ -33,11 +33,18 @@ _RETRY_SECONDS = 2
 
 
 class LiveMode:
+    """One replica in live mode.
+
+    It keeps its cache current at all times, and schedules only while it holds the Lease and every watch is
+    running.
+    """
+
     def __init__(self, engine: Engine, rules: LivePolicy) -> None:
         self.cache = GangCache(engine, rules, ChangeSignal())
         self.verbs = LiveExtender(self.cache, lambda: self.loop)
         self.lease: Lease | None = None
         self.loop: SchedulingLoop | None = None
+        """The scheduling loop, or None while this replica does not schedule."""
         self.is_ready = False
         self._cycle_lock = asyncio.Lock()
         self._preemptions = deque[float]()
@@ -58,7 +65,10 @@ class LiveMode:
                 await asyncio.sleep(_POLL_SECONDS)
 
     async def _refresh_cache(self) -> None:
-        """Each change costs its whole gang, so they are taken in batches, about a fifth of the time."""
+        """Apply the informers' changes to the cache, for ever.
+
+        A change costs a read of its whole gang, so changes are batched to take about a fifth of the time.
+        """
         cache, ticked = self.cache, 0.0
         while True:
             with suppress(TimeoutError):
@@ -69,11 +79,15 @@ class LiveMode:
                     ticked = began
                     cache.tick()
                 cache.refresh()
-            # Capped, so that one long batch, as after a new list, does not leave the engine behind.
+            # The pause is capped, so that a long batch, as after a relist, does not leave the engine behind.
             await asyncio.sleep(min(max(_BATCH_SECONDS, 4 * (time.monotonic() - began)), _MAX_LAG_SECONDS))
 
     async def _lead(self, api: Api, lease: Lease, metrics: Metrics) -> None:
-        """What a term keeps only in memory ends with it: the next starts from the cluster's own records."""
+        """Schedule for one term, until the Lease or a watch is lost.
+
+        What a term keeps only in memory ends with it. The next term starts from the annotations in the
+        cluster.
+        """
         cache, informers, term = self.cache, self.cache.informers, lease.term
         try:
             cache.signer.key = await own_annotations.fetch_key(

@@ -30,6 +30,8 @@ _PARTITION_STATES = {"HEALTHY", "DEGRADED", "UNHEALTHY", "INCOMPLETE", "UNSET"}
 
 
 class Metrics:
+    """The controller's Prometheus counters and histograms."""
+
     def __init__(self, registry: CollectorRegistry, informers: Informers, cluster: Cluster) -> None:
         self._registry = registry
         registry.register(_HardwareCollector(informers, cluster))
@@ -48,6 +50,7 @@ class Metrics:
         self.teardown_seconds = self._histogram("slice_teardown", "From deleting a Slice until it is gone.")
 
     def gauge(self, name: str, meaning: str, value: Callable[[], float]) -> None:
+        """Register a gauge that calls `value` at each scrape."""
         Gauge(f"slicewright_{name}", meaning, registry=self._registry).set_function(value)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
@@ -58,6 +61,8 @@ class Metrics:
 
 
 class _HardwareCollector(Collector):
+    """A collector that counts Slices and TPU partitions by state at each scrape."""
+
     def __init__(self, informers: Informers, cluster: Cluster) -> None:
         self._informers, self._cluster = informers, cluster
 

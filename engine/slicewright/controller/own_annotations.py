@@ -15,13 +15,13 @@ from slicewright.manifests import CHECKPOINT_ANNOTATION
 
 PREFIX = "slicewright.dev/"
 
-# Signed, since they are read back from objects that users can edit.
+# These are signed, since they are read back from objects that users can edit.
 SUSPENDED = f"{PREFIX}suspended"
-"""On an owner that we suspended, and so may resume."""
+"""Set on an owner that we suspended, and so may resume."""
 STOPPING = f"{PREFIX}stopping"
-"""On the last pod to go of a gang that is being removed pod by pod."""
+"""Set on one pod of a gang that is being removed pod by pod. That pod is removed last."""
 
-# For people; never read back.
+# These are for people, and no decision depends on them.
 PLANNED = f"{PREFIX}planned"
 WAITING = f"{PREFIX}waiting"
 
@@ -30,15 +30,20 @@ _KEY_BYTES = 32
 
 
 def json_value(**fields: object) -> str:
+    """Return the fields as versioned JSON, for the value of an annotation."""
     return msgspec.json.encode({"version": 1} | fields).decode()
 
 
 def removal_patch(annotation: str) -> dict[str, str | None]:
+    """Return the merge patch entries that remove an annotation and its signature."""
     return {annotation: None, f"{annotation}-signature": None}
 
 
 def without_own_annotations(obj: Json, keep: tuple[str, ...] = ()) -> Json:
-    """The object without any annotation or label of ours, but for the one that is a user's to set."""
+    """Return the object without our annotations and labels, which a user could have forged.
+
+    The checkpoint annotation stays, since it is the user's to set. So do those in `keep`.
+    """
     kept = (CHECKPOINT_ANNOTATION, *keep)
     cut = {
         field: {key: value for key, value in found.items() if key in kept or not key.startswith(PREFIX)}
@@ -49,15 +54,20 @@ def without_own_annotations(obj: Json, keep: tuple[str, ...] = ()) -> Json:
 
 
 class Signer:
-    """A signature covers the annotation and the UID of its object. Without a key, nothing is genuine."""
+    """The HMAC key that signs and verifies our annotations.
+
+    A signature covers the annotation and the UID of its object. Without a key, no signature is valid.
+    """
 
     def __init__(self, key: bytes = b"") -> None:
         self.key = key
 
     def signed(self, obj: Json, annotation: str, text: str) -> dict[str, str | None]:
+        """Return the annotation and its signature, as entries to patch onto `obj`."""
         return {annotation: text, f"{annotation}-signature": self._signature(obj, annotation, text)}
 
     def read(self, obj: Json, annotation: str) -> str | None:
+        """Return the annotation's value, or None if it is absent or its signature is not valid."""
         annotations = annotations_of(obj)
         if not self.key or (text := annotations.get(annotation)) is None:
             return None
@@ -70,7 +80,7 @@ class Signer:
 
 
 async def fetch_key(api: Api, namespace: str, lease: str, *, create: bool) -> bytes:
-    """The key in the Secret beside the Lease. Only the leader may `create` it."""
+    """Return the signing key from the Secret beside the Lease. Only the leader may `create` it."""
     name = f"{lease}-signing-key"
     path = SECRET.path("", namespace, name)
     try:

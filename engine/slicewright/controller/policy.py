@@ -21,25 +21,30 @@ _MINIMUMS = {
 
 
 class LivePolicy(Struct, frozen=True, kw_only=True):
+    """The controller's settings."""
+
     scheduler_names: tuple[str, ...] = ("slicewright",)
-    """Pods with any other `spec.schedulerName` only take up room."""
+    """The `spec.schedulerName` values of the pods that we place. Other pods only take up room."""
     managed_resources: tuple[str, ...] = ()
     """The extender's `managedResources`, if set: the scheduler never asks about pods that request none."""
     lease: str = "slicewright"
-    """`name` or `namespace/name`. The Secret `<name>-signing-key` lives beside it."""
+    """The Lease, as `name` or `namespace/name`. The Secret `<name>-signing-key` lives beside it."""
     lease_seconds: int = 15
     preempt_without_queues: bool = False
     evictions_per_minute: int = 10
-    """Counted in workloads. Zero turns preemption off."""
+    """The most workloads to preempt in a minute. Zero turns preemption off."""
     gang_seconds: int = 300
-    """For an owner to create the pods that were planned for."""
+    """How long an owner may take to create the pods that were planned for."""
     drain_seconds: int = 900
+    """How long a plan's victims may take to leave."""
     activation_seconds: int = 900
+    """How long a Slice may take to turn Ready."""
     bind_seconds: int = 60
-    """For a whole gang to bind. Keep it below the scheduler's `httpTimeout`."""
+    """How long a whole gang may take to bind. Keep it below the scheduler's `httpTimeout`."""
     replacement_seconds: int = 120
     """How long a lost pod's place is kept for its replacement."""
     idle_slice_seconds: int = 600
+    """How long an unused Slice is kept for reuse."""
 
     def __post_init__(self) -> None:
         for setting, minimum in _MINIMUMS.items():
@@ -54,5 +59,6 @@ class LivePolicy(Struct, frozen=True, kw_only=True):
             raise InputError(f"lease is {self.lease!r}; write a Kubernetes name, or namespace/name")
 
     def lease_in(self, default_namespace: str) -> tuple[str, str]:
+        """Return the Lease's namespace and name."""
         namespace, _, name = self.lease.rpartition("/")
         return namespace or default_namespace, name

@@ -1,7 +1,7 @@
-"""Cuts an object down to what scheduling needs, before it is kept, logged or saved.
+"""Redaction, which cuts an object down to what scheduling needs before it is kept, logged or saved.
 
-Credentials turn up in environments, commands, probes, volumes, Spark settings and annotations,
-so each of those places keeps a list of known fields and drops the rest.
+Credentials turn up in environments, commands, probes, volumes, Spark settings and annotations. In each of
+those places, only a list of known fields is kept.
 """
 
 import re
@@ -97,7 +97,7 @@ _DROPPED = {
 
 
 def redact(kind: Kind, obj: Json) -> Json:
-    """A copy with only the fields that matter."""
+    """Return a copy of the object with only the fields that scheduling needs."""
     if kind is POD:
         status = obj.get("status") or {}
         return {

@@ -1,4 +1,4 @@
-"""One term of leadership: takes over the recorded plans, then decides for waiting gangs in queue order."""
+"""The scheduling loop, which the leader runs."""
 
 import asyncio
 import logging
@@ -20,18 +20,24 @@ from slicewright.runtime.engine import MAX_TTL_SECONDS
 
 log = logging.getLogger(__name__)
 
-# Time alone can change an answer, as when a victim outgrows minRunSeconds.
+# Time alone can change an answer, as when a possible victim has run for minRunSeconds.
 _RESYNC_SECONDS = 5.0
 _HOUSEKEEPING_SECONDS = 0.25
 
 
 class SchedulingLoop:
+    """The loop of one term of leadership.
+
+    It resumes recorded plans, then decides for gangs in queue order.
+    """
+
     def __init__(self, context: LeaderContext, cycle_lock: asyncio.Lock) -> None:
-        """While `thinking` is held, the watches' changes wait, so that none lets a gang jump the queue."""
+        """Watch events wait while `cycle_lock` is held, so that none lets a gang jump the queue."""
         self.context = context
         self.launches: dict[str, Launch] = {}
+        """The plans that are being carried out, by gang name."""
         self.told_to_wait: set[str] = set()
-        """Gangs that the last cycle told to wait."""
+        """The gangs that the last cycle told to wait."""
         self._cache, self._engine, self._cycle_lock = context.cache, context.cache.engine, cycle_lock
         self._wait_status = WaitStatus(context.writer)
         self._resumed: set[str] = set()
@@ -40,6 +46,7 @@ class SchedulingLoop:
         self._ttl = min(steps, MAX_TTL_SECONDS)
 
     def recover(self) -> None:
+        """Continue the stops and the plans that earlier leaders recorded in annotations."""
         cache = self._cache
         cache.refresh(*cache.states.values())
         for state in list(cache.states.values()):
@@ -49,6 +56,7 @@ class SchedulingLoop:
         cache.refresh()
 
     async def run_cycles(self) -> None:
+        """Run a cycle after each change, and every few seconds. Cycles take at most half of the time."""
         cache, seen = self._cache, -1
         while True:
             await cache.signal.until(lambda: cache.changes != seen, _RESYNC_SECONDS)  # noqa: B023
@@ -60,6 +68,7 @@ class SchedulingLoop:
             await asyncio.sleep(time.monotonic() - began)
 
     async def run_housekeeping(self) -> None:
+        """Restart gangs on failed Slices, retire unused Slices and publish why gangs wait, for ever."""
         while True:
             self._cache.refresh()
             self._restart_gangs_on_broken_slices()
@@ -71,6 +80,10 @@ class SchedulingLoop:
             await asyncio.sleep(_HOUSEKEEPING_SECONDS)
 
     def _adopt(self, state: GangState, hold: Hold | None) -> None:
+        """Resume a recorded plan if it is still usable.
+
+        Otherwise roll back a half-bound gang, or erase it.
+        """
         gang = state.gang
         if hold is not None and (gang.started or hold.expires_at > self._engine.clock()):
             hold = self._without_restarted_victims(hold)
@@ -85,6 +98,7 @@ class SchedulingLoop:
             self.context.writer.spawn(HoldAnnotation(self.context.writer, self._cache.signer).erase(gang))
 
     def _without_restarted_victims(self, hold: Hold) -> Hold:
+        """Return the hold without the victims that have stopped or restarted since it was decided."""
         if not isinstance(hold.outcome, Preempt):
             return hold
         workloads, decided_at = self._engine.cluster.workloads, hold.expires_at - self._ttl
@@ -97,6 +111,7 @@ class SchedulingLoop:
         return replace(hold, outcome=replace(hold.outcome, victims=victims))
 
     async def _cycle(self) -> None:
+        """Place the replacement pods of running gangs, then try to admit each pending gang."""
         states, told_to_wait = self._cache.states, set()
         for state in [state for state in states.values() if state.has_replacement_pods]:
             try:
@@ -104,7 +119,7 @@ class SchedulingLoop:
             except SlicewrightError as error:
                 state.reason = str(error)
         pending = [states[each.name] for each in self._engine.scheduler.pending() if each.name in states]
-        # Those that Kueue has admitted go first, as their quota is theirs already.
+        # Gangs that Kueue has admitted go first, as they hold their quota already.
         for waiting in sorted(pending, key=lambda state: state.gang.kueue_admission is None):
             if states.get(waiting.name) is waiting and self._is_waiting(waiting):
                 if reason := await self._admit(waiting):
@@ -118,7 +133,7 @@ class SchedulingLoop:
         return known is not None and known.admission is None and state.name not in self.launches
 
     async def _admit(self, state: GangState) -> str:
-        """Launch the gang, or tell why it waits."""
+        """Launch the gang and return "", or return why it waits."""
         if state.uses_slices and SLICE not in self._cache.informers.versions:
             return f"it asks for a dynamic slice, and this cluster has no {SLICE} resource"
         spared: list[GangState] = []
@@ -145,7 +160,11 @@ class SchedulingLoop:
             self._cache.sync_gangs(each.name for each in spared)
 
     async def _reserve(self, state: GangState, spared: list[GangState]) -> str:
-        """Victims that share a disruption budget are spared, dearest first, until the rest fit within it."""
+        """Reserve room for the gang and launch it, or return why it waits.
+
+        If the victims exceed a disruption budget, the most costly is added to `spared` and the search is
+        repeated.
+        """
         engine = self._engine
         while self._is_waiting(state):
             reservation = await engine.reserve(engine.cluster.workloads[state.name], ttl=self._ttl)
@@ -194,7 +213,10 @@ class SchedulingLoop:
                 )
 
     def _clear_stale_suspension(self, state: GangState) -> None:
-        """Once someone else has resumed an owner, their next suspension of it is not ours to undo."""
+        """Remove our annotation from an owner that someone else has resumed.
+
+        If they suspend it again later, we must not resume it.
+        """
         owner = state.gang.owner
         if owner is None or state.gang.suspended or own_annotations.SUSPENDED not in annotations_of(owner):
             self._resumed.discard(state.name)

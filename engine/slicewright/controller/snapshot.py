@@ -1,4 +1,4 @@
-"""The objects of a live cluster that `plan` reads, with nothing in them that could be a credential."""
+"""A snapshot of a live cluster for `plan` to read, with nothing in it that could be a credential."""
 
 import asyncio
 from pathlib import Path
@@ -15,12 +15,18 @@ from slicewright.manifests import HOLD_ANNOTATION
 
 
 class Snapshot(NamedTuple):
+    """A cluster's redacted objects, and warnings about what was left out."""
+
     objects: list[Json]
     warnings: list[str]
 
 
 async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
-    """Each kind is listed at its own moment. A hold is kept only if its signature can be checked."""
+    """List the cluster's objects.
+
+    Each kind is listed separately, so they are not all of one moment. A hold is kept only if its signature is
+    valid.
+    """
     async with connect(kubeconfig) as api:
         kinds = [kind for kind in WATCHED if kind is not DISRUPTION_BUDGET]
         listings = await asyncio.gather(

@@ -1,4 +1,4 @@
-"""The API server, as plain JSON. kubernetes-asyncio supplies the credentials."""
+"""A client of the API server that works in plain JSON. kubernetes-asyncio supplies the credentials."""
 
 import asyncio
 import re
@@ -27,7 +27,7 @@ _POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namesp
 
 
 class ApiError(SlicewrightError):
-    """A call that the API server refused, or with status 0, never answered."""
+    """A call that the API server refused. The status is 0 if it never answered."""
 
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -35,6 +35,8 @@ class ApiError(SlicewrightError):
 
 
 class Api:
+    """A connection to the API server. It retries throttled calls and renews expired credentials."""
+
     def __init__(self, session: aiohttp.ClientSession, kubeconfig: Path | None) -> None:
         self._session = session
         self._kubeconfig = kubeconfig
@@ -42,17 +44,17 @@ class Api:
         self._tls: ssl.SSLContext | bool = True
         self._credentials_lock = asyncio.Lock()
         self.namespace = "default"
-        """That of the kubeconfig's context, or of this pod."""
+        """The namespace of the kubeconfig's context, or of this pod."""
 
     async def call(
         self, method: str, path: str, body: Json | None = None, query: Mapping[str, str | int] | None = None
     ) -> Json:
-        """A PATCH is a JSON merge patch."""
+        """Make one request and return the decoded reply. A PATCH is a JSON merge patch."""
         async with self._request(method, path, body, query, _CALL_TIMEOUT) as response:
             return msgspec.json.decode(await response.read(), type=dict[str, Any])
 
     async def pages(self, kind: Kind, version: str) -> AsyncIterator[Json]:
-        """One consistent list of every object of a kind."""
+        """Yield the pages of one consistent list of every object of a kind."""
         query: dict[str, str | int] = {"limit": _PAGE_SIZE}
         while True:
             page = await self.call("GET", kind.path(version), query=query)
@@ -62,7 +64,7 @@ class Api:
             query["continue"] = token
 
     async def watch(self, kind: Kind, version: str, since: str) -> AsyncIterator[Json]:
-        """Watch events after a resource version, until the server ends the watch."""
+        """Yield the watch events after a resource version, until the server ends the watch."""
         query: dict[str, str | int] = {
             "watch": "true",
             "resourceVersion": since,
@@ -155,7 +157,10 @@ class Api:
         )
 
     async def _renew(self, refused: object) -> None:
-        """Tokens from a credential plugin expire; the first call to notice fetches a new one."""
+        """Load the credentials again, unless another call already has.
+
+        A credential plugin's tokens expire.
+        """
         async with self._credentials_lock:
             if self._configuration is refused:
                 try:
@@ -166,7 +171,7 @@ class Api:
 
 @asynccontextmanager
 async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
-    """Without a kubeconfig, use the service account of the pod that this process runs in."""
+    """Open an Api. Without a kubeconfig, use the service account of the pod that this process runs in."""
     if kubeconfig is not None and not kubeconfig.is_file():
         raise InputError(f"{kubeconfig}: no such kubeconfig file")
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:

@@ -1,4 +1,4 @@
-"""A copy of the API server's objects, kept current by one watch a kind."""
+"""A local copy of the API server's objects, kept current by one list and watch for each kind."""
 
 import asyncio
 import logging
@@ -18,17 +18,19 @@ _LAST_RETRY_SECONDS = 5.0
 _ABSENT_RETRY_SECONDS = 15.0
 
 Transform: TypeAlias = Callable[[Kind, Json], Json]
-"""Cuts an object down before it is kept, as client-go's TransformFunc does."""
+"""A function that cuts an object down before it is stored, like client-go's TransformFunc."""
 
 
 class Listing(NamedTuple):
+    """The result of listing one kind: the API version used, the resource version, and the objects by key."""
+
     version: str
     resource_version: str
     objects: dict[str, Json]
 
 
 async def list_kind(api: Api, kind: Kind, transform: Transform) -> Listing | None:
-    """Every object of the kind, transformed; None if its CRD is not installed."""
+    """List and transform every object of the kind. Return None if its CRD is not installed."""
     for version in kind.versions:
         objects: dict[str, Json] = {}
         try:
@@ -49,7 +51,11 @@ def _transformed(kind: Kind, version: str, obj: Json, transform: Transform) -> J
 
 
 class Informers:
-    """Objects are replaced, never changed. `on_change` is told of each, with None for "absent"."""
+    """An informer for each of several kinds. Index it by kind to get the objects by namespace/name.
+
+    A stored object is replaced, never modified. `on_change` is called with the kind, the old object and the
+    new one. None stands for an object that does not exist.
+    """
 
     def __init__(
         self,
@@ -62,10 +68,11 @@ class Informers:
         self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in kinds}
         self._never_listed = set(kinds)
         self.stale = set(kinds)
-        """Kinds whose watch is not running, so that changes may have been missed."""
+        """The kinds whose watch is not running, so that changes may have been missed."""
         self.versions: dict[Kind, str] = {}
         """The version in use of each kind that the cluster has."""
         self.list_count = 0
+        """How many full lists have been taken."""
         self._watching: dict[Kind, asyncio.Timeout] = {}
 
     def __getitem__(self, kind: Kind) -> dict[str, Json]:
@@ -82,13 +89,14 @@ class Informers:
                 watches.create_task(self._list_and_watch(api, kind))
 
     def relist(self, *kinds: Kind) -> None:
-        """Make these kinds stale until they have been listed again: a running watch may still lag."""
+        """Make these kinds stale until they have been listed again. Even a running watch may lag."""
         for kind in kinds:
             if scope := self._watching.pop(kind, None):
                 self.stale.add(kind)
                 scope.reschedule(0)
 
     def put(self, kind: Kind, key: str, obj: Json | None) -> None:
+        """Store an object, or delete it if `obj` is None, and report the change if there is one."""
         objects = self._objects[kind]
         before = objects.get(key)
         if obj is None:
@@ -140,6 +148,7 @@ class Informers:
         self.stale.discard(kind)
 
     async def _watch(self, api: Api, kind: Kind, version: str, since: str) -> str:
+        """Apply the events of one watch request, and return the resource version to continue from."""
         async for event in api.watch(kind, version, since):
             obj = event["object"]
             since = obj["metadata"]["resourceVersion"]

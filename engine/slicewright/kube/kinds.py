@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 
 class Kind(NamedTuple):
+    """A kind of Kubernetes object, with what is needed to build its REST paths."""
+
     name: str
     plural: str
     group: str = ""
     versions: tuple[str, ...] = ("v1",)
-    """Newest first. The first that the API server serves is used."""
+    """The API versions, newest first. The first that the API server serves is used."""
     optional: bool = False
-    """Defined by a CRD that a cluster may lack."""
+    """Whether it is defined by a CRD that a cluster may lack."""
 
     def __str__(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural

@@ -22,7 +22,10 @@ _SAFE_SHARE_OF_TERM = 2 / 3
 
 
 class Lease:
-    """Expiry is timed from when this process last saw the Lease change, so clocks need not agree."""
+    """One replica's part in a leader election.
+
+    Expiry is timed from when this process last saw the Lease change, so clocks need not agree.
+    """
 
     def __init__(self, namespace: str, name: str, seconds: int, address: str) -> None:
         self._namespace, self._name, self._seconds, self._address = namespace, name, seconds, address
@@ -30,10 +33,10 @@ class Lease:
         self._observed: Json = {}
         self._observed_at = 0.0
         self._is_current = False
-        """Our last write succeeded, so there is no need to read before the next."""
+        """Whether our last write succeeded, so that there is no need to read before the next."""
         self._held_until = 0.0
         self.term = 0
-        """Rises each time this process starts to lead, also after the shortest gap."""
+        """A counter that rises each time this process starts to lead, even after the shortest gap."""
 
     @property
     def held(self) -> bool:
@@ -41,13 +44,14 @@ class Lease:
 
     @property
     def leader_address(self) -> str:
-        """Where another replica that holds the Lease takes extender calls; empty if none does."""
+        """The extender address of another replica that holds the Lease. It is empty if none does."""
         address = (
             annotations_of(self._observed).get(ADDRESS_ANNOTATION, "") if self._held_by_another() else ""
         )
         return "" if address == self._address else address
 
     async def run(self, api: Api) -> None:
+        """Keep trying to acquire or renew the Lease, and release it when cancelled."""
         last_error = ""
         try:
             while True:
@@ -90,7 +94,7 @@ class Lease:
                 self._observed = {}
 
     async def _release(self, api: Api) -> None:
-        """Leave one second on the Lease, for the standby's watches to show the last writes."""
+        """Give up the Lease. One second is left on it, so that the standby's watches show our last writes."""
         if self.held:
             self._held_until = 0.0
             with suppress(ApiError, TimeoutError):

@@ -6,7 +6,7 @@ Json: TypeAlias = dict[str, Any]
 
 
 def key_of(obj: Json) -> str:
-    """namespace/name, or the bare name of a cluster-scoped object."""
+    """Return namespace/name, or the bare name of a cluster-scoped object."""
     metadata = obj["metadata"]
     namespace, name = metadata.get("namespace"), metadata["name"]
     return f"{namespace}/{name}" if namespace else str(name)
@@ -29,7 +29,7 @@ def is_terminating(obj: Json) -> bool:
 
 
 def condition_of(obj: Json, name: str) -> Json:
-    """The status condition of this type; empty if there is none."""
+    """Return the status condition of this type, or an empty dict if there is none."""
     conditions = (obj.get("status") or {}).get("conditions") or ()
     return next((condition for condition in conditions if condition.get("type") == name), {})
 

@@ -1,4 +1,4 @@
-"""Every write to the cluster but the Lease and its Secret. Each names the UID that it is meant for."""
+"""Every write to the cluster, except to the Lease and its Secret."""
 
 import asyncio
 import logging
@@ -15,18 +15,21 @@ from slicewright.model.errors import UnavailableError
 log = logging.getLogger(__name__)
 
 _WRITES_AT_ONCE = 32
-# Notes for people queue apart, so that they never delay a binding or an eviction.
+# Events and status annotations have their own limit, so that they never delay a binding or an eviction.
 _BACKGROUND_WRITES_AT_ONCE = 4
 _MAX_EVENT_CHARACTERS = 1024
 _STALE_OBJECT_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
 
 
 class TermEnded(UnavailableError):
-    """No write may be made any more. Whatever was under way is left for the next term."""
+    """This replica may no longer write. Whatever was under way is left for the next term of leadership."""
 
 
 class Writer:
-    """Lives for one term of leadership, as do the tasks that it spawns."""
+    """The client through which a leader writes. It lives for one term, as do the tasks that it spawns.
+
+    Each write names the UID that it is meant for, so it cannot affect a newer object of the same name.
+    """
 
     def __init__(
         self,
@@ -44,7 +47,10 @@ class Writer:
         self._background_writes = asyncio.Semaphore(_BACKGROUND_WRITES_AT_ONCE)
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> None:
-        """One gang's trouble must not end the term for all."""
+        """Run `work` in the background.
+
+        Its errors are logged, so that one gang's failure does not end the term.
+        """
 
         async def logged() -> None:
             try:
@@ -65,6 +71,7 @@ class Writer:
             work.close()
 
     async def call(self, method: str, path: str, body: Json, *, urgent: bool = True) -> Json:
+        """Make one write, or raise TermEnded if this replica may no longer write."""
         async with self._writes if urgent else self._background_writes:
             if not self._may_write():
                 raise TermEnded("this replica has lost the Lease or a watch; call again")
@@ -78,6 +85,7 @@ class Writer:
         *,
         urgent: bool = True,
     ) -> Json:
+        """Patch the object's annotations, and its `spec` if one is given. None removes an annotation."""
         metadata = {"uid": uid_of(obj), "annotations": annotations}
         body = {"metadata": metadata} | ({"spec": spec} if spec else {})
         try:
@@ -93,7 +101,10 @@ class Writer:
         await self.call("POST", f"{self._path_of(pod)}/binding", {"metadata": metadata, "target": target})
 
     async def list_full_pods(self, namespace: str, labels: Mapping[str, str]) -> list[Json]:
-        """The one read: pods with the fields that the mirror drops, from the API server's cache."""
+        """List pods from the API server's cache, with the fields that the informers drop.
+
+        This is the Writer's only read.
+        """
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         query = {"labelSelector": selector, "resourceVersion": "0"}
         return (await self._api.call("GET", POD.path("", namespace), query=query))["items"] or []
@@ -131,6 +142,7 @@ class Writer:
 
 
 async def _unless_gone(call: Coroutine[Any, Any, Json]) -> None:
+    """Await the call, and ignore the error if its object has been deleted or replaced."""
     try:
         await call
     except ApiError as error:

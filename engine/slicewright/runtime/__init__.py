@@ -1,4 +1,7 @@
-"""The running engine: one writer with a clock, holds and a solver process, for every front end to share."""
+"""The running engine, which every front end shares: a Scheduler with a clock, holds and a solver process.
+
+A hold keeps a decision's nodes, quota and victims for one workload until it starts or the hold expires.
+"""
 
 from slicewright.model.errors import UnavailableError
 from slicewright.runtime.engine import DEFAULT_TTL_SECONDS, Engine, Reservation

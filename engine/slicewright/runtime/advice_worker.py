@@ -1,4 +1,4 @@
-"""Advice may take seconds, so it is worked out in a process of its own, on a copy of the cluster."""
+"""The process that works out advice. Advice may take seconds, so it runs on a copy of the cluster."""
 
 import asyncio
 import io
@@ -12,7 +12,7 @@ from slicewright.model import Entity, LimitError, Policy
 from slicewright.runtime.worker import Worker
 
 MAX_ADVICE_CALLS = 8
-"""Each one in flight holds a copy of the cluster."""
+"""The most calls in flight at once. Each holds a copy of the cluster."""
 
 _Advice = TypeVar("_Advice")
 
@@ -21,6 +21,8 @@ _LONGEST_SECONDS = 600.0
 
 
 class AdviceWorker(Worker):
+    """The worker process for Explain, Defragment and Repair."""
+
     def __init__(self) -> None:
         super().__init__("advice", preload="slicewright.advice")
         self._in_flight = 0
@@ -45,7 +47,10 @@ class AdviceWorker(Worker):
 
 
 async def _pack(entities: Sequence[Entity]) -> bytes:
-    """A little at a time, since pickling holds the GIL. One Pickler keeps shared labels shared."""
+    """Pickle the entities in chunks, letting other calls run in between, since pickling holds the GIL.
+
+    Using one Pickler keeps shared labels shared.
+    """
     packed = io.BytesIO()
     pickler = pickle.Pickler(packed)
     for start in range(0, len(entities), _ENTITIES_PER_CHUNK):

@@ -1,4 +1,7 @@
-"""A victim that has left is struck from its hold, so that its next run is never evicted or waited for."""
+"""The rules for when a victim has left.
+
+Such a victim is removed from the hold that names it, so that its next run is never evicted or waited for.
+"""
 
 from collections.abc import Collection
 
@@ -6,7 +9,7 @@ from slicewright.model import Admission, Cluster, Fit, Preempt, Workload
 
 
 def has_left(before: Workload | None, after: Workload | None) -> bool:
-    """Whether a run has ended. One Sync may show both its end and the next one, on other nodes."""
+    """Whether a run has ended. One Sync may show both its end and the start of the next, on other nodes."""
     if before is None or before.admission is None:
         return False
     if after is None or after.admission is None or is_recreated(before, after):
@@ -18,17 +21,23 @@ def has_left(before: Workload | None, after: Workload | None) -> bool:
 
 
 def is_recreated(one: Workload, other: Workload) -> bool:
+    """Whether two workloads of one name have different UIDs."""
     return bool(one.uid and other.uid) and one.uid != other.uid
 
 
 def names_to_leave(outcome: Fit | Preempt) -> tuple[str, ...]:
+    """Return the workloads that must leave first: the victims, and those that are only awaited."""
     if isinstance(outcome, Fit):
         return ()
     return (*(victim.workload for victim in outcome.victims), *outcome.awaits)
 
 
 def without_departed(outcome: Fit | Preempt, departed: Collection[str], cluster: Cluster) -> Fit | Preempt:
-    """One that leaves a foreign Slice behind is awaited until that goes, as only its owner can delete it."""
+    """Return the outcome without the workloads that have left.
+
+    One that leaves behind a Slice that is not ours is awaited until the Slice goes, since only its owner can
+    delete it.
+    """
     if isinstance(outcome, Fit):
         return outcome
     lingering = {each.owner for each in cluster.slices.values() if not each.ours and each.owner in departed}

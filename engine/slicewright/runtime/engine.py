@@ -1,4 +1,4 @@
-"""Decisions on a state that keeps changing: plans that change nothing, and reservations that hold."""
+"""The engine, which decides while the state keeps changing. A plan changes nothing; a reservation holds."""
 
 import asyncio
 import math
@@ -39,14 +39,23 @@ _Result = TypeVar("_Result")
 
 
 class Reservation(NamedTuple):
+    """The result of `Engine.reserve`: the decision, and the state of its hold."""
+
     decision: Decision
     expires_at: float | None = None
-    """None if nothing is held, or if the hold is committed and waits for Sync alone."""
+    """When the hold expires.
+
+    It is None if nothing is held, or if the hold is committed and only Sync can end it.
+    """
     committed: bool = False
 
 
 class Engine(State):
-    """Use it from one event loop, inside `async with`. Its coroutines pause only for the solver."""
+    """The cluster's state with the calls that decide on it: plan, reserve, commit and release.
+
+    Use it from one event loop, inside `async with`. Its coroutines pause only to wait for the solver, or
+    between the decisions of a long batch.
+    """
 
     def __init__(self, policy: Policy | None = None, *, clock: Callable[[], float] = time.time) -> None:
         super().__init__(policy or Policy(), clock)
@@ -54,7 +63,7 @@ class Engine(State):
         self.advice_worker = AdviceWorker()
         self.audit_failures = 0
         self.decision_counts = Counter[tuple[type, bool]]()
-        """By the type of the outcome, and whether it was proved."""
+        """The number of decisions, by the type of the outcome and whether it was proved."""
 
     async def __aenter__(self) -> Self:
         self._sweeper = asyncio.create_task(self._sweep())
@@ -66,10 +75,11 @@ class Engine(State):
         await self.advice_worker.close()
 
     async def run_with_solver(self, attempt: Callable[[SolutionCache], _Result]) -> _Result:
-        """Run `attempt`, which hands its argument to the Scheduler as `solve`.
+        """Run `attempt` until it has every solution that it needs, and return its result.
 
-        It is run again after each wait for the solver, so it must leave the state as it found it.
-        Nothing else runs between its last run and the caller's next statement.
+        `attempt` passes its argument to the Scheduler as `solve`. It is run again after each wait for the
+        solver, so it must leave the state as it found it. Nothing else runs between its last run and the
+        caller's next statement.
         """
         solutions = SolutionCache()
         while True:
@@ -97,7 +107,10 @@ class Engine(State):
         budget_ms: int | None = None,
         audited: bool = True,
     ) -> PlanResult:
-        """Decide the pending workloads given, brought or named, or else all. Changes nothing."""
+        """Decide for `workloads`, those in `objects` and those in `names`, and change nothing.
+
+        If there are none, decide for every pending workload.
+        """
         moment = self.now() if now is None else now
         call = PlanCall(self, workloads, objects, names, each, moment, budget_ms, audited)
         planned = await self.run_with_solver(call.attempt)
@@ -112,7 +125,10 @@ class Engine(State):
         renew: bool = False,
         budget_ms: int | None = None,
     ) -> Reservation:
-        """Decide, and hold the answer unless it is to wait. A hold that still stands is returned as it is."""
+        """Decide, and hold the answer unless it is to wait.
+
+        An existing hold that is valid is returned as it is.
+        """
         if not 0 < ttl <= MAX_TTL_SECONDS:
             raise InputError(
                 f"ttl: {ttl:g} s is out of range; give more than 0 and at most {MAX_TTL_SECONDS} s"
@@ -125,7 +141,7 @@ class Engine(State):
         )
 
     def commit(self, name: str, epoch: str = "") -> None:
-        """Count a held workload as running, until Sync shows it running or gone. Safe to repeat."""
+        """Count a held workload as running, until Sync shows it running or gone. This is safe to repeat."""
         if epoch and epoch != self.epoch:
             raise PreconditionError(f"the epoch is {self.epoch} now; Sync everything and Reserve again")
         with self.one_revision() as hold_store:
@@ -144,12 +160,12 @@ class Engine(State):
             hold_store.renew(record, math.inf)
 
     def release(self, name: str) -> bool:
-        """Drop a hold, committed or not, or a place in line. Tells whether there was one."""
+        """Drop a hold, committed or not, or a place in the wait queue. Return whether there was one."""
         with self.one_revision() as hold_store:
             return hold_store.release(name) | self.wait_queue.leave(name)
 
     def has_valid_hold(self, name: str) -> bool:
-        """Whether the workload has a hold, not yet committed, that passes the audit as things are."""
+        """Whether the workload has an uncommitted hold that still passes the audit."""
         self.expire()
         record = self.hold_store.records.get(name)
         return record is not None and record.admitted is None and self._is_valid(record)
@@ -157,7 +173,7 @@ class Engine(State):
     async def _try_to_reserve(
         self, workload: Workload, ttl: float, renew: bool, budget_ms: int | None
     ) -> Reservation | None:
-        """None if the solver's answer came too late to be of use."""
+        """Reserve once. Return None if the state changed so much that the solver's answer is of no use."""
         now, revision = self.now(), self.revision
 
         def attempt(solve: SolutionCache) -> HoldRecord | Decision | None:
@@ -181,6 +197,7 @@ class Engine(State):
         return _reservation(found)
 
     def _valid_record(self, workload: Workload) -> HoldRecord | None:
+        """Return the workload's hold if it is still valid. Raise if the workload may not be reserved."""
         record = self.hold_store.records.get(workload.name)
         if record is None:
             known = self.cluster.workloads.get(workload.name)
@@ -194,7 +211,10 @@ class Engine(State):
         return record if record.admitted is not None or self._is_valid(record) else None
 
     def _is_valid(self, record: HoldRecord) -> bool:
-        """Each pod of a gang asks, so the finding is kept while nothing changes."""
+        """Whether the hold can still be carried out.
+
+        Each pod of a gang asks, so a positive result is cached.
+        """
         workload, now = record.hold.workload, self.now()
         if record.checked_at == (self.revision, now):
             return True
@@ -206,6 +226,7 @@ class Engine(State):
         return True
 
     def _store_decision(self, workload: Workload, decision: Decision, ttl: float) -> Reservation:
+        """Hold a decision that places the workload, or else put the workload in the wait queue."""
         outcome = decision.outcome
         if isinstance(outcome, Invalid):
             raise InputError(f"{workload.name}: {outcome.message}")
@@ -228,14 +249,17 @@ class Engine(State):
             counts[type(decision.outcome), decision.proof.optimal] += 1
 
     async def _sweep(self) -> None:
-        """Every call expires holds first. This does it for the metrics and the page while nobody calls."""
+        """Expire holds periodically.
+
+        Every call does so too, but the metrics and the page need it between calls.
+        """
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self.expire()
 
 
 def _is_outdated(decision: Decision, stale: Solution | None) -> bool:
-    """Whether the solver answered for an older state, and what it found did not survive."""
+    """Whether the solver answered for an older state, and its solution could not be used in the new one."""
     if stale is None or decision.proof.optimal:
         return False
     if isinstance(decision.outcome, Fit | Preempt):

@@ -1,4 +1,4 @@
-"""The engine's own promises, laid over what callers say about the cluster: holds, and committed holds."""
+"""The engine's holds, committed or not, laid over what callers say about the cluster."""
 
 import heapq
 import math
@@ -32,6 +32,8 @@ MAX_HOLDS = 10_000
 
 
 class PodRank(NamedTuple):
+    """The rank that one pod was given in its gang's plan, and whether Sync had sent that pod."""
+
     rank: int
     is_synced: bool
 
@@ -43,19 +45,19 @@ class HoldRecord:
     hold: Hold
     decision: Decision
     is_synced: bool = False
-    """It came with the cluster's objects, and goes when they say so."""
+    """Whether the hold came with the cluster's objects, and so ends when they no longer have it."""
     admitted: Workload | None = None
-    """Set once committed: what the Scheduler is told in place of `beneath`."""
+    """The running workload that the Scheduler sees in place of `last_synced`. It is set by a commit."""
     last_synced: Change | None = None
     """What Sync last said about the committed workload."""
     slices: dict[str, Change] = field(default_factory=dict)
     """For each Slice that the commit changed and Sync has not mentioned since, the change that undoes it."""
     pod_ranks: dict[str, dict[Key, PodRank]] = field(default_factory=dict)
-    """By pod set, what each pod that asked was told."""
+    """The rank given to each pod that has asked, by pod set."""
     departed: set[str] = field(default_factory=set)
-    """Victims that have left, and that the hold still awaits for a Slice of theirs."""
+    """The victims that have left, but that the hold still awaits because a Slice of theirs remains."""
     checked_at: tuple[int, int] | None = None
-    """The revision and the second at which the hold was last found to stand."""
+    """The revision and the second at which the hold was last found valid."""
 
     @property
     def name(self) -> str:
@@ -63,13 +65,16 @@ class HoldRecord:
 
 
 class HoldStore:
-    """Makes every change to the Scheduler. Each method applies all of its changes or none."""
+    """The store of holds.
+
+    Every lasting change to the Scheduler goes through it. Each method applies all of its changes or none.
+    """
 
     def __init__(self, scheduler: Scheduler) -> None:
         self.records: dict[str, HoldRecord] = {}
         self.expired_count = 0
         self.has_changed = False
-        """Since the last revision."""
+        """Whether anything has changed since the last revision."""
         self._scheduler = scheduler
         self._cluster = scheduler.cluster
         self._expiries: list[tuple[float, str]] = []
@@ -80,11 +85,11 @@ class HoldStore:
 
     @property
     def next_expiry(self) -> float:
-        """No hold expires earlier."""
+        """A time before which no hold expires."""
         return self._expiries[0][0] if self._expiries else math.inf
 
     def apply(self, changes: Sequence[Change]) -> None:
-        """Apply changes as they are. A Hold among them becomes a booking."""
+        """Apply changes as they are. A Hold among them gets a record."""
         self._apply(changes)
         for change in changes:
             if isinstance(change, Hold):
@@ -94,7 +99,7 @@ class HoldStore:
                 self.records.pop(change.name, None)
 
     def sync(self, changes: Sequence[Change], gone: Iterable[str], now: int) -> None:
-        """Apply what callers say, and end or commit the holds that it overtakes.
+        """Apply the changes of a Sync, and end or commit the holds that they affect.
 
         `gone` names workloads that are known to be deleted, even though no change drops them.
         """
@@ -106,7 +111,7 @@ class HoldStore:
         started = {change.name for change in workloads if isinstance(change, Workload) and change.admission}
         self.apply([change for change in changes if not self._is_superseded(change, started)])
         self._forget_slices(slices := {change.name for change in changes if kind_of(change) is Slice})
-        # Of a committed workload, Sync may say that it is pending: `_follow` decides whether it ends.
+        # Sync may call a committed workload pending. `_on_workload_synced` decides whether its commit ends.
         left = {name for name, was in before.items() if has_left(was, known.get(name))}
         if (left := {name for name in left if not self._is_committed(name)}) or slices:
             self._remove_departed(left)
@@ -129,7 +134,7 @@ class HoldStore:
         self._store(record)
 
     def commit(self, record: HoldRecord, now: int) -> None:
-        """Count the workload as running where it was planned. The booking keeps its expiry."""
+        """Count the workload as running where it was planned. The record keeps its expiry."""
         hold = record.hold
         fit = Decision(hold.name, Fit(hold.outcome.placement), record.decision.proof)
         changes = self._scheduler.enact(hold.workload, fit, now)
@@ -157,6 +162,7 @@ class HoldStore:
                 self.expired_count += 1
 
     def remaining_victims(self, record: HoldRecord) -> tuple[str, ...]:
+        """Return the workloads that must still leave before the hold can be committed."""
         if record.admitted is not None:
             return ()
         known, names = self._cluster.workloads, names_to_leave(record.hold.outcome)
@@ -165,6 +171,7 @@ class HoldStore:
         )
 
     def _remove_departed(self, left: set[str]) -> None:
+        """Remove the workloads that have left from the victims of every uncommitted hold."""
         for record in self.records.values():
             hold = record.hold
             if record.admitted is not None or isinstance(hold.outcome, Fit):
@@ -194,7 +201,11 @@ class HoldStore:
         return name in self.records and self.records[name].admitted is not None
 
     def _is_superseded(self, change: Change, started: set[str]) -> bool:
-        """A synced hold never replaces or ends one of ours, and outlives its annotation while pods bind."""
+        """Whether a synced change to a hold must be ignored.
+
+        A synced hold never replaces or ends one that the engine made. It also outlives its annotation while
+        its pods bind.
+        """
         record = self.records.get(change.name) if kind_of(change) is Hold else None
         if record is None:
             return False
@@ -203,7 +214,10 @@ class HoldStore:
     def _on_workload_synced(
         self, record: HoldRecord, before: Workload | None, synced: Change, now: int
     ) -> None:
-        """`said` is the Scheduler's view of the booked workload at this point."""
+        """Keep, commit or release a hold after Sync has changed its workload.
+
+        `synced` is the Scheduler's view of the workload at this point.
+        """
         if record.admitted is not None:
             record.last_synced = synced
         if not isinstance(synced, Workload) or not _is_awaited(record.hold, synced):
@@ -223,6 +237,7 @@ class HoldStore:
             self.release(record.name)
 
     def _end_commit(self, name: str) -> bool:
+        """Undo the workload's commit, and return whether there was one."""
         if not self._is_committed(name):
             return False
         record = self.records.pop(name)
@@ -233,7 +248,10 @@ class HoldStore:
         return True
 
     def _slices_to_restore(self, undo: dict[str, Change]) -> list[Change]:
-        """Undo a commit's Slices, but for names that a later commit has taken: it inherits the duty."""
+        """Return the changes that undo a commit's Slices.
+
+        If a later commit has taken a Slice's name, that commit inherits the undo instead.
+        """
         for other in self.records.values() if undo else ():
             for name in undo.keys() & other.slices.keys():
                 current = self._cluster.slices.get(name)
@@ -258,13 +276,14 @@ def _decision_of(hold: Hold) -> Decision:
 
 
 def _is_awaited(hold: Hold, workload: Workload) -> bool:
-    """Whether this is the workload that was promised, and it is not yet running, or only in part."""
+    """Whether this is the workload that the hold is for, and it is not yet running, or only in part."""
     if is_recreated(hold.workload, workload):
         return False
     return workload.admission is None or _is_binding(hold, workload.admission)
 
 
 def _is_binding(hold: Hold, admission: Admission) -> bool:
+    """Whether some but not all of the planned pods are bound, and none is bound off the plan."""
     planned = Counter(node for pod_set in hold.outcome.placement.pod_sets for node in pod_set.nodes)
     bound = Counter(node for assignment in admission.assignments for node in assignment.nodes if node)
     return admission.phase is Phase.RUNNING and bound < planned

@@ -17,12 +17,16 @@ _YIELD_AFTER_SECONDS = 0.005
 
 
 class PlanResult(NamedTuple):
+    """The decisions of a Plan call, and warnings about the objects that came with it."""
+
     decisions: list[Decision]
     warnings: Sequence[str] = ()
 
 
 @dataclass(slots=True)
 class PlanCall:
+    """The arguments and the progress of one Plan call, which may be interrupted and attempted again."""
+
     state: State
     workloads: Sequence[Workload]
     objects: Sequence[Object]
@@ -38,7 +42,10 @@ class PlanCall:
     _may_yield: bool = True
 
     def attempt(self, solve: SolutionCache) -> PlanResult:
-        """Goes on from where the last attempt stopped, unless the state has changed since."""
+        """Make the decisions.
+
+        A batch continues where the last attempt stopped, unless the state has changed.
+        """
         self._attempts += 1
         if not self.objects:
             return PlanResult(self._decide((), solve))
@@ -48,7 +55,7 @@ class PlanCall:
 
     def _decide(self, from_manifests: Sequence[str], solve: SolutionCache) -> list[Decision]:
         if self._revision != self.state.revision:
-            # Every decision is of one revision. So that it ends, a batch that starts over keeps the loop.
+            # All decisions must see one revision. A batch that starts over stops yielding, so that it ends.
             self._may_yield &= self._attempts == 1
             self._revision, self._to_decide, self._decided = (
                 self.state.revision,

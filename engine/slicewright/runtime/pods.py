@@ -14,11 +14,16 @@ TOP_SCORE = 10
 
 @dataclass(frozen=True, slots=True)
 class PodAnswer:
+    """The answer for one pod, from which the replies to filter, prioritize and preempt are made."""
+
     workload: str
     node: str = ""
     """The pod's planned node, if it has one."""
     reason: str = ""
-    """Why it may not start there yet. No times or counters: a changing reason makes a scheduler spin."""
+    """Why it may not start yet.
+
+    It holds no time or counter, since a changing reason makes a scheduler spin.
+    """
     victims: tuple[Victim, ...] = ()
     """The gang's victims that have yet to leave."""
 
@@ -26,7 +31,7 @@ class PodAnswer:
         return [self.node] if not self.reason and self.node in nodes else []
 
     def refusal(self, nodes: Sequence[str]) -> str:
-        """Why the nodes that `filter` leaves out are refused."""
+        """Return why the nodes that `filter` leaves out are refused."""
         return self.reason or self.plan_among(nodes)
 
     def plan_among(self, nodes: Sequence[str]) -> str:
@@ -38,14 +43,20 @@ class PodAnswer:
 
 
 class PodVerbs:
-    """With `reserve`, the first pod of a gang to ask gets the gang a hold, and each later one renews it."""
+    """The extender of a service that is fed by Sync.
+
+    With `reserve`, the first pod of a gang to ask gets the gang a hold, and later pods renew it.
+    """
 
     def __init__(self, engine: Engine, *, reserve: bool = True) -> None:
         self._engine = engine
         self._reserve = reserve
 
     async def answer(self, pod: str | Object) -> PodAnswer:
-        """`pod` is the namespace/name of a synced pod, or a Pod, which need not have been synced."""
+        """Return the pod's planned node, or why it must wait.
+
+        `pod` is the namespace/name of a synced pod, or a Pod, which need not have been synced.
+        """
         engine = self._engine
         engine.expire()
         key, gang = self._find(pod)
@@ -93,7 +104,7 @@ class PodVerbs:
         return None if name is None else self._engine.catalog.gang(name)
 
     async def _ensure_hold(self, workload: Workload, record: HoldRecord | None) -> str:
-        """Make sure of a hold that stands, or tell why there is none."""
+        """Make sure that the workload has a valid hold and return "", or return why it has none."""
         should_renew = (
             record is not None and record.hold.expires_at < self._engine.clock() + DEFAULT_TTL_SECONDS / 2
         )
@@ -117,7 +128,10 @@ class PodVerbs:
         return PodAnswer(gang.name, node, f"its gang {gang.name} waits for its victims to leave", victims)
 
     def _assign_node(self, record: HoldRecord, gang: Gang, member: Member) -> str:
-        """The node of the pod's own rank, unless another has it: ranks shift where pods carry no index."""
+        """Return the node of the pod's own rank, or of a free rank if another pod has that one.
+
+        Ranks can shift when pods carry no index.
+        """
         pod_sets = record.hold.outcome.placement.pod_sets
         placed = next((each for each in pod_sets if each.name == member.pod_set or len(pod_sets) == 1), None)
         if placed is None:
@@ -151,7 +165,7 @@ def _free_rank(assigned: dict[Key, PodRank], wanted: int, count: int) -> int | N
     holders = {entry.rank: key for key, entry in assigned.items()}
     rank = next((rank for rank in (wanted, *range(count)) if rank < count and rank not in holders), None)
     if rank is None and wanted in holders and not assigned[holders[wanted]].is_synced:
-        # Nobody tells of the end of a pod that was never synced, so one pod too many is a replacement.
+        # Nothing reports the end of a pod that was never synced, so one pod too many is a replacement.
         del assigned[holders[wanted]]
         return wanted
     return rank

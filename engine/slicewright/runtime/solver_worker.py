@@ -1,7 +1,8 @@
-"""Lets the synchronous Scheduler wait for a solver in another process.
+"""The solver's process, and the means by which the synchronous Scheduler waits for it.
 
-The Scheduler is handed a `solve` that only looks answers up. When one is missing, the attempt is abandoned
-with the state whole, the problem goes to the worker, and the attempt starts again. Other calls run meanwhile.
+The Scheduler is given a `solve` that only looks solutions up. When one is missing, the attempt is abandoned
+with the state intact, the problem goes to the worker, and the attempt starts again. Other calls run
+meanwhile.
 """
 
 import logging
@@ -19,23 +20,26 @@ _log = logging.getLogger(__name__)
 
 
 class Interrupted(Exception):
-    """Ends an attempt that has to wait: for the solver or, with no problem, for other calls to run."""
+    """Raised to end an attempt that has to wait for the solver.
+
+    With no problem, it only lets other calls run.
+    """
 
     def __init__(self, problem: Problem | None = None) -> None:
         self.problem = problem
 
 
 class SolutionCache:
-    """What the solver has said during one call."""
+    """The solver's solutions during one call. Calling it looks one up, or raises Interrupted."""
 
     __slots__ = ("_by_key", "scope", "stale")
 
     def __init__(self) -> None:
         self._by_key: dict[tuple[int, Hashable], tuple[Problem, Solution]] = {}
         self.scope = 0
-        """Keeps apart the questions of one call that may share a name."""
+        """A number that keeps apart the workloads of one call, which may share a name."""
         self.stale: Solution | None = None
-        """The last answer given, if its problem has changed since it was solved."""
+        """The last solution returned, if its problem has changed since it was solved."""
 
     def __call__(self, problem: Problem) -> Solution:
         known = self._by_key.get((self.scope, problem.key))
@@ -52,11 +56,16 @@ class SolutionCache:
 
 
 class SolverWorker(Worker):
+    """The worker process that runs CP-SAT."""
+
     def __init__(self) -> None:
         super().__init__("solver", preload="slicewright.core.solver.search")
 
     async def solve(self, problem: Problem) -> Solution:
-        """If the solver fails, nothing is found and nothing proved, so the Scheduler's own answer stands."""
+        """Solve the problem.
+
+        If the solver fails, return an empty Solution, so the Scheduler's own answer stands.
+        """
         try:
             return await self.run(partial(solve, problem), problem.budget_ms / 1000)
         except (UnavailableError, WorkerError):

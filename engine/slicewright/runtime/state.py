@@ -1,4 +1,4 @@
-"""The one writer: the clock, the cluster, the holds on it, and the revision that counts their changes."""
+"""The engine's state: the clock, the cluster, the holds on it, and the revision that counts their changes."""
 
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,12 +13,16 @@ from slicewright.runtime.wait_queue import WaitQueue
 
 
 class State:
-    """No method waits, so on one event loop each is atomic."""
+    """The engine's data and the methods that change it.
+
+    None of them awaits, so each is atomic on one loop.
+    """
 
     def __init__(self, policy: Policy, clock: Callable[[], float]) -> None:
         self.policy = policy
         self.clock = clock
         self.epoch = uuid.uuid4().hex
+        """A random ID of this run of the engine, by which callers notice a restart."""
         self.revision = 0
         self.catalog = Catalog()
         self.scheduler = Scheduler(self.policy)
@@ -42,7 +46,7 @@ class State:
     def sync(
         self, objects: Iterable[Object] = (), deletions: Sequence[Key] = (), *, replace: bool = False
     ) -> list[str]:
-        """Delete and then add Kubernetes objects, all or nothing. Returns warnings about them."""
+        """Delete and then add Kubernetes objects, all or nothing. Return warnings about them."""
         with self.one_revision() as hold_store:
             update = self.catalog.update(objects, deletions, replace=replace)
             try:
@@ -60,7 +64,10 @@ class State:
 
     @contextmanager
     def one_revision(self) -> Iterator[HoldStore]:
-        """What is done to the ledger inside makes one revision."""
+        """Expire holds, then yield the store.
+
+        The changes made to it inside the block count as one revision.
+        """
         self.expire()
         try:
             yield self.hold_store
@@ -69,7 +76,7 @@ class State:
 
     @contextmanager
     def dry_run(self, objects: Sequence[Object]) -> Iterator[Update]:
-        """The state with `objects` added, and then as it was. Never await inside."""
+        """Add `objects` to the state for the length of the block, then undo that. Never await inside."""
         update = self.catalog.update(objects)
         try:
             undo = self.scheduler.apply(update.changes)
@@ -81,12 +88,13 @@ class State:
             self.catalog.revert(update)
 
     def close_revision(self) -> None:
+        """Raise the revision if anything has changed."""
         if self.hold_store.has_changed:
             self.hold_store.has_changed = False
             self.revision += 1
 
     def _deleted_with_holds(self, deletions: Sequence[Key], replace: bool) -> list[str]:
-        """Booked workloads that this Sync shows to be gone, though no Sync ever brought them."""
+        """Return the held workloads that this Sync shows to be gone, even if no Sync ever sent them."""
         records = self.hold_store.records
         names = {f"{key.namespace}/{key.name}" for key in deletions if is_workload_kind(key)}
         names &= records.keys()

@@ -1,8 +1,8 @@
 """Queue order for callers that ask about one workload at a time.
 
-Under StrictFIFO or backfill a decision depends on who waits ahead: synced pending workloads, and those that
-were told to wait by Reserve and would otherwise be forgotten, and starve. A running gang that misses
-pods is always ahead.
+Under StrictFIFO or backfill, a decision depends on who waits ahead. That includes the synced pending
+workloads. It also includes those that Reserve told to wait, which would otherwise be forgotten and starve. A
+running gang that is missing pods is always ahead.
 """
 
 from collections.abc import Sequence
@@ -16,13 +16,15 @@ from slicewright.runtime.hold_store import MAX_HOLDS, is_same_request
 
 
 class WaitQueue:
+    """The workloads that Reserve told to wait. Each keeps its place until its entry expires."""
+
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
         self._cluster = scheduler.cluster
         self._entries: dict[str, tuple[Workload, float]] = {}
 
     def waiting(self, time: float) -> list[Workload]:
-        """Those with a place that no Sync has brought."""
+        """Return the workloads whose entry has not expired and that no Sync has sent."""
         known = self._cluster.workloads
         self._entries = {
             name: entry for name, entry in self._entries.items() if entry[1] > time and name not in known
@@ -40,7 +42,10 @@ class WaitQueue:
         return self._entries.pop(name, None) is not None
 
     def with_first_queued_at(self, workload: Workload, time: float) -> Workload:
-        """A caller that gives no `queued_at` must not go to the back each time it asks."""
+        """Return the workload with the `queued_at` that it had when it joined.
+
+        A caller that gives no `queued_at` must not go to the back each time it asks.
+        """
         first, expires_at = self._entries.get(workload.name, (workload, time))
         if expires_at > time and first.queued_at < workload.queued_at and is_same_request(first, workload):
             return replace(workload, queued_at=first.queued_at)
@@ -49,7 +54,11 @@ class WaitQueue:
     def decide(
         self, workload: Workload, now: int, time: float, solve: Solve, budget_ms: int | None
     ) -> Decision:
-        """Rivals that could start take nothing, as nobody has reserved for them. Only their waits count."""
+        """Decide for one workload, giving way to those that wait ahead of it.
+
+        A competitor that could start takes no room, since nobody has reserved for it. Only those that must
+        wait count.
+        """
         scheduler = self._scheduler
         competitors = () if self._ordering_group(workload) is None else self._competitors([workload], time)
         if not competitors and not scheduler.incomplete:
@@ -61,7 +70,7 @@ class WaitQueue:
     def stuck_competitors(
         self, asked: Sequence[Workload], now: int, time: float, solve: Solve, budget_ms: int | None
     ) -> list[Workload]:
-        """The other workloads that wait, and that some of `asked` may have to give way to."""
+        """Return the other workloads that must wait, and that some of `asked` may have to give way to."""
         competitors = self._competitors(asked, time)
         cycle = self._scheduler.cycle(competitors, now, solve=solve, budget_ms=budget_ms, explain=False)
         return [each for each, decision in cycle if isinstance(decision.outcome, Wait)]
@@ -75,7 +84,7 @@ class WaitQueue:
         return [each for each in others if each.name not in settled and self._ordering_group(each) in groups]
 
     def _ordering_group(self, workload: Workload) -> str | None:
-        """Order matters among the workloads of one lane. None where each may overtake the others."""
+        """Return the key of the group within which order matters, or None if any workload may overtake."""
         if self._scheduler.policy.backfill:
             return ""
         local = self._cluster.local_queues.get(f"{workload.namespace}/{workload.queue}")

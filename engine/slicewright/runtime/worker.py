@@ -1,7 +1,7 @@
-"""Slow work, in a process of its own: building a CP-SAT model holds the GIL, and would stall every call.
+"""A child process for slow work. Building a CP-SAT model holds the GIL, and would stall every call.
 
-The child is a plain subprocess rather than a multiprocessing one, so that it never imports the caller's
-main module, and ends by itself when its parent dies and the pipe closes.
+The child is a plain subprocess rather than a multiprocessing one. It therefore never imports the caller's
+main module, and it ends by itself when its parent dies and the pipe closes.
 """
 
 import asyncio
@@ -43,7 +43,10 @@ class _Job:
 
 
 class Worker:
-    """Runs one task at a time. The process starts when first needed, and again whenever it dies."""
+    """A child process that runs one task at a time.
+
+    It starts when first needed, and again whenever it dies.
+    """
 
     def __init__(self, role: str, preload: str) -> None:
         self.calls = 0
@@ -152,7 +155,7 @@ class Worker:
                     self._answer(WorkerError(f"a task cannot cross to the {self._role} process: {error}"))
 
     async def _next_job(self) -> _Job:
-        """The first job that is still wanted. It stays in the queue until it is answered."""
+        """Return the first job that is still wanted. It stays in the queue until it is answered."""
         while not self._jobs or self._jobs[0].answer.cancelled():
             if self._jobs:
                 self._jobs.popleft()
@@ -177,7 +180,7 @@ class Worker:
 
 
 def work(preload: str) -> None:
-    """The child's main loop. An empty first frame says that it is warm."""
+    """Run the child's main loop. An empty first frame tells the parent that `preload` has been imported."""
     # Native code may print, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())

@@ -1,4 +1,4 @@
-"""Who may call: where the listeners bind, and the credentials that they ask for."""
+"""Access control: where the listeners bind, and the credentials that they ask for."""
 
 import base64
 import hmac
@@ -33,6 +33,8 @@ class Listeners:
 
 
 class Address(NamedTuple):
+    """A host and port to listen on."""
+
     host: str
     port: int
 
@@ -50,7 +52,7 @@ class Address(NamedTuple):
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up: what it resolves to could change after the check."""
+    """Whether the host is a loopback address. No name is resolved, since the result could change later."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -58,7 +60,7 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    """Listeners, checked and with their files read. Building one binds nothing."""
+    """The checked listener settings, with their certificates and token loaded. Building one binds no port."""
 
     def __init__(self, listeners: Listeners) -> None:
         self.grpc = Address.parse(listeners.grpc, "--grpc")
@@ -76,10 +78,14 @@ class Access:
 
     @property
     def is_open(self) -> bool:
+        """Whether callers need no credentials."""
         return not (self.wants_certificate or self.wants_token)
 
     def accepts(self, authorization: str) -> bool:
-        """Whether the header holds the token: as a bearer, or as a Basic password, all that Volcano sends."""
+        """Whether the header holds the token, as a bearer token or a Basic password.
+
+        Volcano sends only Basic.
+        """
         scheme, _, given = authorization.encode(errors="replace").strip().partition(b" ")
         if scheme.lower() == b"basic":
             try:

@@ -1,4 +1,4 @@
-"""The calls that give advice."""
+"""The gRPC calls that give advice: Explain, Defragment and Repair."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -16,6 +16,8 @@ _Advice = TypeVar("_Advice")
 
 
 class AdviceCalls:
+    """The handlers of the advice calls. Each copies the cluster and hands it to the advice worker."""
+
     def __init__(self, ready_engine: Callable[[], Engine]) -> None:
         self._ready_engine = ready_engine
 
@@ -48,6 +50,7 @@ class AdviceCalls:
 
 
 def _subject(request: _Request, engine: Engine, from_manifests: Sequence[str], now: int) -> Workload | str:
+    """Return the workload that the request is about, or for Repair its name."""
     if isinstance(request, pb.DefragmentRequest) and request.HasField("shape"):
         return _workload_of_shape(request.shape)
     if not isinstance(request, pb.RepairRequest) and request.HasField("workload"):

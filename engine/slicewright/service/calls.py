@@ -1,4 +1,4 @@
-"""The calls of slicewright.v1.Scheduler: messages in, the engine, messages out."""
+"""The gRPC calls of slicewright.v1.Scheduler, other than those that give advice."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -27,11 +27,13 @@ _SNAPSHOT_PART_BYTES = 2**20
 
 
 class Verbs(Protocol):
+    """Something that answers the extender's verbs for one pod."""
+
     async def answer(self, pod: str | Object) -> PodAnswer: ...
 
 
 class Watcher(Protocol):
-    """What feeds the engine from a live cluster, in place of Sync."""
+    """The controller, as the calls see it. It feeds the engine from a live cluster, in place of Sync."""
 
     @property
     def ready(self) -> bool: ...
@@ -41,7 +43,7 @@ class Watcher(Protocol):
 
 
 class Calls:
-    """One method a call, named as in the proto."""
+    """The gRPC handlers. There is one method for each call, named as in the proto."""
 
     def __init__(self, engine: Engine, watcher: Watcher | None) -> None:
         self._engine = engine
@@ -193,7 +195,7 @@ def _texts(entities: list[Entity]) -> Iterator[str]:
 
 
 def _next_part(texts: Iterator[str]) -> list[str]:
-    """Parts stay well under the 4 MiB that gRPC clients accept by default."""
+    """Take the texts for one message, staying well under the 4 MiB that gRPC clients accept by default."""
     part, size = [], 0
     for text in texts:
         part.append(text)

@@ -33,13 +33,15 @@ _STATUSES: tuple[tuple[type[Exception], StatusCode, HTTPStatus], ...] = (
 
 
 class Failure(NamedTuple):
+    """An error as a caller sees it: a gRPC code, an HTTP status and a message."""
+
     code: StatusCode
     status: HTTPStatus
     message: str
 
 
 def describe_failure(error: Exception, call: str) -> Failure:
-    """An error that is not the caller's doing is logged with its traceback, which the caller does not get."""
+    """Return the Failure for an error. An unexpected one is logged with its traceback, which is not sent."""
     for kind, code, status in _STATUSES:
         if isinstance(error, kind):
             return Failure(code, status, _shortened(str(error)))

@@ -1,4 +1,4 @@
-"""The service's log: one line a record, on standard error."""
+"""The service's log, which goes to standard error with one line for each record."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from slicewright.render.text import printable
 
 
 class PlainFormatter(logging.Formatter):
-    """Escapes control characters, so that no name from the cluster can forge a line or move the cursor."""
+    """A formatter that escapes control characters, so that no name can forge a line or move the cursor."""
 
     def __init__(self) -> None:
         super().__init__("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%SZ")
@@ -19,12 +19,12 @@ class PlainFormatter(logging.Formatter):
         return printable(super().formatMessage(record))
 
     def format(self, record: logging.LogRecord) -> str:
-        """Only a traceback takes further lines, and they are indented."""
+        """Format a record. Only a traceback takes further lines, and they are indented."""
         return "\n  ".join(map(printable, super().format(record).split("\n")))
 
 
 def _without_request_bytes(record: logging.LogRecord) -> bool:
-    """aiohttp quotes a request that it cannot parse, and the quoted line may be a credential."""
+    """Replace aiohttp's message about a request that it cannot parse, since it may quote a credential."""
     if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
         record.msg, record.args, record.exc_info = "refused a malformed HTTP request", (), None
     return True

@@ -1,4 +1,4 @@
-"""Reads the manifests that calls carry."""
+"""Readers of the manifests that gRPC calls carry."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -29,7 +29,7 @@ def _read(texts: list[str], source: str) -> list[Object]:
 
 
 def read_pod(text: str) -> Object:
-    """As JSON it may lack its kind, since Go clients leave that out of what they marshal."""
+    """Read one Pod. As JSON it may lack its kind, since Go clients leave that out of what they marshal."""
     try:
         document = msgspec.json.decode(text, type=dict)
     except (msgspec.DecodeError, RecursionError):
@@ -41,7 +41,10 @@ def read_pod(text: str) -> Object:
 
 
 def _without_forged_hold(found: Object) -> Object:
-    """Callers pass on what users wrote, and a hold names victims. Snapshots put theirs on Workloads."""
+    """Remove the hold annotation from any object but a Kueue Workload, where snapshots put theirs.
+
+    Callers pass on what users wrote, and a forged hold could name victims.
+    """
     if found.key[:2] != ("kueue.x-k8s.io", "Workload"):
         found.meta.annotations.pop(HOLD_ANNOTATION, None)
     return found
@@ -63,7 +66,7 @@ class SyncBatch:
 
 
 class SyncReader:
-    """Gathers Sync streams, under one limit for all that are open."""
+    """A reader of Sync streams, which keeps one limit on the size of all that are open."""
 
     def __init__(self) -> None:
         self._open_bytes = 0

@@ -12,7 +12,7 @@ _SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.2
 
 
 class CallMetrics:
-    """Counts and times the calls of one protocol."""
+    """The count, duration and concurrency of the calls of one protocol."""
 
     def __init__(self, registry: CollectorRegistry, protocol: str, by: str) -> None:
         name = f"slicewright_{protocol}"
@@ -31,7 +31,7 @@ def register_engine_metrics(registry: CollectorRegistry, engine: Engine) -> None
 
 
 class _EngineCollector(Collector):
-    """Reads the engine's own plain counters at each scrape, which keeps locks off the decision path."""
+    """A collector that reads the engine's plain counters at each scrape, so that deciding takes no lock."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

@@ -1,4 +1,4 @@
-"""What every gRPC call passes through: the token, the limit on calls, status codes and metrics."""
+"""The middleware of every gRPC call: the token check, the limit on calls, status codes and metrics."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -19,7 +19,7 @@ from slicewright.service.metrics import CallMetrics
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 Method: TypeAlias = Callable[[Any], Any]
-"""Takes a request or an async iterator of them; is a coroutine function or an async generator."""
+"""A coroutine function or an async generator, which takes a request or an async iterator of them."""
 
 _HANDLERS = {
     (False, False): grpc.unary_unary_rpc_method_handler,
@@ -32,7 +32,10 @@ _HANDLERS = {
 def with_middleware(
     descriptor: MethodDescriptor, method: Method, metrics: CallMetrics
 ) -> "grpc.RpcMethodHandler[Any, Any]":
-    """A handler for `method`. It wraps directly, since an interceptor costs more than a decision does."""
+    """Return a gRPC handler for `method`.
+
+    It is a plain wrapper, as an interceptor costs more than a decision.
+    """
     name, request_type = descriptor.name, message_factory.GetMessageClass(descriptor.input_type)
     succeeded, seconds = metrics.calls.labels(name, "OK"), metrics.seconds.labels(name)
 
@@ -89,7 +92,7 @@ async def _send(sending: Awaitable[None]) -> None:
 
 
 class TokenCheck(grpc.aio.ServerInterceptor):
-    """Asks for the token on every service but health, before a byte of the request is read."""
+    """An interceptor that demands the token on every service but health, before the request is read."""
 
     def __init__(self, access: Access, metrics: CallMetrics) -> None:
         self._access = access

@@ -1,4 +1,4 @@
-"""Reads and checks the fields that several calls share."""
+"""Readers that check the request fields which several calls share."""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -35,7 +35,7 @@ def read_workloads(request: pb.PlanRequest, now: int) -> list[Workload]:
 
 
 def sole_workload(engine: Engine, from_manifests: Sequence[str]) -> Workload:
-    """The one workload of a call's manifests, while they are applied."""
+    """Return the only workload in a call's manifests. Call it while they are applied."""
     names = dict.fromkeys(name for name in from_manifests if name in engine.cluster.workloads)
     if len(names) != 1:
         raise InputError(f"manifests: they hold {len(names)} workloads; give exactly one")

@@ -46,7 +46,10 @@ _GRPC_OPTIONS = (
 
 
 class Server:
-    """Listens inside `async with`. On the way out it turns new calls away and lets open ones finish."""
+    """The gRPC and HTTP servers, which listen inside `async with`.
+
+    On exit, they refuse new calls and let open ones finish.
+    """
 
     def __init__(
         self,
@@ -150,7 +153,7 @@ def serve_in_thread(
     clock: Callable[[], float] = time.time,
     listeners: Listeners | None = None,
 ) -> Iterator[Server]:
-    """A real server in this process, by default on free loopback ports. Its engine belongs to its thread."""
+    """Run a real server in a thread, by default on free loopback ports. Its engine belongs to that thread."""
     access = Access(listeners or Listeners(grpc="127.0.0.1:0", http="127.0.0.1:0"))
     started: Future[Server] = Future()
     finished: Future[None] = Future()

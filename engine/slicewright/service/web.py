@@ -1,4 +1,4 @@
-"""The HTTP side: who gets in, the probes, the metrics and the live page."""
+"""The HTTP server's access checks, probes, metrics and live page."""
 
 import asyncio
 from collections.abc import Callable
@@ -74,12 +74,13 @@ def _middleware(access: Access, metrics: CallMetrics) -> Middleware:
 
 
 def _reject(request: web.Request, access: Access, in_flight: int) -> web.Response | None:
+    """Return the response that refuses this request, or None if it may proceed."""
     if not access.is_open and not _has_credentials(request, access):
         response = _refusal(HTTPStatus.UNAUTHORIZED, "a valid token or client certificate is needed")
         if access.wants_token:
             response.headers["WWW-Authenticate"] = 'Basic realm="slicewright"'
         return response
-    # A browser lends its owner's place on the network, and cached credentials, to any page that it shows.
+    # Any page in a browser can send requests from its user's network, with the user's cached credentials.
     if request.method not in ("GET", "HEAD") and "Origin" in request.headers:
         return _refusal(HTTPStatus.FORBIDDEN, "web pages may not call this service")
     if access.is_open and not access.insecure and not is_loopback(_host_name(request.host)):
@@ -106,7 +107,10 @@ def _refusal(status: HTTPStatus, message: str) -> web.Response:
 
 
 class _LivePage:
-    """Drawn from a copy, off the event loop, at most once a revision."""
+    """The HTML page of the fleet.
+
+    It is drawn from a copy, off the event loop, at most once for each revision.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

@@ -1,4 +1,4 @@
-"""The model as protobuf messages, and back. Nothing here imports gRPC."""
+"""Conversions between the model and protobuf messages. Nothing here imports gRPC."""
 
 from slicewright.wire.advice import (
     defragmentation_message,

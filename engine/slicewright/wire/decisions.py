@@ -1,6 +1,7 @@
-"""Decisions as messages, and back.
+"""Conversions between decisions and protobuf messages.
 
-Writers fill a message in place: handing a finished message to its parent would copy every node name again.
+The writers fill a message in place, because handing a finished message to its parent would copy every node
+name again.
 """
 
 from collections.abc import Iterable
@@ -95,7 +96,7 @@ def write_victim(victim: Victim, message: pb.Victim) -> None:
 
 
 def int64(number: int) -> int:
-    """Saturate: a sum of huge quantities is exact in the model, but may not fit a field."""
+    """Clamp a number to a 64-bit field. A sum of huge quantities is exact in the model, but may not fit."""
     return number if -MAX_QUANTITY <= number <= MAX_QUANTITY else MAX_QUANTITY * (1 if number > 0 else -1)
 
 

@@ -1,4 +1,4 @@
-"""Pending workloads as messages, and back."""
+"""Conversions between pending workloads and protobuf messages."""
 
 from functools import lru_cache
 from typing import TypeVar, get_args
@@ -32,7 +32,7 @@ _EFFECTS = ("", "NoSchedule", "PreferNoSchedule", "NoExecute")
 
 
 def qualified_name(name: str, field: str) -> str:
-    """`name` as namespace/name. As with kubectl, a bare name is in the default namespace."""
+    """Return `name` as namespace/name. As with kubectl, a bare name is in the default namespace."""
     namespace, slash, rest = name.partition("/")
     if not namespace or (slash and not rest) or len(name) > _MAX_NAME:
         raise InputError(
@@ -48,7 +48,10 @@ def read_time(message: Timestamp, field: str) -> int:
 
 
 def read_workload(message: pb.Workload, now: int) -> Workload:
-    """A workload with a name but a fault is returned with its `error` set, so that it fails alone."""
+    """Read a workload.
+
+    An invalid one that has a name is returned with `error` set, so that it fails alone.
+    """
     name = qualified_name(message.name, "workload.name")
     try:
         if len(given := message.pod_sets) > MAX_POD_SETS:
@@ -78,7 +81,10 @@ def _max_run_seconds(message: pb.Workload) -> int:
 
 
 def _shared_pod_set(message: pb.PodSet) -> PodSet:
-    """Callers ask about the same few templates, and hashing their bytes is far cheaper than reading them."""
+    """Read a pod set through a cache.
+
+    Callers repeat a few templates, and hashing their bytes is far cheaper than reading them.
+    """
     encoded = message.SerializeToString()
     return _decode_pod_set(encoded) if len(encoded) <= _MAX_CACHED_BYTES else _read_pod_set(message)
 
@@ -138,7 +144,7 @@ def _read_toleration(message: pb.Toleration) -> Toleration:
 
 
 def _one_of(choices: tuple[_Word, ...], given: str, field: str) -> _Word:
-    """The first choice is the default."""
+    """Return the choice that equals `given`, or the first choice if `given` is empty."""
     for choice in choices:
         if given in ("", choice):
             return choice
@@ -146,7 +152,7 @@ def _one_of(choices: tuple[_Word, ...], given: str, field: str) -> _Word:
 
 
 def workload_message(workload: Workload) -> pb.Workload:
-    """The request that `workload` makes. What it holds once running is not part of the message."""
+    """Return the workload's request as a message. What it holds once running is left out."""
     message = pb.Workload(
         name=workload.name,
         pod_sets=map(_pod_set_message, workload.pod_sets),

@@ -1,4 +1,4 @@
-"""Which pods one verdict of the scheduler covers."""
+"""Which pods one filter result of the scheduler holds for."""
 
 import pytest
 

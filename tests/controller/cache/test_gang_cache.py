@@ -1,4 +1,4 @@
-"""What the engine is shown of a live cluster: who may be planned, and who may be a victim."""
+"""What the engine sees of a live cluster: who may be planned, and who may be a victim."""
 
 import pytest
 
@@ -33,23 +33,23 @@ def counted_budget(groups, *, healthy, desired):
     return budget("budget", groups, desired) | {"status": status}
 
 
-def suspend_by_us(watched, job):
-    watched.put(job)
-    job["metadata"]["annotations"] = watched.signer.signed(
+def suspend_by_us(cache, job):
+    cache.put(job)
+    job["metadata"]["annotations"] = cache.signer.signed(
         job, own_annotations.SUSPENDED, own_annotations.json_value()
     )
     job["spec"]["suspend"] = True
-    watched.put(job)
+    cache.put(job)
 
 
 def test_a_gang_is_planned_only_once_all_its_pods_exist():
     job = gpu_job("train", 2)
     first, second = pods_of(job)
-    watched = FakeCache(job, first)
-    assert watched.workload("train") is None
-    assert watched.state("train").why_waiting == "not all of its pods exist yet"
-    watched.put(second)
-    assert watched.workload("train").pod_sets[0].count == 2
+    cache = FakeCache(job, first)
+    assert cache.workload("train") is None
+    assert cache.state("train").why_waiting == "not all of its pods exist yet"
+    cache.put(second)
+    assert cache.workload("train").pod_sets[0].count == 2
 
 
 def test_pods_whose_owner_has_not_been_seen_are_no_gang_yet():
@@ -58,60 +58,60 @@ def test_pods_whose_owner_has_not_been_seen_are_no_gang_yet():
 
 def test_gated_pods_are_not_planned():
     job = gpu_job("train", 2)
-    watched = FakeCache(job, *pods_of(job, schedulingGates=[{"name": "example.com/gate"}]))
-    assert (watched.workload("train"), "gates" in watched.state("train").why_waiting) == (None, True)
+    cache = FakeCache(job, *pods_of(job, schedulingGates=[{"name": "example.com/gate"}]))
+    assert (cache.workload("train"), "gates" in cache.state("train").why_waiting) == (None, True)
 
 
 def test_only_an_owner_that_we_suspended_is_planned_without_pods():
     theirs = gpu_job("theirs", 2)
     theirs["spec"]["suspend"] = True
-    watched = FakeCache(theirs)
-    suspend_by_us(watched, gpu_job("ours", 2))
-    assert list(watched.engine.cluster.workloads) == ["default/ours"]
+    cache = FakeCache(theirs)
+    suspend_by_us(cache, gpu_job("ours", 2))
+    assert list(cache.engine.cluster.workloads) == ["default/ours"]
 
 
 def test_a_victim_whose_scheduler_a_webhook_had_set_is_planned_again_and_known_once_resumed():
     job = gpu_job("train", 2, schedulerName="default-scheduler")
     pods = pods_of(job, NODES, schedulerName="slicewright")
-    watched = FakeCache(*rack("a", 2), job, *pods)
-    suspend_by_us(watched, job)
+    cache = FakeCache(*rack("a", 2), job, *pods)
+    suspend_by_us(cache, job)
     for each in pods:
-        watched.drop(each)
-    for each_cache in (watched, FakeCache(job)):
+        cache.drop(each)
+    for each_cache in (cache, FakeCache(job)):
         assert each_cache.state("train").gang.can_be_planned
     job["spec"]["suspend"], job["metadata"]["annotations"] = False, {}
-    watched.put(job)
-    assert watched.state("train").gang.owner is not None
-    watched.put(*pods_of(job, NODES))
-    assert (watched.states, len(watched.engine.cluster.occupants)) == ({}, 2)
+    cache.put(job)
+    assert cache.state("train").gang.owner is not None
+    cache.put(*pods_of(job, NODES))
+    assert (cache.states, len(cache.engine.cluster.occupants)) == ({}, 2)
 
 
 def test_a_victim_keeps_its_name_beside_a_pod_group_of_that_name():
     metadata = {"name": "train", "namespace": "default"}
     group = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": metadata}
     job = in_group(gpu_job("train", 2), "train", 2)
-    watched = FakeCache(*rack("a", 2), group | {"spec": {"minMember": 2}}, job, *pods_of(job, NODES))
-    suspend_by_us(watched, job)
-    assert list(watched.engine.cluster.workloads) == ["default/train"]
+    cache = FakeCache(*rack("a", 2), group | {"spec": {"minMember": 2}}, job, *pods_of(job, NODES))
+    suspend_by_us(cache, job)
+    assert list(cache.engine.cluster.workloads) == ["default/train"]
 
 
 def test_an_owner_that_joins_a_group_leaves_no_state_of_its_own():
     left, right = (in_group(gpu_job(name, 1), "pair", 2) for name in ("left", "right"))
-    watched = FakeCache(left, *pods_of(left))
-    assert list(watched.states) == ["default/left"]
-    watched.put(right, *pods_of(right))
-    watched.tick()
-    watched.refresh()
-    assert list(watched.states) == ["default/pair"]
-    assert watched.state("pair").gang.can_be_planned
+    cache = FakeCache(left, *pods_of(left))
+    assert list(cache.states) == ["default/left"]
+    cache.put(right, *pods_of(right))
+    cache.tick()
+    cache.refresh()
+    assert list(cache.states) == ["default/pair"]
+    assert cache.state("pair").gang.can_be_planned
 
 
 def test_selectors_and_tolerations_that_admission_adds_are_obeyed():
     job = gpu_job("train", 2)
-    watched = FakeCache(
+    cache = FakeCache(
         job, *pods_of(job, nodeSelector={RACK: "b"}, tolerations=[{"key": "spot", "operator": "Exists"}])
     )
-    node_filter = watched.workload("train").pod_sets[0].node_filter
+    node_filter = cache.workload("train").pod_sets[0].node_filter
     assert (node_filter.selector, node_filter.tolerations) == (
         ((RACK, "b"),),
         (Toleration("spot", "Exists"),),
@@ -119,35 +119,35 @@ def test_selectors_and_tolerations_that_admission_adds_are_obeyed():
 
 
 def test_a_resumed_job_asks_for_what_it_was_planned_with():
-    job, watched = gpu_job("train", 2), FakeCache()
-    suspend_by_us(watched, job)
-    planned = watched.workload("train")
+    job, cache = gpu_job("train", 2), FakeCache()
+    suspend_by_us(cache, job)
+    planned = cache.workload("train")
     job["spec"]["suspend"] = False
     keys = (GPU, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-    watched.put(job, *pods_of(job, tolerations=[{"key": key, "operator": "Exists"} for key in keys]))
-    assert watched.workload("train") == planned
+    cache.put(job, *pods_of(job, tolerations=[{"key": key, "operator": "Exists"} for key in keys]))
+    assert cache.workload("train") == planned
 
 
 @pytest.mark.parametrize(("priority", "is_barred"), [("patient", True), ("high", False)])
 def test_a_suspended_job_keeps_the_preemption_policy_of_its_class(priority, is_barred):
     patient = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "patient"}}
-    watched = FakeCache(patient | {"value": 900, "preemptionPolicy": "Never"})
-    suspend_by_us(watched, gpu_job("train", 1, priority=priority))
-    assert ("Never" in watched.why_cannot_preempt(watched.state("train"))) == is_barred
+    cache = FakeCache(patient | {"value": 900, "preemptionPolicy": "Never"})
+    suspend_by_us(cache, gpu_job("train", 1, priority=priority))
+    assert ("Never" in cache.why_cannot_preempt(cache.state("train"))) == is_barred
 
 
 @pytest.mark.parametrize("node", ["", "a-0"])
 def test_an_unmanaged_leader_pod_completes_its_group_but_does_not_start_it(node):
     leader, *workers = pod_group("group", 3, template(GPU, 8))
     leader["spec"] = template("cpu", 1, nodeName=node)["spec"]
-    watched = FakeCache(*rack("a", 2), *workers, managed_resources=(GPU,))
-    assert watched.workload("group") is None
-    watched.put(leader)
-    workload = watched.workload("group")
+    cache = FakeCache(*rack("a", 2), *workers, managed_resources=(GPU,))
+    assert cache.workload("group") is None
+    cache.put(leader)
+    workload = cache.workload("group")
     assert (workload.admission, [each.count for each in workload.pod_sets]) == (None, [2])
-    assert list(watched.engine.cluster.occupants) == ["default/group-0"] * bool(node)
-    watched.drop(leader)
-    assert (watched.workload("group"), watched.feed.unreadable) == (None, {})
+    assert list(cache.engine.cluster.occupants) == ["default/group-0"] * bool(node)
+    cache.drop(leader)
+    assert (cache.workload("group"), cache.feed.unreadable) == (None, {})
 
 
 def test_daemons_static_pods_and_other_schedulers_pods_are_only_occupants():
@@ -163,10 +163,10 @@ def test_daemons_static_pods_and_other_schedulers_pods_are_only_occupants():
 @pytest.mark.parametrize(("desired", "is_protected"), [(0, False), (1, True), (2, True)])
 def test_a_budget_protects_a_gang_unless_it_allows_all_its_pods_to_go(desired, is_protected):
     guard = counted_budget(["train"], healthy=2, desired=desired)
-    watched = FakeCache(*group_on("train", NODES), guard)
-    assert watched.workload("train").protected == is_protected
-    watched.drop(guard)
-    assert not watched.workload("train").protected
+    cache = FakeCache(*group_on("train", NODES), guard)
+    assert cache.workload("train").protected == is_protected
+    cache.drop(guard)
+    assert not cache.workload("train").protected
 
 
 def test_a_budget_whose_status_is_out_of_date_protects():
@@ -182,25 +182,25 @@ def test_a_cap_of_zero_protects_everyone():
 @pytest.mark.parametrize("made", [0, 1, 2], ids=["no pod yet", "some pods", "all running"])
 def test_what_kueue_admitted_is_charged_once_and_protected(made):
     job = gpu_job("train", 2, queue="team")
-    watched = FakeCache(*rack("a", 2), *queues(GPU, team=16), job)
-    watched.put(admitted_by_kueue(job), *pods_of(job, NODES if made == 2 else ())[:made])
-    [workload] = watched.engine.cluster.workloads.values()
+    cache = FakeCache(*rack("a", 2), *queues(GPU, team=16), job)
+    cache.put(admitted_by_kueue(job), *pods_of(job, NODES if made == 2 else ())[:made])
+    [workload] = cache.engine.cluster.workloads.values()
     assert (workload.admission.usage, workload.protected) == (((("any", GPU), 16),), True)
 
 
 def test_a_workload_that_kueue_has_not_admitted_is_not_planned():
     job = gpu_job("train", 2, queue="team")
-    watched = FakeCache(*queues(GPU, team=16), job)
-    watched.put(admitted_by_kueue(job) | {"status": {}}, *pods_of(job))
-    assert watched.workload("train") is None
+    cache = FakeCache(*queues(GPU, team=16), job)
+    cache.put(admitted_by_kueue(job) | {"status": {}}, *pods_of(job))
+    assert cache.workload("train") is None
 
 
 def test_a_lost_pods_node_is_kept_for_as_long_as_the_policy_says():
     pods = group_on("train", NODES)
     for seconds, kept in ((600, NODES), (0, NODES[:1])):
-        watched = FakeCache(*rack("a", 2), *pods, replacement_seconds=seconds)
-        watched.drop(pods[1])
-        assert list(watched.workload("train").admission.assignments[0].nodes) == kept
+        cache = FakeCache(*rack("a", 2), *pods, replacement_seconds=seconds)
+        cache.drop(pods[1])
+        assert list(cache.workload("train").admission.assignments[0].nodes) == kept
 
 
 def test_a_users_own_hold_and_state_count_for_nothing():
@@ -208,26 +208,26 @@ def test_a_users_own_hold_and_state_count_for_nothing():
     running["metadata"]["annotations"][f"{own_annotations.PREFIX}state"] = '{"version": 1, "protected": true}'
     hold = '{"version": 1, "expiresAt": 9999999999, "podSets": [{"name": "main", "nodes": ["a-1"]}]}'
     waiting["metadata"]["annotations"][HOLD_ANNOTATION] = hold
-    watched = FakeCache(*rack("a", 2), running, waiting)
-    assert (watched.engine.cluster.holds, watched.workload("running").protected) == ({}, False)
+    cache = FakeCache(*rack("a", 2), running, waiting)
+    assert (cache.engine.cluster.holds, cache.workload("running").protected) == ({}, False)
 
 
 def test_an_unreadable_queue_stops_preemption_until_it_is_fixed():
     job = gpu_job("train", 1, queue="team")
     *others, queue = queues(GPU, team=16)
-    watched = FakeCache(*others, queue, job, *pods_of(job))
-    watched.put(queue | {"spec": {"resourceGroups": "many"}})
-    assert "ClusterQueue team cannot be read" in watched.why_cannot_preempt(watched.state("train"))
-    assert "team" in watched.engine.cluster.cluster_queues
-    watched.put(queue)
-    assert watched.why_cannot_preempt(watched.state("train")) == ""
+    cache = FakeCache(*others, queue, job, *pods_of(job))
+    cache.put(queue | {"spec": {"resourceGroups": "many"}})
+    assert "ClusterQueue team cannot be read" in cache.why_cannot_preempt(cache.state("train"))
+    assert "team" in cache.engine.cluster.cluster_queues
+    cache.put(queue)
+    assert cache.why_cannot_preempt(cache.state("train")) == ""
 
 
 def test_one_tenants_unreadable_object_does_not_stall_another():
     job = gpu_job("train", 1)
     broken = {"apiVersion": f"{KUEUE}/v1beta2", "kind": "LocalQueue", "spec": {"clusterQueue": ["x"]}}
-    watched = FakeCache(broken | {"metadata": {"name": "q", "namespace": "other"}}, job, *pods_of(job))
-    assert (len(watched.feed.unreadable), watched.why_cannot_preempt(watched.state("train"))) == (1, "")
+    cache = FakeCache(broken | {"metadata": {"name": "q", "namespace": "other"}}, job, *pods_of(job))
+    assert (len(cache.feed.unreadable), cache.why_cannot_preempt(cache.state("train"))) == (1, "")
 
 
 def owner_and_pod(api_version, kind, spec, labels):
@@ -264,15 +264,15 @@ OWNERS = {
 def test_these_owners_are_suspended_and_planned_again_without_pods(kind):
     api_version, spec, labels = OWNERS[kind]
     owner, first = owner_and_pod(api_version, kind, dict(spec), labels)
-    watched = FakeCache(*rack("a", 2), owner, first)
-    assert (watched.state("app").gang.suspendable, watched.workload("app").protected) == (True, False)
-    suspend_by_us(watched, owner)
-    watched.drop(first)
-    assert (watched.workload("app").admission, watched.workload("app").error) == (None, "")
+    cache = FakeCache(*rack("a", 2), owner, first)
+    assert (cache.state("app").gang.suspendable, cache.workload("app").protected) == (True, False)
+    suspend_by_us(cache, owner)
+    cache.drop(first)
+    assert (cache.workload("app").admission, cache.workload("app").error) == (None, "")
 
 
 def test_an_owner_short_of_the_size_that_its_pods_state_is_not_planned():
     left = in_group(gpu_job("left", 1), "pair", 2)
-    watched = FakeCache(left, *pods_of(left))
-    assert watched.workload("left") is None
-    assert watched.state("left").why_waiting == "not all of its pods exist yet"
+    cache = FakeCache(left, *pods_of(left))
+    assert cache.workload("left") is None
+    assert cache.state("left").why_waiting == "not all of its pods exist yet"

@@ -1,4 +1,4 @@
-"""A seat is given to one pod at a time, and outlives it."""
+"""A slot is given to one pod at a time, and outlives it."""
 
 from hypothesis import given
 from hypothesis import strategies as st

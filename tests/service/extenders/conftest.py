@@ -1,3 +1,5 @@
+"""The fixtures of the extenders' tests."""
+
 import json
 from contextlib import ExitStack
 
@@ -27,7 +29,7 @@ class Extender:
 
 @pytest.fixture
 def serve():
-    """Takes entities, and a list of Kubernetes objects."""
+    """Return a function that starts an Extender with some entities and a list of Kubernetes objects."""
     with ExitStack() as stack:
 
         def serve(entities, objects=()):

@@ -70,8 +70,8 @@ def test_nobody_is_a_victim_for_a_gang_that_cannot_start(serve):
 
 def test_a_job_is_enqueued_if_it_fits_and_left_to_volcano_if_it_is_unknown(serve):
     extender = serve(rack("a", 2), gang("fits", 2) + gang("large", 3))
-    verdicts = [extender.call("/volcano/jobEnqueueable", job(name)) for name in ("fits", "large", "unknown")]
-    assert verdicts == [{"status": 1}, {"status": -1}, {"status": 0}]
+    replies = [extender.call("/volcano/jobEnqueueable", job(name)) for name in ("fits", "large", "unknown")]
+    assert replies == [{"status": 1}, {"status": -1}, {"status": 0}]
 
 
 def test_a_job_is_ready_only_when_all_its_tasks_are_allocated(serve):

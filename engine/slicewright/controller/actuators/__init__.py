@@ -1,1 +1,1 @@
-"""How a decision takes effect: Slices are formed and pods are bound, or it is only reported."""
+"""The code that carries out decisions: it forms Slices and binds pods, or in shadow mode only reports."""

@@ -8,7 +8,10 @@ from slicewright.runtime import PodAnswer
 
 @dataclass(frozen=True, slots=True)
 class AnyNode(PodAnswer):
-    """An extender is called for every profile of its scheduler, and must let such pods through."""
+    """An answer that passes every node.
+
+    An extender is called for every profile of its scheduler, so it must let other profiles' pods through.
+    """
 
     workload: str = ""
 

@@ -1,4 +1,4 @@
-"""Holds a gang's bind calls until all have arrived, then creates its Bindings."""
+"""All-or-nothing binding: a gang's bind calls block until all have arrived."""
 
 import asyncio
 import logging
@@ -20,15 +20,19 @@ _RELEASE_SECONDS = 2
 
 
 class BindBarrier:
+    """The barrier at which one gang's bind calls wait. Once all have arrived, it creates the Bindings."""
+
     def __init__(self, pod_nodes: PodNodes, writer: Writer, signal: ChangeSignal) -> None:
         self._pod_nodes, self._writer, self._signal = pod_nodes, writer, signal
         self._calls: dict[str, asyncio.Future[str]] = {}
+        """The result that each blocked call waits for, by pod UID."""
         self._first_pod = ""
         self.is_open = False
+        """Whether the gang's pods may pass the filter and be bound."""
         self.has_passed_filter = False
-        """Whether a filter call has been told to go ahead, so that the scheduler may be binding some pod."""
+        """Whether a pod has passed a filter call, so that the scheduler may already be binding it."""
         self.sent: set[str] = set()
-        """Pods whose Binding was made, or may have been."""
+        """The UIDs of the pods whose Binding was created, or may have been."""
 
     @property
     def has_callers(self) -> bool:
@@ -47,7 +51,7 @@ class BindBarrier:
         return pod.uid in self._calls or pod.uid in self.sent or pod.uid == self._first_pod
 
     async def wait(self, uid: str) -> str:
-        """Empty once the pod is bound, else why it is not."""
+        """Block one pod's bind call. Return "" once the pod is bound, or else why it is not."""
         if uid in self._calls:
             self._answer(self._calls.pop(uid), "a later call for this pod took its place")
         self._calls[uid] = outcome = asyncio.Future[str]()
@@ -60,9 +64,10 @@ class BindBarrier:
                 del self._calls[uid]
 
     async def wait_for_others(self, first_pod: str, others: Iterable[str]) -> None:
-        """Count these pods as arrived, and wait for their Bindings. The sponsor's bind call comes after.
+        """Count `first_pod` and `others` as arrived, and wait for the Bindings of `others`.
 
-        Those that are refused, or not released soon, are left to bind calls of their own.
+        The first pod's own bind call comes afterwards. A pod that is refused, or not released soon, is left
+        to a bind call of its own.
         """
         outcomes = {uid: asyncio.Future[str]() for uid in others}
         self._calls |= outcomes
@@ -78,6 +83,7 @@ class BindBarrier:
         await asyncio.wait(outcomes.values())
 
     async def release(self) -> None:
+        """Create the Binding of every pod that has arrived, and answer its call."""
         calls, self._calls = self._calls, {}
         self.sent |= calls.keys()
         try:
@@ -87,6 +93,7 @@ class BindBarrier:
                 self._answer(outcome, "its binding was interrupted")
 
     def close(self, why: str) -> None:
+        """Refuse every blocked call, with `why` as the reason."""
         self.is_open = False
         for outcome in self._calls.values():
             self._answer(outcome, why)
@@ -106,7 +113,10 @@ class BindBarrier:
 
 
 async def bind_slot(writer: Writer, slot: PodSlot) -> str:
-    """Success is reported only for a real Binding, or the scheduler would count a pod that is not there."""
+    """Bind the slot's pod to its node. Return "" on success, or else why it failed.
+
+    Only a real Binding is reported as success, or the scheduler would count a pod that is not there.
+    """
     assert slot.pod is not None
     try:
         await writer.bind(slot.pod.obj, slot.node, {own_annotations.PLANNED: _planned_annotation(slot)})
@@ -117,7 +127,10 @@ async def bind_slot(writer: Writer, slot: PodSlot) -> str:
 
 
 def requeue(writer: Writer, pod: Pod, slot: PodSlot) -> None:
-    """The scheduler lets a refused pod sleep for minutes, unless the pod changes."""
+    """Annotate a refused pod, so that the scheduler tries it again.
+
+    The scheduler leaves an unschedulable pod alone for minutes unless the pod changes.
+    """
     now = time.monotonic()
     if now >= slot.requeued_at + _REQUEUE_INTERVAL_SECONDS and condition_of(pod.obj, "PodScheduled"):
         slot.requeued_at = now

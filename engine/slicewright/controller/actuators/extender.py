@@ -1,4 +1,4 @@
-"""What a scheduler is told about one pod of a live cluster."""
+"""The scheduler extender's answers about the pods of a live cluster."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -17,15 +17,15 @@ from slicewright.manifests import Key, Object
 from slicewright.runtime import NotFoundError, PodAnswer, UnavailableError
 
 _WATCH_LAG_SECONDS = 2.0
-# A refusal costs each pod several writes, so a young gang's first call waits for the plan. Filter calls are
-# serial; counting from the gang's first pod keeps this the most that any pod is delayed by.
+# A refusal costs each pod several writes, so a new gang's first call waits for the plan. Filter calls are
+# serial, so the wait is counted from the gang's first pod. No pod is then delayed for longer than this.
 _PLAN_WAIT_SECONDS = 3.0
-# A smaller gang gains too little to pay for a list of its pods.
+# Binding a smaller gang in one batch saves less time than it takes to list its pods.
 _MIN_PODS_TO_BATCH = 32
 
 
 class RunningLoop(Protocol):
-    """What the extender reads of the scheduling loop, which lies a layer above it."""
+    """The part of the SchedulingLoop that the extender reads. The loop itself lies a layer above."""
 
     context: LeaderContext
     launches: dict[str, Launch]
@@ -33,11 +33,17 @@ class RunningLoop(Protocol):
 
 
 class LiveExtender:
+    """The extender of live mode. It answers for each pod from the plan of the pod's gang."""
+
     def __init__(self, cache: GangCache, loop: Callable[[], RunningLoop | None]) -> None:
         self._cache = cache
         self._current_loop = loop
 
     async def answer(self, pod: str | Object, *, may_wait: bool = True) -> PodAnswer:
+        """Return the pod's planned node, or why it must wait.
+
+        With `may_wait`, the call blocks briefly for the watch to show the pod and for its gang to be planned.
+        """
         name, uid = (
             (pod, "") if isinstance(pod, str) else (f"{pod.key.namespace}/{pod.key.name}", pod.meta.uid)
         )
@@ -54,10 +60,10 @@ class LiveExtender:
         return self._answer(obj)
 
     async def bind_rest_of_gang(self, pod: Object, answer: PodAnswer, offered: Sequence[str]) -> None:
-        """Bind the rest of the gang, if the nodes offered for its first pod show that they would pass too.
+        """Bind the gang's other pods, if the nodes offered for its first pod show that they would pass too.
 
-        That spares the scheduler a pass over every node for each pod. Its filter calls are serial, so it
-        takes up none of these pods while this one waits.
+        This saves the scheduler a pass over every node for each pod. Its filter calls are serial, so it
+        starts on none of the other pods while this call waits.
         """
         loop = self._running_loop()
         launch = loop.launches.get(answer.workload)
@@ -84,7 +90,7 @@ class LiveExtender:
         )
 
     async def bind(self, name: str, uid: str, node: str) -> str:
-        """Empty once the pod is bound, else why it is not."""
+        """Answer a bind call. Return "" once the pod is bound, or else why it is not."""
         self._running_loop()
         obj = await self._cached_pod(name, uid, _WATCH_LAG_SECONDS) if uid else None
         if obj is None:
@@ -126,7 +132,10 @@ class LiveExtender:
         return PodAnswer(state.name, node, f"its gang {state.name} waits: {reason}")
 
     def _equivalent_pods(self, barrier: BindBarrier, uid: str, offered: Sequence[str]) -> dict[str, Json]:
-        """The gang's pods by UID, if they are alike and each has an offered node to itself; else none."""
+        """Return the gang's pods by UID if they are alike and each has an offered node to itself.
+
+        Otherwise return no pods.
+        """
         not_arrived = barrier.not_arrived
         pods, nodes = {pod.uid: pod.obj for pod, _ in not_arrived}, {slot.node for _, slot in not_arrived}
         if len(pods) < _MIN_PODS_TO_BATCH or uid not in pods or barrier.has_callers or barrier.sent:
@@ -140,10 +149,11 @@ class LiveExtender:
         )
 
     def _has_answer(self, obj: Json) -> bool:
+        """Whether a filter call for this pod should stop waiting for a plan."""
         state, loop = self._cache.state_for_pod(obj), self._running_loop()
         if state is None or state.gang.withdrawn or state.name in loop.told_to_wait:
             return True
-        # Patience must never keep the scheduler from pods that may bind.
+        # Waiting here must never keep the scheduler from other pods that may bind.
         if any(each.barrier.is_open for each in loop.launches.values()):
             return True
         if launch := loop.launches.get(state.name):
@@ -157,7 +167,7 @@ class LiveExtender:
         return not names_us or "DaemonSet" in owners or not is_managed_pod(obj, rules)
 
     async def _cached_pod(self, name: str, uid: str, seconds: float) -> Json | None:
-        """The pod as our own watch shows it. What a caller says about a pod is never acted on."""
+        """Return the pod as our own watch shows it. What a caller says about a pod is never acted on."""
         cache, (namespace, _, short) = self._cache, name.partition("/")
 
         def is_known() -> bool:

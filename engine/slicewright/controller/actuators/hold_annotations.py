@@ -1,4 +1,4 @@
-"""A plan, as a signed annotation on one object of its gang, from which another leader can carry on."""
+"""A gang's plan, saved as a signed annotation on one of its objects so that a new leader can resume it."""
 
 import logging
 from http import HTTPStatus
@@ -21,13 +21,16 @@ _TOO_LARGE = "too large to record"
 
 
 class HoldAnnotation:
+    """The annotation that stores one gang's hold, on one of its pods or on its suspended owner."""
+
     def __init__(self, writer: Writer, signer: own_annotations.Signer) -> None:
         self._writer, self._signer = writer, signer
         self._target: Json | None = None
+        """The object that was last annotated."""
         self._text = ""
 
     async def write(self, gang: Gang, hold: Hold) -> None:
-        """Does nothing if this hold is on a living object of the gang already."""
+        """Store the hold, unless an object of the gang that still exists already has it."""
         text = encode_hold(hold)
         text = text if len(text) <= _MAX_BYTES else _TOO_LARGE
         candidates = [
@@ -44,6 +47,7 @@ class HoldAnnotation:
             self._target, self._text = target, text
 
     async def erase(self, gang: Gang) -> None:
+        """Remove the annotation from every object of the gang."""
         targets = {uid_of(obj): obj for obj in gang.objects if HOLD_ANNOTATION in annotations_of(obj)}
         for obj in (targets | ({uid_of(self._target): self._target} if self._target else {})).values():
             try:
@@ -54,10 +58,12 @@ class HoldAnnotation:
 
 
 def recorded_texts(gang: Gang, signer: own_annotations.Signer) -> list[str]:
+    """Return the text of each hold annotation on the gang's objects that has a valid signature."""
     return [text for obj in gang.objects if (text := signer.read(obj, HOLD_ANNOTATION)) is not None]
 
 
 def latest_hold(gang: Gang, texts: list[str]) -> Hold | None:
+    """Decode the texts and return the hold that expires last, or None if none can be used."""
     holds = []
     for text in texts if gang.workload else ():
         assert gang.workload is not None

@@ -1,4 +1,4 @@
-"""Carries out one plan: record it, stop its victims, form its slices, gather its pods, and bind them all.
+"""The steps that start one gang: record its plan, stop its victims, form its Slices and bind its pods.
 
 Every step is safe to repeat, so a new leader runs the same steps from the recorded plan.
 """
@@ -36,7 +36,7 @@ _RATE_LIMITED = "its victims wait their turn under the policy's evictionsPerMinu
 
 @dataclass(frozen=True)
 class LeaderContext:
-    """The parts that work for one term of leadership."""
+    """The components that a replica uses during one term as the leader."""
 
     cache: GangCache
     writer: Writer
@@ -46,7 +46,11 @@ class LeaderContext:
 
 
 class _Abandoned(Exception):
-    """Without a `problem`, the cluster or the gang merely changed, and the gang is planned again at once."""
+    """The plan cannot be carried out.
+
+    `problem` is the label for the problems metric. Without one, the cluster or the gang merely changed, and
+    the gang is planned again at once. `avoid` names the nodes to keep off, and `pause` asks for a backoff.
+    """
 
     def __init__(self, why: str, problem: str = "", avoid: Iterable[str] = (), pause: bool = False) -> None:
         super().__init__(why)
@@ -54,6 +58,8 @@ class _Abandoned(Exception):
 
 
 class Launch:
+    """One attempt to carry out a gang's plan. If it fails, any pods that were bound are stopped again."""
+
     def __init__(self, context: LeaderContext, state: GangState, hold: Hold) -> None:
         self._context, self._state, self._hold = context, state, hold
         self._cache, self._rules = context.cache, context.cache.rules
@@ -66,7 +72,7 @@ class Launch:
         self._pod_nodes = state.pod_nodes
         self.barrier = BindBarrier(self._pod_nodes, context.writer, context.cache.signal)
         self.is_blocked = False
-        """It waits for something slow, so that a filter call should not wait with it."""
+        """Whether it waits for something slow, so that a filter call should not wait for it."""
 
     async def run(self) -> None:
         state, began = self._state, time.monotonic()
@@ -92,6 +98,7 @@ class Launch:
             self._cache.end_plan(state)
 
     async def _drain(self) -> None:
+        """Stop the victims as fast as the rate limit allows, and wait until they have left."""
         evictor, deadline = self._context.evictor, time.monotonic() + self._rules.drain_seconds
         while self._remaining_victims():
             is_rate_limited = self._running_victims() and evictor.evictions_left <= 0
@@ -111,7 +118,10 @@ class Launch:
             self._stop_victims()
 
     def _stop_victims(self) -> None:
-        """Nothing is awaited between the last look at the cluster and the decision to evict."""
+        """Check that the preemption is still allowed, and start to stop the victims that still run.
+
+        Nothing is awaited between the last look at the cluster and the decision to evict.
+        """
         cache, evictor = self._cache, self._context.evictor
         cache.refresh()
         self._check_plan()
@@ -142,6 +152,7 @@ class Launch:
             )
 
     async def _wait_for_pods(self) -> None:
+        """Resume the owner if we suspended it, and wait until its pods exist."""
         state, writer = self._state, self._context.writer
         if state.gang.suspended_by_us and (owner := state.gang.owner):
             await writer.annotate(
@@ -198,6 +209,8 @@ class Launch:
         return bool(self.barrier.sent) or self._state.gang.started
 
     async def _until(self, check: Callable[[], object], seconds: float) -> bool:
+        """Wait until `check` is true, checking the plan at each change. Return False on timeout."""
+
         def checked() -> object:
             self._check_plan()
             return check()
@@ -205,7 +218,7 @@ class Launch:
         return await self._cache.signal.until(checked, seconds)
 
     def _check_plan(self) -> None:
-        """Raises if the plan can no longer be carried out."""
+        """Raise _Abandoned if the plan can no longer be carried out."""
         gang, engine = self._state.gang, self._cache.engine
         if gang.withdrawn or not (gang.pods or gang.owner) or self._state.stopping:
             raise _Abandoned("it is no longer wanted")
@@ -227,7 +240,11 @@ class Launch:
             self._checked_revision = engine.revision
 
     def _trim_hold(self) -> None:
-        """For good: a victim that starts again elsewhere must not be taken for one that has yet to leave."""
+        """Remove the victims and Slices that have gone from the hold.
+
+        The removal is permanent: a victim that starts again elsewhere must not be taken for one that has yet
+        to leave.
+        """
         engine, outcome = self._cache.engine, self._hold.outcome
         in_the_way = tuple(name for name in outcome.placement.delete_slices if name in engine.cluster.slices)
         trimmed: Fit | Preempt = Fit(replace(outcome.placement, delete_slices=in_the_way))
@@ -241,6 +258,7 @@ class Launch:
             engine.apply([self._hold])
 
     def _remaining_victims(self) -> list[GangState]:
+        """Return the gangs that the plan waits for and that still have a bound pod."""
         outcome, states = self._hold.outcome, self._cache.states
         names = (
             (*(each.workload for each in outcome.victims), *outcome.awaits)
@@ -250,6 +268,7 @@ class Launch:
         return [states[name] for name in names if name in states and states[name].gang.started]
 
     def _running_victims(self) -> list[Victim]:
+        """Return the victims that nobody has begun to stop."""
         outcome, states = self._hold.outcome, self._cache.states
         victims = outcome.victims if isinstance(outcome, Preempt) else ()
         return [each for each in victims if each.workload in states and states[each.workload].is_running]
@@ -275,6 +294,7 @@ class Launch:
         context.metrics.start_seconds.observe(seconds)
 
     async def _abandon(self, cause: _Abandoned) -> None:
+        """Give up the plan, and stop the gang if part of it is already bound."""
         state, context, now = self._state, self._context, time.monotonic()
         state.reason = f"its plan was given up: {cause}"
         self.barrier.close(f"its gang {state.name} is planned again: {cause}")
@@ -299,7 +319,7 @@ class Launch:
         context.metrics.plans.labels("rolled_back" if state.is_running else "abandoned").inc()
         if state.is_running:
             context.evictor.restart(state, "RolledBack", str(cause))
-            # The record is what tells another leader of half a gang.
+            # Keep the hold annotation until then: it tells a new leader that the gang is half bound.
             await self._cache.signal.until(lambda: all(pod.terminating for pod in state.gang.bound))
         await self._erase_hold_annotation()
 

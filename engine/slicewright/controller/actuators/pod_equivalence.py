@@ -1,14 +1,14 @@
-"""When kube-scheduler's verdict on one pod of a gang holds for the others.
+"""The checks for whether kube-scheduler's filter result for one pod of a gang holds for the others.
 
-Its filter call lists every node that would take that pod. With the default plugins, the list is the same for
-a pod that asks for the same, and stays true while such pods go to different nodes.
+A filter call lists every node that would take its pod. With the default plugins, the list is the same for a
+pod that asks for the same, and it stays true while such pods go to different nodes.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from slicewright.kube.objects import Json, labels_of
 
-# The scheduler neither counts nor binds these. Any other kind of volume is its business.
+# The scheduler neither counts nor binds these volumes. It has to check any other kind.
 _PLAIN_VOLUME_FIELDS = {
     "name",
     "configMap",
@@ -24,7 +24,10 @@ _PLAIN_VOLUME_FIELDS = {
 
 
 def are_alike(pods: Sequence[Json], everyone: Iterable[Json]) -> bool:
-    """Of redacted pods, which show no volumes. `everyone` is every pod of the cluster."""
+    """Whether the scheduler would treat all of `pods` the same, volumes aside.
+
+    The pods are redacted, so they show no volumes. `everyone` is every pod of the cluster.
+    """
     spec = pods[0]["spec"]
     if _depends_on_others(spec) or any(pod["spec"] != spec for pod in pods):
         return False
@@ -38,7 +41,7 @@ def shared_labels(pods: Sequence[Json]) -> dict[str, str]:
 
 
 def has_plain_volumes(pod: Json) -> bool:
-    """Of a pod as the API server has it."""
+    """Whether none of the pod's volumes concerns the scheduler. The pod must not be redacted."""
     return all(volume.keys() <= _PLAIN_VOLUME_FIELDS for volume in pod["spec"].get("volumes") or ())
 
 
@@ -50,6 +53,7 @@ def _depends_on_others(spec: Json) -> bool:
 
 
 def _anti_affinity_keys(pod: Json) -> Iterator[str]:
+    """Yield the label keys that the pod's required anti-affinity selects on."""
     rules = (pod["spec"].get("affinity") or {}).get("podAntiAffinity") or {}
     for term in rules.get("requiredDuringSchedulingIgnoredDuringExecution") or ():
         selector = term.get("labelSelector") or {}

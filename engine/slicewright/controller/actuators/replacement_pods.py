@@ -1,4 +1,4 @@
-"""Finds nodes for the replaced pods of a running gang: their old ones, or failing that, others that suit."""
+"""Nodes for the replacement pods of a running gang: the old nodes if possible, or else others that suit."""
 
 import time
 from collections import Counter
@@ -13,7 +13,7 @@ from slicewright.model import Cluster
 
 
 async def place_replacements(context: LeaderContext, state: GangState) -> None:
-    """Never evicts, and never moves a pod that runs."""
+    """Give each waiting pod of a running gang a node. This never evicts, and never moves a running pod."""
     cache, pod_nodes, now = context.cache, state.pod_nodes, time.monotonic()
     if pod_nodes is None:
         return
@@ -59,7 +59,10 @@ async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNo
 
 
 def _queue_over_quota(cluster: Cluster, name: str) -> str:
-    """The workload's queue, if that is charged more than it could ever borrow. Waiting pods are charged."""
+    """Return the workload's ClusterQueue if it uses more than it could ever borrow, or else "".
+
+    Pods that wait to join a running gang count as usage.
+    """
     own = cluster.workloads[name].admission
     if own is None or own.cluster_queue not in cluster.cluster_queues:
         return ""

@@ -1,4 +1,4 @@
-"""Shadow mode: decides for every pending workload of the cluster, whoever schedules it, and only reports."""
+"""Shadow mode, which reports what Slicewright would do and changes nothing."""
 
 import asyncio
 import logging
@@ -20,7 +20,10 @@ _PAUSE_SECONDS = 0.1
 
 
 class ShadowMode:
-    """It is never handed the means to write."""
+    """The loop that decides for every pending workload, whoever schedules it, and reports the decisions.
+
+    It is never given a Writer, so it cannot change the cluster.
+    """
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -31,6 +34,8 @@ class ShadowMode:
         self._logged: dict[str, object] = {}
 
     def export(self, metrics: Metrics) -> None:
+        """Register the gauges that count the latest decisions."""
+
         def count(outcome: type) -> int:
             return sum(isinstance(each.outcome, outcome) for each in self._decisions)
 
@@ -80,7 +85,10 @@ class ShadowMode:
 
 
 def _log_key(decision: Decision) -> object:
-    """What must change for a decision to be logged again: lost work grows by the second."""
+    """Return the part of a decision that must change before it is logged again.
+
+    Lost work is left out, because it grows every second.
+    """
     outcome = decision.outcome
     if isinstance(outcome, Preempt):
         return outcome.placement, sorted(victim.workload for victim in outcome.victims)

@@ -1,4 +1,4 @@
-"""The life of our Slices: formed for a plan, kept idle for the next, and torn down once no pod is on them."""
+"""The lifecycle of our Slices: formed for a plan, kept idle for reuse, and deleted once no pod is on them."""
 
 import logging
 import time
@@ -32,27 +32,34 @@ _RETRY_SECONDS = 1
 
 
 class SliceReconciler:
-    """Each method looks at the present state and starts the missing writes, so it is safe to repeat."""
+    """The reconciler that creates, reuses and deletes Slice objects.
+
+    Each method looks at the present state and starts the missing writes, so it is safe to repeat.
+    """
 
     def __init__(self, cache: GangCache, writer: Writer, metrics: Metrics) -> None:
         self._cache, self._writer, self._metrics = cache, writer, metrics
         self._slices, self._objects = cache.slices, cache.informers[SLICE]
         self._in_flight: set[str] = set()
-        """Slices with a write that the mirror does not show yet."""
+        """The Slices with a write that the informers do not show yet."""
         self._forming: dict[str, float] = {}
         self._tearing_down: dict[str, float] = {}
 
     def prepare(self, hold: Hold) -> bool:
-        """With the victims gone, clear the way for the slices and form them. True once all are Ready."""
+        """Delete the Slices in the hold's way and form its own. Return True once all are Ready.
+
+        Call it only after the victims have left.
+        """
         if conflicts := self._conflicts(hold):
             for found in conflicts:
                 if self._is_free(found) and not self._slices.plan_of(found):
                     self._delete(found.name, "conflict")
             return False
-        # A list, so that every slice is asked for at once.
+        # A list does not short-circuit, so every Slice is requested at once.
         return all([self._ensure(hold, pod_set, plan) for pod_set, plan in plans_of(hold)])  # noqa: C419
 
     def failed(self, hold: Hold) -> list[SlicePlan]:
+        """Return the hold's Slices that are in the FAILED state."""
         return [
             plan
             for _, plan in plans_of(hold)
@@ -70,7 +77,7 @@ class SliceReconciler:
         ]
 
     def broken(self) -> list[Slice]:
-        """Those of ours that will never serve again."""
+        """Return our Slices that will never be Ready again."""
         return [
             found
             for found in self._slices.observed.values()
@@ -78,7 +85,7 @@ class SliceReconciler:
         ]
 
     def reconcile_unused(self) -> None:
-        """Mark as idle, or delete, the Slices that nobody uses."""
+        """Mark the Slices that nobody uses as idle, or delete them."""
         for found in self._slices.observed.values():
             if found.ready and (started := self._forming.pop(found.name, None)):
                 self._metrics.formation_seconds.observe(time.monotonic() - started)
@@ -89,6 +96,7 @@ class SliceReconciler:
                 self._metrics.teardown_seconds.observe(time.monotonic() - self._tearing_down.pop(uid))
 
     def _retire(self, found: Slice, obj: Json) -> None:
+        """Mark an unused Slice as idle, or delete it if it cannot be reused or has been idle too long."""
         idle_since = _idle_since(obj)
         if not found.ready:
             self._delete(found.name, "failed" if self._has_failed(found) else "abandoned")
@@ -102,7 +110,11 @@ class SliceReconciler:
             self._delete(found.name, "idle")
 
     def _conflicts(self, hold: Hold) -> list[Slice]:
-        """Overlap is by node: a Slice of any shape on a planned host is in the way, as is a namesake."""
+        """Return the Slices in the hold's way.
+
+        Overlap is by node: a Slice of any shape on a planned host conflicts. So does a different Slice that
+        has a planned name.
+        """
         nodes, plans = self._cache.informers[NODE], {plan.name: plan for _, plan in plans_of(hold)}
         taken: dict[str, bool] = {}
         for wanted, placed in zip(hold.workload.pod_sets, hold.outcome.placement.pod_sets, strict=True):
@@ -117,6 +129,7 @@ class SliceReconciler:
         return [found for found in self._slices.observed.values() if is_in_the_way(found)] if taken else []
 
     def _ensure(self, hold: Hold, pod_set: str, plan: SlicePlan) -> bool:
+        """Start the write that creates or takes over one planned Slice. Return True once it is Ready."""
         obj, found = self._objects.get(plan.name), self._slices.observed.get(plan.name)
         if plan.name in self._in_flight:
             return False
@@ -150,7 +163,7 @@ class SliceReconciler:
         obj = self._objects[name]
 
         async def delete() -> None:
-            # With the version, so that a Slice which someone has just made their own is left alone.
+            # The resource version protects a Slice that someone else has just taken over.
             preconditions = {field: obj["metadata"][field] for field in ("uid", "resourceVersion")}
             await self._writer.call("DELETE", path_of(obj), {"preconditions": preconditions})
             self._forming.pop(name, None)
@@ -161,6 +174,7 @@ class SliceReconciler:
         self._write(name, delete)
 
     def _write(self, name: str, call: Callable[[], Awaitable[None]]) -> None:
+        """Run `call` in the background, and count the Slice as in flight until the watch shows a change."""
         before, signal = self._objects.get(name), self._cache.signal
 
         def has_changed() -> bool:
@@ -181,7 +195,7 @@ class SliceReconciler:
         self._writer.spawn(write())
 
     def _is_free(self, found: Slice) -> bool:
-        """Ours, at rest, and under no gang or pod."""
+        """Whether the Slice is ours, is not being written or deleted, and has no gang or pod on it."""
         if not found.ours or found.name in self._in_flight or self._is_terminating(found):
             return False
         return not self._slices.user_of(found) and not self._slices.has_pods(found)

@@ -1,6 +1,7 @@
-"""Tells a gang's pods why they wait, where `kubectl describe pod` shows it.
+"""The reason why a gang waits, written on its pods where `kubectl describe pod` shows it.
 
-The scheduler's own message cannot: it never calls an extender for a pod that fits on no node.
+The scheduler's own message cannot carry it: the scheduler never calls an extender for a pod that fits on no
+node.
 """
 
 import asyncio
@@ -22,6 +23,8 @@ _MAX_LINES = 12
 
 
 class WaitStatus:
+    """The publisher of each gang's reason for waiting, as a pod annotation and an Event."""
+
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._published: WeakKeyDictionary[GangState, tuple[Gang, str]] = WeakKeyDictionary()
@@ -29,7 +32,11 @@ class WaitStatus:
         self._busy: set[str] = set()
 
     def publish(self, state: GangState) -> None:
-        """A gang that starts at once costs no write, and one that waits at most a round every ten seconds."""
+        """Write the gang's reason if it has changed.
+
+        A gang that starts at once costs no write. One that waits costs at most one round of writes every ten
+        seconds.
+        """
         gang, reason = state.gang, state.why_waiting
         is_young = (
             state.waiting_since is not None
@@ -67,7 +74,7 @@ class WaitStatus:
                     if state.why_waiting == reason:
                         await self._writer.annotate(obj, {own_annotations.WAITING: wanted}, urgent=False)
             finally:
-                # After a refusal too, which would else be repeated several times a second.
+                # Pause after a refused write too, or it would be repeated several times a second.
                 asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._busy.discard, gang.name)
 
         self._busy.add(gang.name)

@@ -1,4 +1,7 @@
-"""Disruption budgets, applied to whole gangs. The API server checks one pod at a time, which splits them."""
+"""PodDisruptionBudgets, applied to whole gangs.
+
+The API server checks one pod at a time, so it could allow only part of a gang to be evicted.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -9,6 +12,8 @@ from slicewright.model.matching import Requirement, term_accepts
 
 
 class DisruptionBudget:
+    """One PodDisruptionBudget: the pods that it covers, and how many of them may be evicted."""
+
     def __init__(self, obj: Json) -> None:
         self.name = key_of(obj)
         self.namespace: str = obj["metadata"]["namespace"]
@@ -42,9 +47,9 @@ def over_budget(
     pods: Collection[Json],
     evicted: Collection[str],
 ) -> list[str]:
-    """The victims that the budgets have no room for after those before them.
+    """Return the names of the victims that the budgets cannot afford after the victims before them.
 
-    A budget's status lags, so its healthy pods are counted afresh, less the `doomed` UIDs.
+    A budget's status lags, so its healthy pods are counted afresh. The UIDs in `evicted` are not counted.
     """
     left: dict[DisruptionBudget, int] = {}
     refused = []
@@ -64,7 +69,7 @@ def over_budget(
 
 
 def _cost(gang: Gang, budgets: Sequence[DisruptionBudget]) -> Counter[DisruptionBudget] | None:
-    """The disruptions that the gang takes from each budget; None if a pod cannot be evicted at all."""
+    """Return the disruptions that the gang takes from each budget, or None if a pod cannot be evicted."""
     cost = Counter[DisruptionBudget]()
     for pod in gang.bound if budgets else ():
         if pod.terminating or phase_of(pod.obj) == "Pending":

@@ -1,4 +1,4 @@
-"""Keeps the engine in step with the cluster, as seen by a controller that acts on it."""
+"""The controller's cache of gangs, which keeps the engine in step with the cluster."""
 
 import time
 from collections import defaultdict
@@ -26,6 +26,12 @@ from slicewright.runtime import Engine
 
 
 class GangCache:
+    """The informers, and the state of every gang that they show.
+
+    Watch events only mark gangs as dirty. `refresh` reads those gangs again and passes the changes to the
+    engine.
+    """
+
     def __init__(self, engine: Engine, rules: LivePolicy, signal: ChangeSignal) -> None:
         self.engine, self.rules, self.signal = engine, rules, signal
         engine.catalog.rules = Rules(scheduler_names=frozenset(rules.scheduler_names))
@@ -33,11 +39,12 @@ class GangCache:
         self.informers = Informers(WATCHED, redact, self._on_change)
         self.signer = Signer()
         self.states: dict[str, GangState] = {}
+        """The state of each gang, by workload name."""
         self.slices = SliceCache(self.informers, self.states, rules)
         self.budgets: defaultdict[str, dict[str, disruption_budgets.DisruptionBudget]] = defaultdict(dict)
-        """By namespace."""
+        """The disruption budgets, by namespace and then by key."""
         self.changes = 0
-        """Rises whenever a waiting gang might get another answer."""
+        """A counter that rises whenever a waiting gang might get a different answer."""
         self._dirty: set[str] = set()
         self._dirty_namespaces: set[str] = set()
         self._with_timers: set[str] = set()
@@ -52,7 +59,7 @@ class GangCache:
         return node is not None and node.ready and not node.cordoned
 
     def why_cannot_preempt(self, state: GangState) -> str:
-        """Why this gang may not have others evicted now; empty if it may."""
+        """Return why this gang may not have others evicted now, or "" if it may."""
         if key := self.feed.unreadable_for(state.name.partition("/")[0]):
             return f"nothing is preempted while {key.kind} {key.name} cannot be read"
         if any(never_preempts(obj, self.informers) for obj in state.gang.objects):
@@ -64,16 +71,17 @@ class GangCache:
         return ""
 
     def mark_dirty(self, state: GangState) -> None:
-        """Have the next refresh look at it."""
+        """Have the next refresh read this gang again."""
         self._dirty.add(state.name)
 
     def tick(self) -> None:
+        """Mark as dirty the gangs that can change without a watch event."""
         self._dirty |= self._with_timers
         # An owner that joins a pod group loses its name, and no object of its own changes to say so.
         self._dirty.update(name for name in self.states if self.engine.catalog.gang(name) is None)
 
     def refresh(self, *states: GangState) -> None:
-        """Bring the engine up to date with the mirror, and with what was just changed in these tracks."""
+        """Bring the engine up to date with the informers, and with any changes just made to `states`."""
         revision = self.engine.revision
         self._dirty.update(state.name for state in states)
         self.feed.flush()
@@ -89,11 +97,12 @@ class GangCache:
         self.signal.notify()
 
     def sync_gangs(self, names: Iterable[str]) -> None:
-        """Tell the engine of these gangs alone, and start no cycle."""
+        """Update only these gangs in the engine, without triggering a scheduling cycle."""
         if changes := [change for name in names if (change := self._update_gang(name)) is not None]:
             self.engine.apply(changes)
 
     def begin_plan(self, state: GangState, hold: Hold) -> None:
+        """Note that the gang's plan is being carried out, with the nodes and Slices that it names."""
         state.hold, state.planned_at = hold, time.monotonic()
         places = ((each.name, each.nodes) for each in hold.outcome.placement.pod_sets)
         state.pod_nodes = PodNodes(places, state.planned_at)
@@ -101,6 +110,7 @@ class GangCache:
         self.mark_dirty(state)
 
     def end_plan(self, state: GangState) -> None:
+        """Forget the gang's plan and release its hold, whether or not the gang started."""
         for _, plan in plans_of(state.hold) if state.hold else ():
             self.slices.planned.pop(plan.name, None)
         state.hold = None
@@ -109,7 +119,7 @@ class GangCache:
         self.refresh(state)
 
     def _exceeds_eviction_rate(self, state: GangState) -> bool:
-        """Whether its plan would run out of time with only some victims stopped, and so for nothing."""
+        """Whether the plan would time out with only some victims stopped, and so stop them for nothing."""
         hold, rules = self.engine.cluster.holds.get(state.name), self.rules
         victims = hold.outcome.victims if hold and isinstance(hold.outcome, Preempt) else ()
         running = sum(found.is_running for each in victims if (found := self.states.get(each.workload)))
@@ -130,9 +140,10 @@ class GangCache:
                 del self.budgets[namespace][key_of(obj)]
 
     def _transform(self, kind: Kind, obj: Json) -> Json:
+        """Return the object as the catalog should read it."""
         if kind is POD:
             return unmanaged_pods.detach_if_unmanaged(obj, self.rules)
-        # A webhook may have given the pods our name. Their owner must stay known while it has none.
+        # A webhook may have set our scheduler name on the pods. Their owner must stay known without pods.
         if kind in SUSPENDABLE:
             key = key_of(obj)
             if key in self.states or SUSPENDED in annotations_of(self.informers[kind][key]):
@@ -140,7 +151,10 @@ class GangCache:
         return obj
 
     def _apply_update(self, update: Update) -> None:
-        """Workloads and Slices reach the engine by way of `refresh`, and holds only when signed."""
+        """Apply an update from the feed to the engine, except for workloads, Slices and holds.
+
+        Workloads and Slices reach the engine through `refresh`. A hold is used only if it is signed.
+        """
         by_kind = defaultdict[type, list[Change]](list)
         for change in update.changes:
             kind = kind_of(change)
@@ -154,6 +168,7 @@ class GangCache:
                 self.slices.observed[change.name] = change
 
     def _update_gang(self, name: str) -> Change | None:
+        """Read one gang again, and return the change that the engine needs, if any."""
         found = self.engine.catalog.gang(name)
         gang = Gang(name) if found is None else read_gang(found, self.informers, self.rules, self.signer)
         state = self.states.setdefault(name, GangState(gang))

@@ -1,4 +1,4 @@
-"""What the controller remembers about one gang, and the workload that the engine is shown for it."""
+"""What the controller remembers about one gang, and the workload that the engine sees for it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,28 +17,39 @@ _LAST_BACKOFF_SECONDS = 600
 
 @dataclass(eq=False)
 class GangState:
-    """Times are of the monotonic clock."""
+    """One gang, with what the API server does not store: its plan, its pods' nodes and its backoff.
+
+    Times are read from the monotonic clock.
+    """
 
     gang: Gang
     waiting_since: float | None = None
     reason: str = ""
-    """Why its pods may not bind. It holds no time or counter: one that changes makes a scheduler spin."""
+    """Why its pods may not bind.
+
+    It holds no time or counter, since a changing reason makes a scheduler spin.
+    """
     hold: Hold | None = None
     """The plan that is being carried out."""
     pod_nodes: PodNodes | None = None
+    """The node of each pod, while the gang is being started or runs."""
     planned_at: float = 0.0
     unplanned: frozenset[PodSlot] = frozenset()
-    """Seats with no node when it was first seen running: their pods were lost, or it has grown."""
+    """The slots that had no node when the gang was first seen running: it had lost pods, or had grown."""
     nodes: frozenset[str] = frozenset()
-    """Those that it occupies."""
+    """The nodes that the gang occupies."""
     stopping: bool = False
+    """Whether the Evictor is stopping it."""
     failures: int = 0
-    """Plans that have failed since it last started."""
+    """How many plans have failed since it last started."""
     retry_at: float = 0.0
+    """It is not planned again before this time."""
     may_preempt_at: float = 0.0
+    """It may not preempt before this time."""
     spared_until: float = 0.0
+    """It may not be chosen as a victim before this time."""
     avoided: set[str] = field(default_factory=set)
-    """Nodes that have failed it since it last started."""
+    """The nodes on which it has failed since it last started."""
     avoids_until: float = 0.0
 
     @property
@@ -47,18 +58,19 @@ class GangState:
 
     @property
     def backoff(self) -> float:
+        """The seconds to back off, which double with each failure."""
         return float(min(_FIRST_BACKOFF_SECONDS << min(self.failures, 10), _LAST_BACKOFF_SECONDS))
 
     @property
     def is_running(self) -> bool:
-        """Started, and not on its way out."""
+        """Whether it has started and is not being stopped."""
         admission = self.gang.workload and self.gang.workload.admission
         is_leaving = not admission or admission.phase is not Phase.RUNNING or self.stopping
         return self.gang.started and not is_leaving
 
     @property
     def has_replacement_pods(self) -> bool:
-        """It runs, and has pods that wait to join it."""
+        """Whether it runs, and has unbound pods that wait to join it."""
         return self.hold is None and self.pod_nodes is not None and bool(self.gang.waiting)
 
     @property
@@ -80,7 +92,7 @@ class GangState:
 
     @property
     def has_timers(self) -> bool:
-        """Whether what the engine is shown can change with time alone."""
+        """Whether the workload that the engine sees can change with time alone."""
         if self.avoids_until or self.spared_until or self.retry_at:
             return True
         return self.pod_nodes is not None and len(self.pod_nodes.by_uid) < sum(
@@ -88,12 +100,13 @@ class GangState:
         )
 
     def avoid(self, nodes: Iterable[str], now: float) -> None:
-        """Keep off these nodes for a while, and off those of earlier failures again."""
+        """Count a failure, and avoid these nodes and those of earlier failures for one backoff."""
         self.failures += 1
         self.avoided.update(nodes)
         self.avoids_until = now + self.backoff
 
     def update(self, gang: Gang, rules: LivePolicy, now: float) -> None:
+        """Take the latest version of the gang, expire timers, and match its pods to their slots."""
         self.gang = gang
         self.avoids_until = self.avoids_until if self.avoids_until > now else 0.0
         self.spared_until = self.spared_until if self.spared_until > now else 0.0
@@ -113,7 +126,10 @@ class GangState:
                 self._release_expired_slots(self.pod_nodes, rules, now)
 
     def workload(self, rules: LivePolicy, *, blocked: bool) -> Workload | None:
-        """`blocked` says that a disruption budget forbids its eviction."""
+        """Return the workload that the engine should see, or None if it should see none.
+
+        `blocked` says that a disruption budget forbids its eviction.
+        """
         gang, workload = self.gang, self.gang.workload
         if workload is not None and workload.admission is not None:
             is_spared = blocked or self.spared_until > 0 or not rules.evictions_per_minute
@@ -138,7 +154,11 @@ class GangState:
         return replace(found, phase=Phase.EVICTING) if self.stopping else found
 
     def _release_expired_slots(self, pod_nodes: PodNodes, rules: LivePolicy, now: float) -> None:
-        """The pods of a later stage get as long as an owner has to create a gang."""
+        """Stop keeping nodes for pods that have not appeared in time.
+
+        A slot that never had a pod belongs to a later stage, and gets as long as an owner has to create a
+        gang.
+        """
         for slot in pod_nodes:
             never_taken = slot.since == self.planned_at
             timeout = rules.gang_seconds if never_taken else rules.replacement_seconds

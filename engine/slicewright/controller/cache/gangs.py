@@ -20,6 +20,8 @@ _DEFAULT_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unre
 
 
 class Pod(NamedTuple):
+    """One pod of a gang. `node` is empty until it is bound."""
+
     obj: Json
     uid: str
     pod_set: str
@@ -30,25 +32,25 @@ class Pod(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Gang:
-    """With no fields but its name, a gang that is gone."""
+    """An immutable view of one gang's objects. A gang that is gone has only its name."""
 
     name: str
     workload: Workload | None = None
     pods: tuple[Pod, ...] = ()
     owner: Json | None = None
     ours: bool = False
-    """We choose its nodes."""
+    """Whether we choose its nodes."""
     suspended: bool = False
     suspended_by_us: bool = False
-    """Suspended by us."""
+    """Whether we suspended its owner, and so may resume it."""
     under_kueue: bool = False
-    """A Kueue Workload stands for it, so Kueue alone suspends, resumes and preempts it."""
+    """Whether it has a Kueue Workload. If so, only Kueue suspends, resumes and preempts it."""
     kueue_admission: Admission | None = None
     """The quota that Kueue has reserved for it."""
     withdrawn: bool = False
-    """Its owner or Kueue does not want it to run now."""
+    """Whether its owner or Kueue does not want it to run now."""
     why_incomplete: str = ""
-    """Which of its pods are not ready to be scheduled; empty if all are."""
+    """Why some of its pods are not ready to be scheduled. It is empty if all are."""
 
     @property
     def bound(self) -> list[Pod]:
@@ -60,6 +62,7 @@ class Gang:
 
     @property
     def started(self) -> bool:
+        """Whether any of its pods is bound."""
         return any(pod.node for pod in self.pods)
 
     @property
@@ -89,6 +92,7 @@ class Gang:
 def read_gang(
     found: manifests.Gang, informers: Informers, rules: LivePolicy, signer: own_annotations.Signer
 ) -> Gang:
+    """Build a Gang from the catalog's gang and the objects that the informers hold for it."""
     pods = tuple(
         Pod(obj, uid_of(obj), member.pod_set, member.rank, member.node, is_terminating(obj))
         for member in found.members
@@ -117,12 +121,16 @@ def read_gang(
 
 
 def is_managed(pod_set: PodSet, rules: LivePolicy) -> bool:
+    """Whether the scheduler calls the extender for the pods of this pod set."""
     wanted = rules.managed_resources
     return not wanted or any(resource in wanted for resource, _ in pod_set.requests)
 
 
 def _with_the_pods_own_filters(found: manifests.Gang) -> Workload | None:
-    """Kueue and webhooks add selectors and tolerations that no template shows. The scheduler obeys them."""
+    """Return the workload with the selectors and tolerations that its actual pods have.
+
+    Kueue and webhooks add some that no template shows, and the scheduler obeys them.
+    """
     workload = found.workload
     if workload is None or workload.admission is not None or not found.members:
         return workload
@@ -135,7 +143,7 @@ def _with_the_pods_own_filters(found: manifests.Gang) -> Workload | None:
         if len(filters[pod_set.name]) != 1:
             return pod_set
         [actual], stated = filters[pod_set.name], pod_set.node_filter.tolerations
-        # Every pod gets these. Left in, they would void the plan made from a suspended owner's template.
+        # Every pod gets these. Keeping them would invalidate a plan made from a suspended owner's template.
         implied = {*_DEFAULT_TOLERATIONS, *dict(pod_set.requests)}
         added = (each for each in actual.tolerations if each not in stated and each.key not in implied)
         return replace(pod_set, node_filter=replace(actual, tolerations=(*stated, *added)))
@@ -167,6 +175,6 @@ def _cached(found: manifests.Object | None, informers: Informers) -> Json | None
 
 
 def _is_placed_by_kueue(workload: Json | None) -> bool:
-    """Kueue's topology-aware scheduling has then given each pod a node selector."""
+    """Whether Kueue's topology-aware scheduling has placed it, and so given each pod a node selector."""
     admission = ((workload or {}).get("status") or {}).get("admission") or {}
     return any(each.get("topologyAssignment") for each in admission.get("podSetAssignments") or ())

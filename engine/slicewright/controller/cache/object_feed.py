@@ -1,4 +1,4 @@
-"""Turns the mirror's changes into the model's, and sets aside the objects that cannot be read."""
+"""The path from the informers' events to the engine's model."""
 
 import asyncio
 import logging
@@ -14,7 +14,11 @@ log = logging.getLogger(__name__)
 
 
 class ObjectFeed:
-    """`accept` applies an update to the engine, all or nothing."""
+    """A queue of changed objects, which are applied to the catalog and the engine in batches.
+
+    An object that cannot be read is set aside, so that the others still apply. `apply_update` must apply an
+    update to the engine wholly or not at all.
+    """
 
     def __init__(
         self,
@@ -29,10 +33,13 @@ class ObjectFeed:
         self._set_aside: dict[Key, tuple[Kind, Json | None]] = {}
         self.has_pending = asyncio.Event()
         self.unreadable: dict[Key, str] = {}
-        """Why each is. The engine still has its last readable version, if there was one."""
+        """The error of each object that is set aside. The engine keeps its last readable version, if any."""
 
     def unreadable_for(self, namespace: str) -> Key | None:
-        """An unreadable object that may mislead this namespace's decisions. No tenant stalls another."""
+        """Return an unreadable object that may mislead this namespace's decisions, if there is one.
+
+        Objects of other namespaces do not count, so that no tenant can stall another.
+        """
         return next((key for key in self.unreadable if key.namespace in ("", namespace)), None)
 
     def on_change(self, kind: Kind, before: Json | None, after: Json | None) -> None:
@@ -44,17 +51,19 @@ class ObjectFeed:
         self.has_pending.set()
 
     def flush(self) -> None:
+        """Apply the queued changes, then retry the objects that were set aside."""
         pending, self._pending = self._pending, {}
         self.has_pending.clear()
         if not pending:
             return
         earlier = {key: change for key, change in self._set_aside.items() if key not in pending}
         self._apply_or_split(list(pending.items()))
-        # A fault may lie between objects, as a cycle of cohorts does, and so be mended in another.
+        # An error may involve several objects, as a cycle of cohorts does, so a change to another may fix it.
         for item in earlier.items():
             self._apply_or_split([item])
 
     def _apply_or_split(self, items: list[tuple[Key, tuple[Kind, Json | None]]]) -> None:
+        """Apply the items together. If that fails, bisect them to find the objects to set aside."""
         try:
             self._apply(
                 [self._read(kind, obj) for _, (kind, obj) in items if obj is not None],

@@ -44,7 +44,7 @@ def never_preempts(obj: Json, informers: Informers) -> bool:
 
 
 def with_scheduler(value: Any, name: str, field: str = "") -> Any:
-    """A copy of an owner in which every pod template, and each of Spark's roles, names this scheduler."""
+    """Return a copy of an owner in which every pod template, and each Spark role, names this scheduler."""
     if isinstance(value, list):
         return [with_scheduler(each, name) for each in value]
     if not isinstance(value, dict):

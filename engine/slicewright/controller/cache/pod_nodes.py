@@ -1,4 +1,4 @@
-"""Which pod of a gang goes to which node. A seat outlives its pod, so that a replacement finds it."""
+"""Which pod of a gang goes to which node."""
 
 import math
 from collections import Counter
@@ -11,9 +11,14 @@ from slicewright.model import Assignment
 
 @dataclass(slots=True, eq=False)
 class PodSlot:
+    """The place of one rank in a pod set.
+
+    A slot outlives its pod, so that a replacement gets the same node.
+    """
+
     rank: int
     node: str
-    """Empty while no node is known or kept for it."""
+    """The slot's node. It is empty while no node is known or kept for the slot."""
     since: float
     """When its node or its pod last changed."""
     pod: Pod | None = None
@@ -21,12 +26,15 @@ class PodSlot:
 
 
 class PodNodes:
+    """The slots of one gang, and the pod that is in each."""
+
     def __init__(self, pod_sets: Iterable[tuple[str, Sequence[str]]], now: float) -> None:
         self.by_pod_set = {
             name: [PodSlot(rank, node, now) for rank, node in enumerate(nodes)] for name, nodes in pod_sets
         }
+        """The slots of each pod set, in rank order."""
         self.by_uid: dict[str, PodSlot] = {}
-        """By the pod's UID."""
+        """The slots that have a pod, by the pod's UID."""
         self._terminating: list[Pod] = []
 
     def __iter__(self) -> Iterator[PodSlot]:
@@ -35,10 +43,15 @@ class PodNodes:
 
     @property
     def waiting(self) -> list[tuple[Pod, PodSlot]]:
+        """The pods that have a slot but are not bound yet."""
         return [(slot.pod, slot) for slot in self.by_uid.values() if slot.pod and not slot.pod.node]
 
     def update(self, pods: Sequence[Pod], now: float) -> None:
-        """A pod keeps its seat. A new one takes that of its rank if it can, else the first free one."""
+        """Match the gang's pods to slots.
+
+        A pod keeps its slot. A new pod takes the slot of its rank if that is free, or else the first free
+        one.
+        """
         self._terminating = [pod for pod in pods if pod.terminating and pod.node]
         active = {pod.uid: pod for pod in pods if not pod.terminating}
         for uid, slot in list(self.by_uid.items()):
@@ -58,11 +71,11 @@ class PodNodes:
                 self._assign(pod, other, now)
 
     def has_terminating_pod(self, slot: PodSlot) -> bool:
-        """Whether a pod of the gang is still terminating on the seat's node."""
+        """Whether a pod of the gang is still terminating on the slot's node."""
         return any(pod.node == slot.node for pod in self._terminating)
 
     def assignment(self, found: Assignment) -> Assignment:
-        """What the pod set occupies: its bound pods, terminating or not, and the seats kept for others."""
+        """Return the nodes of the pod set's bound pods, terminating or not, and those kept for others."""
         slots = self.by_pod_set.get(found.pod_set, [])
         spare = found.count - sum(slot.pod is not None for slot in slots)
         terminating = Counter(pod.node for pod in self._terminating if pod.pod_set == found.pod_set)
@@ -72,7 +85,7 @@ class PodNodes:
             nodes.append(slot.node if slot.pod or is_awaited else "")
             if not (slot.pod and slot.pod.node):
                 terminating[nodes[-1]] -= 1
-        # The engine keeps room for a hole, which only a pod that is waiting has any use for.
+        # The engine keeps room for each entry with no node. That is only useful if a pod waits for one.
         if not any(slot.pod and not slot.node for slot in slots):
             nodes = [node for node in nodes if node]
         nodes += terminating.elements()
@@ -83,7 +96,7 @@ class PodNodes:
         return slots[pod.rank] if 0 <= pod.rank < len(slots) else None
 
     def _slot_on_node(self, pod: Pod, now: float) -> PodSlot:
-        """A bound pod is where it is, whatever was planned."""
+        """Return a slot for a bound pod, and set it to the pod's actual node, whatever was planned."""
         slots, own = self.by_pod_set.setdefault(pod.pod_set, []), self._own_slot(pod)
         if own and own.pod is None and own.node == pod.node:
             return own

@@ -1,4 +1,4 @@
-"""Slice objects: their state, who uses them, and which of them the engine is shown."""
+"""Slice objects: their state, who uses them, and which of them the engine sees."""
 
 import time
 from collections import defaultdict
@@ -33,7 +33,7 @@ def is_reusable(obj: Json) -> bool:
 
 
 def plans_of(hold: Hold) -> Iterator[tuple[str, SlicePlan]]:
-    """Each slice of the hold, with its pod set."""
+    """Yield each planned Slice of the hold, with the name of its pod set."""
     for pod_set in hold.outcome.placement.pod_sets:
         for plan in pod_set.slices:
             yield pod_set.name, plan
@@ -45,17 +45,19 @@ def matches_plan(found: Slice, plan: SlicePlan) -> bool:
 
 
 class SliceCache:
+    """The cluster's Slices, with indexes of each partition's hosts and each host's TPU pods."""
+
     def __init__(self, informers: Informers, states: Mapping[str, GangState], rules: LivePolicy) -> None:
         self._informers, self._states, self._rules = informers, states, rules
         self.observed: dict[str, Slice] = {}
-        """As their objects say."""
+        """The Slices as their objects describe them, by name."""
         self.planned: dict[str, SlicePlan] = {}
-        """Those of the plans that are being carried out."""
+        """The Slices of the plans that are being carried out, by name."""
         self._hosts: defaultdict[str, set[str]] = defaultdict(set)
         self._tpu_pods: defaultdict[str, set[str]] = defaultdict(set)
 
     def on_change(self, kind: Kind, before: Json | None, after: Json | None) -> None:
-        """Keep the hosts of each partition, and the TPU pods of each host."""
+        """Update the indexes for a changed node or pod."""
         if kind is NODE or kind is POD:
             index = self._hosts if kind is NODE else self._tpu_pods
             for obj, is_added in ((before, False), (after, True)):
@@ -70,7 +72,7 @@ class SliceCache:
             yield from self._hosts.get(partition, ())
 
     def user_of(self, found: Slice) -> GangState | None:
-        """The gang that runs on it."""
+        """Return the gang that runs on the Slice, if any."""
         state = self._states.get(found.owner)
         return state if state and not state.nodes.isdisjoint(self.hosts(found.partition_ids)) else None
 
@@ -82,9 +84,10 @@ class SliceCache:
         return plan if plan and matches_plan(found, plan) else None
 
     def engine_view(self, found: Slice) -> Slice | None:
-        """Our Slices as they are about to be, so that nobody is evicted for want of one that is going away.
+        """Return the Slice as the engine should see it, or None to hide it.
 
-        A plan waits for whatever overlaps it to vanish, shown or not.
+        Our Slices appear as they are about to be, so that nobody is evicted because of one that is going
+        away. A plan still waits for every overlapping Slice to be deleted, hidden or not.
         """
         obj = self._informers[SLICE].get(found.name)
         if obj is None or not found.ours or self.user_of(found):

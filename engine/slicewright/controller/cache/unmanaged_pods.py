@@ -1,7 +1,7 @@
 """Pods that the scheduler binds without calling us, because they request none of its `managedResources`.
 
-Such a pod must not start its gang by being bound, so it is read as a stranger's. Its group still counts it,
-so a stand-in that is never bound takes its place there.
+Binding such a pod must not count as the start of its gang, so it is read as another scheduler's pod. Its pod
+group still counts it as a member, so a placeholder that is never bound takes its place in the group.
 """
 
 import re
@@ -14,6 +14,7 @@ _PLACEHOLDER_SUFFIX = "+stand-in"  # No real pod's name has a plus.
 
 
 def is_managed_pod(pod: Json, rules: LivePolicy) -> bool:
+    """Whether the scheduler calls the extender for this pod."""
     return not rules.managed_resources or any(
         requests_resource(pod, each) for each in rules.managed_resources
     )
@@ -30,6 +31,7 @@ def requests_resource(pod: Json, resource: str) -> bool:
 
 
 def detach_if_unmanaged(pod: Json, rules: LivePolicy) -> Json:
+    """Return an unmanaged pod without its owner, group and scheduler name. Return any other as it is."""
     if is_managed_pod(pod, rules) or pod["metadata"]["name"].endswith(_PLACEHOLDER_SUFFIX):
         return pod
     metadata = {field: pod["metadata"][field] for field in ("namespace", "name", "uid")}
@@ -37,6 +39,7 @@ def detach_if_unmanaged(pod: Json, rules: LivePolicy) -> Json:
 
 
 def placeholder(pod: Json | None, rules: LivePolicy) -> Json | None:
+    """Return an unbound copy of an unmanaged pod for its pod group to count, or None if none is needed."""
     if pod is None or is_managed_pod(pod, rules):
         return None
     spec, keys = pod["spec"], (*labels_of(pod), *annotations_of(pod))

@@ -1,4 +1,4 @@
-"""Stops whole gangs: by suspending the owner where there is one that can be, and else pod by pod."""
+"""Stopping whole gangs: by suspending the owner where that is possible, and otherwise pod by pod."""
 
 import asyncio
 import logging
@@ -28,8 +28,10 @@ _RETRY_SECONDS = 1
 
 
 class Evictor:
+    """The component that stops gangs, either to preempt them or to restart them."""
+
     def __init__(self, cache: GangCache, writer: Writer, metrics: Metrics, recent: deque[float]) -> None:
-        """`recent` has the times of the last minute's preemptions, and outlives a term."""
+        """`recent` holds the times of the last minute's preemptions. It outlives a term of leadership."""
         self._cache, self._writer, self._metrics, self._recent = cache, writer, metrics, recent
 
     @property
@@ -40,7 +42,7 @@ class Evictor:
         return self._cache.rules.evictions_per_minute - len(self._recent)
 
     def over_budget(self, victims: Iterable[Victim]) -> list[GangState]:
-        """Those that a disruption budget forbids along with the others, who have lost less."""
+        """Return the victims that the disruption budgets cannot afford, taking the cheapest victims first."""
         states = self._cache.states
         cheapest_first = sorted(victims, key=lambda victim: (victim.tier, victim.lost_accelerator_seconds))
         gangs = [
@@ -62,6 +64,7 @@ class Evictor:
         return [states[name] for name in refused]
 
     def preempt(self, state: GangState, victim: Victim, preemptor: GangState) -> None:
+        """Start to stop a victim in the background, and count it against the rate limit."""
         self._recent.append(time.monotonic())
         subject, preemptor_subject = state.gang.subject, preemptor.gang.subject
 
@@ -79,7 +82,10 @@ class Evictor:
         self._start(state, f"preempted for {preemptor.name}", report, by_eviction=True)
 
     def restart(self, state: GangState, reason: str, why: str) -> None:
-        """Stop a gang that is of no use as it is. No budget applies: there is nothing left to disrupt."""
+        """Stop a gang that cannot work as it is.
+
+        No disruption budget applies, as nothing is left to disrupt.
+        """
         subject = state.gang.subject
 
         def report() -> None:
@@ -89,7 +95,7 @@ class Evictor:
         self._start(state, why, report, by_eviction=False)
 
     def finish_interrupted(self, state: GangState) -> None:
-        """Go on with a stop that an earlier leader began."""
+        """Continue a stop that an earlier leader began."""
         gang, signer = state.gang, self._cache.signer
         is_annotated = any(
             signer.read(pod.obj, own_annotations.STOPPING) for pod in gang.bound if not pod.terminating
@@ -107,7 +113,7 @@ class Evictor:
         try:
             if await self._suspend(state, why):
                 report()
-                # An owner that is slow, or that someone resumes at once, does not get to keep the nodes.
+                # If the owner is slow, or someone resumes it at once, its pods are deleted below.
                 await self._cache.signal.until(
                     lambda: not _running_pods(state) or not state.gang.suspended,
                     self._cache.rules.gang_seconds,
@@ -124,6 +130,7 @@ class Evictor:
             self._cache.refresh(state)
 
     async def _suspend(self, state: GangState, why: str) -> bool:
+        """Suspend the gang's owner if possible, and return whether it is suspended."""
         gang, owner = state.gang, state.gang.owner
         if owner is None or not gang.suspendable or gang.suspended:
             return gang.suspended
@@ -143,7 +150,10 @@ class Evictor:
         return bool(reply["spec"].get("suspend"))  # An older CRD drops the field.
 
     async def _remove_first(self, state: GangState, why: str, by_eviction: bool) -> bool:
-        """Mark the gang, so that any leader would finish the stop, and try one pod. False if refused."""
+        """Annotate the gang so that any leader would finish the stop, then try to evict one pod.
+
+        Return False if the eviction is refused.
+        """
         pods = _running_pods(state)
         if not pods:
             return True
@@ -160,13 +170,14 @@ class Evictor:
                 await self._cache.signal.until(partial(_have_left, state, {pods[0].uid}), _RETRY_SECONDS)
         except ApiError as error:
             log.warning("%s: %s", state.name, error)
-            # With no answer, the eviction may have happened.
+            # If the API server did not answer, the eviction may have happened.
             if by_eviction and error.status:
                 await self._writer.annotate(last, own_annotations.removal_patch(own_annotations.STOPPING))
                 return False
         return True
 
     async def _remove_rest(self, state: GangState, by_eviction: bool) -> None:
+        """Remove the gang's remaining pods. The annotated pod goes last."""
         signal, signer = self._cache.signal, self._cache.signer
         while state.gang.started:
             pods = _running_pods(state)
@@ -178,7 +189,10 @@ class Evictor:
                 await signal.until(lambda: not state.gang.started or _running_pods(state))
 
     async def _remove(self, pod: Pod, by_eviction: bool) -> None:
-        """Once a gang has lost one pod, the others go whatever a budget says: half a gang serves nobody."""
+        """Evict or delete one pod, and delete it if the eviction is refused.
+
+        Once a gang has lost one pod, the others go whatever a budget says, because half a gang is of no use.
+        """
         try:
             await (self._writer.evict if by_eviction else self._writer.delete)(pod.obj)
         except ApiError as error:
@@ -196,6 +210,7 @@ def _have_left(state: GangState, uids: set[str]) -> bool:
 
 
 def _has_caught_up(seen: Json | None, written: Json) -> bool:
+    """Whether the watched object reflects our write, or has been deleted or replaced."""
     if seen is None or uid_of(seen) != uid_of(written):
         return True
     return bool(seen["metadata"].get("generation", 0) >= written["metadata"].get("generation", 0))

@@ -24,6 +24,7 @@ __all__ = ["add_routes"]
 def add_routes(
     app: web.Application, engine: Engine, controller: Controller | None, peer_tls: ssl.SSLContext | None
 ) -> None:
+    """Add the extenders' routes to the app. On a standby, they forward each call to the leader."""
     forwarder = Forwarder(peer_tls)
     app.on_cleanup.append(lambda _: forwarder.close())
 

@@ -1,4 +1,4 @@
-"""The requests of both protocols. Only the fields that are used are named; the rest are skipped."""
+"""The request bodies of kube-scheduler's and Volcano's extenders. Fields that are not used are skipped."""
 
 from typing import Any, TypeVar
 
@@ -17,6 +17,8 @@ class Metadata(Struct):
 
 
 class Named(Struct):
+    """Any object, of which only the metadata is read."""
+
     metadata: Metadata
 
 
@@ -25,7 +27,7 @@ class NodeList(Struct):
 
 
 class PodAndNodes(Struct, rename="pascal"):
-    """kube-scheduler's filter and prioritize. It sends names if the extender is `nodeCacheCapable`."""
+    """kube-scheduler's ExtenderArgs, for filter and prioritize. It has names if `nodeCacheCapable` is set."""
 
     pod: dict[str, Any]
     nodes: NodeList | None = None
@@ -39,13 +41,15 @@ class PodAndNodes(Struct, rename="pascal"):
 
 
 class ProposedVictim(Struct):
-    """A bare UID, or a whole pod if the extender is not `nodeCacheCapable`."""
+    """A pod that kube-scheduler would evict: a bare UID, or a whole pod without `nodeCacheCapable`."""
 
     uid: str = field(default="", name="UID")
     metadata: Metadata = field(default_factory=Metadata)
 
 
 class NodeVictims(Struct, rename="pascal"):
+    """The pods that kube-scheduler would evict from one node."""
+
     pods: list[ProposedVictim] | None = None
     violations: int = field(default=0, name="NumPDBViolations")
 
@@ -55,12 +59,16 @@ class NodeVictims(Struct, rename="pascal"):
 
 
 class Preemption(Struct, rename="pascal"):
+    """kube-scheduler's ExtenderPreemptionArgs."""
+
     pod: dict[str, Any]
     node_name_to_victims: dict[str, NodeVictims] | None = None
     node_name_to_meta_victims: dict[str, NodeVictims] | None = None
 
 
 class Binding(Struct, rename="pascal"):
+    """kube-scheduler's ExtenderBindingArgs."""
+
     pod_name: str
     pod_namespace: str
     node: str
@@ -68,42 +76,58 @@ class Binding(Struct, rename="pascal"):
 
 
 class Task(Struct, rename="pascal"):
+    """Volcano's TaskInfo: one pod and its status."""
+
     pod: dict[str, Any]
     status: int = 1
 
 
 class TaskName(Struct, rename="pascal"):
+    """The name of a Volcano task, read without its pod."""
+
     name: str
     namespace: str
 
 
 class NodeInfo(Struct, rename="pascal"):
+    """Volcano's description of a node."""
+
     name: str
 
 
 class Job(Struct, rename="pascal"):
+    """Volcano's JobInfo: one pod group and its tasks."""
+
     name: str
     namespace: str
     tasks: dict[str, Task] | None = None
 
 
 class TaskOnNode(Struct):
+    """Volcano's predicate request."""
+
     task: Task
     node: NodeInfo
 
 
 class TaskOnNodes(Struct):
+    """Volcano's prioritize request."""
+
     task: Task
     nodes: list[NodeInfo] | None = None
 
 
 class Eviction(Struct):
+    """Volcano's preemptable or reclaimable request."""
+
     evictor: Task
     evictees: list[Raw] | None = None
-    """Unread, because Volcano wants its victims back as it sent them."""
+    """The candidate victims. They stay raw, because Volcano wants its victims back as it sent them."""
 
 
 class JobRequest(Struct):
+    """Volcano's jobEnqueueable or jobReady request."""
+
     job: Job
 
 

@@ -1,4 +1,4 @@
-"""A standby passes extender calls on to the leader, so that a scheduler may call either replica."""
+"""Forwarding of extender calls from a standby to the leader, so that a scheduler may call either replica."""
 
 import ssl
 
@@ -13,6 +13,8 @@ _TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=3)
 
 
 class Forwarder:
+    """A proxy to the leader. It forwards a call at most once, so that two replicas cannot loop."""
+
     def __init__(self, tls: ssl.SSLContext | None) -> None:
         self._tls = tls
         self._session: aiohttp.ClientSession | None = None

@@ -14,13 +14,21 @@ if TYPE_CHECKING:
 
 
 class KubeScheduler:
+    """The handlers of kube-scheduler's verbs.
+
+    Each takes a request body and returns the reply as plain data.
+    """
+
     def __init__(self, engine: Engine, controller: Controller | None) -> None:
         self._engine = engine
         self._controller = controller
         self._verbs = PodVerbs(engine) if controller is None else controller.verbs
 
     async def filter_gang(self, body: bytes) -> dict[str, Any]:
-        """Only for a scheduler with the default plugins: the rest of a gang may be bound without it."""
+        """Filter, and possibly bind the rest of the pod's gang without the scheduler.
+
+        This is only safe for a scheduler with the default plugins.
+        """
         return await self.filter(body, for_gang=True)
 
     async def filter(self, body: bytes, *, for_gang: bool = False) -> dict[str, Any]:
@@ -45,7 +53,10 @@ class KubeScheduler:
         return [{"Host": node, "Score": score} for node, score in answer.scores(request.offered).items()]
 
     async def preempt(self, body: bytes) -> dict[str, Any]:
-        """An empty reply is a veto. In a live cluster the controller stops whole gangs itself."""
+        """Return the proposed victims that we approve. An empty reply is a veto.
+
+        In a live cluster, the controller stops whole gangs itself, so none is approved for a pod of ours.
+        """
         request = bodies.parse(body, bodies.Preemption)
         answer = await self._verbs.answer(bodies.read_pod(request.pod))
         proposed = request.node_name_to_meta_victims or request.node_name_to_victims or {}
@@ -69,9 +80,10 @@ class KubeScheduler:
         return {"Error": await self._controller.bind(pod, request.pod_uid, request.node)}
 
     def _victim_pods(self, answer: PodAnswer) -> list[str]:
-        """The victims' pods on the pod's node.
+        """Return the UIDs of the victims' pods on the pod's planned node.
 
-        The verb clears one node at a time, so a victim with a pod outside the plan would be left in part.
+        The verb clears one node at a time, so a victim with a pod outside the plan would be evicted only in
+        part. In that case no UID is returned.
         """
         record = self._engine.hold_store.records.get(answer.workload)
         if record is None:

@@ -21,6 +21,8 @@ _SCORE_SCALE = 10.0
 
 
 class Volcano:
+    """The handlers of Volcano's verbs. Each takes a request body and returns the reply as plain data."""
+
     def __init__(self, engine: Engine, controller: Controller | None) -> None:
         self._engine = engine
         self._controller = controller
@@ -43,7 +45,10 @@ class Volcano:
         }
 
     async def victims(self, body: bytes) -> dict[str, Any]:
-        """Of the tasks offered, those of the plan's victims. A live controller names none, and evicts."""
+        """Return the offered tasks that belong to the plan's victims.
+
+        A live controller returns none, since it evicts them itself.
+        """
         request = bodies.parse(body, bodies.Eviction)
         answer = await self._answer(request.evictor)
         if isinstance(answer, AnyNode):
@@ -57,7 +62,10 @@ class Volcano:
         return {"status": _PERMIT, "victims": chosen}
 
     async def job_enqueueable(self, body: bytes) -> dict[str, int]:
-        """Volcano creates no pod before this. A live controller plans from pods, so it lets them come."""
+        """Permit a job that fits or can preempt, and reject one that cannot.
+
+        Volcano creates no pod before this call. A live controller plans from pods, so it abstains.
+        """
         job, catalog = bodies.parse(body, bodies.JobRequest).job, self._engine.catalog
         key = key_of("scheduling.volcano.sh/v1beta1", "PodGroup", job.namespace, job.name)
         gang = catalog.gang(catalog.workload_of(key) or f"{job.namespace}/{job.name}")
@@ -69,7 +77,7 @@ class Volcano:
         return {"status": _PERMIT if isinstance(decision.outcome, Fit | Preempt) else _REJECT}
 
     async def job_ready(self, body: bytes) -> dict[str, bool]:
-        """Ready once every task that has a place in the plan has been allocated."""
+        """Report a job as ready once every task that has a place in the plan has been allocated."""
         tasks = (bodies.parse(body, bodies.JobRequest).job.tasks or {}).values()
         waiting = [task for task in tasks if task.status in (_PENDING, _PIPELINED)]
         for task in waiting:
