@@ -9,7 +9,7 @@ from slicewright.audit.quota_usage import Ledger
 from slicewright.audit.victims import queue_rules
 from slicewright.model import Victim
 from tests.builders import FLAVOR
-from tests.oracle.steps import Tree, has_an_order
+from tests.oracle.kueue_formulas import Tree, has_an_order
 from tests.properties.families import seeds
 from tests.properties.random_gpus import quota_scenario
 
