@@ -12,8 +12,8 @@ cdef enum:
     HOSTS_PER_CUBE = 16
     CUBE_LEVEL = 4
 
-cdef object records(Py_ssize_t record_bytes, Py_ssize_t field_bytes)
-cdef object integers(Py_ssize_t field_bytes)
+cdef object struct_array(Py_ssize_t record_bytes, Py_ssize_t field_bytes)
+cdef object int_array(Py_ssize_t field_bytes)
 cdef object grown(object array, Py_ssize_t rows, object fill=*)
 
 

@@ -7,12 +7,12 @@ class OutOfSteps(Exception):
     """A kernel has used up the steps that it was allowed."""
 
 
-cdef object records(Py_ssize_t record_bytes, Py_ssize_t field_bytes):
+cdef object struct_array(Py_ssize_t record_bytes, Py_ssize_t field_bytes):
     """A table for a struct whose fields are all signed integers of one size."""
     return np.zeros(1, dtype=",".join([f"i{field_bytes}"] * (record_bytes // field_bytes)))
 
 
-cdef object integers(Py_ssize_t field_bytes):
+cdef object int_array(Py_ssize_t field_bytes):
     return np.zeros(1, dtype=f"i{field_bytes}")
 
 

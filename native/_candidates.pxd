@@ -13,7 +13,7 @@ cdef extern from *:
 
 # What the search has decided about a candidate.
 cdef enum:
-    OPEN, TAKEN, SPARED
+    UNDECIDED, TAKEN, SPARED
 
 cdef struct Candidate:
     # The first three fields sort the cheapest first.
@@ -41,12 +41,12 @@ cdef class Candidates:
     cdef PreemptionRights rights
     cdef Candidate[::1] rows
     cdef int32_t[::1] of_holder
-    cdef int32_t[::1] standing
+    cdef int32_t[::1] queue_protection
     cdef int64_t[::1] ranks
     cdef readonly int count, tier_count
     cdef readonly bint any_forbids_borrowing
 
-    cdef int _standing(self, int queue, int roomy) noexcept
-    cdef bint _is_shielded(self, Holder* holder) noexcept
-    cdef int _consider(self, int holder) except -1
+    cdef int _protection_of(self, int queue, int lowest_with_room) noexcept
+    cdef bint _is_exempt(self, Holder* holder) noexcept
+    cdef int _add_if_candidate(self, int holder) except -1
     cdef int _position(self, int64_t rank) noexcept

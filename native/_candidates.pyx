@@ -4,7 +4,7 @@ cimport cython
 from libc.stdint cimport uint8_t
 from libc.string cimport memmove
 
-from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int128, integers, records
+from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int128, int_array, struct_array
 from slicewright.kernels._quota_ledger cimport QuotaLedger, amount_in
 from slicewright.kernels._holders cimport charge_of
 
@@ -23,27 +23,27 @@ cdef class PreemptionRights:
 cdef class Candidates:
     def __init__(self, HolderTable holders):
         self.holders = holders
-        self.rows = records(sizeof(Candidate), 8)
-        self.of_holder, self.standing, self.ranks = integers(4), integers(4), integers(8)
+        self.rows = struct_array(sizeof(Candidate), 8)
+        self.of_holder, self.queue_protection, self.ranks = int_array(4), int_array(4), int_array(8)
 
     def collect(self, PreemptionRights rights, const uint8_t[::1] active_queues):
         cdef QuotaLedger ledger = self.holders.ledger
-        cdef int account, holder, candidate, roomy = rights.queue
+        cdef int account, holder, candidate, lowest_with_room = rights.queue
         self.rights, self.count, self.tier_count = rights, 0, 0
         self.any_forbids_borrowing = False
-        if ledger.accounts > self.standing.shape[0]:
-            self.standing = grown(self.standing.base, ledger.accounts)
+        if ledger.accounts > self.queue_protection.shape[0]:
+            self.queue_protection = grown(self.queue_protection.base, ledger.accounts)
         if self.holders.count >= self.rows.shape[0]:
             self.rows = grown(self.rows.base, self.holders.count + 1)
             self.of_holder = grown(self.of_holder.base, self.rows.shape[0])
             self.ranks = grown(self.ranks.base, self.rows.shape[0])
-        while roomy != NONE and not ledger.has_room(rights.queue, roomy, rights.request):
-            roomy = ledger.parents[roomy]
+        while lowest_with_room != NONE and not ledger.has_room(rights.queue, lowest_with_room, rights.request):
+            lowest_with_room = ledger.parents[lowest_with_room]
         for account in range(ledger.accounts):
-            self.standing[account] = self._standing(account, roomy) if active_queues[account] else NONE
+            self.queue_protection[account] = self._protection_of(account, lowest_with_room) if active_queues[account] else NONE
         for holder in range(self.holders.count):
             self.of_holder[holder] = NONE
-            self._consider(holder)
+            self._add_if_candidate(holder)
         for candidate in range(self.count):
             self.rows[candidate].tier = self.tier_count - 1 - self._position(self.rows[candidate].rank)
 
@@ -66,7 +66,7 @@ cdef class Candidates:
         cdef Candidate* row = &self.rows[self.of_holder[holder]]
         return row.queue, row.protection, bool(row.forbids_borrowing), row.tier, row.cost
 
-    cdef int _standing(self, int queue, int roomy) noexcept:
+    cdef int _protection_of(self, int queue, int lowest_with_room) noexcept:
         """The protection of a queue's workloads. `roomy` is the lowest account that the request fits in."""
         cdef QuotaLedger ledger = self.holders.ledger
         cdef int account = queue
@@ -78,11 +78,11 @@ cdef class Candidates:
             if ledger.parents[account] == NONE or not ledger.borrows(account, self.rights.chained):
                 return NONE
             account = ledger.parents[account]
-        if self.rights.fair or (roomy != account and ledger.is_under(roomy, account)):
+        if self.rights.fair or (lowest_with_room != account and ledger.is_under(lowest_with_room, account)):
             return RECLAIMABLE
         return OTHER_QUEUE
 
-    cdef bint _is_shielded(self, Holder* holder) noexcept:
+    cdef bint _is_exempt(self, Holder* holder) noexcept:
         if not holder.preemptible or holder.gone_count or holder.claims or holder.queue == NONE:
             return True
         return not holder.evicting and (
@@ -90,16 +90,16 @@ cdef class Candidates:
             or self.rights.now - holder.saved_at > self.rights.max_unsaved
         )
 
-    cdef int _consider(self, int number) except -1:
+    cdef int _add_if_candidate(self, int number) except -1:
         cdef Holder* holder = &self.holders.rows[number]
         cdef PreemptionRights rights = self.rights
         cdef int entry, position, later, protection
         cdef bint forbids_borrowing = False
         cdef int64_t rank
         cdef int128 cost = 0
-        if self._is_shielded(holder) or self.standing[holder.queue] == NONE:
+        if self._is_exempt(holder) or self.queue_protection[holder.queue] == NONE:
             return 0
-        protection = self.standing[holder.queue]
+        protection = self.queue_protection[holder.queue]
         if protection == OWN_QUEUE:
             if holder.priority >= rights.own_below and (
                 holder.priority != rights.priority or holder.queued_at <= rights.newer_than
@@ -126,7 +126,7 @@ cdef class Candidates:
             cost = INT64_MAX // 2 // self.holders.count
         self.rows[self.count] = Candidate(
             rank=rank, cost=max(<int64_t> cost, 1), tie_break=holder.tie_break, tier=0, holder=number,
-            queue=holder.queue, protection=protection, forbids_borrowing=forbids_borrowing, state=OPEN,
+            queue=holder.queue, protection=protection, forbids_borrowing=forbids_borrowing, state=UNDECIDED,
         )
         self.of_holder[number] = self.count
         self.count += 1

@@ -15,11 +15,11 @@ cdef class ChoiceLog:
     cdef int used
     cdef int32_t[::1] items
     cdef int32_t[::1] pending
-    cdef public int64_t work
+    cdef public int64_t steps_left
 
     cdef int spend(self, int64_t steps) except -1
     cdef int link(self, int item, int left, int right) except -2
-    cdef int gather(self, int trace) except -1
+    cdef int list_items(self, int trace) except -1
 
 
 cdef class CostCurve:
@@ -27,16 +27,16 @@ cdef class CostCurve:
     cdef int limit, width, reach
     cdef int64_t[::1] costs
     cdef int32_t[::1] traces
-    cdef int32_t[::1] corners
+    cdef int32_t[::1] breakpoints
 
     cdef int reset(self, int limit, int width) except -1
     cdef int _reserve(self, int64_t reach) except -1
-    cdef int offer(self, int64_t gain, const int64_t* cost, int trace) except -1
+    cdef int add_alternative(self, int64_t gain, const int64_t* cost, int trace) except -1
     cdef int add(self, int64_t gain, const int64_t* cost, int trace, int64_t highest=*) except -1
     cdef int merge(self, CostCurve other) except -1
     cdef int shift(self, int64_t free, int limit) except -1
-    cdef void round_to(self, int step) noexcept
-    cdef void charge(self, int entry, int64_t amount) noexcept
+    cdef void round_to(self, int multiple) noexcept
+    cdef void add_fixed_cost(self, int entry, int64_t amount) noexcept
 
 
 cdef inline int64_t* cost_at(CostCurve curve, int amount) noexcept:

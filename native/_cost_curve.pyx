@@ -7,7 +7,7 @@ that lists the items behind it, so an answer needs no second pass.
 cimport cython
 from libc.string cimport memcpy, memmove, memset
 
-from slicewright.kernels._base cimport compare, grown, integers, records
+from slicewright.kernels._base cimport compare, grown, int_array, struct_array
 
 from slicewright.kernels._base import OutOfSteps
 
@@ -22,13 +22,13 @@ cdef class ChoiceLog:
     """The links of all traces, and the steps that may still be spent."""
 
     def __init__(self):
-        self.links = records(sizeof(Link), 4)
-        self.items = integers(4)
-        self.pending = integers(4)
+        self.links = struct_array(sizeof(Link), 4)
+        self.items = int_array(4)
+        self.pending = int_array(4)
 
     cdef int spend(self, int64_t steps) except -1:
-        self.work -= steps
-        if self.work < 0:
+        self.steps_left -= steps
+        if self.steps_left < 0:
             raise OutOfSteps
         return 0
 
@@ -44,7 +44,7 @@ cdef class ChoiceLog:
         self.used += 1
         return self.used - 1
 
-    cdef int gather(self, int trace) except -1:
+    cdef int list_items(self, int trace) except -1:
         """List the trace in `items`, and return how many there are."""
         cdef int found = 0, waiting = 1
         cdef Link link
@@ -88,9 +88,9 @@ cdef class CostCurve:
 
     def __init__(self, ChoiceLog choice_log):
         self.choice_log = choice_log
-        self.costs = integers(8)
-        self.traces = integers(4)
-        self.corners = integers(4)
+        self.costs = int_array(8)
+        self.traces = int_array(4)
+        self.breakpoints = int_array(4)
 
     cdef int reset(self, int limit, int width) except -1:
         self.limit, self.width, self.reach = limit, max(width, 1), 0
@@ -106,10 +106,10 @@ cdef class CostCurve:
             self.costs = grown(self.costs.base, (reach + 1) * self.width)
         if reach >= self.traces.shape[0]:
             self.traces = grown(self.traces.base, reach + 1)
-            self.corners = grown(self.corners.base, reach + 1)
+            self.breakpoints = grown(self.breakpoints.base, reach + 1)
         return 0
 
-    cdef int offer(self, int64_t gain, const int64_t* cost, int trace) except -1:
+    cdef int add_alternative(self, int64_t gain, const int64_t* cost, int trace) except -1:
         """One more alternative to what the curve holds, not to be combined with it."""
         cdef int top = min(gain, self.limit), amount = top
         self._reserve(top)
@@ -137,34 +137,34 @@ cdef class CostCurve:
 
     cdef int merge(self, CostCurve other) except -1:
         """Combine with any one entry of `other`."""
-        cdef int amount, share, before, corner, corners = 0, best_before, best_share
+        cdef int amount, from_other, before, point, breakpoints = 0, best_before, best_from_other
         cdef int top = min(self.reach + other.reach, self.limit)
         if not other.reach:
             return 0
         # Only the last amount of each run with one trace can be the best choice.
-        for share in range(1, other.reach + 1):
-            if share == other.reach or other.traces[share] != other.traces[share + 1]:
-                other.corners[corners] = share
-                corners += 1
+        for from_other in range(1, other.reach + 1):
+            if from_other == other.reach or other.traces[from_other] != other.traces[from_other + 1]:
+                other.breakpoints[breakpoints] = from_other
+                breakpoints += 1
         self._reserve(top)
-        self.choice_log.spend((top + 1) * <int64_t> (min(corners, self.reach + 1) + 1) * self.width)
+        self.choice_log.spend((top + 1) * <int64_t> (min(breakpoints, self.reach + 1) + 1) * self.width)
         for amount in range(top, 0, -1):
-            while corners > 1 and other.corners[corners - 2] >= amount:
-                corners -= 1
-            best_share = best_before = 0
-            for corner in range(corners - 1, -1, -1):
-                share = other.corners[corner]
-                before = max(0, amount - share)
+            while breakpoints > 1 and other.breakpoints[breakpoints - 2] >= amount:
+                breakpoints -= 1
+            best_from_other = best_before = 0
+            for point in range(breakpoints - 1, -1, -1):
+                from_other = other.breakpoints[point]
+                before = max(0, amount - from_other)
                 if before > self.reach:
                     break
-                if (amount > self.reach and not best_share) or sum_is_less(
-                    cost_at(self, before), cost_at(other, share), cost_at(self, amount), self.width
+                if (amount > self.reach and not best_from_other) or sum_is_less(
+                    cost_at(self, before), cost_at(other, from_other), cost_at(self, amount), self.width
                 ):
-                    write_sum(cost_at(self, before), cost_at(other, share), cost_at(self, amount), self.width)
-                    best_before, best_share = before, share
-            if best_share:
+                    write_sum(cost_at(self, before), cost_at(other, from_other), cost_at(self, amount), self.width)
+                    best_before, best_from_other = before, from_other
+            if best_from_other:
                 self.traces[amount] = self.choice_log.link(
-                    EMPTY, self.traces[best_before], other.traces[best_share]
+                    EMPTY, self.traces[best_before], other.traces[best_from_other]
                 )
         self.reach = top
         return 0
@@ -182,16 +182,16 @@ cdef class CostCurve:
         self.limit, self.reach = limit, self.reach + free
         return 0
 
-    cdef void round_to(self, int step) noexcept:
+    cdef void round_to(self, int multiple) noexcept:
         """Let units count only in whole runs of `step`."""
         cdef int amount
-        self.reach -= self.reach % step
+        self.reach -= self.reach % multiple
         for amount in range(self.reach - 1, 0, -1):
-            if amount % step:
+            if amount % multiple:
                 memcpy(cost_at(self, amount), cost_at(self, amount + 1), self.width * sizeof(int64_t))
                 self.traces[amount] = self.traces[amount + 1]
 
-    cdef void charge(self, int entry, int64_t amount) noexcept:
+    cdef void add_fixed_cost(self, int entry, int64_t amount) noexcept:
         """Add a fixed cost to taking anything at all."""
         cdef int taken
         for taken in range(1, self.reach + 1):
@@ -205,9 +205,9 @@ def cheapest(groups, int need, int width):
     """
     cdef ChoiceLog choice_log = ChoiceLog()
     cdef CostCurve total = CostCurve(choice_log), group = CostCurve(choice_log)
-    cdef int64_t[::1] cost = grown(integers(8), width)
+    cdef int64_t[::1] cost = grown(int_array(8), width)
     cdef int entry
-    choice_log.work = 1 << 60
+    choice_log.steps_left = 1 << 60
     total.reset(need, width)
     options = []
     for index, members in enumerate(groups):
@@ -218,10 +218,10 @@ def cheapest(groups, int need, int width):
             if len(members) == 1:
                 total.add(gain, &cost[0], choice_log.link(len(options), EMPTY, EMPTY))
             else:
-                group.offer(gain, &cost[0], choice_log.link(len(options), EMPTY, EMPTY))
+                group.add_alternative(gain, &cost[0], choice_log.link(len(options), EMPTY, EMPTY))
             options.append((index, position))
         total.merge(group)
     if total.reach < need:
         return None
-    taken = sorted([options[choice_log.items[entry]] for entry in range(choice_log.gather(total.traces[need]))])
+    taken = sorted([options[choice_log.items[entry]] for entry in range(choice_log.list_items(total.traces[need]))])
     return tuple([cost_at(total, need)[entry] for entry in range(width)]), taken

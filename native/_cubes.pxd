@@ -3,7 +3,7 @@ from libc.stdint cimport int32_t, uint16_t
 from slicewright.kernels._hosts cimport HostTable
 
 # One of our Slices, as it matters once it is idle.
-cdef struct Wiring:
+cdef struct SliceRow:
     int32_t level
     int32_t shape
 
@@ -11,17 +11,17 @@ cdef struct Wiring:
 cdef class CubeMasks:
     cdef HostTable hosts
     cdef int32_t[:, ::1] members
-    cdef uint16_t[:, ::1] sound
+    cdef uint16_t[:, ::1] schedulable
     cdef int32_t[::1] degraded
     cdef int32_t[::1] order
     cdef int32_t[::1] block_starts
-    cdef int32_t[::1] wired_by
-    cdef Wiring[::1] wirings
+    cdef int32_t[::1] slice_on_host
+    cdef SliceRow[::1] slice_rows
     cdef uint16_t[::1] repeats
 
-    cdef unsigned int unlike_hosts(self, int cube, int start, int level) noexcept
+    cdef unsigned int distinct_hosts(self, int cube, int start, int level) noexcept
 
 
-cdef inline unsigned int run_of(int start, int level) noexcept:
+cdef inline unsigned int partition_mask(int start, int level) noexcept:
     """The mask of the partition that begins at this position."""
     return ((1u << (1 << level)) - 1) << start

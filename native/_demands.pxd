@@ -13,4 +13,4 @@ cdef class SliceDemand:
 cdef class GangDemand:
     cdef ResourceVector pod
     cdef int pods, required, counted
-    cdef int steps[MAX_LEVELS]
+    cdef int multiples[MAX_LEVELS]

@@ -20,9 +20,9 @@ cdef class GangDemand:
     are unconstrained.
     """
 
-    def __init__(self, ResourceVector pod, int pods, int required, int counted, steps):
-        if len(steps) > MAX_LEVELS:
+    def __init__(self, ResourceVector pod, int pods, int required, int counted, multiples):
+        if len(multiples) > MAX_LEVELS:
             raise ValueError(f"a topology has at most {MAX_LEVELS - 2} levels")
         self.pod, self.pods, self.required, self.counted = pod, pods, required, counted
-        for level, step in enumerate(steps):
-            self.steps[level] = step
+        for level, multiple in enumerate(multiples):
+            self.multiples[level] = multiple

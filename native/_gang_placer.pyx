@@ -9,7 +9,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
-from slicewright.kernels._base cimport NONE, compare, grown, integers, records
+from slicewright.kernels._base cimport NONE, compare, grown, int_array, struct_array
 from slicewright.kernels._cost_curve cimport EMPTY, CostCurve, ChoiceLog, cost_at
 from slicewright.kernels._demands cimport MAX_LEVELS, GangDemand
 from slicewright.kernels._domains cimport DomainArrays
@@ -22,7 +22,7 @@ cdef struct Ranked:
     int64_t domain
 
 # Laid out as Ranked is, so that by_key sorts it by leaf.
-cdef struct Share:
+cdef struct LeafPods:
     int64_t leaf
     int64_t pods
 
@@ -40,48 +40,48 @@ cdef class GangPlacer:
     cdef list curves
     cdef int64_t[::1] room
     cdef Ranked[::1] ranked
-    cdef Share[::1] taken
+    cdef LeafPods[::1] taken
     cdef int taken_count
     cdef int64_t spanned[MAX_LEVELS]
 
     def __init__(self, HostTable hosts):
         self.hosts, self.choice_log = hosts, ChoiceLog()
         self.curves = [CostCurve(self.choice_log) for _ in range(MAX_LEVELS)]
-        self.room = integers(8)
-        self.ranked, self.taken = records(sizeof(Ranked), 8), records(sizeof(Share), 8)
+        self.room = int_array(8)
+        self.ranked, self.taken = struct_array(sizeof(Ranked), 8), struct_array(sizeof(LeafPods), 8)
 
     @property
     def work(self):
         """What the last `place` left of the work that it was allowed."""
-        return self.choice_log.work
+        return self.choice_log.steps_left
 
     def rooms(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals):
         """For each domain of the required level, how many of the pods it has room for."""
         cdef int level = demand.required
-        self._measure(domains, demand, refusals)
+        self._compute_rooms(domains, demand, refusals)
         return self.room.base[domains.level_starts[level]:domains.level_starts[level + 1]].copy()
 
-    def place(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals, int64_t work):
+    def place(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals, int64_t steps):
         """([(host, pods)] in rank order, whether no placement spans fewer domains), or None.
 
         Hosts whose entry in `refusals` is not zero are left out.
         """
         cdef int level, count
-        self.choice_log.work = work
-        self._measure(domains, demand, refusals)
+        self.choice_log.steps_left = steps
+        self._compute_rooms(domains, demand, refusals)
         if self.room[0] < demand.pods:
             return None
         if demand.counted == NONE:
             self._fill_tightest_first()
-            return self._answer(), True
+            return self._placement(), True
         for level in range(demand.counted, demand.required - 1, -1):
-            count = self._rank(domains.level_starts[level], domains.level_starts[level + 1], 1, demand.pods)
+            count = self._sort_by_room(domains.level_starts[level], domains.level_starts[level + 1], 1, demand.pods)
             if count:
                 return self._best_of(level, count)
         return None
 
-    cdef int _measure(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals) except -1:
-        cdef int leaf, host, leaves = domains.level_starts[domains.depth], step = demand.steps[domains.depth]
+    cdef int _compute_rooms(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals) except -1:
+        cdef int leaf, host, leaves = domains.level_starts[domains.depth], multiple = demand.multiples[domains.depth]
         cdef int64_t room
         self.domains, self.demand = domains, demand
         if leaves + domains.hosts.shape[0] > self.room.shape[0]:
@@ -91,7 +91,7 @@ cdef class GangPlacer:
         for leaf in range(domains.hosts.shape[0]):
             host = domains.hosts[leaf]
             room = 0 if refusals[host] else room_in(&self.hosts.free[host, 0], demand.pod, MAX_ROOM)
-            self.room[leaves + leaf] = room if step == 1 else room - room % step
+            self.room[leaves + leaf] = room if multiple == 1 else room - room % multiple
         self._sum_up(0, 1, 0, domains.depth)
         return 0
 
@@ -105,9 +105,9 @@ cdef class GangPlacer:
             room = 0
             for child in range(self.domains.first_child[domain], self.domains.first_child[domain + 1]):
                 room += self.room[child]
-            self.room[domain] = room - room % self.demand.steps[level]
+            self.room[domain] = room - room % self.demand.multiples[level]
 
-    cdef int _rank(self, int first, int end, int direction, int64_t least=1) noexcept:
+    cdef int _sort_by_room(self, int first, int end, int direction, int64_t least=1) noexcept:
         """List in ranked[first:] the domains with `least` room or more: rising for 1, falling for -1."""
         cdef int domain, count = 0
         cdef bint in_order = True
@@ -125,11 +125,11 @@ cdef class GangPlacer:
         cdef int leaves = self.domains.level_starts[self.domains.depth]
         cdef int64_t left = self.demand.pods
         cdef Ranked leaf
-        self._rank(leaves, leaves + self.domains.hosts.shape[0], 1)
+        self._sort_by_room(leaves, leaves + self.domains.hosts.shape[0], 1)
         self.taken_count = 0
         while left > 0:
             leaf = self.ranked[leaves + self.taken_count]
-            self.taken[self.taken_count] = Share(leaf.domain, min(left, leaf.key))
+            self.taken[self.taken_count] = LeafPods(leaf.domain, min(left, leaf.key))
             self.taken_count += 1
             left -= leaf.key
 
@@ -139,11 +139,11 @@ cdef class GangPlacer:
         cdef int64_t bound[MAX_LEVELS]
         cdef int position, domain, width = self.demand.counted + 1
         cdef bint proved = True
-        answer = None
+        placement = None
         for position in range(count if level < self.demand.counted else 1):
             domain = self.ranked[self.domains.level_starts[level] + position].domain
             self._bound(domain, level, bound)
-            if answer is not None and compare(bound, best, width) >= 0:
+            if placement is not None and compare(bound, best, width) >= 0:
                 continue
             self._best_fit(domain, level)
             if compare(self.spanned, bound, width):
@@ -151,10 +151,10 @@ cdef class GangPlacer:
                     self._improve(domain, level)
                 except OutOfSteps:
                     proved = False
-            if answer is None or compare(self.spanned, best, width) < 0:
+            if placement is None or compare(self.spanned, best, width) < 0:
                 memcpy(best, self.spanned, sizeof(best))
-                answer = self._answer()
-        return answer, proved
+                placement = self._placement()
+        return placement, proved
 
     cdef void _bound(self, int first, int level, int64_t* bound) noexcept:
         cdef int end = first + 1
@@ -162,7 +162,7 @@ cdef class GangPlacer:
         memset(bound, 0, MAX_LEVELS * sizeof(int64_t))
         while level < self.demand.counted:
             first, end, level = self.domains.first_child[first], self.domains.first_child[end], level + 1
-            self._rank(first, end, -1)
+            self._sort_by_room(first, end, -1)
             left = self.demand.pods
             while left > 0:
                 left += self.ranked[first + bound[level]].key
@@ -171,20 +171,20 @@ cdef class GangPlacer:
     cdef void _best_fit(self, int domain, int level) noexcept:
         memset(self.spanned, 0, sizeof(self.spanned))
         self.taken_count = 0
-        self._share_out(domain, level, self.demand.pods)
+        self._distribute(domain, level, self.demand.pods)
 
-    cdef void _share_out(self, int domain, int level, int64_t pods) noexcept:
+    cdef void _distribute(self, int domain, int level, int64_t pods) noexcept:
         """The roomiest children first, and the tightest one that holds the rest last."""
         cdef int position, end, last
         if level == self.domains.depth:
-            self.taken[self.taken_count] = Share(domain, pods)
+            self.taken[self.taken_count] = LeafPods(domain, pods)
             self.taken_count += 1
             return
         position = self.domains.first_child[domain]
-        end = position + self._rank(position, self.domains.first_child[domain + 1], -1)
+        end = position + self._sort_by_room(position, self.domains.first_child[domain + 1], -1)
         while -self.ranked[position].key < pods:
             self.spanned[level + 1] += 1
-            self._share_out(self.ranked[position].domain, level + 1, -self.ranked[position].key)
+            self._distribute(self.ranked[position].domain, level + 1, -self.ranked[position].key)
             pods += self.ranked[position].key
             position += 1
         last = position
@@ -193,17 +193,17 @@ cdef class GangPlacer:
                 last = position
             position += 1
         self.spanned[level + 1] += 1
-        self._share_out(self.ranked[last].domain, level + 1, pods)
+        self._distribute(self.ranked[last].domain, level + 1, pods)
 
     cdef int _improve(self, int domain, int level) except -1:
         """If some choice of domains beats best fit, hide all the others and fit again."""
         cdef CostCurve curve = self.curves[level]
         cdef int entry, chosen, below, first = domain, end = domain + 1, counted = self.demand.counted
         self.choice_log.used = 0
-        self._price(domain, level)
+        self._fill_curve(domain, level)
         if compare(cost_at(curve, self.demand.pods), self.spanned, counted + 1) >= 0:
             return 0
-        chosen = self.choice_log.gather(curve.traces[self.demand.pods])
+        chosen = self.choice_log.list_items(curve.traces[self.demand.pods])
         for below in range(level, counted):
             first, end = self.domains.first_child[first], self.domains.first_child[end]
         for entry in range(chosen):
@@ -214,7 +214,7 @@ cdef class GangPlacer:
         self._best_fit(domain, level)
         return 0
 
-    cdef int _price(self, int domain, int level) except -1:
+    cdef int _fill_curve(self, int domain, int level) except -1:
         """Fill this level's curve with the domains that n pods span below `domain`."""
         cdef CostCurve curve = self.curves[level], inner = self.curves[level + 1]
         cdef int child, trace = EMPTY
@@ -224,24 +224,24 @@ cdef class GangPlacer:
         curve.reset(self.demand.pods, self.demand.counted + 1)
         if level + 1 == self.demand.counted:
             memset(cost, 0, sizeof(cost))
-            for child in range(first, first + self._rank(first, end, -1)):
+            for child in range(first, first + self._sort_by_room(first, end, -1)):
                 if held < self.demand.pods:
                     held -= self.ranked[child].key
                     cost[level + 1] += 1
                     trace = self.choice_log.link(self.ranked[child].domain, trace, EMPTY)
-                    curve.offer(held, cost, trace)
+                    curve.add_alternative(held, cost, trace)
         else:
             for child in range(first, end):
                 if self.room[child]:
-                    self._price(child, level + 1)
-                    inner.charge(level + 1, 1)
+                    self._fill_curve(child, level + 1)
+                    inner.add_fixed_cost(level + 1, 1)
                     curve.merge(inner)
-        curve.round_to(self.demand.steps[level])
+        curve.round_to(self.demand.multiples[level])
         return 0
 
-    cdef list _answer(self):
+    cdef list _placement(self):
         cdef int entry, leaves = self.domains.level_starts[self.domains.depth]
-        qsort(&self.taken[0], self.taken_count, sizeof(Share), by_key)
+        qsort(&self.taken[0], self.taken_count, sizeof(LeafPods), by_key)
         return [
             (self.domains.hosts[self.taken[entry].leaf - leaves], self.taken[entry].pods)
             for entry in range(self.taken_count)

@@ -23,7 +23,7 @@ cdef class HolderTable:
     cdef Holder[::1] rows
     cdef list charges
     cdef int count
-    cdef list spare
+    cdef list free_rows
 
 
 cdef inline QuotaCharge charge_of(HolderTable holders, int holder):

@@ -2,7 +2,7 @@
 
 cimport cython
 
-from slicewright.kernels._base cimport NONE, grown, records
+from slicewright.kernels._base cimport NONE, grown, struct_array
 from slicewright.kernels._quota_ledger cimport QuotaCharge
 
 cdef QuotaCharge NOTHING = QuotaCharge(())
@@ -12,14 +12,14 @@ cdef QuotaCharge NOTHING = QuotaCharge(())
 cdef class HolderTable:
     def __init__(self, HostTable hosts, QuotaLedger ledger):
         self.hosts, self.ledger = hosts, ledger
-        self.rows = records(sizeof(Holder), 8)
-        self.charges, self.spare = [], []
+        self.rows = struct_array(sizeof(Holder), 8)
+        self.charges, self.free_rows = [], []
 
     def add(self):
         """A tenant that holds nothing yet, and is never a victim."""
         cdef int holder
-        if self.spare:
-            return self.spare.pop()
+        if self.free_rows:
+            return self.free_rows.pop()
         holder = self.count
         if holder == self.rows.shape[0]:
             self.rows = grown(self.rows.base, holder + 1)
@@ -32,7 +32,7 @@ cdef class HolderTable:
         self.hosts.vacate(holder)
         self.set_charge(holder, NONE, NOTHING)
         self.rows[holder] = Holder(NONE, 0, False, 0, False, 0, 0, 0, 0, 0, 0)
-        self.spare.append(holder)
+        self.free_rows.append(holder)
 
     def make_preemptible(
         self, int holder, *, bint evicting, priority, queued_at, started_at, saved_at, size, tie_break
@@ -85,11 +85,11 @@ cdef class HolderTable:
 
     def assumed_gone(self, holders):
         """For `with`: lifts them, and restores them on the way out."""
-        return Lifted(self, tuple(holders))
+        return AssumedGone(self, tuple(holders))
 
 
 @cython.final
-cdef class Lifted:
+cdef class AssumedGone:
     cdef HolderTable holders
     cdef tuple assumed_gone
 

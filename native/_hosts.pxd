@@ -36,7 +36,7 @@ cdef class HostTable:
     cdef int32_t[::1] first_allocation_of
     cdef uint16_t[::1] vacant
     cdef uint8_t[::1] changed
-    cdef int32_t allocations_used, spare_allocation
+    cdef int32_t allocations_used, free_allocation
 
     cdef bint are_alike(self, int left, int right) noexcept
     cdef void _recount(self, int host) noexcept

@@ -7,7 +7,7 @@ own rows. Free amounts are recounted from the stays rather than adjusted: sums t
 cimport cython
 from libc.string cimport memcmp
 
-from slicewright.kernels._base cimport NONE, grown, int128, records, saturated
+from slicewright.kernels._base cimport NONE, grown, int128, struct_array, saturated
 
 import numpy as np
 
@@ -28,16 +28,16 @@ cdef class ResourceVector:
 @cython.final
 cdef class HostTable:
     def __init__(self, int resources):
-        self.rows = records(sizeof(Host), 4)
+        self.rows = struct_array(sizeof(Host), 4)
         self.rows[0] = Host(NONE, NONE, NONE)
-        self.allocations = records(sizeof(Allocation), 4)
+        self.allocations = struct_array(sizeof(Allocation), 4)
         self.capacity = np.zeros((1, resources), dtype=np.int64)
         self.free = np.zeros((1, resources), dtype=np.int64)
         self.taken = np.zeros((1, resources), dtype=np.int64)
         self.first_allocation_of = np.full(1, NONE, dtype=np.int32)
         self.vacant = np.zeros(1, dtype=np.uint16)
         self.changed = np.zeros(1, dtype=np.uint8)
-        self.spare_allocation = NONE
+        self.free_allocation = NONE
 
     def add_resource(self):
         self.capacity = np.pad(self.capacity, ((0, 0), (0, 1)))
@@ -53,7 +53,7 @@ cdef class HostTable:
             self.capacity[host, capacity.columns[entry]] = capacity.amounts[entry]
         self._recount(host)
 
-    def seat(self, int host, int cube, int position):
+    def set_cube_position(self, int host, int cube, int position):
         """Give the host its bit in a cube's masks; cube -1 takes it out."""
         self._reserve(host)
         if cube >= self.vacant.shape[0]:
@@ -206,7 +206,7 @@ cdef class HostTable:
             if leaving.next_on_host != NONE:
                 self.allocations[leaving.next_on_host].previous_on_host = leaving.previous_on_host
             link[0] = leaving.next_of_holder
-            leaving.next_of_holder, self.spare_allocation = self.spare_allocation, allocation
+            leaving.next_of_holder, self.free_allocation = self.free_allocation, allocation
             self._recount(leaving.host)
 
     cdef int _reserve(self, int host) except -1:
@@ -217,10 +217,10 @@ cdef class HostTable:
         return 0
 
     cdef int _new_allocation(self, int holder, int host) except -1:
-        cdef int column, allocation = self.spare_allocation
+        cdef int column, allocation = self.free_allocation
         cdef int first = self.rows[host].first_allocation
         if allocation != NONE:
-            self.spare_allocation = self.allocations[allocation].next_of_holder
+            self.free_allocation = self.allocations[allocation].next_of_holder
         else:
             allocation = self.allocations_used
             if allocation == self.allocations.shape[0]:

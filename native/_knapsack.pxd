@@ -29,7 +29,7 @@ cdef class Knapsack:
         self, CostCurve curve, int first, int end, int64_t besides_largest, int64_t in_all
     ) except -1
     cdef int _add(self, CostCurve curve, Item* item, int64_t highest) except -1
-    cdef void _allowance(self, int first, int end, int64_t* besides_largest, int64_t* in_all) noexcept
+    cdef void _gain_limits(self, int first, int end, int64_t* besides_largest, int64_t* in_all) noexcept
     cdef int cover(self, Shortfall shortfall, CostCurve curve) except -1
 
 

@@ -3,10 +3,10 @@
 cimport cython
 from libc.stdlib cimport qsort
 
-from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, int128, integers, records
+from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, int128, int_array, struct_array
 from slicewright.kernels._candidates cimport OWN_QUEUE, Candidate
 from slicewright.kernels._cost_curve cimport EMPTY, UNLIMITED
-from slicewright.kernels._victim_set cimport Loan
+from slicewright.kernels._victim_set cimport Borrowing
 
 cdef enum:
     # A larger deficit is counted in coarser units, rounded so that the result stays a lower bound.
@@ -28,7 +28,7 @@ cdef int128 gcd(int128 left, int128 right) noexcept:
 cdef class Knapsack:
     def __init__(self, VictimSet victim_set, ChoiceLog choice_log):
         self.victim_set, self.choice_log, self.of_queue = victim_set, choice_log, CostCurve(choice_log)
-        self.items, self.cost = records(sizeof(Item), 8), integers(8)
+        self.items, self.cost = struct_array(sizeof(Item), 8), int_array(8)
 
     cdef int clear(self) except -1:
         self.count = 0
@@ -59,7 +59,7 @@ cdef class Knapsack:
             end = first + 1
             while end < self.count and self.items[end].queue == self.items[first].queue:
                 end += 1
-            self._allowance(first, end, &besides_largest, &in_all)
+            self._gain_limits(first, end, &besides_largest, &in_all)
             if max(besides_largest + 1, in_all) >= curve.limit:
                 self._add_run(curve, first, end, UNLIMITED, UNLIMITED)
             else:
@@ -96,32 +96,32 @@ cdef class Knapsack:
             self.cost[tier] = 0
         return 0
 
-    cdef void _allowance(self, int first, int end, int64_t* besides_largest, int64_t* in_all) noexcept:
+    cdef void _gain_limits(self, int first, int end, int64_t* besides_largest, int64_t* in_all) noexcept:
         """The most that one queue's items can gain: apart from their largest, or in all.
 
         The first holds if the queue's largest victim is among them, and the second if it is taken already.
         """
         cdef int position, item, queue = self.items[first].queue
         cdef int128 usage, best_usage, best_gain, left
-        cdef Loan* loan
+        cdef Borrowing* borrowing
         besides_largest[0] = in_all[0] = UNLIMITED if queue == NONE else NONE
         if queue == NONE:
             return
-        for position in range(self.victim_set.first_loan[queue], self.victim_set.first_loan[queue + 1]):
-            loan = &self.victim_set.loans[position]
+        for position in range(self.victim_set.first_borrowing[queue], self.victim_set.first_borrowing[queue + 1]):
+            borrowing = &self.victim_set.borrowings[position]
             best_usage, best_gain = 1, 0
             for item in range(first, end):
-                usage = min(self.victim_set.usage(self.items[item].candidate, loan.column), <int128> INT64_MAX)
+                usage = min(self.victim_set.usage(self.items[item].candidate, borrowing.column), <int128> INT64_MAX)
                 if self.items[item].gain * best_usage > best_gain * usage:
                     best_usage, best_gain = usage, self.items[item].gain
-            left = <int128> loan.slack - loan.rest - 1
+            left = <int128> borrowing.slack - borrowing.rest - 1
             if left < 0:
                 continue
-            if not best_usage or loan.slack == INT64_MAX:
+            if not best_usage or borrowing.slack == INT64_MAX:
                 in_all[0] = UNLIMITED
                 return
             in_all[0] = max(in_all[0], <int64_t> min(left * best_gain // best_usage, <int128> UNLIMITED))
-            left -= loan.largest
+            left -= borrowing.largest
             if left >= 0:
                 besides_largest[0] = max(
                     besides_largest[0], <int64_t> min(left * best_gain // best_usage, <int128> UNLIMITED)

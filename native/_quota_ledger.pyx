@@ -45,7 +45,7 @@ cdef class QuotaLedger:
     def __dealloc__(self):
         PyMem_Free(self.balances)
 
-    def set_terms(self, int account, int column, int128 quota, int128 kept, borrowing_limit):
+    def set_quota(self, int account, int column, int128 quota, int128 kept, borrowing_limit):
         """Call before anything is booked."""
         cdef Balance* balance = balance_of(self, account, column)
         balance.quota, balance.kept = quota, kept

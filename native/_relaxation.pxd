@@ -7,13 +7,13 @@ from slicewright.kernels._victim_set cimport VictimSet
 from slicewright.kernels._sites cimport Site, Sites
 
 # How a candidate figures in the domain at hand. The stamps save clearing the table.
-cdef struct Use:
+cdef struct Occurrence:
     int64_t domain_stamp
     int64_t group_stamp
     int64_t items
     int64_t position
 
-cdef struct Guest:
+cdef struct HostCandidate:
     # The first three fields are its candidate's sort key.
     int64_t rank
     int64_t cost
@@ -29,22 +29,22 @@ cdef class Relaxation:
     cdef ChoiceLog choice_log
     cdef list curves
     cdef CostCurve of_host
-    cdef Use[::1] uses
-    cdef Guest[::1] guests
+    cdef Occurrence[::1] occurrences
+    cdef HostCandidate[::1] on_host
     cdef int64_t[::1] cost
     cdef int64_t domain_stamp, group_stamp, most_items
 
     cdef CostCurve solve(self, int domain)
     cdef bint is_split(self, int candidate) noexcept
-    cdef int64_t _share(self, int candidate) noexcept
-    cdef Use* _use(self, int candidate) noexcept
-    cdef int _count_uses(self, int first, int end) except -1
-    cdef int _open_members(self, Site* site) noexcept
-    cdef int _only_member(self, Site* site) noexcept
-    cdef int _list_guests(self, int host) except -1
+    cdef int64_t _cost_per_item(self, int candidate) noexcept
+    cdef Occurrence* _occurrence(self, int candidate) noexcept
+    cdef int _count_occurrences(self, int first, int end) except -1
+    cdef int _count_undecided(self, Site* site) noexcept
+    cdef int _only_undecided(self, Site* site) noexcept
+    cdef int _list_on_host(self, int host) except -1
     cdef int64_t _free_units(self, int first, int end) noexcept
-    cdef int _price(self, int first, int end, int rounding) except -1
-    cdef int _fill(self, CostCurve curve, int first, int end) except -1
-    cdef int _add_joint(self, CostCurve curve, int position) except -1
-    cdef int _add_flexible(self, CostCurve curve, int host) except -1
-    cdef int _try_guests(self, int left, int128* have, int128* at_most, int base, int trace) except -1
+    cdef int _fill_curve(self, int first, int end, int rounding) except -1
+    cdef int _add_items(self, CostCurve curve, int first, int end) except -1
+    cdef int _add_whole_site(self, CostCurve curve, int position) except -1
+    cdef int _add_host_choice(self, CostCurve curve, int host) except -1
+    cdef int _try_subsets(self, int left, int128* available, int128* at_most, int base, int trace) except -1

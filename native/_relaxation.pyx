@@ -8,19 +8,19 @@ cimport cython
 from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
-from slicewright.kernels._base cimport NONE, compare, grown, integers, records
-from slicewright.kernels._candidates cimport OPEN, TAKEN, Candidate
+from slicewright.kernels._base cimport NONE, compare, grown, int_array, struct_array
+from slicewright.kernels._candidates cimport UNDECIDED, TAKEN, Candidate
 from slicewright.kernels._cost_curve cimport EMPTY
 from slicewright.kernels._demands cimport MAX_LEVELS
 from slicewright.kernels._hosts cimport MAX_RESOURCES
 from slicewright.kernels._knapsack cimport may_improve
-from slicewright.kernels._sites cimport FLEXIBLE, LOOSE, RIGID, candidate_at, count_in, units_in
+from slicewright.kernels._sites cimport HOST_CHOICE, PARTITION_CHOICE, FIXED, candidate_at, add_freed, units_in
 
 from slicewright.kernels._base import OutOfSteps
 
 cdef enum:
     SITE_STEPS = 20
-    MAX_GUESTS = 1024
+    MAX_HOST_CANDIDATES = 1024
 
 
 cdef int cheapest_first(const void* left, const void* right) noexcept nogil:
@@ -34,7 +34,7 @@ cdef class Relaxation:
         self.victim_set, self.choice_log = knapsack.victim_set, knapsack.choice_log
         self.curves = [CostCurve(self.choice_log) for _ in range(MAX_LEVELS)]
         self.of_host = CostCurve(self.choice_log)
-        self.uses, self.guests, self.cost = records(sizeof(Use), 8), records(sizeof(Guest), 8), integers(8)
+        self.occurrences, self.on_host, self.cost = struct_array(sizeof(Occurrence), 8), struct_array(sizeof(HostCandidate), 8), int_array(8)
 
     cdef CostCurve solve(self, int domain):
         """The bound is the curve's entry at its limit, if it reaches that far.
@@ -42,57 +42,57 @@ cdef class Relaxation:
         Its trace lists candidates, and after their numbers the LOOSE sites.
         """
         cdef int first = self.sites.domains[domain].first, end = self.sites.domains[domain].end
-        if self.victim_set.candidates.count >= self.uses.shape[0]:
-            self.uses = grown(self.uses.base, self.victim_set.candidates.count + 1)
-            self.cost = grown(self.cost.base, self.uses.shape[0])
+        if self.victim_set.candidates.count >= self.occurrences.shape[0]:
+            self.occurrences = grown(self.occurrences.base, self.victim_set.candidates.count + 1)
+            self.cost = grown(self.cost.base, self.occurrences.shape[0])
         self.choice_log.spend((end - first) * SITE_STEPS)
-        self._count_uses(first, end)
+        self._count_occurrences(first, end)
         self.most_items = self.sites.need
         if not self.sites.roundings:
             self.most_items = max(1, self.sites.need - self._free_units(first, end))
-        self._price(first, end, 0)
+        self._fill_curve(first, end, 0)
         return self.curves[0]
 
     cdef bint is_split(self, int candidate) noexcept:
-        return min(self.uses[candidate].items, self.most_items) > 1
+        return min(self.occurrences[candidate].items, self.most_items) > 1
 
-    cdef int64_t _share(self, int candidate) noexcept:
+    cdef int64_t _cost_per_item(self, int candidate) noexcept:
         """No cheapest cover has more items than the units that it needs."""
         cdef int64_t cost = self.victim_set.candidates.rows[candidate].cost
-        return cost // min(self.uses[candidate].items, self.most_items) if self.is_split(candidate) else cost
+        return cost // min(self.occurrences[candidate].items, self.most_items) if self.is_split(candidate) else cost
 
-    cdef Use* _use(self, int candidate) noexcept:
-        cdef Use* use = &self.uses[candidate]
-        if use.domain_stamp != self.domain_stamp:
-            use.domain_stamp, use.items = self.domain_stamp, 0
-        return use
+    cdef Occurrence* _occurrence(self, int candidate) noexcept:
+        cdef Occurrence* occurrence = &self.occurrences[candidate]
+        if occurrence.domain_stamp != self.domain_stamp:
+            occurrence.domain_stamp, occurrence.items = self.domain_stamp, 0
+        return occurrence
 
-    cdef int _count_uses(self, int first, int end) except -1:
+    cdef int _count_occurrences(self, int first, int end) except -1:
         cdef Sites sites = self.sites
         cdef int position, member
         cdef int finest = sites.round_levels[sites.roundings - 1] if sites.roundings else NONE
         cdef Site* site
-        cdef Use* use
+        cdef Occurrence* occurrence
         self.domain_stamp += 1
         for position in range(first, end):
             site = &sites.rows[position]
-            self.group_stamp += position == first or site.opens <= finest
-            if site.kind == FLEXIBLE:
-                site.base = sites.load(site.place, False)
-                for member in range(self._list_guests(site.place)):
-                    self._use(self.guests[member].candidate).items += 1
+            self.group_stamp += position == first or site.boundary_level <= finest
+            if site.kind == HOST_CHOICE:
+                site.base = sites.load_host(site.place, False)
+                for member in range(self._list_on_host(site.place)):
+                    self._occurrence(self.on_host[member].candidate).items += 1
                 continue
-            site.open_members = self._open_members(site)
-            if site.open_members == 1 and site.kind == RIGID:
-                use = self._use(self._only_member(site))
-                use.items += use.group_stamp != self.group_stamp
-                use.group_stamp = self.group_stamp
-            elif site.open_members > 0:
+            site.undecided = self._count_undecided(site)
+            if site.undecided == 1 and site.kind == FIXED:
+                occurrence = self._occurrence(self._only_undecided(site))
+                occurrence.items += occurrence.group_stamp != self.group_stamp
+                occurrence.group_stamp = self.group_stamp
+            elif site.undecided > 0:
                 for member in range(site.first_member, site.first_member + site.members):
-                    self._use(sites.members[member]).items += 1
+                    self._occurrence(sites.members[member]).items += 1
         return 0
 
-    cdef int _open_members(self, Site* site) noexcept:
+    cdef int _count_undecided(self, Site* site) noexcept:
         """How many members have yet to be taken, or -1 if the site cannot be had."""
         cdef int member, candidate, count = 0
         for member in range(site.first_member, site.first_member + site.members):
@@ -104,27 +104,27 @@ cdef class Relaxation:
         if count > 1:
             if not self.victim_set.may_take_together(&self.sites.members[site.first_member], site.members):
                 return NONE
-        return NONE if site.kind == LOOSE and self.sites.lacking_host(site, True) != NONE else count
+        return NONE if site.kind == PARTITION_CHOICE and self.sites.host_without_room(site, True) != NONE else count
 
-    cdef int _only_member(self, Site* site) noexcept:
+    cdef int _only_undecided(self, Site* site) noexcept:
         cdef int member = site.first_member
-        while self.victim_set.candidates.rows[self.sites.members[member]].state != OPEN:
+        while self.victim_set.candidates.rows[self.sites.members[member]].state != UNDECIDED:
             member += 1
         return self.sites.members[member]
 
-    cdef int _list_guests(self, int host) except -1:
+    cdef int _list_on_host(self, int host) except -1:
         """List the candidates on a host that may be taken, and count them."""
         cdef int candidate, count = 0, allocation = self.sites.hosts.rows[host].first_allocation
         cdef Candidate* row
         while allocation != NONE:
             candidate = candidate_at(self.sites, allocation)
             if candidate != NONE and self.victim_set.may_take(candidate):
-                if count == MAX_GUESTS:
+                if count == MAX_HOST_CANDIDATES:
                     raise OutOfSteps
-                if count == self.guests.shape[0]:
-                    self.guests = grown(self.guests.base, count + 1)
+                if count == self.on_host.shape[0]:
+                    self.on_host = grown(self.on_host.base, count + 1)
                 row = &self.victim_set.candidates.rows[candidate]
-                self.guests[count] = Guest(row.rank, row.cost, row.tie_break, candidate, allocation)
+                self.on_host[count] = HostCandidate(row.rank, row.cost, row.tie_break, candidate, allocation)
                 count += 1
             allocation = self.sites.hosts.allocations[allocation].next_on_host
         self.choice_log.spend(count * SITE_STEPS)
@@ -136,10 +136,10 @@ cdef class Relaxation:
         cdef Site* site
         for position in range(first, end):
             site = &self.sites.rows[position]
-            units += site.base + (site.gain if site.kind == RIGID and not site.open_members else 0)
+            units += site.base + (site.gain if site.kind == FIXED and not site.undecided else 0)
         return units
 
-    cdef int _price(self, int first, int end, int rounding) except -1:
+    cdef int _fill_curve(self, int first, int end, int rounding) except -1:
         cdef Sites sites = self.sites
         cdef CostCurve inner, curve = self.curves[rounding]
         cdef int stop
@@ -148,90 +148,90 @@ cdef class Relaxation:
             free = self._free_units(first, end)
             curve.reset(max(0, sites.need - free), self.victim_set.width)
             if curve.limit:
-                self._fill(curve, first, end)
+                self._add_items(curve, first, end)
             return curve.shift(free, sites.need) if rounding else 0
         curve.reset(sites.need, self.victim_set.width)
         inner = self.curves[rounding + 1]
         while first < end:
             stop = first + 1
-            while stop < end and sites.rows[stop].opens > sites.round_levels[rounding]:
+            while stop < end and sites.rows[stop].boundary_level > sites.round_levels[rounding]:
                 stop += 1
-            self._price(first, stop, rounding + 1)
-            inner.round_to(sites.round_steps[rounding])
+            self._fill_curve(first, stop, rounding + 1)
+            inner.round_to(sites.round_multiples[rounding])
             curve.merge(inner)
             first = stop
         return 0
 
-    cdef int _fill(self, CostCurve curve, int first, int end) except -1:
+    cdef int _add_items(self, CostCurve curve, int first, int end) except -1:
         cdef int position, candidate
         cdef Site* site
-        cdef Use* use
+        cdef Occurrence* occurrence
         self.group_stamp += 1
         self.knapsack.clear()
         for position in range(first, end):
             site = &self.sites.rows[position]
-            if site.kind == RIGID and site.open_members == 1:
-                candidate = self._only_member(site)
-                use = &self.uses[candidate]
-                if use.group_stamp != self.group_stamp:
-                    use.group_stamp = self.group_stamp
-                    use.position = self.knapsack.put(candidate, 0, self._share(candidate))
-                self.knapsack.items[use.position].gain = min(
-                    self.knapsack.items[use.position].gain + site.gain, curve.limit
+            if site.kind == FIXED and site.undecided == 1:
+                candidate = self._only_undecided(site)
+                occurrence = &self.occurrences[candidate]
+                if occurrence.group_stamp != self.group_stamp:
+                    occurrence.group_stamp = self.group_stamp
+                    occurrence.position = self.knapsack.put(candidate, 0, self._cost_per_item(candidate))
+                self.knapsack.items[occurrence.position].gain = min(
+                    self.knapsack.items[occurrence.position].gain + site.gain, curve.limit
                 )
         self.knapsack.pack(curve)
         for position in range(first, end):
             site = &self.sites.rows[position]
-            if site.kind == FLEXIBLE:
-                self._add_flexible(curve, site.place)
-            elif site.open_members > 1 or (site.kind == LOOSE and site.open_members != NONE):
-                self._add_joint(curve, position)
+            if site.kind == HOST_CHOICE:
+                self._add_host_choice(curve, site.place)
+            elif site.undecided > 1 or (site.kind == PARTITION_CHOICE and site.undecided != NONE):
+                self._add_whole_site(curve, position)
         return 0
 
-    cdef int _add_joint(self, CostCurve curve, int position) except -1:
+    cdef int _add_whole_site(self, CostCurve curve, int position) except -1:
         cdef Site* site = &self.sites.rows[position]
         cdef int member, candidate, trace = EMPTY
         memset(&self.cost[0], 0, curve.width * sizeof(int64_t))
-        if site.kind == LOOSE:
+        if site.kind == PARTITION_CHOICE:
             trace = self.choice_log.link(self.victim_set.candidates.count + position, EMPTY, EMPTY)
         for member in range(site.first_member, site.first_member + site.members):
             candidate = self.sites.members[member]
-            if self.victim_set.candidates.rows[candidate].state == OPEN:
-                self.cost[self.victim_set.candidates.rows[candidate].tier] += self._share(candidate)
+            if self.victim_set.candidates.rows[candidate].state == UNDECIDED:
+                self.cost[self.victim_set.candidates.rows[candidate].tier] += self._cost_per_item(candidate)
                 trace = self.choice_log.link(candidate, trace, EMPTY)
         if may_improve(curve, curve.limit, &self.cost[0]):
             curve.add(site.gain, &self.cost[0], trace)
         return 0
 
-    cdef int _add_flexible(self, CostCurve curve, int host) except -1:
+    cdef int _add_host_choice(self, CostCurve curve, int host) except -1:
         cdef int128 at_most[MAX_RESOURCES]
-        cdef int guest, guests = self._list_guests(host), base = self.sites.load(host, False)
-        memcpy(at_most, self.sites.have, self.sites.demand.length * sizeof(int128))
-        qsort(&self.guests[0], guests, sizeof(Guest), cheapest_first)
-        for guest in range(guests):
-            count_in(self.sites, at_most, self.guests[guest].allocation, 1)
+        cdef int entry, on_host = self._list_on_host(host), base = self.sites.load_host(host, False)
+        memcpy(at_most, self.sites.available, self.sites.demand.length * sizeof(int128))
+        qsort(&self.on_host[0], on_host, sizeof(HostCandidate), cheapest_first)
+        for entry in range(on_host):
+            add_freed(self.sites, at_most, self.on_host[entry].allocation, 1)
         memset(&self.cost[0], 0, curve.width * sizeof(int64_t))
         self.of_host.reset(curve.limit, curve.width)
-        self._try_guests(guests, self.sites.have, at_most, base, EMPTY)
+        self._try_subsets(on_host, self.sites.available, at_most, base, EMPTY)
         return curve.merge(self.of_host)
 
-    cdef int _try_guests(self, int left, int128* have, int128* at_most, int base, int trace) except -1:
+    cdef int _try_subsets(self, int left, int128* available, int128* at_most, int base, int trace) except -1:
         """Offer the useful subsets of the first `left` guests, sparing the dearest first."""
         cdef CostCurve curve = self.of_host
-        cdef int gain = min(units_in(self.sites, have) - base, curve.limit)
+        cdef int gain = min(units_in(self.sites, available) - base, curve.limit)
         cdef int reach = min(units_in(self.sites, at_most) - base, curve.limit)
         self.choice_log.spend(SITE_STEPS)
-        curve.offer(gain, &self.cost[0], trace)
+        curve.add_alternative(gain, &self.cost[0], trace)
         if reach == gain or not may_improve(curve, reach, &self.cost[0]):
             return 0
-        cdef Guest guest = self.guests[left - 1]
-        cdef int tier = self.victim_set.candidates.rows[guest.candidate].tier
-        count_in(self.sites, at_most, guest.allocation, -1)
-        self._try_guests(left - 1, have, at_most, base, trace)
-        count_in(self.sites, at_most, guest.allocation, 1)
-        count_in(self.sites, have, guest.allocation, 1)
-        self.cost[tier] += self._share(guest.candidate)
-        self._try_guests(left - 1, have, at_most, base, self.choice_log.link(guest.candidate, trace, EMPTY))
-        self.cost[tier] -= self._share(guest.candidate)
-        count_in(self.sites, have, guest.allocation, -1)
+        cdef HostCandidate entry = self.on_host[left - 1]
+        cdef int tier = self.victim_set.candidates.rows[entry.candidate].tier
+        add_freed(self.sites, at_most, entry.allocation, -1)
+        self._try_subsets(left - 1, available, at_most, base, trace)
+        add_freed(self.sites, at_most, entry.allocation, 1)
+        add_freed(self.sites, available, entry.allocation, 1)
+        self.cost[tier] += self._cost_per_item(entry.candidate)
+        self._try_subsets(left - 1, available, at_most, base, self.choice_log.link(entry.candidate, trace, EMPTY))
+        self.cost[tier] -= self._cost_per_item(entry.candidate)
+        add_freed(self.sites, available, entry.allocation, -1)
         return 0

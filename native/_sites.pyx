@@ -7,8 +7,8 @@ They are laid out once for a decision, and those that could never hold anything 
 cimport cython
 from libc.stdint cimport uint8_t, uint16_t
 
-from slicewright.kernels._base cimport HOSTS_PER_CUBE, NONE, grown, integers, lowest_bit, records
-from slicewright.kernels._candidates cimport OPEN, TAKEN
+from slicewright.kernels._base cimport HOSTS_PER_CUBE, NONE, grown, int_array, lowest_bit, struct_array
+from slicewright.kernels._candidates cimport UNDECIDED, TAKEN
 from slicewright.kernels._demands cimport GangDemand, SliceDemand
 from slicewright.kernels._domains cimport DomainArrays
 
@@ -20,8 +20,8 @@ cdef enum:
 cdef class Sites:
     def __init__(self, CubeMasks cubes, Candidates candidates):
         self.hosts, self.cubes, self.candidates = cubes.hosts, cubes, candidates
-        self.rows, self.domains = records(sizeof(Site), 4), records(sizeof(Span), 4)
-        self.members, self.seen_in = integers(4), integers(8)
+        self.rows, self.domains = struct_array(sizeof(Site), 4), struct_array(sizeof(Span), 4)
+        self.members, self.seen_in = int_array(4), int_array(8)
 
     def lay_out_slices(self, SliceDemand demand, const uint16_t[::1] usable):
         cdef int block, rank, cube, start
@@ -30,9 +30,9 @@ cdef class Sites:
         self._begin(demand.per_host, demand.need, 1, 1, BLOCK_LEVEL if demand.one_block else 0)
         self.level = demand.level
         if demand.size > 1 and not demand.one_block:
-            self.roundings, self.round_levels[0], self.round_steps[0] = 1, BLOCK_LEVEL, demand.size
+            self.roundings, self.round_levels[0], self.round_multiples[0] = 1, BLOCK_LEVEL, demand.size
         for block in range(self.cubes.block_starts.shape[0] - 1):
-            self.opens = min(self.opens, BLOCK_LEVEL)
+            self.boundary_level = min(self.boundary_level, BLOCK_LEVEL)
             for rank in range(self.cubes.block_starts[block], self.cubes.block_starts[block + 1]):
                 cube = self.cubes.order[rank]
                 starts = usable[cube]
@@ -40,37 +40,37 @@ cdef class Sites:
                     start = lowest_bit(starts)
                     starts &= starts - 1
                     site = self._new_site(cube * HOSTS_PER_CUBE + start)
-                    unseen = self.cubes.unlike_hosts(cube, start, demand.level)
-                    while unseen and self._survey(site, self.cubes.members[cube, lowest_bit(unseen)]):
+                    unseen = self.cubes.distinct_hosts(cube, start, demand.level)
+                    while unseen and self._scan_host(site, self.cubes.members[cube, lowest_bit(unseen)]):
                         unseen &= unseen - 1
                     if not unseen:
-                        site.kind = RIGID if site.kind == RIGID else LOOSE
-                        site.base = site.kind == RIGID and not site.members
+                        site.kind = FIXED if site.kind == FIXED else PARTITION_CHOICE
+                        site.base = site.kind == FIXED and not site.members
                         site.gain = not site.base
-                        self._keep(site)
+                        self._append_or_merge(site)
         self._find_domains()
 
     def lay_out_hosts(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals):
-        cdef int level, leaf, host, step = demand.steps[domains.depth]
+        cdef int level, leaf, host, multiple = demand.multiples[domains.depth]
         cdef Site* site
-        self._begin(demand.pod, demand.pods // step, step, demand.pods // step, demand.required)
+        self._begin(demand.pod, demand.pods // multiple, multiple, demand.pods // multiple, demand.required)
         for level in range(demand.required + 1, domains.depth):
-            if demand.steps[level] > demand.steps[level + 1]:
+            if demand.multiples[level] > demand.multiples[level + 1]:
                 self.round_levels[self.roundings] = level
-                self.round_steps[self.roundings] = demand.steps[level] // step
+                self.round_multiples[self.roundings] = demand.multiples[level] // multiple
                 self.roundings += 1
         for leaf in range(domains.hosts.shape[0]):
             host = domains.hosts[leaf]
-            self.opens = min(self.opens, domains.opens[leaf])
+            self.boundary_level = min(self.boundary_level, domains.boundary_levels[leaf])
             if not refusals[host]:
                 site = self._new_site(host)
-                if self._survey(site, host):
-                    self._keep(site)
+                if self._scan_host(site, host):
+                    self._append_or_merge(site)
         self._find_domains()
 
-    cdef int _begin(self, ResourceVector demand, int need, int step, int most, int required) except -1:
-        self.demand, self.need, self.step, self.most, self.required = demand, need, step, most, required
-        self.count = self.member_count = self.roundings = self.opens = 0
+    cdef int _begin(self, ResourceVector demand, int need, int multiple, int most, int required) except -1:
+        self.demand, self.need, self.multiple, self.most, self.required = demand, need, multiple, most, required
+        self.count = self.member_count = self.roundings = self.boundary_level = 0
         if self.candidates.count > self.seen_in.shape[0]:
             self.seen_in = grown(self.seen_in.base, self.candidates.count)
         return 0
@@ -79,22 +79,22 @@ cdef class Sites:
         if self.count == self.rows.shape[0]:
             self.rows = grown(self.rows.base, self.count + 1)
         self.visit += 1
-        self.rows[self.count] = Site(RIGID, self.opens, 0, 0, self.member_count, 0, place, 0)
+        self.rows[self.count] = Site(FIXED, self.boundary_level, 0, 0, self.member_count, 0, place, 0)
         return &self.rows[self.count]
 
-    cdef int _survey(self, Site* site, int host) except -1:
+    cdef int _scan_host(self, Site* site, int host) except -1:
         """Add to the site's members those without whom the host gains nothing. False if it holds nothing."""
         cdef int128 enough[MAX_RESOURCES]
         cdef int entry, candidate, most, allocations = 0, allocation = self.hosts.rows[host].first_allocation
         for entry in range(self.demand.length):
-            enough[entry] = self.have[entry] = self.hosts.free[host, self.demand.columns[entry]]
-        site.base = units_in(self, self.have)
+            enough[entry] = self.available[entry] = self.hosts.free[host, self.demand.columns[entry]]
+        site.base = units_in(self, self.available)
         while allocation != NONE:
             if candidate_at(self, allocation) != NONE:
-                count_in(self, self.have, allocation, 1)
+                add_freed(self, self.available, allocation, 1)
                 allocations += 1
             allocation = self.hosts.allocations[allocation].next_on_host
-        most = units_in(self, self.have) if allocations else site.base
+        most = units_in(self, self.available) if allocations else site.base
         site.gain = most - site.base
         if not site.gain:
             return most > 0
@@ -102,12 +102,12 @@ cdef class Sites:
         while allocation != NONE:
             candidate = candidate_at(self, allocation)
             if candidate != NONE and allocations > 1:
-                count_in(self, self.have, allocation, -1)
-                if units_in(self, self.have) > site.base:
+                add_freed(self, self.available, allocation, -1)
+                if units_in(self, self.available) > site.base:
                     candidate = NONE
                 else:
-                    count_in(self, enough, allocation, 1)
-                count_in(self, self.have, allocation, 1)
+                    add_freed(self, enough, allocation, 1)
+                add_freed(self, self.available, allocation, 1)
             if candidate != NONE and self.seen_in[candidate] != self.visit:
                 self.seen_in[candidate] = self.visit
                 if site.first_member + site.members == self.members.shape[0]:
@@ -116,15 +116,15 @@ cdef class Sites:
                 site.members += 1
             allocation = self.hosts.allocations[allocation].next_on_host
         if allocations > 1 and units_in(self, enough) < most:
-            site.kind = FLEXIBLE
+            site.kind = HOST_CHOICE
         return True
 
-    cdef void _keep(self, Site* site) noexcept:
+    cdef void _append_or_merge(self, Site* site) noexcept:
         """Neighbours that one and the same victim frees become one site."""
         cdef Site* last = site - 1
         cdef int finest = self.round_levels[self.roundings - 1] if self.roundings else self.required
-        self.opens = MAX_LEVELS
-        if site.opens > finest and site.kind == RIGID == last.kind and (
+        self.boundary_level = MAX_LEVELS
+        if site.boundary_level > finest and site.kind == FIXED == last.kind and (
             not site.members
             or site.members == 1 == last.members
             and self.members[site.first_member] == self.members[last.first_member]
@@ -142,7 +142,7 @@ cdef class Sites:
         self.domain_count = 0
         for site in range(self.count):
             units += self.rows[site].base + self.rows[site].gain
-            if site + 1 == self.count or self.rows[site + 1].opens <= self.required:
+            if site + 1 == self.count or self.rows[site + 1].boundary_level <= self.required:
                 if units >= self.need:
                     if self.domain_count == self.domains.shape[0]:
                         self.domains = grown(self.domains.base, self.domain_count + 1)
@@ -151,26 +151,26 @@ cdef class Sites:
                 first, units = site + 1, 0
         return 0
 
-    cdef int load(self, int host, bint with_open) noexcept:
+    cdef int load_host(self, int host, bint with_undecided) noexcept:
         """Fill `have` with what is free without the taken candidates, or the open ones too; its units."""
         cdef int entry, candidate, allocation = self.hosts.rows[host].first_allocation
         for entry in range(self.demand.length):
-            self.have[entry] = self.hosts.free[host, self.demand.columns[entry]]
+            self.available[entry] = self.hosts.free[host, self.demand.columns[entry]]
         while allocation != NONE:
             candidate = candidate_at(self, allocation)
             if candidate != NONE:
                 if self.candidates.rows[candidate].state == TAKEN or (
-                    with_open and self.candidates.rows[candidate].state == OPEN
+                    with_undecided and self.candidates.rows[candidate].state == UNDECIDED
                 ):
-                    count_in(self, self.have, allocation, 1)
+                    add_freed(self, self.available, allocation, 1)
             allocation = self.hosts.allocations[allocation].next_on_host
-        return units_in(self, self.have)
+        return units_in(self, self.available)
 
-    cdef int lacking_host(self, Site* site, bint with_open) noexcept:
+    cdef int host_without_room(self, Site* site, bint with_undecided) noexcept:
         """A host of the partition that is still without room, or -1."""
         cdef int position, host, start = site.place % HOSTS_PER_CUBE
         for position in range(start, start + (1 << self.level)):
             host = self.cubes.members[site.place // HOSTS_PER_CUBE, position]
-            if not self.load(host, with_open):
+            if not self.load_host(host, with_undecided):
                 return host
         return NONE

@@ -9,21 +9,21 @@ from libc.stdint cimport int32_t, int64_t, uint16_t
 from libc.stdlib cimport qsort
 from libc.string cimport memset
 
-from slicewright.kernels._base cimport CUBE_LEVEL, HOSTS_PER_CUBE, NONE, grown, lowest_bit, records
-from slicewright.kernels._cubes cimport CubeMasks, run_of
+from slicewright.kernels._base cimport CUBE_LEVEL, HOSTS_PER_CUBE, NONE, grown, lowest_bit, struct_array
+from slicewright.kernels._cubes cimport CubeMasks, partition_mask
 from slicewright.kernels._cost_curve cimport EMPTY, CostCurve, ChoiceLog, cost_at
 from slicewright.kernels._demands cimport SliceDemand
 from slicewright.kernels._hosts cimport room_in
 
 # The entries of a placement's cost, weightiest first.
 cdef enum:
-    DEGRADED, FRESH, TORN, BROKEN, BLOCKS, HOLE, BLOCK_ROOM, WIDTH
+    DEGRADED, NEW_SLICES, DELETED_SLICES, BROKEN_CUBES, BLOCKS, HOLE, BLOCK_ROOM, WIDTH
 
 cdef enum:
-    ANY_WIRING = -2
+    ANY_SLICE = -2
     FEW_SLOTS = 64
     # About a tenth of a second. It takes a thousand slices or more to need as much.
-    MAX_WORK = 400_000_000
+    MAX_STEPS = 400_000_000
 
 cdef struct Slot:
     # The first six fields are the sort key.
@@ -35,10 +35,10 @@ cdef struct Slot:
     int32_t place
     int32_t cube
     int32_t block
-    int32_t within  # An idle slice that covers more than this slot.
-    int32_t torn  # The idle slices that lie wholly inside it.
+    int32_t enclosing  # An idle slice that covers more than this slot.
+    int32_t deletions  # The idle slices that lie wholly inside it.
     int32_t reuses
-    int32_t whole
+    int32_t in_free_cube
 
 
 cdef int by_rank(const void* left, const void* right) noexcept nogil:
@@ -61,9 +61,9 @@ cdef class SlicePlacer:
     def __init__(self, CubeMasks cubes):
         self.cubes, self.choice_log = cubes, ChoiceLog()
         self.group, self.block, self.total = CostCurve(self.choice_log), CostCurve(self.choice_log), CostCurve(self.choice_log)
-        self.slots = records(sizeof(Slot), 4)
+        self.slots = struct_array(sizeof(Slot), 4)
 
-    def place(self, SliceDemand demand, const uint16_t[::1] usable, int reusable=ANY_WIRING):
+    def place(self, SliceDemand demand, const uint16_t[::1] usable, int reusable=ANY_SLICE):
         """The slices, each a list of (cube, first position), or None.
 
         `reusable` narrows reuse to one wiring, or with -1 to none. Raises OutOfWork for a huge demand.
@@ -73,7 +73,7 @@ cdef class SlicePlacer:
         self.demand, self.reusable = demand, reusable
         if demand.need > FEW_SLOTS and self._list_slots(usable) < demand.need:
             return None
-        self.count, self.choice_log.used, self.choice_log.work = 0, 0, MAX_WORK
+        self.count, self.choice_log.used, self.choice_log.steps_left = 0, 0, MAX_STEPS
         self.total.reset(demand.need, WIDTH)
         for block in range(cubes.block_starts.shape[0] - 1):
             first = self.count
@@ -84,11 +84,11 @@ cdef class SlicePlacer:
             if self.count - first < (demand.need if demand.one_block else demand.size):
                 self.count = first
                 continue
-            self._price_block(first)
-            self.block.charge(BLOCKS, 1)
-            self.block.charge(BLOCK_ROOM, self.count - first)
+            self._fill_block_curve(first)
+            self.block.add_fixed_cost(BLOCKS, 1)
+            self.block.add_fixed_cost(BLOCK_ROOM, self.count - first)
             if demand.one_block:
-                self.total.offer(
+                self.total.add_alternative(
                     demand.need, cost_at(self.block, demand.need), self.block.traces[demand.need]
                 )
             else:
@@ -122,7 +122,7 @@ cdef class SlicePlacer:
         while starts:
             start = lowest_bit(starts)
             starts &= starts - 1
-            if run_of(start, level) & ~(<unsigned int> cubes.hosts.vacant[cube]):
+            if partition_mask(start, level) & ~(<unsigned int> cubes.hosts.vacant[cube]):
                 continue
             for position in range(start, start + (1 << level)):
                 if not room_in(&cubes.hosts.free[cubes.members[cube, position], 0], self.demand.per_host, 1):
@@ -131,11 +131,11 @@ cdef class SlicePlacer:
                 slot = &self.slots[self.count]
                 slot.cube, slot.block, slot.place = cube, block, rank * HOSTS_PER_CUBE + start
                 slot.hole = self._hole(cube, start)
-                slot.whole = level < CUBE_LEVEL and slot.hole == HOSTS_PER_CUBE
-                self._read_wiring(slot, start)
+                slot.in_free_cube = level < CUBE_LEVEL and slot.hole == HOSTS_PER_CUBE
+                self._read_idle_slices(slot, start)
                 self.count += 1
         for position in range(first, self.count):
-            self._rank(&self.slots[position], first, rank)
+            self._set_sort_key(&self.slots[position], first, rank)
         return 0
 
     cdef int _hole(self, int cube, int start) noexcept:
@@ -143,56 +143,56 @@ cdef class SlicePlacer:
         cdef int level
         cdef unsigned int starts, run
         for level in range(CUBE_LEVEL, self.demand.level, -1):
-            starts = self.cubes.sound[cube, level]
+            starts = self.cubes.schedulable[cube, level]
             while starts:
-                run = run_of(lowest_bit(starts), level)
+                run = partition_mask(lowest_bit(starts), level)
                 starts &= starts - 1
                 if run >> start & 1 and not run & ~(<unsigned int> self.cubes.hosts.vacant[cube]):
                     return 1 << level
         return 1 << self.demand.level
 
-    cdef void _read_wiring(self, Slot* slot, int start) noexcept:
-        cdef int position, wiring, last = NONE, level = self.demand.level
-        slot.within, slot.torn, slot.reuses = NONE, 0, False
+    cdef void _read_idle_slices(self, Slot* slot, int start) noexcept:
+        cdef int position, slice_number, last = NONE, level = self.demand.level
+        slot.enclosing, slot.deletions, slot.reuses = NONE, 0, False
         for position in range(start, start + (1 << level)):
-            wiring = self.cubes.wired_by[self.cubes.members[slot.cube, position]]
-            if wiring == NONE or wiring == last:
+            slice_number = self.cubes.slice_on_host[self.cubes.members[slot.cube, position]]
+            if slice_number == NONE or slice_number == last:
                 continue
-            last = wiring
-            if self.cubes.wirings[wiring].level > level or self.cubes.wirings[wiring].level == CUBE_LEVEL:
-                slot.within = wiring
-            elif self._may_reuse(wiring):
+            last = slice_number
+            if self.cubes.slice_rows[slice_number].level > level or self.cubes.slice_rows[slice_number].level == CUBE_LEVEL:
+                slot.enclosing = slice_number
+            elif self._may_reuse(slice_number):
                 slot.reuses = True
             else:
-                slot.torn += self._teardown(wiring)
+                slot.deletions += self._deletion_cost(slice_number)
 
-    cdef inline int _teardown(self, int wiring) noexcept:
+    cdef inline int _deletion_cost(self, int slice_number) noexcept:
         """The Slice that the pods name must go wherever they land, unless it is reused."""
-        return wiring != self.reusable
+        return slice_number != self.reusable
 
-    cdef inline bint _may_reuse(self, int wiring) noexcept:
-        return self.cubes.wirings[wiring].shape == self.demand.shape and self.reusable in (ANY_WIRING, wiring)
+    cdef inline bint _may_reuse(self, int slice_number) noexcept:
+        return self.cubes.slice_rows[slice_number].shape == self.demand.shape and self.reusable in (ANY_SLICE, slice_number)
 
-    cdef void _rank(self, Slot* slot, int first_of_cube, int rank) noexcept:
-        cdef int other, price = slot.torn
-        cdef bint spans_cubes = slot.within != NONE and self.cubes.wirings[slot.within].level == CUBE_LEVEL
+    cdef void _set_sort_key(self, Slot* slot, int first_of_cube, int rank) noexcept:
+        cdef int other, deletions = slot.deletions
+        cdef bint spans_cubes = slot.enclosing != NONE and self.cubes.slice_rows[slot.enclosing].level == CUBE_LEVEL
         slot.rank_size = slot.rank_piece = 0
         if self.demand.level == CUBE_LEVEL:
-            slot.group = -1 - slot.within if spans_cubes else 0
-            slot.rank_class, slot.rank_size = self.cubes.degraded[slot.cube], slot.torn
+            slot.group = -1 - slot.enclosing if spans_cubes else 0
+            slot.rank_class, slot.rank_size = self.cubes.degraded[slot.cube], slot.deletions
         elif spans_cubes:
-            slot.group, slot.rank_class = -1 - slot.within, slot.whole
+            slot.group, slot.rank_class = -1 - slot.enclosing, slot.in_free_cube
             slot.rank_size, slot.rank_piece = first_of_cube - self.count, rank
         else:
             # One teardown may free several slots: the more, the earlier.
-            if slot.within != NONE and self._teardown(slot.within):
-                price = 1
+            if slot.enclosing != NONE and self._deletion_cost(slot.enclosing):
+                deletions = 1
                 for other in range(self.count - 1, first_of_cube - 1, -1):
-                    if self.slots[other].within == slot.within:
+                    if self.slots[other].enclosing == slot.enclosing:
                         slot.rank_size, slot.rank_piece = slot.rank_size - 1, other
-            slot.group, slot.rank_class = rank, -1 if slot.reuses else price
+            slot.group, slot.rank_class = rank, -1 if slot.reuses else deletions
 
-    cdef int _price_block(self, int first) except -1:
+    cdef int _fill_block_curve(self, int first) except -1:
         cdef int end
         self._name_groups_by_place(first)
         qsort(&self.slots[first], self.count - first, sizeof(Slot), by_rank)
@@ -201,7 +201,7 @@ cdef class SlicePlacer:
             end = first + 1
             while end < self.count and self.slots[end].group == self.slots[first].group:
                 end += 1
-            self._price_group(first, end)
+            self._fill_group_curve(first, end)
             self.block.merge(self.group)
             first = end
         return 0
@@ -218,7 +218,7 @@ cdef class SlicePlacer:
                             self.demand.level == CUBE_LEVEL
                         )
 
-    cdef int _price_group(self, int first, int end) except -1:
+    cdef int _fill_group_curve(self, int first, int end) except -1:
         """Trace items are twice the slot, plus one where it is part of a reused super-slice."""
         cdef int64_t cost[WIDTH]
         cdef int taken, trace = EMPTY
@@ -228,27 +228,27 @@ cdef class SlicePlacer:
         for taken in range(first, min(end, first + self.demand.need)):
             slot = &self.slots[taken]
             cost[<int> DEGRADED] += self.demand.level == CUBE_LEVEL and self.cubes.degraded[slot.cube]
-            cost[<int> FRESH] += not slot.reuses
-            cost[<int> TORN] += slot.torn
-            if slot.within != NONE and (taken == first or self.slots[taken - 1].within != slot.within):
-                cost[<int> TORN] += self._teardown(slot.within)
-            cost[<int> BROKEN] += slot.whole and (taken == first or self.slots[taken - 1].cube != slot.cube)
+            cost[<int> NEW_SLICES] += not slot.reuses
+            cost[<int> DELETED_SLICES] += slot.deletions
+            if slot.enclosing != NONE and (taken == first or self.slots[taken - 1].enclosing != slot.enclosing):
+                cost[<int> DELETED_SLICES] += self._deletion_cost(slot.enclosing)
+            cost[<int> BROKEN_CUBES] += slot.in_free_cube and (taken == first or self.slots[taken - 1].cube != slot.cube)
             cost[<int> HOLE] += slot.hole
             trace = self.choice_log.link(2 * taken, trace, EMPTY)
-            self.group.offer(taken - first + 1, cost, trace)
+            self.group.add_alternative(taken - first + 1, cost, trace)
         slot = &self.slots[first]
-        if slot.within != NONE and end - first == self.demand.size and self._may_reuse(slot.within):
-            cost[<int> FRESH], cost[<int> TORN], trace = 0, 0, EMPTY
+        if slot.enclosing != NONE and end - first == self.demand.size and self._may_reuse(slot.enclosing):
+            cost[<int> NEW_SLICES], cost[<int> DELETED_SLICES], trace = 0, 0, EMPTY
             for taken in range(first, end):
                 trace = self.choice_log.link(2 * taken + 1, trace, EMPTY)
-            self.group.offer(end - first, cost, trace)
+            self.group.add_alternative(end - first, cost, trace)
         return 0
 
     cdef list _slices(self, int trace):
         cdef int entry, item, size = self.demand.size
         cdef Slot* slot
         cdef list keys = [], slices
-        for entry in range(self.choice_log.gather(trace)):
+        for entry in range(self.choice_log.list_items(trace)):
             item = self.choice_log.items[entry]
             slot = &self.slots[item // 2]
             keys.append((slot.block, slot.group + 1 if item % 2 and size > 1 else 0, slot.place, slot.cube))

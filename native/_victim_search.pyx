@@ -8,9 +8,9 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
-from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, integers
+from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, int_array
 from slicewright.kernels._candidates cimport (
-    FREE, OPEN, OWN_QUEUE, PRIORITIES, SPARED, TAKEN, Candidate, Candidates,
+    FREE, UNDECIDED, OWN_QUEUE, PRIORITIES, SPARED, TAKEN, Candidate, Candidates,
 )
 from slicewright.kernels._cost_curve cimport CostCurve, ChoiceLog, cost_at
 from slicewright.kernels._knapsack cimport Knapsack
@@ -23,9 +23,9 @@ from slicewright.kernels._base import OutOfSteps
 cdef enum:
     MAX_DEPTH = 2000
     MAX_SAVED_ENTRIES = 1 << 24
-    STEP_STEPS = 200
+    SEARCH_NODE_STEPS = 200
     VICTIM_STEPS = 50
-    REFEREE_STEPS = 50_000
+    FAIR_SHARE_CHECK_STEPS = 50_000
 
 
 @cython.final
@@ -36,10 +36,10 @@ cdef class Proposal:
     cdef int32_t[::1] members
     cdef int count
     cdef bint makes_room
-    cdef int doubt  # A candidate that the bound does not do justice to.
+    cdef int underestimated  # A candidate that the bound does not do justice to.
 
     def __init__(self):
-        self.bound, self.members = integers(8), integers(4)
+        self.bound, self.members = int_array(8), int_array(4)
 
     cdef int reserve(self, int candidates) except -1:
         if candidates >= self.members.shape[0]:
@@ -59,10 +59,10 @@ cdef class VictimSearch:
     cdef CostCurve of_quota
     cdef Proposal room, quota, best, scratch
     cdef bint found
-    cdef int width, shortfalls, culprit, saved_count, spared_count
+    cdef int width, shortfalls, violator, saved_count, spared_count
     cdef int64_t[::1] domain_bounds
     cdef int64_t[::1] saved
-    cdef int64_t[::1] open_bound
+    cdef int64_t[::1] unexplored_bound
     cdef int32_t[::1] spared
     cdef int64_t branches
     cdef object fair_share_check
@@ -72,22 +72,22 @@ cdef class VictimSearch:
         self.knapsack, self.of_quota = Knapsack(victim_set, self.choice_log), CostCurve(self.choice_log)
         self.relaxation = Relaxation(sites, self.knapsack)
         self.room, self.quota, self.best, self.scratch = Proposal(), Proposal(), Proposal(), Proposal()
-        self.domain_bounds, self.saved, self.open_bound = integers(8), integers(8), integers(8)
-        self.spared = integers(4)
+        self.domain_bounds, self.saved, self.unexplored_bound = int_array(8), int_array(8), int_array(8)
+        self.spared = int_array(4)
 
     @property
     def work(self):
-        return self.choice_log.work
+        return self.choice_log.steps_left
 
-    def start(self, int64_t work):
+    def start(self, int64_t steps):
         """Begin afresh on the sites as they are laid out."""
         cdef Proposal proposal
-        self.found, self.choice_log.work, self.width = False, work, max(1, self.candidates.tier_count)
+        self.found, self.choice_log.steps_left, self.width = False, steps, max(1, self.candidates.tier_count)
         for proposal in (self.room, self.quota, self.best, self.scratch):
             proposal.reserve(self.candidates.count)
         if self.candidates.count >= self.spared.shape[0]:
             self.spared = grown(self.spared.base, self.candidates.count + 1)
-            self.open_bound = grown(self.open_bound.base, self.spared.shape[0])
+            self.unexplored_bound = grown(self.unexplored_bound.base, self.spared.shape[0])
 
     def victims(self):
         """The cheapest permitted tenants found since `start`, or None."""
@@ -120,9 +120,9 @@ cdef class VictimSearch:
         cdef Candidate* row
         self.fair_share_check, self.saved_count, self.spared_count = fair_share_check, 0, 0
         self.branches = branches
-        self.victim_set.open(within_nominal, floors, ceilings)
+        self.victim_set.reset(within_nominal, floors, ceilings)
         for entry in range(self.width):
-            self.open_bound[entry] = 0
+            self.unexplored_bound[entry] = 0
         try:
             self._clear_domain_bounds()
             for candidate in range(self.candidates.count):
@@ -137,10 +137,10 @@ cdef class VictimSearch:
                 self.victim_set.take(self.candidates.of_holder[holder])
             self._explore(0)
         except OutOfSteps:
-            return tuple([self.open_bound[entry] for entry in range(self.candidates.tier_count)])
+            return tuple([self.unexplored_bound[entry] for entry in range(self.candidates.tier_count)])
         finally:
-            self.victim_set.give_back_to(0)
-            self._reopen_to(0)
+            self.victim_set.undo_to(0)
+            self._undo_spared_to(0)
             self.fair_share_check = None
         return None
 
@@ -166,11 +166,11 @@ cdef class VictimSearch:
             if self.branches < 0:
                 raise OutOfSteps
             self.victim_set.take(choice)
-            if not self.victim_set.find_stuck():
+            if not self.victim_set.find_violators():
                 self._explore(depth + 1)
-            self.victim_set.give_back_to(taken)
+            self.victim_set.undo_to(taken)
             self._spare(choice)
-        self._reopen_to(spared)
+        self._undo_spared_to(spared)
         while self.saved_count > saved:
             self.saved_count -= self.width + 1
             memcpy(
@@ -185,37 +185,37 @@ cdef class VictimSearch:
         self.spared[self.spared_count] = candidate
         self.spared_count += 1
 
-    cdef void _reopen_to(self, int count) noexcept:
+    cdef void _undo_spared_to(self, int count) noexcept:
         while self.spared_count > count:
             self.spared_count -= 1
-            self.candidates.rows[self.spared[self.spared_count]].state = OPEN
+            self.candidates.rows[self.spared[self.spared_count]].state = UNDECIDED
 
     cdef int _examine(self, bint at_top) except -2:
         """The candidate to branch on, or -1 if nothing below this step can be better."""
         cdef Proposal leading = self.room
-        self.choice_log.spend(STEP_STEPS + self.victim_set.count * VICTIM_STEPS)
+        self.choice_log.spend(SEARCH_NODE_STEPS + self.victim_set.count * VICTIM_STEPS)
         if not self._could_win(&self.victim_set.cost[0]):
             return NONE
-        self.victim_set.tighten(&self.best.bound[0] if self.found else NULL)
+        self.victim_set.update_limits(&self.best.bound[0] if self.found else NULL)
         if not self._propose_room():
             return NONE
-        self._judge(self.room)
+        self._evaluate(self.room)
         if self.shortfalls and self._could_win(&self.room.bound[0]):
             if not self._propose_quota():
                 return NONE
             if compare(&self.quota.bound[0], &self.room.bound[0], self.width) > 0:
                 leading = self.quota
                 self.quota.makes_room = self.room.makes_room and not self.room.count
-                self._judge(self.quota)
+                self._evaluate(self.quota)
         if not self._could_win(&leading.bound[0]):
             return NONE
-        if at_top and compare(&leading.bound[0], &self.open_bound[0], self.width) > 0:
-            memcpy(&self.open_bound[0], &leading.bound[0], self.width * sizeof(int64_t))
-        if leading.doubt != NONE:
-            return leading.doubt
-        if self.culprit != NONE:
-            return self.culprit
-        return self._dearest(&leading.members[0], leading.count, NONE)
+        if at_top and compare(&leading.bound[0], &self.unexplored_bound[0], self.width) > 0:
+            memcpy(&self.unexplored_bound[0], &leading.bound[0], self.width * sizeof(int64_t))
+        if leading.underestimated != NONE:
+            return leading.underestimated
+        if self.violator != NONE:
+            return self.violator
+        return self._costliest(&leading.members[0], leading.count, NONE)
 
     cdef inline bint _could_win(self, const int64_t* bound) noexcept:
         return compare(bound, &self.best.bound[0], self.width) < 0 if self.found else bound[0] != INT64_MAX
@@ -238,10 +238,10 @@ cdef class VictimSearch:
                 proposed |= self._try_domain(first if domain == NONE else domain, proposed)
         return proposed
 
-    cdef bint _try_domain(self, int domain, bint has_rival) except -1:
+    cdef bint _try_domain(self, int domain, bint has_proposal) except -1:
         cdef int64_t* bound = self._bound_of(domain)
         cdef CostCurve curve
-        if not self._could_win(bound) or (has_rival and compare(bound, &self.room.bound[0], self.width) >= 0):
+        if not self._could_win(bound) or (has_proposal and compare(bound, &self.room.bound[0], self.width) >= 0):
             return False
         self.choice_log.used = 0
         curve = self.relaxation.solve(domain)
@@ -251,7 +251,7 @@ cdef class VictimSearch:
             return False
         if compare(&self.scratch.bound[0], bound, self.width) > 0:
             memcpy(bound, &self.scratch.bound[0], self.width * sizeof(int64_t))
-        if not self._could_win(bound) or (has_rival and compare(bound, &self.room.bound[0], self.width) >= 0):
+        if not self._could_win(bound) or (has_proposal and compare(bound, &self.room.bound[0], self.width) >= 0):
             return False
         memcpy(&self.room.bound[0], bound, self.width * sizeof(int64_t))
         self._read_room(curve)
@@ -277,23 +277,23 @@ cdef class VictimSearch:
 
     cdef int _read_room(self, CostCurve curve) except -1:
         cdef Proposal room = self.room
-        cdef int position, item, host, items = self.choice_log.gather(curve.traces[curve.limit])
-        room.count, room.doubt, room.makes_room = 0, NONE, True
+        cdef int position, item, host, items = self.choice_log.list_items(curve.traces[curve.limit])
+        room.count, room.underestimated, room.makes_room = 0, NONE, True
         for position in range(items):
             item = self.choice_log.items[position]
-            if item < self.candidates.count and self.candidates.rows[item].state == OPEN:
+            if item < self.candidates.count and self.candidates.rows[item].state == UNDECIDED:
                 self.candidates.rows[item].state = TAKEN
                 room.members[room.count] = item
                 room.count += 1
                 if self.relaxation.is_split(item):
-                    room.doubt = self._dearer(room.doubt, item)
+                    room.underestimated = self._costlier(room.underestimated, item)
         for position in range(items):
             item = self.choice_log.items[position] - self.candidates.count
-            host = self.sites.lacking_host(&self.sites.rows[item], False) if item >= 0 else NONE
+            host = self.sites.host_without_room(&self.sites.rows[item], False) if item >= 0 else NONE
             if host != NONE:
-                room.doubt, room.makes_room = self._dearest_on(host), False
+                room.underestimated, room.makes_room = self._costliest_on(host), False
         for position in range(room.count):
-            self.candidates.rows[room.members[position]].state = OPEN
+            self.candidates.rows[room.members[position]].state = UNDECIDED
         return 0
 
     cdef bint _propose_quota(self) except -1:
@@ -306,24 +306,24 @@ cdef class VictimSearch:
                 return False
             if not shortfall or compare(&self.scratch.bound[0], &self.quota.bound[0], self.width) > 0:
                 self.quota, self.scratch = self.scratch, self.quota
-                self.quota.count = self.choice_log.gather(self.of_quota.traces[self.of_quota.limit])
-                self.quota.doubt = NONE
+                self.quota.count = self.choice_log.list_items(self.of_quota.traces[self.of_quota.limit])
+                self.quota.underestimated = NONE
                 for position in range(self.quota.count):
                     self.quota.members[position] = self.choice_log.items[position]
         return True
 
-    cdef int _judge(self, Proposal proposal) except -1:
+    cdef int _evaluate(self, Proposal proposal) except -1:
         """Keep the proposal if it is the best answer yet. Otherwise note its shortfalls, and a `culprit`."""
         cdef VictimSet victim_set = self.victim_set
-        cdef int position, stuck, top, side = NONE, taken = victim_set.count
+        cdef int position, violators, top, side = NONE, taken = victim_set.count
         self.choice_log.spend((taken + proposal.count) * VICTIM_STEPS)
         for position in range(proposal.count):
             victim_set.take(proposal.members[position])
-        stuck, self.shortfalls = victim_set.find_stuck(), victim_set.find_shortfalls()
-        if not stuck and not self.shortfalls and proposal.makes_room and self._could_win(&victim_set.cost[0]):
+        violators, self.shortfalls = victim_set.find_violators(), victim_set.find_shortfalls()
+        if not violators and not self.shortfalls and proposal.makes_room and self._could_win(&victim_set.cost[0]):
             refusal = None
             if self.fair_share_check is not None:
-                self.choice_log.spend(REFEREE_STEPS)
+                self.choice_log.spend(FAIR_SHARE_CHECK_STEPS)
                 refusal = self.fair_share_check(self._holders(&victim_set.taken[0], victim_set.count))
             if refusal is None:
                 self.found, self.best.count = True, victim_set.count
@@ -331,37 +331,37 @@ cdef class VictimSearch:
                 memcpy(&self.best.members[0], &victim_set.taken[0], victim_set.count * sizeof(int32_t))
             else:
                 top, side = refusal
-        victim_set.give_back_to(taken)
-        self.culprit = self._dearest(&victim_set.stuck[0], stuck, NONE)
+        victim_set.undo_to(taken)
+        self.violator = self._costliest(&victim_set.violators[0], violators, NONE)
         if side != NONE:
-            self.culprit = self._dearest(&proposal.members[0], proposal.count, top)
+            self.violator = self._costliest(&proposal.members[0], proposal.count, top)
             if not proposal.count:
-                self.culprit = self._cheapest_under(side)
+                self.violator = self._cheapest_under(side)
         return 0
 
-    cdef inline int _dearer(self, int left, int right) noexcept:
+    cdef inline int _costlier(self, int left, int right) noexcept:
         if left == NONE or compare(&self.candidates.rows[left], &self.candidates.rows[right], 3) < 0:
             return right
         return left
 
-    cdef int _dearest(self, const int32_t* members, int count, int account) noexcept:
+    cdef int _costliest(self, const int32_t* members, int count, int account) noexcept:
         """Among the open members, and under the account if one is given."""
-        cdef int position, dearest = NONE
+        cdef int position, costliest = NONE
         cdef Candidate* row
         for position in range(count):
             row = &self.candidates.rows[members[position]]
-            if row.state == OPEN and (account == NONE or self.victim_set.ledger.is_under(row.queue, account)):
-                dearest = self._dearer(dearest, members[position])
-        return dearest
+            if row.state == UNDECIDED and (account == NONE or self.victim_set.ledger.is_under(row.queue, account)):
+                costliest = self._costlier(costliest, members[position])
+        return costliest
 
-    cdef int _dearest_on(self, int host) noexcept:
-        cdef int candidate, dearest = NONE, allocation = self.sites.hosts.rows[host].first_allocation
+    cdef int _costliest_on(self, int host) noexcept:
+        cdef int candidate, costliest = NONE, allocation = self.sites.hosts.rows[host].first_allocation
         while allocation != NONE:
             candidate = candidate_at(self.sites, allocation)
-            if candidate != NONE and self.candidates.rows[candidate].state == OPEN:
-                dearest = self._dearer(dearest, candidate)
+            if candidate != NONE and self.candidates.rows[candidate].state == UNDECIDED:
+                costliest = self._costlier(costliest, candidate)
             allocation = self.sites.hosts.allocations[allocation].next_on_host
-        return dearest
+        return costliest
 
     cdef int _cheapest_under(self, int account) noexcept:
         """Only a victim on the preemptor's side can lower its share."""
@@ -369,6 +369,6 @@ cdef class VictimSearch:
         for candidate in range(self.candidates.count):
             if self.victim_set.may_take(candidate):
                 if self.victim_set.ledger.is_under(self.candidates.rows[candidate].queue, account):
-                    if cheapest == NONE or self._dearer(cheapest, candidate) == cheapest:
+                    if cheapest == NONE or self._costlier(cheapest, candidate) == cheapest:
                         cheapest = candidate
         return cheapest

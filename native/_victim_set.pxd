@@ -8,7 +8,7 @@ cdef enum:
     MAX_SHORTFALLS = 16
 
 # A column that a queue borrows. While it does, its victims other than the largest total less than `slack`.
-cdef struct Loan:
+cdef struct Borrowing:
     int64_t column
     int64_t slack
     int64_t largest
@@ -28,21 +28,21 @@ cdef class VictimSet:
     cdef int32_t[::1] taken
     cdef int count, width
     cdef int64_t[::1] cost
-    cdef int32_t[::1] stuck
-    cdef Loan[::1] loans
-    cdef int32_t[::1] first_loan
-    cdef int64_t dearest_tier, dearest_cost
+    cdef int32_t[::1] violators
+    cdef Borrowing[::1] borrowings
+    cdef int32_t[::1] first_borrowing
+    cdef int64_t limit_tier, limit_cost
     cdef Shortfall shortfalls[MAX_SHORTFALLS]
 
-    cdef int open(self, bint within_nominal, dict floors, dict ceilings) except -1
+    cdef int reset(self, bint within_nominal, dict floors, dict ceilings) except -1
     cdef void take(self, int candidate) noexcept
-    cdef void give_back_to(self, int count) noexcept
+    cdef void undo_to(self, int count) noexcept
     cdef void _book(self, int candidate, int sign) noexcept
     cdef int128 usage(self, int candidate, int column) noexcept
-    cdef void tighten(self, const int64_t* to_beat) noexcept
+    cdef void update_limits(self, const int64_t* to_beat) noexcept
     cdef bint may_take(self, int candidate) noexcept
     cdef bint may_take_together(self, const int32_t* members, int count) noexcept
-    cdef int find_stuck(self) noexcept
+    cdef int find_violators(self) noexcept
     cdef bint _path_borrows(self, int candidate) noexcept
     cdef int find_shortfalls(self) noexcept
     cdef int128 deficit(self, Shortfall shortfall) noexcept

@@ -54,17 +54,17 @@ def faults(
 ) -> str:
     """What the audit says to these nodes for each pod set. `slices` are the last pod set's."""
     cluster = Cluster(flatten(entities))
-    scene = Scene(cluster, policy, workload, NOW)
+    context = Scene(cluster, policy, workload, NOW)
     covered = (
-        [each for group in scene.queue.resource_groups for each in group.resources] if scene.queue else []
+        [each for group in context.queue.resource_groups for each in group.resources] if context.queue else []
     )
     flavors, last = tuple((resource, FLAVOR) for resource in covered), workload.pod_sets[-1]
     listed = [
         (spec, PodSetPlacement(spec.name, tuple(names), tuple(slices) if spec is last else (), flavors))
         for spec, names in zip(workload.pod_sets, nodes, strict=True)
     ]
-    usage = usage_of(scene, [Placed(cluster, *each) for each in listed])
-    queue = scene.queue.name if scene.queue else ""
+    usage = usage_of(context, [Placed(cluster, *each) for each in listed])
+    queue = context.queue.name if context.queue else ""
     placement = Placement(tuple(each for _, each in listed), tuple(delete), queue, usage)
     waits = tuple(map(full_name, awaits))
     outcome = Preempt(placement, tuple(victims), waits) if victims or awaits else Fit(placement)

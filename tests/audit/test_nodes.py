@@ -85,8 +85,8 @@ def test_a_node_is_accepted(host, pod_set):
     ],
     ids=["workload", "occupant", "hold"],
 )
-def test_tenants_take_room(tenant):
-    assert "has room for" in faults([node("n"), tenant], job("new"), ["n"])
+def test_holders_take_room(holder):
+    assert "has room for" in faults([node("n"), holder], job("new"), ["n"])
 
 
 def test_pod_sets_add_up_on_a_node():

@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
-from slicewright.audit.quota_usage import Ledger
+from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.audit.scene import Scene
 from slicewright.model import (
     Cluster,
@@ -37,7 +37,7 @@ def uses(name, team, gpus, *, age=HOUR, phase=Phase.RUNNING, **fields):
     return running(job(name, pods(gpus=gpus), queue=team, **fields), ["n"], age=age, phase=phase)
 
 
-def asking(gpus, cluster, *victims, **options):
+def faults_of_request(gpus, cluster, *victims, **options):
     """The audit's word on a workload of queue a, on a node with room for everyone."""
     workload = job("new", pods(gpus=gpus), queue="a", priority=1, queued_at=100)
     return faults([node("n", gpus=1000), cluster], workload, ["n"], victims=victims, **options)
@@ -45,7 +45,7 @@ def asking(gpus, cluster, *victims, **options):
 
 def accounts(*parts):
     cluster = Cluster(flatten(*parts))
-    return Ledger(Scene(cluster, Policy(), job("new"), NOW), cluster.cluster_queues["a"], set()).queues
+    return QuotaUsage(Scene(cluster, Policy(), job("new"), NOW), cluster.cluster_queues["a"], set()).queues
 
 
 def test_limits_on_lending_and_borrowing():
@@ -65,7 +65,7 @@ def test_a_share_is_what_is_borrowed_of_what_is_lendable_by_weight():
     assert found["b"].share() == (False, 0)
 
 
-CLOSED = {
+REFUSING_QUEUES = {
     "no LocalQueue": (member("b", 8), "leads to no ClusterQueue"),
     "stopped": (member("a", 8, stopped=True), "not active"),
     "LocalQueue stopped": ([member("a", 8), LocalQueue("default/a", "a", stopped=True)], "is stopped"),
@@ -80,20 +80,20 @@ CLOSED = {
 }
 
 
-@pytest.mark.parametrize(("cluster", "fault"), CLOSED.values(), ids=CLOSED)
+@pytest.mark.parametrize(("cluster", "fault"), REFUSING_QUEUES.values(), ids=REFUSING_QUEUES)
 def test_the_queue_refuses(cluster, fault):
-    assert fault in asking(8, cluster)
+    assert fault in faults_of_request(8, cluster)
 
 
 @pytest.mark.parametrize(
     "policy", [Policy(ignore_undeclared_resources=True), Policy(exclude_resource_prefixes=("nvidia.com/",))]
 )
 def test_the_policy_can_leave_a_resource_out_of_quota(policy):
-    assert asking(8, queue("a", {"cpu": 8}), policy=policy) == ""
+    assert faults_of_request(8, queue("a", {"cpu": 8}), policy=policy) == ""
 
 
 NEWER = Preemption("LowerOrNewerEqualPriority")
-SHIELDED = {
+EXEMPT = {
     "equal priority": ([member("a", 8), uses("x", "a", 8, priority=1)], "withinClusterQueue"),
     "never": ([member("a", 8, preemption=Preemption()), uses("x", "a", 8)], "withinClusterQueue"),
     "equal, not newer": (
@@ -112,57 +112,68 @@ SHIELDED = {
 }
 
 
-@pytest.mark.parametrize(("cluster", "fault"), SHIELDED.values(), ids=SHIELDED)
+@pytest.mark.parametrize(("cluster", "fault"), EXEMPT.values(), ids=EXEMPT)
 def test_a_workload_is_not_a_candidate(cluster, fault):
-    assert fault in asking(8, cluster, victim("x"))
+    assert fault in faults_of_request(8, cluster, victim("x"))
 
 
 def test_a_newer_equal_is_a_candidate_where_the_queue_says_so():
     cluster = [member("a", 8, preemption=NEWER), uses("x", "a", 8, priority=1, queued_at=101)]
-    assert asking(8, cluster, victim("x", priority=1)) == ""
+    assert faults_of_request(8, cluster, victim("x", priority=1)) == ""
 
 
-def test_a_workload_that_has_just_started_is_shielded():
+def test_a_workload_that_has_just_started_is_exempt():
     cluster = [member("a", 8), uses("x", "a", 8)]
-    assert asking(8, cluster, victim("x"), policy=Policy(min_run_seconds=HOUR)) == ""
-    assert "just started" in asking(8, cluster, victim("x"), policy=Policy(min_run_seconds=HOUR + 1))
+    assert faults_of_request(8, cluster, victim("x"), policy=Policy(min_run_seconds=HOUR)) == ""
+    assert "just started" in faults_of_request(
+        8, cluster, victim("x"), policy=Policy(min_run_seconds=HOUR + 1)
+    )
 
 
-def test_too_much_unsaved_work_shields_a_workload():
+def test_too_much_unsaved_work_protects_a_workload():
     cluster = [member("a", 8), running(job("x", queue="a"), ["n"], age=9 * HOUR, saved_ago=HOUR)]
-    assert asking(8, cluster, victim("x"), policy=Policy(max_unsaved_seconds=HOUR)) == ""
-    assert "unsaved work" in asking(8, cluster, victim("x"), policy=Policy(max_unsaved_seconds=HOUR - 1))
-    assert "unsaved work" in asking(8, cluster, victim("x"), policy=Policy(max_unsaved_seconds=0))
+    assert faults_of_request(8, cluster, victim("x"), policy=Policy(max_unsaved_seconds=HOUR)) == ""
+    assert "unsaved work" in faults_of_request(
+        8, cluster, victim("x"), policy=Policy(max_unsaved_seconds=HOUR - 1)
+    )
+    assert "unsaved work" in faults_of_request(8, cluster, victim("x"), policy=Policy(max_unsaved_seconds=0))
 
 
-def test_a_workload_that_is_being_evicted_costs_nothing_and_has_no_shield():
+def test_a_workload_that_is_being_evicted_costs_nothing_and_has_no_protection():
     cluster = [member("a", 8), uses("x", "a", 8, phase=Phase.EVICTING)]
     free = replace(victim("x", 0), tier=Tier(Protection.FREE, 0))
-    assert asking(8, cluster, free, policy=Policy(min_run_seconds=2 * HOUR, max_unsaved_seconds=0)) == ""
+    assert (
+        faults_of_request(8, cluster, free, policy=Policy(min_run_seconds=2 * HOUR, max_unsaved_seconds=0))
+        == ""
+    )
 
 
 @pytest.mark.parametrize(("saved_ago", "unsaved"), [(120, 120), (2 * HOUR, HOUR), (-HOUR, 0)])
 def test_lost_work_counts_from_the_last_checkpoint_within_the_run(saved_ago, unsaved):
     cluster = [member("a", 8), running(job("x", queue="a"), ["n"], saved_ago=saved_ago)]
-    assert asking(8, cluster, replace(victim("x"), lost_accelerator_seconds=8 * (unsaved + 60))) == ""
+    assert (
+        faults_of_request(8, cluster, replace(victim("x"), lost_accelerator_seconds=8 * (unsaved + 60))) == ""
+    )
 
 
 def test_a_request_above_nominal_may_not_preempt_unless_it_may_while_borrowing():
     others = [member("b", 8), uses("x", "a", 8)]
-    assert "may not preempt to get 9" in asking(9, [member("a", 8), others], victim("x"))
-    assert asking(9, [member("a", 8, preemption=BORROWS), others], victim("x")) == ""
+    assert "may not preempt to get 9" in faults_of_request(9, [member("a", 8), others], victim("x"))
+    assert faults_of_request(9, [member("a", 8, preemption=BORROWS), others], victim("x")) == ""
 
 
 @pytest.mark.parametrize(("taken", "permitted"), [("xy", True), ("xz", True), ("xyz", False)])
 def test_only_the_last_victim_takes_a_queue_below_its_quota(taken, permitted):
     sizes = {"x": 4, "y": 4, "z": 8}
     cluster = [member("a", 8), member("b", 11), [uses(name, "b", size) for name, size in sizes.items()]]
-    assert (asking(8, cluster, *(victim(name, sizes[name], BY_RIGHT) for name in taken)) == "") is permitted
+    assert (
+        faults_of_request(8, cluster, *(victim(name, sizes[name], BY_RIGHT) for name in taken)) == ""
+    ) is permitted
 
 
-def test_a_cohort_within_its_quota_shields_a_queue_that_borrows_inside_it():
+def test_a_cohort_within_its_quota_protects_a_queue_that_borrows_inside_it():
     inner = [cohort("inner", {GPU: 8}, parent="all"), member("b", 0, cohort="inner"), uses("x", "b", 8)]
-    assert "no longer borrows" in asking(8, [member("a", 8), inner], victim("x", 8, BY_RIGHT))
+    assert "no longer borrows" in faults_of_request(8, [member("a", 8), inner], victim("x", 8, BY_RIGHT))
 
 
 def test_some_victims_forbid_the_preemptor_to_borrow():
@@ -170,30 +181,37 @@ def test_some_victims_forbid_the_preemptor_to_borrow():
         [member("b", 0), cohort("all", {GPU: 4}), uses("x", "b", 8), uses("y", "a", 4)],
         victim("y", 4, OWN),
     )
-    assert "may not borrow" in asking(8, [member("a", 8), others], victim("x", 8, NOT_BORROWING))
-    assert asking(8, [member("a", 8), others], victim("x", 8, NOT_BORROWING), own) == ""
-    assert asking(8, [member("a", 8, preemption=BORROWS), others], victim("x", 8, WHILE_BORROWING)) == ""
+    assert "may not borrow" in faults_of_request(8, [member("a", 8), others], victim("x", 8, NOT_BORROWING))
+    assert faults_of_request(8, [member("a", 8), others], victim("x", 8, NOT_BORROWING), own) == ""
+    assert (
+        faults_of_request(8, [member("a", 8, preemption=BORROWS), others], victim("x", 8, WHILE_BORROWING))
+        == ""
+    )
     capped = member("a", 8, preemption=replace(BORROWS, max_priority_threshold=-1))
-    assert "may not borrow" in asking(8, [capped, others], victim("x", 8, NOT_BORROWING))
+    assert "may not borrow" in faults_of_request(8, [capped, others], victim("x", 8, NOT_BORROWING))
 
 
 def test_a_queue_that_has_used_its_quota_does_not_reclaim():
     cluster = [member("a", 8), member("b", 0), cohort("all", {GPU: 4}), uses("x", "b", 8), uses("y", "a", 8)]
-    assert "has used its nominal quota" in asking(8, cluster, victim("x", 8, NOT_BORROWING), victim("y"))
+    assert "has used its nominal quota" in faults_of_request(
+        8, cluster, victim("x", 8, NOT_BORROWING), victim("y")
+    )
 
 
 def test_shares_are_compared_on_the_final_set():
     cluster = [cohort("all", {GPU: 10}), member("a", 0), member("b", 0), uses("x", "a", 2), uses("y", "b", 8)]
     both, final = Policy(fair_sharing=True), ("LessThanOrEqualToFinalShare",)
     taken = victim("y", 8, BY_SHARE), victim("x", 2)
-    assert "final shares" in asking(7, cluster, taken[0], policy=both)
-    assert asking(7, cluster, *taken, policy=both) == ""
-    assert "final shares" in asking(7, cluster, *taken, policy=replace(both, fair_sharing_strategies=final))
+    assert "final shares" in faults_of_request(7, cluster, taken[0], policy=both)
+    assert faults_of_request(7, cluster, *taken, policy=both) == ""
+    assert "final shares" in faults_of_request(
+        7, cluster, *taken, policy=replace(both, fair_sharing_strategies=final)
+    )
 
 
 def test_within_nominal_no_share_is_compared():
     cluster = [member("a", 8), member("b", 0), uses("x", "b", 8)]
-    assert asking(8, cluster, victim("x", 8, BY_RIGHT), policy=Policy(fair_sharing=True)) == ""
+    assert faults_of_request(8, cluster, victim("x", 8, BY_RIGHT), policy=Policy(fair_sharing=True)) == ""
 
 
 def test_without_queues_higher_priority_preempts_lower():

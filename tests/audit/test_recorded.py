@@ -8,7 +8,7 @@ from slicewright import manifests
 from slicewright.audit.scene import Scene
 from slicewright.model import Cluster, Policy
 from tests.oracle.costs import PlacementCost, victim_cost
-from tests.oracle.search import Option, flavor_choices
+from tests.oracle.search import PlainAssignment, flavor_choices
 
 
 @pytest.mark.parametrize("file", [f"small-{number:02}.json.gz" for number in range(10)])
@@ -17,14 +17,14 @@ def test_recorded_victims_are_permitted_and_recorded_costs_are_ours(shared, file
     cluster = Cluster(manifests.load([str(shared / "cases" / file)]).entities)
     now, answers = manifests.parse_time("2026-12-01T00:00:00Z"), 0
     for case in (each for each in cases if each["file"] == file):
-        scene = Scene(cluster, Policy(), cluster.workloads[case["workload"]], now)
-        option = Option(scene, next(flavor_choices(scene)))
+        context = Scene(cluster, Policy(), cluster.workloads[case["workload"]], now)
+        assignment = PlainAssignment(context, next(flavor_choices(context)))
         if case["best"]["outcome"] == "fit":
-            degraded, _, _, broken, _ = PlacementCost(scene)(option.best()[0].outcome.placement)
+            degraded, _, _, broken, _ = PlacementCost(context)(assignment.best()[0].outcome.placement)
             assert [degraded, broken] == case["best"]["placementCost"]
         for answer in (each for each in (case["best"], case["kueue"]) if each["outcome"] == "preempt"):
-            cost = victim_cost(scene.policy, map(option.rules.judge, answer["victims"]))
+            cost = victim_cost(context.policy, map(assignment.rules.as_victim, answer["victims"]))
             assert [[tier.protection, tier.priority, value] for tier, value in cost] == answer["cost"]
-            assert option.place_after(set(answer["victims"]))
+            assert assignment.place_after(set(answer["victims"]))
             answers += 1
     assert answers

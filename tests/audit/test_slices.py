@@ -12,7 +12,7 @@ CUBE = hosts("c0")
 PAIR = hosts("c0", 0, 2)
 
 
-def on(cluster, shape, nodes, *, workload=None, name="fresh", reused=False, **options):
+def faults_on(cluster, shape, nodes, *, workload=None, name="fresh", reused=False, **options):
     workload = workload or tpu_job("new", shape, priority=1)
     return faults(cluster, workload, nodes, slices=[plan(name, shape, nodes, reused=reused)], **options)
 
@@ -32,15 +32,15 @@ UNUSABLE = {
 
 @pytest.mark.parametrize(("cluster", "fault"), UNUSABLE.values(), ids=UNUSABLE)
 def test_an_unusable_cube(cluster, fault):
-    assert fault in on(cluster, "4x4x4", CUBE)
+    assert fault in faults_on(cluster, "4x4x4", CUBE)
 
 
 def test_a_healthy_pair_in_an_unhealthy_cube_is_usable():
-    assert on(cube(broken=[9]), "2x2x2", PAIR) == ""
+    assert faults_on(cube(broken=[9]), "2x2x2", PAIR) == ""
 
 
 def test_a_pair_that_lies_in_two_cubes_is_not():
-    assert "disagree on" in on(with_first_host({PARTITION_ID_LABELS[4]: "c9"}), "2x2x2", PAIR)
+    assert "disagree on" in faults_on(with_first_host({PARTITION_ID_LABELS[4]: "c9"}), "2x2x2", PAIR)
 
 
 MISLABELLED = {
@@ -52,32 +52,32 @@ MISLABELLED = {
 
 @pytest.mark.parametrize(("cluster", "fault"), MISLABELLED.values(), ids=MISLABELLED)
 def test_no_part_of_a_mislabelled_cube_is_usable(cluster, fault):
-    assert fault in on(cluster, "2x2x2", hosts("c0", 14, 2))
+    assert fault in faults_on(cluster, "2x2x2", hosts("c0", 14, 2))
 
 
 def test_degraded_cubes_follow_the_policy_unless_the_pods_select_on_health():
     degraded, strict = cube(state=DEGRADED), Policy(accept_degraded=False)
     selecting = job("new", tpu_pods("4x4x4", selector={PARTITION_STATE_LABELS[4]: DEGRADED}))
-    assert on(degraded, "4x4x4", CUBE) == ""
-    assert "is DEGRADED" in on(degraded, "4x4x4", CUBE, policy=strict)
-    assert on(degraded, "4x4x4", CUBE, workload=selecting, policy=strict) == ""
+    assert faults_on(degraded, "4x4x4", CUBE) == ""
+    assert "is DEGRADED" in faults_on(degraded, "4x4x4", CUBE, policy=strict)
+    assert faults_on(degraded, "4x4x4", CUBE, workload=selecting, policy=strict) == ""
 
 
 def test_neighbours_are_not_a_pair():
-    assert "does not list 1 different partitions" in on(cube(), "2x2x2", hosts("c0", 1, 2))
+    assert "does not list 1 different partitions" in faults_on(cube(), "2x2x2", hosts("c0", 1, 2))
 
 
 def test_pods_that_share_a_host_have_consecutive_ranks():
     workload, (one, two) = job("new", tpu_pods("2x2x2", chips=2)), PAIR
-    assert on(cube(), "2x2x2", [one, one, two, two], workload=workload) == ""
-    assert "consecutive ranks" in on(cube(), "2x2x2", [one, two, one, two], workload=workload)
+    assert faults_on(cube(), "2x2x2", [one, one, two, two], workload=workload) == ""
+    assert "consecutive ranks" in faults_on(cube(), "2x2x2", [one, two, one, two], workload=workload)
 
 
 def test_a_slice_lies_in_one_block_and_a_pod_set_if_it_asks():
     blocks, nodes = [block("b0", 1), block("b1", 1)], hosts("b0c0") + hosts("b1c0")
     two = [plan("one", "4x4x4", nodes[:16]), plan("two", "4x4x4", nodes[16:])]
     together = job("new", tpu_pods("4x4x4", slices=2, required=BLOCK_LABEL))
-    assert "spans blocks" in on(blocks, "4x4x8", nodes)
+    assert "spans blocks" in faults_on(blocks, "4x4x8", nodes)
     assert faults(blocks, tpu_job("new", "4x4x4", slices=2), nodes, slices=two) == ""
     assert "not in one domain" in faults(blocks, together, nodes, slices=two)
     same_name = [two[0], replace(two[1], name="one")]
@@ -94,18 +94,21 @@ def test_a_leader_sits_in_its_workers_slice():
 
 def test_overlap_is_by_node():
     cluster = [cube(), slice_on("old", "2x2x1", ["c0-07"])]
-    assert "overlaps slice old" in on(cluster, "4x4x4", CUBE)
-    assert on(cluster, "4x4x4", CUBE, delete=["old"]) == ""
-    assert "not in the way" in on(cluster, "2x2x2", PAIR, delete=["old"])
-    assert "its name is taken" in on(cluster, "2x2x2", PAIR, name="old")
+    assert "overlaps slice old" in faults_on(cluster, "4x4x4", CUBE)
+    assert faults_on(cluster, "4x4x4", CUBE, delete=["old"]) == ""
+    assert "not in the way" in faults_on(cluster, "2x2x2", PAIR, delete=["old"])
+    assert "its name is taken" in faults_on(cluster, "2x2x2", PAIR, name="old")
 
 
-HOLDER = Placement((PodSetPlacement("main", (), (plan("old", "4x4x4", CUBE, reused=True),)),))
+HELD_PLACEMENT = Placement((PodSetPlacement("main", (), (plan("old", "4x4x4", CUBE, reused=True),)),))
 NOT_IDLE = {
     "foreign": ([slice_on("old", "4x4x4", CUBE, ours=False)], "not ours"),
     "forming": ([slice_on("old", "4x4x4", CUBE, ready=False)], "not ready"),
     "owned": ([slice_on("old", "4x4x4", CUBE, owner="absent")], "belongs to default/absent"),
-    "held": ([slice_on("old", "4x4x4", CUBE), Hold(job("other"), Fit(HOLDER), NOW + 1)], "a hold has it"),
+    "held": (
+        [slice_on("old", "4x4x4", CUBE), Hold(job("other"), Fit(HELD_PLACEMENT), NOW + 1)],
+        "a hold has it",
+    ),
     "in use": (
         [slice_on("old", "4x4x4", CUBE), running(tpu_job("user", "2x2x1"), ["c0-15"])],
         "pods run on it",
@@ -115,22 +118,22 @@ NOT_IDLE = {
 
 @pytest.mark.parametrize(("entities", "fault"), NOT_IDLE.values(), ids=NOT_IDLE)
 def test_only_our_idle_slices_are_deleted_or_reused(entities, fault):
-    assert fault in on([cube(), entities], "2x2x2", PAIR, delete=["old"])
-    assert fault in on([cube(), entities], "4x4x4", CUBE, name="old", reused=True)
+    assert fault in faults_on([cube(), entities], "2x2x2", PAIR, delete=["old"])
+    assert fault in faults_on([cube(), entities], "4x4x4", CUBE, name="old", reused=True)
 
 
 def test_reuse_needs_the_same_partitions_and_the_name_that_the_pods_ask_for():
     cluster = [cube(), slice_on("old", "2x2x2", PAIR)]
     naming = job("new", tpu_pods("2x2x2", slice_name="mine"))
-    assert on(cluster, "2x2x2", PAIR, name="old", reused=True) == ""
-    assert "other partitions" in on(cluster, "2x2x2", hosts("c0", 2, 2), name="old", reused=True)
-    assert "that the pods name" in on(cluster, "2x2x2", PAIR, workload=naming, name="old", reused=True)
+    assert faults_on(cluster, "2x2x2", PAIR, name="old", reused=True) == ""
+    assert "other partitions" in faults_on(cluster, "2x2x2", hosts("c0", 2, 2), name="old", reused=True)
+    assert "that the pods name" in faults_on(cluster, "2x2x2", PAIR, workload=naming, name="old", reused=True)
 
 
 def test_a_foreign_slice_serves_pods_that_name_it():
     cluster = [cube(), slice_on("theirs", "2x2x2", PAIR, ours=False)]
     naming = job("new", tpu_pods("2x2x2", slice_name="theirs"))
-    assert on(cluster, "2x2x2", PAIR, workload=naming, name="theirs", reused=True) == ""
+    assert faults_on(cluster, "2x2x2", PAIR, workload=naming, name="theirs", reused=True) == ""
 
 
 @pytest.mark.parametrize(
@@ -139,5 +142,5 @@ def test_a_foreign_slice_serves_pods_that_name_it():
 def test_a_victims_slice_is_reused_unless_it_goes_with_the_victim(ours, deletes, reusable):
     old = running(tpu_job("old", "2x2x2", deletes_slices=deletes), PAIR)
     cluster, victims = [cube(), old, slice_on("s", "2x2x2", PAIR, ours=ours, owner="old")], [victim("old")]
-    assert (on(cluster, "2x2x2", PAIR, name="s", reused=True, victims=victims) == "") is reusable
-    assert on(cluster, "2x2x2", PAIR, victims=victims, delete=["s"] if ours else []) == ""
+    assert (faults_on(cluster, "2x2x2", PAIR, name="s", reused=True, victims=victims) == "") is reusable
+    assert faults_on(cluster, "2x2x2", PAIR, victims=victims, delete=["s"] if ours else []) == ""

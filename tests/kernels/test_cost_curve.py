@@ -15,10 +15,10 @@ def totals(options, width):
 def test_the_curve_finds_the_cheapest_cover_and_the_options_behind_it():
     for seed in seeds(400):
         rng = Random(seed)
-        width, need, dearest = rng.randint(1, 3), rng.randint(1, 14), rng.choice([2, 9, 2**58])
+        width, need, max_cost = rng.randint(1, 3), rng.randint(1, 14), rng.choice([2, 9, 2**58])
         groups = [
             [
-                (rng.randint(1, 6), tuple(rng.randint(0, dearest) for _ in range(width)))
+                (rng.randint(1, 6), tuple(rng.randint(0, max_cost) for _ in range(width)))
                 for _ in range(rng.randint(1, 3))
             ]
             for _ in range(rng.randint(0, 5))

@@ -10,7 +10,7 @@ from slicewright.kernels import NONE, DomainArrays, GangDemand, GangPlacer, Host
 from tests.properties.families import seeds
 
 DEPTH = 3
-AMPLE_WORK = 10**9
+AMPLE_STEPS = 10**9
 
 
 class Case(NamedTuple):
@@ -21,17 +21,19 @@ class Case(NamedTuple):
     pods: int
     required: int
     counted: int
-    steps: list[int]
+    multiples: list[int]
 
-    def place(self, work=AMPLE_WORK):
-        hosts, opens = HostTable(1), [0]
+    def place(self, steps=AMPLE_STEPS):
+        hosts, boundary_levels = HostTable(1), [0]
         for host, room in enumerate(self.rooms):
             hosts.set_capacity(host, ResourceVector([(0, 2 * room + host % 2)]))
         for before, path in zip(self.paths, self.paths[1:], strict=False):
-            opens.append(next(level for level in range(1, DEPTH + 1) if before[:level] != path[:level]))
-        demand = GangDemand(ResourceVector([(0, 2)]), self.pods, self.required, self.counted, self.steps)
-        domains = DomainArrays(range(len(self.paths)), opens, DEPTH)
-        return GangPlacer(hosts).place(domains, demand, np.array(self.refused, dtype=np.uint8), work)
+            boundary_levels.append(
+                next(level for level in range(1, DEPTH + 1) if before[:level] != path[:level])
+            )
+        demand = GangDemand(ResourceVector([(0, 2)]), self.pods, self.required, self.counted, self.multiples)
+        domains = DomainArrays(range(len(self.paths)), boundary_levels, DEPTH)
+        return GangPlacer(hosts).place(domains, demand, np.array(self.refused, dtype=np.uint8), steps)
 
     def spans(self, shares):
         """None unless the shares are a placement."""
@@ -41,8 +43,10 @@ class Case(NamedTuple):
                 return None
             for level, domains in enumerate(by_level):
                 domains[self.paths[host][:level]] += pods
-        in_steps = (pods % self.steps[at] == 0 for at, each in enumerate(by_level) for pods in each.values())
-        if by_level[0][()] != self.pods or len(by_level[self.required]) > 1 or not all(in_steps):
+        in_multiples = (
+            pods % self.multiples[at] == 0 for at, each in enumerate(by_level) for pods in each.values()
+        )
+        if by_level[0][()] != self.pods or len(by_level[self.required]) > 1 or not all(in_multiples):
             return None
         return [len(domains) for domains in by_level[: self.counted + 1]]
 
@@ -60,13 +64,22 @@ class Case(NamedTuple):
 
 def random_case(rng):
     paths = sorted((rng.randrange(3), rng.randrange(2), host) for host in range(rng.randint(1, 7)))
-    rooms, steps = [rng.choice([0, 1, 1, 2, 3, 4]) for _ in paths], [rng.choice([1, 1, 1, 2])]
+    rooms, multiples = [rng.choice([0, 1, 1, 2, 3, 4]) for _ in paths], [rng.choice([1, 1, 1, 2])]
     for _ in range(DEPTH - 1):
-        steps.insert(0, steps[0] * rng.choice([1, 1, 1, 2, 3]))
-    pods, required = steps[0] * rng.randint(1, max(1, sum(rooms) // steps[0])), rng.choice([0, 0, 0, 1, 2, 3])
+        multiples.insert(0, multiples[0] * rng.choice([1, 1, 1, 2, 3]))
+    pods, required = (
+        multiples[0] * rng.randint(1, max(1, sum(rooms) // multiples[0])),
+        rng.choice([0, 0, 0, 1, 2, 3]),
+    )
     refused = [rng.random() < 0.1 for _ in paths]
     return Case(
-        paths, rooms, refused, pods, required, rng.randint(max(1, required), DEPTH), [steps[0], *steps]
+        paths,
+        rooms,
+        refused,
+        pods,
+        required,
+        rng.randint(max(1, required), DEPTH),
+        [multiples[0], *multiples],
     )
 
 
@@ -83,18 +96,18 @@ def test_the_placer_spans_the_fewest_domains_widest_level_first():
     assert placed > 150
 
 
-def test_out_of_work_it_still_places_but_claims_no_proof():
+def test_out_of_steps_it_still_places_but_reports_no_proof():
     # Best fit takes the roomiest spine, whose room is in four racks; two other spines need one rack each.
     paths = [*((0, rack, rack) for rack in range(4)), (1, 0, 4), (2, 0, 5)]
     case = Case(paths, [1, 1, 1, 1, 3, 3], [False] * 6, 6, 0, 2, [1] * 4)
-    (hurried, hurried_proved), (best, best_proved) = case.place(work=0), case.place()
+    (hurried, hurried_proved), (best, best_proved) = case.place(steps=0), case.place()
     assert (case.spans(hurried), hurried_proved) == ([1, 2, 5], False)
     assert (case.spans(best), best_proved) == (case.fewest(), True) == ([1, 2, 2], True)
 
 
 def test_unconstrained_pods_go_one_at_a_time_to_the_tightest_host():
     for seed in seeds(200):
-        case = random_case(Random(seed))._replace(required=0, counted=NONE, steps=[1] * 4)
+        case = random_case(Random(seed))._replace(required=0, counted=NONE, multiples=[1] * 4)
         left = {host: room for host, room in enumerate(case.rooms) if room and not case.refused[host]}
         if sum(left.values()) < case.pods:
             assert case.place() is None, seed

@@ -7,7 +7,7 @@ from slicewright.kernels import NONE, HolderTable, HostTable, QuotaLedger, Resou
 from slicewright.model.resources import MAX_QUANTITY
 from tests.properties.families import seeds
 
-ROWS, COLUMNS, TENANTS = range(20), range(3), range(6)
+ROWS, COLUMNS, HOLDERS = range(20), range(3), range(6)
 MOST_ROOM = 2**30
 
 
@@ -37,7 +37,7 @@ def random_entries(rng, most):
 
 
 def change_both(rng, hosts, twin):
-    holder, row, dice = rng.choice(TENANTS), rng.choice(ROWS), rng.random()
+    holder, row, dice = rng.choice(HOLDERS), rng.choice(ROWS), rng.random()
     if dice < 0.3:
         entries = random_entries(rng, 12)
         hosts.set_capacity(row, ResourceVector(entries))
@@ -66,7 +66,7 @@ def test_hosts_agree_with_their_twin_after_every_change():
     for seed in seeds(8):
         rng, hosts, twin = Random(seed), HostTable(len(COLUMNS)), PlainHosts()
         for row in ROWS:
-            hosts.seat(row, *divmod(row, 16))
+            hosts.set_cube_position(row, *divmod(row, 16))
         for step in range(60):
             change_both(rng, hosts, twin)
             row, asked, column = rng.choice(ROWS), random_entries(rng, 3), rng.choice(COLUMNS)
@@ -103,7 +103,7 @@ def test_a_new_resource_keeps_what_is_taken_of_the_others():
     assert hosts.free_amounts()[0].tolist() == [5, 2]
 
 
-def test_lifts_nest_and_a_removed_holder_starts_afresh():
+def test_assuming_gone_nests_and_a_removed_holder_starts_afresh():
     hosts, one = HostTable(1), ResourceVector([(0, 1)])
     hosts.set_capacity(0, ResourceVector([(0, 8)]))
     holders = HolderTable(hosts, QuotaLedger([NONE], 0))

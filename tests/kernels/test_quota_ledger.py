@@ -51,7 +51,7 @@ def test_the_ledger_agrees_with_its_twin_after_every_booking(unit):
         ledger, queues, bookings = QuotaLedger(parents, len(COLUMNS)), sorted({*accounts} - {*parents}), []
         for column, twin in enumerate(twins):
             for each in accounts:
-                ledger.set_terms(each, column, twin.quota[each], twin.kept[each], twin.limit[each])
+                ledger.set_quota(each, column, twin.quota[each], twin.kept[each], twin.limit[each])
         for step in range(15):
             entries = [
                 (column, rng.randint(1, 6) * unit) for column in rng.sample(COLUMNS, rng.randint(1, 2))
@@ -80,7 +80,7 @@ def test_an_account_has_room_for_what_would_not_make_it_borrow():
         rng, parents = Random(seed), [NONE, 0, 1, 1, 0]
         twin, ledger, amount = PlainColumn(rng, parents, 1), QuotaLedger(parents, 1), rng.randint(1, 8)
         for each in range(len(parents)):
-            ledger.set_terms(each, 0, twin.quota[each], twin.kept[each], twin.limit[each])
+            ledger.set_quota(each, 0, twin.quota[each], twin.kept[each], twin.limit[each])
         for queue in (2, 3, 4):
             twin.booked[queue] = rng.randint(0, 8)
             ledger.book(queue, QuotaCharge([(0, twin.booked[queue])]), 1)

@@ -62,17 +62,17 @@ class Case:
         for row in range(16 * len(self.cubes)):
             hosts.set_capacity(row, CHIPS)
         hosts.occupy(0, self.busy, CHIPS)
-        sound = [sum(1 << start for start in starts_of(level)) for level in range(CUBE + 1)]
+        schedulable = [sum(1 << start for start in starts_of(level)) for level in range(CUBE + 1)]
         for cube in self.cubes:
-            cubes.set_cube(cube, sorted(rows_of(cube, 0, CUBE)), sound, self.degraded[cube])
+            cubes.set_cube(cube, sorted(rows_of(cube, 0, CUBE)), schedulable, self.degraded[cube])
         cubes.set_order(self.cubes, [0, self.block_of.count(0), len(self.cubes)])
-        for wiring, (level, slots) in enumerate(self.idle):
-            cubes.describe_wiring(wiring, level, shape_of(level, len(slots)))
+        for slice_number, (level, slots) in enumerate(self.idle):
+            cubes.set_slice(slice_number, level, shape_of(level, len(slots)))
             for row in (row for slot in slots for row in rows_of(*slot, level)):
-                cubes.wire(row, wiring)
+                cubes.set_host_slice(row, slice_number)
         shape = shape_of(self.level, self.size)
         demand = SliceDemand(CHIPS, self.level, self.size, self.slices, shape, self.one_block)
-        return SlicePlacer(cubes), demand, array("H", [sound[self.level]] * len(self.cubes))
+        return SlicePlacer(cubes), demand, array("H", [schedulable[self.level]] * len(self.cubes))
 
     def free(self):
         slots = ((cube, start) for cube in self.cubes for start in starts_of(self.level))

@@ -15,7 +15,7 @@ from slicewright.model import Victim, Wait
 from tests.builders import NOW
 from tests.oracle.costs import victim_cost
 from tests.oracle.placements import Placements
-from tests.oracle.search import Option as PlainOption
+from tests.oracle.search import PlainAssignment
 from tests.properties.families import seeds, solved
 
 every_family = pytest.mark.parametrize(
@@ -27,13 +27,13 @@ class Twins:
     """A contest as the kernels hold it, beside the same in plain Python."""
 
     def __init__(self, scenario, context, assignment):
-        self.scene, self.holder_of = scenario.scene(), context.index.holder_index.holder_of
+        self.audit_context, self.holder_of = scenario.scene(), context.index.holder_index.holder_of
         flavors = {each.spec.name: each.flavors for each in assignment.pod_sets}
-        self.plain = PlainOption(self.scene, flavors)
-        has_room = any(Placements(self.scene, flavors, self.scene.draining))
+        self.plain = PlainAssignment(self.audit_context, flavors)
+        has_room = any(Placements(self.audit_context, flavors, self.audit_context.draining))
         self.preemption = PreemptionContext(context, assignment, assignment.queue, has_room)
-        judged = map(self.plain.rules.judge, sorted(self.scene.admissions))
-        self.candidates = {each.workload: each for each in judged if isinstance(each, Victim)}
+        checked = map(self.plain.rules.as_victim, sorted(self.audit_context.admissions))
+        self.candidates = {each.workload: each for each in checked if isinstance(each, Victim)}
 
     def sets(self):
         sizes = range(1, len(self.candidates) + 1)
@@ -43,10 +43,10 @@ class Twins:
         return self.preemption.costs([self.holder_of[name] for name in names])
 
     def cost(self, names):
-        return victim_cost(self.scene.policy, [self.candidates[name] for name in names])
+        return victim_cost(self.audit_context.policy, [self.candidates[name] for name in names])
 
 
-def contests(family):
+def preemption_cases(family):
     """Of the scenarios whose workload needs victims and may look for them."""
     found = 0
     for seed in seeds(40):
@@ -67,38 +67,38 @@ def contests(family):
 
 @every_family
 def test_the_candidates_are_those_of_the_rules_with_their_tiers_and_losses(family):
-    for seed, twins in contests(family):
+    for seed, twins in preemption_cases(family):
         victims = map(twins.preemption.victim, twins.preemption.candidates.all_holders())
         found = {victim.workload: victim for victim in victims}
         assert found.items() <= twins.candidates.items(), seed
         for name in twins.candidates.keys() - found.keys():
             # The kernel may leave out at once those whom no permitted set includes.
-            assert any(twins.plain.rules.set_faults({name})), seed
+            assert any(twins.plain.rules.faults_of_set({name})), seed
         for name, victim in found.items():
             holder = twins.holder_of[name]
             if cost := twins.preemption.cost(holder):
-                standing = twins.preemption.standing(holder)
-                assert (twins.preemption.tier(standing.tier), standing.cost) == (victim.tier, cost), seed
+                candidate = twins.preemption.standing(holder)
+                assert (twins.preemption.tier(candidate.tier), candidate.cost) == (victim.tier, cost), seed
 
 
 @every_family
-def test_the_permits_allow_exactly_the_sets_that_the_rules_do(family):
+def test_the_victim_set_allows_exactly_the_sets_that_the_rules_do(family):
     verdicts = set()
-    for seed, twins in contests(family):
+    for seed, twins in preemption_cases(family):
         for names in twins.sets() if len(twins.candidates) <= 7 else ():
             holders = [twins.holder_of[name] for name in names]
             allowed = all(map(twins.preemption.candidates.describe, holders)) and twins.preemption.allows(
                 holders
             )
-            assert allowed == twins.plain.permits(names), (seed, names)
+            assert allowed == twins.plain.allows(names), (seed, names)
             verdicts.add(allowed)
     assert verdicts == {True, False}
 
 
 @every_family
 def test_the_search_finds_the_cheapest_permitted_set_that_makes_room(family):
-    for seed, twins in contests(family):
-        preemption, (spec, *others) = twins.preemption, twins.scene.workload.pod_sets
+    for seed, twins in preemption_cases(family):
+        preemption, (spec, *others) = twins.preemption, twins.audit_context.workload.pod_sets
         # The search sees a relaxation, which leaves out other pod sets and what is particular to a Slice.
         if others or (spec.slice and (spec.slice.name or spec.topology.required)) or not twins.candidates:
             continue

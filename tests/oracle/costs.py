@@ -34,13 +34,13 @@ def victim_cost(policy: Policy, victims: Iterable[Victim]) -> VictimCost:
 class PlacementCost:
     """DEGRADED cubes, slices not reused, slices torn down, cubes broken, blocks, then domains by level."""
 
-    def __init__(self, scene: Scene, gone: Set[str] = frozenset()) -> None:
-        self._scene = scene
-        self._whole_free_cubes = _whole_free_cubes(scene, gone)
+    def __init__(self, context: Scene, gone: Set[str] = frozenset()) -> None:
+        self._context = context
+        self._whole_free_cubes = _whole_free_cubes(context, gone)
 
     def __call__(self, placement: Placement) -> tuple[int, ...]:
-        listed = zip(self._scene.workload.pod_sets, placement.pod_sets, strict=True)
-        pod_sets = [Placed(self._scene.cluster, spec, each) for spec, each in listed if each.nodes]
+        listed = zip(self._context.workload.pod_sets, placement.pod_sets, strict=True)
+        pod_sets = [Placed(self._context.cluster, spec, each) for spec, each in listed if each.nodes]
         on_cubes, within_cubes = list[Node](), list[Node]()
         for placed in pod_sets:
             if placed.spec.slice:
@@ -62,23 +62,23 @@ class PlacementCost:
         asking = next((placed for placed in gang if placed.spec.topology.levels), None)
         if asking is None:
             return []
-        levels, preferred = levels_of(self._scene, asking), asking.spec.topology.preferred
+        levels, preferred = levels_of(self._context, asking), asking.spec.topology.preferred
         counted = levels[: levels.index(preferred) + 1] if preferred else levels
         nodes = [node for placed in gang for node in placed.nodes]
         return [len({domain_of(node, levels, level) for node in nodes}) for level in counted]
 
 
-def _whole_free_cubes(scene: Scene, gone: Set[str]) -> set[str]:
+def _whole_free_cubes(context: Scene, gone: Set[str]) -> set[str]:
     cubes: dict[str, list[Node]] = {}
-    for node in scene.cluster.nodes.values():
+    for node in context.cluster.nodes.values():
         if _CUBE in node.labels:
             cubes.setdefault(node.labels[_CUBE], []).append(node)
-    taken = scene.load(set(scene.cluster.nodes), gone)
+    taken = context.taken_on(set(context.cluster.nodes), gone)
     covered = {
         partition
-        for each in scene.cluster.slices.values()
+        for each in context.cluster.slices.values()
         if each.owner not in gone
-        and not (each.ours and each.ready and each.owner in ("", scene.workload.name))
+        and not (each.ours and each.ready and each.owner in ("", context.workload.name))
         for partition in partitions_of(each)
     }
 
@@ -89,5 +89,6 @@ def _whole_free_cubes(scene: Scene, gone: Set[str]) -> set[str]:
     return {
         name
         for name, hosts in cubes.items()
-        if not scene.partitions.defect((CUBE_LEVEL, name), accept_degraded=True) and all(map(is_free, hosts))
+        if not context.partitions.defect((CUBE_LEVEL, name), accept_degraded=True)
+        and all(map(is_free, hosts))
     }

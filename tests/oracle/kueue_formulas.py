@@ -14,7 +14,7 @@ from slicewright.model import Cluster, ClusterQueue, Cohort, FlavorResource, Pol
 Member = ClusterQueue | Cohort
 
 
-class Tree:
+class QuotaFormulas:
     """`held` is the quota in use, as (queue, usage) pairs."""
 
     def __init__(self, cluster: Cluster, held: Iterable[tuple[str, Usage]]) -> None:
@@ -72,19 +72,22 @@ class Tree:
 
 
 def has_an_order(
-    cluster: Cluster, policy: Policy, home: ClusterQueue, request: Usage, victims: Sequence[str]
+    cluster: Cluster, policy: Policy, own_queue: ClusterQueue, request: Usage, victims: Sequence[str]
 ) -> bool:
     """Whether these candidates can go one by one, with all that is requested contested."""
     admissions = {name: each.admission for name, each in cluster.workloads.items() if each.admission}
     contested = {key for key, _ in request}
 
-    def tree(gone: Set[str], *added: tuple[str, Usage]) -> Tree:
+    def tree(gone: Set[str], *added: tuple[str, Usage]) -> QuotaFormulas:
         held = ((each.cluster_queue, each.usage) for name, each in admissions.items() if name not in gone)
-        return Tree(cluster, [*held, *added])
+        return QuotaFormulas(cluster, [*held, *added])
 
     def passes(victim: str, gone: Set[str]) -> bool:
-        before, after = tree(gone, (home.name, request)), tree({*gone, victim}, (home.name, request))
-        ours = before.lineage(home)
+        before, after = (
+            tree(gone, (own_queue.name, request)),
+            tree({*gone, victim}, (own_queue.name, request)),
+        )
+        ours = before.lineage(own_queue)
         theirs = before.lineage(cluster.cluster_queues[admissions[victim].cluster_queue])
         path = [member for member in theirs if member not in ours]
         if not all(
@@ -94,7 +97,7 @@ def has_an_order(
         if (
             not path
             or not policy.fair_sharing
-            or not tree(set(), (home.name, request)).borrows(home, contested)
+            or not tree(set(), (own_queue.name, request)).borrows(own_queue, contested)
         ):
             return True
         side = before.share([member for member in ours if member not in theirs][-1])

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
-from slicewright.audit.existing_slices import Wiring
+from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import refusal
 from slicewright.audit.partitions import block_of, partitions_holding, partitions_of
 from slicewright.audit.placed import Placed
@@ -27,13 +27,13 @@ Partial = tuple[PodSetPlacement, ...]
 class Placements:
     """All placements in the given flavors, once the workloads in `gone` have left."""
 
-    def __init__(self, scene: Scene, flavors: Flavors, gone: Set[str]) -> None:
-        self._scene, self._flavors, self._gone = scene, flavors, gone
-        self._specs = {spec.name: spec for spec in scene.workload.pod_sets}
-        self._taken = scene.load(set(scene.cluster.nodes), gone)
+    def __init__(self, context: Scene, flavors: Flavors, gone: Set[str]) -> None:
+        self._context, self._flavors, self._gone = context, flavors, gone
+        self._specs = {spec.name: spec for spec in context.workload.pod_sets}
+        self._taken = context.taken_on(set(context.cluster.nodes), gone)
 
     def __iter__(self) -> Iterator[Placement]:
-        for partial in self._extend((), gangs_of(self._scene.workload.pod_sets)):
+        for partial in self._extend((), gangs_of(self._context.workload.pod_sets)):
             by_name = {each.name: each for each in partial}
             deleted = {name for each in partial for plan in each.slices for name in self._in_way(each, plan)}
             yield Placement(tuple(by_name[name] for name in self._specs), tuple(sorted(deleted)))
@@ -51,13 +51,13 @@ class Placements:
             yield partial
             return
         spec = gang[done]
-        levels = levels_of(self._scene, self._placed(self._at(spec, ())))
+        levels = levels_of(self._context, self._placed(self._at(spec, ())))
         nodes = self.eligible(spec)
         nodes.sort(key=lambda node: [str(domain_of(node, levels, level)) for level in levels])
         rooms = [(node.name, self.room(partial, spec, node)) for node in nodes]
         for names in _spreads(spec.count, [each for each in rooms if each[1]]):
             longer = (*partial, self._at(spec, names))
-            if not any(topology_faults(self._scene, [self._placed(each) for each in longer[-done - 1 :]])):
+            if not any(topology_faults(self._context, [self._placed(each) for each in longer[-done - 1 :]])):
                 yield from self._on_nodes(longer, gang, done + 1)
 
     def _on_slices(self, partial: Partial, gang: tuple[PodSet, ...]) -> Iterator[Partial]:
@@ -82,7 +82,7 @@ class Placements:
                 yield self._at(leaders[0], (host,)), workers
                 continue
             # Rank 0 is the leader's, so its partition goes first, and its host first in that.
-            level, nodes = workers.slices[0].shape.level, self._scene.cluster.nodes
+            level, nodes = workers.slices[0].shape.level, self._context.cluster.nodes
             ids = {name: nodes[name].labels[PARTITION_ID_LABELS[level]] for name in workers.nodes}
             ranks = sorted(workers.nodes, key=lambda name: (ids[name] != ids[host], name != host))
             plan = replace(workers.slices[0], partition_ids=tuple(dict.fromkeys(map(ids.__getitem__, ranks))))
@@ -98,14 +98,18 @@ class Placements:
             hosts = [host for each in ids for host in partitions[each]]
             if len(set(map(block_of, hosts))) > 1:
                 continue
-            same = (old for old in self._scene.cluster.slices.values() if set(old.partition_ids) == set(ids))
+            same = (
+                old for old in self._context.cluster.slices.values() if set(old.partition_ids) == set(ids)
+            )
             plans = [SlicePlan(old.name, shape, ids, reused=True) for old in same]
             plans.append(SlicePlan(workers.slice.name or f"{workers.name}-{hosts[0].name}", shape, ids))
             names = tuple(host.name for host in hosts for _ in range(per_host))
             for plan in (plan for plan in plans if workers.slice.name in ("", plan.name)):
                 single = self._at(workers, names, (plan,))
-                wiring = Wiring(self._scene, [self._placed(single)], self._in_way(single, plan), self._gone)
-                if not any(wiring.faults()):
+                existing = ExistingSlices(
+                    self._context, [self._placed(single)], self._in_way(single, plan), self._gone
+                )
+                if not any(existing.faults()):
                     yield single
                     break
 
@@ -113,32 +117,32 @@ class Placements:
         """The usable partitions of the workers' level in which no chip is taken."""
         assert workers.slice
         level, found = workers.slice.shape.level, dict[str, list[Node]]()
-        for node in self._scene.cluster.nodes.values():
+        for node in self._context.cluster.nodes.values():
             if partition := node.labels.get(PARTITION_ID_LABELS[level]):
                 found.setdefault(partition, []).append(node)
         selects_health = PARTITION_STATE_LABELS[level] in workers.node_filter.label_keys
-        degraded = self._scene.policy.accept_degraded or selects_health
+        degraded = self._context.policy.accept_degraded or selects_health
         return {
             partition: hosts
             for partition, hosts in found.items()
             if not any(self._taken[host.name][TPU] for host in hosts)
-            and not self._scene.partitions.defect((level, partition), accept_degraded=degraded)
+            and not self._context.partitions.defect((level, partition), accept_degraded=degraded)
         }
 
     def _in_way(self, placement: PodSetPlacement, plan: SlicePlan) -> list[str]:
         """Our Slices that must be deleted before the planned one is created."""
         if plan.reused:
             return []
-        key, nodes = PARTITION_ID_LABELS[plan.shape.level], self._scene.cluster.nodes
+        key, nodes = PARTITION_ID_LABELS[plan.shape.level], self._context.cluster.nodes
         hosts = [nodes[name] for name in placement.nodes if nodes[name].labels[key] in plan.partition_ids]
         if self._specs[placement.name].topology.group:  # The leader may have a host to itself.
             hosts = [node for node in nodes.values() if node.labels.get(key) in plan.partition_ids]
         under = {partition for host in hosts for partition in partitions_holding(host)}
-        ours = (old for old in self._scene.cluster.slices.values() if old.ours)
+        ours = (old for old in self._context.cluster.slices.values() if old.ours)
         return [old.name for old in ours if old.name == plan.name or not under.isdisjoint(partitions_of(old))]
 
     def _meets_required(self, workers: PodSet, names: Sequence[str]) -> bool:
-        required, nodes = workers.topology.required, self._scene.cluster.nodes
+        required, nodes = workers.topology.required, self._context.cluster.nodes
         binds = required in (BLOCK_LABEL, *PARTITION_ID_LABELS)
         return not binds or len({nodes[name].labels.get(required) for name in names}) == 1
 
@@ -146,7 +150,7 @@ class Placements:
         for placement in added:
             spec, placed = self._specs[placement.name], self._placed(placement)
             for name, pods in Counter(placement.nodes).items():
-                node = self._scene.cluster.nodes[name]
+                node = self._context.cluster.nodes[name]
                 if refusal(placed, node) or self.room(partial, spec, node) < pods:
                     return False
             partial = (*partial, placement)
@@ -166,19 +170,23 @@ class Placements:
 
     def eligible(self, spec: PodSet) -> list[Node]:
         placed = self._placed(self._at(spec, ()))
-        allowed = (node for node in self._scene.cluster.nodes.values() if not refusal(placed, node))
+        allowed = (node for node in self._context.cluster.nodes.values() if not refusal(placed, node))
         return [
-            node for node in allowed if not (spec.chips_per_pod and self._is_wired_for_others(spec, node))
+            node for node in allowed if not (spec.chips_per_pod and self._is_blocked_by_slice(spec, node))
         ]
 
-    def _is_wired_for_others(self, spec: PodSet, node: Node) -> bool:
-        return any(Wiring(self._scene, [self._placed(self._at(spec, (node.name,)))], (), self._gone).faults())
+    def _is_blocked_by_slice(self, spec: PodSet, node: Node) -> bool:
+        return any(
+            ExistingSlices(
+                self._context, [self._placed(self._at(spec, (node.name,)))], (), self._gone
+            ).faults()
+        )
 
     def _at(self, spec: PodSet, nodes: tuple[str, ...], plans: tuple[SlicePlan, ...] = ()) -> PodSetPlacement:
         return PodSetPlacement(spec.name, nodes, plans, self._flavors.get(spec.name, ()))
 
     def _placed(self, placement: PodSetPlacement) -> Placed:
-        return Placed(self._scene.cluster, self._specs[placement.name], placement)
+        return Placed(self._context.cluster, self._specs[placement.name], placement)
 
 
 def _spreads(pods: int, rooms: Sequence[tuple[str, int]]) -> Iterator[tuple[str, ...]]:

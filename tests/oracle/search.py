@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from slicewright.audit.placed import Placed
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_of
-from slicewright.audit.quota_usage import Ledger
+from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.audit.scene import Scene
 from slicewright.audit.topology import is_topology_aware
-from slicewright.audit.victims import Rules, queue_rules
+from slicewright.audit.victims import PreemptionRules, queue_rules
 from slicewright.model import (
     Decision,
     Fit,
@@ -42,20 +42,20 @@ class Answer(NamedTuple):
     """0 within nominal quota, else how many cohorts up the request is borrowed."""
 
 
-def best_decisions(scene: Scene) -> list[Decision]:
+def best_decisions(context: Scene) -> list[Decision]:
     """Decisions that are all right. Victim sets of equal cost can differ in which flavor then wins."""
-    for counts in _pod_counts(scene.workload):
-        decisions = _best_at_full_size(resized(scene, counts))
+    for counts in _pod_counts(context.workload):
+        decisions = _best_at_full_size(resized(context, counts))
         if not isinstance(decisions[0].outcome, Wait):
             break
     return decisions
 
 
-def resized(scene: Scene, counts: Sequence[int]) -> Scene:
+def resized(context: Scene, counts: Sequence[int]) -> Scene:
     """The same question with exactly these numbers of pods."""
-    listed = zip(scene.workload.pod_sets, counts, strict=True)
+    listed = zip(context.workload.pod_sets, counts, strict=True)
     pod_sets = tuple(replace(spec, count=count, min_count=None) for spec, count in listed)
-    return Scene(scene.cluster, scene.policy, replace(scene.workload, pod_sets=pod_sets), scene.now)
+    return Scene(context.cluster, context.policy, replace(context.workload, pod_sets=pod_sets), context.now)
 
 
 def _pod_counts(workload: Workload) -> Iterator[tuple[int, ...]]:
@@ -70,26 +70,30 @@ def _pod_counts(workload: Workload) -> Iterator[tuple[int, ...]]:
     return product(*map(counts, workload.pod_sets))
 
 
-def _best_at_full_size(scene: Scene) -> list[Decision]:
-    options = [] if any(queue_faults(scene)) else [Option(scene, each) for each in flavor_choices(scene)]
-    answers = [found for option in options if (found := option.best())]
-    fungibility = scene.queue.fungibility if scene.queue else Fungibility()
+def _best_at_full_size(context: Scene) -> list[Decision]:
+    assignments = (
+        []
+        if any(queue_faults(context))
+        else [PlainAssignment(context, each) for each in flavor_choices(context)]
+    )
+    answers = [found for assignment in assignments if (found := assignment.best())]
+    fungibility = context.queue.fungibility if context.queue else Fungibility()
     distinct = ({answer[1:]: answer for answer in found}.values() for found in answers)
     outcomes = [_scan(each, fungibility).outcome for each in product(*distinct)] if answers else [Wait("")]
-    return [Decision(scene.workload.name, outcome, Proof(optimal=True)) for outcome in outcomes]
+    return [Decision(context.workload.name, outcome, Proof(optimal=True)) for outcome in outcomes]
 
 
-def flavor_choices(scene: Scene) -> Iterator[Flavors]:
+def flavor_choices(context: Scene) -> Iterator[Flavors]:
     """One flavor for each gang and resource group, in the order that they are tried."""
 
     def counted(spec: PodSet) -> list[str]:
         asked = (resource for resource, _ in (*spec.requests, (PODS, 1)))
-        return [each for each in asked if not each.startswith(scene.policy.exclude_resource_prefixes)]
+        return [each for each in asked if not each.startswith(context.policy.exclude_resource_prefixes)]
 
     slots = [
         (gang, group)
-        for gang in gangs_of(scene.workload.pod_sets)
-        for group in (scene.queue.resource_groups if scene.queue else ())
+        for gang in gangs_of(context.workload.pod_sets)
+        for group in (context.queue.resource_groups if context.queue else ())
         if any(resource in group.resources for spec in gang for resource in counted(spec))
     ]
     for choice in product(*(group.flavors for _, group in slots)):
@@ -101,93 +105,100 @@ def flavor_choices(scene: Scene) -> Iterator[Flavors]:
         yield flavors
 
 
-class Option:
+class PlainAssignment:
     """The workload in one choice of flavors."""
 
-    def __init__(self, scene: Scene, flavors: Flavors) -> None:
-        self._scene, self._flavors = scene, flavors
-        anywhere = next(iter(scene.cluster.nodes))
+    def __init__(self, context: Scene, flavors: Flavors) -> None:
+        self._context, self._flavors = context, flavors
+        anywhere = next(iter(context.cluster.nodes))
         self._pod_sets = [
-            Placed(scene.cluster, spec, PodSetPlacement(spec.name, (anywhere,) * spec.count, (), pairs))
-            for spec in scene.workload.pod_sets
+            Placed(context.cluster, spec, PodSetPlacement(spec.name, (anywhere,) * spec.count, (), pairs))
+            for spec in context.workload.pod_sets
             for pairs in [flavors.get(spec.name, ())]
         ]
-        self._usage = usage_of(scene, self._pod_sets)
-        self._ledger = Ledger(scene, scene.queue, scene.draining) if scene.queue else None
+        self._usage = usage_of(context, self._pod_sets)
+        self._quota_usage = QuotaUsage(context, context.queue, context.draining) if context.queue else None
 
     def best(self) -> list[Answer]:
         """The best placement that needs nobody to leave, or else all the cheapest sets of victims."""
-        scene = self._scene
-        if any(flavor_faults(scene, self._pod_sets)):
+        context = self._context
+        if any(flavor_faults(context, self._pod_sets)):
             return []
-        now = Ledger(scene, scene.queue, set()) if scene.queue else None
+        now = QuotaUsage(context, context.queue, set()) if context.queue else None
         if not (now and any(now.shortfalls(self._usage))):
-            placement = min(Placements(scene, self._flavors, set()), key=PlacementCost(scene), default=None)
+            placement = min(
+                Placements(context, self._flavors, set()), key=PlacementCost(context), default=None
+            )
             if placement:
                 return [Answer(Fit(self._charged(placement)), _FIT, self._height(set()))]
         return list(self._cheapest())
 
-    def permits(self, victims: Set[str]) -> bool:
+    def allows(self, victims: Set[str]) -> bool:
         """Whether these candidates may go together, and leave enough quota."""
-        if self._ledger:
-            with self._ledger.without(victims):
-                if any(self._ledger.shortfalls(self._usage)):
+        if self._quota_usage:
+            with self._quota_usage.without(victims):
+                if any(self._quota_usage.shortfalls(self._usage)):
                     return False
-        return not any(self.rules.set_faults(victims))
+        return not any(self.rules.faults_of_set(victims))
 
     def place_after(self, victims: Set[str]) -> Placement | None:
         """A placement in the room that these candidates leave, if taking them is permitted."""
-        if not self.permits(victims):
+        if not self.allows(victims):
             return None
-        return next(iter(Placements(self._scene, self._flavors, {*victims, *self._scene.draining})), None)
+        return next(iter(Placements(self._context, self._flavors, {*victims, *self._context.draining})), None)
 
     def _cheapest(self) -> Iterator[Answer]:
-        scene, least = self._scene, None
-        candidates = [each for each in map(self.rules.judge, scene.admissions) if isinstance(each, Victim)]
-        everyone = {*scene.draining, *(victim.workload for victim in candidates)}
-        if not any(Placements(scene, self._flavors, everyone)):
+        context, least = self._context, None
+        candidates = [
+            each for each in map(self.rules.as_victim, context.admissions) if isinstance(each, Victim)
+        ]
+        everyone = {*context.draining, *(victim.workload for victim in candidates)}
+        if not any(Placements(context, self._flavors, everyone)):
             return
         subsets = (each for size in range(len(candidates) + 1) for each in combinations(candidates, size))
-        for victims in sorted(subsets, key=lambda each: victim_cost(scene.policy, each)):
-            if least is not None and victim_cost(scene.policy, victims) > least:
+        for victims in sorted(subsets, key=lambda each: victim_cost(context.policy, each)):
+            if least is not None and victim_cost(context.policy, victims) > least:
                 return
             names = {victim.workload for victim in victims}
             if placement := self.place_after(names):
-                least = victim_cost(scene.policy, victims)
+                least = victim_cost(context.policy, victims)
                 own = any(victim.reason is VictimReason.IN_CLUSTER_QUEUE for victim in victims)
-                outcome = Preempt(self._charged(placement), victims, tuple(sorted(scene.draining)))
+                outcome = Preempt(self._charged(placement), victims, tuple(sorted(context.draining)))
                 yield Answer(outcome, _PREEMPT if own else _RECLAIM if victims else _FIT, self._height(names))
                 if not victims:
                     return
 
     @cached_property
-    def rules(self) -> Rules:
-        if self._ledger is None:
-            return Rules(self._scene)
+    def rules(self) -> PreemptionRules:
+        if self._quota_usage is None:
+            return PreemptionRules(self._context)
         contested = {key for key, _ in self._usage}
-        if any(Placements(self._scene, self._flavors, self._scene.draining)):
-            aware = usage_of(self._scene, list(filter(is_topology_aware, self._pod_sets)))
-            short = {key for key, amount in self._usage if amount > self._ledger.home.available(key)}
+        if any(Placements(self._context, self._flavors, self._context.draining)):
+            aware = usage_of(self._context, list(filter(is_topology_aware, self._pod_sets)))
+            short = {
+                key for key, amount in self._usage if amount > self._quota_usage.own_account.available(key)
+            }
             contested = short | {key for key, _ in aware}
-        return queue_rules(self._scene, self._ledger, self._usage, contested)
+        return queue_rules(self._context, self._quota_usage, self._usage, contested)
 
     def _height(self, victims: Set[str]) -> int:
-        if self._ledger is None:
+        if self._quota_usage is None:
             return 0
-        home = self._ledger.home
-        with self._ledger.without(victims):
-            home.charge(self._usage)
+        own_account = self._quota_usage.own_account
+        with self._quota_usage.without(victims):
+            own_account.charge(self._usage)
             heights = [
                 next(
-                    (up for up, each in enumerate(home.lineage) if not each.borrows([key])), len(home.lineage)
+                    (up for up, each in enumerate(own_account.lineage) if not each.borrows([key])),
+                    len(own_account.lineage),
                 )
                 for key, _ in self._usage
             ]
-            home.charge(self._usage, -1)
+            own_account.charge(self._usage, -1)
         return max(heights, default=0)
 
     def _charged(self, placement: Placement) -> Placement:
-        queue = self._scene.queue
+        queue = self._context.queue
         return replace(placement, cluster_queue=queue.name if queue else "", usage=self._usage)
 
 

@@ -6,54 +6,54 @@ from slicewright.audit.checks import decision_faults
 from slicewright.audit.scene import Scene
 from slicewright.model import Decision, Fit, Preempt
 from tests.oracle.costs import PlacementCost, victim_cost
-from tests.oracle.search import Option, resized
+from tests.oracle.search import PlainAssignment, resized
 
 
-def merit(scene: Scene, decision: Decision) -> tuple[object, ...]:
+def merit(context: Scene, decision: Decision) -> tuple[object, ...]:
     """All that a proof covers. Two optimal decisions may differ in anything else."""
     outcome = decision.outcome
     if not isinstance(outcome, Fit | Preempt):
         return (type(outcome).__name__,)
     flavors = [(len(pod_set.nodes), sorted(pod_set.flavors)) for pod_set in outcome.placement.pod_sets]
     if isinstance(outcome, Fit):
-        return "Fit", flavors, PlacementCost(scene)(outcome.placement)
-    return "Preempt", flavors, bool(outcome.victims), victim_cost(scene.policy, outcome.victims)
+        return "Fit", flavors, PlacementCost(context)(outcome.placement)
+    return "Preempt", flavors, bool(outcome.victims), victim_cost(context.policy, outcome.victims)
 
 
-def objections(scene: Scene, decision: Decision, right: Sequence[Decision]) -> list[str]:
+def objections(context: Scene, decision: Decision, right: Sequence[Decision]) -> list[str]:
     """Empty for a valid decision that either is optimal or does not claim to be."""
-    if faults := decision_faults(scene, decision):
+    if faults := decision_faults(context, decision):
         return faults
     if not decision.proof.optimal:
-        return _bound_objections(scene, decision)
-    found, best = merit(scene, decision), [merit(scene, each) for each in right]
+        return _bound_objections(context, decision)
+    found, best = merit(context, decision), [merit(context, each) for each in right]
     if found not in best:
         return [f"claims that {found} is optimal, but brute force finds {best}"]
-    return [f"the victim {name} could be spared" for name in _spare_victims(scene, decision)]
+    return [f"the victim {name} could be spared" for name in _spare_victims(context, decision)]
 
 
-def _spare_victims(scene: Scene, decision: Decision) -> list[str]:
+def _spare_victims(context: Scene, decision: Decision) -> list[str]:
     if not isinstance(decision.outcome, Preempt):
         return []
-    option = _option_of(scene, decision.outcome)
+    assignment = _assignment_of(context, decision.outcome)
     names = {victim.workload for victim in decision.outcome.victims}
-    return sorted(name for name in names if option.place_after(names - {name}))
+    return sorted(name for name in names if assignment.place_after(names - {name}))
 
 
-def _bound_objections(scene: Scene, decision: Decision) -> list[str]:
+def _bound_objections(context: Scene, decision: Decision) -> list[str]:
     if not isinstance(decision.outcome, Preempt) or not decision.outcome.victims:
         return []
     bound = decision.proof.bound
     if bound is None:
         return ["victims that are not proved the cheapest come without a bound"]
-    best = _option_of(scene, decision.outcome).best()[0].outcome
-    least = victim_cost(scene.policy, best.victims if isinstance(best, Preempt) else ())
+    best = _assignment_of(context, decision.outcome).best()[0].outcome
+    least = victim_cost(context.policy, best.victims if isinstance(best, Preempt) else ())
     if bound.cost and least < ((bound.tier, bound.cost),):
         return [f"claims {bound}, but brute force finds {least}"]
     return []
 
 
-def _option_of(scene: Scene, outcome: Preempt) -> Option:
+def _assignment_of(context: Scene, outcome: Preempt) -> PlainAssignment:
     pod_sets = outcome.placement.pod_sets
     counts = [len(each.nodes) for each in pod_sets]
-    return Option(resized(scene, counts), {each.name: each.flavors for each in pod_sets})
+    return PlainAssignment(resized(context, counts), {each.name: each.flavors for each in pod_sets})

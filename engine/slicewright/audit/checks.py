@@ -2,42 +2,47 @@
 
 from collections.abc import Iterator, Sequence, Set
 
-from slicewright.audit.existing_slices import Wiring
+from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import capacity_faults, eligibility_faults
 from slicewright.audit.placed import Placed, gangs
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_faults, usage_of
-from slicewright.audit.quota_usage import Ledger
+from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.audit.scene import Scene
 from slicewright.audit.slices import slice_faults
 from slicewright.audit.topology import is_topology_aware, topology_faults
-from slicewright.audit.victims import Rules, queue_rules, victim_faults
+from slicewright.audit.victims import PreemptionRules, queue_rules, victim_faults
 from slicewright.model import Decision, Fit, Method, Placement, Preempt
 
 
-def decision_faults(scene: Scene, decision: Decision) -> list[str]:
+def decision_faults(context: Scene, decision: Decision) -> list[str]:
     outcome = decision.outcome
-    if decision.workload != scene.workload.name:
+    if decision.workload != context.workload.name:
         return [f"the decision is about {decision.workload}"]
     if not isinstance(outcome, Fit | Preempt):
         return []
-    if malformed := list(_form_faults(scene, outcome.placement)):
+    if malformed := list(_structure_faults(context, outcome.placement)):
         return malformed
-    listed = zip(scene.workload.pod_sets, outcome.placement.pod_sets, strict=True)
-    pod_sets = [Placed(scene.cluster, spec, placement) for spec, placement in listed if placement.nodes]
+    listed = zip(context.workload.pod_sets, outcome.placement.pod_sets, strict=True)
+    pod_sets = [Placed(context.cluster, spec, placement) for spec, placement in listed if placement.nodes]
     preempt = outcome if isinstance(outcome, Preempt) else Preempt(outcome.placement, ())
-    gone = {*(victim.workload for victim in preempt.victims), *preempt.awaits} & scene.admissions.keys()
+    gone = {*(victim.workload for victim in preempt.victims), *preempt.awaits} & context.admissions.keys()
     if decision.proof.method is Method.HOLD:
-        return list(_hold_faults(scene, outcome, pod_sets, gone))
-    faults = [*queue_faults(scene), *flavor_faults(scene, pod_sets)]
-    faults = faults or list(_quota_faults(scene, preempt, pod_sets, gone))
+        return list(_hold_faults(context, outcome, pod_sets, gone))
+    faults = [*queue_faults(context), *flavor_faults(context, pod_sets)]
+    faults = faults or list(_quota_faults(context, preempt, pod_sets, gone))
     if outcome is preempt and not (preempt.victims or preempt.awaits):
         faults.append("it preempts, but has no victims and awaits none")
-    wiring = Wiring(scene, pod_sets, outcome.placement.delete_slices, gone)
-    return [*faults, *_room_faults(scene, pod_sets, gone), *wiring.faults(), *_gang_faults(scene, pod_sets)]
+    existing = ExistingSlices(context, pod_sets, outcome.placement.delete_slices, gone)
+    return [
+        *faults,
+        *_room_faults(context, pod_sets, gone),
+        *existing.faults(),
+        *_gang_faults(context, pod_sets),
+    ]
 
 
-def _form_faults(scene: Scene, placement: Placement) -> Iterator[str]:
-    workload = scene.workload
+def _structure_faults(context: Scene, placement: Placement) -> Iterator[str]:
+    workload = context.workload
     if workload.error:
         yield f"an invalid workload is placed: {workload.error}"
     if [each.name for each in placement.pod_sets] != [each.name for each in workload.pod_sets]:
@@ -48,61 +53,62 @@ def _form_faults(scene: Scene, placement: Placement) -> Iterator[str]:
             yield f"pod set {spec.name} has {len(placed.nodes)} nodes for {spec.count} pods"
         if placed.slices and not (spec.slice and placed.nodes):
             yield f"pod set {spec.name} gets slices that it does not ask for"
-        for name in sorted({name for name in placed.nodes if name not in scene.cluster.nodes}):
+        for name in sorted({name for name in placed.nodes if name not in context.cluster.nodes}):
             yield f"node {name} does not exist"
 
 
 def _quota_faults(
-    scene: Scene, preempt: Preempt, pod_sets: Sequence[Placed], gone: Set[str]
+    context: Scene, preempt: Preempt, pod_sets: Sequence[Placed], gone: Set[str]
 ) -> Iterator[str]:
-    usage = usage_of(scene, pod_sets)
-    yield from usage_faults(scene, preempt.placement, usage)
+    usage = usage_of(context, pod_sets)
+    yield from usage_faults(context, preempt.placement, usage)
     for name in preempt.awaits:
-        if name not in scene.draining:
+        if name not in context.draining:
             yield f"it awaits {name}, which is not draining or is claimed by a hold"
-    if scene.queue is None:
-        yield from victim_faults(Rules(scene), preempt.victims)
+    if context.queue is None:
+        yield from victim_faults(PreemptionRules(context), preempt.victims)
         return
-    ledger = Ledger(scene, scene.queue, scene.draining)
+    quota_usage = QuotaUsage(context, context.queue, context.draining)
     # Less is contested if the nodes have room as it is. Only a search could tell, so either reading may hold.
-    readings = [{key for key, _ in usage}]
-    if short := {key for key, amount in usage if amount > ledger.home.available(key)}:
-        readings.append(
-            short | {key for key, _ in usage_of(scene, list(filter(is_topology_aware, pod_sets)))}
+    contested_sets = [{key for key, _ in usage}]
+    if short := {key for key, amount in usage if amount > quota_usage.own_account.available(key)}:
+        contested_sets.append(
+            short | {key for key, _ in usage_of(context, list(filter(is_topology_aware, pod_sets)))}
         )
-    verdicts = (
-        list(victim_faults(queue_rules(scene, ledger, usage, each), preempt.victims)) for each in readings
+    faults_by_set = (
+        list(victim_faults(queue_rules(context, quota_usage, usage, each), preempt.victims))
+        for each in contested_sets
     )
-    yield from min(verdicts, key=len)
-    ledger.charge(scene.draining)
-    ledger.charge(gone, -1)
-    yield from ledger.shortfalls(usage)
+    yield from min(faults_by_set, key=len)
+    quota_usage.charge(context.draining)
+    quota_usage.charge(gone, -1)
+    yield from quota_usage.shortfalls(usage)
 
 
-def _room_faults(scene: Scene, pod_sets: Sequence[Placed], gone: Set[str]) -> Iterator[str]:
+def _room_faults(context: Scene, pod_sets: Sequence[Placed], gone: Set[str]) -> Iterator[str]:
     yield from eligibility_faults(pod_sets)
-    yield from capacity_faults(scene, pod_sets, gone)
+    yield from capacity_faults(context, pod_sets, gone)
 
 
-def _gang_faults(scene: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
+def _gang_faults(context: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
     for gang in gangs(pod_sets):
         if request := gang[-1].spec.slice:
-            yield from slice_faults(scene, gang, request)
+            yield from slice_faults(context, gang, request)
         else:
-            yield from topology_faults(scene, gang)
+            yield from topology_faults(context, gang)
 
 
 def _hold_faults(
-    scene: Scene, outcome: Fit | Preempt, pod_sets: Sequence[Placed], gone: Set[str]
+    context: Scene, outcome: Fit | Preempt, pod_sets: Sequence[Placed], gone: Set[str]
 ) -> Iterator[str]:
     """A kept hold has its quota and its victims already, and its Slices may be half made. Its nodes count."""
-    hold = scene.cluster.holds.get(scene.workload.name)
-    if hold is None or hold.expires_at <= scene.now:
+    hold = context.cluster.holds.get(context.workload.name)
+    if hold is None or hold.expires_at <= context.now:
         yield "it keeps a hold that does not exist or has expired"
     elif [each.nodes for each in hold.outcome.placement.pod_sets] != [
         each.nodes for each in outcome.placement.pod_sets
     ]:
         yield "it keeps a hold, but on other nodes"
-    gone = {*gone, *scene.claimed, *scene.draining}
-    yield from _room_faults(scene, pod_sets, gone)
-    yield from _gang_faults(scene, pod_sets)
+    gone = {*gone, *context.claimed, *context.draining}
+    yield from _room_faults(context, pod_sets, gone)
+    yield from _gang_faults(context, pod_sets)

@@ -27,12 +27,12 @@ class Lookup(Generic[E]):
         seen, groups = self._kept.pop(cluster, ([], {}))
         present = list(self._entities_of(cluster).values())
         if present != seen:
-            self._refile(groups, seen, present)
+            self._regroup(groups, seen, present)
             seen = present
         self._kept[cluster] = seen, groups
         return groups
 
-    def _refile(self, groups: dict[str, list[E]], seen: list[E], present: list[E]) -> None:
+    def _regroup(self, groups: dict[str, list[E]], seen: list[E], present: list[E]) -> None:
         before, after = set(map(id, seen)), set(map(id, present))
         for key in {key for entity in seen if id(entity) not in after for key in self._keys_of(entity)}:
             groups[key] = [entity for entity in groups[key] if id(entity) in after]

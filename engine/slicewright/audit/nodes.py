@@ -34,14 +34,14 @@ def eligibility_faults(pod_sets: Sequence[Placed]) -> Iterator[str]:
                 yield f"node {node.name} of pod set {placed.name} {reason}"
 
 
-def capacity_faults(scene: Scene, pod_sets: Sequence[Placed], gone: Set[str]) -> Iterator[str]:
+def capacity_faults(context: Scene, pod_sets: Sequence[Placed], gone: Set[str]) -> Iterator[str]:
     wanted = defaultdict[str, Counter[str]](Counter)
     for placed in pod_sets:
         for name, pods in Counter(node.name for node in placed.nodes).items():
             wanted[name].update(demand(placed.spec.requests, pods))
-    taken = scene.load(set(wanted), gone)
+    taken = context.taken_on(set(wanted), gone)
     for name, amounts in wanted.items():
-        allocatable = scene.cluster.nodes[name].allocatable
+        allocatable = context.cluster.nodes[name].allocatable
         for resource, amount in amounts.items():
             left = allocatable.get(resource, 0) - taken[name][resource]
             if amount > left and (resource != PODS or PODS in allocatable):

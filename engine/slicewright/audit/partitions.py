@@ -26,8 +26,8 @@ def _nodes_by(label: str) -> Lookup[Node]:
 _HOSTS_AT_LEVEL = [_nodes_by(label) for label in PARTITION_ID_LABELS]
 
 
-def partitions_of(wired: Slice | SlicePlan) -> list[Partition]:
-    return [(wired.shape.level, each) for each in wired.partition_ids]
+def partitions_of(tpu_slice: Slice | SlicePlan) -> list[Partition]:
+    return [(tpu_slice.shape.level, each) for each in tpu_slice.partition_ids]
 
 
 def partitions_holding(node: Node) -> list[Partition]:

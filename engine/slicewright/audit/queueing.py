@@ -23,8 +23,8 @@ def is_active(cluster: Cluster, queue: ClusterQueue) -> bool:
     )
 
 
-def queue_faults(scene: Scene) -> Iterator[str]:
-    cluster, workload, queue = scene.cluster, scene.workload, scene.queue
+def queue_faults(context: Scene) -> Iterator[str]:
+    cluster, workload, queue = context.cluster, context.workload, context.queue
     if not cluster.cluster_queues or not workload.queue:
         return
     if queue is None:
@@ -40,49 +40,49 @@ def queue_faults(scene: Scene) -> Iterator[str]:
         yield f"queue {queue.name} does not select namespace {workload.namespace}"
 
 
-def flavor_faults(scene: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
-    if scene.queue is None:
+def flavor_faults(context: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
+    if context.queue is None:
         yield from (f"pod set {each.name} has a flavor but no queue" for each in pod_sets if each.flavor_of)
         return
-    groups = {resource: group for group in scene.queue.resource_groups for resource in group.resources}
+    groups = {resource: group for group in context.queue.resource_groups for resource in group.resources}
     chosen: dict[object, str] = {}
     for placed in pod_sets:
-        for resource in _counted(scene, placed):
+        for resource in _counted(context, placed):
             group, flavor = groups.get(resource), placed.flavor_of.get(resource)
             if group is None:
-                if resource != PODS and not scene.policy.ignore_undeclared_resources:
-                    yield f"queue {scene.queue.name} does not cover {resource}"
+                if resource != PODS and not context.policy.ignore_undeclared_resources:
+                    yield f"queue {context.queue.name} does not cover {resource}"
             elif flavor is None or flavor not in group.flavors:
                 yield f"pod set {placed.name} has none of its queue's flavors for {resource}"
             elif chosen.setdefault((placed.gang, group), flavor) != flavor:
                 yield f"pod set {placed.name} mixes flavors within the resource group of {resource}"
         for resource, flavor in placed.flavor_of.items():
             if resource not in groups or flavor not in groups[resource].flavors:
-                yield f"queue {scene.queue.name} has no flavor {flavor} for {resource}"
+                yield f"queue {context.queue.name} has no flavor {flavor} for {resource}"
         for each in placed.flavors:
             if taint := placed.untolerated(each.node_taints):
                 yield f"pod set {placed.name} does not tolerate taint {taint.key} of flavor {each.name}"
 
 
-def usage_of(scene: Scene, pod_sets: Sequence[Placed]) -> Usage:
+def usage_of(context: Scene, pod_sets: Sequence[Placed]) -> Usage:
     """The quota that the pods take in the flavors they were given."""
     usage = Counter[FlavorResource]()
-    groups = scene.queue.resource_groups if scene.queue else ()
+    groups = context.queue.resource_groups if context.queue else ()
     for placed in pod_sets:
-        for resource, amount in _counted(scene, placed).items():
+        for resource, amount in _counted(context, placed).items():
             if any(resource in group.resources for group in groups):
                 usage[placed.flavor_of[resource], resource] += amount
     return tuple(sorted(usage.items()))
 
 
-def usage_faults(scene: Scene, placement: Placement, usage: Usage) -> Iterator[str]:
-    if placement.cluster_queue != (name := scene.queue.name if scene.queue else ""):
+def usage_faults(context: Scene, placement: Placement, usage: Usage) -> Iterator[str]:
+    if placement.cluster_queue != (name := context.queue.name if context.queue else ""):
         yield f"the placement names queue {placement.cluster_queue!r}, not {name!r}"
     if (stated := sorted(entry for entry in placement.usage if entry[1])) != list(usage):
         yield f"the placement states the usage {stated}, but its pods take {list(usage)}"
 
 
-def _counted(scene: Scene, placed: Placed) -> dict[str, int]:
-    excluded = scene.policy.exclude_resource_prefixes
+def _counted(context: Scene, placed: Placed) -> dict[str, int]:
+    excluded = context.policy.exclude_resource_prefixes
     taken = demand(placed.spec.requests, len(placed.nodes))
     return {resource: amount for resource, amount in taken.items() if not resource.startswith(excluded)}

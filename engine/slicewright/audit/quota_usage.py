@@ -82,16 +82,16 @@ class Account:
         return self._own.get(key) or Quota(*key, nominal=0)
 
 
-class Ledger:
+class QuotaUsage:
     """The accounts under the same root as `queue`, charged with every hold and every workload not `gone`."""
 
-    def __init__(self, scene: Scene, queue: ClusterQueue, gone: Set[str]) -> None:
-        self._scene = scene
+    def __init__(self, context: Scene, queue: ClusterQueue, gone: Set[str]) -> None:
+        self._context = context
         self.queue = queue
-        self.queues = _open_accounts(scene.cluster, queue)
-        self.home = self.queues[queue.name]
-        holders: list[Admission | Placement] = [hold.outcome.placement for hold in scene.holds]
-        holders += [admission for name, admission in scene.admissions.items() if name not in gone]
+        self.queues = _build_accounts(context.cluster, queue)
+        self.own_account = self.queues[queue.name]
+        holders: list[Admission | Placement] = [hold.outcome.placement for hold in context.holds]
+        holders += [admission for name, admission in context.admissions.items() if name not in gone]
         totals = defaultdict[str, Counter[FlavorResource]](Counter)
         for (name, usage), times in Counter(map(attrgetter("cluster_queue", "usage"), holders)).items():
             for key, amount in usage:
@@ -101,7 +101,7 @@ class Ledger:
 
     def charge(self, workloads: Iterable[str], sign: int = 1) -> None:
         for name in workloads:
-            admission = self._scene.admissions[name]
+            admission = self._context.admissions[name]
             if account := self.queues.get(admission.cluster_queue):
                 account.charge(admission.usage, sign)
 
@@ -115,8 +115,8 @@ class Ledger:
 
     def shortfalls(self, request: Usage) -> Iterator[str]:
         for (flavor, resource), amount in request:
-            if amount > (left := max(0, self.home.available((flavor, resource)))):
-                yield f"queue {self.home.name} has {left} of {resource} in flavor {flavor}, not {amount}"
+            if amount > (left := max(0, self.own_account.available((flavor, resource)))):
+                yield f"queue {self.own_account.name} has {left} of {resource} in flavor {flavor}, not {amount}"
 
 
 def cohorts_from(cluster: Cluster, name: str) -> list[Cohort] | None:
@@ -130,10 +130,10 @@ def cohorts_from(cluster: Cluster, name: str) -> list[Cohort] | None:
     return list(found.values())
 
 
-def _open_accounts(cluster: Cluster, home: ClusterQueue) -> dict[str, Account]:
-    root = (cohorts_from(cluster, home.cohort) or [])[-1:]
+def _build_accounts(cluster: Cluster, own_queue: ClusterQueue) -> dict[str, Account]:
+    root = (cohorts_from(cluster, own_queue.cohort) or [])[-1:]
     if not root:
-        return {home.name: Account(home, None)}
+        return {own_queue.name: Account(own_queue, None)}
     cohorts: dict[str, Account] = {}
     # A cohort with no queue below it still adds its quota to the tree.
     for name in {*cluster.cohorts, *(queue.cohort for queue in cluster.cluster_queues.values())}:

@@ -70,7 +70,7 @@ class Scene:
     def partitions(self) -> Partitions:
         return Partitions(self.cluster)
 
-    def load(self, nodes: Set[str], gone: Set[str]) -> dict[str, Counter[str]]:
+    def taken_on(self, nodes: Set[str], gone: Set[str]) -> dict[str, Counter[str]]:
         """What is taken on each of these nodes once the workloads in `gone` have left."""
         taken = {name: Counter[str]() for name in nodes}
         for requests, pod_nodes in self._pods_touching(nodes, gone):
@@ -79,11 +79,11 @@ class Scene:
         return taken
 
     @cached_property
-    def _tenants(self) -> tuple[Mapping[str, Sequence[Workload]], Mapping[str, Sequence[Occupant]]]:
+    def _holders_by_node(self) -> tuple[Mapping[str, Sequence[Workload]], Mapping[str, Sequence[Occupant]]]:
         return _WORKLOADS_BY_NODE(self.cluster), _OCCUPANTS_BY_NODE(self.cluster)
 
     def _pods_touching(self, nodes: Set[str], gone: Set[str]) -> Iterator[tuple[Amounts, tuple[str, ...]]]:
-        workloads, occupants = self._tenants
+        workloads, occupants = self._holders_by_node
         for name in {each.name for node in nodes for each in workloads.get(node, ())}.difference(gone):
             for assignment in self.admissions[name].assignments:
                 yield _requests(self.cluster.workloads[name], assignment.pod_set), assignment.nodes

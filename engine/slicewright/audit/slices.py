@@ -15,7 +15,7 @@ from slicewright.model.shape import CHIPS_PER_HOST
 _SLICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,47}[a-z0-9])?")
 
 
-def slice_faults(scene: Scene, gang: Sequence[Placed], request: SliceRequest) -> Iterator[str]:
+def slice_faults(context: Scene, gang: Sequence[Placed], request: SliceRequest) -> Iterator[str]:
     """`gang` is the workers, after their leader if they have one."""
     *leaders, workers = gang
     ranks = [node for placed in gang if placed.spec.chips_per_pod for node in placed.nodes]
@@ -24,18 +24,18 @@ def slice_faults(scene: Scene, gang: Sequence[Placed], request: SliceRequest) ->
         yield f"pod set {workers.name} lists the wrong number of slices for {len(ranks)} pods"
         return
     selects_health = PARTITION_STATE_LABELS[request.shape.level] in workers.spec.node_filter.label_keys
-    accept_degraded = scene.policy.accept_degraded or selects_health
+    accept_degraded = context.policy.accept_degraded or selects_health
     for index, plan in enumerate(workers.slices):
         yield from _request_faults(plan, request)
-        yield from _rank_faults(scene, plan, ranks[index * size : (index + 1) * size], workers)
+        yield from _rank_faults(context, plan, ranks[index * size : (index + 1) * size], workers)
         for level, name in partitions_of(plan):
-            if flaw := scene.partitions.defect((level, name), accept_degraded=accept_degraded):
-                yield f"partition {name} of slice {plan.name} {flaw}"
+            if defect := context.partitions.defect((level, name), accept_degraded=accept_degraded):
+                yield f"partition {name} of slice {plan.name} {defect}"
     for leader in leaders:
         if leader.nodes[0] not in ranks:
             yield f"the leader {leader.name} is outside its workers' slice"
     required = workers.spec.topology.required
-    if required in (BLOCK_LABEL, *PARTITION_ID_LABELS) and _spread(ranks, required):
+    if required in (BLOCK_LABEL, *PARTITION_ID_LABELS) and _spans_domains(ranks, required):
         yield f"pod set {workers.name} is not in one domain of {required}"
 
 
@@ -48,7 +48,7 @@ def _request_faults(plan: SlicePlan, request: SliceRequest) -> Iterator[str]:
         yield f"{plan.name!r} is not a valid name for a Slice"
 
 
-def _rank_faults(scene: Scene, plan: SlicePlan, ranks: list[Node], workers: Placed) -> Iterator[str]:
+def _rank_faults(context: Scene, plan: SlicePlan, ranks: list[Node], workers: Placed) -> Iterator[str]:
     if len(set(map(block_of, ranks))) > 1:
         yield f"slice {plan.name} spans blocks"
     if not len(set(plan.partition_ids)) == len(plan.partition_ids) == plan.shape.partitions:
@@ -58,10 +58,10 @@ def _rank_faults(scene: Scene, plan: SlicePlan, ranks: list[Node], workers: Plac
     per_host = CHIPS_PER_HOST // workers.spec.chips_per_pod
     for index, partition in enumerate(partitions_of(plan)):
         run = names[index * size : (index + 1) * size]
-        full = {host.name: per_host for host in scene.partitions.hosts(partition)}
+        full = {host.name: per_host for host in context.partitions.hosts(partition)}
         if Counter(run) != full or not is_in_runs(run):
             yield f"consecutive ranks do not fill partition {partition[1]} of slice {plan.name}"
 
 
-def _spread(nodes: list[Node], label: str) -> bool:
+def _spans_domains(nodes: list[Node], label: str) -> bool:
     return len({node.labels.get(label, "") for node in nodes}) > 1

@@ -11,11 +11,11 @@ from slicewright.model.names import HOSTNAME_LABEL
 Domain = tuple[str | None, ...]
 
 
-def levels_of(scene: Scene, placed: Placed) -> tuple[str, ...]:
+def levels_of(context: Scene, placed: Placed) -> tuple[str, ...]:
     """The labels that the pods' domains are read from, widest first."""
-    named = [topology.levels for topology in _topologies(scene, placed)]
+    named = [topology.levels for topology in _topologies(context, placed)]
     asked = placed.spec.topology.levels
-    known = (levels for levels in (*named, scene.policy.topology_levels) if set(asked) <= set(levels))
+    known = (levels for levels in (*named, context.policy.topology_levels) if set(asked) <= set(levels))
     return next(known, asked)
 
 
@@ -25,15 +25,15 @@ def domain_of(node: Node, levels: tuple[str, ...], level: str) -> Domain:
     return tuple(node.name if label == HOSTNAME_LABEL else node.labels.get(label) for label in path)
 
 
-def topology_faults(scene: Scene, gang: Sequence[Placed]) -> Iterator[str]:
+def topology_faults(context: Scene, gang: Sequence[Placed]) -> Iterator[str]:
     if required := gang[0].spec.topology.required:
-        levels = levels_of(scene, gang[0])
+        levels = levels_of(context, gang[0])
         if not _one_domain([domain for placed in gang for domain in _domains(placed, levels, required)]):
             names = " with ".join(placed.name for placed in gang)
             yield f"pod set {names} is not in one domain of {required}"
     for placed in gang:
-        yield from _flavor_faults(scene, placed)
-        yield from _layer_faults(placed, levels_of(scene, placed))
+        yield from _flavor_faults(context, placed)
+        yield from _layer_faults(placed, levels_of(context, placed))
 
 
 def is_topology_aware(placed: Placed) -> bool:
@@ -46,13 +46,13 @@ def is_in_runs(values: Sequence[Hashable]) -> bool:
     return sum(1 for _ in groupby(values)) == len(set(values))
 
 
-def _topologies(scene: Scene, placed: Placed) -> list[Topology]:
-    known = scene.cluster.topologies
+def _topologies(context: Scene, placed: Placed) -> list[Topology]:
+    known = context.cluster.topologies
     return [known[flavor.topology] for flavor in placed.flavors if flavor.topology in known]
 
 
-def _flavor_faults(scene: Scene, placed: Placed) -> Iterator[str]:
-    for topology in _topologies(scene, placed)[:1]:
+def _flavor_faults(context: Scene, placed: Placed) -> Iterator[str]:
+    for topology in _topologies(context, placed)[:1]:
         for level in sorted(set(placed.spec.topology.levels) - set(topology.levels)):
             yield f"pod set {placed.name} asks for {level}, which Topology {topology.name} lacks"
         for level in sorted(set(topology.levels) - {HOSTNAME_LABEL}):

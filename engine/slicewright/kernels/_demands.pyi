@@ -9,5 +9,5 @@ class SliceDemand:
 
 class GangDemand:
     def __init__(
-        self, pod: ResourceVector, pods: int, required: int, counted: int, steps: Sequence[int]
+        self, pod: ResourceVector, pods: int, required: int, counted: int, multiples: Sequence[int]
     ) -> None: ...

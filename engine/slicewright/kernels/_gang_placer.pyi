@@ -13,5 +13,5 @@ class GangPlacer:
         self, domains: DomainArrays, demand: GangDemand, refusals: NDArray[np.uint8]
     ) -> NDArray[np.int64]: ...
     def place(
-        self, domains: DomainArrays, demand: GangDemand, refusals: NDArray[np.uint8], work: int
+        self, domains: DomainArrays, demand: GangDemand, refusals: NDArray[np.uint8], steps: int
     ) -> tuple[list[tuple[int, int]], bool] | None: ...

@@ -30,7 +30,7 @@ def drops(nodes):
     return [Drop(Node, each.name) for each in nodes]
 
 
-def test_the_table_allocations_small_while_nodes_come_and_go_under_new_names():
+def test_the_table_stays_small_while_nodes_come_and_go_under_new_names():
     index = Index(Policy(), ())
     for generation in range(40):
         index.apply(nodes := block(f"g{generation}", 16))
@@ -88,7 +88,7 @@ def test_more_selectors_than_are_kept_all_see_a_change():
         ({PARTITION_ID_LABELS[2]: "c0-2x2x4-3"}, "lies in two larger ones"),
     ],
 )
-def test_a_cube_whose_labels_disagree_is_left_out_with_a_warning_until_they_are_mended(labels, cause):
+def test_a_cube_whose_labels_disagree_is_left_out_with_a_warning_until_they_are_fixed(labels, cause):
     scheduler, new = scheduler_of(cube()), tpu_job("new", "4x4x4")
     undo = scheduler.apply([relabel(cube()[0], labels)])
     (warning,) = scheduler.warnings()

@@ -47,7 +47,7 @@ def using(name, gpus):
         ([replace(QUEUE, resource_groups=(), quotas=())], WaitCode.RESOURCE_NOT_COVERED, GPU),
     ],
 )
-def test_a_queue_that_cannot_take_a_workload_says_why_until_it_is_mended(changes, code, words):
+def test_a_queue_that_cannot_take_a_workload_says_why_until_it_is_fixed(changes, code, words):
     scheduler = scheduler_of(rack("a", 1), queue("q", {GPU: 8}), AdmissionCheck("unused"))
     assert not waits(proved(scheduler, NEW))
     undo = scheduler.apply(changes)

@@ -42,7 +42,7 @@ class Index:
             for change in changes:
                 undo.append(self.cluster.apply(change))
                 if undo[-1] != change:
-                    self._follow(undo[-1], change)
+                    self._update(undo[-1], change)
             self.settle()
         except BaseException:
             for change in reversed(undo):
@@ -57,7 +57,7 @@ class Index:
             self.settle()
 
     def settle(self) -> None:
-        if self._quota_is_stale or not self.holder_index.charge_newcomers(self.quota):
+        if self._quota_is_stale or not self.holder_index.charge_new_holders(self.quota):
             self.quota = QuotaTree(self.cluster, self.holder_index.keys_in_use())
             self.holder_index.charge_all(self.quota)
             self._quota_is_stale = False
@@ -79,10 +79,10 @@ class Index:
         """Tenants that stand in for what is placed so far, while the rest of a workload is tried."""
         self._quota_is_stale, self._columns = True, 0
         for entity in self.cluster:
-            self._follow(None, entity)
+            self._update(None, entity)
         self.settle()
 
-    def _follow(self, before: Change | None, after: Change) -> None:
+    def _update(self, before: Change | None, after: Change) -> None:
         kind = kind_of(after)
         if kind is Node:
             self.fleet.set_node(after.name, self.cluster.nodes.get(after.name))

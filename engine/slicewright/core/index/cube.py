@@ -46,7 +46,7 @@ class Cube:
     def __init__(self, cube_id: str, members: dict[int, Node]) -> None:
         self.id = cube_id
         self._continuing: dict[int, int] = {}
-        self.rows, self.ids = _seat(members)
+        self.rows, self.ids = _order_hosts(members)
         self.names = tuple([members[row].name for row in self.rows])
         blocks = {node.labels.get(BLOCK_LABEL, "") for node in members.values()}
         self.block = min(blocks, default="")
@@ -63,7 +63,9 @@ class Cube:
         nodes = [members[row] for row in self.rows]
         down = sum(1 << position for position, node in enumerate(nodes) if not node.ready or node.cordoned)
         for level in LEVELS:
-            self._judge(level, [node.labels.get(PARTITION_STATE_LABELS[level]) for node in nodes], down)
+            self._classify_partitions(
+                level, [node.labels.get(PARTITION_STATE_LABELS[level]) for node in nodes], down
+            )
 
     def runs(self, level: int) -> Iterator[tuple[int, int]]:
         """The first position and the number of hosts of each partition."""
@@ -84,11 +86,11 @@ class Cube:
     def partitions(self) -> set[Partition]:
         return {(level, partition) for level in LEVELS for partition in self.ids[level] if partition}
 
-    def disown(self, level: int, partition: str) -> None:
+    def mark_duplicate(self, level: int, partition: str) -> None:
         """Take out a partition whose id is also found in another cube."""
         start = self.ids[level].index(partition)
         self.sound[level] &= ~(1 << start)
-        self._contradict(level, start, "its id is also in another cube")
+        self._mark_contradictory(level, start, "its id is also in another cube")
 
     def _contradiction(self, blocks: set[str]) -> str:
         if len(blocks) > 1:
@@ -96,19 +98,19 @@ class Cube:
         if len(self.rows) > HOSTS_PER_CUBE:
             return f"{len(self.rows)} nodes carry its id"
         for level in range(CUBE_LEVEL):
-            homes = {path for path in zip(*self.ids[level:], strict=True) if path[0]}
-            if len(homes) != len({path[0] for path in homes}):
+            paths = {path for path in zip(*self.ids[level:], strict=True) if path[0]}
+            if len(paths) != len({path[0] for path in paths}):
                 return f"one of its {PARTITION_SHAPES[level]} partitions lies in two larger ones"
         return ""
 
-    def _judge(self, level: int, states: list[str | None], down: int) -> None:
+    def _classify_partitions(self, level: int, states: list[str | None], down: int) -> None:
         size = 1 << level
         for start, hosts in self.runs(level):
             state = states[start]
             if hosts > size:
-                self._contradict(level, start, f"{hosts} nodes carry its id")
+                self._mark_contradictory(level, start, f"{hosts} nodes carry its id")
             elif states[start : start + hosts].count(state) != hosts:
-                self._contradict(level, start, "its nodes give it different states")
+                self._mark_contradictory(level, start, "its nodes give it different states")
             elif state not in (HEALTHY, DEGRADED):
                 self.flaws[level, start] = state or "UNSET"
             elif hosts < size:
@@ -119,19 +121,17 @@ class Cube:
                 self.sound[level] |= 1 << start
                 self.degraded[level] |= (state == DEGRADED) << start
 
-    def _contradict(self, level: int, start: int, cause: str) -> None:
+    def _mark_contradictory(self, level: int, start: int, cause: str) -> None:
         self.flaws[level, start] = CONTRADICTORY
         self.warnings += (
             f"{PARTITION_SHAPES[level]} partition {self.ids[level][start]} is not used: {cause}",
         )
 
 
-def _seat(members: dict[int, Node]) -> tuple[tuple[int, ...], list[tuple[str, ...]]]:
+def _order_hosts(members: dict[int, Node]) -> tuple[tuple[int, ...], list[tuple[str, ...]]]:
     """The rows, and their partition ids by level. Ids are opaque, so a partition sorts by its first node."""
     rows = sorted(members, key=lambda row: members[row].name)
     ids = [[members[row].labels.get(label, "") for row in rows] for label in PARTITION_ID_LABELS]
     firsts = [map(each.index, each) for each in reversed(ids[:CUBE_LEVEL])]
-    node_choice = [key[-1] for key in sorted(zip(*firsts, range(len(rows)), strict=True))]
-    return tuple([rows[seat] for seat in node_choice]), [
-        tuple([each[seat] for seat in node_choice]) for each in ids
-    ]
+    order = [key[-1] for key in sorted(zip(*firsts, range(len(rows)), strict=True))]
+    return tuple([rows[index] for index in order]), [tuple([each[index] for index in order]) for each in ids]

@@ -20,15 +20,15 @@ class CubeTable:
         """The cubes of each block. Both are in name order."""
         self._nodes = nodes
         self._numbers: dict[str, int] = {}
-        self._spare: list[int] = []
+        self._free_numbers: list[int] = []
         self._members: dict[str, dict[int, Node]] = {}
-        self._homes: list[dict[str, tuple[int, ...]]] = [{} for _ in LEVELS]
+        self._cubes_of: list[dict[str, tuple[int, ...]]] = [{} for _ in LEVELS]
         self._stale: set[str] = set()
 
-    def note(self, row: int, before: Node | None, after: Node | None) -> None:
+    def node_changed(self, row: int, before: Node | None, after: Node | None) -> None:
         if before and (cube_id := before.labels.get(_CUBE_LABEL)):
             del self._members[cube_id][row]
-            self._nodes.hosts.seat(row, NONE, NONE)
+            self._nodes.hosts.set_cube_position(row, NONE, NONE)
             self._stale.add(cube_id)
         if after and (cube_id := after.labels.get(_CUBE_LABEL)):
             self._members.setdefault(cube_id, {})[row] = after
@@ -44,20 +44,20 @@ class CubeTable:
             changed.add(number)
             reorder |= (before.id, before.block) != (after.id, after.block)
             if (before.rows, before.ids) != (after.rows, after.ids):
-                moved |= self._rehouse(number, before.partitions(), after.partitions(), changed)
+                moved |= self._move_partitions(number, before.partitions(), after.partitions(), changed)
         for number in changed:
-            self._publish(number)
+            self._update_kernel(number)
         for cube_id in self._stale:
             if not self._members[cube_id]:
                 del self._members[cube_id]
-                self._spare.append(self._numbers.pop(cube_id))
+                self._free_numbers.append(self._numbers.pop(cube_id))
         self._stale = set()
         if reorder:
             self._reorder()
         return changed, moved
 
     def rows_of(self, level: int, partition: str) -> list[int]:
-        cubes = [self.at[number] for number in self._homes[level].get(partition, ())]
+        cubes = [self.at[number] for number in self._cubes_of[level].get(partition, ())]
         if level == CUBE_LEVEL:
             return [row for cube in cubes for row in cube.rows]
         return [
@@ -69,43 +69,43 @@ class CubeTable:
 
     def locate(self, level: int, partition: str) -> tuple[int, int] | None:
         """The partition's cube and first position."""
-        homes = self._homes[level].get(partition)
-        return (homes[0], self.at[homes[0]].ids[level].index(partition)) if homes else None
+        numbers = self._cubes_of[level].get(partition)
+        return (numbers[0], self.at[numbers[0]].ids[level].index(partition)) if numbers else None
 
     def warnings(self) -> list[str]:
         return sorted(warning for cube in self.at for warning in cube.warnings)
 
     def _number(self, cube_id: str) -> int:
         if cube_id not in self._numbers:
-            if not self._spare:
-                self._spare.append(len(self.at))
+            if not self._free_numbers:
+                self._free_numbers.append(len(self.at))
                 self.at.append(_NO_CUBE)
-            self._numbers[cube_id] = self._spare.pop()
+            self._numbers[cube_id] = self._free_numbers.pop()
         return self._numbers[cube_id]
 
     def _read(self, cube_id: str) -> Cube:
         return Cube(cube_id, self._members[cube_id]) if self._members[cube_id] else _NO_CUBE
 
-    def _rehouse(
+    def _move_partitions(
         self, number: int, old: set[Partition], new: set[Partition], changed: set[int]
     ) -> set[Partition]:
         for level, partition in old ^ new:
-            others = tuple([each for each in self._homes[level].pop(partition, ()) if each != number])
-            if homes := (*others, number) if (level, partition) in new else others:
-                self._homes[level][partition] = homes
+            others = tuple([each for each in self._cubes_of[level].pop(partition, ()) if each != number])
+            if numbers := (*others, number) if (level, partition) in new else others:
+                self._cubes_of[level][partition] = numbers
             for other in others:
                 if self.at[other].id not in self._stale:
                     self.at[other] = self._read(self.at[other].id)
                 changed.add(other)
         return old | new
 
-    def _publish(self, number: int) -> None:
+    def _update_kernel(self, number: int) -> None:
         cube = self.at[number]
         for level in range(CUBE_LEVEL):
-            homes = self._homes[level]
+            numbers = self._cubes_of[level]
             for partition in dict.fromkeys(cube.ids[level]):
-                if partition and len(homes[partition]) > 1:
-                    cube.disown(level, partition)
+                if partition and len(numbers[partition]) > 1:
+                    cube.mark_duplicate(level, partition)
         self.kernel.set_cube(number, cube.rows, cube.sound, bool(cube.degraded[CUBE_LEVEL]))
 
     def _reorder(self) -> None:

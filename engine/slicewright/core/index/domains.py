@@ -27,22 +27,22 @@ class DomainTree:
             if node
         )
         rows = [nodes.rows[path[-1]] for path in paths]
-        opens = [0] * len(paths)
+        boundary_levels = [0] * len(paths)
         for leaf in range(1, len(paths)):
             level, path, previous = 0, paths[leaf], paths[leaf - 1]
             while path[level] == previous[level]:
                 level += 1
-            opens[leaf] = level + 1
-        self.kernel = DomainArrays(rows, opens, self.depth)
+            boundary_levels[leaf] = level + 1
+        self.kernel = DomainArrays(rows, boundary_levels, self.depth)
         self.rows: NDArray[np.intp] = np.array(rows, dtype=np.intp)
         """In the order of their paths."""
-        self._opens = np.array(opens, dtype=np.intp)
+        self._boundary_levels = np.array(boundary_levels, dtype=np.intp)
 
     @cached_property
     def _by_row(self) -> NDArray[np.intp]:
         domains = np.full((self.depth + 1, self.rows.max(initial=0) + 1), -1, dtype=np.intp)
         for level in range(self.depth + 1):
-            domains[level, self.rows] = np.cumsum(self._opens <= level) - 1
+            domains[level, self.rows] = np.cumsum(self._boundary_levels <= level) - 1
         return domains
 
     def domains_of(self, rows: Iterable[int] | NDArray[np.intp], level: int) -> NDArray[np.intp]:
@@ -72,7 +72,7 @@ class DomainTrees:
             tree = self._trees[labels] = DomainTree(labels, self._nodes)
         return tree
 
-    def note(self, before: Node | None, after: Node | None) -> None:
+    def node_changed(self, before: Node | None, after: Node | None) -> None:
         for labels in list(self._trees):
             if (
                 not before

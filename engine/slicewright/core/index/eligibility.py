@@ -41,9 +41,9 @@ class NodeRequirements(Struct, frozen=True, cache_hash=True):
 
 
 class NodeMask:
-    def __init__(self, need: NodeRequirements, nodes: NodeTable, cubes: CubeTable) -> None:
-        self._need, self._nodes, self._cubes = need, nodes, cubes
-        keys = {*need.labels}.union(*(each.label_keys for each in need.filters))
+    def __init__(self, requirements: NodeRequirements, nodes: NodeTable, cubes: CubeTable) -> None:
+        self._requirements, self._nodes, self._cubes = requirements, nodes, cubes
+        keys = {*requirements.labels}.union(*(each.label_keys for each in requirements.filters))
         self._keys, self._by_name = sorted(keys), NODE_NAME_FIELD in keys
         self.refusals: NDArray[np.uint8] = np.zeros(0, dtype=np.uint8)
         """By row. Rows past its end have no node."""
@@ -66,23 +66,25 @@ class NodeMask:
         if (missing := len(self._nodes.at) - len(self.refusals)) > 0:
             more = max(missing, len(self.refusals) // 4)
             self.refusals = np.pad(self.refusals, (0, more), constant_values=Refusal.ABSENT)
-        verdicts: dict[object, Refusal] = {}
+        known: dict[object, Refusal] = {}
         refusals, nodes = self.refusals.data, self._nodes.at
         for row in rows:
             if (node := nodes[row]) is None:
                 refusals[row] = Refusal.ABSENT
                 continue
             name = node.name if self._by_name else None
-            seen = (name, node.taints, node.ready, node.cordoned, *map(node.labels.get, self._keys))
-            if (verdict := verdicts.get(seen)) is None:
-                verdict = verdicts[seen] = min(self._judge(each, node) for each in self._need.filters)
-            refusals[row] = verdict
+            signature = (name, node.taints, node.ready, node.cordoned, *map(node.labels.get, self._keys))
+            if (refusal := known.get(signature)) is None:
+                refusal = known[signature] = min(
+                    self._refusal(each, node) for each in self._requirements.filters
+                )
+            refusals[row] = refusal
         for (level, accept_degraded), masks in self._usable.items():
             masks.extend([0] * (len(self._cubes.at) - len(masks)))
             for number in cubes:
                 masks[number] = self._usable_in(self._cubes.at[number], level, accept_degraded)
 
-    def _judge(self, wanted: NodeFilter, node: Node) -> Refusal:
+    def _refusal(self, wanted: NodeFilter, node: Node) -> Refusal:
         labels = node.labels | {NODE_NAME_FIELD: node.name} if self._by_name else node.labels
         if any(labels.get(key) != value for key, value in wanted.selector):
             return Refusal.SELECTOR
@@ -90,7 +92,7 @@ class NodeMask:
             term and term_accepts(term, labels) for term in wanted.affinity
         ):
             return Refusal.SELECTOR
-        if any(label not in labels for label in self._need.labels):
+        if any(label not in labels for label in self._requirements.labels):
             return Refusal.MISSING_LEVEL
         if not node.ready or node.cordoned:
             return Refusal.UNAVAILABLE
@@ -110,17 +112,17 @@ class Eligibility:
         self._nodes, self._cubes = nodes, cubes
         self._masks: dict[NodeRequirements, NodeMask] = {}
 
-    def mask(self, need: NodeRequirements) -> NodeMask:
-        mask = self._masks.get(need)
+    def mask(self, requirements: NodeRequirements) -> NodeMask:
+        mask = self._masks.get(requirements)
         if mask is None:
             if len(self._masks) >= max(_MAX_MASKS, _MAX_MASK_BYTES // (_MASK_BYTES + len(self._nodes.at))):
                 del self._masks[next(iter(self._masks))]
-            mask = self._masks[need] = NodeMask(need, self._nodes, self._cubes)
+            mask = self._masks[requirements] = NodeMask(requirements, self._nodes, self._cubes)
         return mask
 
     def update(self, rows: Collection[int], cubes: Collection[int]) -> None:
-        for need in list(islice(self._masks, max(0, len(self._masks) - _MAX_MASKS))):
-            del self._masks[need]
+        for requirements in list(islice(self._masks, max(0, len(self._masks) - _MAX_MASKS))):
+            del self._masks[requirements]
         # After a large change it is cheaper to build again the few masks that are still asked for.
         if len(rows) > _MAX_MASKS and len(rows) * len(self._masks) > 4 * len(self._nodes.at):
             self._masks.clear()

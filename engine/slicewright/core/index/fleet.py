@@ -26,8 +26,8 @@ class Fleet:
         row = self.nodes.row(name)
         before = self.nodes.at[row]
         self.nodes.set_node(row, node)
-        self.cubes.note(row, before, node)
-        self.trees.note(before, node)
+        self.cubes.node_changed(row, before, node)
+        self.trees.node_changed(before, node)
         self._changed_rows.add(row)
 
     def replace_occupant(self, before: Occupant | None, after: Occupant | None) -> None:
@@ -35,13 +35,13 @@ class Fleet:
             if occupant is not None:
                 row = self.nodes.row(occupant.node)
                 self.nodes.set_occupant(row, occupant, present)
-                self.slice_table.note_rows((row,))
+                self.slice_table.invalidate_rows((row,))
 
     def settle(self) -> None:
         if self._changed_rows:
             cubes, moved_partitions = self.cubes.settle()
             self.eligibility.update(self._changed_rows, cubes)
-            self.slice_table.note_partitions(moved_partitions)
+            self.slice_table.invalidate_partitions(moved_partitions)
             self._changed_rows = set()
         self.slice_table.settle()
         self.nodes.recycle_rows()

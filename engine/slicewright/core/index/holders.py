@@ -37,7 +37,7 @@ class HolderIndex:
     def set_workload(self, name: str, workload: Workload | None) -> None:
         if (holder := self.holder_of.pop(name, None)) is not None:
             if workload and workload.admission and _takes_the_same(self.workload_of[holder], workload):
-                self._describe(holder, workload, workload.admission)
+                self._set_victim_facts(holder, workload, workload.admission)
                 return
             self.remove(holder)
             del self.workload_of[holder]
@@ -51,11 +51,11 @@ class HolderIndex:
         pods = [(each.name, each.nodes) for each in placement.pod_sets]
         holder, chip_rows = self._add(hold.workload.pod_sets, pods, placement)
         plans = [plan.name for each in placement.pod_sets for plan in each.slices]
-        self._fleet.slice_table.arrive(holder, chip_rows, plans=plans)
+        self._fleet.slice_table.add_holder(holder, chip_rows, plans=plans)
         return holder
 
     def remove(self, holder: int) -> None:
-        self._fleet.slice_table.leave(holder)
+        self._fleet.slice_table.remove_holder(holder)
         self._holders.remove(holder)
         self._uncharged.discard(holder)
         del self._held[holder]
@@ -74,9 +74,9 @@ class HolderIndex:
     def charge_all(self, tree: QuotaTree) -> None:
         self._holders.replace_ledger(tree.ledger)
         self._uncharged = set(self._held)
-        self.charge_newcomers(tree)
+        self.charge_new_holders(tree)
 
-    def charge_newcomers(self, tree: QuotaTree) -> bool:
+    def charge_new_holders(self, tree: QuotaTree) -> bool:
         """False if one of them uses a flavor-resource that the tree has no column for."""
         for holder in self._uncharged:
             held = self._held[holder]
@@ -95,13 +95,13 @@ class HolderIndex:
         name = workload.name
         pods = [(each.pod_set, each.nodes) for each in admission.assignments]
         holder, chip_rows = self._add(workload.pod_sets, pods, admission)
-        self._fleet.slice_table.arrive(holder, chip_rows, name, workload.deletes_slices)
+        self._fleet.slice_table.add_holder(holder, chip_rows, name, workload.deletes_slices)
         self._holders.set_claims(holder, self._claims.get(name, 0))
         if any("" in nodes for _, nodes in pods):
             self.incomplete.add(name)
-        self._describe(holder, workload, admission)
+        self._set_victim_facts(holder, workload, admission)
 
-    def _describe(self, holder: int, workload: Workload, admission: Admission) -> None:
+    def _set_victim_facts(self, holder: int, workload: Workload, admission: Admission) -> None:
         """All that matters to it as a victim."""
         name, is_draining = workload.name, admission.phase is Phase.DRAINING
         self.holder_of[name], self.workload_of[holder] = holder, workload

@@ -10,7 +10,7 @@ from slicewright.model.resources import MAX_QUANTITY
 MAX_RESOURCES = 256
 CHIPS_COLUMN = 0
 
-_NOWHERE = ""
+_UNKNOWN_RESOURCE = ""
 """The column of every resource that no node has."""
 _FEWEST_ROWS_TO_RECYCLE = 1024
 
@@ -22,7 +22,9 @@ class NodeTable:
     """A name gets its row when it is first mentioned, as pods may be known before their node is."""
 
     def __init__(self) -> None:
-        self.columns = {name: column for column, name in enumerate((TPU, PODS, CPU, MEMORY, _NOWHERE))}
+        self.columns = {
+            name: column for column, name in enumerate((TPU, PODS, CPU, MEMORY, _UNKNOWN_RESOURCE))
+        }
         self.hosts = HostTable(len(self.columns))
         self.rows: dict[str, int] = {}
         self.names: list[str] = []
@@ -31,15 +33,15 @@ class NodeTable:
         """The rows on which a pod that is no workload's takes chips."""
         self._occupants: dict[int, dict[str, Amounts]] = {}
         self._absent: set[int] = set()
-        self._spare: list[int] = []
+        self._free_rows: list[int] = []
         self._recycle_above = _FEWEST_ROWS_TO_RECYCLE
         self._last_capacity: tuple[dict[str, int] | None, ResourceVector] = None, ResourceVector(())
 
     def row(self, name: str) -> int:
         row = self.rows.get(name)
         if row is None:
-            if self._spare:
-                row = self._spare.pop()
+            if self._free_rows:
+                row = self._free_rows.pop()
                 self.names[row] = name
             else:
                 row = len(self.names)
@@ -89,7 +91,7 @@ class NodeTable:
         return tuple(sorted((asked | {self.columns[PODS]: 1}).items()))
 
     def column_asked(self, resource: str) -> int:
-        return self.columns.get(resource, self.columns[_NOWHERE])
+        return self.columns.get(resource, self.columns[_UNKNOWN_RESOURCE])
 
     def recycle_rows(self) -> None:
         """Keeps the table from growing where nodes come and go under new names."""
@@ -98,7 +100,7 @@ class NodeTable:
                 if not self.hosts.holders_on((row,)):
                     del self.rows[self.names[row]]
                     self._absent.remove(row)
-                    self._spare.append(row)
+                    self._free_rows.append(row)
             self._recycle_above = max(_FEWEST_ROWS_TO_RECYCLE, 2 * len(self._absent))
 
     def _set_capacity(self, row: int) -> None:

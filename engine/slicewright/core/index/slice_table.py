@@ -31,8 +31,8 @@ class IndexedSlice:
 
     __slots__ = ("blocker", "has_occupant", "number", "reusable", "rows", "slice", "users")
 
-    def __init__(self, wired: Slice, number: int) -> None:
-        self.slice, self.number = wired, number
+    def __init__(self, indexed: Slice, number: int) -> None:
+        self.slice, self.number = indexed, number
         self.rows: list[int] = []
         self.users: list[int] = []
         self.blocker: int | None = None
@@ -42,11 +42,11 @@ class IndexedSlice:
 
 
 class _User:
-    __slots__ = ("chip_rows", "covered", "deletes_slices", "name", "plans")
+    __slots__ = ("chip_rows", "deletes_slices", "name", "plans", "reserved")
 
     def __init__(self, name: str, chip_rows: list[int], deletes_slices: bool, plans: Collection[str]) -> None:
         self.name, self.chip_rows, self.deletes_slices = name, set(chip_rows), deletes_slices
-        self.plans, self.covered = plans, set[str]()
+        self.plans, self.reserved = plans, set[str]()
 
 
 class SliceTable:
@@ -59,7 +59,7 @@ class SliceTable:
         self._users: dict[int, _User] = {}
         self._running: dict[str, int] = {}
         self._planners: dict[str, set[int]] = {}
-        self._spare: list[int] = []
+        self._free_numbers: list[int] = []
         self._moved: set[str] = set()
         self._stale: set[str] = set()
 
@@ -67,31 +67,31 @@ class SliceTable:
         return set(chain.from_iterable(set(filter(None, map(self._at.get, rows))))) if self._at else set()
 
     def blocked_rows(self) -> set[int]:
-        return {row for wired in self.named.values() if wired.blocker is not None for row in wired.rows}
+        return {row for indexed in self.named.values() if indexed.blocker is not None for row in indexed.rows}
 
     def set_slice(self, name: str, after: Slice | None) -> None:
-        wired = self.named.get(name)
-        if wired:
-            self._uncover(wired)
-            _discard(self.owned, wired.slice.owner, name)
-            if after is None or _placing(after) != _placing(wired.slice):
-                self._remove(wired)
-                wired = None
+        indexed = self.named.get(name)
+        if indexed:
+            self._release_chips(indexed)
+            _discard(self.owned, indexed.slice.owner, name)
+            if after is None or _location(after) != _location(indexed.slice):
+                self._remove(indexed)
+                indexed = None
         if after is None:
             return
-        if wired is None:
-            wired = self.named[name] = IndexedSlice(
-                after, self._spare.pop() if self._spare else len(self.named)
+        if indexed is None:
+            indexed = self.named[name] = IndexedSlice(
+                after, self._free_numbers.pop() if self._free_numbers else len(self.named)
             )
             for partition in after.partition_ids:
                 self._on_partition.setdefault((after.shape.level, partition), set()).add(name)
             self._moved.add(name)
-        wired.slice = after
+        indexed.slice = after
         if after.owner:
             self.owned.setdefault(after.owner, set()).add(name)
         self._stale.add(name)
 
-    def arrive(
+    def add_holder(
         self,
         holder: int,
         chip_rows: list[int],
@@ -107,23 +107,23 @@ class SliceTable:
         if running:
             self._running[running] = holder
             self._stale.update(self.owned.get(running, ()))
-        self.note_rows(chip_rows)
+        self.invalidate_rows(chip_rows)
 
-    def leave(self, holder: int) -> None:
+    def remove_holder(self, holder: int) -> None:
         """Call before the tenant is removed."""
         user = self._users[holder]
-        for name in list(user.covered):
-            self._uncover(self.named[name])
+        for name in list(user.reserved):
+            self._release_chips(self.named[name])
             self._stale.add(name)
         for name in user.plans:
             _discard(self._planners, name, holder)
         self._running.pop(user.name, None)
         del self._users[holder]
 
-    def note_rows(self, rows: Iterable[int]) -> None:
-        self._stale.update([wired.slice.name for wired in self.under(rows)])
+    def invalidate_rows(self, rows: Iterable[int]) -> None:
+        self._stale.update([indexed.slice.name for indexed in self.under(rows)])
 
-    def note_partitions(self, partitions: set[Partition]) -> None:
+    def invalidate_partitions(self, partitions: set[Partition]) -> None:
         for partition in self._on_partition.keys() & partitions:
             self._moved |= self._on_partition[partition]
 
@@ -131,30 +131,32 @@ class SliceTable:
         if not self._moved and not self._stale:
             return
         for name in self._moved | self._stale:
-            if wired := self.named.get(name):
-                self._uncover(wired)
+            if indexed := self.named.get(name):
+                self._release_chips(indexed)
                 if name in self._moved:
-                    level, partitions = wired.slice.shape.level, dict.fromkeys(wired.slice.partition_ids)
-                    self._lay(wired, [row for each in partitions for row in self._cubes.rows_of(level, each)])
-                self._cover(wired)
+                    level, partitions = indexed.slice.shape.level, dict.fromkeys(indexed.slice.partition_ids)
+                    self._move_to_rows(
+                        indexed, [row for each in partitions for row in self._cubes.rows_of(level, each)]
+                    )
+                self._reserve_chips(indexed)
         self._moved, self._stale = set(), set()
 
-    def _remove(self, wired: IndexedSlice) -> None:
-        self._lay(wired, [])
-        for partition in wired.slice.partition_ids:
-            _discard(self._on_partition, (wired.slice.shape.level, partition), wired.slice.name)
-        del self.named[wired.slice.name]
-        self._spare.append(wired.number)
+    def _remove(self, indexed: IndexedSlice) -> None:
+        self._move_to_rows(indexed, [])
+        for partition in indexed.slice.partition_ids:
+            _discard(self._on_partition, (indexed.slice.shape.level, partition), indexed.slice.name)
+        del self.named[indexed.slice.name]
+        self._free_numbers.append(indexed.number)
 
-    def _lay(self, wired: IndexedSlice, rows: list[int]) -> None:
-        at, alone = self._at, (wired,)
-        for row in wired.rows:
+    def _move_to_rows(self, indexed: IndexedSlice, rows: list[int]) -> None:
+        at, alone = self._at, (indexed,)
+        for row in indexed.rows:
             self._set_row(
-                row, () if at[row] == alone else tuple(each for each in at[row] if each is not wired)
+                row, () if at[row] == alone else tuple(each for each in at[row] if each is not indexed)
             )
         for row in rows:
             self._set_row(row, at[row] + alone if row in at else alone)
-        wired.rows = rows
+        indexed.rows = rows
 
     def _set_row(self, row: int, slices: tuple[IndexedSlice, ...]) -> None:
         if len(slices) > 1:
@@ -163,40 +165,40 @@ class SliceTable:
             self._at[row] = slices
         else:
             del self._at[row]
-        self._cubes.kernel.wire(row, slices[0].number if slices and slices[0].slice.ours else NONE)
+        self._cubes.kernel.set_host_slice(row, slices[0].number if slices and slices[0].slice.ours else NONE)
 
-    def _cover(self, wired: IndexedSlice) -> None:
-        spec, owner = wired.slice, self._running.get(wired.slice.owner)
+    def _reserve_chips(self, indexed: IndexedSlice) -> None:
+        spec, owner = indexed.slice, self._running.get(indexed.slice.owner)
         users = set() if owner is None else {owner}
         if spec.ours:
-            present = self._hosts.holders_on(wired.rows, column=CHIPS_COLUMN) & self._users.keys()
-            users.update(each for each in present if not self._users[each].chip_rows.isdisjoint(wired.rows))
+            present = self._hosts.holders_on(indexed.rows, column=CHIPS_COLUMN) & self._users.keys()
+            users.update(each for each in present if not self._users[each].chip_rows.isdisjoint(indexed.rows))
             users.update(self._planners.get(spec.name, ()))
-        wired.users = list(users)
-        wired.has_occupant = spec.ours and not self._nodes.chips_occupied.isdisjoint(wired.rows)
-        if wired.has_occupant or (owner is None and (spec.owner or not spec.ours or not spec.ready)):
-            wired.blocker = self._holders.add()
-            self._hosts.occupy(wired.blocker, wired.rows, _ALL_CHIPS)
+        indexed.users = list(users)
+        indexed.has_occupant = spec.ours and not self._nodes.chips_occupied.isdisjoint(indexed.rows)
+        if indexed.has_occupant or (owner is None and (spec.owner or not spec.ours or not spec.ready)):
+            indexed.blocker = self._holders.add()
+            self._hosts.occupy(indexed.blocker, indexed.rows, _ALL_CHIPS)
         for holder in users:
-            self._hosts.occupy(holder, wired.rows, _ALL_CHIPS)
-            self._users[holder].covered.add(spec.name)
-        is_whole = len(wired.rows) == spec.shape.hosts and len(spec.partition_ids) == spec.shape.partitions
+            self._hosts.occupy(holder, indexed.rows, _ALL_CHIPS)
+            self._users[holder].reserved.add(spec.name)
+        is_whole = len(indexed.rows) == spec.shape.hosts and len(spec.partition_ids) == spec.shape.partitions
         outlives_owner = owner is None or (spec.ready and not self._users[owner].deletes_slices)
-        wired.reusable = spec.ours and is_whole and outlives_owner
-        shape = shape_number(spec.shape) if wired.reusable else NONE
-        self._cubes.kernel.describe_wiring(wired.number, spec.shape.level, shape)
+        indexed.reusable = spec.ours and is_whole and outlives_owner
+        shape = shape_number(spec.shape) if indexed.reusable else NONE
+        self._cubes.kernel.set_slice(indexed.number, spec.shape.level, shape)
 
-    def _uncover(self, wired: IndexedSlice) -> None:
-        for holder in wired.users:
-            self._hosts.occupy(holder, wired.rows, _ALL_CHIPS, -1)
-            self._users[holder].covered.remove(wired.slice.name)
-        if wired.blocker is not None:
-            self._holders.remove(wired.blocker)
-        wired.users, wired.blocker = [], None
+    def _release_chips(self, indexed: IndexedSlice) -> None:
+        for holder in indexed.users:
+            self._hosts.occupy(holder, indexed.rows, _ALL_CHIPS, -1)
+            self._users[holder].reserved.remove(indexed.slice.name)
+        if indexed.blocker is not None:
+            self._holders.remove(indexed.blocker)
+        indexed.users, indexed.blocker = [], None
 
 
-def _placing(wired: Slice) -> tuple[object, ...]:
-    return wired.shape, wired.partition_ids, wired.ours
+def _location(indexed: Slice) -> tuple[object, ...]:
+    return indexed.shape, indexed.partition_ids, indexed.ours
 
 
 def _discard(sets: dict[_Key, set[_Member]], key: _Key, member: _Member) -> None:

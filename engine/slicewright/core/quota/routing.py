@@ -22,8 +22,10 @@ def route(cluster: Cluster, tree: QuotaTree, namespace: str, local_name: str) ->
         return _wait(WaitCode.QUEUE_MISSING, local.cluster_queue, message)
     if local.stopped:
         return _wait(WaitCode.QUEUE_INACTIVE, name, f"LocalQueue {name} is stopped")
-    if queue.fault:
-        return _wait(WaitCode.QUEUE_INACTIVE, queue.name, f"queue {queue.name} is inactive: {queue.fault}")
+    if queue.inactive_reason:
+        return _wait(
+            WaitCode.QUEUE_INACTIVE, queue.name, f"queue {queue.name} is inactive: {queue.inactive_reason}"
+        )
     if (selector := queue.spec.namespace_selector) is None:
         message = f"queue {queue.name} has no namespaceSelector, so it takes no namespace; {{}} takes all"
         return _wait(WaitCode.NAMESPACE_REFUSED, namespace, message)

@@ -19,7 +19,7 @@ from slicewright.model import (
 MAX_BALANCES = 2**22
 MAX_COHORT_DEPTH = 64
 
-_SHARED_QUEUE = ClusterQueue("", preemption=Preemption(within_queue="LowerPriority"))
+_DEFAULT_QUEUE = ClusterQueue("", preemption=Preemption(within_queue="LowerPriority"))
 
 
 class Account:
@@ -52,10 +52,10 @@ class Account:
 
 
 class Queue(Account):
-    def __init__(self, number: int, spec: ClusterQueue, parent: Account | None, fault: str) -> None:
+    def __init__(self, number: int, spec: ClusterQueue, parent: Account | None, inactive_reason: str) -> None:
         super().__init__(number, spec, parent)
         self.spec = spec
-        self.fault = fault
+        self.inactive_reason = inactive_reason
         """Why it is inactive, if it is."""
 
 
@@ -70,9 +70,9 @@ class QuotaTree:
         self._cohorts: dict[str, Account] = {}
         self._specs: list[ClusterQueue | Cohort] = []
         for name in sorted(cluster.cluster_queues) or [""]:
-            self._open_queue(cluster.cluster_queues.get(name, _SHARED_QUEUE))
+            self._add_queue(cluster.cluster_queues.get(name, _DEFAULT_QUEUE))
         for name in sorted(cluster.cohorts):  # One with no queue below it still lends its quota.
-            self._open_cohorts(name)
+            self._add_cohorts(name)
         keys = {(quota.flavor, quota.resource) for spec in self._specs for quota in spec.quotas}
         for queue in self.queues.values():
             for group in queue.spec.resource_groups:
@@ -88,8 +88,10 @@ class QuotaTree:
             [each.parent.number if each.parent else NONE for each in self.accounts], len(self.keys)
         )
         for account in reversed(self.accounts):
-            self._set_terms(account)
-        self.active_queues = bytes(isinstance(each, Queue) and not each.fault for each in self.accounts)
+            self._set_quota(account)
+        self.active_queues = bytes(
+            isinstance(each, Queue) and not each.inactive_reason for each in self.accounts
+        )
 
     @cached_property
     def resources(self) -> dict[str, list[int]]:
@@ -119,13 +121,15 @@ class QuotaTree:
         ledger.book(queue.number, request, -1)
         return highest
 
-    def _open_queue(self, spec: ClusterQueue) -> None:
-        parent, cycle = self._open_cohorts(spec.cohort)
-        fault = f"its cohorts form a cycle through {cycle}" if cycle else _fault(self._cluster, spec)
-        self.queues[spec.name] = Queue(len(self.accounts), spec, parent, fault)
+    def _add_queue(self, spec: ClusterQueue) -> None:
+        parent, cycle = self._add_cohorts(spec.cohort)
+        inactive_reason = (
+            f"its cohorts form a cycle through {cycle}" if cycle else _inactive_reason(self._cluster, spec)
+        )
+        self.queues[spec.name] = Queue(len(self.accounts), spec, parent, inactive_reason)
         self._add(self.queues[spec.name], spec)
 
-    def _open_cohorts(self, lowest: str) -> tuple[Account | None, str]:
+    def _add_cohorts(self, lowest: str) -> tuple[Account | None, str]:
         """A cohort and all above it. If they form a cycle: None, and a cohort that is in it."""
         cohorts, name = dict[str, Cohort](), lowest
         while name and name not in cohorts:
@@ -145,7 +149,7 @@ class QuotaTree:
         self.accounts.append(account)
         self._specs.append(spec)
 
-    def _set_terms(self, account: Account) -> None:
+    def _set_quota(self, account: Account) -> None:
         """Its children's terms are set already."""
         own = {self.columns[each.flavor, each.resource]: each for each in self._specs[account.number].quotas}
         for column, quota in own.items():
@@ -156,12 +160,12 @@ class QuotaTree:
                 account.borrowing_limit[column] = quota.borrowing_limit
         for column, total in account.quota.items():
             kept = account.kept.get(column, 0)
-            self.ledger.set_terms(account.number, column, total, kept, account.borrowing_limit.get(column))
+            self.ledger.set_quota(account.number, column, total, kept, account.borrowing_limit.get(column))
             if account.parent:
                 account.parent.quota[column] = account.parent.quota.get(column, 0) + total - kept
 
 
-def _fault(cluster: Cluster, queue: ClusterQueue) -> str:
+def _inactive_reason(cluster: Cluster, queue: ClusterQueue) -> str:
     if queue.stopped:
         return "it is stopped"
     for name in (name for group in queue.resource_groups for name in group.flavors):
