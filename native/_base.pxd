@@ -24,7 +24,7 @@ cdef inline int64_t saturated(int128 value) noexcept:
 
 
 cdef inline int compare(const void* left, const void* right, int fields) noexcept nogil:
-    """Orders two cost vectors, or two structs of 64-bit integers by their first fields."""
+    """Compare two cost vectors, or the first `fields` fields of two structs of 64-bit integers."""
     cdef int field
     for field in range(fields):
         if (<const int64_t*> left)[field] != (<const int64_t*> right)[field]:

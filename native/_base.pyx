@@ -1,14 +1,17 @@
-"""Growable tables. The kernels index them through memoryviews, so a checked build catches a stray index."""
+"""Growable arrays for the other kernels, and the exception that ends a search.
+
+The kernels index the arrays through memoryviews, so a checked build catches a stray index.
+"""
 
 import numpy as np
 
 
 class OutOfSteps(Exception):
-    """A kernel has used up the steps that it was allowed."""
+    """A kernel has used up its budget of steps, the units in which computing effort is counted."""
 
 
 cdef object struct_array(Py_ssize_t record_bytes, Py_ssize_t field_bytes):
-    """A table for a struct whose fields are all signed integers of one size."""
+    """Return a one-row array for a struct whose fields are all signed integers of one size."""
     return np.zeros(1, dtype=",".join([f"i{field_bytes}"] * (record_bytes // field_bytes)))
 
 
@@ -17,7 +20,7 @@ cdef object int_array(Py_ssize_t field_bytes):
 
 
 cdef object grown(object array, Py_ssize_t rows, object fill=0):
-    """A copy with room for at least `rows` rows. Doubling keeps the cost of growth linear."""
+    """Return a copy with room for at least `rows` rows. Doubling keeps the cost of growth linear."""
     larger = np.zeros((max(rows, 2 * len(array)), *array.shape[1:]), dtype=array.dtype)
     if fill:
         larger[len(array):] = fill

@@ -1,17 +1,18 @@
 from libc.stdint cimport int32_t, int64_t
 
-from slicewright.kernels._quota_ledger cimport QuotaCharge
 from slicewright.kernels._holders cimport Holder, HolderTable
+from slicewright.kernels._quota_ledger cimport QuotaCharge
 
-# As model.Protection.
+# These have the same values as model.Protection.
 cdef enum:
     FREE, RECLAIMABLE, OTHER_QUEUE, OWN_QUEUE
 
-# A tier as one number, its rank, is the protection times this, plus the priority counted from its least.
+# A rank is a tier as one number: the protection times PRIORITIES, plus the priority counted up from the
+# lowest possible.
 cdef extern from *:
     const int64_t PRIORITIES "(1LL << 32)"
 
-# What the search has decided about a candidate.
+# What the search has decided about a candidate. A taken one is a victim, and a spared one keeps running.
 cdef enum:
     UNDECIDED, TAKEN, SPARED
 

@@ -1,32 +1,45 @@
-"""Which workloads a preemptor may take, each with its tier and its cost."""
+"""Finds the candidates: the running workloads that a preemptor is allowed to evict.
+
+One pass over the queues finds those that the preemptor may take from. One pass over the holders then applies
+the rules that concern a single workload, and gives each candidate a tier and a cost.
+
+A tier is a protection class and a priority. The cost of a set of victims is a vector with one entry for each
+tier, most protected first. Any loss in a more protected tier thus outweighs all losses below it.
+"""
 
 cimport cython
 from libc.stdint cimport uint8_t
 from libc.string cimport memmove
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int128, int_array, struct_array
-from slicewright.kernels._quota_ledger cimport QuotaLedger, amount_in
 from slicewright.kernels._holders cimport charge_of
+from slicewright.kernels._quota_ledger cimport QuotaLedger, amount_in
 
 
 @cython.final
 cdef class PreemptionRights:
-    """The preemptor and its rights.
+    """What one pending workload may preempt, according to its queue's policy.
 
-    In its own queue it takes priorities under `own_below`, and its own priority if queued after `newer_than`.
-    Elsewhere it takes those under `reclaim_below`, and may borrow meanwhile if they are under `borrow_below`.
-    Victims must hold some of `contested`, and their cohorts must borrow some of `chained`.
+    In its own queue it may evict priorities under `own_below`, and equal priorities that were queued after
+    `newer_than`. In other queues it may evict priorities under `reclaim_below`. It may borrow while it does
+    so if they are under `borrow_below`.
+
+    A victim in another queue must hold some of the quota in `contested`. Its queue and cohorts must borrow
+    some of the quota in `must_borrow`.
     """
 
 
 @cython.final
 cdef class Candidates:
+    """The holders that one preemptor may evict, each with its tier and its cost."""
+
     def __init__(self, HolderTable holders):
         self.holders = holders
         self.rows = struct_array(sizeof(Candidate), 8)
         self.of_holder, self.queue_protection, self.ranks = int_array(4), int_array(4), int_array(8)
 
     def collect(self, PreemptionRights rights, const uint8_t[::1] active_queues):
+        """Replace the candidates by those of this preemptor."""
         cdef QuotaLedger ledger = self.holders.ledger
         cdef int account, holder, candidate, lowest_with_room = rights.queue
         self.rights, self.count, self.tier_count = rights, 0, 0
@@ -37,10 +50,14 @@ cdef class Candidates:
             self.rows = grown(self.rows.base, self.holders.count + 1)
             self.of_holder = grown(self.of_holder.base, self.rows.shape[0])
             self.ranks = grown(self.ranks.base, self.rows.shape[0])
-        while lowest_with_room != NONE and not ledger.has_room(rights.queue, lowest_with_room, rights.request):
+        while lowest_with_room != NONE and not ledger.has_room(
+            rights.queue, lowest_with_room, rights.request
+        ):
             lowest_with_room = ledger.parents[lowest_with_room]
         for account in range(ledger.accounts):
-            self.queue_protection[account] = self._protection_of(account, lowest_with_room) if active_queues[account] else NONE
+            self.queue_protection[account] = (
+                self._protection_of(account, lowest_with_room) if active_queues[account] else NONE
+            )
         for holder in range(self.holders.count):
             self.of_holder[holder] = NONE
             self._add_if_candidate(holder)
@@ -48,7 +65,7 @@ cdef class Candidates:
             self.rows[candidate].tier = self.tier_count - 1 - self._position(self.rows[candidate].rank)
 
     def tiers(self):
-        """(protection, priority) for each entry of a cost vector, most protected first."""
+        """Return (protection, priority) for each entry of a cost vector, most protected first."""
         cdef int position
         return [
             (self.ranks[position] // PRIORITIES, self.ranks[position] % PRIORITIES - PRIORITIES // 2)
@@ -60,14 +77,17 @@ cdef class Candidates:
         return [self.rows[candidate].holder for candidate in range(self.count)]
 
     def describe(self, int holder):
-        """(queue, protection, whether it forbids borrowing, tier, cost), or None if it is no candidate."""
+        """Return a candidate's (queue, protection, whether it forbids borrowing, tier, cost), or None."""
         if self.of_holder[holder] == NONE:
             return None
         cdef Candidate* row = &self.rows[self.of_holder[holder]]
         return row.queue, row.protection, bool(row.forbids_borrowing), row.tier, row.cost
 
     cdef int _protection_of(self, int queue, int lowest_with_room) noexcept:
-        """The protection of a queue's workloads. `roomy` is the lowest account that the request fits in."""
+        """Return the protection of a queue's workloads, or -1 if none of them may be evicted.
+
+        `lowest_with_room` is the lowest account, from the preemptor's queue up, that the request fits in.
+        """
         cdef QuotaLedger ledger = self.holders.ledger
         cdef int account = queue
         if queue == self.rights.queue:
@@ -83,6 +103,7 @@ cdef class Candidates:
         return OTHER_QUEUE
 
     cdef bint _is_exempt(self, Holder* holder) noexcept:
+        """Return whether the holder is safe from preemption, whatever its priority."""
         if not holder.preemptible or holder.gone_count or holder.claims or holder.queue == NONE:
             return True
         return not holder.evicting and (
@@ -119,7 +140,8 @@ cdef class Candidates:
         if not holder.evicting:
             cost = <int128> holder.size * (max(0, rights.now - holder.saved_at) + rights.restart)
             cost += rights.victim_charge
-        # Those that cost nothing count 1 in a tier below all others, so that none is taken without need.
+        # A candidate that costs nothing counts 1 in a tier below all others, so that it is not taken without
+        # need.
         rank = PRIORITIES // 2 + (protection * PRIORITIES + holder.priority if cost else 0)
         # A capped cost keeps sums within 64 bits, and makes the search's result a lower bound.
         if cost > INT64_MAX // 2 // self.holders.count:
@@ -140,6 +162,7 @@ cdef class Candidates:
         return 0
 
     cdef int _position(self, int64_t rank) noexcept:
+        """Return where the rank is, or belongs, in the sorted `ranks`."""
         cdef int middle, low = 0, high = self.tier_count
         while low < high:
             middle = (low + high) // 2

@@ -4,6 +4,7 @@ cdef enum:
     EMPTY = -1
     UNLIMITED = 1 << 30
 
+# A node of a trace. It stands for its item and for all the items of the traces `left` and `right`.
 cdef struct Link:
     int32_t item
     int32_t left

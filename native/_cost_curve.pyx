@@ -1,7 +1,11 @@
-"""The one dynamic programme behind placement and preemption: the least cost of getting at least n units.
+"""The dynamic programme behind placement and preemption: the least cost of getting at least n units.
 
-Costs are vectors that compare lexicographically. Each entry of a curve keeps a trace, a tree of shared links
-that lists the items behind it, so an answer needs no second pass.
+A cost curve holds that least cost for every n up to a limit. A unit is whatever the caller needs, such as a
+pod or a TPU partition. The caller adds items, each with a gain in units and a cost, and merges the curves of
+independent parts of the cluster. Costs are vectors that compare lexicographically.
+
+Each entry of a curve keeps a trace: a tree of shared links that lists the items chosen for that entry. An
+answer can therefore be read off without a second pass.
 """
 
 cimport cython
@@ -12,14 +16,14 @@ from slicewright.kernels._base cimport compare, grown, int_array, struct_array
 from slicewright.kernels._base import OutOfSteps
 
 cdef enum:
-    # Past these a table would take hundreds of megabytes, which counts as out of work.
+    # A larger table would take hundreds of megabytes, so it counts as running out of steps.
     MAX_LINKS = 1 << 24
     MAX_COST_ENTRIES = 1 << 24
 
 
 @cython.final
 cdef class ChoiceLog:
-    """The links of all traces, and the steps that may still be spent."""
+    """The storage for the traces of several curves, and the budget of steps that those curves share."""
 
     def __init__(self):
         self.links = struct_array(sizeof(Link), 4)
@@ -33,7 +37,7 @@ cdef class ChoiceLog:
         return 0
 
     cdef int link(self, int item, int left, int right) except -2:
-        """A trace of the item, unless it is EMPTY, and of all in both traces."""
+        """Return a trace that holds the item, unless it is EMPTY, and all the items of both traces."""
         if item == EMPTY and (left == EMPTY or right == EMPTY):
             return max(left, right)
         if self.used == self.links.shape[0]:
@@ -45,7 +49,7 @@ cdef class ChoiceLog:
         return self.used - 1
 
     cdef int list_items(self, int trace) except -1:
-        """List the trace in `items`, and return how many there are."""
+        """Write the items of the trace to `items`, and return how many there are."""
         cdef int found = 0, waiting = 1
         cdef Link link
         self.pending[0] = trace
@@ -84,7 +88,11 @@ cdef inline void write_sum(const int64_t* left, const int64_t* right, int64_t* t
 
 @cython.final
 cdef class CostCurve:
-    """Entries 0 to `reach` are set, and never fall as the amount grows. Ties keep the earlier answer."""
+    """The least cost of getting at least n units, for each n up to `limit`.
+
+    `reach` is the most units that can be had so far, so entries 0 to `reach` are set. Each is a vector of
+    `width` integers. Costs never fall as the amount grows, and a tie keeps the earlier answer.
+    """
 
     def __init__(self, ChoiceLog choice_log):
         self.choice_log = choice_log
@@ -110,7 +118,7 @@ cdef class CostCurve:
         return 0
 
     cdef int add_alternative(self, int64_t gain, const int64_t* cost, int trace) except -1:
-        """One more alternative to what the curve holds, not to be combined with it."""
+        """Add a choice that can be taken instead of what the curve holds, but not together with it."""
         cdef int top = min(gain, self.limit), amount = top
         self._reserve(top)
         while amount > 0 and (amount > self.reach or compare(cost, cost_at(self, amount), self.width) < 0):
@@ -121,7 +129,7 @@ cdef class CostCurve:
         return self.choice_log.spend((top - amount + 1) * self.width)
 
     cdef int add(self, int64_t gain, const int64_t* cost, int trace, int64_t highest=UNLIMITED) except -1:
-        """One more item, to take or leave. It may not lift the total above `highest`."""
+        """Add an item that can be combined with what the curve holds, up to a total of `highest` units."""
         cdef int amount, before, top = min(self.reach + gain, self.limit, highest)
         self._reserve(top)
         self.choice_log.spend((top + 1) * <int64_t> self.width)
@@ -136,7 +144,7 @@ cdef class CostCurve:
         return 0
 
     cdef int merge(self, CostCurve other) except -1:
-        """Combine with any one entry of `other`."""
+        """Let each entry be combined with any one entry of `other`."""
         cdef int amount, from_other, before, point, breakpoints = 0, best_before, best_from_other
         cdef int top = min(self.reach + other.reach, self.limit)
         if not other.reach:
@@ -160,7 +168,9 @@ cdef class CostCurve:
                 if (amount > self.reach and not best_from_other) or sum_is_less(
                     cost_at(self, before), cost_at(other, from_other), cost_at(self, amount), self.width
                 ):
-                    write_sum(cost_at(self, before), cost_at(other, from_other), cost_at(self, amount), self.width)
+                    write_sum(
+                        cost_at(self, before), cost_at(other, from_other), cost_at(self, amount), self.width
+                    )
                     best_before, best_from_other = before, from_other
             if best_from_other:
                 self.traces[amount] = self.choice_log.link(
@@ -183,7 +193,7 @@ cdef class CostCurve:
         return 0
 
     cdef void round_to(self, int multiple) noexcept:
-        """Let units count only in whole runs of `step`."""
+        """Count units only in whole groups of `multiple`."""
         cdef int amount
         self.reach -= self.reach % multiple
         for amount in range(self.reach - 1, 0, -1):
@@ -192,16 +202,16 @@ cdef class CostCurve:
                 self.traces[amount] = self.traces[amount + 1]
 
     cdef void add_fixed_cost(self, int entry, int64_t amount) noexcept:
-        """Add a fixed cost to taking anything at all."""
+        """Add `amount` to one entry of the cost vector of every choice that takes anything."""
         cdef int taken
         for taken in range(1, self.reach + 1):
             cost_at(self, taken)[entry] += amount
 
 
 def cheapest(groups, int need, int width):
-    """The least cost of at least `need` units, and the options taken; at most one of each group.
+    """Return the least cost of at least `need` units and the options taken, or None if there are too few.
 
-    An option is (gain, cost). This is how tests reach the curve.
+    An option is (gain, cost), and at most one is taken from each group. Tests use this to reach the curve.
     """
     cdef ChoiceLog choice_log = ChoiceLog()
     cdef CostCurve total = CostCurve(choice_log), group = CostCurve(choice_log)
@@ -223,5 +233,7 @@ def cheapest(groups, int need, int width):
         total.merge(group)
     if total.reach < need:
         return None
-    taken = sorted([options[choice_log.items[entry]] for entry in range(choice_log.list_items(total.traces[need]))])
+    taken = sorted(
+        [options[choice_log.items[entry]] for entry in range(choice_log.list_items(total.traces[need]))]
+    )
     return tuple([cost_at(total, need)[entry] for entry in range(width)]), taken

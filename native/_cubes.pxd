@@ -2,7 +2,7 @@ from libc.stdint cimport int32_t, uint16_t
 
 from slicewright.kernels._hosts cimport HostTable
 
-# One of our Slices, as it matters once it is idle.
+# What placement needs to know about one of our Slices once it is idle.
 cdef struct SliceRow:
     int32_t level
     int32_t shape
@@ -23,5 +23,5 @@ cdef class CubeMasks:
 
 
 cdef inline unsigned int partition_mask(int start, int level) noexcept:
-    """The mask of the partition that begins at this position."""
+    """Return the mask of all the hosts in the partition that begins at this position."""
     return ((1u << (1 << level)) - 1) << start

@@ -1,6 +1,8 @@
-"""TPU cubes as 16-bit masks. Hosts are seated so that every partition is a run of positions.
+"""TPU cubes as 16-bit masks, with one bit for each host.
 
-A set of partitions of one level is a mask of the positions at which they begin.
+A partition of level n has 2**n hosts, so level 4 is the whole cube. The hosts of a cube are ordered so that
+every partition is a run of consecutive positions. A set of partitions of one level is a mask of the positions
+at which they begin.
 """
 
 cimport cython
@@ -12,6 +14,8 @@ import numpy as np
 
 @cython.final
 cdef class CubeMasks:
+    """The hosts and schedulable partitions of every TPU cube, and which of our Slices lies on each host."""
+
     def __init__(self, HostTable hosts):
         self.hosts = hosts
         self.members = np.zeros((1, HOSTS_PER_CUBE), dtype=np.int32)
@@ -23,7 +27,10 @@ cdef class CubeMasks:
         self.set_order([], [0])
 
     def set_cube(self, int cube, members, schedulable, bint degraded):
-        """`sound` has, for each level, the partitions that a pod which selects nothing could use."""
+        """Set a cube's hosts, in order of position.
+
+        `schedulable` has, for each level, the partitions that a pod without a node selector could use.
+        """
         cdef int position, level, host
         if cube >= self.members.shape[0]:
             self.members = grown(self.members.base, cube + 1)
@@ -43,7 +50,7 @@ cdef class CubeMasks:
         self.degraded[cube] = degraded
 
     cdef unsigned int distinct_hosts(self, int cube, int start, int level) noexcept:
-        """The positions in a partition that are worth a look: most hosts only repeat the one before."""
+        """Return the mask of a partition's hosts that need checking. Most only repeat the one before."""
         cdef int position
         if self.hosts.changed[cube]:
             self.hosts.changed[cube], self.repeats[cube] = False, 0
@@ -53,21 +60,25 @@ cdef class CubeMasks:
         return partition_mask(start, level) & ~(<unsigned int> self.repeats[cube]) | 1u << start
 
     def repeats_in(self, int cube):
-        """The positions whose host has the same free, and the same tenants, as the one before."""
+        """Return the mask of hosts with the same free resources and the same holders as the host before."""
         return partition_mask(0, CUBE_LEVEL) & ~self.distinct_hosts(cube, 0, CUBE_LEVEL)
 
     def set_order(self, order, block_starts):
-        """The cubes by block and name, and where in that list each block begins and the last one ends."""
+        """Set the order of the cubes, which is by block and then by name.
+
+        `block_starts` has the index in `order` at which each block begins, and then the length of `order`.
+        """
         self.order = np.array(order, dtype=np.int32)
         self.block_starts = np.array(block_starts, dtype=np.int32)
 
     def set_slice(self, int slice_number, int level, int shape):
-        """A request for `shape` may reuse it; -1 is for none."""
+        """Record a Slice's level and the shape that may reuse it. With shape -1, nothing may reuse it."""
         if slice_number >= self.slice_rows.shape[0]:
             self.slice_rows = grown(self.slice_rows.base, slice_number + 1)
         self.slice_rows[slice_number] = SliceRow(level, shape)
 
     def set_host_slice(self, int host, int slice_number):
+        """Record which of our Slices lies on the host, or -1 for none."""
         if host >= self.slice_on_host.shape[0]:
             self.slice_on_host = grown(self.slice_on_host.base, host + 1, NONE)
         self.slice_on_host[host] = slice_number

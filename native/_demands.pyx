@@ -1,11 +1,15 @@
-"""The two kinds of gang that the kernels answer exactly."""
+"""The two kinds of request that the kernels solve exactly: TPU slices, and gangs of identical pods."""
 
 cimport cython
 
 
 @cython.final
 cdef class SliceDemand:
-    """`slices` slices, each of `size` partitions of `level`, with `per_host` on every host."""
+    """A request for `slices` TPU slices of one shape.
+
+    Each slice is `size` partitions of `level`, and needs `per_host` on every host. With `one_block`, all the
+    slices must lie in the same block.
+    """
 
     def __init__(self, ResourceVector per_host, int level, int size, int slices, int shape, bint one_block):
         self.per_host, self.level, self.size, self.need = per_host, level, size, size * slices
@@ -14,10 +18,10 @@ cdef class SliceDemand:
 
 @cython.final
 cdef class GangDemand:
-    """`pods` identical pods in one domain of level `required`.
+    """A request for `pods` identical pods within one topology domain of level `required`.
 
-    A domain of level n takes a multiple of `steps[n]`. Domains count down to level `counted`; at -1 the pods
-    are unconstrained.
+    The pods in a domain of level n must be a multiple of `multiples[n]`. A placement is better if it spans
+    fewer domains, down to level `counted`. If `counted` is -1, the pods are unconstrained.
     """
 
     def __init__(self, ResourceVector pod, int pods, int required, int counted, multiples):

@@ -1,6 +1,7 @@
-"""A topology as one array of domains, level by level and in name order, so that a subtree is a few ranges.
+"""A topology tree stored as one array of domains.
 
-Level 0 is the whole cluster and level `depth` the single nodes.
+The domains are listed level by level, and by name within a level, so a subtree is one range in each level.
+Level 0 is the whole cluster, and level `depth` is the single nodes.
 """
 
 cimport cython
@@ -10,8 +11,10 @@ import numpy as np
 
 @cython.final
 cdef class DomainArrays:
+    """The domains of one topology, and the hosts that are its leaves."""
+
     def __init__(self, hosts, boundary_levels, int depth):
-        """`opens` has, for each host in order, the widest level at which it begins a new domain."""
+        """`boundary_levels` has, for each host in order, the widest level at which it begins a domain."""
         self.depth = depth
         self.hosts = np.array(hosts, dtype=np.int32)
         self.boundary_levels = np.array(boundary_levels, dtype=np.int32)

@@ -1,7 +1,11 @@
-"""The best place for identical pods in a tree of domains: the fewest domains, widest level first.
+"""Places a gang of identical pods so that it spans the fewest topology domains, widest level first.
 
-Best fit is usually the answer, and is proved when it meets the count that each level needs by itself.
-Where it does not, the curve settles it.
+The placer adds up the room in every domain, and finds the narrowest level at which one domain holds all the
+pods. Inside such a domain it uses best fit: it fills the children with the most room, and puts the remaining
+pods in the tightest child that holds them.
+
+Counting the fewest domains that each level needs by itself gives a lower bound. Best fit usually meets that
+bound, which proves it optimal. Where it does not, a cost curve finds the optimum.
 """
 
 cimport cython
@@ -10,7 +14,7 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from slicewright.kernels._base cimport NONE, compare, grown, int_array, struct_array
-from slicewright.kernels._cost_curve cimport EMPTY, CostCurve, ChoiceLog, cost_at
+from slicewright.kernels._cost_curve cimport EMPTY, ChoiceLog, CostCurve, cost_at
 from slicewright.kernels._demands cimport MAX_LEVELS, GangDemand
 from slicewright.kernels._domains cimport DomainArrays
 from slicewright.kernels._hosts cimport MAX_ROOM, HostTable, room_in
@@ -21,7 +25,7 @@ cdef struct Ranked:
     int64_t key
     int64_t domain
 
-# Laid out as Ranked is, so that by_key sorts it by leaf.
+# This has the same layout as Ranked, so that by_key sorts it by leaf.
 cdef struct LeafPods:
     int64_t leaf
     int64_t pods
@@ -33,6 +37,8 @@ cdef int by_key(const void* left, const void* right) noexcept nogil:
 
 @cython.final
 cdef class GangPlacer:
+    """Finds the most compact placement of a gang of identical pods on the nodes' free room."""
+
     cdef HostTable hosts
     cdef DomainArrays domains
     cdef GangDemand demand
@@ -52,17 +58,17 @@ cdef class GangPlacer:
 
     @property
     def work(self):
-        """What the last `place` left of the work that it was allowed."""
+        """The steps that the last `place` left of its budget."""
         return self.choice_log.steps_left
 
     def rooms(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals):
-        """For each domain of the required level, how many of the pods it has room for."""
+        """Return how many of the pods fit in each domain of the required level."""
         cdef int level = demand.required
         self._compute_rooms(domains, demand, refusals)
         return self.room.base[domains.level_starts[level]:domains.level_starts[level + 1]].copy()
 
     def place(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals, int64_t steps):
-        """([(host, pods)] in rank order, whether no placement spans fewer domains), or None.
+        """Return ([(host, pods)] in rank order, whether that is proved optimal), or None if it cannot fit.
 
         Hosts whose entry in `refusals` is not zero are left out.
         """
@@ -75,13 +81,18 @@ cdef class GangPlacer:
             self._fill_tightest_first()
             return self._placement(), True
         for level in range(demand.counted, demand.required - 1, -1):
-            count = self._sort_by_room(domains.level_starts[level], domains.level_starts[level + 1], 1, demand.pods)
+            count = self._sort_by_room(
+                domains.level_starts[level], domains.level_starts[level + 1], 1, demand.pods
+            )
             if count:
                 return self._best_of(level, count)
         return None
 
-    cdef int _compute_rooms(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals) except -1:
-        cdef int leaf, host, leaves = domains.level_starts[domains.depth], multiple = demand.multiples[domains.depth]
+    cdef int _compute_rooms(
+        self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals
+    ) except -1:
+        cdef int leaf, host, leaves = domains.level_starts[domains.depth]
+        cdef int multiple = demand.multiples[domains.depth]
         cdef int64_t room
         self.domains, self.demand = domains, demand
         if leaves + domains.hosts.shape[0] > self.room.shape[0]:
@@ -108,7 +119,10 @@ cdef class GangPlacer:
             self.room[domain] = room - room % self.demand.multiples[level]
 
     cdef int _sort_by_room(self, int first, int end, int direction, int64_t least=1) noexcept:
-        """List in ranked[first:] the domains with `least` room or more: rising for 1, falling for -1."""
+        """List in ranked[first:] the domains with at least `least` room, and return how many there are.
+
+        A `direction` of 1 puts the least room first, and -1 the most.
+        """
         cdef int domain, count = 0
         cdef bint in_order = True
         for domain in range(first, end):
@@ -134,7 +148,7 @@ cdef class GangPlacer:
             left -= leaf.key
 
     cdef tuple _best_of(self, int level, int count):
-        """Try each domain of the level that holds all pods, tightest first."""
+        """Return the best placement within any one of the level's `count` ranked domains, tightest first."""
         cdef int64_t best[MAX_LEVELS]
         cdef int64_t bound[MAX_LEVELS]
         cdef int position, domain, width = self.demand.counted + 1
@@ -157,6 +171,7 @@ cdef class GangPlacer:
         return placement, proved
 
     cdef void _bound(self, int first, int level, int64_t* bound) noexcept:
+        """Write to `bound` the fewest domains that each level below domain `first` needs by itself."""
         cdef int end = first + 1
         cdef int64_t left
         memset(bound, 0, MAX_LEVELS * sizeof(int64_t))
@@ -174,7 +189,7 @@ cdef class GangPlacer:
         self._distribute(domain, level, self.demand.pods)
 
     cdef void _distribute(self, int domain, int level, int64_t pods) noexcept:
-        """The roomiest children first, and the tightest one that holds the rest last."""
+        """Fill the children with the most room, and put the rest in the tightest child that holds them."""
         cdef int position, end, last
         if level == self.domains.depth:
             self.taken[self.taken_count] = LeafPods(domain, pods)
@@ -196,7 +211,7 @@ cdef class GangPlacer:
         self._distribute(self.ranked[last].domain, level + 1, pods)
 
     cdef int _improve(self, int domain, int level) except -1:
-        """If some choice of domains beats best fit, hide all the others and fit again."""
+        """If some choice of domains beats best fit, hide all the other domains and run best fit again."""
         cdef CostCurve curve = self.curves[level]
         cdef int entry, chosen, below, first = domain, end = domain + 1, counted = self.demand.counted
         self.choice_log.used = 0
@@ -215,7 +230,7 @@ cdef class GangPlacer:
         return 0
 
     cdef int _fill_curve(self, int domain, int level) except -1:
-        """Fill this level's curve with the domains that n pods span below `domain`."""
+        """Fill this level's curve with the fewest domains that n pods span below `domain`."""
         cdef CostCurve curve = self.curves[level], inner = self.curves[level + 1]
         cdef int child, trace = EMPTY
         cdef int first = self.domains.first_child[domain], end = self.domains.first_child[domain + 1]

@@ -5,9 +5,9 @@ from slicewright.kernels._quota_ledger cimport QuotaCharge, QuotaLedger
 
 cdef struct Holder:
     int64_t queue
-    int64_t gone_count
+    int64_t gone_count  # How many nested calls assume that it is gone.
     int64_t preemptible
-    int64_t claims
+    int64_t claims  # How many holds name it as a victim.
     int64_t evicting
     int64_t priority
     int64_t queued_at

@@ -1,4 +1,8 @@
-"""Whatever holds room or quota: workloads, holds, and Slices that are in the way."""
+"""The table of holders. A holder is a running workload, a hold or a blocking Slice that holds room or quota.
+
+A holder can be assumed gone. Its room and quota then count as free until it is restored, which lets a
+decision try out an eviction without changing the cluster.
+"""
 
 cimport cython
 
@@ -10,13 +14,15 @@ cdef QuotaCharge NOTHING = QuotaCharge(())
 
 @cython.final
 cdef class HolderTable:
+    """A numbered row for each holder, with the quota that it uses and what matters about it as a victim."""
+
     def __init__(self, HostTable hosts, QuotaLedger ledger):
         self.hosts, self.ledger = hosts, ledger
         self.rows = struct_array(sizeof(Holder), 8)
         self.charges, self.free_rows = [], []
 
     def add(self):
-        """A tenant that holds nothing yet, and is never a victim."""
+        """Return the number of a new holder, which holds nothing yet and is not preemptible."""
         cdef int holder
         if self.free_rows:
             return self.free_rows.pop()
@@ -45,7 +51,7 @@ cdef class HolderTable:
         self.rows[holder].preemptible = False
 
     def set_claims(self, int holder, int claims):
-        """A tenant that a hold has claimed is nobody else's victim."""
+        """Record how many holds name the holder as a victim. While any does, nobody else may evict it."""
         self.rows[holder].claims = claims
 
     def set_charge(self, int holder, int queue, QuotaCharge charge):
@@ -59,7 +65,7 @@ cdef class HolderTable:
         return self.rows[holder].queue, self.charges[holder]
 
     def replace_ledger(self, QuotaLedger ledger):
-        """Start afresh: every tenant has to be charged again."""
+        """Switch to an empty ledger. Every holder then has to be charged again."""
         cdef int holder
         self.ledger = ledger
         for holder in range(self.count):
@@ -67,7 +73,7 @@ cdef class HolderTable:
             self.charges[holder] = NOTHING
 
     def assume_gone(self, holders):
-        """Take their room and quota away until `restore`. Lifts nest."""
+        """Count the holders' room and quota as free until `restore`. Calls may nest."""
         cdef int holder
         for holder in holders:
             self.rows[holder].gone_count += 1
@@ -84,12 +90,14 @@ cdef class HolderTable:
                 self.ledger.book(self.rows[holder].queue, self.charges[holder], 1)
 
     def assumed_gone(self, holders):
-        """For `with`: lifts them, and restores them on the way out."""
+        """Return a context manager that assumes that the holders are gone, and restores them on exit."""
         return AssumedGone(self, tuple(holders))
 
 
 @cython.final
 cdef class AssumedGone:
+    """The context manager that `HolderTable.assumed_gone` returns."""
+
     cdef HolderTable holders
     cdef tuple assumed_gone
 

@@ -11,7 +11,7 @@ cdef struct Host:
     int32_t cube
     int32_t position
 
-# What one tenant takes on one host.
+# One holder's allocation on one host. Its amounts are the row of the same number in `HostTable.taken`.
 cdef struct Allocation:
     int32_t holder
     int32_t host
@@ -48,7 +48,7 @@ cdef class HostTable:
 
 
 cdef inline int64_t room_in(const int64_t* free, ResourceVector demand, int64_t most) noexcept:
-    """How many of `demand` fit in a row of free resources, up to `most`."""
+    """Return how many times `demand` fits in a row of free resources, up to `most`."""
     cdef int entry
     cdef int64_t available
     for entry in range(demand.length):

@@ -1,20 +1,23 @@
-"""What is free on each node, and who takes the rest.
+"""The table of hosts: what is free on each node, and which holders take the rest.
 
-A tenant's share of a node is a stay, linked both to the node and to the tenant, so an event touches only its
-own rows. Free amounts are recounted from the stays rather than adjusted: sums that saturate cannot be undone.
+An allocation is what one holder takes on one node. It is in two linked lists, the node's and the holder's, so
+a change touches only the rows that it concerns.
+
+Free amounts are recounted from the allocations rather than adjusted, because a sum that has saturated at the
+limit of 64 bits cannot be undone.
 """
 
 cimport cython
 from libc.string cimport memcmp
 
-from slicewright.kernels._base cimport NONE, grown, int128, struct_array, saturated
+from slicewright.kernels._base cimport NONE, grown, int128, saturated, struct_array
 
 import numpy as np
 
 
 @cython.final
 cdef class ResourceVector:
-    """Amounts above zero, by resource column."""
+    """A sparse vector of resource amounts, made from the (column, amount) pairs that are above zero."""
 
     def __init__(self, entries):
         if len(entries) > MAX_RESOURCES:
@@ -27,6 +30,8 @@ cdef class ResourceVector:
 
 @cython.final
 cdef class HostTable:
+    """The capacity, allocations and free amounts of every node, with a column for each resource."""
+
     def __init__(self, int resources):
         self.rows = struct_array(sizeof(Host), 4)
         self.rows[0] = Host(NONE, NONE, NONE)
@@ -54,7 +59,7 @@ cdef class HostTable:
         self._recount(host)
 
     def set_cube_position(self, int host, int cube, int position):
-        """Give the host its bit in a cube's masks; cube -1 takes it out."""
+        """Give the host its bit in a cube's masks. Cube -1 takes it out of its cube."""
         self._reserve(host)
         if cube >= self.vacant.shape[0]:
             self.vacant = grown(self.vacant.base, cube + 1)
@@ -63,7 +68,7 @@ cdef class HostTable:
         self._recount(host)
 
     def occupy(self, int holder, hosts, ResourceVector demand, int64_t pods=1):
-        """Add `pods` pods of the tenant for each entry of `hosts`, or take that many away."""
+        """Allocate `pods` pods to the holder on each entry of `hosts`. A negative number releases pods."""
         cdef int host, allocation, entry, column
         cdef bint emptied = False
         if holder >= self.first_allocation_of.shape[0]:
@@ -86,22 +91,27 @@ cdef class HostTable:
             self._end_allocations(holder, True)
 
     def vacate(self, int holder):
+        """Release all the holder's allocations."""
         if holder < self.first_allocation_of.shape[0]:
             self._end_allocations(holder, False)
 
     cpdef void set_assumed_gone(self, int holder, bint assumed_gone) noexcept:
-        """A lifted tenant keeps its stays, but they take nothing."""
-        cdef int allocation = self.first_allocation_of[holder] if holder < self.first_allocation_of.shape[0] else NONE
+        """Set whether the holder is assumed gone. If so, it keeps its allocations, but they take no room."""
+        cdef int allocation = (
+            self.first_allocation_of[holder] if holder < self.first_allocation_of.shape[0] else NONE
+        )
         while allocation != NONE:
             self.allocations[allocation].assumed_gone = assumed_gone
             self._recount(self.allocations[allocation].host)
             allocation = self.allocations[allocation].next_of_holder
 
     def all_assumed_gone(self, holders):
-        """Those that have no stay count as lifted."""
+        """Return whether all the holders are assumed gone. One without allocations counts as gone."""
         cdef int holder, allocation
         for holder in holders:
-            allocation = self.first_allocation_of[holder] if holder < self.first_allocation_of.shape[0] else NONE
+            allocation = (
+                self.first_allocation_of[holder] if holder < self.first_allocation_of.shape[0] else NONE
+            )
             if allocation != NONE and not self.allocations[allocation].assumed_gone:
                 return False
         return True
@@ -110,7 +120,7 @@ cdef class HostTable:
         return room_in(&self.free[host, 0], demand, MAX_ROOM)
 
     def rooms(self, ResourceVector demand):
-        """For every row, how many of `demand` fit."""
+        """Return, for every host, how many times `demand` fits."""
         cdef int64_t[::1] rooms = np.empty(self.rows.shape[0], dtype=np.int64)
         cdef int host
         for host in range(self.rows.shape[0]):
@@ -118,24 +128,30 @@ cdef class HostTable:
         return rooms.base
 
     def free_amounts(self):
-        """A view by host and resource column, good until the next change."""
+        """Return a view of the free amounts by host and resource column, valid until the next change."""
         return self.free.base
 
     def capacities(self):
         return self.capacity.base
 
     def vacant_masks(self):
-        """For each cube, one bit for each host with all its chips free."""
+        """Return, for each cube, the mask of the hosts whose chips are all free."""
         return self.vacant.base
 
     def holders_on(self, hosts, bint assumed_gone=False, int column=NONE):
-        """The lifted or the present tenants of these hosts; with a column, those that take some of it."""
+        """Return the holders on these hosts that are present, or else those that are assumed gone.
+
+        If `column` is given, only holders that take some of that resource are returned.
+        """
         cdef int host, allocation, last = NONE
         found = set()
         for host in hosts:
             allocation = self.rows[host].first_allocation if host < self.rows.shape[0] else NONE
             while allocation != NONE:
-                if self.allocations[allocation].holder != last and self.allocations[allocation].assumed_gone == assumed_gone:
+                if (
+                    self.allocations[allocation].holder != last
+                    and self.allocations[allocation].assumed_gone == assumed_gone
+                ):
                     if column == NONE or self.taken[allocation, column]:
                         last = self.allocations[allocation].holder
                         found.add(last)
@@ -143,7 +159,7 @@ cdef class HostTable:
         return found
 
     def allocations_on(self, int host, columns):
-        """(tenant, its amounts in these columns) for each tenant that is present."""
+        """Return (holder, its amounts in these columns) for each holder that is not assumed gone."""
         cdef int column, allocation = self.rows[host].first_allocation
         found = []
         while allocation != NONE:
@@ -154,7 +170,7 @@ cdef class HostTable:
         return found
 
     cdef bint are_alike(self, int left, int right) noexcept:
-        """Whether two hosts have the same free, and the same tenants taking the same."""
+        """Return whether two hosts have the same free amounts and the same allocations."""
         cdef size_t row_bytes = self.free.shape[1] * sizeof(int64_t)
         cdef int one = self.rows[left].first_allocation, other = self.rows[right].first_allocation
         while one != NONE and other != NONE:
@@ -227,7 +243,9 @@ cdef class HostTable:
                 self.allocations = grown(self.allocations.base, allocation + 1)
                 self.taken = grown(self.taken.base, allocation + 1)
             self.allocations_used += 1
-        self.allocations[allocation] = Allocation(holder, host, False, first, NONE, self.first_allocation_of[holder])
+        self.allocations[allocation] = Allocation(
+            holder, host, False, first, NONE, self.first_allocation_of[holder]
+        )
         if first != NONE:
             self.allocations[first].previous_on_host = allocation
         self.rows[host].first_allocation = self.first_allocation_of[holder] = allocation

@@ -1,8 +1,8 @@
 from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport compare
-from slicewright.kernels._cost_curve cimport CostCurve, ChoiceLog, cost_at
-from slicewright.kernels._victim_set cimport VictimSet, Shortfall
+from slicewright.kernels._cost_curve cimport ChoiceLog, CostCurve, cost_at
+from slicewright.kernels._victim_set cimport Shortfall, VictimSet
 
 cdef struct Item:
     # All but the last field are the sort key.
@@ -34,5 +34,5 @@ cdef class Knapsack:
 
 
 cdef inline bint may_improve(CostCurve curve, int amount, const int64_t* cost) noexcept:
-    """Whether anything that costs at least this much could lower the curve's entry for the amount."""
+    """Return whether a choice that costs at least `cost` could lower the curve's entry for `amount`."""
     return curve.reach < amount or compare(cost, cost_at(curve, amount), curve.width) < 0

@@ -1,4 +1,9 @@
-"""The cheapest victims that gain enough, each gaining by itself, and no queue losing more than it borrows."""
+"""The knapsack problem of the victim search: the cheapest items whose gains add up to at least a target.
+
+Each item is a candidate, with a gain that does not depend on which others are taken. The items are added to a
+cost curve one queue at a time. A queue's gain is capped, because it may lose victims only while it borrows.
+The cap can be too generous but never too strict, so the result is a lower bound.
+"""
 
 cimport cython
 from libc.stdlib cimport qsort
@@ -26,6 +31,8 @@ cdef int128 gcd(int128 left, int128 right) noexcept:
 
 @cython.final
 cdef class Knapsack:
+    """A list of candidates with their gains and costs, which `pack` turns into a cost curve."""
+
     def __init__(self, VictimSet victim_set, ChoiceLog choice_log):
         self.victim_set, self.choice_log, self.of_queue = victim_set, choice_log, CostCurve(choice_log)
         self.items, self.cost = struct_array(sizeof(Item), 8), int_array(8)
@@ -38,6 +45,7 @@ cdef class Knapsack:
         return 0
 
     cdef int put(self, int candidate, int64_t gain, int64_t cost) noexcept:
+        """Append an item, and return its position."""
         cdef Candidate* row = &self.victim_set.candidates.rows[candidate]
         cdef int queue = NONE if row.protection == OWN_QUEUE else row.queue
         self.items[self.count] = Item(queue, gain, row.rank, cost, row.tie_break, candidate)
@@ -72,7 +80,11 @@ cdef class Knapsack:
     cdef int _add_run(
         self, CostCurve curve, int first, int end, int64_t besides_largest, int64_t in_all
     ) except -1:
-        """Gains rise, so each item is the largest so far. Of equal gains, only the cheapest few matter."""
+        """Add one queue's items to the curve, within the limits that `_gain_limits` found.
+
+        The items are sorted by gain, so each is the largest so far. Among items of equal gain, only the
+        cheapest few can matter.
+        """
         cdef int position
         cdef int64_t highest, gained = 0
         cdef Item* item
@@ -91,15 +103,18 @@ cdef class Knapsack:
         self.cost[tier] = item.cost
         try:
             if may_improve(curve, curve.limit, &self.cost[0]):
-                curve.add(item.gain, &self.cost[0], self.choice_log.link(item.candidate, EMPTY, EMPTY), highest)
+                curve.add(
+                    item.gain, &self.cost[0], self.choice_log.link(item.candidate, EMPTY, EMPTY), highest
+                )
         finally:
             self.cost[tier] = 0
         return 0
 
     cdef void _gain_limits(self, int first, int end, int64_t* besides_largest, int64_t* in_all) noexcept:
-        """The most that one queue's items can gain: apart from their largest, or in all.
+        """Compute the most that one queue's items can gain, both apart from their largest and in all.
 
-        The first holds if the queue's largest victim is among them, and the second if it is taken already.
+        `besides_largest` applies if the queue's largest victim is among these items. `in_all` applies if that
+        victim is taken already.
         """
         cdef int position, item, queue = self.items[first].queue
         cdef int128 usage, best_usage, best_gain, left
@@ -107,11 +122,15 @@ cdef class Knapsack:
         besides_largest[0] = in_all[0] = UNLIMITED if queue == NONE else NONE
         if queue == NONE:
             return
-        for position in range(self.victim_set.first_borrowing[queue], self.victim_set.first_borrowing[queue + 1]):
+        for position in range(
+            self.victim_set.first_borrowing[queue], self.victim_set.first_borrowing[queue + 1]
+        ):
             borrowing = &self.victim_set.borrowings[position]
             best_usage, best_gain = 1, 0
             for item in range(first, end):
-                usage = min(self.victim_set.usage(self.items[item].candidate, borrowing.column), <int128> INT64_MAX)
+                usage = min(
+                    self.victim_set.usage(self.items[item].candidate, borrowing.column), <int128> INT64_MAX
+                )
                 if self.items[item].gain * best_usage > best_gain * usage:
                     best_usage, best_gain = usage, self.items[item].gain
             left = <int128> borrowing.slack - borrowing.rest - 1
@@ -130,7 +149,8 @@ cdef class Knapsack:
     cdef int cover(self, Shortfall shortfall, CostCurve curve) except -1:
         """Fill the curve so that its last entry is a lower bound on the cost of making up a shortfall."""
         cdef VictimSet victim_set = self.victim_set
-        cdef int item, candidate, queue, column = victim_set.candidates.rights.request.columns[shortfall.entry]
+        cdef int item, candidate, queue
+        cdef int column = victim_set.candidates.rights.request.columns[shortfall.entry]
         cdef int128 usage, unit = 0, deficit = victim_set.deficit(shortfall)
         self.clear()
         self.choice_log.spend(victim_set.candidates.count * 20)

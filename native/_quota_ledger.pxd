@@ -2,11 +2,11 @@ from libc.stdint cimport int32_t
 
 from slicewright.kernels._base cimport int128
 
-# One flavor-resource of one queue or cohort.
+# The quota and usage of one queue or cohort in one flavor-resource.
 cdef struct Balance:
     int128 quota
-    int128 kept
-    int128 borrowing_limit
+    int128 kept  # The part of the quota that is never lent.
+    int128 borrowing_limit  # -1 if there is none.
     int128 usage
 
 

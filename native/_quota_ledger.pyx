@@ -1,4 +1,9 @@
-"""Kueue's quota arithmetic over a tree of queues and cohorts, in 128 bits so that no sum overflows."""
+"""Kueue's quota arithmetic over a tree of queues and cohorts.
+
+An account is a ClusterQueue or a cohort, and a column is one resource of one flavor. Usage is booked to a
+queue, and whatever exceeds the quota that the queue keeps for itself counts against its cohort too. An
+account borrows when its usage exceeds its quota. Amounts have 128 bits, so that no sum overflows.
+"""
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
@@ -10,7 +15,7 @@ import numpy as np
 
 @cython.final
 cdef class QuotaCharge:
-    """Amounts of quota, by flavor-resource column."""
+    """A sparse vector of quota amounts, made from the (column, amount) pairs that are above zero."""
 
     def __cinit__(self, entries):
         self.columns = <int32_t*> PyMem_Calloc(len(entries) + 1, sizeof(int32_t))
@@ -32,6 +37,8 @@ cdef class QuotaCharge:
 
 @cython.final
 cdef class QuotaLedger:
+    """The quota, limits and usage of every queue and cohort, with a column for each flavor-resource."""
+
     def __cinit__(self, parents, int columns):
         cdef Py_ssize_t cell, cells = len(parents) * columns
         self.accounts, self.columns = len(parents), columns
@@ -46,14 +53,17 @@ cdef class QuotaLedger:
         PyMem_Free(self.balances)
 
     def set_quota(self, int account, int column, int128 quota, int128 kept, borrowing_limit):
-        """Call before anything is booked."""
+        """Set an account's quota and limits in one column. Call this before anything is booked."""
         cdef Balance* balance = balance_of(self, account, column)
         balance.quota, balance.kept = quota, kept
         if borrowing_limit is not None:
             balance.borrowing_limit = borrowing_limit
 
     cpdef void book(self, int account, QuotaCharge charge, int sign) noexcept:
-        """Add (1) or take away (-1) usage. A parent sees only what exceeds the part that its child keeps."""
+        """Add usage if `sign` is 1, or remove it if it is -1.
+
+        A parent sees only the usage that exceeds the quota which its child keeps for itself.
+        """
         cdef int entry, node
         cdef int128 change, before
         cdef Balance* balance
@@ -66,7 +76,7 @@ cdef class QuotaLedger:
                 node, change = self.parents[node], max(balance.usage, balance.kept) - before
 
     cdef int128 headroom(self, int queue, int ancestor, int column) noexcept:
-        """What `queue` could add before `ancestor` (or the queue itself) has used up its own quota."""
+        """Return how much more `queue` could use before `ancestor`, which may be itself, starts to borrow."""
         cdef int128 kept_free = 0
         cdef Balance* balance
         while queue != ancestor:
@@ -77,7 +87,10 @@ cdef class QuotaLedger:
         return kept_free + balance.quota - balance.usage
 
     cdef int128 _available(self, int queue, int column) noexcept:
-        """Kueue's recursion, unrolled: the least that the root or a borrowing limit on the way leaves."""
+        """Return how much more the queue may use: the least that the root and the borrowing limits leave.
+
+        This is Kueue's recursive formula, written as a loop.
+        """
         cdef int node = queue
         cdef int128 limit, least = 0
         cdef bint limited = False
@@ -90,6 +103,7 @@ cdef class QuotaLedger:
         return least
 
     cpdef bint fits(self, int queue, QuotaCharge charge) noexcept:
+        """Return whether the queue may use this much more, borrowing if it has to."""
         cdef int entry
         for entry in range(charge.length):
             if charge.amounts[entry] > self._available(queue, charge.columns[entry]):
@@ -97,7 +111,7 @@ cdef class QuotaLedger:
         return True
 
     cpdef bint has_room(self, int queue, int ancestor, QuotaCharge charge) noexcept:
-        """Whether the charge fits in the own quota of `ancestor`, which may be the queue itself."""
+        """Return whether the charge fits without making `ancestor` borrow. That may be the queue itself."""
         cdef int entry
         for entry in range(charge.length):
             if charge.amounts[entry] > self.headroom(queue, ancestor, charge.columns[entry]):
@@ -114,6 +128,7 @@ cdef class QuotaLedger:
         return False
 
     cpdef bint is_under(self, int account, int ancestor) noexcept:
+        """Return whether the account is `ancestor` or lies below it."""
         while account != NONE and account != ancestor:
             account = self.parents[account]
         return account != NONE
@@ -128,7 +143,7 @@ cdef class QuotaLedger:
         return balance_of(self, account, column).usage
 
     def borrowed(self, int account, columns):
-        """Usage above quota, summed over the columns."""
+        """Return the account's usage above its quota, summed over the columns."""
         cdef int column
         cdef int128 total = 0
         for column in columns:

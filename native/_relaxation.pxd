@@ -1,18 +1,20 @@
 from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport int128
-from slicewright.kernels._cost_curve cimport CostCurve, ChoiceLog
+from slicewright.kernels._cost_curve cimport ChoiceLog, CostCurve
 from slicewright.kernels._knapsack cimport Knapsack
-from slicewright.kernels._victim_set cimport VictimSet
 from slicewright.kernels._sites cimport Site, Sites
+from slicewright.kernels._victim_set cimport VictimSet
 
-# How a candidate figures in the domain at hand. The stamps save clearing the table.
+# How many items of the current domain a candidate occurs in, and its position in the knapsack. A row with an
+# old stamp counts as empty, which saves clearing the table.
 cdef struct Occurrence:
     int64_t domain_stamp
     int64_t group_stamp
     int64_t items
     int64_t position
 
+# A candidate together with its allocation on one host.
 cdef struct HostCandidate:
     # The first three fields are its candidate's sort key.
     int64_t rank

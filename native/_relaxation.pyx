@@ -1,7 +1,11 @@
-"""A lower bound on the cost of making room in one domain, with the victims behind it.
+"""Computes a lower bound on the cost of making room in one domain, and the victims behind that bound.
 
-An item is a candidate with all the sites that it frees alone, or one site with all its members. The cover of
-items is exact while no candidate is in two of them; one that is pays a share of its cost in each.
+A relaxation is an easier version of a problem whose best answer never costs more than the real one. Here the
+easier problem is a knapsack of independent items. An item is either one candidate with all the sites that it
+frees alone, or one site with all the candidates that must leave it.
+
+The knapsack is exact as long as no candidate is in two items. A candidate that is in several is split: each
+of those items pays only a part of its cost.
 """
 
 cimport cython
@@ -9,12 +13,14 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from slicewright.kernels._base cimport NONE, compare, grown, int_array, struct_array
-from slicewright.kernels._candidates cimport UNDECIDED, TAKEN, Candidate
+from slicewright.kernels._candidates cimport TAKEN, UNDECIDED, Candidate
 from slicewright.kernels._cost_curve cimport EMPTY
 from slicewright.kernels._demands cimport MAX_LEVELS
 from slicewright.kernels._hosts cimport MAX_RESOURCES
 from slicewright.kernels._knapsack cimport may_improve
-from slicewright.kernels._sites cimport HOST_CHOICE, PARTITION_CHOICE, FIXED, candidate_at, add_freed, units_in
+from slicewright.kernels._sites cimport (
+    FIXED, HOST_CHOICE, PARTITION_CHOICE, add_freed, candidate_at, units_in,
+)
 
 from slicewright.kernels._base import OutOfSteps
 
@@ -29,17 +35,22 @@ cdef int cheapest_first(const void* left, const void* right) noexcept nogil:
 
 @cython.final
 cdef class Relaxation:
+    """Turns the sites of one domain into knapsack items, given the victims taken and spared so far."""
+
     def __init__(self, Sites sites, Knapsack knapsack):
         self.sites, self.knapsack = sites, knapsack
         self.victim_set, self.choice_log = knapsack.victim_set, knapsack.choice_log
         self.curves = [CostCurve(self.choice_log) for _ in range(MAX_LEVELS)]
         self.of_host = CostCurve(self.choice_log)
-        self.occurrences, self.on_host, self.cost = struct_array(sizeof(Occurrence), 8), struct_array(sizeof(HostCandidate), 8), int_array(8)
+        self.occurrences, self.on_host, self.cost = (
+            struct_array(sizeof(Occurrence), 8), struct_array(sizeof(HostCandidate), 8), int_array(8)
+        )
 
     cdef CostCurve solve(self, int domain):
-        """The bound is the curve's entry at its limit, if it reaches that far.
+        """Return a curve whose entry at its limit is the lower bound. If it falls short, nothing fits.
 
-        Its trace lists candidates, and after their numbers the LOOSE sites.
+        That entry's trace lists candidates by number. It also lists PARTITION_CHOICE sites, each as its
+        position plus the number of candidates.
         """
         cdef int first = self.sites.domains[domain].first, end = self.sites.domains[domain].end
         if self.victim_set.candidates.count >= self.occurrences.shape[0]:
@@ -54,12 +65,20 @@ cdef class Relaxation:
         return self.curves[0]
 
     cdef bint is_split(self, int candidate) noexcept:
+        """Return whether the last bound divided the candidate's cost among several items."""
         return min(self.occurrences[candidate].items, self.most_items) > 1
 
     cdef int64_t _cost_per_item(self, int candidate) noexcept:
-        """No cheapest cover has more items than the units that it needs."""
+        """Return the part of the candidate's cost that each of its items pays.
+
+        A cheapest choice never has more items than the units that it needs, so that limits the divisor.
+        """
         cdef int64_t cost = self.victim_set.candidates.rows[candidate].cost
-        return cost // min(self.occurrences[candidate].items, self.most_items) if self.is_split(candidate) else cost
+        return (
+            cost // min(self.occurrences[candidate].items, self.most_items)
+            if self.is_split(candidate)
+            else cost
+        )
 
     cdef Occurrence* _occurrence(self, int candidate) noexcept:
         cdef Occurrence* occurrence = &self.occurrences[candidate]
@@ -93,7 +112,7 @@ cdef class Relaxation:
         return 0
 
     cdef int _count_undecided(self, Site* site) noexcept:
-        """How many members have yet to be taken, or -1 if the site cannot be had."""
+        """Return how many members have yet to be taken, or -1 if the site cannot be freed."""
         cdef int member, candidate, count = 0
         for member in range(site.first_member, site.first_member + site.members):
             candidate = self.sites.members[member]
@@ -104,7 +123,11 @@ cdef class Relaxation:
         if count > 1:
             if not self.victim_set.may_take_together(&self.sites.members[site.first_member], site.members):
                 return NONE
-        return NONE if site.kind == PARTITION_CHOICE and self.sites.host_without_room(site, True) != NONE else count
+        return (
+            NONE
+            if site.kind == PARTITION_CHOICE and self.sites.host_without_room(site, True) != NONE
+            else count
+        )
 
     cdef int _only_undecided(self, Site* site) noexcept:
         cdef int member = site.first_member
@@ -113,7 +136,7 @@ cdef class Relaxation:
         return self.sites.members[member]
 
     cdef int _list_on_host(self, int host) except -1:
-        """List the candidates on a host that may be taken, and count them."""
+        """List in `on_host` the host's candidates that may be taken, and return how many there are."""
         cdef int candidate, count = 0, allocation = self.sites.hosts.rows[host].first_allocation
         cdef Candidate* row
         while allocation != NONE:
@@ -140,6 +163,7 @@ cdef class Relaxation:
         return units
 
     cdef int _fill_curve(self, int first, int end, int rounding) except -1:
+        """Fill `curves[rounding]` for these sites, rounding the units in each domain to its multiple."""
         cdef Sites sites = self.sites
         cdef CostCurve inner, curve = self.curves[rounding]
         cdef int stop
@@ -189,6 +213,7 @@ cdef class Relaxation:
         return 0
 
     cdef int _add_whole_site(self, CostCurve curve, int position) except -1:
+        """Add one item that takes all of a site's undecided members."""
         cdef Site* site = &self.sites.rows[position]
         cdef int member, candidate, trace = EMPTY
         memset(&self.cost[0], 0, curve.width * sizeof(int64_t))
@@ -204,19 +229,20 @@ cdef class Relaxation:
         return 0
 
     cdef int _add_host_choice(self, CostCurve curve, int host) except -1:
+        """Add a host whose gain depends on which of its candidates are taken."""
         cdef int128 at_most[MAX_RESOURCES]
-        cdef int entry, on_host = self._list_on_host(host), base = self.sites.load_host(host, False)
+        cdef int entry, count = self._list_on_host(host), base = self.sites.load_host(host, False)
         memcpy(at_most, self.sites.available, self.sites.demand.length * sizeof(int128))
-        qsort(&self.on_host[0], on_host, sizeof(HostCandidate), cheapest_first)
-        for entry in range(on_host):
+        qsort(&self.on_host[0], count, sizeof(HostCandidate), cheapest_first)
+        for entry in range(count):
             add_freed(self.sites, at_most, self.on_host[entry].allocation, 1)
         memset(&self.cost[0], 0, curve.width * sizeof(int64_t))
         self.of_host.reset(curve.limit, curve.width)
-        self._try_subsets(on_host, self.sites.available, at_most, base, EMPTY)
+        self._try_subsets(count, self.sites.available, at_most, base, EMPTY)
         return curve.merge(self.of_host)
 
     cdef int _try_subsets(self, int left, int128* available, int128* at_most, int base, int trace) except -1:
-        """Offer the useful subsets of the first `left` guests, sparing the dearest first."""
+        """Add the useful subsets of the first `left` candidates in `on_host`, sparing the costliest first."""
         cdef CostCurve curve = self.of_host
         cdef int gain = min(units_in(self.sites, available) - base, curve.limit)
         cdef int reach = min(units_in(self.sites, at_most) - base, curve.limit)
@@ -231,7 +257,9 @@ cdef class Relaxation:
         add_freed(self.sites, at_most, entry.allocation, 1)
         add_freed(self.sites, available, entry.allocation, 1)
         self.cost[tier] += self._cost_per_item(entry.candidate)
-        self._try_subsets(left - 1, available, at_most, base, self.choice_log.link(entry.candidate, trace, EMPTY))
+        self._try_subsets(
+            left - 1, available, at_most, base, self.choice_log.link(entry.candidate, trace, EMPTY)
+        )
         self.cost[tier] -= self._cost_per_item(entry.candidate)
         add_freed(self.sites, available, entry.allocation, -1)
         return 0

@@ -4,22 +4,23 @@ from slicewright.kernels._base cimport int128
 from slicewright.kernels._candidates cimport Candidates
 from slicewright.kernels._cubes cimport CubeMasks
 from slicewright.kernels._demands cimport MAX_LEVELS
-from slicewright.kernels._hosts cimport MAX_RESOURCES, ResourceVector, HostTable
+from slicewright.kernels._hosts cimport MAX_RESOURCES, HostTable, ResourceVector
 
+# The kinds of site.
 cdef enum:
-    FIXED  # It gains all or nothing: all once its members are gone.
-    HOST_CHOICE  # One host, whose gain depends on which of its tenants go.
-    PARTITION_CHOICE  # A partition that needs its members gone, and perhaps others too.
+    FIXED  # It gains everything once all its members are gone, and nothing before.
+    HOST_CHOICE  # A host whose gain depends on which of its holders are evicted.
+    PARTITION_CHOICE  # A partition that needs its members gone, and perhaps other holders too.
 
 cdef struct Site:
     int32_t kind
     int32_t boundary_level  # The widest level at which it begins a new domain.
-    int32_t base  # Units that it holds as it is.
-    int32_t gain
+    int32_t base  # The units that it has room for without any eviction.
+    int32_t gain  # The most units that evictions can add.
     int32_t first_member
     int32_t members
     int32_t place  # Its host, or 16 times its cube plus its first position.
-    int32_t undecided  # Scratch for the relaxation.
+    int32_t undecided  # How many members have yet to be taken. The relaxation sets this.
 
 cdef struct Span:
     int32_t first
@@ -60,7 +61,7 @@ cdef inline int candidate_at(Sites sites, int allocation) noexcept:
 
 
 cdef inline void add_freed(Sites sites, int128* available, int allocation, int sign) noexcept:
-    """Add (1) or take away (-1) what a stay's leaving frees."""
+    """Add to `available` what evicting an allocation frees if `sign` is 1, or subtract it if -1."""
     cdef int entry
     cdef int64_t* taken = &sites.hosts.taken[allocation, 0]
     for entry in range(sites.demand.length):
@@ -68,6 +69,7 @@ cdef inline void add_freed(Sites sites, int128* available, int allocation, int s
 
 
 cdef inline int units_in(Sites sites, const int128* available) noexcept:
+    """Return how many units fit in the `available` resources of one host."""
     cdef int entry
     cdef int64_t pods = <int64_t> sites.most * sites.multiple
     for entry in range(sites.demand.length):

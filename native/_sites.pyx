@@ -1,14 +1,18 @@
-"""One view of both kinds of gang for preemption: sites in a tree, each holding units once victims have gone.
+"""Describes where a gang could run after evictions, in one form for TPU slices and for ordinary pods.
 
-A site is a partition, whose unit is itself, or a host, whose unit is the fewest pods that it may take.
-They are laid out once for a decision, and those that could never hold anything are left out.
+A site is a TPU partition or a host, and room is counted in units. A partition is one unit. On a host, a unit
+is the smallest group of pods that may be placed there. A site's members are the candidates that must all be
+evicted before it gains any room.
+
+The sites are listed once for a decision, in topology order, so a domain is a range of them. Sites that could
+never hold a unit are left out.
 """
 
 cimport cython
 from libc.stdint cimport uint8_t, uint16_t
 
 from slicewright.kernels._base cimport HOSTS_PER_CUBE, NONE, grown, int_array, lowest_bit, struct_array
-from slicewright.kernels._candidates cimport UNDECIDED, TAKEN
+from slicewright.kernels._candidates cimport TAKEN, UNDECIDED
 from slicewright.kernels._demands cimport GangDemand, SliceDemand
 from slicewright.kernels._domains cimport DomainArrays
 
@@ -18,12 +22,15 @@ cdef enum:
 
 @cython.final
 cdef class Sites:
+    """The partitions or hosts on which one gang could run, each with the candidates that are in its way."""
+
     def __init__(self, CubeMasks cubes, Candidates candidates):
         self.hosts, self.cubes, self.candidates = cubes.hosts, cubes, candidates
         self.rows, self.domains = struct_array(sizeof(Site), 4), struct_array(sizeof(Span), 4)
         self.members, self.seen_in = int_array(4), int_array(8)
 
     def lay_out_slices(self, SliceDemand demand, const uint16_t[::1] usable):
+        """Replace the sites by one for each usable partition."""
         cdef int block, rank, cube, start
         cdef unsigned int starts, unseen
         cdef Site* site
@@ -51,6 +58,7 @@ cdef class Sites:
         self._find_domains()
 
     def lay_out_hosts(self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals):
+        """Replace the sites by one for each host whose entry in `refusals` is zero."""
         cdef int level, leaf, host, multiple = demand.multiples[domains.depth]
         cdef Site* site
         self._begin(demand.pod, demand.pods // multiple, multiple, demand.pods // multiple, demand.required)
@@ -69,7 +77,9 @@ cdef class Sites:
         self._find_domains()
 
     cdef int _begin(self, ResourceVector demand, int need, int multiple, int most, int required) except -1:
-        self.demand, self.need, self.multiple, self.most, self.required = demand, need, multiple, most, required
+        self.demand, self.need, self.multiple, self.most, self.required = (
+            demand, need, multiple, most, required
+        )
         self.count = self.member_count = self.roundings = self.boundary_level = 0
         if self.candidates.count > self.seen_in.shape[0]:
             self.seen_in = grown(self.seen_in.base, self.candidates.count)
@@ -83,7 +93,10 @@ cdef class Sites:
         return &self.rows[self.count]
 
     cdef int _scan_host(self, Site* site, int host) except -1:
-        """Add to the site's members those without whom the host gains nothing. False if it holds nothing."""
+        """Add to the site's members the candidates that must go for the host to gain any room.
+
+        Return False if the host cannot hold a unit even after every candidate has gone.
+        """
         cdef int128 enough[MAX_RESOURCES]
         cdef int entry, candidate, most, allocations = 0, allocation = self.hosts.rows[host].first_allocation
         for entry in range(self.demand.length):
@@ -120,7 +133,10 @@ cdef class Sites:
         return True
 
     cdef void _append_or_merge(self, Site* site) noexcept:
-        """Neighbours that one and the same victim frees become one site."""
+        """Append the new site to the list, or merge it into the one before.
+
+        Two FIXED neighbours merge if the new one needs no victim, or if one and the same victim frees both.
+        """
         cdef Site* last = site - 1
         cdef int finest = self.round_levels[self.roundings - 1] if self.roundings else self.required
         self.boundary_level = MAX_LEVELS
@@ -136,7 +152,7 @@ cdef class Sites:
             self.count += 1
 
     cdef int _find_domains(self) except -1:
-        """The domains of the required level that could hold the gang."""
+        """List the domains of the required level that could hold the gang."""
         cdef int site, first = 0
         cdef int64_t units = 0
         self.domain_count = 0
@@ -152,7 +168,10 @@ cdef class Sites:
         return 0
 
     cdef int load_host(self, int host, bint with_undecided) noexcept:
-        """Fill `have` with what is free without the taken candidates, or the open ones too; its units."""
+        """Set `available` to what the host has free once the taken candidates go, and return its units.
+
+        With `with_undecided`, the undecided candidates go too.
+        """
         cdef int entry, candidate, allocation = self.hosts.rows[host].first_allocation
         for entry in range(self.demand.length):
             self.available[entry] = self.hosts.free[host, self.demand.columns[entry]]
@@ -167,7 +186,7 @@ cdef class Sites:
         return units_in(self, self.available)
 
     cdef int host_without_room(self, Site* site, bint with_undecided) noexcept:
-        """A host of the partition that is still without room, or -1."""
+        """Return a host of the partition that still has no room, or -1."""
         cdef int position, host, start = site.place % HOSTS_PER_CUBE
         for position in range(start, start + (1 << self.level)):
             host = self.cubes.members[site.place // HOSTS_PER_CUBE, position]

@@ -1,7 +1,9 @@
-"""The best place for TPU slices of one shape.
+"""Finds the best free partitions for TPU slices of one shape.
 
-Every free partition is a slot. Slots whose costs depend on each other (those of one cube, or of one idle
-super-slice) form a group, ordered so that its cheapest n slots are its first n. The curve combines groups.
+Every free partition is a slot. Slots whose costs depend on each other form a group: those of one cube, or
+those of one idle Slice that spans several cubes. A group is sorted so that its cheapest n slots are its first
+n, which gives its cost curve directly. The groups' curves are merged into one for each block, and the blocks'
+curves into the answer.
 """
 
 cimport cython
@@ -10,19 +12,21 @@ from libc.stdlib cimport qsort
 from libc.string cimport memset
 
 from slicewright.kernels._base cimport CUBE_LEVEL, HOSTS_PER_CUBE, NONE, grown, lowest_bit, struct_array
+from slicewright.kernels._cost_curve cimport EMPTY, ChoiceLog, CostCurve, cost_at
 from slicewright.kernels._cubes cimport CubeMasks, partition_mask
-from slicewright.kernels._cost_curve cimport EMPTY, CostCurve, ChoiceLog, cost_at
 from slicewright.kernels._demands cimport SliceDemand
 from slicewright.kernels._hosts cimport room_in
 
-# The entries of a placement's cost, weightiest first.
+# The entries of a placement's cost, most important first. They count degraded cubes, slots that reuse no
+# Slice, idle Slices deleted, wholly free cubes broken up, blocks used, the hosts of the free partitions that
+# the slots are cut from, and the free slots in the blocks used.
 cdef enum:
     DEGRADED, NEW_SLICES, DELETED_SLICES, BROKEN_CUBES, BLOCKS, HOLE, BLOCK_ROOM, WIDTH
 
 cdef enum:
     ANY_SLICE = -2
     FEW_SLOTS = 64
-    # About a tenth of a second. It takes a thousand slices or more to need as much.
+    # This is about a tenth of a second. Only a request for a thousand slices or more needs as much.
     MAX_STEPS = 400_000_000
 
 cdef struct Slot:
@@ -35,10 +39,10 @@ cdef struct Slot:
     int32_t place
     int32_t cube
     int32_t block
-    int32_t enclosing  # An idle slice that covers more than this slot.
-    int32_t deletions  # The idle slices that lie wholly inside it.
+    int32_t enclosing  # An idle Slice that covers whole cubes or more than this slot, or -1.
+    int32_t deletions  # How many idle Slices inside this slot would have to be deleted.
     int32_t reuses
-    int32_t in_free_cube
+    int32_t in_free_cube  # Whether taking it breaks up a wholly free cube.
 
 
 cdef int by_rank(const void* left, const void* right) noexcept nogil:
@@ -51,6 +55,8 @@ cdef int by_rank(const void* left, const void* right) noexcept nogil:
 
 @cython.final
 cdef class SlicePlacer:
+    """Chooses free partitions for TPU slices, and reuses idle Slices where it can."""
+
     cdef CubeMasks cubes
     cdef ChoiceLog choice_log
     cdef CostCurve group, block, total
@@ -60,13 +66,16 @@ cdef class SlicePlacer:
 
     def __init__(self, CubeMasks cubes):
         self.cubes, self.choice_log = cubes, ChoiceLog()
-        self.group, self.block, self.total = CostCurve(self.choice_log), CostCurve(self.choice_log), CostCurve(self.choice_log)
+        self.group, self.block, self.total = (
+            CostCurve(self.choice_log), CostCurve(self.choice_log), CostCurve(self.choice_log)
+        )
         self.slots = struct_array(sizeof(Slot), 4)
 
     def place(self, SliceDemand demand, const uint16_t[::1] usable, int reusable=ANY_SLICE):
-        """The slices, each a list of (cube, first position), or None.
+        """Return the slices, each a list of (cube, first position), or None if they do not fit.
 
-        `reusable` narrows reuse to one wiring, or with -1 to none. Raises OutOfWork for a huge demand.
+        `reusable` limits reuse to the Slice of that number, and -1 forbids reuse. A huge demand raises
+        OutOfSteps.
         """
         cdef int block, first, rank, cube
         cdef CubeMasks cubes = self.cubes
@@ -97,7 +106,7 @@ cdef class SlicePlacer:
         return self._slices(self.total.traces[demand.need]) if self.total.reach == demand.need else None
 
     def free_slots(self, SliceDemand demand, const uint16_t[::1] usable):
-        """Every partition that could be taken, as (cube, first position), by block and name."""
+        """Return every partition that could be taken, as (cube, first position), by block and name."""
         cdef int slot
         self.demand = demand
         return [
@@ -139,7 +148,7 @@ cdef class SlicePlacer:
         return 0
 
     cdef int _hole(self, int cube, int start) noexcept:
-        """The hosts of the largest free partition around a free one."""
+        """Return the number of hosts in the largest free partition that contains this free one."""
         cdef int level
         cdef unsigned int starts, run
         for level in range(CUBE_LEVEL, self.demand.level, -1):
@@ -159,7 +168,10 @@ cdef class SlicePlacer:
             if slice_number == NONE or slice_number == last:
                 continue
             last = slice_number
-            if self.cubes.slice_rows[slice_number].level > level or self.cubes.slice_rows[slice_number].level == CUBE_LEVEL:
+            if (
+                self.cubes.slice_rows[slice_number].level > level
+                or self.cubes.slice_rows[slice_number].level == CUBE_LEVEL
+            ):
                 slot.enclosing = slice_number
             elif self._may_reuse(slice_number):
                 slot.reuses = True
@@ -167,15 +179,20 @@ cdef class SlicePlacer:
                 slot.deletions += self._deletion_cost(slice_number)
 
     cdef inline int _deletion_cost(self, int slice_number) noexcept:
-        """The Slice that the pods name must go wherever they land, unless it is reused."""
+        """Return 1, or 0 for the Slice that the pods name: unless reused, it goes wherever they land."""
         return slice_number != self.reusable
 
     cdef inline bint _may_reuse(self, int slice_number) noexcept:
-        return self.cubes.slice_rows[slice_number].shape == self.demand.shape and self.reusable in (ANY_SLICE, slice_number)
+        return (
+            self.cubes.slice_rows[slice_number].shape == self.demand.shape
+            and self.reusable in (ANY_SLICE, slice_number)
+        )
 
     cdef void _set_sort_key(self, Slot* slot, int first_of_cube, int rank) noexcept:
         cdef int other, deletions = slot.deletions
-        cdef bint spans_cubes = slot.enclosing != NONE and self.cubes.slice_rows[slot.enclosing].level == CUBE_LEVEL
+        cdef bint spans_cubes = (
+            slot.enclosing != NONE and self.cubes.slice_rows[slot.enclosing].level == CUBE_LEVEL
+        )
         slot.rank_size = slot.rank_piece = 0
         if self.demand.level == CUBE_LEVEL:
             slot.group = -1 - slot.enclosing if spans_cubes else 0
@@ -184,7 +201,7 @@ cdef class SlicePlacer:
             slot.group, slot.rank_class = -1 - slot.enclosing, slot.in_free_cube
             slot.rank_size, slot.rank_piece = first_of_cube - self.count, rank
         else:
-            # One teardown may free several slots: the more, the earlier.
+            # Deleting one Slice may free several slots. The more it frees, the earlier they sort.
             if slot.enclosing != NONE and self._deletion_cost(slot.enclosing):
                 deletions = 1
                 for other in range(self.count - 1, first_of_cube - 1, -1):
@@ -207,7 +224,10 @@ cdef class SlicePlacer:
         return 0
 
     cdef void _name_groups_by_place(self, int first) noexcept:
-        """A wiring's number depends on the order of events, so it must not decide a tie."""
+        """Renumber the groups that are named after a Slice, using the place of their first slot.
+
+        A Slice's number depends on the order of events, so it must not decide a tie.
+        """
         cdef int slot, other, group
         for slot in range(first, self.count):
             group = self.slots[slot].group
@@ -219,7 +239,10 @@ cdef class SlicePlacer:
                         )
 
     cdef int _fill_group_curve(self, int first, int end) except -1:
-        """Trace items are twice the slot, plus one where it is part of a reused super-slice."""
+        """Fill `group` with the cost of taking the first n of these slots.
+
+        An item in a trace is twice the slot's index, plus one if the slot is part of a larger, reused Slice.
+        """
         cdef int64_t cost[WIDTH]
         cdef int taken, trace = EMPTY
         cdef Slot* slot
@@ -230,9 +253,13 @@ cdef class SlicePlacer:
             cost[<int> DEGRADED] += self.demand.level == CUBE_LEVEL and self.cubes.degraded[slot.cube]
             cost[<int> NEW_SLICES] += not slot.reuses
             cost[<int> DELETED_SLICES] += slot.deletions
-            if slot.enclosing != NONE and (taken == first or self.slots[taken - 1].enclosing != slot.enclosing):
+            if slot.enclosing != NONE and (
+                taken == first or self.slots[taken - 1].enclosing != slot.enclosing
+            ):
                 cost[<int> DELETED_SLICES] += self._deletion_cost(slot.enclosing)
-            cost[<int> BROKEN_CUBES] += slot.in_free_cube and (taken == first or self.slots[taken - 1].cube != slot.cube)
+            cost[<int> BROKEN_CUBES] += slot.in_free_cube and (
+                taken == first or self.slots[taken - 1].cube != slot.cube
+            )
             cost[<int> HOLE] += slot.hole
             trace = self.choice_log.link(2 * taken, trace, EMPTY)
             self.group.add_alternative(taken - first + 1, cost, trace)

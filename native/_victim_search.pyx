@@ -1,7 +1,11 @@
-"""Branch and bound for the cheapest permitted victims.
+"""Finds the cheapest set of victims that makes room and that the preemption rules permit.
 
-At each step the relaxation proposes victims that make room. If they are permitted and cost what it says, they
-are the best below that step. Otherwise one of them is first taken for good, and then spared for good.
+The method is branch and bound: split the possible sets in two, and skip any half whose lower bound on cost is
+no better than the best set found so far.
+
+At each node of the search, the relaxation proposes victims that make room, with a lower bound. If they are
+permitted and really cost that little, nothing below that node is better. Otherwise the search picks one
+candidate, and explores first the sets that take it and then the sets that spare it.
 """
 
 cimport cython
@@ -10,13 +14,13 @@ from libc.string cimport memcpy
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, int_array
 from slicewright.kernels._candidates cimport (
-    FREE, UNDECIDED, OWN_QUEUE, PRIORITIES, SPARED, TAKEN, Candidate, Candidates,
+    FREE, OWN_QUEUE, PRIORITIES, SPARED, TAKEN, UNDECIDED, Candidate, Candidates,
 )
-from slicewright.kernels._cost_curve cimport CostCurve, ChoiceLog, cost_at
+from slicewright.kernels._cost_curve cimport ChoiceLog, CostCurve, cost_at
 from slicewright.kernels._knapsack cimport Knapsack
-from slicewright.kernels._victim_set cimport VictimSet
 from slicewright.kernels._relaxation cimport Relaxation
 from slicewright.kernels._sites cimport Sites, candidate_at
+from slicewright.kernels._victim_set cimport VictimSet
 
 from slicewright.kernels._base import OutOfSteps
 
@@ -30,13 +34,13 @@ cdef enum:
 
 @cython.final
 cdef class Proposal:
-    """Victims on top of those taken, and a lower bound on the cost of all."""
+    """Victims to add to those already taken, and a lower bound on the cost of both together."""
 
     cdef int64_t[::1] bound
     cdef int32_t[::1] members
     cdef int count
     cdef bint makes_room
-    cdef int underestimated  # A candidate that the bound does not do justice to.
+    cdef int underestimated  # A candidate whose cost the bound does not count in full, or -1.
 
     def __init__(self):
         self.bound, self.members = int_array(8), int_array(4)
@@ -50,6 +54,8 @@ cdef class Proposal:
 
 @cython.final
 cdef class VictimSearch:
+    """A branch-and-bound search for victims, which keeps its best answer over several runs."""
+
     cdef Sites sites
     cdef Candidates candidates
     cdef VictimSet victim_set
@@ -68,7 +74,9 @@ cdef class VictimSearch:
     cdef object fair_share_check
 
     def __init__(self, Sites sites, VictimSet victim_set):
-        self.sites, self.victim_set, self.candidates, self.choice_log = sites, victim_set, victim_set.candidates, ChoiceLog()
+        self.sites, self.victim_set, self.candidates, self.choice_log = (
+            sites, victim_set, victim_set.candidates, ChoiceLog()
+        )
         self.knapsack, self.of_quota = Knapsack(victim_set, self.choice_log), CostCurve(self.choice_log)
         self.relaxation = Relaxation(sites, self.knapsack)
         self.room, self.quota, self.best, self.scratch = Proposal(), Proposal(), Proposal(), Proposal()
@@ -77,10 +85,11 @@ cdef class VictimSearch:
 
     @property
     def work(self):
+        """The steps that are left of the budget given to `start`."""
         return self.choice_log.steps_left
 
     def start(self, int64_t steps):
-        """Begin afresh on the sites as they are laid out."""
+        """Forget the best answer, and begin a search of the current sites with a budget of `steps`."""
         cdef Proposal proposal
         self.found, self.choice_log.steps_left, self.width = False, steps, max(1, self.candidates.tier_count)
         for proposal in (self.room, self.quota, self.best, self.scratch):
@@ -90,7 +99,7 @@ cdef class VictimSearch:
             self.unexplored_bound = grown(self.unexplored_bound.base, self.spared.shape[0])
 
     def victims(self):
-        """The cheapest permitted tenants found since `start`, or None."""
+        """Return the cheapest permitted set of holders found since `start`, or None."""
         return self._holders(&self.best.members[0], self.best.count) if self.found else None
 
     cdef list _holders(self, const int32_t* members, int count):
@@ -108,13 +117,20 @@ cdef class VictimSearch:
         int64_t branches=INT64_MAX,
         fair_share_check=None,
     ):
-        """Look for cheaper victims. None if that is complete; else a lower bound on those not looked at.
+        """Search for victims that are cheaper than the best so far.
 
-        Unless the preemptor must end `within_nominal`, those who forbid it to borrow are spared. `floors`
-        has, by (queue, column), borrowing that all but a queue's last victim leave alone. `ceilings` has, by
-        column, the most that the preemptor's queue may end up borrowing. The referee is shown sets that are
-        otherwise permitted, with their usage out of the ledger. To refuse one it returns the account that
-        loses too much and its sibling on the preemptor's side.
+        Return None if the search completes, and otherwise a lower bound on the sets that it did not reach.
+
+        - `within_nominal` makes the preemptor end within its nominal quota. Without it, the candidates that
+          forbid the preemptor to borrow are spared.
+        - `spare_own_queue` spares the preemptor's own queue, apart from candidates that cost nothing.
+        - `forced` lists holders that every answer includes.
+        - `floors` has, by (queue, column), the borrowing that only the queue's last victim may cut into.
+        - `ceilings` has, by column, the most that the preemptor's queue may end up borrowing.
+        - `branches` limits how often the search branches.
+        - `fair_share_check` is called on each set that is otherwise permitted, with the set's usage out of
+          the ledger. To refuse the set, it returns the account that loses too much and that account's sibling
+          on the preemptor's side.
         """
         cdef int candidate, entry, holder
         cdef Candidate* row
@@ -191,7 +207,7 @@ cdef class VictimSearch:
             self.candidates.rows[self.spared[self.spared_count]].state = UNDECIDED
 
     cdef int _examine(self, bint at_top) except -2:
-        """The candidate to branch on, or -1 if nothing below this step can be better."""
+        """Return the candidate to branch on, or -1 if nothing below this node can be better."""
         cdef Proposal leading = self.room
         self.choice_log.spend(SEARCH_NODE_STEPS + self.victim_set.count * VICTIM_STEPS)
         if not self._could_win(&self.victim_set.cost[0]):
@@ -224,7 +240,10 @@ cdef class VictimSearch:
         return &self.domain_bounds[<Py_ssize_t> domain * self.width]
 
     cdef bint _propose_room(self) except -1:
-        """Find the domain of least bound. A bound from an earlier step still holds, and saves most work."""
+        """Set `room` from the domain with the least bound. Return False if no domain can do better.
+
+        A bound from higher in the search still holds, which saves solving most domains again.
+        """
         cdef int domain, first = 0
         cdef bint proposed = False
         if not self.sites.domain_count:
@@ -241,7 +260,9 @@ cdef class VictimSearch:
     cdef bint _try_domain(self, int domain, bint has_proposal) except -1:
         cdef int64_t* bound = self._bound_of(domain)
         cdef CostCurve curve
-        if not self._could_win(bound) or (has_proposal and compare(bound, &self.room.bound[0], self.width) >= 0):
+        if not self._could_win(bound) or (
+            has_proposal and compare(bound, &self.room.bound[0], self.width) >= 0
+        ):
             return False
         self.choice_log.used = 0
         curve = self.relaxation.solve(domain)
@@ -251,7 +272,9 @@ cdef class VictimSearch:
             return False
         if compare(&self.scratch.bound[0], bound, self.width) > 0:
             memcpy(bound, &self.scratch.bound[0], self.width * sizeof(int64_t))
-        if not self._could_win(bound) or (has_proposal and compare(bound, &self.room.bound[0], self.width) >= 0):
+        if not self._could_win(bound) or (
+            has_proposal and compare(bound, &self.room.bound[0], self.width) >= 0
+        ):
             return False
         memcpy(&self.room.bound[0], bound, self.width * sizeof(int64_t))
         self._read_room(curve)
@@ -297,7 +320,7 @@ cdef class VictimSearch:
         return 0
 
     cdef bint _propose_quota(self) except -1:
-        """Find the dearest of the shortfalls to make up. False if one cannot be."""
+        """Set `quota` from the shortfall that costs most to make up. Return False if any cannot be."""
         cdef int shortfall, position
         for shortfall in range(self.shortfalls):
             self.choice_log.used = 0
@@ -313,14 +336,19 @@ cdef class VictimSearch:
         return True
 
     cdef int _evaluate(self, Proposal proposal) except -1:
-        """Keep the proposal if it is the best answer yet. Otherwise note its shortfalls, and a `culprit`."""
+        """Keep the proposal if it is the best answer yet. If not, note its shortfalls and a `violator`."""
         cdef VictimSet victim_set = self.victim_set
         cdef int position, violators, top, side = NONE, taken = victim_set.count
         self.choice_log.spend((taken + proposal.count) * VICTIM_STEPS)
         for position in range(proposal.count):
             victim_set.take(proposal.members[position])
         violators, self.shortfalls = victim_set.find_violators(), victim_set.find_shortfalls()
-        if not violators and not self.shortfalls and proposal.makes_room and self._could_win(&victim_set.cost[0]):
+        if (
+            not violators
+            and not self.shortfalls
+            and proposal.makes_room
+            and self._could_win(&victim_set.cost[0])
+        ):
             refusal = None
             if self.fair_share_check is not None:
                 self.choice_log.spend(FAIR_SHARE_CHECK_STEPS)
@@ -345,12 +373,14 @@ cdef class VictimSearch:
         return left
 
     cdef int _costliest(self, const int32_t* members, int count, int account) noexcept:
-        """Among the open members, and under the account if one is given."""
+        """Return the costliest undecided member, or -1. If an account is given, look only under it."""
         cdef int position, costliest = NONE
         cdef Candidate* row
         for position in range(count):
             row = &self.candidates.rows[members[position]]
-            if row.state == UNDECIDED and (account == NONE or self.victim_set.ledger.is_under(row.queue, account)):
+            if row.state == UNDECIDED and (
+                account == NONE or self.victim_set.ledger.is_under(row.queue, account)
+            ):
                 costliest = self._costlier(costliest, members[position])
         return costliest
 
@@ -364,7 +394,10 @@ cdef class VictimSearch:
         return costliest
 
     cdef int _cheapest_under(self, int account) noexcept:
-        """Only a victim on the preemptor's side can lower its share."""
+        """Return the cheapest candidate under the account that may be taken, or -1.
+
+        Only a victim on the preemptor's side of the tree can lower the preemptor's share.
+        """
         cdef int candidate, cheapest = NONE
         for candidate in range(self.candidates.count):
             if self.victim_set.may_take(candidate):

@@ -7,14 +7,15 @@ from slicewright.kernels._quota_ledger cimport QuotaLedger
 cdef enum:
     MAX_SHORTFALLS = 16
 
-# A column that a queue borrows. While it does, its victims other than the largest total less than `slack`.
+# What one queue borrows in one column. `largest` is the usage of its largest victim, and `rest` that of its
+# other victims together. The queue still borrows when its last victim goes if `rest` is less than `slack`.
 cdef struct Borrowing:
     int64_t column
     int64_t slack
     int64_t largest
     int64_t rest
 
-# A limit that the request exceeds. Only victims under `account` help.
+# A quota limit that one entry of the request exceeds. Only victims under `account` help.
 cdef struct Shortfall:
     int account
     int entry

@@ -1,14 +1,17 @@
-"""The victims taken so far, and what Kueue's rules say about them and about taking more.
+"""Tracks the victims that a search has taken, and checks them against Kueue's quota rules.
 
-Taking a victim takes its usage out of the shared ledger, so every search ends by giving all back.
+There are two rules. A victim in another queue may be evicted only while that queue and its cohorts borrow, up
+to the cohort that it shares with the preemptor. And the preemptor's request must fit once all have gone.
+
+Taking a victim removes its usage from the shared ledger, so every search ends by putting all of them back.
 """
 
 cimport cython
 
-from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int_array, struct_array, saturated
-from slicewright.kernels._candidates cimport UNDECIDED, OWN_QUEUE, TAKEN, Candidate
-from slicewright.kernels._quota_ledger cimport QuotaCharge, amount_in, balance_of
+from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int_array, saturated, struct_array
+from slicewright.kernels._candidates cimport OWN_QUEUE, TAKEN, UNDECIDED, Candidate
 from slicewright.kernels._holders cimport charge_of
+from slicewright.kernels._quota_ledger cimport QuotaCharge, amount_in, balance_of
 
 
 cdef inline void add_to(Borrowing* borrowing, int128 usage) noexcept:
@@ -22,6 +25,8 @@ cdef inline bint still_borrows(Borrowing* borrowing) noexcept:
 
 @cython.final
 cdef class VictimSet:
+    """A stack of the victims taken so far, with their total cost."""
+
     def __init__(self, Candidates candidates):
         self.candidates = candidates
         self.taken, self.violators, self.first_borrowing = int_array(4), int_array(4), int_array(4)
@@ -29,7 +34,10 @@ cdef class VictimSet:
         self.borrowings = struct_array(sizeof(Borrowing), 8)
 
     def allow(self, list holders, fair_share_check):
-        """Whether these candidates may go together and leave enough quota. `Search.run` has the referee."""
+        """Return whether these candidates may be evicted together, and whether that frees enough quota.
+
+        `VictimSearch.run` explains `fair_share_check`.
+        """
         cdef int holder, candidate
         self.reset(False, {}, {})
         for holder in holders:
@@ -37,12 +45,16 @@ cdef class VictimSet:
             self.within_nominal |= self.candidates.rows[candidate].forbids_borrowing
             self.take(candidate)
         try:
-            return not (self.find_violators() or self.find_shortfalls() or (fair_share_check and fair_share_check(holders)))
+            return not (
+                self.find_violators()
+                or self.find_shortfalls()
+                or (fair_share_check and fair_share_check(holders))
+            )
         finally:
             self.undo_to(0)
 
     cdef int reset(self, bint within_nominal, dict floors, dict ceilings) except -1:
-        """Start with nothing taken. `Search.run` explains the arguments."""
+        """Start with nothing taken. `VictimSearch.run` explains the arguments."""
         cdef QuotaCharge chained = self.candidates.rights.chained, request = self.candidates.rights.request
         cdef int queue, entry, column, borrowings = 0
         cdef int128 slack
@@ -82,6 +94,7 @@ cdef class VictimSet:
         self._book(candidate, -1)
 
     cdef void undo_to(self, int count) noexcept:
+        """Put back the most recently taken victims until `count` are left."""
         cdef Candidate* row
         while self.count > count:
             self.count -= 1
@@ -98,14 +111,17 @@ cdef class VictimSet:
         return amount_in(charge_of(self.candidates.holders, self.candidates.rows[candidate].holder), column)
 
     cdef void update_limits(self, const int64_t* to_beat) noexcept:
-        """Bring `may_take` up to date with what is taken, which must cost less than `to_beat`, if given."""
+        """Bring `may_take` up to date with the victims taken, which must cost less than any `to_beat`."""
         cdef int borrowing, position, queue, tier = 0
         for borrowing in range(self.first_borrowing[self.ledger.accounts]):
             self.borrowings[borrowing].largest = self.borrowings[borrowing].rest = 0
         for position in range(self.count):
             queue = self.candidates.rows[self.taken[position]].queue
             for borrowing in range(self.first_borrowing[queue], self.first_borrowing[queue + 1]):
-                add_to(&self.borrowings[borrowing], self.usage(self.taken[position], self.borrowings[borrowing].column))
+                add_to(
+                    &self.borrowings[borrowing],
+                    self.usage(self.taken[position], self.borrowings[borrowing].column),
+                )
         self.limit_tier, self.limit_cost = 0, INT64_MAX
         if to_beat:
             while to_beat[tier] == self.cost[tier]:
@@ -113,7 +129,7 @@ cdef class VictimSet:
             self.limit_tier, self.limit_cost = tier, to_beat[tier] - self.cost[tier]
 
     cdef bint may_take(self, int candidate) noexcept:
-        """False only if no better answer adds this candidate to what is taken."""
+        """Return False if adding this candidate cannot lead to a better answer. True promises nothing."""
         cdef Candidate* row = &self.candidates.rows[candidate]
         cdef int position
         cdef Borrowing borrowing
@@ -132,7 +148,7 @@ cdef class VictimSet:
         return False
 
     cdef bint may_take_together(self, const int32_t* members, int count) noexcept:
-        """The same for the open ones among several candidates, as far as each queue's borrowing tells."""
+        """Return False if some queue borrows too little to lose all its undecided `members`."""
         cdef int member, other, position
         cdef Candidate* row
         cdef Borrowing borrowing
@@ -153,9 +169,9 @@ cdef class VictimSet:
         return True
 
     cdef int find_violators(self) noexcept:
-        """List in `stuck` the victims that no order can take while their whole path borrows; count them.
+        """List in `violators` the victims that break the borrowing rule in every order, and count them.
 
-        The order is built backwards: whoever could have gone last is put back, until nobody can be.
+        The order is built backwards: any victim that could have gone last is put back, until none can be.
         """
         cdef int position, others = 0, violators, before = NONE
         for position in range(self.count):
@@ -169,7 +185,9 @@ cdef class VictimSet:
                 self._book(self.violators[position], 1)
                 if self._path_borrows(self.violators[position]):
                     violators -= 1
-                    self.violators[position], self.violators[violators] = self.violators[violators], self.violators[position]
+                    self.violators[position], self.violators[violators] = (
+                        self.violators[violators], self.violators[position]
+                    )
                 else:
                     self._book(self.violators[position], -1)
         for position in range(violators, others):
@@ -177,6 +195,7 @@ cdef class VictimSet:
         return violators
 
     cdef bint _path_borrows(self, int candidate) noexcept:
+        """Return whether the candidate's queue and cohorts all borrow, below the preemptor's cohorts."""
         cdef int account = self.candidates.rows[candidate].queue
         while not self.ledger.is_under(self.candidates.rights.queue, account):
             if not self.ledger.borrows(account, self.candidates.rights.chained):
@@ -185,7 +204,7 @@ cdef class VictimSet:
         return True
 
     cdef int find_shortfalls(self) noexcept:
-        """List some of the limits that the request still exceeds, and count them."""
+        """List in `shortfalls` some of the limits that the request still exceeds, and count them."""
         cdef int entry, found = 0, account = self.candidates.rights.queue
         while account != NONE:
             for entry in range(self.candidates.rights.request.length):
@@ -196,6 +215,7 @@ cdef class VictimSet:
         return found
 
     cdef int128 deficit(self, Shortfall shortfall) noexcept:
+        """Return by how much the request exceeds this limit. Zero or less means that it does not."""
         cdef QuotaCharge request = self.candidates.rights.request
         cdef int queue = self.candidates.rights.queue, column = request.columns[shortfall.entry]
         cdef int128 limit = balance_of(self.ledger, shortfall.account, column).borrowing_limit

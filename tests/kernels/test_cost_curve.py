@@ -1,4 +1,4 @@
-"""The curve against trying every choice."""
+"""Compares the cost curve with trying every choice."""
 
 from itertools import product
 from random import Random

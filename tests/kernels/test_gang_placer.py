@@ -1,4 +1,4 @@
-"""The gang placer against trying every way to share out the pods."""
+"""Compares the gang placer with trying every way to distribute the pods."""
 
 from collections import Counter
 from random import Random
@@ -14,8 +14,10 @@ AMPLE_STEPS = 10**9
 
 
 class Case(NamedTuple):
+    """One placement problem, which both the kernel and brute force can solve."""
+
     paths: list[tuple[int, ...]]
-    """Of each host: its spine, its rack and itself."""
+    """Each host's spine, rack and own number."""
     rooms: list[int]
     refused: list[bool]
     pods: int
@@ -36,7 +38,7 @@ class Case(NamedTuple):
         return GangPlacer(hosts).place(domains, demand, np.array(self.refused, dtype=np.uint8), steps)
 
     def spans(self, shares):
-        """None unless the shares are a placement."""
+        """Return how many domains the (host, pods) pairs span at each level, or None if they are invalid."""
         by_level = [Counter() for _ in range(DEPTH + 1)]
         for host, pods in shares:
             if self.refused[host] or not 0 < pods <= self.rooms[host]:

@@ -1,4 +1,4 @@
-"""The table of hosts against a dictionary that is summed afresh for every question."""
+"""Compares the table of hosts with dictionaries that are summed afresh for every query."""
 
 from collections import Counter, defaultdict
 from random import Random
@@ -12,6 +12,8 @@ MOST_ROOM = 2**30
 
 
 class PlainHosts:
+    """A plain Python equivalent of HostTable."""
+
     def __init__(self):
         self.capacity = defaultdict(Counter)
         self.allocations = defaultdict(Counter)

@@ -1,4 +1,4 @@
-"""Each Numba kernel against a twin that is plainly right."""
+"""Compares each Numba kernel with a plain Python equivalent."""
 
 import math
 
@@ -30,7 +30,7 @@ def plain_stranded_share(used):
 
 
 def plain_failed_hosts(hosts, failure_rate, rng):
-    """Draws as the kernel does, so that both see the same failures."""
+    """Draw the failed hosts in the way that the kernel does, so that both see the same failures."""
     failed, host = set(), -1
     while (host := host + 1 + int(math.log1p(-rng.random()) / math.log1p(-failure_rate))) < hosts:
         failed.add(host)

@@ -1,4 +1,4 @@
-"""The ledger against Kueue's recursive definitions, in Python's unbounded integers."""
+"""Compares the ledger with Kueue's recursive definitions, computed in Python's unbounded integers."""
 
 from collections import Counter
 from math import inf
@@ -13,6 +13,8 @@ COLUMNS = range(2)
 
 
 class PlainColumn:
+    """One column of a ledger with random quotas and limits, in plain Python."""
+
     def __init__(self, rng, parents, unit):
         self.parents, self.booked = parents, Counter()
         self.quota, self.kept, self.limit = {}, {}, {}

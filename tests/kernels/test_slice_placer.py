@@ -1,4 +1,4 @@
-"""The slice placer against trying every choice of free partitions."""
+"""Compares the slice placer with trying every choice of free partitions."""
 
 from array import array
 from collections import Counter
@@ -28,6 +28,8 @@ def shape_of(level, size):
 
 
 class Case:
+    """A random request for slices, on random cubes with busy hosts and idle Slices."""
+
     def __init__(self, rng):
         self.level = rng.choice([0, 1, 2, 3, CUBE, CUBE])
         self.size = rng.randint(1, 3) if self.level == CUBE else 1
@@ -38,7 +40,7 @@ class Case:
         self.cubes = range(len(self.block_of))
         self.degraded = [rng.random() < 0.25 for _ in self.cubes]
         self.busy, self.idle = set(), []
-        """An idle Slice is its level and its partitions."""
+        """Each entry of `idle` is a Slice's level and its partitions."""
         for cube in self.cubes:
             last_level, last = self.idle[-1] if self.idle else (0, [])
             if last_level == CUBE and self.block_of[last[0][0]] == self.block_of[cube] and rng.random() < 0.4:
@@ -83,7 +85,7 @@ class Case:
         return [own for own in alike if set(own) <= set(slots)]
 
     def cost(self, slots):
-        """Placement rules 1 to 4; None unless the partitions form the slices."""
+        """Return the cost under placement rules 1 to 4, or None if the partitions do not form the slices."""
         blocks = Counter(self.block_of[cube] for cube, _ in slots)
         if any(count % self.size for count in blocks.values()) or (self.one_block and len(blocks) > 1):
             return None

@@ -1,4 +1,4 @@
-"""Candidates, permits and the search against the audit's rules and a trial of every set of victims."""
+"""Compares Candidates, VictimSet and VictimSearch with the audit's rules and with trying every set."""
 
 from itertools import combinations
 
@@ -24,7 +24,7 @@ every_family = pytest.mark.parametrize(
 
 
 class Twins:
-    """A contest as the kernels hold it, beside the same in plain Python."""
+    """One preemption problem in two forms: as the kernels hold it, and in plain Python."""
 
     def __init__(self, scenario, context, assignment):
         self.audit_context, self.holder_of = scenario.scene(), context.index.holder_index.holder_of
@@ -47,7 +47,7 @@ class Twins:
 
 
 def preemption_cases(family):
-    """Of the scenarios whose workload needs victims and may look for them."""
+    """Yield (seed, Twins) for each scenario whose workload needs victims and is allowed to preempt."""
     found = 0
     for seed in seeds(40):
         scenario, (right, *_) = solved(family, seed)

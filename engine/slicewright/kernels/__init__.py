@@ -1,4 +1,8 @@
-"""Compiled kernels, built from native/. The Numba kernels beside them are imported only where used."""
+"""The compiled kernels: the inner loops of placement and preemption, built from the Cython in native/.
+
+They work on arrays and integers, and know nothing of the model. The Numba kernels in this package are
+imported only where they are used.
+"""
 
 from slicewright.kernels._base import OutOfSteps
 from slicewright.kernels._candidates import Candidates, PreemptionRights
@@ -15,7 +19,7 @@ from slicewright.kernels._victim_search import VictimSearch
 from slicewright.kernels._victim_set import VictimSet
 
 NONE = -1
-"""Stands for no row, no account, no wiring."""
+"""The number that stands for no row, no account or no Slice."""
 
 __all__ = [
     "NONE",

@@ -1,1 +1,2 @@
-class OutOfSteps(Exception): ...
+class OutOfSteps(Exception):
+    """A kernel has used up its budget of steps."""

@@ -2,6 +2,8 @@ from slicewright.kernels._holders import HolderTable
 from slicewright.kernels._quota_ledger import QuotaCharge
 
 class PreemptionRights:
+    """What one pending workload may preempt, according to its queue's policy."""
+
     queue: int
     request: QuotaCharge
     contested: QuotaCharge
@@ -20,6 +22,8 @@ class PreemptionRights:
     victim_charge: int
 
 class Candidates:
+    """The holders that one preemptor may evict, each with its tier and its cost."""
+
     count: int
     tier_count: int
     any_forbids_borrowing: bool

@@ -3,6 +3,8 @@ from collections.abc import Sequence
 from slicewright.kernels._hosts import HostTable
 
 class CubeMasks:
+    """The hosts and schedulable partitions of every TPU cube, and which of our Slices lies on each host."""
+
     def __init__(self, hosts: HostTable) -> None: ...
     def set_cube(
         self, cube: int, members: Sequence[int], schedulable: Sequence[int], degraded: bool

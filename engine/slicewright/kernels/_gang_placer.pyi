@@ -6,6 +6,8 @@ from slicewright.kernels._domains import DomainArrays
 from slicewright.kernels._hosts import HostTable
 
 class GangPlacer:
+    """Finds the most compact placement of a gang of identical pods on the nodes' free room."""
+
     def __init__(self, hosts: HostTable) -> None: ...
     @property
     def work(self) -> int: ...

@@ -5,6 +5,8 @@ from slicewright.kernels._hosts import HostTable
 from slicewright.kernels._quota_ledger import QuotaCharge, QuotaLedger
 
 class HolderTable:
+    """A numbered row for each running workload, hold or blocking Slice that holds room or quota."""
+
     hosts: HostTable
     ledger: QuotaLedger
     def __init__(self, hosts: HostTable, ledger: QuotaLedger) -> None: ...

@@ -4,9 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 class ResourceVector:
+    """A sparse vector of resource amounts, made from (column, amount) pairs."""
+
     def __init__(self, entries: Collection[tuple[int, int]]) -> None: ...
 
 class HostTable:
+    """The capacity, allocations and free amounts of every node, with a column for each resource."""
+
     def __init__(self, resources: int) -> None: ...
     def add_resource(self) -> None: ...
     def set_capacity(self, host: int, capacity: ResourceVector) -> None: ...

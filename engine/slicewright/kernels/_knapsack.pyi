@@ -1,1 +1,2 @@
-class Knapsack: ...
+class Knapsack:
+    """Finds the cheapest candidates whose gains add up to a target."""

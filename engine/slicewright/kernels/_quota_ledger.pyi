@@ -1,10 +1,14 @@
 from collections.abc import Collection, Iterable, Sequence
 
 class QuotaCharge:
+    """A sparse vector of quota amounts, made from (column, amount) pairs."""
+
     def __init__(self, entries: Collection[tuple[int, int]]) -> None: ...
     def items(self) -> list[tuple[int, int]]: ...
 
 class QuotaLedger:
+    """The quota, limits and usage of every queue and cohort, with a column for each flavor-resource."""
+
     def __init__(self, parents: Sequence[int], columns: int) -> None: ...
     def set_quota(
         self, account: int, column: int, quota: int, kept: int, borrowing_limit: int | None

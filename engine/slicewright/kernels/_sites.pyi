@@ -9,6 +9,8 @@ from slicewright.kernels._demands import GangDemand, SliceDemand
 from slicewright.kernels._domains import DomainArrays
 
 class Sites:
+    """The partitions or hosts on which one gang could run, each with the candidates that are in its way."""
+
     domain_count: int
     def __init__(self, cubes: CubeMasks, candidates: Candidates) -> None: ...
     def lay_out_slices(self, demand: SliceDemand, usable: array[int]) -> None: ...

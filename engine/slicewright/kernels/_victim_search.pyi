@@ -4,6 +4,8 @@ from slicewright.kernels._sites import Sites
 from slicewright.kernels._victim_set import VictimSet
 
 class VictimSearch:
+    """A branch-and-bound search for the cheapest permitted victims that make room."""
+
     def __init__(self, sites: Sites, victim_set: VictimSet) -> None: ...
     @property
     def work(self) -> int: ...

@@ -21,9 +21,9 @@ def sample_slices(
     trials: int,
     rng: np.random.Generator,
 ) -> NDArray[np.int32]:
-    """For each trial and shape, how many slices of that shape alone the working hosts can form.
+    """Return, for each trial and shape, how many slices of that shape alone the working hosts can form.
 
-    A shape is `partitions` partitions of its `levels` entry, all in one block.
+    Shape i is `partitions[i]` partitions of level `levels[i]`, all in one block.
     """
     slices = np.zeros((trials, len(levels)), np.int32)
     whole = np.empty(_CUBE_LEVEL + 1, np.int64)
@@ -39,7 +39,7 @@ def sample_slices(
 def _count_whole_partitions(
     hosts: int, failure_rate: float, rng: np.random.Generator, whole: NDArray[np.int64]
 ) -> None:
-    """Fail each host of one block with the given chance, and count by level the partitions that have none."""
+    """Fail one block's hosts at random, and count in `whole` the intact partitions of each level."""
     for level in range(len(whole)):
         whole[level] = 0 if failure_rate >= 1 else hosts >> level
     if not 0 < failure_rate < 1:
@@ -47,7 +47,7 @@ def _count_whole_partitions(
     log_working = math.log1p(-failure_rate)
     previous = -1
     while True:
-        # The gap to the next failed host is geometric, so a trial costs its failures rather than its hosts.
+        # The gap to the next failed host is geometric, so a trial takes time for its failures only.
         gap = math.log1p(-rng.random()) / log_working
         if gap >= hosts - previous - 1:
             return

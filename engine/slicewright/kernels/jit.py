@@ -1,4 +1,4 @@
-"""The one way in which the Numba kernels are compiled."""
+"""The decorator that compiles every Numba kernel."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast

@@ -1,4 +1,4 @@
-"""Numba kernels that turn a simulation's events into levels over time."""
+"""Numba kernels that turn a simulation's events into time series."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,9 +10,10 @@ from slicewright.kernels.jit import jit
 def step_means(
     times: NDArray[np.int64], levels: NDArray[np.float64], edges: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """The mean, between each two `edges`, of a level that is 0 at first and `levels[i]` from `times[i]` on.
+    """Return the mean of a step function between each two consecutive `edges`.
 
-    `times` are sorted, and `edges` rise strictly.
+    The function is 0 at first, and `levels[i]` from `times[i]` on. `times` are sorted, and `edges` rise
+    strictly.
     """
     means = np.zeros(len(edges) - 1)
     level, event = 0.0, 0
@@ -33,7 +34,7 @@ def step_means(
 def stranded_shares(
     units: NDArray[np.int64], taken: NDArray[np.int64], unit_count: int, unit_size: int
 ) -> NDArray[np.float64]:
-    """After each event, the share of free accelerators that lie in partly used units.
+    """Return, after each event, the share of the free accelerators that lie in partly used units.
 
     Event i takes `taken[i]` accelerators of unit `units[i]`, or gives them back if that is negative.
     """
