@@ -1,4 +1,4 @@
-"""Decisions written by hand, for the audit to judge."""
+"""Builds decisions from explicit nodes and victims, and runs the audit on them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -33,7 +33,7 @@ DEFAULTS = Policy()
 def victim(
     name: str, size: int = 8, kind: tuple[Protection, VictimReason] = OWN, priority: int = 0
 ) -> Victim:
-    """A victim that has run for an hour."""
+    """Return a victim that has run for an hour."""
     return Victim(full_name(name), kind[1], size * (HOUR + 60), Tier(kind[0], priority))
 
 
@@ -52,7 +52,7 @@ def faults(
     policy: Policy = DEFAULTS,
     method: Method = Method.KERNEL,
 ) -> str:
-    """What the audit says to these nodes for each pod set. `slices` are the last pod set's."""
+    """Return the audit's faults for placing each pod set on these nodes. The last one gets `slices`."""
     cluster = Cluster(flatten(entities))
     context = Scene(cluster, policy, workload, NOW)
     covered = (

@@ -1,4 +1,4 @@
-"""Eligibility, room, topology and holds on ordinary nodes."""
+"""The audit checks eligibility, room, topology and holds on ordinary nodes."""
 
 import pytest
 from msgspec.structs import replace
@@ -77,7 +77,7 @@ def test_a_node_is_accepted(host, pod_set):
 
 
 @pytest.mark.parametrize(
-    "tenant",
+    "holder",
     [
         running(job("old", pods(gpus=1)), ["n"]),
         Occupant("system/agent", "n", ((GPU, 1),)),

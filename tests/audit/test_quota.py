@@ -1,4 +1,4 @@
-"""Quota arithmetic, and which victims are permitted."""
+"""The audit checks quota, and which victims are permitted."""
 
 from fractions import Fraction
 
@@ -38,7 +38,7 @@ def uses(name, team, gpus, *, age=HOUR, phase=Phase.RUNNING, **fields):
 
 
 def faults_of_request(gpus, cluster, *victims, **options):
-    """The audit's word on a workload of queue a, on a node with room for everyone."""
+    """Return the audit's faults for a workload of queue a, on a node with room for everyone."""
     workload = job("new", pods(gpus=gpus), queue="a", priority=1, queued_at=100)
     return faults([node("n", gpus=1000), cluster], workload, ["n"], victims=victims, **options)
 

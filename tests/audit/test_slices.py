@@ -1,4 +1,4 @@
-"""Partitions, and the Slices that are on them already."""
+"""The audit checks TPU partitions, and the Slices that already exist on them."""
 
 import pytest
 from msgspec.structs import replace

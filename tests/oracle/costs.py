@@ -1,4 +1,4 @@
-"""The objective, as values that compare: smaller is better."""
+"""The costs that the engine minimises, as tuples that compare. Smaller is better."""
 
 from collections import Counter
 from collections.abc import Iterable, Set
@@ -18,7 +18,7 @@ from slicewright.model.names import (
 )
 
 VictimCost = tuple[tuple[Tier, int], ...]
-"""The tiers that cost anything, most protected first."""
+"""The cost in each tier that costs anything, most protected first."""
 
 _CUBE = PARTITION_ID_LABELS[CUBE_LEVEL]
 
@@ -32,7 +32,11 @@ def victim_cost(policy: Policy, victims: Iterable[Victim]) -> VictimCost:
 
 
 class PlacementCost:
-    """DEGRADED cubes, slices not reused, slices torn down, cubes broken, blocks, then domains by level."""
+    """Computes the cost of a placement.
+
+    In order of importance, it counts DEGRADED cubes, slices not reused, Slices deleted, free cubes broken up,
+    blocks, and then the domains spanned at each level.
+    """
 
     def __init__(self, context: Scene, gone: Set[str] = frozenset()) -> None:
         self._context = context

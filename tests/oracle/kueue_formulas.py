@@ -1,6 +1,6 @@
 """Kueue's quota formulas and its test of each single eviction, to the letter and with nothing cached.
 
-The audit judges a final set of victims by derived rules, and brute force relies on the audit. This is the
+The audit checks a final set of victims by derived rules, and brute force relies on the audit. This is the
 definition that those rules must equal: the victims have an order in which every eviction passes.
 """
 
@@ -15,7 +15,7 @@ Member = ClusterQueue | Cohort
 
 
 class QuotaFormulas:
-    """`held` is the quota in use, as (queue, usage) pairs."""
+    """Kueue's formulas on one cluster. `held` is the quota in use, as (queue, usage) pairs."""
 
     def __init__(self, cluster: Cluster, held: Iterable[tuple[str, Usage]]) -> None:
         self._cluster, self._held = cluster, list(held)
@@ -74,7 +74,7 @@ class QuotaFormulas:
 def has_an_order(
     cluster: Cluster, policy: Policy, own_queue: ClusterQueue, request: Usage, victims: Sequence[str]
 ) -> bool:
-    """Whether these candidates can go one by one, with all that is requested contested."""
+    """Return whether these candidates can be evicted one by one, if all the requested quota is contested."""
     admissions = {name: each.admission for name, each in cluster.workloads.items() if each.admission}
     contested = {key for key, _ in request}
 

@@ -1,4 +1,4 @@
-"""Every placement of a workload, by enumeration. The audit's rules say which are valid."""
+"""Enumerates every placement of a workload. The audit's rules say which are valid."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -18,7 +18,7 @@ from slicewright.model.shape import CHIPS_PER_HOST
 from slicewright.model.workload import gangs_of
 
 Flavors = Mapping[str, tuple[tuple[str, str], ...]]
-"""By pod set, (resource, flavor) pairs."""
+"""The (resource, flavor) pairs of each pod set."""
 
 Partial = tuple[PodSetPlacement, ...]
 """The pod sets that are placed so far."""
@@ -89,7 +89,7 @@ class Placements:
             yield self._at(leaders[0], (host,)), replace(workers, nodes=tuple(ranks[1:]), slices=(plan,))
 
     def _slices(self, gang: tuple[PodSet, ...]) -> Iterator[PodSetPlacement]:
-        """The workers on each single slice that could be formed or reused."""
+        """Yield the workers' placement on each single slice that could be formed or reused."""
         workers = gang[-1]
         assert workers.slice
         shape, per_host = workers.slice.shape, CHIPS_PER_HOST // workers.chips_per_pod
@@ -114,7 +114,7 @@ class Placements:
                     break
 
     def _partitions(self, workers: PodSet) -> dict[str, list[Node]]:
-        """The usable partitions of the workers' level in which no chip is taken."""
+        """Return the usable partitions of the workers' level in which no chip is taken."""
         assert workers.slice
         level, found = workers.slice.shape.level, dict[str, list[Node]]()
         for node in self._context.cluster.nodes.values():
@@ -130,7 +130,7 @@ class Placements:
         }
 
     def _in_way(self, placement: PodSetPlacement, plan: SlicePlan) -> list[str]:
-        """Our Slices that must be deleted before the planned one is created."""
+        """Return our Slices that must be deleted before the planned one is created."""
         if plan.reused:
             return []
         key, nodes = PARTITION_ID_LABELS[plan.shape.level], self._context.cluster.nodes
@@ -157,7 +157,7 @@ class Placements:
         return True
 
     def room(self, partial: Partial, spec: PodSet, node: Node) -> int:
-        """How many of the pods the node still takes."""
+        """Return how many more of the pods fit on the node."""
         taken = self._taken[node.name].copy()
         for placement in partial:
             taken.update(demand(self._specs[placement.name].requests, placement.nodes.count(node.name)))
@@ -190,7 +190,7 @@ class Placements:
 
 
 def _spreads(pods: int, rooms: Sequence[tuple[str, int]]) -> Iterator[tuple[str, ...]]:
-    """Each way to put that many pods on nodes with that much room."""
+    """Yield each way to put this many pods on nodes with this much room."""
     if not pods:
         yield ()
     elif pods <= sum(room for _, room in rooms):

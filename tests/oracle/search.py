@@ -1,4 +1,4 @@
-"""The best decision by brute force: every choice of flavors, set of victims and placement."""
+"""Finds the best decision by brute force, trying every choice of flavors, set of victims and placement."""
 
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
@@ -36,14 +36,16 @@ _FIT, _RECLAIM, _PREEMPT = range(3)
 
 
 class Answer(NamedTuple):
+    """An outcome in one flavor assignment, with what Kueue's scan over flavors ranks it by."""
+
     outcome: Fit | Preempt
     mode: int
     height: int
-    """0 within nominal quota, else how many cohorts up the request is borrowed."""
+    """How many cohorts up the request borrows. It is 0 within nominal quota."""
 
 
 def best_decisions(context: Scene) -> list[Decision]:
-    """Decisions that are all right. Victim sets of equal cost can differ in which flavor then wins."""
+    """Return the optimal decisions. Victim sets of equal cost can differ in which flavor then wins."""
     for counts in _pod_counts(context.workload):
         decisions = _best_at_full_size(resized(context, counts))
         if not isinstance(decisions[0].outcome, Wait):
@@ -52,14 +54,14 @@ def best_decisions(context: Scene) -> list[Decision]:
 
 
 def resized(context: Scene, counts: Sequence[int]) -> Scene:
-    """The same question with exactly these numbers of pods."""
+    """Return the same context with exactly these numbers of pods."""
     listed = zip(context.workload.pod_sets, counts, strict=True)
     pod_sets = tuple(replace(spec, count=count, min_count=None) for spec, count in listed)
     return Scene(context.cluster, context.policy, replace(context.workload, pod_sets=pod_sets), context.now)
 
 
 def _pod_counts(workload: Workload) -> Iterator[tuple[int, ...]]:
-    """Largest first. As in Kueue, at most one pod set has a minimum."""
+    """Yield the numbers of pods to try, largest first. As in Kueue, at most one pod set has a minimum."""
     assert sum(spec.min_count is not None for spec in workload.pod_sets) <= 1
 
     def counts(spec: PodSet) -> range:
@@ -84,7 +86,7 @@ def _best_at_full_size(context: Scene) -> list[Decision]:
 
 
 def flavor_choices(context: Scene) -> Iterator[Flavors]:
-    """One flavor for each gang and resource group, in the order that they are tried."""
+    """Yield each choice of one flavor for each gang and resource group, in the order that Kueue tries."""
 
     def counted(spec: PodSet) -> list[str]:
         asked = (resource for resource, _ in (*spec.requests, (PODS, 1)))
@@ -106,7 +108,7 @@ def flavor_choices(context: Scene) -> Iterator[Flavors]:
 
 
 class PlainAssignment:
-    """The workload in one choice of flavors."""
+    """The workload in one flavor assignment, solved by brute force."""
 
     def __init__(self, context: Scene, flavors: Flavors) -> None:
         self._context, self._flavors = context, flavors
@@ -120,7 +122,7 @@ class PlainAssignment:
         self._quota_usage = QuotaUsage(context, context.queue, context.draining) if context.queue else None
 
     def best(self) -> list[Answer]:
-        """The best placement that needs nobody to leave, or else all the cheapest sets of victims."""
+        """Return the best placement that needs nobody to leave, or else all the cheapest sets of victims."""
         context = self._context
         if any(flavor_faults(context, self._pod_sets)):
             return []
@@ -134,7 +136,7 @@ class PlainAssignment:
         return list(self._cheapest())
 
     def allows(self, victims: Set[str]) -> bool:
-        """Whether these candidates may go together, and leave enough quota."""
+        """Return whether these candidates may be evicted together, and whether that frees enough quota."""
         if self._quota_usage:
             with self._quota_usage.without(victims):
                 if any(self._quota_usage.shortfalls(self._usage)):
@@ -142,7 +144,7 @@ class PlainAssignment:
         return not any(self.rules.faults_of_set(victims))
 
     def place_after(self, victims: Set[str]) -> Placement | None:
-        """A placement in the room that these candidates leave, if taking them is permitted."""
+        """Return a placement once these victims have gone, or None if they may not go or nothing fits."""
         if not self.allows(victims):
             return None
         return next(iter(Placements(self._context, self._flavors, {*victims, *self._context.draining})), None)
@@ -203,7 +205,7 @@ class PlainAssignment:
 
 
 def _scan(answers: Sequence[Answer], fungibility: Fungibility) -> Answer:
-    """Kueue's scan over the flavors in which the workload could start."""
+    """Return the answer that Kueue's scan picks among the flavors in which the workload could start."""
     for answer in answers:
         tries_next = (answer.mode != _FIT and fungibility.when_can_preempt == "TryNextFlavor") or (
             answer.height and fungibility.when_can_borrow == "TryNextFlavor"

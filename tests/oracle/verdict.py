@@ -10,7 +10,7 @@ from tests.oracle.search import PlainAssignment, resized
 
 
 def merit(context: Scene, decision: Decision) -> tuple[object, ...]:
-    """All that a proof covers. Two optimal decisions may differ in anything else."""
+    """Return all that a proof of optimality covers. Two optimal decisions may differ in anything else."""
     outcome = decision.outcome
     if not isinstance(outcome, Fit | Preempt):
         return (type(outcome).__name__,)
@@ -21,7 +21,7 @@ def merit(context: Scene, decision: Decision) -> tuple[object, ...]:
 
 
 def objections(context: Scene, decision: Decision, right: Sequence[Decision]) -> list[str]:
-    """Empty for a valid decision that either is optimal or does not claim to be."""
+    """Return what is wrong with a decision. A valid one passes if it is optimal or does not claim to be."""
     if faults := decision_faults(context, decision):
         return faults
     if not decision.proof.optimal:

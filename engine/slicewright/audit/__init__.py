@@ -1,6 +1,8 @@
-"""An independent check of a decision: plain Python over the model, sharing no logic with the engine.
+"""The audit: an independent check that a decision breaks no rule.
 
-It says whether a placement and its victims are permitted, not whether they are the best.
+It is plain Python over the model, and shares no logic with the engine. It says whether a placement and its
+victims are permitted, not whether they are the best. Each broken rule is reported as a fault: one sentence
+that says what is wrong.
 """
 
 from slicewright.audit.checks import decision_faults
@@ -15,7 +17,7 @@ _FAULTS_SHOWN = 5
 def violations(
     cluster: Cluster, policy: Policy, workload: Workload, decision: Decision, now: int
 ) -> list[str]:
-    """The rules that the decision breaks, given the cluster as it is before the decision is carried out."""
+    """Return the rules that the decision breaks. `cluster` is as it is before the decision is carried out."""
     return decision_faults(Scene(cluster, policy, workload, now), decision)
 
 

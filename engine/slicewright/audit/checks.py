@@ -42,6 +42,7 @@ def decision_faults(context: Scene, decision: Decision) -> list[str]:
 
 
 def _structure_faults(context: Scene, placement: Placement) -> Iterator[str]:
+    """Check that the placement matches the workload's pod sets and names nodes that exist."""
     workload = context.workload
     if workload.error:
         yield f"an invalid workload is placed: {workload.error}"
@@ -69,7 +70,8 @@ def _quota_faults(
         yield from victim_faults(PreemptionRules(context), preempt.victims)
         return
     quota_usage = QuotaUsage(context, context.queue, context.draining)
-    # Less is contested if the nodes have room as it is. Only a search could tell, so either reading may hold.
+    # The contested quota is the quota that preemption must free. Less is contested if the nodes have room
+    # already. Only a search could tell whether they do, so the victims may pass with either set.
     contested_sets = [{key for key, _ in usage}]
     if short := {key for key, amount in usage if amount > quota_usage.own_account.available(key)}:
         contested_sets.append(
@@ -101,7 +103,11 @@ def _gang_faults(context: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
 def _hold_faults(
     context: Scene, outcome: Fit | Preempt, pod_sets: Sequence[Placed], gone: Set[str]
 ) -> Iterator[str]:
-    """A kept hold has its quota and its victims already, and its Slices may be half made. Its nodes count."""
+    """Check a decision that keeps an existing hold.
+
+    The hold has its quota and its victims already, and its Slices may be half created. So only its nodes are
+    checked.
+    """
     hold = context.cluster.holds.get(context.workload.name)
     if hold is None or hold.expires_at <= context.now:
         yield "it keeps a hold that does not exist or has expired"

@@ -1,4 +1,4 @@
-"""The Slices that exist already are reused, deleted or left alone as the rules allow."""
+"""Checks that existing Slices are reused, deleted or left alone as the rules allow."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
@@ -14,7 +14,7 @@ _SLICES_BY_PARTITION_ID = Lookup[Slice](lambda cluster: cluster.slices, lambda e
 
 
 class ExistingSlices:
-    """The Slices that a placement touches, once the workloads in `gone` have left."""
+    """The existing Slices that a placement touches, once the workloads in `gone` have left."""
 
     def __init__(
         self, context: Scene, pod_sets: Sequence[Placed], delete: Sequence[str], gone: Set[str]
@@ -97,7 +97,7 @@ class ExistingSlices:
         return self._why_not_idle(old) if name in in_the_way else "it is not in the way"
 
     def _why_not_idle(self, old: Slice) -> str | None:
-        """Why the Slice is not idle."""
+        """Return why the Slice is not idle, or None if it is."""
         released = old.owner in self._gone or old.owner == self._context.workload.name
         if old.name in self._held:
             return "a hold has it"
@@ -110,13 +110,13 @@ class ExistingSlices:
         return None
 
     def _is_deleted_with_owner(self, old: Slice) -> bool:
-        """Whether it goes with its owner, by someone else's hand."""
+        """Return whether its owner is leaving and something other than this decision deletes it."""
         return old.owner in self._gone and (
             not old.ours or self._context.cluster.workloads[old.owner].deletes_slices
         )
 
     def _is_open_to(self, old: Slice, placed: Placed) -> bool:
-        """Whether pods that form no slice of their own may take chips under this one."""
+        """Return whether pods that form no slice of their own may take chips under this Slice."""
         named = (SLICE_NAME_LABEL, old.name) in placed.spec.node_filter.selector
         return placed.spec.slice is None and (named or (old.ours and not self._why_not_idle(old)))
 

@@ -1,7 +1,8 @@
-"""Finds entities by node or by partition without reading the whole cluster for every decision.
+"""Finds entities by node or by partition without regrouping the whole cluster for every decision.
 
-Nobody tells the audit what has changed, so a missed update elsewhere cannot mislead it. Entities are frozen:
-each lookup first compares them with those that it saw last time, by identity, and files the difference.
+Nobody tells the audit what has changed, so a missed update elsewhere cannot mislead it. Instead, each lookup
+compares the entities with those that it saw last time, and regroups the ones that differ. Entities are
+frozen, so they can be compared by identity.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ E = TypeVar("E")
 
 
 class Lookup(Generic[E]):
-    """Groups one kind of a cluster's entities under the keys that each has."""
+    """A cached grouping of one kind of entity by key, such as workloads by node."""
 
     def __init__(
         self, entities_of: Callable[[Cluster], Mapping[str, E]], keys_of: Callable[[E], Iterable[str]]
@@ -23,7 +24,8 @@ class Lookup(Generic[E]):
         self._kept = WeakKeyDictionary[Cluster, tuple[list[E], dict[str, list[E]]]]()
 
     def __call__(self, cluster: Cluster) -> Mapping[str, Sequence[E]]:
-        # Taken out while it changes, so that neither an interruption nor another thread sees half an update.
+        # The entry is taken out while it changes, so that neither an interruption nor another thread sees
+        # half an update.
         seen, groups = self._kept.pop(cluster, ([], {}))
         present = list(self._entities_of(cluster).values())
         if present != seen:

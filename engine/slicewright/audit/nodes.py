@@ -1,4 +1,4 @@
-"""Each pod may run on its node, and each node has room for its pods."""
+"""Checks that each pod may run on its node, and that each node has room for its pods."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
@@ -11,7 +11,7 @@ from slicewright.model.names import PODS
 
 
 def refusal(placed: Placed, node: Node) -> str | None:
-    """Why the pods may not run on the node, room apart."""
+    """Return why the pods may not run on the node, or None. This does not check for room."""
     wanted = placed.spec.node_filter
     if not node.ready or node.cordoned:
         return "is cordoned" if node.ready else "is not Ready"

@@ -16,7 +16,7 @@ from slicewright.model.names import (
 from slicewright.model.shape import HOSTS_PER_CUBE
 
 Partition = tuple[int, str]
-"""Level and id."""
+"""A partition's level and id."""
 
 
 def _nodes_by(label: str) -> Lookup[Node]:
@@ -39,7 +39,7 @@ def block_of(node: Node) -> str:
 
 
 class Partitions:
-    """The partitions of a cluster that does not change meanwhile."""
+    """The TPU partitions of a cluster. The cluster must not change while this is in use."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -53,7 +53,7 @@ class Partitions:
         return self._levels[level].get(name, ())
 
     def defect(self, partition: Partition, *, accept_degraded: bool) -> str | None:
-        """Why no slice can be formed on it, whoever runs there."""
+        """Return why no slice can be formed on the partition even when it is empty, or None."""
         level, hosts = partition[0], self.hosts(partition)
         if len(hosts) != 1 << level:
             return f"has {len(hosts)} hosts, not {1 << level}"
@@ -70,7 +70,7 @@ class Partitions:
 
 
 def _cube_defect(hosts: Sequence[Node]) -> str | None:
-    """Labels that contradict each other leave no part of the cube to be trusted."""
+    """Return how the hosts' labels contradict each other, or None. If they do, no partition is trusted."""
     if len(hosts) > HOSTS_PER_CUBE:
         return f"is in a cube of {len(hosts)} hosts"
     if len(set(map(block_of, hosts))) > 1:

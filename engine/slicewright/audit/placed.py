@@ -1,4 +1,4 @@
-"""A pod set together with where a decision puts it."""
+"""Pod sets together with where a decision puts them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,6 +6,8 @@ from slicewright.model import Cluster, Node, PodSet, PodSetPlacement, Taint
 
 
 class Placed:
+    """A pod set with the nodes, slices and flavors that a decision gives it."""
+
     def __init__(self, cluster: Cluster, spec: PodSet, placement: PodSetPlacement) -> None:
         self.spec = spec
         self.name = spec.name
@@ -17,7 +19,7 @@ class Placed:
         self.flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
 
     def untolerated(self, taints: Iterable[Taint]) -> Taint | None:
-        """The first taint that keeps these pods away."""
+        """Return the first taint that keeps these pods off a node, or None."""
         added = (toleration for flavor in self.flavors for toleration in flavor.tolerations)
         tolerations = (*self.spec.node_filter.tolerations, *added)
         for taint in taints:
@@ -29,7 +31,7 @@ class Placed:
 
 
 def gangs(pod_sets: Sequence[Placed]) -> list[list[Placed]]:
-    """Each group, and each other pod set alone."""
+    """Split pod sets into gangs. Those of one group form a gang, and any other is a gang by itself."""
     found: dict[tuple[str, str], list[Placed]] = {}
     for placed in pod_sets:
         found.setdefault(placed.gang, []).append(placed)

@@ -1,4 +1,4 @@
-"""The queue takes the workload, and the flavors and the usage are what its pods come to."""
+"""Checks that the queue accepts the workload, and that the flavors and the usage match its pods."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -65,7 +65,7 @@ def flavor_faults(context: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
 
 
 def usage_of(context: Scene, pod_sets: Sequence[Placed]) -> Usage:
-    """The quota that the pods take in the flavors they were given."""
+    """Return the quota that the pods take in the flavors that they were given."""
     usage = Counter[FlavorResource]()
     groups = context.queue.resource_groups if context.queue else ()
     for placed in pod_sets:
@@ -83,6 +83,7 @@ def usage_faults(context: Scene, placement: Placement, usage: Usage) -> Iterator
 
 
 def _counted(context: Scene, placed: Placed) -> dict[str, int]:
+    """Return the pod set's total of each resource that the policy does not exclude from quota."""
     excluded = context.policy.exclude_resource_prefixes
     taken = demand(placed.spec.requests, len(placed.nodes))
     return {resource: amount for resource, amount in taken.items() if not resource.startswith(excluded)}

@@ -21,11 +21,11 @@ from slicewright.model import (
 )
 
 Share = tuple[bool, Fraction]
-"""Whether it is a borrower of weight zero, which ranks above all others; then the share."""
+"""Whether an account borrows with a weight of zero, which ranks above all others, and then its share."""
 
 
 class Account:
-    """A queue or a cohort."""
+    """The quota and usage of one ClusterQueue or cohort."""
 
     def __init__(self, spec: ClusterQueue | Cohort, parent: Account | None) -> None:
         self.name = spec.name
@@ -37,7 +37,7 @@ class Account:
         self.used = Counter[FlavorResource]()
 
     def kept(self, key: FlavorResource) -> int:
-        """The part of its quota that it never lends."""
+        """Return the part of its quota that it never lends."""
         limit = self._limits(key).lending_limit
         return 0 if limit is None else max(0, self.quota[key] - limit)
 
@@ -59,6 +59,7 @@ class Account:
         return max(0, kept - used) + from_parent
 
     def potential(self, key: FlavorResource) -> int:
+        """Return the most that it could use if no other account used any."""
         if self.parent is None:
             return self.quota[key]
         reach, limit = self.kept(key) + self.parent.potential(key), self._limits(key).borrowing_limit
@@ -83,7 +84,10 @@ class Account:
 
 
 class QuotaUsage:
-    """The accounts under the same root as `queue`, charged with every hold and every workload not `gone`."""
+    """The quota in use in the tree of cohorts that `queue` belongs to.
+
+    It counts every other workload's hold, and every admitted workload that is not in `gone`.
+    """
 
     def __init__(self, context: Scene, queue: ClusterQueue, gone: Set[str]) -> None:
         self._context = context
@@ -116,11 +120,13 @@ class QuotaUsage:
     def shortfalls(self, request: Usage) -> Iterator[str]:
         for (flavor, resource), amount in request:
             if amount > (left := max(0, self.own_account.available((flavor, resource)))):
-                yield f"queue {self.own_account.name} has {left} of {resource} in flavor {flavor}, not {amount}"
+                yield (
+                    f"queue {self.own_account.name} has {left} of {resource} in flavor {flavor}, not {amount}"
+                )
 
 
 def cohorts_from(cluster: Cluster, name: str) -> list[Cohort] | None:
-    """From the cohort of this name up to the root, or None if they form a cycle."""
+    """Return the cohorts from the one of this name up to the root, or None if they form a cycle."""
     found: dict[str, Cohort] = {}
     while name:
         if name in found:

@@ -1,4 +1,4 @@
-"""The cluster as one pending workload sees it at one moment."""
+"""The inputs that every check of the audit shares."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
@@ -31,6 +31,8 @@ _OCCUPANTS_BY_NODE = Lookup[Occupant](lambda cluster: cluster.occupants, lambda 
 
 
 class Scene:
+    """The cluster, the policy, the pending workload and the time that one decision was made for."""
+
     def __init__(self, cluster: Cluster, policy: Policy, workload: Workload, now: int) -> None:
         self.cluster = cluster
         self.policy = policy
@@ -52,13 +54,13 @@ class Scene:
 
     @cached_property
     def claimed(self) -> set[str]:
-        """The victims of those holds."""
+        """The names of the workloads that other workloads' holds have as victims."""
         preempting = [hold.outcome for hold in self.holds if isinstance(hold.outcome, Preempt)]
         return {victim.workload for outcome in preempting for victim in outcome.victims}
 
     @cached_property
     def draining(self) -> set[str]:
-        """Workloads whose room anyone may wait for."""
+        """The names of the draining workloads that no hold has claimed. Anyone may wait for their room."""
         return {name for name, each in self.admissions.items() if each.phase is Phase.DRAINING} - self.claimed
 
     @cached_property
@@ -71,7 +73,7 @@ class Scene:
         return Partitions(self.cluster)
 
     def taken_on(self, nodes: Set[str], gone: Set[str]) -> dict[str, Counter[str]]:
-        """What is taken on each of these nodes once the workloads in `gone` have left."""
+        """Return what is taken on each of these nodes once the workloads in `gone` have left."""
         taken = {name: Counter[str]() for name in nodes}
         for requests, pod_nodes in self._pods_touching(nodes, gone):
             for name, pods in Counter(filter(nodes.__contains__, pod_nodes)).items():
@@ -97,7 +99,7 @@ class Scene:
 
 
 def demand(requests: Amounts, pods: int) -> dict[str, int]:
-    """What that many pods take, their slots included."""
+    """Return the resources that this many pods take, including the `pods` resource."""
     return {resource: pods * amount for resource, amount in requests if amount} | {PODS: pods}
 
 

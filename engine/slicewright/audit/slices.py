@@ -1,4 +1,4 @@
-"""Gangs on dynamic TPU slices fill whole, usable partitions, and the planned slices say which."""
+"""Checks that a gang on dynamic TPU slices fills whole, usable partitions: those that its plans list."""
 
 import re
 from collections import Counter
@@ -16,7 +16,7 @@ _SLICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,47}[a-z0-9])?")
 
 
 def slice_faults(context: Scene, gang: Sequence[Placed], request: SliceRequest) -> Iterator[str]:
-    """`gang` is the workers, after their leader if they have one."""
+    """Check one gang's slices. `gang` is the leader's pod set, if there is one, and then the workers'."""
     *leaders, workers = gang
     ranks = [node for placed in gang if placed.spec.chips_per_pod for node in placed.nodes]
     size = request.shape.chips // workers.spec.chips_per_pod

@@ -1,4 +1,4 @@
-"""Gangs on ordinary nodes are as close together as they ask, and listed in rank order."""
+"""Checks that a gang on ordinary nodes is as close together as it asks, and is listed in rank order."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
@@ -12,7 +12,7 @@ Domain = tuple[str | None, ...]
 
 
 def levels_of(context: Scene, placed: Placed) -> tuple[str, ...]:
-    """The labels that the pods' domains are read from, widest first."""
+    """Return the labels that the pods' domains are read from, widest first."""
     named = [topology.levels for topology in _topologies(context, placed)]
     asked = placed.spec.topology.levels
     known = (levels for levels in (*named, context.policy.topology_levels) if set(asked) <= set(levels))
@@ -20,7 +20,10 @@ def levels_of(context: Scene, placed: Placed) -> tuple[str, ...]:
 
 
 def domain_of(node: Node, levels: tuple[str, ...], level: str) -> Domain:
-    """A domain is its whole path: rack 1 of one spine is not rack 1 of another."""
+    """Return the node's domain at this level, as the whole path of label values down to it.
+
+    The path is needed because rack 1 of one spine is not rack 1 of another.
+    """
     path = levels[: levels.index(level) + 1] if level in levels else (level,)
     return tuple(node.name if label == HOSTNAME_LABEL else node.labels.get(label) for label in path)
 
@@ -42,7 +45,7 @@ def is_topology_aware(placed: Placed) -> bool:
 
 
 def is_in_runs(values: Sequence[Hashable]) -> bool:
-    """Whether equal values are next to each other."""
+    """Return whether equal values are all next to each other."""
     return sum(1 for _ in groupby(values)) == len(set(values))
 
 
@@ -78,7 +81,7 @@ def _layer_faults(placed: Placed, levels: tuple[str, ...]) -> Iterator[str]:
 
 
 def _domains(placed: Placed, levels: tuple[str, ...], level: str) -> list[Domain]:
-    """Of each pod."""
+    """Return the domain of each pod, in rank order."""
     nodes = {node.name: node for node in placed.nodes}
     by_node = {name: domain_of(node, levels, level) for name, node in nodes.items()}
     return [by_node[node.name] for node in placed.nodes]

@@ -1,4 +1,4 @@
-"""Which sets of victims Kueue's preemption rules permit, and what each victim loses."""
+"""Checks that Kueue's preemption rules permit the victims, and that their losses are reported correctly."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import takewhile
@@ -18,13 +18,17 @@ from slicewright.model import (
 
 
 class PreemptionRules:
-    """For a workload outside any queue. Without ClusterQueues, higher priority preempts lower."""
+    """The rules on which workloads may be preempted.
+
+    This base class is for a preemptor outside any queue. In a cluster without ClusterQueues, a higher
+    priority preempts a lower one. `queue_rules` returns the rules for a preemptor in a queue.
+    """
 
     def __init__(self, context: Scene) -> None:
         self._context = context
 
     def as_victim(self, name: str) -> Victim | str:
-        """The victim as a decision must report it, or why this workload is not a candidate."""
+        """Return the Victim that a decision must report for this workload, or why it is no candidate."""
         context, admission = self._context, self._context.admissions.get(name)
         if admission is None or name == context.workload.name:
             return "it is not running"
@@ -50,7 +54,7 @@ class PreemptionRules:
         return Victim(name, reason, lost, Tier(protection, workload.priority))
 
     def faults_of_set(self, victims: Set[str]) -> Iterator[str]:
-        """What forbids taking these candidates together."""
+        """Yield the reasons why these candidates may not be preempted together."""
         return iter(())
 
     def _why_not_candidate(self, name: str) -> str | None:
@@ -66,7 +70,7 @@ class PreemptionRules:
 
 
 class _QueueRules(PreemptionRules):
-    """What classical preemption and fair sharing have in common."""
+    """The rules that classical preemption and fair sharing have in common."""
 
     def __init__(
         self, context: Scene, quota_usage: QuotaUsage, request: Usage, contested: Set[FlavorResource]
@@ -122,7 +126,7 @@ class _QueueRules(PreemptionRules):
         )
 
     def _has_room(self, ancestor: Account, request: Usage) -> bool:
-        """Whether the request fits in that account's own quota."""
+        """Return whether the request fits without making `ancestor` borrow."""
         for key, amount in request:
             for below in takewhile(lambda account: account is not ancestor, self._own_account.lineage):
                 amount = max(0, amount - max(0, below.kept(key) - below.used[key]))
@@ -131,12 +135,12 @@ class _QueueRules(PreemptionRules):
         return True
 
     def _path(self, name: str) -> list[Account]:
-        """From the victim's queue up to just below the lowest cohort that it shares with the preemptor."""
+        """Return the accounts from the victim's queue up to just below the preemptor's cohorts."""
         account = self._quota_usage.queues[self._context.admissions[name].cluster_queue]
         return [each for each in account.lineage if each not in self._own_account.lineage]
 
     def _below_common_ancestor(self, name: str) -> list[Account]:
-        """The same on the preemptor's side."""
+        """Return the accounts from the preemptor's queue up to just below the victim's cohorts."""
         shared = self._path(name)[-1].lineage
         return [each for each in self._own_account.lineage if each not in shared]
 
@@ -144,7 +148,10 @@ class _QueueRules(PreemptionRules):
         return all(account.borrows(account.used if keys is None else keys) for account in self._path(name))
 
     def _borrowing_faults(self, others: Sequence[str], keys: Set[FlavorResource] | None) -> Iterator[str]:
-        """In some order, each victim's whole path must borrow just before it goes. Build that backwards."""
+        """Check that the victims have an order in which each one's whole path borrows just before it goes.
+
+        The order is built backwards: any victim that could have gone last is put back, until none can be.
+        """
         quota_usage, left = self._quota_usage, set(others)
         quota_usage.charge(left, -1)
         before = None
@@ -162,6 +169,8 @@ class _QueueRules(PreemptionRules):
 
 
 class _ClassicalRules(_QueueRules):
+    """Kueue's classical preemption, which applies when fair sharing is off."""
+
     def _classify(self, name: str) -> tuple[Protection, VictimReason]:
         if not self._path(name):
             return super()._classify(name)
@@ -188,6 +197,8 @@ class _ClassicalRules(_QueueRules):
 
 
 class _FairRules(_QueueRules):
+    """Kueue's preemption under fair sharing."""
+
     def _classify(self, name: str) -> tuple[Protection, VictimReason]:
         if not self._path(name):
             return super()._classify(name)
@@ -217,7 +228,10 @@ class _FairRules(_QueueRules):
         )
 
     def _passes_strategy(self, top: Account, names: list[str]) -> bool:
-        """Called with all victims gone and the preemptor admitted."""
+        """Return whether a fair-sharing strategy allows these victims under the account `top`.
+
+        The quota usage must show all victims gone and the preemptor admitted.
+        """
         strategies = self._context.policy.fair_sharing_strategies
         ours = self._below_common_ancestor(names[0])[-1].share()
         if "LessThanOrEqualToFinalShare" in strategies and ours <= top.share():
@@ -234,7 +248,10 @@ class _FairRules(_QueueRules):
 def queue_rules(
     context: Scene, quota_usage: QuotaUsage, request: Usage, contested: Set[FlavorResource]
 ) -> PreemptionRules:
-    """`ledger` leaves out the draining workloads. `contested` is the quota that needs preemption."""
+    """Return the preemption rules for a workload in a queue.
+
+    `quota_usage` must leave out the draining workloads. `contested` is the quota that preemption must free.
+    """
     kind = _FairRules if context.policy.fair_sharing else _ClassicalRules
     return kind(context, quota_usage, request, contested)
 

@@ -1,4 +1,4 @@
-"""Nodes that come, go and change."""
+"""The index stays correct and small while nodes join, leave and change."""
 
 import pytest
 from msgspec.structs import replace

@@ -1,4 +1,4 @@
-"""From a workload to its queue, and what the tree of cohorts gives that queue."""
+"""A workload finds its queue, and the tree of cohorts gives that queue the right quota and share."""
 
 from fractions import Fraction
 

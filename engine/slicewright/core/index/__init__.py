@@ -1,4 +1,4 @@
-"""A cluster together with the native structures that decisions read, kept in step change by change."""
+"""The index: a cluster together with the tables that the kernels read, updated change by change."""
 
 from collections.abc import Iterable
 
@@ -24,6 +24,8 @@ from slicewright.model.cluster import kind_of
 
 
 class Index:
+    """A cluster, the tables derived from it, and the kernels that decide on those tables."""
+
     quota: QuotaTree
     _quota_is_stale: bool
     _columns: int
@@ -32,11 +34,11 @@ class Index:
         self.policy = policy
         self.cluster = Cluster(entities)
         self.configuration = 0
-        """Rises when anything changes that a workload's options are built from."""
+        """A counter that rises when anything changes that a workload's flavor options are built from."""
         self._build()
 
     def apply(self, changes: Iterable[Change]) -> list[Change]:
-        """Make all the changes or none, and return those that undo them."""
+        """Apply all the changes or none, and return the changes that undo them."""
         undo: list[Change] = []
         try:
             for change in changes:
@@ -52,11 +54,12 @@ class Index:
         return undo[::-1]
 
     def move_to(self, now: int) -> None:
-        """Holds count for as long as they have not expired."""
+        """Set the current time, which decides which holds have expired."""
         if self.holds.move_to(now):
             self.settle()
 
     def settle(self) -> None:
+        """Finish the updates that changes have left pending, so that every table is current."""
         if self._quota_is_stale or not self.holder_index.charge_new_holders(self.quota):
             self.quota = QuotaTree(self.cluster, self.holder_index.keys_in_use())
             self.holder_index.charge_all(self.quota)
@@ -76,7 +79,7 @@ class Index:
         self.victim_set, self.sites = VictimSet(self.candidates), Sites(fleet.cubes.kernel, self.candidates)
         self.search = VictimSearch(self.sites, self.victim_set)
         self.trial_flavors, self.trial_gangs, self.trial_members = (fleet.holders.add() for _ in range(3))
-        """Tenants that stand in for what is placed so far, while the rest of a workload is tried."""
+        """Temporary holders for the part of a workload that is placed so far, while the rest is tried."""
         self._quota_is_stale, self._columns = True, 0
         for entity in self.cluster:
             self._update(None, entity)

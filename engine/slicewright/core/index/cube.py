@@ -1,4 +1,4 @@
-"""One cube, as its nodes' labels describe it."""
+"""One TPU cube, as its nodes' labels describe it."""
 
 from collections.abc import Iterator
 from itertools import groupby, pairwise
@@ -21,13 +21,14 @@ UNAVAILABLE = "unavailable"
 CONTRADICTORY = "contradictory"
 
 Partition = tuple[int, str]
-"""Level and id."""
+"""A partition's level and id."""
 
 
 class Cube:
-    """Hosts are seated so that each partition is a run of positions, and sets of partitions are bit masks.
+    """The hosts of one cube, and which of its partitions can form a slice.
 
-    A mask has the bit of the position at which each partition begins.
+    The hosts are ordered so that each partition is a run of consecutive positions. A set of partitions is a
+    bit mask of the positions at which they begin.
     """
 
     __slots__ = (
@@ -51,10 +52,13 @@ class Cube:
         blocks = {node.labels.get(BLOCK_LABEL, "") for node in members.values()}
         self.block = min(blocks, default="")
         self.sound = [0] * len(LEVELS)
-        """By level, the partitions that could form a slice."""
+        """For each level, the mask of the partitions that could form a slice."""
         self.degraded = [0] * len(LEVELS)
         self.flaws: dict[tuple[int, int], str] = {}
-        """By level and first position, why the others cannot: a state, or one of this module's words."""
+        """Why each other partition cannot form a slice, by level and first position.
+
+        The reason is the partition's state, or INCOMPLETE, UNAVAILABLE or CONTRADICTORY.
+        """
         self.warnings: tuple[str, ...] = ()
         if contradiction := self._contradiction(blocks):
             self.warnings = (f"cube {cube_id} is not used: {contradiction}",)
@@ -68,7 +72,7 @@ class Cube:
             )
 
     def runs(self, level: int) -> Iterator[tuple[int, int]]:
-        """The first position and the number of hosts of each partition."""
+        """Yield the first position and the number of hosts of each partition of the level."""
         start = 0
         for partition, run in groupby(self.ids[level]):
             hosts = len(tuple(run))
@@ -77,7 +81,7 @@ class Cube:
             start += hosts
 
     def continuing(self, level: int) -> int:
-        """The positions that lie in the same partitions as the one before, from this level up."""
+        """Return the mask of hosts in the same partitions as the host before, from this level up."""
         if level not in self._continuing:
             paths = enumerate(pairwise(zip(*self.ids[level:], strict=True)), 1)
             self._continuing[level] = sum(1 << position for position, (left, right) in paths if left == right)
@@ -87,7 +91,7 @@ class Cube:
         return {(level, partition) for level in LEVELS for partition in self.ids[level] if partition}
 
     def mark_duplicate(self, level: int, partition: str) -> None:
-        """Take out a partition whose id is also found in another cube."""
+        """Stop using a partition whose id is also found in another cube."""
         start = self.ids[level].index(partition)
         self.sound[level] &= ~(1 << start)
         self._mark_contradictory(level, start, "its id is also in another cube")
@@ -129,7 +133,10 @@ class Cube:
 
 
 def _order_hosts(members: dict[int, Node]) -> tuple[tuple[int, ...], list[tuple[str, ...]]]:
-    """The rows, and their partition ids by level. Ids are opaque, so a partition sorts by its first node."""
+    """Return the rows in order of position, and their partition ids by level.
+
+    Ids are opaque, so partitions are sorted by the name of their first node.
+    """
     rows = sorted(members, key=lambda row: members[row].name)
     ids = [[members[row].labels.get(label, "") for row in rows] for label in PARTITION_ID_LABELS]
     firsts = [map(each.index, each) for each in reversed(ids[:CUBE_LEVEL])]

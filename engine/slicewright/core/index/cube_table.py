@@ -1,4 +1,4 @@
-"""All cubes, kept in step with the nodes and with the kernels' masks."""
+"""The table of TPU cubes."""
 
 from itertools import accumulate, groupby
 
@@ -13,11 +13,13 @@ _NO_CUBE = Cube("", {})
 
 
 class CubeTable:
+    """Every cube, by number. It follows changes to the nodes, and passes them on to the kernels' masks."""
+
     def __init__(self, nodes: NodeTable) -> None:
         self.kernel = CubeMasks(nodes.hosts)
         self.at: list[Cube] = []
         self.blocks: dict[str, list[int]] = {}
-        """The cubes of each block. Both are in name order."""
+        """The cube numbers of each block. Blocks and cubes are both in name order."""
         self._nodes = nodes
         self._numbers: dict[str, int] = {}
         self._free_numbers: list[int] = []
@@ -35,7 +37,7 @@ class CubeTable:
             self._stale.add(cube_id)
 
     def settle(self) -> tuple[set[int], set[Partition]]:
-        """The cubes that changed, and the partitions whose hosts may have."""
+        """Rebuild the stale cubes. Return those that changed, and the partitions whose hosts may have."""
         changed, moved, reorder = set[int](), set[Partition](), False
         for cube_id in self._stale:
             number = self._number(cube_id)
@@ -68,7 +70,7 @@ class CubeTable:
         ]
 
     def locate(self, level: int, partition: str) -> tuple[int, int] | None:
-        """The partition's cube and first position."""
+        """Return the partition's cube number and first position, or None if it is unknown."""
         numbers = self._cubes_of[level].get(partition)
         return (numbers[0], self.at[numbers[0]].ids[level].index(partition)) if numbers else None
 
@@ -89,6 +91,7 @@ class CubeTable:
     def _move_partitions(
         self, number: int, old: set[Partition], new: set[Partition], changed: set[int]
     ) -> set[Partition]:
+        """Record a cube's new partitions. Add to `changed` the other cubes that share or shared an id."""
         for level, partition in old ^ new:
             others = tuple([each for each in self._cubes_of[level].pop(partition, ()) if each != number])
             if numbers := (*others, number) if (level, partition) in new else others:

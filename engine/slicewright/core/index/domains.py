@@ -1,4 +1,4 @@
-"""The nodes as a tree of topology domains, one for each list of labels in use."""
+"""The nodes arranged as trees of topology domains, with one tree for each list of labels in use."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -16,7 +16,10 @@ Labels = tuple[str, ...]
 
 
 class DomainTree:
-    """Level 0 is the whole cluster, level n the nth label, and level `depth` the single nodes."""
+    """The nodes grouped into nested domains by a list of topology labels.
+
+    Level 0 is the whole cluster, level n is the nth label, and level `depth` is the single nodes.
+    """
 
     def __init__(self, labels: Labels, nodes: NodeTable) -> None:
         self.depth = len(labels) + 1
@@ -35,7 +38,7 @@ class DomainTree:
             boundary_levels[leaf] = level + 1
         self.kernel = DomainArrays(rows, boundary_levels, self.depth)
         self.rows: NDArray[np.intp] = np.array(rows, dtype=np.intp)
-        """In the order of their paths."""
+        """The nodes' rows, sorted by their label values and then by name."""
         self._boundary_levels = np.array(boundary_levels, dtype=np.intp)
 
     @cached_property
@@ -46,11 +49,12 @@ class DomainTree:
         return domains
 
     def domains_of(self, rows: Iterable[int] | NDArray[np.intp], level: int) -> NDArray[np.intp]:
-        """Domains are numbered from 0 within each level."""
+        """Return the domain of each row at this level. Domains are numbered from 0 within each level."""
         found: NDArray[np.intp] = self._by_row[level][rows if isinstance(rows, np.ndarray) else list(rows)]
         return found
 
     def spanned(self, rows: list[int], level: int) -> int:
+        """Return how many domains of this level the rows lie in."""
         return len(set(self.domains_of(rows, level).tolist()))
 
     def rows_in(self, domains: NDArray[np.intp], level: int) -> NDArray[np.intp]:
@@ -58,7 +62,7 @@ class DomainTree:
 
 
 class DomainTrees:
-    """A tree is built when it is asked for, and again after a node joins, leaves or moves."""
+    """A cache of domain trees. A tree is built on demand, and again after a node joins, leaves or moves."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes

@@ -1,4 +1,4 @@
-"""Which nodes and partitions a pod may use. The masks are cached by what the pod needs, and kept current."""
+"""Works out which nodes and TPU partitions a pod may use, leaving free room aside."""
 
 from array import array
 from collections.abc import Collection, Iterable
@@ -16,14 +16,17 @@ from slicewright.model import Node, NodeFilter, Taint, Toleration
 from slicewright.model.matching import NODE_NAME_FIELD, term_accepts
 
 _MAX_MASKS = 256
-"""That are kept current. Between two changes there may be more, for a workload of many selectors."""
+"""How many node masks are kept current.
+
+Between two changes there may be more, for a workload with many selectors.
+"""
 _MAX_MASK_BYTES = 2**26
 _MASK_BYTES = 4096
-"""What a mask takes apart from its byte for each row."""
+"""The memory that a mask takes in addition to its one byte for each row."""
 
 
 class Refusal(IntEnum):
-    """Why a node is not for a pod, the most easily mended first."""
+    """Why a pod may not run on a node. The reasons that are easiest to fix come first."""
 
     NONE = 0
     TAINT = 1
@@ -34,24 +37,26 @@ class Refusal(IntEnum):
 
 
 class NodeRequirements(Struct, frozen=True, cache_hash=True):
-    """A node will do if it passes one of the filters and carries all the labels."""
+    """What a pod requires of a node: that it passes one of the filters and carries all the labels."""
 
     filters: tuple[NodeFilter, ...]
     labels: tuple[str, ...] = ()
 
 
 class NodeMask:
+    """The nodes and partitions that meet one set of requirements."""
+
     def __init__(self, requirements: NodeRequirements, nodes: NodeTable, cubes: CubeTable) -> None:
         self._requirements, self._nodes, self._cubes = requirements, nodes, cubes
         keys = {*requirements.labels}.union(*(each.label_keys for each in requirements.filters))
         self._keys, self._by_name = sorted(keys), NODE_NAME_FIELD in keys
         self.refusals: NDArray[np.uint8] = np.zeros(0, dtype=np.uint8)
-        """By row. Rows past its end have no node."""
+        """The Refusal of each row. Rows past the end of the array have no node."""
         self._usable: dict[tuple[int, bool], array[int]] = {}
         self.update(range(len(nodes.at)), ())
 
     def usable(self, level: int, accept_degraded: bool) -> "array[int]":
-        """By cube, the partitions of a level on which the pod could form a slice."""
+        """Return, for each cube, the mask of the level's partitions on which the pod could form a slice."""
         masks = self._usable.get((level, accept_degraded))
         if masks is None:
             masks = array("H", [self._usable_in(cube, level, accept_degraded) for cube in self._cubes.at])
@@ -108,6 +113,8 @@ class NodeMask:
 
 
 class Eligibility:
+    """A cache of node masks by requirements, kept current as nodes change."""
+
     def __init__(self, nodes: NodeTable, cubes: CubeTable) -> None:
         self._nodes, self._cubes = nodes, cubes
         self._masks: dict[NodeRequirements, NodeMask] = {}
@@ -131,6 +138,7 @@ class Eligibility:
 
 
 def untolerated(taints: Iterable[Taint], tolerations: Collection[Toleration]) -> Taint | None:
+    """Return the first taint that keeps a pod with these tolerations off a node, or None."""
     for taint in taints:
         if taint.effect != "PreferNoSchedule" and not any(each.tolerates(taint) for each in tolerations):
             return taint

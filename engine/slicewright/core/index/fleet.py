@@ -1,4 +1,4 @@
-"""The nodes as arrays, with their cubes, domains and Slices. An event updates only its own rows."""
+"""The index's view of the hardware: nodes, TPU cubes, topology domains and Slices."""
 
 from slicewright.core.index.cube_table import CubeTable
 from slicewright.core.index.domains import DomainTrees
@@ -10,7 +10,10 @@ from slicewright.model import Node, Occupant
 
 
 class Fleet:
-    """Changes take full effect at the next `settle`."""
+    """The tables that describe the nodes and what runs on them.
+
+    A change updates only its own rows. It takes full effect at the next `settle`.
+    """
 
     def __init__(self) -> None:
         self.nodes = NodeTable()

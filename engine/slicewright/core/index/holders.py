@@ -1,4 +1,4 @@
-"""Running workloads and holds as tenants: their room on the nodes, and their quota."""
+"""Enters running workloads and holds in the kernels' tables as holders of room and quota."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -14,24 +14,26 @@ _NOTHING = QuotaCharge(())
 
 
 def bounded(number: float) -> int:
-    """Times and sizes as the kernels take them: small enough that a difference fits in 64 bits."""
+    """Clamp a time or a size for the kernels, so that the difference of two fits in 64 bits."""
     return int(max(-_LARGEST, min(number, _LARGEST)))
 
 
 class HolderIndex:
+    """The holder of each running workload and hold, with its allocations and its quota charge."""
+
     def __init__(self, fleet: Fleet) -> None:
         self._fleet, self._holders = fleet, fleet.holders
         self.holder_of: dict[str, int] = {}
         self.workload_of: dict[int, Workload] = {}
         self.incomplete: set[str] = set()
-        """Running workloads that lack a pod."""
+        """The names of the running workloads that lack a pod."""
         self._draining: set[str] = set()
         self._claims = Counter[str]()
         self._held: dict[int, Admission | Placement] = {}
         self._uncharged: set[int] = set()
 
     def draining(self) -> list[int]:
-        """Those whose room anyone may wait for."""
+        """Return the draining holders that no hold has claimed. Any workload may wait for their room."""
         return [self.holder_of[name] for name in self._draining if name not in self._claims]
 
     def set_workload(self, name: str, workload: Workload | None) -> None:
@@ -61,6 +63,7 @@ class HolderIndex:
         del self._held[holder]
 
     def claim(self, names: Iterable[str], holds: int) -> None:
+        """Add `holds`, which may be negative, to the number of holds that name these workloads as victims."""
         for name in names:
             self._claims[name] += holds
             if name in self.holder_of:
@@ -77,7 +80,10 @@ class HolderIndex:
         self.charge_new_holders(tree)
 
     def charge_new_holders(self, tree: QuotaTree) -> bool:
-        """False if one of them uses a flavor-resource that the tree has no column for."""
+        """Charge the holders that are not charged yet.
+
+        Return False if one of them uses a flavor-resource that the tree has no column for.
+        """
         for holder in self._uncharged:
             held = self._held[holder]
             if not tree.has_queues:
@@ -102,7 +108,7 @@ class HolderIndex:
         self._set_victim_facts(holder, workload, admission)
 
     def _set_victim_facts(self, holder: int, workload: Workload, admission: Admission) -> None:
-        """All that matters to it as a victim."""
+        """Record whether the workload may be preempted, and what evicting it would cost."""
         name, is_draining = workload.name, admission.phase is Phase.DRAINING
         self.holder_of[name], self.workload_of[holder] = holder, workload
         (self._draining.add if is_draining else self._draining.discard)(name)
@@ -117,7 +123,7 @@ class HolderIndex:
                 started_at=bounded(admission.reserved_at),
                 saved_at=bounded(saved_at(admission)),
                 size=bounded(workload.size),
-                # Tenant numbers depend on the order of events, so they must not decide a tie.
+                # Holder numbers depend on the order of events, so they must not decide a tie.
                 tie_break=crc32(name.encode(errors="replace")),
             )
 
@@ -127,7 +133,7 @@ class HolderIndex:
         pods: list[tuple[str, tuple[str, ...]]],
         held: Admission | Placement,
     ) -> tuple[int, list[int]]:
-        """The new tenant, and the rows on which it takes chips."""
+        """Add a holder, and return it with the rows on which it takes chips."""
         nodes, holder, chip_rows = self._fleet.nodes, self._holders.add(), list[int]()
         specs = {pod_set.name: pod_set for pod_set in pod_sets}
         for name, node_names in pods:
@@ -143,7 +149,7 @@ class HolderIndex:
 
 
 def _takes_the_same(before: Workload, after: Workload) -> bool:
-    """As after a checkpoint, or when an eviction begins."""
+    """Return whether room and quota are unchanged, as after a checkpoint or when an eviction begins."""
     old, new = before.admission, after.admission
     assert old and new
     return (old.assignments, old.usage, old.cluster_queue, before.pod_sets, before.deletes_slices) == (
@@ -156,7 +162,7 @@ def _takes_the_same(before: Workload, after: Workload) -> bool:
 
 
 def saved_at(admission: Admission) -> int:
-    """The time from which a workload's work is lost if it is evicted."""
+    """Return the time from which a workload's work is lost if it is evicted."""
     checkpoint = admission.checkpoint_at
     if checkpoint is not None:
         return max(admission.reserved_at, checkpoint)

@@ -1,4 +1,4 @@
-"""Holds take room and quota while they are in force, which depends on the time that a decision is handed."""
+"""Tracks which holds are in force. A hold takes room and quota until it expires or its workload runs."""
 
 from collections import Counter
 from math import inf
@@ -8,22 +8,24 @@ from slicewright.model import Cluster, Hold, Preempt
 
 
 class Holds:
+    """The holds that are in force at the time of the current decision."""
+
     def __init__(self, cluster: Cluster, holder_index: HolderIndex) -> None:
         self._cluster, self._holder_index = cluster, holder_index
         self.in_force: dict[str, Hold] = {}
         self.slice_names = Counter[str]()
-        """Of the Slices that those holds plan."""
+        """The names of the Slices that those holds plan, each with how many plans use it."""
         self._holders: dict[str, int] = {}
         self._now = -inf
         # No hold starts or stops counting between these two times.
         self._since, self._until = -inf, inf
 
     def names(self) -> dict[int, str]:
-        """Of those in force, by tenant."""
+        """Return the name of each hold in force, by its holder."""
         return {holder: name for name, holder in self._holders.items()}
 
     def move_to(self, now: int) -> bool:
-        """True if that may have changed anything."""
+        """Set the current time, and return whether that may have changed which holds are in force."""
         self._now = now
         if self._since <= now < self._until:
             return False
@@ -33,6 +35,7 @@ class Holds:
         return True
 
     def refresh(self, name: str) -> None:
+        """Put the hold of this name in or out of force, according to the cluster and the current time."""
         hold = self._cluster.holds.get(name)
         if hold and hold.expires_at <= self._now:
             self._since, hold = max(self._since, hold.expires_at), None

@@ -1,4 +1,4 @@
-"""A row for each node, and a column for each resource."""
+"""The table of nodes, with a row for each node and a column for each resource."""
 
 from collections import Counter
 
@@ -11,15 +11,18 @@ MAX_RESOURCES = 256
 CHIPS_COLUMN = 0
 
 _UNKNOWN_RESOURCE = ""
-"""The column of every resource that no node has."""
+"""The name of the column that stands for every resource that no node has."""
 _FEWEST_ROWS_TO_RECYCLE = 1024
 
 Entries = tuple[tuple[int, int], ...]
-"""(column, amount) pairs."""
+"""Resource amounts as (column, amount) pairs."""
 
 
 class NodeTable:
-    """A name gets its row when it is first mentioned, as pods may be known before their node is."""
+    """Maps node names to rows and resource names to columns of the kernels' HostTable.
+
+    A name gets its row when it is first mentioned, because a pod may be known before its node is.
+    """
 
     def __init__(self) -> None:
         self.columns = {
@@ -30,7 +33,7 @@ class NodeTable:
         self.names: list[str] = []
         self.at: list[Node | None] = []
         self.chips_occupied: set[int] = set()
-        """The rows on which a pod that is no workload's takes chips."""
+        """The rows on which an occupant, a pod that belongs to no workload, takes chips."""
         self._occupants: dict[int, dict[str, Amounts]] = {}
         self._absent: set[int] = set()
         self._free_rows: list[int] = []
@@ -80,13 +83,13 @@ class NodeTable:
         self._set_capacity(row)
 
     def entries_taken(self, requests: Amounts) -> Entries:
-        """What one running pod takes."""
+        """Return what one running pod takes, and add a column for each resource that is new."""
         for resource, _ in requests:
             self._column(resource)
         return self.entries_asked(requests)
 
     def entries_asked(self, requests: Amounts) -> Entries:
-        """What one pending pod asks for. Asking adds no column."""
+        """Return what one pending pod asks for. This adds no column."""
         asked = {self.column_asked(resource): amount for resource, amount in requests if amount}
         return tuple(sorted((asked | {self.columns[PODS]: 1}).items()))
 
@@ -94,7 +97,7 @@ class NodeTable:
         return self.columns.get(resource, self.columns[_UNKNOWN_RESOURCE])
 
     def recycle_rows(self) -> None:
-        """Keeps the table from growing where nodes come and go under new names."""
+        """Free the unused rows of absent nodes, so that the table stays small as nodes come and go."""
         if len(self._absent) > self._recycle_above:
             for row in sorted(self._absent - self._occupants.keys()):
                 if not self.hosts.holders_on((row,)):

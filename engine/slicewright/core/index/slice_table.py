@@ -1,7 +1,7 @@
-"""The Slices that exist, and what they keep others from.
+"""The table of existing Slices, and of the chips that they keep from other workloads.
 
-A Slice can only be had whole. So whoever uses any of it covers all its chips, and one that nobody can free is
-covered by a blocker: a tenant of its own.
+A Slice cannot be shared out in parts, so a holder that uses any of it is allocated all its chips. A Slice
+that no eviction can free gets a holder of its own, called its blocker, which takes all its chips.
 """
 
 from collections.abc import Collection, Iterable
@@ -23,22 +23,23 @@ _Member = TypeVar("_Member")
 
 
 def shape_number(shape: Shape) -> int:
+    """Return the integer that stands for this shape in the kernels."""
     return (shape.x * _LONGEST_EDGE + shape.y) * _LONGEST_EDGE + shape.z
 
 
 class IndexedSlice:
-    """A Slice as it lies on the fleet."""
+    """A Slice together with the rows that it lies on and the holders that use it."""
 
     __slots__ = ("blocker", "has_occupant", "number", "reusable", "rows", "slice", "users")
 
-    def __init__(self, indexed: Slice, number: int) -> None:
-        self.slice, self.number = indexed, number
+    def __init__(self, spec: Slice, number: int) -> None:
+        self.slice, self.number = spec, number
         self.rows: list[int] = []
         self.users: list[int] = []
         self.blocker: int | None = None
         self.has_occupant = False
         self.reusable = False
-        """Once it is idle, by anyone who asks for its shape."""
+        """Whether any workload that asks for its shape may reuse it once it is idle."""
 
 
 class _User:
@@ -50,10 +51,13 @@ class _User:
 
 
 class SliceTable:
+    """The existing Slices, found by name, by owner or by the rows that they lie on."""
+
     def __init__(self, nodes: NodeTable, cubes: CubeTable, holders: HolderTable) -> None:
         self._nodes, self._cubes, self._holders, self._hosts = nodes, cubes, holders, nodes.hosts
         self.named: dict[str, IndexedSlice] = {}
         self.owned: dict[str, set[str]] = {}
+        """The names of each workload's Slices."""
         self._at: dict[int, tuple[IndexedSlice, ...]] = {}
         self._on_partition: dict[Partition, set[str]] = {}
         self._users: dict[int, _User] = {}
@@ -64,6 +68,7 @@ class SliceTable:
         self._stale: set[str] = set()
 
     def under(self, rows: Iterable[int]) -> set[IndexedSlice]:
+        """Return the Slices that lie on any of these rows."""
         return set(chain.from_iterable(set(filter(None, map(self._at.get, rows))))) if self._at else set()
 
     def blocked_rows(self) -> set[int]:
@@ -99,7 +104,7 @@ class SliceTable:
         deletes_slices: bool = False,
         plans: Collection[str] = (),
     ) -> None:
-        """Note the workload named `running`, or a hold that `plans` Slices of these names."""
+        """Add the holder of the workload named `running`, or of a hold that plans the Slices in `plans`."""
         self._users[holder] = _User(running, chip_rows, deletes_slices, plans)
         for name in plans:
             self._planners.setdefault(name, set()).add(holder)
@@ -110,7 +115,7 @@ class SliceTable:
         self.invalidate_rows(chip_rows)
 
     def remove_holder(self, holder: int) -> None:
-        """Call before the tenant is removed."""
+        """Release the holder's Slices. Call this before it is removed from the HolderTable."""
         user = self._users[holder]
         for name in list(user.reserved):
             self._release_chips(self.named[name])
@@ -168,6 +173,7 @@ class SliceTable:
         self._cubes.kernel.set_host_slice(row, slices[0].number if slices and slices[0].slice.ours else NONE)
 
     def _reserve_chips(self, indexed: IndexedSlice) -> None:
+        """Allocate all the Slice's chips to each holder that uses it, and to a blocker if it needs one."""
         spec, owner = indexed.slice, self._running.get(indexed.slice.owner)
         users = set() if owner is None else {owner}
         if spec.ours:
@@ -197,8 +203,8 @@ class SliceTable:
         indexed.users, indexed.blocker = [], None
 
 
-def _location(indexed: Slice) -> tuple[object, ...]:
-    return indexed.shape, indexed.partition_ids, indexed.ours
+def _location(spec: Slice) -> tuple[object, ...]:
+    return spec.shape, spec.partition_ids, spec.ours
 
 
 def _discard(sets: dict[_Key, set[_Member]], key: _Key, member: _Member) -> None:

@@ -1,4 +1,4 @@
-"""From a workload's LocalQueue to the ClusterQueue that takes it."""
+"""Finds the ClusterQueue that a workload's LocalQueue leads to."""
 
 from slicewright.core.quota.tree import Queue, QuotaTree
 from slicewright.model import Cluster, Wait, WaitCode, WaitReason
@@ -8,7 +8,7 @@ _NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
 def route(cluster: Cluster, tree: QuotaTree, namespace: str, local_name: str) -> Queue | Wait | None:
-    """The queue, or why it will not take the workload; None for a workload that bypasses quota."""
+    """Return the workload's queue, a Wait that says why no queue takes it, or None if it bypasses quota."""
     if not tree.has_queues:
         return tree.queues[""]
     if not local_name:

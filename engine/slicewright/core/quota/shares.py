@@ -1,4 +1,4 @@
-"""Fair-sharing shares, as exact fractions."""
+"""Computes the shares that Kueue's fair sharing compares, as exact fractions."""
 
 from fractions import Fraction
 from math import floor
@@ -6,12 +6,13 @@ from math import floor
 from slicewright.core.quota.tree import Account, QuotaTree
 
 Share = tuple[bool, Fraction]
-"""Whether it is a borrower of weight zero, which ranks above all others; then its share."""
+"""Whether an account borrows with a weight of zero, which ranks above all others, and then its share."""
 
 NO_SHARE: Share = False, Fraction(0)
 
 
 def share_of(tree: QuotaTree, account: Account) -> Share:
+    """Return the largest fraction of a lendable resource that the account borrows, divided by its weight."""
     if account.parent is None:
         return NO_SHARE
     most, of = 0, 1
@@ -25,7 +26,7 @@ def share_of(tree: QuotaTree, account: Account) -> Share:
 
 
 def floors_for(tree: QuotaTree, account: Account, share: Share) -> dict[int, int]:
-    """By column, borrowing that the account must exceed in some column if its share is to reach `share`."""
+    """Return an amount for each column. To reach `share`, the account must borrow more in some column."""
     weightless, level = share
     if account.parent is None or not level or (not account.weight and not weightless):
         return {}

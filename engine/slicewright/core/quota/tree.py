@@ -1,4 +1,4 @@
-"""Queues and cohorts as numbered accounts of the native ledger, with a column for each flavor-resource."""
+"""Queues and cohorts as numbered accounts of the kernels' QuotaLedger."""
 
 from __future__ import annotations
 
@@ -23,17 +23,21 @@ _DEFAULT_QUEUE = ClusterQueue("", preemption=Preemption(within_queue="LowerPrior
 
 
 class Account:
+    """A ClusterQueue or a cohort, with its quota and limits by column."""
+
     def __init__(self, number: int, spec: ClusterQueue | Cohort, parent: Account | None) -> None:
         self.number, self.name, self.weight, self.parent = number, spec.name, spec.weight, parent
         self.lineage: tuple[Account, ...] = (self, *(parent.lineage if parent else ()))
+        """This account and then the cohorts above it, up to the root."""
         self.quota: dict[int, int] = {}
-        """By column, of its whole subtree."""
+        """Its own nominal quota plus all that its children lend, by column."""
         self.kept: dict[int, int] = {}
+        """The part of `quota` that a lending limit keeps it from lending, by column."""
         self.borrowing_limit: dict[int, int] = {}
         self._lendable: dict[str, int] | None = None
 
     def potential(self, column: int) -> int:
-        """The most that it could use if nobody else used any."""
+        """Return the most that the account could use if no other used any."""
         quota = self.quota.get(column, 0)
         if self.parent is None:
             return quota
@@ -41,26 +45,32 @@ class Account:
         return min(reach, quota + self.borrowing_limit.get(column, reach))
 
     def lendable(self, resources: dict[str, list[int]]) -> dict[str, int]:
-        """By resource, what its children's shares are measured against."""
+        """Return, for each resource, the amount that its children's shares are measured against."""
         if self._lendable is None:
             self._lendable = {name: sum(map(self.potential, columns)) for name, columns in resources.items()}
         return self._lendable
 
     def path_from(self, other: Account) -> tuple[Account, ...]:
-        """Its lineage up to, but not including, the lowest account that it shares with `other`."""
+        """Return its lineage up to, but not including, the lowest account that it shares with `other`."""
         return tuple([account for account in self.lineage if account not in other.lineage])
 
 
 class Queue(Account):
+    """The account of a ClusterQueue."""
+
     def __init__(self, number: int, spec: ClusterQueue, parent: Account | None, inactive_reason: str) -> None:
         super().__init__(number, spec, parent)
         self.spec = spec
         self.inactive_reason = inactive_reason
-        """Why it is inactive, if it is."""
+        """Why the queue is inactive. It is empty for an active queue."""
 
 
 class QuotaTree:
-    """Built anew when a queue, cohort or flavor changes. Without any ClusterQueue it has one, named ""."""
+    """The accounts of all queues and cohorts, and their ledger with a column for each flavor-resource.
+
+    It is rebuilt when a queue, cohort or flavor changes. A cluster without any ClusterQueue gets one queue,
+    whose name is empty.
+    """
 
     def __init__(self, cluster: Cluster, in_use: Iterable[FlavorResource] = ()) -> None:
         self.accounts: list[Account] = []
@@ -71,7 +81,7 @@ class QuotaTree:
         self._specs: list[ClusterQueue | Cohort] = []
         for name in sorted(cluster.cluster_queues) or [""]:
             self._add_queue(cluster.cluster_queues.get(name, _DEFAULT_QUEUE))
-        for name in sorted(cluster.cohorts):  # One with no queue below it still lends its quota.
+        for name in sorted(cluster.cohorts):  # A cohort with no queue below it still lends its quota.
             self._add_cohorts(name)
         keys = {(quota.flavor, quota.resource) for spec in self._specs for quota in spec.quotas}
         for queue in self.queues.values():
@@ -112,7 +122,7 @@ class QuotaTree:
         return QuotaCharge(totals.items())
 
     def height(self, queue: Account, request: QuotaCharge) -> int:
-        """0 if the request fits in the queue's own quota; else how far up the cohort is that lends it."""
+        """Return 0 if the request fits in the queue's own quota, or else how many cohorts up it borrows."""
         ledger, highest = self.ledger, 0
         ledger.book(queue.number, request, 1)
         for column, _ in request.items():
@@ -130,7 +140,10 @@ class QuotaTree:
         self._add(self.queues[spec.name], spec)
 
     def _add_cohorts(self, lowest: str) -> tuple[Account | None, str]:
-        """A cohort and all above it. If they form a cycle: None, and a cohort that is in it."""
+        """Add a cohort and those above it, and return its account and an empty string.
+
+        If they form a cycle, return None and the name of a cohort in the cycle.
+        """
         cohorts, name = dict[str, Cohort](), lowest
         while name and name not in cohorts:
             if len(cohorts) == MAX_COHORT_DEPTH:
@@ -150,7 +163,7 @@ class QuotaTree:
         self._specs.append(spec)
 
     def _set_quota(self, account: Account) -> None:
-        """Its children's terms are set already."""
+        """Enter the account's quota and limits in the ledger. Its children must be entered already."""
         own = {self.columns[each.flavor, each.resource]: each for each in self._specs[account.number].quotas}
         for column, quota in own.items():
             account.quota[column] = account.quota.get(column, 0) + quota.nominal
