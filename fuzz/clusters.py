@@ -6,7 +6,7 @@ from typing import Any
 
 from slicewright import manifests
 from tests import builders as b
-from tests.manifests.scenes import DOCUMENTS
+from tests.manifests.related_objects import DOCUMENTS
 
 _HUGE = str(2**63 - 1)
 _VALUES = (

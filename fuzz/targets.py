@@ -22,7 +22,7 @@ from slicewright.service.extenders import bodies
 from slicewright.simulation.traces import parse_faults, parse_jobs
 from tests.builders import NOW
 from tests.manifests.documents import pod
-from tests.manifests.scenes import DOCUMENTS
+from tests.manifests.related_objects import DOCUMENTS
 
 
 class Target(NamedTuple):

@@ -7,7 +7,7 @@ import pytest
 from slicewright.manifests import Catalog, key_of, limits
 from slicewright.model import Cluster, Drop, InputError, LimitError, Node
 from tests.manifests.documents import job, nodes, obj, objects
-from tests.manifests.scenes import DOCUMENTS
+from tests.manifests.related_objects import DOCUMENTS
 
 OBJECTS = objects(*DOCUMENTS)
 

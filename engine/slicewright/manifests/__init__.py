@@ -9,11 +9,11 @@ from slicewright.manifests.catalog.gang import Gang, Member, Rules
 from slicewright.manifests.loading import Loaded, load
 from slicewright.manifests.names import CHECKPOINT_ANNOTATION, HOLD_ANNOTATION, USED_BY_LABELS
 from slicewright.manifests.objects import Key, Object
+from slicewright.manifests.own_annotations import decode_hold, encode_hold
 from slicewright.manifests.policy_file import read_policy, read_policy_section, write_policy
 from slicewright.manifests.reading import distinct, from_dict, read_files, read_text
 from slicewright.manifests.registry import is_workload_kind, key_of
 from slicewright.manifests.snapshot_time import snapshot_time, snapshot_time_object
-from slicewright.manifests.stored import decode_hold, encode_hold
 from slicewright.manifests.text.documents import read_document
 from slicewright.manifests.text.dump import dump_json, dump_yaml
 from slicewright.manifests.times import format_time, parse_time

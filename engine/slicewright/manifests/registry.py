@@ -4,14 +4,14 @@ from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.kueue import KUEUE_WORKLOAD
 from slicewright.manifests.objects import Key
 from slicewright.manifests.quota import kueue
-from slicewright.manifests.schema import pods, settings
+from slicewright.manifests.schema import pod_defaults, pods
 from slicewright.manifests.schema.base import Kind
 from slicewright.manifests.schema.nodes import NODE
 from slicewright.manifests.schema.slices import SLICE
 
 DEFAULT_NAMESPACE = "default"
 
-_ALL = (NODE, SLICE, KUEUE_WORKLOAD, *pods.KINDS, *kueue.KINDS, *settings.KINDS, *WORKLOAD_KINDS.values())
+_ALL = (NODE, SLICE, KUEUE_WORKLOAD, *pods.KINDS, *kueue.KINDS, *pod_defaults.KINDS, *WORKLOAD_KINDS.values())
 KINDS: dict[tuple[str, str], Kind] = {(kind.group, kind.name): kind for kind in _ALL}
 _USUAL_GROUPS = {kind.name: kind.group for kind in reversed(_ALL)}
 

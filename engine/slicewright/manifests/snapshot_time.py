@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from slicewright.manifests.names import SNAPSHOT_ANNOTATION
 from slicewright.manifests.objects import Object
+from slicewright.manifests.own_annotations import decode_snapshot, encode_snapshot
 from slicewright.manifests.schema.base import within
-from slicewright.manifests.stored import decode_snapshot, encode_snapshot
 from slicewright.manifests.write.fields import Json, header
 
 

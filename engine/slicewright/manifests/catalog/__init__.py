@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeAlias, get_args
 from msgspec.structs import replace as replaced
 
 from slicewright.manifests import limits
-from slicewright.manifests.catalog.context import Context, Directory
-from slicewright.manifests.catalog.family import drafts_of
 from slicewright.manifests.catalog.gang import Gang, Rules
+from slicewright.manifests.catalog.gang_names import Register, entities_of
+from slicewright.manifests.catalog.lookup import Context, Directory
 from slicewright.manifests.catalog.owner_trees import Families, Groups
 from slicewright.manifests.catalog.pod_groups import Alliances
-from slicewright.manifests.catalog.register import Register, entities_of
+from slicewright.manifests.catalog.split_gangs import drafts_of
 from slicewright.manifests.kinds.base import Blueprint
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object

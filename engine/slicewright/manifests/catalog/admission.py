@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from slicewright.manifests.catalog.context import Context
 from slicewright.manifests.catalog.gang import Member
+from slicewright.manifests.catalog.lookup import Context
 from slicewright.manifests.kinds.base import Role
 from slicewright.manifests.objects import Object
 from slicewright.model import Admission, Assignment, Phase, PodSet

@@ -8,7 +8,7 @@ from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import marker
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Key, Meta, Object
-from slicewright.manifests.schema.grouping import KUEUE_GROUP_MARKER
+from slicewright.manifests.schema.group_labels import KUEUE_GROUP_MARKER
 from slicewright.manifests.schema.pods import Pod, PodGroup
 
 _Group = TypeVar("_Group", bound=Hashable)

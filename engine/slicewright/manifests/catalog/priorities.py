@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from slicewright.manifests.catalog.context import Context
+from slicewright.manifests.catalog.lookup import Context
 from slicewright.manifests.names import PRIORITY_CLASS_LABEL
 from slicewright.manifests.schema.templates import Template
 from slicewright.model import InputError

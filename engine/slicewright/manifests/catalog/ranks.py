@@ -7,7 +7,7 @@ from slicewright.manifests.catalog.gang import Member
 from slicewright.manifests.kinds.base import Role, Seat, index_at, marker
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Meta, Object
-from slicewright.manifests.schema.grouping import KOORDINATOR
+from slicewright.manifests.schema.group_labels import KOORDINATOR
 
 _GROUP_INDEXES = (
     f"{KUEUE}/pod-group-pod-index",

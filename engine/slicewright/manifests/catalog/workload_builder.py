@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from slicewright.manifests import names
 from slicewright.manifests.catalog import admission, priorities
-from slicewright.manifests.catalog.context import Context
 from slicewright.manifests.catalog.gang import Gang, Member
-from slicewright.manifests.catalog.groups import group_pods, group_size
-from slicewright.manifests.catalog.joining import Joined, as_whole_group
+from slicewright.manifests.catalog.inferred_spec import group_pods, group_size
+from slicewright.manifests.catalog.lookup import Context
+from slicewright.manifests.catalog.merged_owners import Joined, as_whole_group
 from slicewright.manifests.catalog.ranks import NO_RANK, pods_by_role, ranked, seat_in_group
 from slicewright.manifests.kinds.base import Blueprint, Role, WorkloadKind
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.limits import MAX_MISSING_PODS
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.base import whole_number
-from slicewright.manifests.schema.grouping import KOORDINATOR
+from slicewright.manifests.schema.group_labels import KOORDINATOR
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
 from slicewright.manifests.times import parse_time
 from slicewright.model import Admission, InputError, Occupant, Phase, PodSet, Workload, amounts

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from slicewright.manifests.kinds.base import MAIN, Blueprint, Role, Seat, WorkloadKind, index_at
-from slicewright.manifests.kinds.slicing import filling_one_slice
+from slicewright.manifests.kinds.tpu_slices import filling_one_slice
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, whole_number

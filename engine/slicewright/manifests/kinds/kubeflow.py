@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from slicewright.manifests.kinds.base import Blueprint, Role, Seat, WorkloadKind, index_at, marker
-from slicewright.manifests.kinds.slicing import in_one_slice, pods_per_slice
+from slicewright.manifests.kinds.tpu_slices import in_one_slice, pods_per_slice
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, one_of
 from slicewright.manifests.schema.templates import PodTemplate, read_template

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from slicewright.manifests.kinds.base import MAIN, Blueprint, Role
 from slicewright.manifests.names import KUEUE, STATE_ANNOTATION
 from slicewright.manifests.objects import Meta
+from slicewright.manifests.own_annotations import WorkloadState, decode_state
 from slicewright.manifests.quantities import Quantity, parse_quantities
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Int32, Kind, Manifest, decode, within
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.manifests.schema.topology import TopologyFields, read_topology_fields
-from slicewright.manifests.stored import WorkloadState, decode_state
 from slicewright.manifests.times import optional_time
 from slicewright.model import Admission, Assignment, InputError, LimitError, Phase
 from slicewright.model.names import HOSTNAME_LABEL

@@ -1,7 +1,7 @@
 """LeaderWorkerSet: one workload for each group."""
 
 from slicewright.manifests.kinds.base import MAIN, Blueprint, Role, Seat, WorkloadKind, index_at, present
-from slicewright.manifests.kinds.slicing import filling_one_slice, in_one_slice
+from slicewright.manifests.kinds.tpu_slices import filling_one_slice, in_one_slice
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.templates import PodTemplate, read_template

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from slicewright.manifests.kinds.base import Blueprint, Role, Seat, WorkloadKind, index_at, marker, present
-from slicewright.manifests.kinds.slicing import filling_one_slice
+from slicewright.manifests.kinds.tpu_slices import filling_one_slice
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.requests import Container, Resources, read_requests

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Kind, Manifest, decode
-from slicewright.manifests.schema.grouping import POD_GROUP_APIS, named_group
+from slicewright.manifests.schema.group_labels import POD_GROUP_APIS, named_group
 from slicewright.manifests.schema.templates import (
     PodSpec,
     PodTemplate,

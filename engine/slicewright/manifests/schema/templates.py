@@ -9,7 +9,7 @@ from msgspec import Struct
 from slicewright.manifests.names import KUEUE, QUEUE_LABEL
 from slicewright.manifests.quantities import Quantity
 from slicewright.manifests.schema.base import Count, Fields, Int32
-from slicewright.manifests.schema.grouping import named_group, stated_size
+from slicewright.manifests.schema.group_labels import named_group, stated_size
 from slicewright.manifests.schema.matching import Affinity, TolerationFields, read_affinity, read_tolerations
 from slicewright.manifests.schema.requests import Container, Needs, Resources, read_needs
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS, read_slice, read_topology

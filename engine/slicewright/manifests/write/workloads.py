@@ -6,7 +6,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from slicewright.manifests import names
-from slicewright.manifests.stored import WorkloadState, encode_hold, encode_state
+from slicewright.manifests.own_annotations import WorkloadState, encode_hold, encode_state
 from slicewright.manifests.times import format_time
 from slicewright.manifests.write.fields import (
     Json,

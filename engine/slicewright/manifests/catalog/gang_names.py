@@ -8,7 +8,7 @@ from slicewright.manifests.catalog.gang import Gang
 from slicewright.manifests.catalog.workload_builder import Draft
 from slicewright.manifests.names import HOLD_ANNOTATION
 from slicewright.manifests.objects import Key
-from slicewright.manifests.stored import decode_hold
+from slicewright.manifests.own_annotations import decode_hold
 from slicewright.model import Entity, Hold, InputError
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.manifests.catalog.groups import group_size, roles_by_shape, sized
+from slicewright.manifests.catalog.inferred_spec import group_size, roles_by_shape, sized
 from slicewright.manifests.catalog.ranks import pods_by_role, seat_in_group
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.base import MAIN, Blueprint, Role, Seat

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slicewright.manifests.kinds.base import MAIN, Blueprint, Role, Seat
 from slicewright.manifests.kinds.volcano import minimums
 from slicewright.manifests.objects import Meta, Object
-from slicewright.manifests.schema.grouping import stated_size
+from slicewright.manifests.schema.group_labels import stated_size
 from slicewright.manifests.schema.pods import PodGroup
 from slicewright.model import InputError
 from slicewright.model.names import HOSTNAME_LABEL

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 
-from slicewright.manifests.catalog.context import Context
-from slicewright.manifests.catalog.joining import join
+from slicewright.manifests.catalog.lookup import Context
+from slicewright.manifests.catalog.merged_owners import join
 from slicewright.manifests.catalog.owner_trees import deployment_of, is_node_bound
 from slicewright.manifests.catalog.workload_builder import Draft, Parts, draft
 from slicewright.manifests.kinds import WORKLOAD_KINDS
@@ -13,7 +13,7 @@ from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import Blueprint, WorkloadKind, marker
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Key, Object
-from slicewright.manifests.schema.grouping import KUEUE_GROUP_MARKER
+from slicewright.manifests.schema.group_labels import KUEUE_GROUP_MARKER
 from slicewright.manifests.schema.pods import Pod, PodGroup
 
 
