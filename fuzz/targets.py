@@ -15,7 +15,7 @@ from slicewright.controller.policy import LivePolicy
 from slicewright.core.scheduler import Scheduler
 from slicewright.manifests.quantities import format_quantity, parse_jvm_size, parse_quantity
 from slicewright.manifests.text.yaml_quick import quick_json
-from slicewright.manifests.text.yaml_values import Builder
+from slicewright.manifests.text.yaml_values import ValueBuilder
 from slicewright.model import Cluster, InputError, Policy, Shape
 from slicewright.model.resources import MAX_QUANTITY
 from slicewright.service.extenders import bodies
@@ -72,7 +72,7 @@ def _text(data: bytes) -> None:
 def _quick_yaml(data: bytes) -> None:
     """The shortcut must agree with the careful reader on whatever both accept."""
     if (quick := quick_json(data)) is not None:
-        careful = [value for value, _ in Builder("text").documents(data, 1)]
+        careful = [value for value, _ in ValueBuilder("text").documents(data, 1)]
         assert [msgspec.json.decode(quick)] == careful
 
 

@@ -8,7 +8,7 @@ from tests.cli.scenes import write_entities
 
 
 @dataclass
-class Ran:
+class CommandResult:
     status: int
     out: str
     err: str
@@ -23,7 +23,7 @@ def run(capsys):
     """Runs the command in this process."""
 
     def run_command(*arguments):
-        return Ran(main(list(map(str, arguments))), *capsys.readouterr())
+        return CommandResult(main(list(map(str, arguments))), *capsys.readouterr())
 
     return run_command
 

@@ -16,7 +16,7 @@ def plan(run, save):
     return lambda *flags: run("plan", save(contested_block()), *AT_NOW, *flags)
 
 
-def test_each_decision_stands_on_those_before_it(plan):
+def test_each_decision_builds_on_those_before_it(plan):
     ran = plan("-o", "json")
     assert (ran.status, ran.err) == (0, "")
     assert list(ran.decisions) == ["first", "second", "third"]
@@ -73,7 +73,7 @@ def test_the_policy_file_changes_the_decision(plan, tmp_path):
     assert "wait" in plan("--policy", tmp_path / "policy.yaml", "-o", "json").decisions["second"]
 
 
-def test_flags_lie_on_top_of_the_policy_file(plan, tmp_path, monkeypatch):
+def test_flags_override_the_policy_file(plan, tmp_path, monkeypatch):
     policies = []
     monkeypatch.setattr(Scheduler, "plan", lambda self, *_, **__: policies.append(self.policy) or [])
     (tmp_path / "policy.yaml").write_text("budgetMs: 5\nrestartSeconds: 7\n")

@@ -77,7 +77,7 @@ def test_lost_work_counts_from_a_known_time_only(run, save, tmp_path, running, u
 
 @pytest.mark.parametrize("kernels", [True, False])
 @pytest.mark.parametrize("policy", [Policy(), Policy(min_run_seconds=600), Policy(max_unsaved_seconds=3600)])
-def test_a_pod_with_no_timestamps_is_neither_dear_nor_shielded(tmp_path, policy, kernels):
+def test_a_pod_with_no_timestamps_is_neither_costly_nor_protected(tmp_path, policy, kernels):
     second = obj("Node", "n2", status={"allocatable": GPU})
     dated = pod("dated", "n2", requests=GPU, started=1000)
     file = save_objects(tmp_path / "given.json", NODE, second, undated(old_pod()), dated, URGENT)

@@ -159,7 +159,7 @@ def test_a_fault_is_named(load, complaint):
         (NODE.replace("Node", "Job"), "did you mean kind Job of batch"),
     ],
 )
-def test_what_was_surely_meant_to_be_read_is_not_skipped_in_silence(tmp_path, text, warning):
+def test_a_skipped_object_that_looks_relevant_gets_a_warning(tmp_path, text, warning):
     (tmp_path / "saved").write_text(text)
     entities, (given,) = manifests.load(tmp_path / "saved")
     assert (entities, warning in given) == ([], True)

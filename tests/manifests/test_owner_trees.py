@@ -108,7 +108,7 @@ def test_a_deployment_stands_only_for_the_pods_that_it_lacks():
     }
 
 
-def test_a_kueue_workload_speaks_for_its_owner():
+def test_a_kueue_workload_takes_precedence_over_its_owner():
     queued = kueue_workload("job-train-1a", 2, hosts=["a", "b"], owner=TRAIN)
     cluster = cluster_of(TRAIN, queued, indexed(TRAIN, 0, "a"), indexed(TRAIN, 1, "b"))
     (workload,) = cluster
@@ -260,7 +260,7 @@ def test_a_slice_that_names_a_kueue_workload_belongs_to_its_gang():
     assert (cluster.slices["s"].owner, cluster.slices["s"].ours) == ("default/train", False)
 
 
-def test_in_a_live_cluster_strangers_take_room_and_no_gang_starts_before_its_owner_is_known():
+def test_in_a_live_cluster_other_schedulers_pods_take_room_and_no_gang_starts_before_its_owner_is_known():
     catalog = manifests.Catalog()
     catalog.rules = manifests.Rules(frozenset(["slicewright"]))
     ours = indexed(TRAIN, 0, spec={"schedulerName": "slicewright"})
@@ -291,11 +291,11 @@ def test_quota_on_unknown_nodes_is_warned_of():
         ),
     ],
 )
-def test_a_marker_that_has_no_effect_is_named_on_the_decision(document, advice):
+def test_a_misplaced_label_or_annotation_is_named_on_the_decision(document, advice):
     (warning,) = sole(document).warnings
     assert advice in warning
 
 
-def test_kueues_configuration_is_not_passed_over_in_silence():
+def test_kueues_configuration_is_skipped_with_a_warning():
     configuration = {"apiVersion": f"config.{KUEUE}/v1beta2", "kind": "Configuration", "fairSharing": {}}
     assert "--fair-sharing" in warnings_of(configuration)

@@ -54,7 +54,7 @@ def test_two_jobs_in_one_group_are_one_workload():
     assert (workload.warnings, warnings_of(SERVER, WORKERS, group(3))) == ((), "")
 
 
-def test_they_run_as_one_with_or_without_their_owners():
+def test_a_groups_pods_run_as_one_with_or_without_their_owners():
     assert nodes(sole(SERVER, WORKERS, group(3), *BOUND)) == ["a", "c", "b"]
     assert sorted(nodes(sole(*BOUND))) == sorted(nodes(sole(WORKERS, *BOUND))) == ["a", "b", "c"]
 

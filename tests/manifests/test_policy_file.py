@@ -32,7 +32,7 @@ def test_round_trip(saved):
 
 
 @pytest.mark.parametrize("text", ["", "# nothing\n", "version: 1\ncluster:\nbudgetMs:\n", "{}"])
-def test_what_is_not_said_is_the_default(saved, text):
+def test_an_omitted_key_takes_its_default(saved, text):
     assert manifests.read_policy(saved(text)) == Policy()
     assert manifests.read_policy_section(saved(text), "cluster", LivePolicy) == LivePolicy()
 

@@ -77,7 +77,7 @@ def hostile():
 
 
 @pytest.fixture
-def hostile_scene(hostile):
+def hostile_inputs(hostile):
     """A cluster and decisions in which every name is hostile."""
     nodes = hosts(hostile)
     entities = flatten(

@@ -76,10 +76,10 @@ def test_a_partition_is_a_rectangle(visit, cluster):
 
 
 @pytest.mark.parametrize("width", [400, 1360])
-def test_no_page_scrolls_sideways(visit, width, cluster, decisions, report, hostile_scene):
+def test_no_page_scrolls_sideways(visit, width, cluster, decisions, report, hostile_inputs):
     for html in (
         fleet_page(cluster, decisions),
-        fleet_page(*hostile_scene),
+        fleet_page(*hostile_inputs),
         fleet_page(Cluster(synthetic.gpu_cluster(queues=3))),
         fleet_page(Cluster(synthetic.tpu_fleet(blocks=10, cubes=144))),
         simulation_page(report),
@@ -87,8 +87,8 @@ def test_no_page_scrolls_sideways(visit, width, cluster, decisions, report, host
         assert visit(html, width=width).evaluate("document.documentElement.scrollWidth") <= width
 
 
-def test_names_stay_text(visit, hostile, hostile_scene):
-    tab = visit(fleet_page(*hostile_scene))
+def test_hostile_names_are_escaped(visit, hostile, hostile_inputs):
+    tab = visit(fleet_page(*hostile_inputs))
     assert tab.title() == "Fleet · Slicewright"
     assert tab.locator("script, img").count() == 0
     assert tab.locator(".decision b").first.inner_text() == printable(hostile)

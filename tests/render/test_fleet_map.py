@@ -28,14 +28,14 @@ SLICES = {
 
 @pytest.mark.parametrize(("nodes", "state"), CUBE_STATES.values(), ids=CUBE_STATES)
 def test_a_cube_has_one_state(nodes, state):
-    (zone,) = map_fleet(Cluster(nodes))
-    assert [tile.state for tile in zone.tiles] == [state]
+    (section,) = map_fleet(Cluster(nodes))
+    assert [tile.state for tile in section.tiles] == [state]
 
 
 @pytest.mark.parametrize(("fields", "chips"), SLICES.values(), ids=SLICES)
 def test_slices_that_keep_others_away_count_as_taken(fields, chips):
-    (zone,) = map_fleet(Cluster([*cube(), slice_on("s", "2x2x2", hosts("c0", count=2), **fields)]))
-    assert zone.taken == chips
+    (section,) = map_fleet(Cluster([*cube(), slice_on("s", "2x2x2", hosts("c0", count=2), **fields)]))
+    assert section.taken == chips
 
 
 def test_hosts_are_paired_by_labels_and_not_by_names():
@@ -51,8 +51,8 @@ def test_other_nodes_are_grouped_by_topology_and_by_resource():
     entities = flatten(
         node("cpu", gpus=0), rack("a"), rack("b"), rack("c", spine="s1"), Topology("racks", LEVELS)
     )
-    zones = map_fleet(Cluster([*entities, Occupant("kube-system/agent", "cpu", ((names.CPU, 500),))]))
-    assert [(zone.name, [tile.name for tile in zone.tiles], zone.taken) for zone in zones] == [
+    sections = map_fleet(Cluster([*entities, Occupant("kube-system/agent", "cpu", ((names.CPU, 500),))]))
+    assert [(section.name, [tile.name for tile in section.tiles], section.taken) for section in sections] == [
         ("s0", ["a", "b"], 0),
         ("s1", ["c"], 0),
         ("cpu", [""], 500),

@@ -60,8 +60,8 @@ def test_an_empty_cluster_has_a_page():
     assert "No nodes." in Page(fleet_page(Cluster())).text
 
 
-def test_names_stay_text_on_the_fleet_page(hostile, hostile_scene):
-    html = fleet_page(*hostile_scene, title=hostile, note=hostile)
+def test_hostile_names_are_escaped_on_the_fleet_page(hostile, hostile_inputs):
+    html = fleet_page(*hostile_inputs, title=hostile, note=hostile)
     assert Page(html).is_inert()
     assert printable(hostile) in Page(html).text
     assert all(line.isprintable() for line in html.split("\n"))
@@ -78,7 +78,7 @@ def test_policies_are_compared(report):
     ]
 
 
-def test_names_stay_text_on_the_simulation_page(hostile, report):
+def test_hostile_names_are_escaped_on_the_simulation_page(hostile, report):
     report["runs"][0]["byQueue"][0]["name"] = hostile
     page = Page(simulation_page(report | {"source": hostile, "warnings": [hostile]}))
     assert page.is_inert()

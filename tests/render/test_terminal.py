@@ -64,8 +64,8 @@ def test_a_terminal_without_unicode_gets_ascii(cluster):
     assert "  #:.ox#\n" in drawn(status_view(cluster), encoding="ascii")
 
 
-def test_names_stay_text(hostile, hostile_scene):
-    cluster, decisions = hostile_scene
+def test_hostile_names_are_escaped(hostile, hostile_inputs):
+    cluster, decisions = hostile_inputs
     for view in (status_view(cluster), plan_view(decisions, cluster)):
         text = drawn(view)
         assert printable(hostile) in text

@@ -23,17 +23,17 @@ def test_there_are_three_levels(cluster):
 
 
 def test_workloads_share_ready_nodes_and_overfill_none(cluster):
-    used, tenants = defaultdict(Counter), Counter()
+    used, holders = defaultdict(Counter), Counter()
     for workload in cluster.workloads.values():
         nodes = workload.admission.assignments[0].nodes
         assert len({cluster.nodes[name].labels[BLOCK_LABEL] for name in nodes}) == 1
-        tenants.update(nodes)
+        holders.update(nodes)
         for name in nodes:
             used[name].update(dict(workload.pod_sets[0].requests))
     for name, requests in used.items():
         assert cluster.nodes[name].ready
         assert requests <= Counter(cluster.nodes[name].allocatable)
-    assert max(tenants.values()) > 1
+    assert max(holders.values()) > 1
     assert sum(not node.ready for node in cluster.nodes.values()) == 11
     assert 0.95 <= sum(requests[GPU] for requests in used.values()) / 8800 < 0.96
 

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from slicewright import __version__
-from slicewright.cli.output import complain
+from slicewright.cli.output import print_diagnostic
 from slicewright.model import AuditError, InputError, SlicewrightError
 
 COMMANDS = {
@@ -49,18 +49,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return _EXIT_SIGNALLED + signal.SIGINT
     except InputError as error:
-        complain("error", str(error))
+        print_diagnostic("error", str(error))
         return EXIT_BAD_INPUT
     except AuditError as error:
-        complain(
+        print_diagnostic(
             "internal error", f"{error}\nThis is a bug in Slicewright: please report it, with the input."
         )
         return EXIT_FAILED
     except (SlicewrightError, OSError) as error:
-        complain("error", str(error))
+        print_diagnostic("error", str(error))
         return EXIT_FAILED
     except MemoryError:
-        complain("error", "out of memory")
+        print_diagnostic("error", "out of memory")
         return EXIT_FAILED
 
 
@@ -87,7 +87,7 @@ def _run(arguments: Sequence[str]) -> int:
         return stop.exit_code
     except typer.TyperException as misuse:
         asked = " ".join(["slicewright", *(name for name in named if name in COMMANDS)])
-        complain("error", f"{misuse.format_message()}\nSee `{asked} --help`.")
+        print_diagnostic("error", f"{misuse.format_message()}\nSee `{asked} --help`.")
         return EXIT_BAD_INPUT
     finally:
         sys.stdout.flush()

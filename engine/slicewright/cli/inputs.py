@@ -24,7 +24,7 @@ class Inputs(NamedTuple):
 
 def parse_now(text: str) -> int:
     """`--now` in Unix seconds."""
-    with _blaming("--now"):
+    with _prefix_errors("--now"):
         return manifests.parse_time(text)
 
 
@@ -34,7 +34,7 @@ def load_policy(path: Path | None, *, fair_sharing: bool = False, budget_ms: int
     if fair_sharing:
         policy = replace(policy, fair_sharing=True)
     if budget_ms is not None:
-        with _blaming("--budget-ms"):
+        with _prefix_errors("--budget-ms"):
             policy = replace(policy, budget_ms=budget_ms)
     return policy
 
@@ -52,7 +52,7 @@ def load_inputs(files: Sequence[str], policy: Policy, now: str | None) -> Inputs
 
 
 @contextmanager
-def _blaming(flag: str) -> Iterator[None]:
+def _prefix_errors(flag: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:

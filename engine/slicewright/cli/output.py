@@ -38,10 +38,10 @@ def show(*results: RenderableType) -> None:
 
 
 def warn(message: str) -> None:
-    complain("warning", message)
+    print_diagnostic("warning", message)
 
 
-def complain(severity: str, message: str) -> None:
+def print_diagnostic(severity: str, message: str) -> None:
     # Further lines are indented, so that a name with a line break cannot pass for a message of ours.
     lines = "\n  ".join(map(printable, message.split("\n")))
     print(f"{severity}: {lines}", file=sys.stderr)

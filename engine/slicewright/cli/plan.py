@@ -10,7 +10,7 @@ from slicewright import manifests
 from slicewright.cli import EXIT_BAD_INPUT
 from slicewright.cli.inputs import load_inputs, load_policy
 from slicewright.cli.options import BudgetMs, FairSharing, Files, Format, HtmlFile, Now, Output, PolicyFile
-from slicewright.cli.output import complain, print_message, show, warn, write_file
+from slicewright.cli.output import print_diagnostic, print_message, show, warn, write_file
 from slicewright.model import Cluster, Decision, Fit, Invalid, Preempt, Wait
 
 
@@ -34,15 +34,20 @@ def plan(
     Nothing is changed. The exit status is 0 when all were decided (waiting is a decision), and 2 for
     unreadable input or an invalid workload.
     """
-    rules = load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms)
-    scheduler, moment, warnings = load_inputs(files, rules, now)
+    loaded_policy = load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms)
+    scheduler, moment, warnings = load_inputs(files, loaded_policy, now)
     decisions = scheduler.plan(scheduler.pending(), moment, each=each)
     if html:
         from slicewright.render.html import fleet_page
 
         note = manifests.format_time(moment) + (" · each workload decided alone" if each else "")
         page = fleet_page(
-            scheduler.cluster, decisions, title="Plan", note=note, levels=rules.topology_levels, now=moment
+            scheduler.cluster,
+            decisions,
+            title="Plan",
+            note=note,
+            levels=loaded_policy.topology_levels,
+            now=moment,
         )
         write_file(html, page)
     if slices:
@@ -106,6 +111,6 @@ def _report_invalid(decisions: Sequence[Decision]) -> None:
     ]
     sys.stdout.flush()
     for workload, message in faults:
-        complain("error", f"{workload} is invalid: {message}")
+        print_diagnostic("error", f"{workload} is invalid: {message}")
     if faults:
         raise typer.Exit(EXIT_BAD_INPUT)

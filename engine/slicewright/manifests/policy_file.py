@@ -44,8 +44,10 @@ def read_policy_section(path: str | os.PathLike[str], name: str, schema: type[_K
 
 def write_policy(policy: Policy, **sections: Struct | Mapping[str, Any]) -> str:
     """A policy file that spells out every knob."""
-    written = {name: _spelt(each) if isinstance(each, Struct) else each for name, each in sections.items()}
-    return b"".join(dump_yaml([{"version": VERSION, **_spelt(policy), **written}])).decode()
+    written = {
+        name: _camel_dict(each) if isinstance(each, Struct) else each for name, each in sections.items()
+    }
+    return b"".join(dump_yaml([{"version": VERSION, **_camel_dict(policy), **written}])).decode()
 
 
 def _document(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -83,7 +85,7 @@ def _camel_schema(schema: type[Struct]) -> type[Struct]:
     )
 
 
-def _spelt(knobs: Struct) -> dict[str, Any]:
+def _camel_dict(knobs: Struct) -> dict[str, Any]:
     return {
         _camel(name): list(each) if isinstance(each, tuple) else each for name, each in asdict(knobs).items()
     }

@@ -17,7 +17,7 @@ from slicewright.manifests.registry import DEFAULT_NAMESPACE, KINDS, group_of, k
 from slicewright.manifests.schema.base import Fields, Kind, Manifest, Metadata, decode, within
 from slicewright.manifests.schema.nodes import NODE, NodeManifest
 from slicewright.manifests.text.documents import file_documents, text_documents, too_many
-from slicewright.manifests.text.files import Allowance, display_name, expand
+from slicewright.manifests.text.files import ByteBudget, display_name, expand
 from slicewright.manifests.text.json_stream import too_deep
 from slicewright.manifests.text.window import Document
 from slicewright.manifests.times import optional_time
@@ -49,8 +49,8 @@ class _Identity(Fields, frozen=True):
 
 def read_files(paths: Iterable[str | os.PathLike[str]]) -> list[Object]:
     """The objects in files and folders. `-` is standard input."""
-    allowance = Allowance()
-    return distinct(each for path in expand(paths) for each in _file_objects(path, allowance))
+    budget = ByteBudget()
+    return distinct(each for path in expand(paths) for each in _file_objects(path, budget))
 
 
 def read_text(text: str | bytes, source: str) -> list[Object]:
@@ -103,7 +103,7 @@ def reason_skipped(skipped: Object) -> str:
         return f"{skipped.source}: it is empty; did the command that wrote it fail?"
     if (group, kind) in KINDS:
         return ""
-    if group in _GROUPS and (meant := _SPELLINGS.get(_plain(kind))):
+    if group in _GROUPS and (meant := _SPELLINGS.get(_normalized(kind))):
         return (
             f"{skipped}: it is skipped; did you mean kind {meant.name} of {meant.group or 'apiVersion v1'}?"
         )
@@ -114,17 +114,17 @@ def reason_skipped(skipped: Object) -> str:
     return ""
 
 
-def _plain(kind: str) -> str:
+def _normalized(kind: str) -> str:
     return normalize("NFKC", kind).casefold().strip(" .").removesuffix("s")
 
 
-_SPELLINGS = {_plain(kind.name): kind for kind in reversed(KINDS.values())}
+_SPELLINGS = {_normalized(kind.name): kind for kind in reversed(KINDS.values())}
 # Kubernetes has a Workload of its own in this group, and other groups have Nodes and Jobs of theirs.
 _GROUPS = {group for group, _ in KINDS} - {"scheduling.k8s.io"}
 
 
-def _file_objects(path: str, allowance: Allowance) -> Iterator[Object]:
-    documents = file_documents(path, allowance)
+def _file_objects(path: str, budget: ByteBudget) -> Iterator[Object]:
+    documents = file_documents(path, budget)
     if (first := next(documents, None)) is None:
         yield Object(Key("", "", "", path), Meta(path, is_generated=True), display_name(path))
     else:
@@ -210,7 +210,7 @@ def _object(json: bytes, source: str, given: _Type) -> Object:
         meta = _meta(manifest.metadata, kind)
         body = kind.read(manifest, meta)
     except InputError as error:
-        return _refused(json, source, kind, error)
+        return _invalid_object(json, source, kind, error)
     return Object(Key(kind.group, kind.name, meta.namespace, meta.name), meta, source, body)
 
 
@@ -226,7 +226,7 @@ def _skipped(json: bytes, source: str, given: _Type) -> Object:
     return Object(key, meta, source)
 
 
-def _refused(json: bytes, source: str, kind: Kind, error: InputError) -> Object:
+def _invalid_object(json: bytes, source: str, kind: Kind, error: InputError) -> Object:
     try:
         meta = _meta(decode(json, Manifest).metadata, kind)
     except InputError:
@@ -235,9 +235,9 @@ def _refused(json: bytes, source: str, kind: Kind, error: InputError) -> Object:
             meta = _meta(Metadata(named.name, named.generate_name, named.namespace), kind)
     key = Key(kind.group, kind.name, meta.namespace, meta.name)
     with within(f"{source}: {key}"):
-        if kind.broken is None:
+        if kind.read_invalid is None:
             raise error
-        return Object(key, meta, source, kind.broken(json, meta, str(error)))
+        return Object(key, meta, source, kind.read_invalid(json, meta, str(error)))
 
 
 def _meta(metadata: Any, kind: Kind) -> Meta:

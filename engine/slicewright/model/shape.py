@@ -16,7 +16,7 @@ MAX_SLICE_CHIPS = 9216
 MAX_DOCUMENTED_CUBES = 32
 
 _CUBE_EDGE = 4
-_SPELLING = re.compile(r"([0-9]{1,9})x([0-9]{1,9})x([0-9]{1,9})")
+_PATTERN = re.compile(r"([0-9]{1,9})x([0-9]{1,9})x([0-9]{1,9})")
 
 
 class Shape(Struct, frozen=True, order=True):
@@ -27,7 +27,7 @@ class Shape(Struct, frozen=True, order=True):
     z: int
 
     def __post_init__(self) -> None:
-        if str(self) not in PARTITION_SHAPES and (fault := _fault(self)):
+        if str(self) not in PARTITION_SHAPES and (fault := _why_invalid(self)):
             raise InputError(f"{self} {fault}")
 
     def __str__(self) -> str:
@@ -35,7 +35,7 @@ class Shape(Struct, frozen=True, order=True):
 
     @classmethod
     def parse(cls, text: str) -> Shape:
-        match = _SPELLING.fullmatch(text)
+        match = _PATTERN.fullmatch(text)
         if match is None:
             raise InputError(f"{text[:40]!r} is not a TPU7x shape; write three numbers, such as 4x4x8")
         return cls(*map(int, match.groups()))
@@ -59,7 +59,7 @@ class Shape(Struct, frozen=True, order=True):
         return max(1, self.chips // CHIPS_PER_CUBE)
 
 
-def _fault(shape: Shape) -> str | None:
+def _why_invalid(shape: Shape) -> str | None:
     axes = [shape.x, shape.y, shape.z]
     if shape.chips > MAX_SLICE_CHIPS:
         return f"has {shape.chips} chips, and a slice has at most {MAX_SLICE_CHIPS}; try several slices"
@@ -69,14 +69,14 @@ def _fault(shape: Shape) -> str | None:
         )
         return f"is not one of the small shapes {', '.join(PARTITION_SHAPES)}; try {next(enough, '4x4x4')}"
     if odd := [axis for axis in axes if axis % _CUBE_EDGE]:
-        below = _spell([max(_CUBE_EDGE, axis - axis % _CUBE_EDGE) for axis in axes])
-        above = _spell([axis + -axis % _CUBE_EDGE for axis in axes])
+        below = _format_sorted([max(_CUBE_EDGE, axis - axis % _CUBE_EDGE) for axis in axes])
+        above = _format_sorted([axis + -axis % _CUBE_EDGE for axis in axes])
         choices = below if below == above else f"{below} or {above}"
         return f"cannot be built from 4x4x4 cubes, as {odd[0]} is not a multiple of 4; try {choices}"
     if axes != sorted(axes):
-        return f"must list its axes smallest first; try {_spell(axes)}"
+        return f"must list its axes smallest first; try {_format_sorted(axes)}"
     return None
 
 
-def _spell(axes: list[int]) -> str:
+def _format_sorted(axes: list[int]) -> str:
     return "x".join(map(str, sorted(axes)))

@@ -27,15 +27,15 @@ class Host:
     fault: str
     """Why it takes no pods; empty if it does."""
     used: int = 0
-    tenants: tuple[str, ...] = ()
+    holders: tuple[str, ...] = ()
     queue: str = ""
     """The ClusterQueue of its first tenant."""
-    claim: str = ""
+    reservation: str = ""
     """The hold or Slice that keeps others away."""
 
     @property
     def taken(self) -> int:
-        return self.capacity if self.claim and not self.used else min(self.used, self.capacity)
+        return self.capacity if self.reservation and not self.used else min(self.used, self.capacity)
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class Tile:
 
 
 @dataclass
-class Zone:
+class Section:
     name: str
     resource: str
     has_cubes: bool
@@ -82,26 +82,26 @@ def live_holds(cluster: Cluster, now: float | None) -> list[Hold]:
     return [hold for hold in cluster.holds.values() if now is None or hold.expires_at > now]
 
 
-def map_fleet(cluster: Cluster, levels: Sequence[str] = (), now: float | None = None) -> list[Zone]:
+def map_fleet(cluster: Cluster, levels: Sequence[str] = (), now: float | None = None) -> list[Section]:
     """TPU blocks first, then other accelerators, then the rest. `levels` are the policy's."""
     hosts = {node.name: _host(node) for node in cluster.nodes.values()}
-    _fill(hosts, cluster, live_holds(cluster, now))
+    _add_usage(hosts, cluster, live_holds(cluster, now))
     hierarchies = [each.levels for each in cluster.topologies.values()] + [levels, *TOPOLOGY_PRESETS.values()]
-    zones = [
-        *_cube_zones([node for node in cluster.nodes.values() if _CUBE_ID in node.labels], hosts),
-        *_other_zones(
+    sections = [
+        *_cube_sections([node for node in cluster.nodes.values() if _CUBE_ID in node.labels], hosts),
+        *_other_sections(
             [node for node in cluster.nodes.values() if _CUBE_ID not in node.labels], hosts, hierarchies
         ),
     ]
-    for zone in zones:
-        zone.tiles.sort(key=lambda tile: natural_order(tile.hosts[0].name))
+    for section in sections:
+        section.tiles.sort(key=lambda tile: natural_order(tile.hosts[0].name))
     return sorted(
-        zones,
-        key=lambda zone: (
-            not zone.has_cubes,
-            zone.resource == names.CPU,
-            zone.resource,
-            natural_order(zone.name),
+        sections,
+        key=lambda section: (
+            not section.has_cubes,
+            section.resource == names.CPU,
+            section.resource,
+            natural_order(section.name),
         ),
     )
 
@@ -120,7 +120,7 @@ def _host(node: Node) -> Host:
     return Host(node.name, resource, node.allocatable.get(resource, 0), fault)
 
 
-def _fill(hosts: dict[str, Host], cluster: Cluster, holds: list[Hold]) -> None:
+def _add_usage(hosts: dict[str, Host], cluster: Cluster, holds: list[Hold]) -> None:
     for workload in cluster.workloads.values():
         if workload.admission:
             pod_sets = {pod_set.name: pod_set for pod_set in workload.pod_sets}
@@ -134,49 +134,51 @@ def _fill(hosts: dict[str, Host], cluster: Cluster, holds: list[Hold]) -> None:
     for hold in holds:
         for placed in hold.outcome.placement.pod_sets:
             for host in _known(hosts, placed.nodes):
-                host.claim = f"held for {hold.name}"
-    _claim_sliced(hosts, cluster)
+                host.reservation = f"held for {hold.name}"
+    _reserve_slice_hosts(hosts, cluster)
 
 
-def _claim_sliced(hosts: dict[str, Host], cluster: Cluster) -> None:
+def _reserve_slice_hosts(hosts: dict[str, Host], cluster: Cluster) -> None:
     """Every Slice keeps others from its nodes, but for an idle one of ours."""
-    claims = {
+    reservations = {
         (names.PARTITION_ID_LABELS[each.shape.level], partition): f"in Slice {each.name}"
         for each in cluster.slices.values()
         if each.owner or not (each.ours and each.ready)
         for partition in each.partition_ids
     }
-    labels = {label for label, _ in claims}
+    labels = {label for label, _ in reservations}
     for node in cluster.nodes.values():
         host = hosts[node.name]
-        if not host.used and not host.claim:
-            found = (claims.get((label, node.labels.get(label, ""))) for label in labels)
-            host.claim = min(filter(None, found), default="")
+        if not host.used and not host.reservation:
+            found = (reservations.get((label, node.labels.get(label, ""))) for label in labels)
+            host.reservation = min(filter(None, found), default="")
 
 
 def _known(hosts: dict[str, Host], node_names: Iterable[str]) -> Iterator[Host]:
     return filter(None, map(hosts.get, node_names))
 
 
-def _occupy(host: Host, tenant: str, queue: str, requests: dict[str, int]) -> None:
+def _occupy(host: Host, holder: str, queue: str, requests: dict[str, int]) -> None:
     if amount := requests.get(host.resource):
         host.used += amount
         host.queue = host.queue or queue
-        if tenant not in host.tenants[-1:]:
-            host.tenants += (tenant,)
+        if holder not in host.holders[-1:]:
+            host.holders += (holder,)
 
 
-def _cube_zones(nodes: list[Node], hosts: dict[str, Host]) -> Iterable[Zone]:
+def _cube_sections(nodes: list[Node], hosts: dict[str, Host]) -> Iterable[Section]:
     cubes = defaultdict[tuple[str, str], list[Node]](list)
     for node in nodes:
         cubes[node.labels.get(names.BLOCK_LABEL, ""), node.labels[_CUBE_ID]].append(node)
-    zones: dict[str, Zone] = {}
+    sections: dict[str, Section] = {}
     for (block, cube_id), members in cubes.items():
         members.sort(key=lambda node: natural_order(node.name))
         ordered = [hosts[node.name] for node in _by_partition(members, names.CUBE_LEVEL - 1)]
-        zone = zones.setdefault(block, Zone(block_name(block) or "no block", names.TPU, has_cubes=True))
-        zone.tiles.append(Tile(cube_id, ordered, _cube_state(members, ordered)))
-    return zones.values()
+        section = sections.setdefault(
+            block, Section(block_name(block) or "no block", names.TPU, has_cubes=True)
+        )
+        section.tiles.append(Tile(cube_id, ordered, _cube_state(members, ordered)))
+    return sections.values()
 
 
 def _by_partition(nodes: list[Node], level: int) -> list[Node]:
@@ -200,28 +202,28 @@ def _cube_state(members: list[Node], hosts: list[Host]) -> str:
     return next((f"a host is {host.fault}" for host in hosts if host.fault), state)
 
 
-def _other_zones(
+def _other_sections(
     nodes: list[Node], hosts: dict[str, Host], hierarchies: list[Sequence[str]]
-) -> Iterable[Zone]:
+) -> Iterable[Section]:
     groups = defaultdict[tuple[str, str, str], list[Host]](list)
     for node in nodes:
         host = hosts[node.name]
-        groups[host.resource, *_zone_and_tile(node, hierarchies)].append(host)
-    zones: dict[tuple[str, str], Zone] = {}
-    for (resource, zone_name, tile_name), members in groups.items():
+        groups[host.resource, *_section_and_tile(node, hierarchies)].append(host)
+    sections: dict[tuple[str, str], Section] = {}
+    for (resource, section_name, tile_name), members in groups.items():
         members.sort(key=lambda host: natural_order(host.name))
-        zone = zones.setdefault(
-            (resource, zone_name), Zone(block_name(zone_name) or resource, resource, has_cubes=False)
+        section = sections.setdefault(
+            (resource, section_name), Section(block_name(section_name) or resource, resource, has_cubes=False)
         )
         size = _MAX_TILE_HOSTS if len(members) <= _MAX_TILE_HOSTS else HOSTS_PER_CUBE
         for start in range(0, len(members), size):
             part = members[start : start + size]
             state = "unavailable" if all(host.fault for host in part) else names.HEALTHY
-            zone.tiles.append(Tile(tile_name, part, state))
-    return zones.values()
+            section.tiles.append(Tile(tile_name, part, state))
+    return sections.values()
 
 
-def _zone_and_tile(node: Node, hierarchies: list[Sequence[str]]) -> tuple[str, str]:
+def _section_and_tile(node: Node, hierarchies: list[Sequence[str]]) -> tuple[str, str]:
     """The node's two widest domains, in the hierarchy that knows most of its labels."""
     labels = node.labels
     paths = (

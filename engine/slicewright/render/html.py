@@ -10,8 +10,8 @@ from markupsafe import Markup
 from slicewright.model import Cluster, Decision, Method, Proof, names
 from slicewright.render.charts import line_chart
 from slicewright.render.fleet_map import live_holds, map_fleet
-from slicewright.render.marks import Marks
-from slicewright.render.phrases import fleet_use, tally, tell, zone_summary
+from slicewright.render.marks import Highlights
+from slicewright.render.phrases import fleet_use, outcome_counts, section_summary, tell
 from slicewright.render.quota_use import quota_use
 from slicewright.render.text import amount_of, counted, figure, printable, some_of, unit_of
 
@@ -53,7 +53,7 @@ def fleet_page(
     held = [Decision(hold.name, hold.outcome, Proof(hold.optimal, Method.HOLD)) for hold in holds]
     shown = [*decisions, *held]
     listed = shown[:_MAX_LISTED_DECISIONS]
-    zones, quotas = map_fleet(cluster, levels, now), quota_use(cluster, now)
+    sections, quotas = map_fleet(cluster, levels, now), quota_use(cluster, now)
     queues = dict.fromkeys(row.queue for row in quotas)
     running = sum(workload.admission is not None for workload in cluster.workloads.values())
     return _render(
@@ -63,16 +63,16 @@ def fleet_page(
         refresh_seconds=refresh_seconds,
         headlines=[
             (f"{len(cluster.nodes):,}", "node" if len(cluster.nodes) == 1 else "nodes"),
-            *fleet_use(zones),
+            *fleet_use(sections),
             (f"{running:,}", "running"),
             (f"{len(cluster.workloads) - running:,}", "pending"),
         ],
-        zones=zones,
+        sections=sections,
         draws_hosts=len(cluster.nodes) <= _MAX_DRAWN_HOSTS,
         host_pixels=next((pixels for most, pixels in _HOST_PIXELS if len(cluster.nodes) <= most), 4),
-        marks=Marks(shown, cluster, numbered=len(listed)),
-        accounts=[tell(decision, cluster) for decision in listed],
-        tally=tally(shown),
+        highlights=Highlights(shown, cluster, numbered=len(listed)),
+        summaries=[tell(decision, cluster) for decision in listed],
+        outcome_counts=outcome_counts(shown),
         unlisted=len(shown) - len(listed),
         quotas=quotas,
         colours={queue: f"q{index % _QUEUE_COLOURS}" for index, queue in enumerate(queues)},
@@ -115,7 +115,7 @@ def _environment() -> Environment:
         figure=figure,
         some_of=some_of,
         unit_of=unit_of,
-        zone_summary=zone_summary,
+        section_summary=section_summary,
         CONTENT_SECURITY_POLICY=CONTENT_SECURITY_POLICY,
         CUBE_LAYOUT=_CUBE_LAYOUT,
         DEGRADED=names.DEGRADED,

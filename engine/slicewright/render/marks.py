@@ -21,7 +21,7 @@ def vacated_nodes(decision: Decision, cluster: Cluster) -> set[str]:
     return {node for admission in admissions for each in admission.assignments for node in each.nodes}
 
 
-class Marks:
+class Highlights:
     """CSS classes: `p` is placed and `v` vacated. The first `numbered` decisions add `p0`, `v0`, `p1`..."""
 
     def __init__(self, decisions: Sequence[Decision], cluster: Cluster, numbered: int) -> None:

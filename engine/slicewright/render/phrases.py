@@ -19,7 +19,7 @@ from slicewright.model import (
     names,
 )
 from slicewright.model.resources import is_accelerator
-from slicewright.render.fleet_map import Zone
+from slicewright.render.fleet_map import Section
 from slicewright.render.text import (
     amount_of,
     block_name,
@@ -32,12 +32,12 @@ from slicewright.render.text import (
 )
 
 _VERDICTS = {Fit: "fit", Preempt: "preempt", Wait: "wait", Invalid: "invalid"}
-_PROVERS = {Method.KERNEL: " by the kernels", Method.SOLVER: " by the solver"}
+_PROVED_BY = {Method.KERNEL: " by the kernels", Method.SOLVER: " by the solver"}
 _HOUR = 3600
 
 
 @dataclass(frozen=True, slots=True)
-class Eviction:
+class VictimRow:
     workload: str
     size: str
     priority: str
@@ -46,7 +46,7 @@ class Eviction:
 
 
 @dataclass(frozen=True, slots=True)
-class Account:
+class DecisionSummary:
     """One decision, told."""
 
     workload: str
@@ -54,12 +54,12 @@ class Account:
     proof: str
     facts: list[tuple[str, str]]
     """(heading, sentence)"""
-    evictions: list[Eviction]
+    evictions: list[VictimRow]
     """They belong under the last fact."""
     warnings: tuple[str, ...]
 
 
-def tell(decision: Decision, cluster: Cluster) -> Account:
+def tell(decision: Decision, cluster: Cluster) -> DecisionSummary:
     """`cluster` adds detail, such as blocks and victims' sizes, where it knows them."""
     outcome, evictions = decision.outcome, []
     if isinstance(outcome, Fit | Preempt):
@@ -70,13 +70,13 @@ def tell(decision: Decision, cluster: Cluster) -> Account:
         facts.append(("in the way", some_of(outcome.blockers)))
     if isinstance(outcome, Preempt):
         facts += _preemption_facts(outcome, cluster)
-        evictions = [_eviction(victim, cluster) for victim in outcome.victims]
-    return Account(
+        evictions = [_victim_row(victim, cluster) for victim in outcome.victims]
+    return DecisionSummary(
         decision.workload, _VERDICTS[type(outcome)], _proof(decision), facts, evictions, decision.warnings
     )
 
 
-def tally(decisions: Sequence[Decision]) -> str:
+def outcome_counts(decisions: Sequence[Decision]) -> str:
     if not decisions:
         return "No pending workloads."
     counts = Counter[type](type(decision.outcome) for decision in decisions)
@@ -84,33 +84,33 @@ def tally(decisions: Sequence[Decision]) -> str:
     return f"{counted(len(decisions), 'decision')}: {parts}"
 
 
-def fleet_use(zones: Iterable[Zone]) -> list[tuple[str, str]]:
+def fleet_use(sections: Iterable[Section]) -> list[tuple[str, str]]:
     """For each resource, the share in use and the amounts: ("97%", "of 9,216 chips in use")."""
     capacity, taken = Counter[str](), Counter[str]()
-    for zone in zones:
-        capacity[zone.resource] += zone.capacity
-        taken[zone.resource] += zone.taken
+    for section in sections:
+        capacity[section.resource] += section.capacity
+        taken[section.resource] += section.taken
     return [
         (percent(taken[resource], total), f"of {amount_of(resource, total)} {unit_of(resource)}s in use")
         for resource, total in capacity.items()
     ]
 
 
-def zone_summary(zone: Zone) -> str:
-    ((share, amounts),) = fleet_use([zone])
-    if zone.has_cubes:
-        size = counted(len(zone.tiles), "cube")
-        free = sum(tile.usable and not tile.taken for tile in zone.tiles)
+def section_summary(section: Section) -> str:
+    ((share, amounts),) = fleet_use([section])
+    if section.has_cubes:
+        size = counted(len(section.tiles), "cube")
+        free = sum(tile.usable and not tile.taken for tile in section.tiles)
         faults = {
-            "degraded": sum(tile.state == names.DEGRADED for tile in zone.tiles),
-            "unusable": sum(not tile.usable for tile in zone.tiles),
+            "degraded": sum(tile.state == names.DEGRADED for tile in section.tiles),
+            "unusable": sum(not tile.usable for tile in section.tiles),
         }
     else:
-        size = counted(len(zone.hosts), "node")
-        free = sum(not host.fault and not host.taken for host in zone.hosts)
-        faults = {"unavailable": sum(bool(host.fault) for host in zone.hosts)}
-    troubles = "".join(f", {count:,} {fault}" for fault, count in faults.items() if count)
-    return f"{size}: {free:,} free{troubles}; {share} {amounts}"
+        size = counted(len(section.hosts), "node")
+        free = sum(not host.fault and not host.taken for host in section.hosts)
+        faults = {"unavailable": sum(bool(host.fault) for host in section.hosts)}
+    fault_counts = "".join(f", {count:,} {fault}" for fault, count in faults.items() if count)
+    return f"{size}: {free:,} free{fault_counts}; {share} {amounts}"
 
 
 def _proof(decision: Decision) -> str:
@@ -122,7 +122,7 @@ def _proof(decision: Decision) -> str:
     if isinstance(decision.outcome, Wait):
         return "proved: no permitted answer exists" if proof.optimal else "not proved"
     if proof.optimal:
-        return f"proved optimal{_PROVERS.get(proof.method, '')}"
+        return f"proved optimal{_PROVED_BY.get(proof.method, '')}"
     if proof.bound is None:
         return "not proved optimal"
     cost, priority = figure(proof.bound.cost / _HOUR), proof.bound.tier.priority
@@ -178,10 +178,10 @@ def losses(victims: Sequence[Victim], cluster: Cluster) -> str:
     return f"{counted(len(victims), 'workload')}, losing {counted(hours, f'{unit}-hour')}"
 
 
-def _eviction(victim: Victim, cluster: Cluster) -> Eviction:
+def _victim_row(victim: Victim, cluster: Cluster) -> VictimRow:
     workload = cluster.workloads.get(victim.workload)
     unit = size_unit(workload)
-    return Eviction(
+    return VictimRow(
         victim.workload,
         counted(workload.size, unit) if workload and unit != "accelerator" else "",
         f"priority {workload.priority if workload else victim.tier.priority}",

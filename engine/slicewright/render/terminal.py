@@ -9,8 +9,8 @@ from rich.segment import Segment
 from rich.text import Text
 
 from slicewright.model import Cluster, Decision, names
-from slicewright.render.fleet_map import Host, Tile, Zone, map_fleet
-from slicewright.render.phrases import fleet_use, tally, tell, zone_summary
+from slicewright.render.fleet_map import Host, Section, Tile, map_fleet
+from slicewright.render.phrases import fleet_use, outcome_counts, section_summary, tell
 from slicewright.render.quota_use import QuotaUse, quota_use
 from slicewright.render.text import counted, printable
 
@@ -60,14 +60,14 @@ class Lines:
 
 def decision_view(decision: Decision, cluster: Cluster | None = None) -> Lines:
     """`cluster` adds detail, such as blocks and victims' sizes."""
-    account, view = tell(decision, cluster or Cluster()), Lines()
-    verdict = plain(account.verdict, _VERDICT_STYLES[account.verdict])
-    view.add(Text("  ").join([plain(account.workload, "bold"), verdict, plain(account.proof, "dim")]))
-    for heading, sentence in account.facts:
+    summary, view = tell(decision, cluster or Cluster()), Lines()
+    verdict = plain(summary.verdict, _VERDICT_STYLES[summary.verdict])
+    view.add(Text("  ").join([plain(summary.workload, "bold"), verdict, plain(summary.proof, "dim")]))
+    for heading, sentence in summary.facts:
         view.add(sentence, headed(heading))
-    for row in columns([list(map(plain, astuple(each))) for each in account.evictions], right={1, 3}):
+    for row in columns([list(map(plain, astuple(each))) for each in summary.evictions], right={1, 3}):
         view.add(row, headed(""))
-    for warning in account.warnings:
+    for warning in summary.warnings:
         view.add(warning, headed("warning", "yellow"))
     return view
 
@@ -77,40 +77,42 @@ def plan_view(decisions: Sequence[Decision], cluster: Cluster) -> Lines:
     for decision in decisions:
         view.rows += decision_view(decision, cluster).rows
         view.add()
-    view.add(tally(decisions))
+    view.add(outcome_counts(decisions))
     return view
 
 
 def status_view(cluster: Cluster, levels: Sequence[str] = (), now: float | None = None) -> Lines:
-    zones, view = map_fleet(cluster, levels, now), Lines()
+    sections, view = map_fleet(cluster, levels, now), Lines()
     running = sum(workload.admission is not None for workload in cluster.workloads.values())
-    use = "".join(f"; {share} {amounts}" for share, amounts in fleet_use(zones))
+    use = "".join(f"; {share} {amounts}" for share, amounts in fleet_use(sections))
     workloads = f"{counted(running, 'workload')} running, {len(cluster.workloads) - running:,} pending"
     view.add(plain(f"{counted(len(cluster.nodes), 'node')}{use}; {workloads}", "bold"))
-    for part in (fleet_view(zones), quota_view(quota_use(cluster, now))):
+    for part in (fleet_view(sections), quota_view(quota_use(cluster, now))):
         if part.rows:
             view.add()
             view.rows += part.rows
     return view
 
 
-def fleet_view(zones: Sequence[Zone], placed: Collection[str] = (), evicted: Collection[str] = ()) -> Lines:
+def fleet_view(
+    sections: Sequence[Section], placed: Collection[str] = (), evicted: Collection[str] = ()
+) -> Lines:
     """One glyph a cube, and elsewhere one a node. `placed` and `evicted` are nodes to mark."""
     view, seen = Lines(), set[str]()
-    by_node = sum(len(zone.hosts) for zone in zones if not zone.has_cubes) <= _MAX_NODE_GLYPHS
-    for zone in zones:
-        if by_node and not zone.has_cubes:
-            groups = [[_host_kind(host, placed, evicted) for host in tile.hosts] for tile in zone.tiles]
+    by_node = sum(len(section.hosts) for section in sections if not section.has_cubes) <= _MAX_NODE_GLYPHS
+    for section in sections:
+        if by_node and not section.has_cubes:
+            groups = [[_host_kind(host, placed, evicted) for host in tile.hosts] for tile in section.tiles]
         else:
-            kinds = [_tile_kind(tile, placed, evicted) for tile in zone.tiles]
+            kinds = [_tile_kind(tile, placed, evicted) for tile in section.tiles]
             groups = [kinds[at : at + _GLYPHS_PER_GROUP] for at in range(0, len(kinds), _GLYPHS_PER_GROUP)]
-        view.add(plain(zone.name, "bold") + plain(f"  {zone_summary(zone)}"))
+        view.add(plain(section.name, "bold") + plain(f"  {section_summary(section)}"))
         for row in _glyph_rows(groups):
             view.add(row, "  ")
         seen.update(*groups)
-    if zones:
+    if sections:
         other = "node" if by_node else "group of nodes"
-        units = " or ".join(dict.fromkeys("cube" if zone.has_cubes else other for zone in zones))
+        units = " or ".join(dict.fromkeys("cube" if section.has_cubes else other for section in sections))
         keys = [Text.assemble(glyph, (f" {kind}", "dim")) for kind, glyph in _GLYPHS.items() if kind in seen]
         view.add(Text("  ").join([plain(f"each {units}:", "dim"), *keys]), "  ")
     return view

@@ -18,7 +18,7 @@ from slicewright.synthetic.labels import (
 )
 from slicewright.synthetic.mix import GPU_MIX, NOW, draw
 from slicewright.synthetic.options import MAX_NODES, check_cluster, check_range
-from slicewright.synthetic.packing import pack_gpu_block, survivors
+from slicewright.synthetic.packing import pack_gpu_block, pick_running
 from slicewright.synthetic.teams import Teams
 from slicewright.synthetic.workloads import GPUS_PER_NODE, gpu_workload
 
@@ -58,7 +58,7 @@ def gpu_cluster(
     ]
     packed = [job for block in ready for job in pack_gpu_block(block, rng)] if fill else []
     wanted = fill * nodes * GPUS_PER_NODE
-    jobs = [packed[index] for index in survivors([job.gpus for job in packed], wanted, rng)]
+    jobs = [packed[index] for index in pick_running([job.gpus for job in packed], wanted, rng)]
 
     teams = Teams(queues, _FLAVOR, rng, now)
     started = [teams.start(_workload(f"run-{n}", job.gpus), job.nodes) for n, job in enumerate(jobs)]

@@ -25,7 +25,7 @@ class GpuJob(NamedTuple):
     nodes: list[str]
 
 
-def survivors(sizes: Sequence[int], wanted: float, rng: Random) -> list[int]:
+def pick_running(sizes: Sequence[int], wanted: float, rng: Random) -> list[int]:
     """The indexes of random jobs whose sizes add up to just `wanted` or more; all, if they fall short."""
     spare, left = sum(sizes) - wanted, []
     for index in rng.sample(range(len(sizes)), len(sizes)):

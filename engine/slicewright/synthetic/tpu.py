@@ -20,7 +20,7 @@ from slicewright.synthetic.cubes import FAULTS, Cube
 from slicewright.synthetic.labels import TPU_SELECTOR, opaque_id
 from slicewright.synthetic.mix import NOW, SHAPE_MIX, draw
 from slicewright.synthetic.options import MAX_NODES, check_cluster, check_range
-from slicewright.synthetic.packing import TpuJob, pack_tpu_block, survivors
+from slicewright.synthetic.packing import TpuJob, pack_tpu_block, pick_running
 from slicewright.synthetic.teams import Teams
 from slicewright.synthetic.workloads import tpu_workload
 
@@ -55,7 +55,9 @@ def tpu_fleet(
     hardware = _blocks(blocks, cubes, faults, rng)
     nodes = {node.name: node for block in hardware for cube in block for node in cube.nodes()}
     packed = [job for block in hardware for job in pack_tpu_block(block, rng)] if fill else []
-    jobs = [packed[index] for index in survivors([job.shape.hosts for job in packed], fill * len(nodes), rng)]
+    jobs = [
+        packed[index] for index in pick_running([job.shape.hosts for job in packed], fill * len(nodes), rng)
+    ]
 
     teams = Teams(queues, _FLAVOR, rng, now)
     started = [teams.start(tpu_workload(f"run-{n}", job.shape), _hosts(job)) for n, job in enumerate(jobs)]

@@ -12,12 +12,12 @@ from msgspec.structs import replace as replaced
 
 from slicewright.manifests import limits
 from slicewright.manifests.catalog.gang import Gang, Rules
-from slicewright.manifests.catalog.gang_names import Register, entities_of
-from slicewright.manifests.catalog.lookup import Context, Directory
-from slicewright.manifests.catalog.owner_trees import Families, Groups
-from slicewright.manifests.catalog.pod_groups import Alliances
-from slicewright.manifests.catalog.split_gangs import drafts_of
-from slicewright.manifests.kinds.base import Blueprint
+from slicewright.manifests.catalog.gang_names import GangNames, entities_of
+from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
+from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
+from slicewright.manifests.catalog.pod_groups import PodGroupIndex
+from slicewright.manifests.catalog.split_gangs import build_gangs
+from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.reading import reason_skipped
@@ -45,12 +45,12 @@ class Catalog:
         """Set before the first update."""
         self._objects: dict[Key, Object] = {}
         self._totals = Counter[str]()
-        self._families = Families(self._objects)
-        self._alliances = Alliances(self._objects, self._families)
-        self._directory = Directory(self._objects)
-        self._register = Register()
+        self._trees = OwnerTrees(self._objects)
+        self._pod_groups = PodGroupIndex(self._objects, self._trees)
+        self._index = ObjectIndex(self._objects)
+        self._gang_names = GangNames()
         self._occupants: dict[Key, list[str]] = {}
-        self._slices_by_owner = Groups[str, Key]()
+        self._slices_by_owner = MultiMap[str, Key]()
         self._derived: dict[_Identity, Entity] = {}
         """The entities that are more than the body of one object."""
 
@@ -58,13 +58,13 @@ class Catalog:
         return self._objects.get(key)
 
     def gang(self, name: str) -> Gang | None:
-        return self._register.gangs.get(name)
+        return self._gang_names.gangs.get(name)
 
     def workload_of(self, key: Key) -> str | None:
         """The name of the gang that an object belongs to; None if there is none, or more than one."""
         names = self._names_of(key)
         is_pod = key.kind == "Pod"
-        return self._register.names.get(key) if is_pod or len(names) != 1 else names[0]
+        return self._gang_names.by_object.get(key) if is_pod or len(names) != 1 else names[0]
 
     def update(
         self, objects: Iterable[Object] = (), deletions: Iterable[Key] = (), *, replace: bool = False
@@ -86,7 +86,7 @@ class Catalog:
     def _check_limits(self, edits: _Edits) -> None:
         totals = self._totals.copy()
         for key, after in edits.items():
-            _tally(totals, self._objects.get(key), after)
+            _update_totals(totals, self._objects.get(key), after)
         for what, limit in (
             ("nodes", limits.MAX_NODES),
             ("workloads", limits.MAX_WORKLOADS),
@@ -98,53 +98,53 @@ class Catalog:
     def _apply(self, edits: _Edits, warnings: list[str]) -> Update:
         related = [key for key in edits if is_workload_kind(key)]
         touched = self._all_names_of(related)
-        undo, changes, heads, slices = dict[Key, Object | None](), list[Change](), dict[Key, None](), []
+        undo, changes, roots, slices = dict[Key, Object | None](), list[Change](), dict[Key, None](), []
         for key, after in edits.items():
             before = undo[key] = self._objects.pop(key, None)
             if after is not None:
                 self._objects[key] = after
-            _tally(self._totals, before, after)
+            _update_totals(self._totals, before, after)
             if key.kind == "Slice":
                 slices.append(key)
                 self._index_slice(key, before, after)
             elif not is_workload_kind(key):
-                changes += _own_change(before, after)
-                heads.update(dict.fromkeys(self._directory.note(key, before, after)))
+                changes += _direct_change(before, after)
+                roots.update(dict.fromkeys(self._index.record_change(key, before, after)))
         for key in related:
-            self._families.note(key, undo[key], edits[key])
-        heads.update(dict.fromkeys(self._alliances.settle(self._families.settle(), self.rules)))
-        derived = self._derive(heads, slices, warnings)
-        changes += self._publish(derived)
+            self._trees.record_change(key, undo[key], edits[key])
+        roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup(), self.rules)))
+        derived = self._derive(roots, slices, warnings)
+        changes += self._diff_derived(derived)
         return Update(changes, warnings, list(self._all_names_of(related) | touched), undo)
 
     def _derive(
-        self, heads: Iterable[Key], slices: list[Key], warnings: list[str]
+        self, roots: Iterable[Key], slices: list[Key], warnings: list[str]
     ) -> dict[_Identity, Entity | None]:
         """The entities of these families and Slices as they are now, and None for those that are gone."""
-        gone, found, claimed = list[_Identity](), list[Entity](), dict[str, None]()
-        for head in heads:
-            context = Context(self._directory, head.namespace, self.rules)
-            families = self._alliances.families(head)
-            drafts = list(drafts_of(head, families, context)) if families else []
-            self._directory.record(head, context.reads)
-            claimed.update(dict.fromkeys(self._register.claim(head, drafts)))
-            gone += ((Occupant, name) for name in self._occupants.pop(head, ()))
-            if occupants := [occupant for each in drafts for occupant in each.occupants]:
-                self._occupants[head] = [each.name for each in occupants]
+        gone, found, requested = list[_Identity](), list[Entity](), dict[str, None]()
+        for root in roots:
+            lookup = ObjectLookup(self._index, root.namespace, self.rules)
+            trees = self._pod_groups.trees(root)
+            results = list(build_gangs(root, trees, lookup)) if trees else []
+            self._index.record_reads(root, lookup.reads)
+            requested.update(dict.fromkeys(self._gang_names.request(root, results)))
+            gone += ((Occupant, name) for name in self._occupants.pop(root, ()))
+            if occupants := [occupant for each in results for occupant in each.occupants]:
+                self._occupants[root] = [each.name for each in occupants]
                 found += occupants
-            warnings += dict.fromkeys(warning for each in drafts for warning in each.warnings)
-        withdrawn = [gang for name in claimed for gang in self._register.withdraw(name)]
-        granted = [gang for name in claimed for gang in self._register.grant(name)]
-        gone += ((kind, gang.name) for gang in withdrawn for kind in (Hold, Workload))
-        found += (entity for gang in granted for entity in entities_of(gang, warnings))
-        queued = (gang.kueue.key.path for gang in (*withdrawn, *granted) if gang.kueue)
+            warnings += dict.fromkeys(warning for each in results for warning in each.warnings)
+        released = [gang for name in requested for gang in self._gang_names.release(name)]
+        assigned = [gang for name in requested for gang in self._gang_names.assign(name)]
+        gone += ((kind, gang.name) for gang in released for kind in (Hold, Workload))
+        found += (entity for gang in assigned for entity in entities_of(gang, warnings))
+        queued = (gang.kueue.key.path for gang in (*released, *assigned) if gang.kueue)
         for key in dict.fromkeys([*slices, *(key for name in queued for key in self._slices_by_owner[name])]):
             gone.append((Slice, key.name))
             if key in self._objects:
                 found.append(self._with_gang_as_owner(self._objects[key].body))
         return dict.fromkeys(gone) | {(type(entity), entity.name): entity for entity in found}
 
-    def _publish(self, derived: Mapping[_Identity, Entity | None]) -> list[Change]:
+    def _diff_derived(self, derived: Mapping[_Identity, Entity | None]) -> list[Change]:
         drops, additions = list[Change](), list[Change]()
         for identity, entity in derived.items():
             if entity is None:
@@ -164,27 +164,27 @@ class Catalog:
         """GKE's slice controller names the Kueue Workload, where we name the object that it stands for."""
         namespace, _, name = found.owner.partition("/")
         return replaced(
-            found, owner=self._register.names.get(Key(KUEUE, "Workload", namespace, name), found.owner)
+            found, owner=self._gang_names.by_object.get(Key(KUEUE, "Workload", namespace, name), found.owner)
         )
 
     def _names_of(self, key: Key) -> list[str]:
-        if (name := self._register.names.get(key)) is not None:
+        if (name := self._gang_names.by_object.get(key)) is not None:
             return [name]
-        head = self._families.heads.get(key)
-        return [] if head is None else self._register.names_under(self._alliances.leader(head))
+        root = self._trees.roots.get(key)
+        return [] if root is None else self._gang_names.names_under(self._pod_groups.build_root(root))
 
     def _all_names_of(self, keys: Iterable[Key]) -> dict[str, None]:
-        names, heads = dict[str, None](), set[Key | None]()
+        names, roots = dict[str, None](), set[Key | None]()
         for key in keys:
-            if key not in self._register.names:
-                if (head := self._families.heads.get(key)) in heads:
+            if key not in self._gang_names.by_object:
+                if (root := self._trees.roots.get(key)) in roots:
                     continue
-                heads.add(head)
+                roots.add(root)
             names.update(dict.fromkeys(self._names_of(key)))
         return names
 
 
-def _own_change(before: Object | None, after: Object | None) -> tuple[Change, ...]:
+def _direct_change(before: Object | None, after: Object | None) -> tuple[Change, ...]:
     """For an object whose body is an entity as it stands."""
     if after is not None:
         is_new = type(after.body) in _ENTITIES and (before is None or before.body != after.body)
@@ -192,13 +192,13 @@ def _own_change(before: Object | None, after: Object | None) -> tuple[Change, ..
     return (Drop(type(before.body), before.body.name),) if before and type(before.body) in _ENTITIES else ()
 
 
-def _tally(totals: Counter[str], before: Object | None, after: Object | None) -> None:
+def _update_totals(totals: Counter[str], before: Object | None, after: Object | None) -> None:
     for each, sign in ((before, -1), (after, 1)):
         if each is not None:
             totals["objects"] += sign
             if type(each.body) is Node:
                 totals["nodes"] += sign
-            elif type(each.body) is Blueprint:
+            elif type(each.body) is WorkloadSpec:
                 totals["workloads"] += sign * (each.body.replicas or 1)
             elif each.key.kind == "Workload":
                 totals["workloads"] += sign

@@ -6,31 +6,31 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from slicewright.manifests.catalog.gang import Member
-from slicewright.manifests.catalog.lookup import Context
-from slicewright.manifests.kinds.base import Role
+from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Object
 from slicewright.model import Admission, Assignment, Phase, PodSet
 from slicewright.model.names import PODS
 from slicewright.model.resources import MAX_QUANTITY
 
 
-def from_kueue(reserved: Admission, members: Sequence[Member], context: Context) -> Admission:
+def from_kueue(reserved: Admission, members: Sequence[Member], lookup: ObjectLookup) -> Admission:
     """Kueue's nodes where it chose some, else those that the pods are bound to."""
 
-    def located(given: Assignment) -> Assignment:
+    def with_nodes(given: Assignment) -> Assignment:
         if given.nodes:
-            return replace(given, nodes=context.node_names(given.nodes))
+            return replace(given, nodes=lookup.node_names(given.nodes))
         if any(each.node and each.pod_set == given.pod_set for each in members):
             return replace(_assignment(given.pod_set, given.count, members), flavors=given.flavors)
         return given
 
-    return replace(reserved, assignments=tuple(map(located, reserved.assignments)))
+    return replace(reserved, assignments=tuple(map(with_nodes, reserved.assignments)))
 
 
-def from_pods(roles: Sequence[Role], members: Sequence[Member], is_leaving: bool) -> Admission:
+def from_pods(pod_sets: Sequence[PodSetSpec], members: Sequence[Member], is_leaving: bool) -> Admission:
     """The admission of a gang that Kueue does not know, with no start time yet."""
     bound = [member.pod for member in members if member.node]
-    assignments = (_assignment(role.name, role.count, members) for role in roles)
+    assignments = (_assignment(pod_set.name, pod_set.count, members) for pod_set in pod_sets)
     return Admission(
         tuple(each for each in assignments if each.count),
         reserved_at=0,
@@ -39,7 +39,7 @@ def from_pods(roles: Sequence[Role], members: Sequence[Member], is_leaving: bool
     )
 
 
-def dated(admission: Admission, members: Sequence[Member], created_at: int) -> Admission:
+def with_start_time(admission: Admission, members: Sequence[Member], created_at: int) -> Admission:
     """The admission with a start time: Kueue's, else that of the first pod, else the workload's creation."""
     if admission.has_start_time:
         return admission
@@ -48,11 +48,11 @@ def dated(admission: Admission, members: Sequence[Member], created_at: int) -> A
     return admission if first is None else replace(admission, reserved_at=first, has_start_time=True)
 
 
-def charged(
-    admission: Admission, pod_sets: Sequence[PodSet], local_queue: str, context: Context
+def with_quota_usage(
+    admission: Admission, pod_sets: Sequence[PodSet], local_queue: str, lookup: ObjectLookup
 ) -> Admission:
     """With the quota that it uses, in the flavors of the nodes that it runs on."""
-    queue = context.cluster_queue(local_queue)
+    queue = lookup.cluster_queue(local_queue)
     if queue is None:
         return admission
     requests = {each.name: {PODS: 1, **dict(each.requests)} for each in pod_sets}
@@ -61,7 +61,7 @@ def charged(
         asked, flavors = requests[assignment.pod_set], dict[str, str]()
         for group in queue.resource_groups:
             if covered := [resource for resource in group.resources if resource in asked]:
-                flavor = context.flavor_on(next(filter(None, assignment.nodes), ""), group.flavors)
+                flavor = lookup.flavor_on(next(filter(None, assignment.nodes), ""), group.flavors)
                 flavors |= dict.fromkeys(covered, flavor)
         usage.update(
             {(flavor, resource): asked[resource] * assignment.count for resource, flavor in flavors.items()}
@@ -71,7 +71,7 @@ def charged(
     return replace(admission, assignments=tuple(assignments), cluster_queue=queue.name, usage=held)
 
 
-def outsiders(members: Sequence[Member], admission: Admission | None) -> Iterator[Object]:
+def unaccounted_pods(members: Sequence[Member], admission: Admission | None) -> Iterator[Object]:
     """The bound pods that the admission does not account for. They take up room all the same."""
     if not any(member.node for member in members):
         return

@@ -5,67 +5,73 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from slicewright.manifests.catalog.gang import Gang
-from slicewright.manifests.catalog.workload_builder import Draft
+from slicewright.manifests.catalog.workload_builder import BuildResult
 from slicewright.manifests.names import HOLD_ANNOTATION
 from slicewright.manifests.objects import Key
 from slicewright.manifests.own_annotations import decode_hold
 from slicewright.model import Entity, Hold, InputError
 
 
-class Register:
+class GangNames:
     """A gang is named after its head. Where objects of different kinds share a name, the oldest keeps it."""
 
     def __init__(self) -> None:
         self.gangs: dict[str, Gang] = {}
-        self.names: dict[Key, str] = {}
+        self.by_object: dict[Key, str] = {}
         """The gang of each pod and Kueue Workload."""
-        self._claims: dict[str, dict[Key, list[Draft]]] = {}
-        self._claimed: dict[Key, list[str]] = {}
-        self._granted: dict[str, list[str]] = {}
-        self._holders: dict[str, Key] = {}
+        self._requests: dict[str, dict[Key, list[BuildResult]]] = {}
+        self._requested_by_root: dict[Key, list[str]] = {}
+        self._assigned: dict[str, list[str]] = {}
+        self._roots: dict[str, Key] = {}
 
-    def claim(self, head: Key, drafts: Iterable[Draft]) -> list[str]:
+    def request(self, root: Key, results: Iterable[BuildResult]) -> list[str]:
         """Replace a family's gangs. Returns the names that have to be granted anew."""
-        before = self._claimed.pop(head, [])
+        before = self._requested_by_root.pop(root, [])
         for name in before:
-            del self._claims[name][head]
-        wanted: dict[str, list[Draft]] = {}
-        for each in drafts:
+            del self._requests[name][root]
+        wanted: dict[str, list[BuildResult]] = {}
+        for each in results:
             if each.gang is not None:
                 wanted.setdefault(each.gang.name, []).append(each)
-        for name, claimants in wanted.items():
-            self._claims.setdefault(name, {})[head] = claimants
+        for name, requesters in wanted.items():
+            self._requests.setdefault(name, {})[root] = requesters
         if wanted:
-            self._claimed[head] = list(wanted)
+            self._requested_by_root[root] = list(wanted)
         return [*before, *wanted]
 
-    def names_under(self, head: Key) -> list[str]:
-        granted = (name for claimed in self._claimed.get(head, ()) for name in self._granted.get(claimed, ()))
-        return [name for name in granted if self._holders[name] == head]
+    def names_under(self, root: Key) -> list[str]:
+        assigned = (
+            name
+            for requested in self._requested_by_root.get(root, ())
+            for name in self._assigned.get(requested, ())
+        )
+        return [name for name in assigned if self._roots[name] == root]
 
-    def withdraw(self, claimed: str) -> Iterator[Gang]:
-        for name in self._granted.pop(claimed, ()):
+    def release(self, requested: str) -> Iterator[Gang]:
+        for name in self._assigned.pop(requested, ()):
             gang = self.gangs.pop(name)
-            del self._holders[name]
+            del self._roots[name]
             for key in _keys(gang):
-                self.names.pop(key, None)
+                self.by_object.pop(key, None)
             yield gang
 
-    def grant(self, claimed: str) -> Iterator[Gang]:
-        claims = [(head, each) for head, drafts in self._claims.get(claimed, {}).items() for each in drafts]
-        if not claims:
-            self._claims.pop(claimed, None)
-        for place, (head, each) in enumerate(sorted(claims, key=_seniority)):
+    def assign(self, requested: str) -> Iterator[Gang]:
+        requests = [
+            (root, each) for root, results in self._requests.get(requested, {}).items() for each in results
+        ]
+        if not requests:
+            self._requests.pop(requested, None)
+        for seniority, (root, each) in enumerate(sorted(requests, key=_oldest_first)):
             assert each.gang is not None
-            gang, name = each.gang, claimed
-            if place:
+            gang, name = each.gang, requested
+            if seniority:
                 # No Kubernetes name has a colon.
-                name = f"{claimed}:{head.kind.lower()}"
-                name += f"-{place}" if name in self.gangs else ""
+                name = f"{requested}:{root.kind.lower()}"
+                name += f"-{seniority}" if name in self.gangs else ""
                 gang = replace(gang, name=name, workload=gang.workload and replace(gang.workload, name=name))
-            self.gangs[name], self._holders[name] = gang, head
-            self._granted.setdefault(claimed, []).append(name)
-            self.names.update(dict.fromkeys(_keys(gang), name))
+            self.gangs[name], self._roots[name] = gang, root
+            self._assigned.setdefault(requested, []).append(name)
+            self.by_object.update(dict.fromkeys(_keys(gang), name))
             yield gang
 
 
@@ -89,7 +95,7 @@ def _keys(gang: Gang) -> list[Key]:
     return [each.key for each in gang.objects if each is not gang.owner]
 
 
-def _seniority(claim: tuple[Key, Draft]) -> tuple[bool, int, Key]:
+def _oldest_first(request: tuple[Key, BuildResult]) -> tuple[bool, int, Key]:
     """An object that has no creation time has not been created yet."""
-    head, each = claim
-    return not each.created_at, each.created_at, head
+    root, each = request
+    return not each.created_at, each.created_at, root

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.manifests.kinds.base import MAIN, Blueprint, Role, Seat
-from slicewright.manifests.kinds.volcano import minimums
+from slicewright.manifests.kinds.base import MAIN, PodPosition, PodSetSpec, WorkloadSpec
+from slicewright.manifests.kinds.volcano import min_counts
 from slicewright.manifests.objects import Meta, Object
 from slicewright.manifests.schema.group_labels import stated_size
 from slicewright.manifests.schema.pods import PodGroup
@@ -16,49 +16,53 @@ from slicewright.model.names import HOSTNAME_LABEL
 from slicewright.model.workload import MAX_POD_SETS
 
 
-class Grouped(NamedTuple):
-    blueprint: Blueprint
+class InferredSpec(NamedTuple):
+    spec: WorkloadSpec
     pods: dict[str, list[Object]]
     """By role."""
     size: int | None
     """How many pods the gang needs; None if nothing says."""
 
 
-def group_pods(pods: Sequence[Object], group: PodGroup | None, seat_of: Callable[[Meta], Seat]) -> Grouped:
-    shaped, by_role, _ = roles_by_shape(pods, seat_of)
+def infer_spec(
+    pods: Sequence[Object], group: PodGroup | None, position_of: Callable[[Meta], PodPosition]
+) -> InferredSpec:
+    shaped, by_pod_set, _ = pod_sets_by_shape(pods, position_of)
     try:
         size, error = group_size(pods, group), shaped.error
     except InputError as fault:
         size, error = 0, str(fault)
-    roles = list(shaped.roles)
-    if len(roles) == 1 and roles[0].count < (size or 0):
-        roles = [replace(roles[0], count=size)]
-    blueprint = Blueprint(
-        roles=tuple(sized(roles, size or 0, group)),
+    pod_sets = list(shaped.pod_sets)
+    if len(pod_sets) == 1 and pod_sets[0].count < (size or 0):
+        pod_sets = [replace(pod_sets[0], count=size)]
+    spec = WorkloadSpec(
+        pod_sets=tuple(with_min_counts(pod_sets, size or 0, group)),
         priority_class=group.priority_class if group else "",
         unevaluated=group.unevaluated if group else (),
         error=error,
     )
-    return Grouped(blueprint, by_role, size)
+    return InferredSpec(spec, by_pod_set, size)
 
 
-def roles_by_shape(pods: Sequence[Object], seat_of: Callable[[Meta], Seat]) -> Grouped:
+def pod_sets_by_shape(pods: Sequence[Object], position_of: Callable[[Meta], PodPosition]) -> InferredSpec:
     """One role for each distinct shape of pod."""
     shapes: dict[object, list[Object]] = {}
-    for pod in sorted(pods, key=lambda each: (seat_of(each.meta).index or 0, each.key.name)):
+    for pod in sorted(pods, key=lambda each: (position_of(each.meta).index or 0, each.key.name)):
         shapes.setdefault(_shape(pod), []).append(pod)
     # Past the limit, pods that are bound only take up room, and a gang that waits is invalid.
     error = (
         f"its pods have more than the limit of {MAX_POD_SETS} shapes" if len(shapes) > MAX_POD_SETS else ""
     )
-    by_role: dict[str, list[Object]] = {}
+    by_pod_set: dict[str, list[Object]] = {}
     for number, (shape, alike) in enumerate(shapes.items()):
-        name = MAIN if len(shapes) == 1 else seat_of(alike[0].meta).role
-        if not name or name in by_role:
+        name = MAIN if len(shapes) == 1 else position_of(alike[0].meta).pod_set
+        if not name or name in by_pod_set:
             name = f"shape-{hashlib.sha256(repr(shape).encode()).hexdigest()[:10]}"
-        by_role.setdefault(name if number < MAX_POD_SETS else "", []).extend(alike)
-    roles = [Role(name, _count(alike), alike[0].body.template) for name, alike in by_role.items() if name]
-    return Grouped(Blueprint(roles=tuple(roles), error=error), by_role, None)
+        by_pod_set.setdefault(name if number < MAX_POD_SETS else "", []).extend(alike)
+    pod_sets = [
+        PodSetSpec(name, _count(alike), alike[0].body.template) for name, alike in by_pod_set.items() if name
+    ]
+    return InferredSpec(WorkloadSpec(pod_sets=tuple(pod_sets), error=error), by_pod_set, None)
 
 
 def _count(pods: Sequence[Object]) -> int:
@@ -66,14 +70,14 @@ def _count(pods: Sequence[Object]) -> int:
     return sum(pod.body.phase != "Failed" and not pod.meta.terminating for pod in pods)
 
 
-def sized(roles: list[Role], size: int, group: PodGroup | None) -> list[Role]:
+def with_min_counts(pod_sets: list[PodSetSpec], size: int, group: PodGroup | None) -> list[PodSetSpec]:
     """Pods beyond the group's size are optional."""
-    counts = [role.count for role in roles]
+    counts = [pod_set.count for pod_set in pod_sets]
     if not 0 < size < sum(counts):
-        return roles
-    floors = [group.min_by_task.get(role.name, 0) if group else 0 for role in roles]
-    shares = zip(roles, minimums(counts, floors, size), strict=True)
-    return [replace(role, min_count=least if least < role.count else None) for role, least in shares]
+        return pod_sets
+    floors = [group.min_by_task.get(pod_set.name, 0) if group else 0 for pod_set in pod_sets]
+    shares = zip(pod_sets, min_counts(counts, floors, size), strict=True)
+    return [replace(pod_set, min_count=least if least < pod_set.count else None) for pod_set, least in shares]
 
 
 def _shape(pod: Object) -> object:
@@ -87,11 +91,13 @@ def _shape(pod: Object) -> object:
     return template.requests, node_filter, template.topology, template.slice, template.error
 
 
-def group_size(pods: Sequence[Object], group: PodGroup | None, roles: Sequence[Role] = ()) -> int | None:
+def group_size(
+    pods: Sequence[Object], group: PodGroup | None, pod_sets: Sequence[PodSetSpec] = ()
+) -> int | None:
     stated = {
         stated_size(pod.meta.labels, pod.meta.annotations, f"pod {pod.key.name}: metadata") for pod in pods
     }
-    sizes = set(filter(None, (*stated, *(role.template.group_size for role in roles))))
+    sizes = set(filter(None, (*stated, *(pod_set.template.group_size for pod_set in pod_sets))))
     if len(sizes) > 1:
         raise InputError(f"its pods give its size as both {min(sizes)} and {max(sizes)}; make them agree")
     if sizes or group is None:

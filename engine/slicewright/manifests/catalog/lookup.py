@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slicewright.manifests.catalog.gang import Rules
-from slicewright.manifests.catalog.owner_trees import Groups
+from slicewright.manifests.catalog.owner_trees import MultiMap
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.quantities import Exact
@@ -14,44 +14,44 @@ from slicewright.model.names import HOSTNAME_LABEL
 
 _SCHEDULING = "scheduling.k8s.io"
 _BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
-_READ_TOGETHER = ("PriorityClass", "LimitRange")
+_LISTED_KINDS = ("PriorityClass", "LimitRange")
 _ALIASES = Key("", "hostname", "", "")
 
 
-class Directory:
+class ObjectIndex:
     """Finds objects by more than their key, and knows which families have read what."""
 
     def __init__(self, objects: dict[Key, Object]) -> None:
         self.objects = objects
-        self.listed = Groups[Key, Key]()
+        self.listed = MultiMap[Key, Key]()
         """By a key without a name: all the objects of a kind that is read as a whole."""
-        self.aliases = Groups[str, str]()
+        self.aliases = MultiMap[str, str]()
         """The nodes by their hostname label, where that is not their name."""
-        self._readers = Groups[Key, Key]()
+        self._readers = MultiMap[Key, Key]()
         self._reads: dict[Key, set[Key]] = {}
 
-    def note(self, key: Key, before: Object | None, after: Object | None) -> Iterator[Key]:
+    def record_change(self, key: Key, before: Object | None, after: Object | None) -> Iterator[Key]:
         """Yields the heads of the families that have to be read again."""
         if before and after and before.body == after.body:
             return
         yield from self._readers[key]
-        if key.kind in _READ_TOGETHER:
-            (self.listed.add if after else self.listed.discard)(everyone := key._replace(name=""), key)
-            yield from self._readers[everyone]
+        if key.kind in _LISTED_KINDS:
+            (self.listed.add if after else self.listed.discard)(kind_key := key._replace(name=""), key)
+            yield from self._readers[kind_key]
         elif key.kind == "Node" and (old := _alias(before)) != (new := _alias(after)):
             self.aliases.discard(old, key.name)
             if new:
                 self.aliases.add(new, key.name)
             yield from self._readers[_ALIASES]
 
-    def record(self, head: Key, reads: set[Key]) -> None:
-        before = self._reads.pop(head, set())
+    def record_reads(self, root: Key, reads: set[Key]) -> None:
+        before = self._reads.pop(root, set())
         for key in before - reads:
-            self._readers.discard(key, head)
+            self._readers.discard(key, root)
         for key in reads - before:
-            self._readers.add(key, head)
+            self._readers.add(key, root)
         if reads:
-            self._reads[head] = reads
+            self._reads[root] = reads
 
 
 def _alias(node: Object | None) -> str:
@@ -59,13 +59,13 @@ def _alias(node: Object | None) -> str:
     return "" if node and hostname == node.key.name else hostname
 
 
-class Context:
+class ObjectLookup:
     """One family's view of the directory. It notes what is read, whether or not that exists."""
 
-    def __init__(self, directory: Directory, namespace: str, rules: Rules) -> None:
+    def __init__(self, index: ObjectIndex, namespace: str, rules: Rules) -> None:
         self.rules = rules
         self.reads: set[Key] = set()
-        self._directory = directory
+        self._index = index
         self._namespace = namespace
 
     def requests(self, template: Template) -> Amounts:
@@ -77,7 +77,7 @@ class Context:
         overhead = self._body("node.k8s.io", "RuntimeClass", "", name) if name else None
         if not defaults and overhead is None:
             return template.requests
-        return template.needs.total(defaults, overhead and overhead.requests)
+        return template.resources.total(defaults, overhead and overhead.requests)
 
     def workload_priority(self, name: str) -> int | None:
         found = self._body(KUEUE, "WorkloadPriorityClass", "", name)
@@ -115,16 +115,16 @@ class Context:
 
     def node_names(self, hostnames: tuple[str, ...]) -> tuple[str, ...]:
         self.reads.add(_ALIASES)
-        aliases = self._directory.aliases
+        aliases = self._index.aliases
         if not any(hostname in aliases for hostname in hostnames):
             return hostnames
         return tuple(min(aliases[hostname], default=hostname) for hostname in hostnames)
 
     def _body(self, group: str, kind: str, namespace: str, name: str) -> Any:
         self.reads.add(key := Key(group, kind, namespace, name))
-        found = self._directory.objects.get(key)
+        found = self._index.objects.get(key)
         return None if found is None else found.body
 
     def _all(self, group: str, kind: str, namespace: str) -> list[Any]:
-        self.reads.add(everyone := Key(group, kind, namespace, ""))
-        return [self._directory.objects[key].body for key in sorted(self._directory.listed[everyone])]
+        self.reads.add(kind_key := Key(group, kind, namespace, ""))
+        return [self._index.objects[key].body for key in sorted(self._index.listed[kind_key])]

@@ -5,39 +5,39 @@ from typing import Generic, TypeVar
 
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
-from slicewright.manifests.kinds.base import marker
+from slicewright.manifests.kinds.base import label_or_annotation
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Key, Meta, Object
-from slicewright.manifests.schema.group_labels import KUEUE_GROUP_MARKER
+from slicewright.manifests.schema.group_labels import KUEUE_GROUP_KEY
 from slicewright.manifests.schema.pods import Pod, PodGroup
 
-_Group = TypeVar("_Group", bound=Hashable)
-_Member = TypeVar("_Member", bound=Hashable)
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value", bound=Hashable)
 
-_LONGEST_LINE = 8
+_MAX_OWNER_DEPTH = 8
 _NAMED_BY_LABEL = [kind for kind in WORKLOAD_KINDS.values() if kind.name_label]
 
 
-class Groups(Generic[_Group, _Member]):
+class MultiMap(Generic[_Key, _Value]):
     """Sets by key, which keep their order and vanish when they are empty."""
 
     def __init__(self) -> None:
-        self._members: dict[_Group, dict[_Member, None]] = {}
+        self._values: dict[_Key, dict[_Value, None]] = {}
 
-    def __contains__(self, group: _Group) -> bool:
-        return group in self._members
+    def __contains__(self, key: _Key) -> bool:
+        return key in self._values
 
-    def __getitem__(self, group: _Group) -> list[_Member]:
-        return list(self._members.get(group, ()))
+    def __getitem__(self, key: _Key) -> list[_Value]:
+        return list(self._values.get(key, ()))
 
-    def add(self, group: _Group, member: _Member) -> None:
-        self._members.setdefault(group, {})[member] = None
+    def add(self, key: _Key, value: _Value) -> None:
+        self._values.setdefault(key, {})[value] = None
 
-    def discard(self, group: _Group, member: _Member) -> None:
-        members = self._members.get(group, {})
-        members.pop(member, None)
-        if not members:
-            self._members.pop(group, None)
+    def discard(self, key: _Key, value: _Value) -> None:
+        values = self._values.get(key, {})
+        values.pop(value, None)
+        if not values:
+            self._values.pop(key, None)
 
 
 def group_key(namespace: str, name: str) -> Key:
@@ -53,19 +53,19 @@ def is_node_bound(pod: Object) -> bool:
     )
 
 
-class Families:
+class OwnerTrees:
     def __init__(self, objects: dict[Key, Object]) -> None:
-        self.members = Groups[Key, Key]()
+        self.members = MultiMap[Key, Key]()
         """By head."""
-        self.heads: dict[Key, Key] = {}
+        self.roots: dict[Key, Key] = {}
         self._objects = objects
-        self._children = Groups[Key, Key]()
-        self._kueue_workloads = Groups[Key, Key]()
-        self._moved: dict[Key, None] = {}
+        self._children = MultiMap[Key, Key]()
+        self._kueue_workloads = MultiMap[Key, Key]()
+        self._dirty: dict[Key, None] = {}
 
-    def note(self, key: Key, before: Object | None, after: Object | None) -> None:
-        self._moved[key] = None
-        if before and after and _lineage(before) == _lineage(after):
+    def record_change(self, key: Key, before: Object | None, after: Object | None) -> None:
+        self._dirty[key] = None
+        if before and after and _parent_and_type(before) == _parent_and_type(after):
             return
         for each, is_added in ((before, False), (after, True)):
             if each is not None and (parent := _parent(each)) is not None:
@@ -73,33 +73,33 @@ class Families:
                 if isinstance(each.body, KueueWorkload):
                     (self._kueue_workloads.add if is_added else self._kueue_workloads.discard)(parent, key)
                     if parent[:2] not in WORKLOAD_KINDS:
-                        self._move_descendants(parent)
-        self._move_descendants(key)
+                        self._mark_descendants(parent)
+        self._mark_descendants(key)
 
-    def settle(self) -> Iterator[Key]:
+    def regroup(self) -> Iterator[Key]:
         """Regroup the objects that were noted, and yield the heads of the families that changed."""
-        moved, self._moved = self._moved, {}
-        for key in moved:
-            if (head := self.heads.pop(key, None)) is not None:
-                self.members.discard(head, key)
-                yield head
+        dirty, self._dirty = self._dirty, {}
+        for key in dirty:
+            if (root := self.roots.pop(key, None)) is not None:
+                self.members.discard(root, key)
+                yield root
             if (found := self._objects.get(key)) is not None:
-                head = self.heads[key] = self._head(found)
-                self.members.add(head, key)
-                yield head
+                root = self.roots[key] = self._root(found)
+                self.members.add(root, key)
+                yield root
 
-    def _move_descendants(self, key: Key) -> None:
+    def _mark_descendants(self, key: Key) -> None:
         level = [key]
-        for _ in range(_LONGEST_LINE):
+        for _ in range(_MAX_OWNER_DEPTH):
             if not (level := [child for parent in level for child in self._children[parent]]):
                 return
-            self._moved.update(dict.fromkeys(level))
+            self._dirty.update(dict.fromkeys(level))
 
-    def _head(self, start: Object) -> Key:
+    def _root(self, start: Object) -> Key:
         current = start
-        for _ in range(_LONGEST_LINE):
+        for _ in range(_MAX_OWNER_DEPTH):
             parent = _parent(current)
-            if parent is None or not self._leads(parent):
+            if parent is None or not self._is_followed(parent):
                 is_group = isinstance(current.body, PodGroup)
                 return group_key(current.key.namespace, current.key.name) if is_group else current.key
             if parent not in self._objects:
@@ -107,13 +107,13 @@ class Families:
             current = self._objects[parent]
         return start.key
 
-    def _leads(self, parent: Key) -> bool:
+    def _is_followed(self, parent: Key) -> bool:
         """An owner of a kind that is not read heads a family only if Kueue queues it."""
         is_group = parent == group_key(parent.namespace, parent.name)
         return is_group or parent[:2] in WORKLOAD_KINDS or parent in self._kueue_workloads
 
 
-def _lineage(each: Object) -> object:
+def _parent_and_type(each: Object) -> object:
     return _parent(each), type(each.body)
 
 
@@ -131,7 +131,7 @@ def _parent(each: Object) -> Key | None:
             return Key(kind.group, kind.name, meta.namespace, name)
     if not isinstance(each.body, Pod) or (owner is not None and owner[:2] in WORKLOAD_KINDS):
         return owner
-    if group := marker(meta, KUEUE_GROUP_MARKER) or each.body.group:
+    if group := label_or_annotation(meta, KUEUE_GROUP_KEY) or each.body.group:
         return group_key(meta.namespace, group)
     return deployment_of(meta) or owner
 

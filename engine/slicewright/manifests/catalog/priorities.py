@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 
-from slicewright.manifests.catalog.lookup import Context
+from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.names import PRIORITY_CLASS_LABEL
 from slicewright.manifests.schema.templates import Template
 from slicewright.model import InputError
 
 
 def resolve(
-    label: str, job_class: str, templates: Sequence[Template], context: Context
+    label: str, job_class: str, templates: Sequence[Template], lookup: ObjectLookup
 ) -> tuple[int, tuple[str, ...]]:
     """The priority, and a caveat if it had to be assumed. `label` names a WorkloadPriorityClass."""
     if label:
-        if (value := context.workload_priority(label)) is None:
+        if (value := lookup.workload_priority(label)) is None:
             raise InputError(
                 f"metadata.labels[{PRIORITY_CLASS_LABEL}]: there is no WorkloadPriorityClass {label!r}; "
                 "add it, or name another"
@@ -24,6 +24,6 @@ def resolve(
     if not job_class and deciding is not None and deciding.priority is not None:
         return deciding.priority, ()
     name = job_class or (named.priority_class if named else "")
-    if (value := context.pod_priority(name)) is None:
+    if (value := lookup.pod_priority(name)) is None:
         return 0, (f"the input has no PriorityClass, so {name!r} has no known value; add the cluster's",)
     return value, ()

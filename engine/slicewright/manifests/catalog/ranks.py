@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import count
 
 from slicewright.manifests.catalog.gang import Member
-from slicewright.manifests.kinds.base import Role, Seat, index_at, marker
+from slicewright.manifests.kinds.base import PodPosition, PodSetSpec, first_index, label_or_annotation
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Meta, Object
 from slicewright.manifests.schema.group_labels import KOORDINATOR
@@ -19,33 +19,41 @@ _GROUP_INDEXES = (
 NO_RANK = -1
 
 
-def seat_in_group(pod: Meta) -> Seat:
-    return Seat(marker(pod, "volcano.sh/task-spec").lower(), index_at(pod, *_GROUP_INDEXES))
+def position_in_group(pod: Meta) -> PodPosition:
+    return PodPosition(
+        label_or_annotation(pod, "volcano.sh/task-spec").lower(), first_index(pod, *_GROUP_INDEXES)
+    )
 
 
-def pods_by_role(
-    roles: Sequence[Role], pods: Sequence[Object], seat_of: Callable[[Meta], Seat]
+def pods_by_pod_set(
+    pod_sets: Sequence[PodSetSpec], pods: Sequence[Object], position_of: Callable[[Meta], PodPosition]
 ) -> dict[str, list[Object]]:
     """The pods that belong to no role are under the empty name."""
-    found: dict[str, list[Object]] = {role.name: [] for role in roles}
+    found: dict[str, list[Object]] = {pod_set.name: [] for pod_set in pod_sets}
     for pod in pods:
         meta = pod.meta
-        named = (marker(meta, f"{KUEUE}/podset"), marker(meta, f"{KUEUE}/role-hash"), seat_of(meta).role)
+        named = (
+            label_or_annotation(meta, f"{KUEUE}/podset"),
+            label_or_annotation(meta, f"{KUEUE}/role-hash"),
+            position_of(meta).pod_set,
+        )
         name = next((each for each in named if each and each in found), "")
         if not name:
             alike = (
-                role
-                for role in roles
-                if len(roles) == 1 or role.template.requests == pod.body.template.requests
+                pod_set
+                for pod_set in pod_sets
+                if len(pod_sets) == 1 or pod_set.template.requests == pod.body.template.requests
             )
-            name = next((role.name for role in alike), "")
+            name = next((pod_set.name for pod_set in alike), "")
         found.setdefault(name, []).append(pod)
     return found
 
 
-def ranked(role: Role, size: int, pods: Sequence[Object], seat_of: Callable[[Meta], Seat]) -> list[Member]:
+def assign_ranks(
+    pod_set: PodSetSpec, size: int, pods: Sequence[Object], position_of: Callable[[Meta], PodPosition]
+) -> list[Member]:
     """Pods take the rank of their index if it is free. A bound pod always gets one, even past `size`."""
-    wanted = {pod.key: _wanted_rank(role, seat_of(pod.meta)) for pod in pods}
+    wanted = {pod.key: _wanted_rank(pod_set, position_of(pod.meta)) for pod in pods}
     if size in wanted.values() and 0 not in wanted.values():
         # The indexes count a leader that is in another pod set.
         wanted = {key: None if rank is None else rank - 1 for key, rank in wanted.items()}
@@ -61,16 +69,16 @@ def ranked(role: Role, size: int, pods: Sequence[Object], seat_of: Callable[[Met
                 rest.append(pod)
             else:
                 taken.add(rank)
-                members.append(Member(pod, role.name, rank, pod.body.node))
+                members.append(Member(pod, pod_set.name, rank, pod.body.node))
         for pod in rest:
             has_place = pod.body.node or (len(taken) < size and not is_leaving)
             rank = next(free) if has_place else NO_RANK
             taken.update([rank] if has_place else ())
-            members.append(Member(pod, role.name, rank, pod.body.node))
+            members.append(Member(pod, pod_set.name, rank, pod.body.node))
     return sorted(members, key=lambda member: (member.rank == NO_RANK, member.rank))
 
 
-def _wanted_rank(role: Role, seat: Seat) -> int | None:
-    if seat.replica is None or (seat.index is None and role.pods_per_replica != 1):
-        return seat.index
-    return seat.replica * role.pods_per_replica + (seat.index or 0)
+def _wanted_rank(pod_set: PodSetSpec, position: PodPosition) -> int | None:
+    if position.replica is None or (position.index is None and pod_set.pods_per_replica != 1):
+        return position.index
+    return position.replica * pod_set.pods_per_replica + (position.index or 0)

@@ -1,6 +1,13 @@
 """StatefulSet, which is one gang, and Deployment, whose every pod is a workload of its own."""
 
-from slicewright.manifests.kinds.base import MAIN, Blueprint, Role, Seat, WorkloadKind, index_at
+from slicewright.manifests.kinds.base import (
+    MAIN,
+    PodPosition,
+    PodSetSpec,
+    WorkloadKind,
+    WorkloadSpec,
+    first_index,
+)
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.templates import PodTemplate, read_template
@@ -21,18 +28,20 @@ class _Replicated(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-def _stateful_set(manifest: _Replicated, _: Meta) -> Blueprint:
-    role = Role(MAIN, manifest.spec.replicas, read_template(manifest.spec.template, "spec.template"))
-    return Blueprint(roles=(role,), running=manifest.status.ready_replicas > 0)
+def _stateful_set(manifest: _Replicated, _: Meta) -> WorkloadSpec:
+    pod_set = PodSetSpec(MAIN, manifest.spec.replicas, read_template(manifest.spec.template, "spec.template"))
+    return WorkloadSpec(pod_sets=(pod_set,), running=manifest.status.ready_replicas > 0)
 
 
-def _deployment(manifest: _Replicated, _: Meta) -> Blueprint:
-    role = Role(MAIN, 1, read_template(manifest.spec.template, "spec.template"))
-    return Blueprint(roles=(role,), replicas=manifest.spec.replicas, running=manifest.status.replicas > 0)
+def _deployment(manifest: _Replicated, _: Meta) -> WorkloadSpec:
+    pod_set = PodSetSpec(MAIN, 1, read_template(manifest.spec.template, "spec.template"))
+    return WorkloadSpec(
+        pod_sets=(pod_set,), replicas=manifest.spec.replicas, running=manifest.status.replicas > 0
+    )
 
 
-def _seat(pod: Meta) -> Seat:
-    return Seat(MAIN, index_at(pod, "apps.kubernetes.io/pod-index"))
+def _position(pod: Meta) -> PodPosition:
+    return PodPosition(MAIN, first_index(pod, "apps.kubernetes.io/pod-index"))
 
 
 DEPLOYMENT = WorkloadKind(
@@ -40,10 +49,12 @@ DEPLOYMENT = WorkloadKind(
     name="Deployment",
     schema=_Replicated,
     read=_deployment,
-    seat=_seat,
+    position_of=_position,
     replica_of=lambda pod: pod.name,
 )
 KINDS = (
     DEPLOYMENT,
-    WorkloadKind(group="apps", name="StatefulSet", schema=_Replicated, read=_stateful_set, seat=_seat),
+    WorkloadKind(
+        group="apps", name="StatefulSet", schema=_Replicated, read=_stateful_set, position_of=_position
+    ),
 )

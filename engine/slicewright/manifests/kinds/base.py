@@ -15,7 +15,7 @@ from slicewright.model.workload import MAX_POD_SETS
 MAIN = "main"
 
 
-class Role(Struct, frozen=True):
+class PodSetSpec(Struct, frozen=True):
     """A pod set, before the cluster's defaults are applied to it."""
 
     name: str
@@ -29,8 +29,8 @@ class Role(Struct, frozen=True):
     succeeded: int = 0
 
 
-class Blueprint(Struct, frozen=True, kw_only=True):
-    roles: tuple[Role, ...] = ()
+class WorkloadSpec(Struct, frozen=True, kw_only=True):
+    pod_sets: tuple[PodSetSpec, ...] = ()
     replicas: int | None = None
     """It stands for this many workloads, which start and are preempted independently."""
     suspended: bool = False
@@ -43,47 +43,52 @@ class Blueprint(Struct, frozen=True, kw_only=True):
     error: str = ""
 
     def __post_init__(self) -> None:
-        if len(self.roles) > MAX_POD_SETS:
-            raise LimitError(f"{len(self.roles)} pod sets exceed the limit of {MAX_POD_SETS} in one workload")
+        if len(self.pod_sets) > MAX_POD_SETS:
+            raise LimitError(
+                f"{len(self.pod_sets)} pod sets exceed the limit of {MAX_POD_SETS} in one workload"
+            )
         if (self.replicas or 0) > MAX_REPLICA_WORKLOADS:
             raise LimitError(f"spec.replicas: {self.replicas} exceeds the limit of {MAX_REPLICA_WORKLOADS}")
-        names = [role.name for role in self.roles]
+        names = [pod_set.name for pod_set in self.pod_sets]
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"two pod sets are named {twice!r}; give each its own name")
 
 
-class Seat(Struct, frozen=True):
+class PodPosition(Struct, frozen=True):
     """Where a pod's labels say that it belongs in its workload."""
 
-    role: str = ""
+    pod_set: str = ""
     index: int | None = None
     replica: int | None = None
 
 
-def _broken(_json: bytes, _meta: Meta, error: str) -> Blueprint:
-    return Blueprint(error=error)
+def _read_invalid(_json: bytes, _meta: Meta, error: str) -> WorkloadSpec:
+    return WorkloadSpec(error=error)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadKind(Kind):
     """Its `read` returns a Blueprint. One that cannot be read is invalid, and stops no other."""
 
-    seat: Callable[[Meta], Seat]
+    position_of: Callable[[Meta], PodPosition]
     name_label: str = ""
     """Names the object on all its descendants, so that the objects between need not be known."""
     replica_of: Callable[[Meta], str] | None = None
     """For a kind with `Blueprint.replicas`: the name of the workload that a pod belongs to."""
-    broken: Callable[[bytes, Meta, str], object] | None = _broken
+    read_invalid: Callable[[bytes, Meta, str], object] | None = _read_invalid
 
 
-def marker(meta: Meta, key: str) -> str:
+def label_or_annotation(meta: Meta, key: str) -> str:
     return meta.labels.get(key) or meta.annotations.get(key, "")
 
 
-def index_at(meta: Meta, *keys: str) -> int | None:
-    return next((index for key in keys if (index := optional_number(marker(meta, key))) is not None), None)
+def first_index(meta: Meta, *keys: str) -> int | None:
+    return next(
+        (index for key in keys if (index := optional_number(label_or_annotation(meta, key))) is not None),
+        None,
+    )
 
 
-def present(constraints: Mapping[str, object]) -> tuple[str, ...]:
+def names_in_use(constraints: Mapping[str, object]) -> tuple[str, ...]:
     return tuple(name for name, is_present in constraints.items() if is_present)

@@ -2,8 +2,15 @@
 
 from msgspec.structs import replace
 
-from slicewright.manifests.kinds.base import MAIN, Blueprint, Role, Seat, WorkloadKind, index_at
-from slicewright.manifests.kinds.tpu_slices import filling_one_slice
+from slicewright.manifests.kinds.base import (
+    MAIN,
+    PodPosition,
+    PodSetSpec,
+    WorkloadKind,
+    WorkloadSpec,
+    first_index,
+)
+from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, whole_number
@@ -32,27 +39,29 @@ class _Job(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-def job_role(name: str, spec: JobSpec, field: str, replicas: int = 1) -> Role:
+def job_pod_set(name: str, spec: JobSpec, field: str, replicas: int = 1) -> PodSetSpec:
     """The pods of `replicas` Jobs. On TPU slices, each Job fills exactly one."""
     template = read_template(spec.template, f"{field}.template")
     completions = spec.parallelism if spec.completions is None else spec.completions
     pods = min(spec.parallelism, completions)
-    culprit = "parallelism" if pods == spec.parallelism else "completions"
-    template = filling_one_slice(template, pods, f"{field}.{culprit}")
-    return Role(name, replicas * pods, template, pods_per_replica=pods, completions=replicas * completions)
+    limiting_field = "parallelism" if pods == spec.parallelism else "completions"
+    template = with_slice_size_check(template, pods, f"{field}.{limiting_field}")
+    return PodSetSpec(
+        name, replicas * pods, template, pods_per_replica=pods, completions=replicas * completions
+    )
 
 
-def _read(manifest: _Job, meta: Meta) -> Blueprint:
+def _read(manifest: _Job, meta: Meta) -> WorkloadSpec:
     spec, status = manifest.spec, manifest.status
-    role = replace(job_role(MAIN, spec, "spec"), succeeded=status.succeeded)
+    pod_set = replace(job_pod_set(MAIN, spec, "spec"), succeeded=status.succeeded)
     if _MIN_PARALLELISM in meta.annotations:
         field = f"metadata.annotations[{_MIN_PARALLELISM}]"
         least = whole_number(meta.annotations[_MIN_PARALLELISM], field, least=1)
         if least > spec.parallelism:
             raise InputError(f"{field}: {least} must be at most spec.parallelism, {spec.parallelism}")
-        role = replace(role, min_count=least)
-    return Blueprint(
-        roles=(role,),
+        pod_set = replace(pod_set, min_count=least)
+    return WorkloadSpec(
+        pod_sets=(pod_set,),
         suspended=spec.suspend,
         finished=status.find("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget") is not None,
         running=status.ready > 0,
@@ -60,8 +69,8 @@ def _read(manifest: _Job, meta: Meta) -> Blueprint:
     )
 
 
-def _seat(pod: Meta) -> Seat:
-    return Seat(MAIN, index_at(pod, COMPLETION_INDEX))
+def _position(pod: Meta) -> PodPosition:
+    return PodPosition(MAIN, first_index(pod, COMPLETION_INDEX))
 
 
-KINDS = (WorkloadKind(group="batch", name="Job", schema=_Job, read=_read, seat=_seat),)
+KINDS = (WorkloadKind(group="batch", name="Job", schema=_Job, read=_read, position_of=_position),)

@@ -1,7 +1,14 @@
 """JobSet: one pod set for each entry of `replicatedJobs`, with all its replicas."""
 
-from slicewright.manifests.kinds.base import Blueprint, Seat, WorkloadKind, index_at, marker, present
-from slicewright.manifests.kinds.job import COMPLETION_INDEX, JobSpec, job_role
+from slicewright.manifests.kinds.base import (
+    PodPosition,
+    WorkloadKind,
+    WorkloadSpec,
+    first_index,
+    label_or_annotation,
+    names_in_use,
+)
+from slicewright.manifests.kinds.job import COMPLETION_INDEX, JobSpec, job_pod_set
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest
 from slicewright.manifests.schema.templates import TemplateMetadata
@@ -40,33 +47,33 @@ class _JobSet(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-def _read(manifest: _JobSet, meta: Meta) -> Blueprint:
+def _read(manifest: _JobSet, meta: Meta) -> WorkloadSpec:
     jobs, status = manifest.spec.replicated_jobs, manifest.status
     if not jobs or not all(job.name for job in jobs):
         raise InputError("spec.replicatedJobs: list at least one job, each with a name")
-    roles = tuple(
-        job_role(
+    pod_sets = tuple(
+        job_pod_set(
             job.name.lower(), job.template.spec, f"spec.replicatedJobs[{at}].template.spec", job.replicas
         )
         for at, job in enumerate(jobs)
     )
     # A Job on a dynamic slice has it to itself anyway.
     is_exclusive = any(
-        _EXCLUSIVE in meta.annotations | job.template.metadata.annotations and not role.template.slice
-        for job, role in zip(jobs, roles, strict=True)
+        _EXCLUSIVE in meta.annotations | job.template.metadata.annotations and not pod_set.template.slice
+        for job, pod_set in zip(jobs, pod_sets, strict=True)
     )
-    return Blueprint(
-        roles=roles,
+    return WorkloadSpec(
+        pod_sets=pod_sets,
         suspended=manifest.spec.suspend,
         finished=status.find("Completed", "Failed") is not None,
         running=any(each.ready for each in status.replicated_jobs_status),
-        unevaluated=present({_EXCLUSIVE: is_exclusive}),
+        unevaluated=names_in_use({_EXCLUSIVE: is_exclusive}),
     )
 
 
-def _seat(pod: Meta) -> Seat:
-    role = marker(pod, f"{_PREFIX}/replicatedjob-name").lower()
-    return Seat(role, index_at(pod, COMPLETION_INDEX), index_at(pod, f"{_PREFIX}/job-index"))
+def _position(pod: Meta) -> PodPosition:
+    pod_set = label_or_annotation(pod, f"{_PREFIX}/replicatedjob-name").lower()
+    return PodPosition(pod_set, first_index(pod, COMPLETION_INDEX), first_index(pod, f"{_PREFIX}/job-index"))
 
 
 KINDS = (
@@ -75,7 +82,7 @@ KINDS = (
         name="JobSet",
         schema=_JobSet,
         read=_read,
-        seat=_seat,
+        position_of=_position,
         name_label=f"{_PREFIX}/jobset-name",
     ),
 )

@@ -2,7 +2,14 @@
 
 from collections.abc import Mapping
 
-from slicewright.manifests.kinds.base import Blueprint, Role, Seat, WorkloadKind, index_at, marker
+from slicewright.manifests.kinds.base import (
+    PodPosition,
+    PodSetSpec,
+    WorkloadKind,
+    WorkloadSpec,
+    first_index,
+    label_or_annotation,
+)
 from slicewright.manifests.kinds.tpu_slices import in_one_slice, pods_per_slice
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, one_of
@@ -39,33 +46,33 @@ class _TrainingJob(Manifest, frozen=True):
     status: Conditions = Conditions()
 
 
-def _pytorch(manifest: _TrainingJob, _: Meta) -> Blueprint:
+def _pytorch(manifest: _TrainingJob, _: Meta) -> WorkloadSpec:
     return _read(
         manifest, manifest.spec.pytorch_replica_specs, ("Master", "Worker"), "spec.pytorchReplicaSpecs"
     )
 
 
-def _mpi(manifest: _TrainingJob, _: Meta) -> Blueprint:
+def _mpi(manifest: _TrainingJob, _: Meta) -> WorkloadSpec:
     return _read(manifest, manifest.spec.mpi_replica_specs, ("Launcher", "Worker"), "spec.mpiReplicaSpecs")
 
 
 def _read(
     manifest: _TrainingJob, specs: Mapping[str, _Replicas], names: tuple[str, ...], field: str
-) -> Blueprint:
+) -> WorkloadSpec:
     if not specs:
         raise InputError(f"{field}: is missing or empty; give {' or '.join(names)}")
     for name in specs:
         one_of(name, names, field)
     policy = manifest.spec.run_policy
-    roles = tuple(
-        Role(name.lower(), spec.replicas, read_template(spec.template, f"{field}.{name}.template"))
+    pod_sets = tuple(
+        PodSetSpec(name.lower(), spec.replicas, read_template(spec.template, f"{field}.{name}.template"))
         for name in names
         if (spec := specs.get(name))
     )
-    if len(roles) == 2 and _joins_its_workers(*roles):
-        roles = in_one_slice(_SLICE_GROUP, *roles)
-    return Blueprint(
-        roles=roles,
+    if len(pod_sets) == 2 and _joins_its_workers(*pod_sets):
+        pod_sets = in_one_slice(_SLICE_GROUP, *pod_sets)
+    return WorkloadSpec(
+        pod_sets=pod_sets,
         suspended=policy.suspend,
         finished=manifest.status.find("Succeeded", "Failed") is not None,
         running=manifest.status.find("Running") is not None,
@@ -74,19 +81,23 @@ def _read(
     )
 
 
-def _joins_its_workers(first: Role, workers: Role) -> bool:
+def _joins_its_workers(first: PodSetSpec, workers: PodSetSpec) -> bool:
     """A master that asks for the workers' slice, and cannot fill one alone, is rank 0 of theirs."""
     asked = first.template.slice
     is_alike = asked is not None and asked == workers.template.slice
     return is_alike and first.count == 1 and pods_per_slice(first.template) != 1
 
 
-def _seat(pod: Meta) -> Seat:
-    role = marker(pod, f"{_PREFIX}/replica-type") or marker(pod, f"{_PREFIX}/job-role")
-    return Seat(role.lower(), index_at(pod, f"{_PREFIX}/replica-index"))
+def _position(pod: Meta) -> PodPosition:
+    pod_set = label_or_annotation(pod, f"{_PREFIX}/replica-type") or label_or_annotation(
+        pod, f"{_PREFIX}/job-role"
+    )
+    return PodPosition(pod_set.lower(), first_index(pod, f"{_PREFIX}/replica-index"))
 
 
 KINDS = (
-    WorkloadKind(group="kubeflow.org", name="PyTorchJob", schema=_TrainingJob, read=_pytorch, seat=_seat),
-    WorkloadKind(group="kubeflow.org", name="MPIJob", schema=_TrainingJob, read=_mpi, seat=_seat),
+    WorkloadKind(
+        group="kubeflow.org", name="PyTorchJob", schema=_TrainingJob, read=_pytorch, position_of=_position
+    ),
+    WorkloadKind(group="kubeflow.org", name="MPIJob", schema=_TrainingJob, read=_mpi, position_of=_position),
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slicewright.manifests.kinds.base import MAIN, Blueprint, Role
+from slicewright.manifests.kinds.base import MAIN, PodSetSpec, WorkloadSpec
 from slicewright.manifests.names import KUEUE, STATE_ANNOTATION
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.own_annotations import WorkloadState, decode_state
@@ -22,7 +22,7 @@ from slicewright.model.workload import MAX_PODS
 
 
 class KueueWorkload(Struct, frozen=True):
-    blueprint: Blueprint
+    spec: WorkloadSpec
     queue: str = ""
     priority: int | None = None
     queued_at: int = 0
@@ -58,7 +58,7 @@ class _Domain(Fields, frozen=True):
     count: Count = 0
 
 
-class _Affixed(Fields, frozen=True):
+class _IndividualValues(Fields, frozen=True):
     prefix: str = ""
     suffix: str = ""
     roots: tuple[str, ...] = ()
@@ -66,7 +66,7 @@ class _Affixed(Fields, frozen=True):
 
 class _LevelValues(Fields, frozen=True):
     universal: str | None = None
-    individual: _Affixed = _Affixed()
+    individual: _IndividualValues = _IndividualValues()
 
 
 class _PodCounts(Fields, frozen=True):
@@ -74,7 +74,7 @@ class _PodCounts(Fields, frozen=True):
     individual: tuple[Count, ...] = ()
 
 
-class _Run(Fields, frozen=True):
+class _AssignmentSlice(Fields, frozen=True):
     domain_count: Count = 0
     values_per_level: tuple[_LevelValues, ...] = ()
     pod_counts: _PodCounts = _PodCounts()
@@ -83,7 +83,7 @@ class _Run(Fields, frozen=True):
 class _TopologyAssignment(Fields, frozen=True):
     levels: tuple[str, ...] = ()
     domains: tuple[_Domain, ...] = ()
-    slices: tuple[_Run, ...] = ()
+    slices: tuple[_AssignmentSlice, ...] = ()
 
 
 class _Assignment(Fields, frozen=True):
@@ -113,12 +113,12 @@ class _Workload(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-class _Reservation(Fields, frozen=True):
+class _StatusAdmission(Fields, frozen=True):
     admission: Fields | None = None
 
 
-class _Reserving(Fields, frozen=True):
-    status: _Reservation = _Reservation()
+class _AdmissionOnly(Fields, frozen=True):
+    status: _StatusAdmission = _StatusAdmission()
 
 
 def _read(manifest: _Workload, meta: Meta) -> KueueWorkload:
@@ -126,28 +126,28 @@ def _read(manifest: _Workload, meta: Meta) -> KueueWorkload:
     with within(f"metadata.annotations[{STATE_ANNOTATION}]"):
         state = decode_state(meta.annotations.get(STATE_ANNOTATION))
     if status.find("Finished"):
-        return KueueWorkload(Blueprint(finished=True))
+        return KueueWorkload(WorkloadSpec(finished=True))
     if not spec.pod_sets and not state.error:
         raise InputError("spec.podSets: is missing or empty; list at least one pod set")
     done = {each.name: each.count for each in status.reclaimable_pods}
-    roles = tuple(_role(each, done, f"spec.podSets[{at}]") for at, each in enumerate(spec.pod_sets))
+    pod_sets = tuple(_pod_set(each, done, f"spec.podSets[{at}]") for at, each in enumerate(spec.pod_sets))
     queued_at, evicted = meta.created_at, status.find("Evicted")
     if evicted and evicted.reason in ("PodsReadyTimeout", "AdmissionCheck"):
         queued_at = optional_time(evicted.last_transition_time, "status.conditions") or queued_at
     return KueueWorkload(
-        Blueprint(
-            roles=roles, suspended=not spec.active, max_run_seconds=spec.maximum_execution_time_seconds
+        WorkloadSpec(
+            pod_sets=pod_sets, suspended=not spec.active, max_run_seconds=spec.maximum_execution_time_seconds
         ),
         spec.queue_name,
         spec.priority,
         queued_at,
-        _admission(manifest, meta, roles, state),
+        _admission(manifest, meta, pod_sets, state),
         is_admitted=status.find("Admitted") is not None and evicted is None,
         state=state,
     )
 
 
-def _role(pod_set: _PodSet, done: dict[str, int], field: str) -> Role:
+def _pod_set(pod_set: _PodSet, done: dict[str, int], field: str) -> PodSetSpec:
     template = read_template(pod_set.template, f"{field}.template")
     if pod_set.topology_request is not None:
         try:
@@ -157,26 +157,28 @@ def _role(pod_set: _PodSet, done: dict[str, int], field: str) -> Role:
             template = replace(template, error=str(error))
     if (pod_set.min_count or 0) > pod_set.count:
         raise InputError(f"{field}.minCount: {pod_set.min_count} must be at most the count, {pod_set.count}")
-    return Role(pod_set.name, pod_set.count, template, pod_set.min_count, succeeded=done.get(pod_set.name, 0))
+    return PodSetSpec(
+        pod_set.name, pod_set.count, template, pod_set.min_count, succeeded=done.get(pod_set.name, 0)
+    )
 
 
 def _admission(
-    manifest: _Workload, meta: Meta, roles: Sequence[Role], state: WorkloadState
+    manifest: _Workload, meta: Meta, pod_sets: Sequence[PodSetSpec], state: WorkloadState
 ) -> Admission | None:
-    status, by_name = manifest.status, {role.name: role for role in roles}
+    status, by_name = manifest.status, {pod_set.name: pod_set for pod_set in pod_sets}
     if status.admission is None:
         return None
     assignments, usage, pods = [], Counter[tuple[str, str]](), 0
     for index, given in enumerate(status.admission.pod_set_assignments):
         field = f"status.admission.podSetAssignments[{index}]"
-        if (role := by_name.pop(given.name, None)) is None:
+        if (pod_set := by_name.pop(given.name, None)) is None:
             raise InputError(f"{field}.name: {given.name!r} must name a pod set of spec.podSets, once")
-        count = role.count if given.count is None else given.count
+        count = pod_set.count if given.count is None else given.count
         if (pods := pods + count) > MAX_PODS:
             raise LimitError(f"{field}.count: {pods} pods exceed the limit of {MAX_PODS} in one workload")
-        left = min(count, max(0, role.count - role.succeeded)) if role.succeeded else count
+        left = min(count, max(0, pod_set.count - pod_set.succeeded)) if pod_set.succeeded else count
         used = parse_quantities(given.resource_usage, f"{field}.resourceUsage")
-        used = used or {resource: amount * count for resource, amount in role.template.requests}
+        used = used or {resource: amount * count for resource, amount in pod_set.template.requests}
         for resource, flavor in given.flavors.items():
             usage[flavor, resource] += used.get(resource, 0) * left // max(count, 1)
         nodes = _hosts(given.topology_assignment, count, f"{field}.topologyAssignment")
@@ -232,11 +234,11 @@ def _domains(assignment: _TopologyAssignment, field: str) -> Iterator[tuple[str,
             yield host, counts.individual[at] if counts.universal is None else counts.universal
 
 
-def _broken(json: bytes, meta: Meta, error: str) -> KueueWorkload:
-    if decode(json, _Reserving).status.admission is not None:
+def _read_invalid(json: bytes, meta: Meta, error: str) -> KueueWorkload:
+    if decode(json, _AdmissionOnly).status.admission is not None:
         # Nobody can tell what it holds.
         raise InputError(error)
-    return KueueWorkload(Blueprint(error=error), queued_at=meta.created_at)
+    return KueueWorkload(WorkloadSpec(error=error), queued_at=meta.created_at)
 
 
-KUEUE_WORKLOAD = Kind(group=KUEUE, name="Workload", schema=_Workload, read=_read, broken=_broken)
+KUEUE_WORKLOAD = Kind(group=KUEUE, name="Workload", schema=_Workload, read=_read, read_invalid=_read_invalid)

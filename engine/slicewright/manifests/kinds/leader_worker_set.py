@@ -1,7 +1,15 @@
 """LeaderWorkerSet: one workload for each group."""
 
-from slicewright.manifests.kinds.base import MAIN, Blueprint, Role, Seat, WorkloadKind, index_at, present
-from slicewright.manifests.kinds.tpu_slices import filling_one_slice, in_one_slice
+from slicewright.manifests.kinds.base import (
+    MAIN,
+    PodPosition,
+    PodSetSpec,
+    WorkloadKind,
+    WorkloadSpec,
+    first_index,
+    names_in_use,
+)
+from slicewright.manifests.kinds.tpu_slices import in_one_slice, with_slice_size_check
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.templates import PodTemplate, read_template
@@ -33,35 +41,35 @@ class _LeaderWorkerSet(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-def _read(manifest: _LeaderWorkerSet, meta: Meta) -> Blueprint:
+def _read(manifest: _LeaderWorkerSet, meta: Meta) -> WorkloadSpec:
     group, field = manifest.spec.leader_worker_template, "spec.leaderWorkerTemplate"
     if group.size < 1:
         raise InputError(f"{field}.size: must be at least 1, as it includes the leader")
     worker = read_template(group.worker_template, f"{field}.workerTemplate")
-    roles: tuple[Role, ...] = (
-        Role(MAIN, group.size, filling_one_slice(worker, group.size, f"{field}.size")),
+    pod_sets: tuple[PodSetSpec, ...] = (
+        PodSetSpec(MAIN, group.size, with_slice_size_check(worker, group.size, f"{field}.size")),
     )
     if group.leader_template is not None:
         leader = read_template(group.leader_template, f"{field}.leaderTemplate")
-        roles = (Role("leader", 1, leader), Role("worker", group.size - 1, worker))
+        pod_sets = (PodSetSpec("leader", 1, leader), PodSetSpec("worker", group.size - 1, worker))
         if leader.slice and worker.slice:
-            roles = in_one_slice(_SLICE_GROUP, *roles)
+            pod_sets = in_one_slice(_SLICE_GROUP, *pod_sets)
     is_exclusive = _EXCLUSIVE in meta.annotations and not worker.slice
-    return Blueprint(
-        roles=roles,
+    return WorkloadSpec(
+        pod_sets=pod_sets,
         replicas=manifest.spec.replicas,
         running=manifest.status.ready_replicas > 0,
-        unevaluated=present({_EXCLUSIVE: is_exclusive, "subGroupPolicy": group.sub_group_policy}),
+        unevaluated=names_in_use({_EXCLUSIVE: is_exclusive, "subGroupPolicy": group.sub_group_policy}),
     )
 
 
-def _seat(pod: Meta) -> Seat:
-    index = index_at(pod, f"{_PREFIX}/worker-index")
-    return Seat("leader" if index == 0 else "worker", index)
+def _position(pod: Meta) -> PodPosition:
+    index = first_index(pod, f"{_PREFIX}/worker-index")
+    return PodPosition("leader" if index == 0 else "worker", index)
 
 
 def _group_of(pod: Meta) -> str:
-    name, index = pod.labels.get(f"{_PREFIX}/name"), index_at(pod, f"{_PREFIX}/group-index")
+    name, index = pod.labels.get(f"{_PREFIX}/name"), first_index(pod, f"{_PREFIX}/group-index")
     return f"{name}-{index}" if name and index is not None else pod.name
 
 
@@ -71,7 +79,7 @@ KINDS = (
         name="LeaderWorkerSet",
         schema=_LeaderWorkerSet,
         read=_read,
-        seat=_seat,
+        position_of=_position,
         name_label=f"{_PREFIX}/name",
         replica_of=_group_of,
     ),

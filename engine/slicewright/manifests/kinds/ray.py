@@ -2,8 +2,16 @@
 
 from msgspec.structs import replace
 
-from slicewright.manifests.kinds.base import Blueprint, Role, Seat, WorkloadKind, index_at, marker, present
-from slicewright.manifests.kinds.tpu_slices import filling_one_slice
+from slicewright.manifests.kinds.base import (
+    PodPosition,
+    PodSetSpec,
+    WorkloadKind,
+    WorkloadSpec,
+    first_index,
+    label_or_annotation,
+    names_in_use,
+)
+from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.requests import Container, Resources, read_requests
@@ -58,46 +66,48 @@ class _RayJob(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-def _cluster(spec: _ClusterSpec, field: str, sidecars: tuple[Container, ...] = ()) -> Blueprint:
+def _cluster(spec: _ClusterSpec, field: str, sidecars: tuple[Container, ...] = ()) -> WorkloadSpec:
     if spec.enable_in_tree_autoscaling:
         read_requests(spec.autoscaler_options.resources, f"{field}.autoscalerOptions.resources")
         sidecars += (Container(resources=spec.autoscaler_options.resources),)
     head = spec.head_group_spec.template
     if head.spec.containers:
         head = replace(head, spec=replace(head.spec, containers=head.spec.containers + sidecars))
-    roles = [Role("head", 1, read_template(head, f"{field}.headGroupSpec.template"))]
+    pod_sets = [PodSetSpec("head", 1, read_template(head, f"{field}.headGroupSpec.template"))]
     for index, group in enumerate(spec.worker_group_specs):
         where, hosts = f"{field}.workerGroupSpecs[{index}]", max(1, group.num_of_hosts)
         if not group.group_name:
             raise InputError(f"{where}.groupName: is missing; name the group")
         template = read_template(group.template, f"{where}.template")
         if hosts > 1:
-            template = filling_one_slice(template, hosts, f"{where}.numOfHosts")
+            template = with_slice_size_check(template, hosts, f"{where}.numOfHosts")
         count = 0 if group.suspend else group.replicas * hosts
-        roles.append(Role(group.group_name.lower(), count, template, pods_per_replica=hosts))
-    growth = present({"workers that Ray's autoscaler adds later": spec.enable_in_tree_autoscaling})
-    return Blueprint(roles=tuple(roles), suspended=spec.suspend, unevaluated=growth)
+        pod_sets.append(PodSetSpec(group.group_name.lower(), count, template, pods_per_replica=hosts))
+    growth = names_in_use({"workers that Ray's autoscaler adds later": spec.enable_in_tree_autoscaling})
+    return WorkloadSpec(pod_sets=tuple(pod_sets), suspended=spec.suspend, unevaluated=growth)
 
 
-def _ray_cluster(manifest: _RayCluster, _: Meta) -> Blueprint:
+def _ray_cluster(manifest: _RayCluster, _: Meta) -> WorkloadSpec:
     return replace(_cluster(manifest.spec, "spec"), running=manifest.status.state == "ready")
 
 
-def _ray_job(manifest: _RayJob, _: Meta) -> Blueprint:
+def _ray_job(manifest: _RayJob, _: Meta) -> WorkloadSpec:
     spec, state = manifest.spec, manifest.status.job_deployment_status
     if spec.cluster_selector:
-        return Blueprint()
+        return WorkloadSpec()
     if spec.ray_cluster_spec is None:
         raise InputError("spec.rayClusterSpec: is missing; give it, or spec.clusterSelector")
     sidecars = (_SUBMITTER,) if spec.submission_mode == "SidecarMode" else ()
     cluster = _cluster(spec.ray_cluster_spec, "spec.rayClusterSpec", sidecars)
-    roles = cluster.roles
+    pod_sets = cluster.pod_sets
     if spec.submission_mode == "K8sJobMode":
-        roles += (
-            Role("submitter", 1, read_template(spec.submitter_pod_template, "spec.submitterPodTemplate")),
+        pod_sets += (
+            PodSetSpec(
+                "submitter", 1, read_template(spec.submitter_pod_template, "spec.submitterPodTemplate")
+            ),
         )
-    return Blueprint(
-        roles=roles,
+    return WorkloadSpec(
+        pod_sets=pod_sets,
         suspended=spec.suspend,
         finished=state in ("Complete", "Failed", "ValidationFailed"),
         running=state == "Running",
@@ -106,19 +116,21 @@ def _ray_job(manifest: _RayJob, _: Meta) -> Blueprint:
     )
 
 
-def _seat(pod: Meta) -> Seat:
-    match marker(pod, "ray.io/node-type"):
+def _position(pod: Meta) -> PodPosition:
+    match label_or_annotation(pod, "ray.io/node-type"):
         case "head":
-            return Seat("head")
+            return PodPosition("head")
         case "worker":
             indexes = (
-                index_at(pod, f"ray.io/{name}-index") for name in ("replica-host", "worker-group-replica")
+                first_index(pod, f"ray.io/{name}-index") for name in ("replica-host", "worker-group-replica")
             )
-            return Seat(marker(pod, "ray.io/group").lower(), *indexes)
-    return Seat("submitter")
+            return PodPosition(label_or_annotation(pod, "ray.io/group").lower(), *indexes)
+    return PodPosition("submitter")
 
 
 KINDS = (
-    WorkloadKind(group="ray.io", name="RayCluster", schema=_RayCluster, read=_ray_cluster, seat=_seat),
-    WorkloadKind(group="ray.io", name="RayJob", schema=_RayJob, read=_ray_job, seat=_seat),
+    WorkloadKind(
+        group="ray.io", name="RayCluster", schema=_RayCluster, read=_ray_cluster, position_of=_position
+    ),
+    WorkloadKind(group="ray.io", name="RayJob", schema=_RayJob, read=_ray_job, position_of=_position),
 )

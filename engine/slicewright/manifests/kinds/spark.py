@@ -6,7 +6,14 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from slicewright.manifests.kinds.base import Blueprint, Role, Seat, WorkloadKind, marker, present
+from slicewright.manifests.kinds.base import (
+    PodPosition,
+    PodSetSpec,
+    WorkloadKind,
+    WorkloadSpec,
+    label_or_annotation,
+    names_in_use,
+)
 from slicewright.manifests.limits import MIB
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Quantity, exact_quantity, parse_jvm_size
@@ -94,20 +101,20 @@ class _Application(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-def _read(manifest: _Application, _: Meta) -> Blueprint:
+def _read(manifest: _Application, _: Meta) -> WorkloadSpec:
     spec, state = manifest.spec, manifest.status.application_state.state
     if spec.mode != "cluster":
         raise InputError("spec.mode: only an application in `cluster` mode can be scheduled; try cluster")
     is_dynamic = spec.dynamic_allocation.enabled or spec.is_on("dynamicAllocation.enabled")
-    return Blueprint(
-        roles=(
-            _role(spec, "driver", spec.driver, 1),
-            _role(spec, "executor", spec.executor, _executors(spec, is_dynamic)),
+    return WorkloadSpec(
+        pod_sets=(
+            _pod_set(spec, "driver", spec.driver, 1),
+            _pod_set(spec, "executor", spec.executor, _executors(spec, is_dynamic)),
         ),
         suspended=spec.suspend,
         finished=state in ("COMPLETED", "FAILED"),
         running=state == "RUNNING",
-        unevaluated=present({"executors that dynamic allocation adds later": is_dynamic}),
+        unevaluated=names_in_use({"executors that dynamic allocation adds later": is_dynamic}),
     )
 
 
@@ -122,7 +129,7 @@ def _executors(spec: _Spec, is_dynamic: bool) -> int:
     return max(instances or 0, initial or 0, least or 0)
 
 
-def _role(spec: _Spec, name: str, pods: _Pods, count: int) -> Role:
+def _pod_set(spec: _Spec, name: str, pods: _Pods, count: int) -> PodSetSpec:
     base = pods.template.spec
     # Spark takes over the template's container of this name, or else its first.
     own = next((each for each in base.containers if each.name == f"spark-kubernetes-{name}"), None)
@@ -147,7 +154,7 @@ def _role(spec: _Spec, name: str, pods: _Pods, count: int) -> Role:
     metadata = TemplateMetadata(
         labels=given.labels | pods.labels, annotations=given.annotations | annotations
     )
-    return Role(name, count, read_template(PodTemplate(metadata, pod), f"spec.{name}.template"))
+    return PodSetSpec(name, count, read_template(PodTemplate(metadata, pod), f"spec.{name}.template"))
 
 
 def _requests(spec: _Spec, name: str, pods: _Pods) -> dict[str, Quantity]:
@@ -221,7 +228,7 @@ KINDS = (
         name="SparkApplication",
         schema=_Application,
         read=_read,
-        seat=lambda pod: Seat(marker(pod, "spark-role")),
+        position_of=lambda pod: PodPosition(label_or_annotation(pod, "spark-role")),
         name_label="sparkoperator.k8s.io/app-name",
     ),
 )

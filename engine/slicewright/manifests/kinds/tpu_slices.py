@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from slicewright.manifests.kinds.base import Role
+from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.schema.templates import Template
 from slicewright.model.names import TPU
 from slicewright.model.shape import CHIPS_PER_HOST
@@ -16,7 +16,7 @@ def pods_per_slice(template: Template) -> int | None:
     return template.slice.shape.chips // chips
 
 
-def filling_one_slice(template: Template, pods: int, field: str) -> Template:
+def with_slice_size_check(template: Template, pods: int, field: str) -> Template:
     """With an error if that many pods, as given by `field`, are not exactly one slice."""
     wanted = pods_per_slice(template)
     if template.slice is None or wanted is None or pods in (0, wanted):
@@ -29,8 +29,10 @@ def filling_one_slice(template: Template, pods: int, field: str) -> Template:
     return replace(template, error=error)
 
 
-def in_one_slice(group: str, *roles: Role) -> tuple[Role, ...]:
+def in_one_slice(group: str, *pod_sets: PodSetSpec) -> tuple[PodSetSpec, ...]:
     templates = (
-        replace(each.template, topology=replace(each.template.topology, group=group)) for each in roles
+        replace(each.template, topology=replace(each.template.topology, group=group)) for each in pod_sets
     )
-    return tuple(replace(role, template=template) for role, template in zip(roles, templates, strict=True))
+    return tuple(
+        replace(pod_set, template=template) for pod_set, template in zip(pod_sets, templates, strict=True)
+    )

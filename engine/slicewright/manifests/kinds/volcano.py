@@ -2,7 +2,15 @@
 
 from collections.abc import Sequence
 
-from slicewright.manifests.kinds.base import Blueprint, Role, Seat, WorkloadKind, index_at, marker, present
+from slicewright.manifests.kinds.base import (
+    PodPosition,
+    PodSetSpec,
+    WorkloadKind,
+    WorkloadSpec,
+    first_index,
+    label_or_annotation,
+    names_in_use,
+)
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.templates import PodTemplate, read_template
@@ -37,7 +45,7 @@ class _Job(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-def minimums(counts: Sequence[int], floors: Sequence[int], least: int) -> list[int]:
+def min_counts(counts: Sequence[int], floors: Sequence[int], least: int) -> list[int]:
     """Each pod set's share of a gang of `least` pods: its floor, and then the earlier pod sets first."""
     missing, shares = max(0, least - sum(floors)), []
     for count, floor in zip(counts, floors, strict=True):
@@ -47,7 +55,7 @@ def minimums(counts: Sequence[int], floors: Sequence[int], least: int) -> list[i
     return shares
 
 
-def _read(manifest: _Job, _: Meta) -> Blueprint:
+def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
     spec, phase = manifest.spec, manifest.status.state.phase
     if not spec.tasks:
         raise InputError("spec.tasks: is missing or empty; list at least one task")
@@ -60,9 +68,9 @@ def _read(manifest: _Job, _: Meta) -> Blueprint:
     if 0 < spec.min_available < sum(floors):
         # Volcano then checks the job's minimum alone.
         floors = [0] * len(floors)
-    shares = minimums(counts, floors, spec.min_available)
-    roles = tuple(
-        Role(
+    shares = min_counts(counts, floors, spec.min_available)
+    pod_sets = tuple(
+        PodSetSpec(
             task.name.lower() or f"default{index}",
             task.replicas,
             read_template(task.template, f"spec.tasks[{index}].template"),
@@ -74,17 +82,19 @@ def _read(manifest: _Job, _: Meta) -> Blueprint:
         "Volcano's networkTopology": spec.network_topology,
         "Volcano's partitionPolicy": any(task.partition_policy for task in spec.tasks),
     }
-    return Blueprint(
-        roles=roles,
+    return WorkloadSpec(
+        pod_sets=pod_sets,
         finished=phase in ("Completing", "Completed", "Failed", "Aborted", "Terminating", "Terminated"),
         running=phase == "Running",
         priority_class=spec.priority_class_name,
-        unevaluated=present(unevaluated),
+        unevaluated=names_in_use(unevaluated),
     )
 
 
-def _seat(pod: Meta) -> Seat:
-    return Seat(marker(pod, "volcano.sh/task-spec").lower(), index_at(pod, "volcano.sh/task-index"))
+def _position(pod: Meta) -> PodPosition:
+    return PodPosition(
+        label_or_annotation(pod, "volcano.sh/task-spec").lower(), first_index(pod, "volcano.sh/task-index")
+    )
 
 
-KINDS = (WorkloadKind(group="batch.volcano.sh", name="Job", schema=_Job, read=_read, seat=_seat),)
+KINDS = (WorkloadKind(group="batch.volcano.sh", name="Job", schema=_Job, read=_read, position_of=_position),)

@@ -18,7 +18,7 @@ _Schema = TypeVar("_Schema")
 Count: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 Int32: TypeAlias = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 
-_FAULT = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)
+_DECODE_ERROR = re.compile(r"(.*?)(?: - at `\$\.?(.*)`)?", re.DOTALL)
 _MISMATCH = re.compile(r"Expected `([^`]*)`, got `([^`]*)`")
 _STEP = re.compile(r"\[(\d+|\.\.\.)\]|\.?([^.\[]+)")
 _TYPE_NAMES = {
@@ -29,7 +29,7 @@ _TYPE_NAMES = {
     "object": "a mapping",
     "array": "a list",
 }
-_SAMPLES = {"str": str, "int": int, "float": float, "bool": bool, "object": dict, "array": list}
+_PYTHON_TYPES = {"str": str, "int": int, "float": float, "bool": bool, "object": dict, "array": list}
 
 
 class Fields(Struct, rename="camel", kw_only=True, frozen=True, gc=False):
@@ -68,7 +68,7 @@ class Condition(Fields, frozen=True):
     last_transition_time: str | None = None
 
     @property
-    def holds(self) -> bool:
+    def is_true(self) -> bool:
         return self.status in ("True", True)
 
 
@@ -77,7 +77,7 @@ class Conditions(Fields, frozen=True):
 
     def find(self, *types: str) -> Condition | None:
         """The first condition of these types that is true."""
-        return next((each for each in self.conditions if each.type in types and each.holds), None)
+        return next((each for each in self.conditions if each.type in types and each.is_true), None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ class Kind:
     read: Callable[[Any, Meta], object]
     """From a document of the schema to the object's body."""
     is_namespaced: bool = True
-    broken: Callable[[bytes, Meta, str], object] | None = None
+    read_invalid: Callable[[bytes, Meta, str], object] | None = None
     """The body of an object that `read` refused. Without it, the whole input is refused."""
 
 
@@ -155,9 +155,9 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _explained(message: str, document: Any) -> str:
-    fault = _FAULT.fullmatch(message)
-    assert fault is not None
-    problem, path = fault[1], fault[2] or ""
+    match = _DECODE_ERROR.fullmatch(message)
+    assert match is not None
+    problem, path = match[1], match[2] or ""
     if mismatch := _MISMATCH.fullmatch(problem):
         wanted, got = [each for each in mismatch[1].split(" | ") if each != "null"], mismatch[2]
         path = _with_keys(path, document, got)
@@ -179,5 +179,5 @@ def _with_keys(path: str, value: Any, got: str) -> str:
     path = path.removesuffix("[...]")
     for index, name in _STEP.findall(path):
         value = value[int(index)] if index else value[name]
-    key = next((key for key, each in value.items() if type(each) is _SAMPLES.get(got)), "...")
+    key = next((key for key, each in value.items() if type(each) is _PYTHON_TYPES.get(got)), "...")
     return f"{path}[{key}]"

@@ -12,7 +12,7 @@ _OLD_COSCHEDULING = "scheduling.sigs.k8s.io"
 _NATIVE = "scheduling.k8s.io"
 POD_GROUP_APIS = (COSCHEDULING, VOLCANO, _OLD_COSCHEDULING, _NATIVE)
 
-KUEUE_GROUP_MARKER = f"{KUEUE}/pod-group-name"
+KUEUE_GROUP_KEY = f"{KUEUE}/pod-group-name"
 _GROUP_LABELS = (
     f"{COSCHEDULING}/pod-group",
     f"pod-group.{_OLD_COSCHEDULING}",

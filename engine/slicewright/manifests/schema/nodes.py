@@ -46,12 +46,12 @@ def _read(manifest: NodeManifest, meta: Meta) -> Node:
         if condition.type == "Ready":
             ready = condition.status in ("True", True)
     field = "allocatable" if status.allocatable else "capacity"
-    room = _room(tuple((status.allocatable or status.capacity).items()), field)
-    return Node(meta.name, meta.labels, room, _taints(spec.taints), ready, spec.unschedulable)
+    allocatable = _allocatable(tuple((status.allocatable or status.capacity).items()), field)
+    return Node(meta.name, meta.labels, allocatable, _taints(spec.taints), ready, spec.unschedulable)
 
 
 @lru_cache(maxsize=1024)
-def _room(quantities: tuple[tuple[str, Quantity], ...], field: str) -> dict[str, int]:
+def _allocatable(quantities: tuple[tuple[str, Quantity], ...], field: str) -> dict[str, int]:
     return parse_quantities(dict(quantities), f"status.{field}")
 
 

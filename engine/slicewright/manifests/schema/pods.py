@@ -94,7 +94,7 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
     )
 
 
-def _broken_pod(json: bytes, _: Meta, error: str) -> Pod:
+def _read_invalid_pod(json: bytes, _: Meta, error: str) -> Pod:
     if decode(json, _BoundPod).spec.node_name:
         # Nobody can tell how much of its node is free.
         raise InputError(error)
@@ -114,6 +114,6 @@ def _pod_group(manifest: _PodGroup, _: Meta) -> PodGroup:
 
 
 KINDS = (
-    Kind(group="", name="Pod", schema=_Pod, read=_pod, broken=_broken_pod),
+    Kind(group="", name="Pod", schema=_Pod, read=_pod, read_invalid=_read_invalid_pod),
     *(Kind(group=group, name="PodGroup", schema=_PodGroup, read=_pod_group) for group in POD_GROUP_APIS),
 )

@@ -15,7 +15,7 @@ from slicewright.model.names import CPU, MEMORY, TPU
 Requests: TypeAlias = Mapping[str, Exact]
 
 _GPU = "nvidia.com/gpu"
-_SLIPS = ("request", "limit", CPU, MEMORY, _GPU, TPU)
+_MISPLACED_FIELDS = ("request", "limit", CPU, MEMORY, _GPU, TPU)
 
 
 class Resources(Fields, frozen=True, omit_defaults=True):
@@ -29,9 +29,9 @@ class Resources(Fields, frozen=True, omit_defaults=True):
     gpu: object = msgspec.field(default=None, name=_GPU)
     tpu: object = msgspec.field(default=None, name=TPU)
 
-    def slips(self) -> list[str]:
+    def misplaced(self) -> list[str]:
         given = self.request, self.limit, self.cpu, self.memory, self.gpu, self.tpu
-        return [name for name, value in zip(_SLIPS, given, strict=True) if value is not None]
+        return [name for name, value in zip(_MISPLACED_FIELDS, given, strict=True) if value is not None]
 
 
 class _Port(Fields, frozen=True):
@@ -45,7 +45,7 @@ class Container(Fields, frozen=True):
     ports: tuple[_Port, ...] = ()
 
 
-class Needs(Struct, frozen=True):
+class PodResources(Struct, frozen=True):
     """Kept container by container, as a LimitRange that comes later fills in each of them."""
 
     containers: tuple[Requests, ...] = ()
@@ -70,15 +70,15 @@ class Needs(Struct, frozen=True):
         return amounts({resource: rounded(amount, resource) for resource, amount in total.items()})
 
 
-def read_needs(
+def read_pod_resources(
     containers: Sequence[Container],
     init_containers: Sequence[Container],
     pod: Resources,
     overhead: Mapping[str, Quantity],
     field: str,
-) -> Needs:
+) -> PodResources:
     pod_requests, pod_limits = _checked(pod, f"{field}.resources")
-    return Needs(
+    return PodResources(
         tuple(
             read_requests(each.resources, f"{field}.containers[{at}].resources")
             for at, each in enumerate(containers)
@@ -102,8 +102,8 @@ def read_requests(resources: Resources, field: str) -> Requests:
 
 
 def _checked(resources: Resources, field: str) -> tuple[Requests, Requests]:
-    if slips := resources.slips():
-        raise InputError(f"{field}: has no field {slips[0]}; put amounts under `requests` or `limits`")
+    if misplaced := resources.misplaced():
+        raise InputError(f"{field}: has no field {misplaced[0]}; put amounts under `requests` or `limits`")
     requests = exact_quantities(resources.requests, f"{field}.requests")
     limits = exact_quantities(resources.limits, f"{field}.limits")
     for resource, amount in (limits | requests).items():

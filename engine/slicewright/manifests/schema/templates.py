@@ -11,7 +11,7 @@ from slicewright.manifests.quantities import Quantity
 from slicewright.manifests.schema.base import Count, Fields, Int32
 from slicewright.manifests.schema.group_labels import named_group, stated_size
 from slicewright.manifests.schema.matching import Affinity, TolerationFields, read_affinity, read_tolerations
-from slicewright.manifests.schema.requests import Container, Needs, Resources, read_needs
+from slicewright.manifests.schema.requests import Container, PodResources, Resources, read_pod_resources
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS, read_slice, read_topology
 from slicewright.model import Amounts, InputError, NodeFilter, Requirement, SliceRequest, TopologyRequest
 from slicewright.model.matching import NODE_NAME_FIELD
@@ -59,7 +59,7 @@ class PodTemplate(Fields, frozen=True):
 
 
 class Template(Struct, frozen=True, kw_only=True):
-    needs: Needs = Needs()
+    resources: PodResources = PodResources()
     requests: Amounts = ()
     """The total of `needs` where no LimitRange or RuntimeClass adds to it."""
     node_filter: NodeFilter = NodeFilter()
@@ -91,10 +91,10 @@ def read_template(template: PodTemplate, field: str) -> Template:
         found = _template(spec, dict(annotations), prefix)
     else:
         found = _shared_template(json, annotations, prefix)
-    return _with_markers(found, template, prefix) if field else found
+    return _with_queue_and_group(found, template, prefix) if field else found
 
 
-def _with_markers(found: Template, template: PodTemplate, prefix: str) -> Template:
+def _with_queue_and_group(found: Template, template: PodTemplate, prefix: str) -> Template:
     labels, annotations = template.metadata.labels, template.metadata.annotations
     if QUEUE_LABEL in labels:
         found = msgspec.structs.replace(found, names_queue=True)
@@ -126,10 +126,12 @@ def _shared_template(json: bytes, annotations: tuple[tuple[str, str], ...], pref
 def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Template:
     if not spec.containers:
         raise InputError(f"{prefix}spec.containers: is missing or empty; a pod needs a container")
-    needs = read_needs(spec.containers, spec.init_containers, spec.resources, spec.overhead, f"{prefix}spec")
+    resources = read_pod_resources(
+        spec.containers, spec.init_containers, spec.resources, spec.overhead, f"{prefix}spec"
+    )
     template = Template(
-        needs=needs,
-        requests=needs.total(),
+        resources=resources,
+        requests=resources.total(),
         scheduler=spec.scheduler_name or "default-scheduler",
         runtime_class=spec.runtime_class_name,
         priority_class=spec.priority_class_name,

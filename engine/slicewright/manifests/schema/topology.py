@@ -31,7 +31,7 @@ PLACEMENT_ANNOTATIONS = frozenset(
 
 _MAX_LAYERS = 3
 _SLICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,47}[a-z0-9])?")
-_FORMED_LABELS = (SLICE_SHAPE_LABEL, SLICE_NAME_LABEL)
+_FORMED_SLICE_LABELS = (SLICE_SHAPE_LABEL, SLICE_NAME_LABEL)
 
 
 class _Constraint(Fields, frozen=True):
@@ -87,10 +87,12 @@ def read_slice(
                 f"the pod selects {SLICE_NAME_LABEL}: {name[:80]}, which no Slice can be named; "
                 "use up to 49 of a-z, 0-9 and inner hyphens, starting with a letter"
             )
-    selector = tuple(pair for pair in node_filter.selector if pair[0] not in _FORMED_LABELS)
+    selector = tuple(pair for pair in node_filter.selector if pair[0] not in _FORMED_SLICE_LABELS)
     affinity = node_filter.affinity
     if affinity:
-        terms = [tuple(each for each in term if each.key not in _FORMED_LABELS) for term in affinity if term]
+        terms = [
+            tuple(each for each in term if each.key not in _FORMED_SLICE_LABELS) for term in affinity if term
+        ]
         affinity = tuple(terms) if all(terms) else None
     return SliceRequest(shape, name), NodeFilter(selector, affinity, node_filter.tolerations)
 

@@ -8,28 +8,28 @@ from typing import Any
 import msgspec
 
 from slicewright.manifests.limits import MAX_OBJECTS
-from slicewright.manifests.text.files import Allowance, display_name, file_chunks, text_chunks
+from slicewright.manifests.text.files import ByteBudget, display_name, file_chunks, text_chunks
 from slicewright.manifests.text.json_stream import json_documents, starts_json, too_deep
-from slicewright.manifests.text.window import RUN_BYTES, Document, Window
+from slicewright.manifests.text.window import BATCH_BYTES, Document, Window
 from slicewright.manifests.text.yaml_stream import YamlReader
 from slicewright.model import InputError, LimitError
 
 _MARKER_BEFORE_JSON = re.compile(rb'---[ \r]*\n(?=\{\s*")')
 
 
-def file_documents(path: str, allowance: Allowance) -> Iterator[Document]:
-    return _documents(Window(file_chunks(path, allowance), display_name(path)))
+def file_documents(path: str, budget: ByteBudget) -> Iterator[Document]:
+    return _documents(Window(file_chunks(path, budget), display_name(path)))
 
 
 def text_documents(text: str | bytes, source: str) -> Iterator[Document]:
     data = text.encode(errors="replace") if isinstance(text, str) else text
-    chunks = (data[start : start + RUN_BYTES] for start in range(0, len(data), RUN_BYTES))
-    return _documents(Window(text_chunks(chunks, source, Allowance()), source))
+    chunks = (data[start : start + BATCH_BYTES] for start in range(0, len(data), BATCH_BYTES))
+    return _documents(Window(text_chunks(chunks, source, ByteBudget()), source))
 
 
 def read_document(path: str | os.PathLike[str]) -> Any:
     """The one value in a YAML or JSON file, as plain Python; None if the file is empty."""
-    documents = file_documents(os.fspath(path), Allowance())
+    documents = file_documents(os.fspath(path), ByteBudget())
     first = next(documents, None)
     if second := next(documents, None):
         raise InputError(f"{second.source}: a second document starts here; the file must hold one")
@@ -48,7 +48,7 @@ def builtins_of(json: bytes, source: str) -> Any:
 
 
 def _documents(window: Window) -> Iterator[Document]:
-    window.fill(RUN_BYTES)
+    window.fill(BATCH_BYTES)
     yaml = YamlReader(window)
     for _ in range(MAX_OBJECTS + 1):
         if not len(window):
@@ -60,8 +60,8 @@ def _documents(window: Window) -> Iterator[Document]:
             window.peek()
         else:
             yield from yaml.documents()
-        window.fill(RUN_BYTES)
-    raise too_many(window.place())
+        window.fill(BATCH_BYTES)
+    raise too_many(window.location())
 
 
 def too_many(source: str) -> LimitError:

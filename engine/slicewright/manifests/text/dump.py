@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from slicewright.manifests.text.yaml_values import WORDS
+from slicewright.manifests.text.yaml_values import KEYWORDS
 
 # Whatever starts like a number is one, or a date or a time, to some reader of some version of YAML.
 _SAFE_UNQUOTED = re.compile(r"[A-Za-z][-A-Za-z0-9_./ ]*(?<! )")
@@ -19,7 +19,7 @@ class _Dumper(getattr(yaml, "CSafeDumper", yaml.SafeDumper)):  # type: ignore[mi
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        is_safe = text not in WORDS and _SAFE_UNQUOTED.fullmatch(text)
+        is_safe = text not in KEYWORDS and _SAFE_UNQUOTED.fullmatch(text)
         return yaml.ScalarNode("tag:yaml.org,2002:str", text, style=None if is_safe else '"')
 
 

@@ -20,7 +20,7 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _GZIP_FORMAT = 16 + zlib.MAX_WBITS
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -28,7 +28,7 @@ _MARKS = (
 )
 
 
-class Allowance:
+class ByteBudget:
     """The bytes that one command or call may still read."""
 
     def __init__(self, size: int = MAX_INPUT_BYTES) -> None:
@@ -62,25 +62,25 @@ def display_name(path: str) -> str:
     return "standard input" if path == STDIN else path
 
 
-def file_chunks(path: str, allowance: Allowance) -> Iterator[bytes]:
+def file_chunks(path: str, budget: ByteBudget) -> Iterator[bytes]:
     name = display_name(path)
     try:
         if path == STDIN:
-            yield from text_chunks(_chunks_of(sys.stdin.buffer), name, allowance)
+            yield from text_chunks(_chunks_of(sys.stdin.buffer), name, budget)
         else:
             with Path(path).open("rb") as file:
-                allowance.check(os.fstat(file.fileno()).st_size, name)
-                yield from text_chunks(_chunks_of(file), name, allowance)
+                budget.check(os.fstat(file.fileno()).st_size, name)
+                yield from text_chunks(_chunks_of(file), name, budget)
     except OSError as error:
         raise _unreadable(error, name) from None
 
 
-def text_chunks(chunks: Iterator[bytes], name: str, allowance: Allowance) -> Iterator[bytes]:
+def text_chunks(chunks: Iterator[bytes], name: str, budget: ByteBudget) -> Iterator[bytes]:
     first = next(chunks, b"")
     if first.startswith(_GZIP_MAGIC):
-        chunks = _inflated(chain([first], chunks), name)
+        chunks = _decompressed(chain([first], chunks), name)
         first = next(chunks, b"")
-    chunks = allowance.spend(chain([first.removeprefix(codecs.BOM_UTF8)], chunks), name)
+    chunks = budget.spend(chain([first.removeprefix(codecs.BOM_UTF8)], chunks), name)
     encoding = wide_encoding(first)
     return _transcoded(chunks, encoding, name) if encoding else chunks
 
@@ -109,11 +109,11 @@ def _is_manifest(path: Path) -> bool:
     if suffix or not path.is_file():
         return suffix in _SUFFIXES
     # With no extension, it may as well be a Makefile or a licence.
-    start = next(file_chunks(str(path), Allowance()), b"")
+    start = next(file_chunks(str(path), ByteBudget()), b"")
     return b"\napiVersion:" in b"\n" + start or (start.lstrip()[:1] in b"{[" and b'"apiVersion"' in start)
 
 
-def _inflated(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+def _decompressed(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     member = zlib.decompressobj(_GZIP_FORMAT)
     try:
         for chunk in chunks:
@@ -132,7 +132,7 @@ def _inflated(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
 
 def wide_encoding(start: bytes) -> str:
     """The UTF-16 or UTF-32 that a text begins in, or "" for neither."""
-    for mark, encoding in _MARKS:
+    for mark, encoding in _BYTE_ORDER_MARKS:
         if start.startswith(mark):
             return encoding
     match [byte == 0 for byte in start[:4]]:

@@ -7,23 +7,23 @@ from itertools import count
 import msgspec
 
 from slicewright.manifests.limits import MAX_DEPTH
-from slicewright.manifests.text.window import RUN_BYTES, Document, Window
+from slicewright.manifests.text.window import BATCH_BYTES, Document, Window
 from slicewright.model import LimitError
 
 # YAML's flow style opens with the same brackets, but seldom quotes its first key.
 _START = re.compile(rb'[ \t\r\n]*+(\[[ \t\r\n]*+)?(\{[ \t\r\n]*+["}]|\])')
-_FAULT = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
-_SKIM = msgspec.json.Decoder(msgspec.Raw)
+_DECODE_ERROR = re.compile(r"JSON is malformed: (.*) \(byte (\d+)\)")
+_RAW_DECODER = msgspec.json.Decoder(msgspec.Raw)
 
 
 def starts_json(window: Window) -> bool:
-    window.fill(RUN_BYTES)
+    window.fill(BATCH_BYTES)
     return _START.match(window.data, window.at) is not None
 
 
 def json_documents(window: Window) -> Iterator[Document]:
     """The next value, or its items."""
-    opening, source = window.peek(), window.place()
+    opening, source = window.peek(), window.location()
     if opening == b"[":
         yield from _items(window, source, b"")
     elif (end := _end_of_value(window)) is not None:
@@ -41,10 +41,10 @@ def _long_object(window: Window, source: str) -> Iterator[Document]:
     has_items = False
     for _ in _elements(window, b"}"):
         if window.peek() != b'"':
-            raise window.fault("malformed JSON: expected a key in double quotes")
+            raise window.error_at("malformed JSON: expected a key in double quotes")
         key = _take_value(window)
         if window.peek() != b":":
-            raise window.fault("malformed JSON: expected ':'")
+            raise window.error_at("malformed JSON: expected ':'")
         window.at += 1
         if key == b'"items"' and not has_items and window.peek() == b"[":
             has_items = True
@@ -70,7 +70,9 @@ def _elements(window: Window, closing: bytes) -> Iterator[int]:
             if following == closing:
                 break
             if following != b",":
-                raise window.fault(f"malformed JSON: expected ',' or '{closing.decode()}'; is it cut short?")
+                raise window.error_at(
+                    f"malformed JSON: expected ',' or '{closing.decode()}'; is it cut short?"
+                )
             window.at += 1
     window.at += 1
 
@@ -88,14 +90,14 @@ def _end_of_value(window: Window) -> int | None:
     msgspec has no call that reads one value of many, but it tells where the characters after it start.
     """
     try:
-        _SKIM.decode(memoryview(window.data)[window.at :])
+        _RAW_DECODER.decode(memoryview(window.data)[window.at :])
     except msgspec.DecodeError as error:
-        fault = _FAULT.match(str(error))
-        problem, ahead = (fault[1], int(fault[2])) if fault else ("it is cut short", len(window))
+        match = _DECODE_ERROR.match(str(error))
+        problem, ahead = (match[1], int(match[2])) if match else ("it is cut short", len(window))
         if problem == "trailing characters":
             return window.at + ahead - 1
-        if ahead < len(window) or window.is_whole:
-            raise window.fault(f"malformed JSON: {problem}", ahead) from None
+        if ahead < len(window) or window.is_exhausted:
+            raise window.error_at(f"malformed JSON: {problem}", ahead) from None
     except RecursionError:
-        raise too_deep(window.place()) from None
-    return len(window.data) if window.is_whole else None
+        raise too_deep(window.location()) from None
+    return len(window.data) if window.is_exhausted else None

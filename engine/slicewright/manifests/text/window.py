@@ -7,7 +7,7 @@ from typing import NamedTuple
 from slicewright.manifests.limits import MAX_OBJECT_BYTES, MIB
 from slicewright.model import InputError, LimitError
 
-RUN_BYTES = MIB
+BATCH_BYTES = MIB
 """A List longer than this is read a few items at a time."""
 
 _SPACE = re.compile(rb"[ \t\r\n]*")
@@ -28,7 +28,7 @@ class Window:
         self.name = name
         self.data = b""
         self.at = 0
-        self.is_whole = False
+        self.is_exhausted = False
         """The stream has nothing beyond `data`."""
         self._chunks = chunks
         self._line = 1
@@ -39,14 +39,14 @@ class Window:
 
     def fill(self, size: int) -> None:
         """Have at least `size` bytes in view, if the stream has them."""
-        if len(self) >= size or self.is_whole:
+        if len(self) >= size or self.is_exhausted:
             return
         self.line()
         parts, missing = [self.data[self.at :]], size - len(self)
-        while missing > 0 and not self.is_whole:
+        while missing > 0 and not self.is_exhausted:
             chunk = next(self._chunks, None)
             if chunk is None:
-                self.is_whole = True
+                self.is_exhausted = True
             else:
                 parts.append(chunk)
                 missing -= len(chunk)
@@ -56,10 +56,10 @@ class Window:
         """Bring more into view, for an object that does not end within it."""
         if len(self) > MAX_OBJECT_BYTES:
             raise LimitError(
-                f"{self.place()}: one object or document is larger than the limit of "
+                f"{self.location()}: one object or document is larger than the limit of "
                 f"{MAX_OBJECT_BYTES // MIB} MiB; save lists as `kubectl get -o json` or `-o yaml` prints them"
             )
-        self.fill(min(max(2 * len(self), RUN_BYTES), MAX_OBJECT_BYTES + 1))
+        self.fill(min(max(2 * len(self), BATCH_BYTES), MAX_OBJECT_BYTES + 1))
 
     def take(self, end: int) -> bytes:
         taken, self.at = self.data[self.at : end], end
@@ -71,29 +71,29 @@ class Window:
             space = _SPACE.match(self.data, self.at)
             assert space is not None
             self.at = space.end()
-            if len(self) or self.is_whole:
+            if len(self) or self.is_exhausted:
                 return self.data[self.at : self.at + 1]
-            self.fill(RUN_BYTES)
+            self.fill(BATCH_BYTES)
 
     def line(self) -> int:
         self._line += self.data.count(b"\n", self._counted_to, self.at)
         self._counted_to = self.at
         return self._line
 
-    def place(self) -> str:
+    def location(self) -> str:
         return f"{self.name}:{self.line()}"
 
-    def fault(self, problem: str, ahead: int = 0) -> InputError:
+    def error_at(self, problem: str, ahead: int = 0) -> InputError:
         """An error about the text `ahead` bytes into the view."""
         line = self.line() + self.data.count(b"\n", self.at, self.at + ahead)
         start = self.data.rfind(b"\n", 0, self.at + ahead) + 1
-        return syntax_fault(self.name, line, problem, self.data[start : start + 1000].partition(b"\n")[0])
+        return syntax_error(self.name, line, problem, self.data[start : start + 1000].partition(b"\n")[0])
 
 
 TEMPLATE_ADVICE = "this is an unrendered Helm template; render it first, with `helm template`"
 
 
-def syntax_fault(name: str, line: int, problem: str, text_of_line: bytes) -> InputError:
+def syntax_error(name: str, line: int, problem: str, text_of_line: bytes) -> InputError:
     """Names the likely cause where the line shows one. The line is never quoted: it may hold a secret."""
     if b"{{" in text_of_line:
         problem = TEMPLATE_ADVICE

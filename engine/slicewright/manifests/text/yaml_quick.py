@@ -16,7 +16,7 @@ _TYPED = (
 _UNUSUAL_VALUE = re.compile(rb"[:-] ++(?:[-&*!?%%@`~+.,<}\]]|\{[^}]|\[[^]]|%b)" % _TYPED)
 _UNUSUAL_LINE = re.compile(rb"\n(?: {%d}|\.\.\.| *+(?:[&*!?%%<{\[:]|%b))" % (MAX_DEPTH // 2, _TYPED))
 _UNUSUAL_SPACE = (b"\t", *(each.encode() for each in "\x85\u2028\u2029\ufeff"))
-_SKIM = msgspec.json.Decoder(msgspec.Raw)
+_RAW_DECODER = msgspec.json.Decoder(msgspec.Raw)
 
 
 def quick_json(text: bytes) -> bytes | None:
@@ -37,7 +37,7 @@ def quick_json(text: bytes) -> bytes | None:
         tree = ryml.parse_in_arena(text.removeprefix(b"---"))
         # `emit_json` would leak its result.
         json = bytes(ryml.emit_json_in_place(tree, bytearray(ryml.compute_json_length(tree))))
-        _SKIM.decode(json)
+        _RAW_DECODER.decode(json)
     except Exception:  # Its errors carry no text, so libyaml is asked what is wrong.
         return None
     # It respells `inf` and `nan`, even as keys.

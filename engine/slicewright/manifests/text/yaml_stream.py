@@ -6,9 +6,9 @@ from itertools import count
 
 import msgspec
 
-from slicewright.manifests.text.window import RUN_BYTES, Document, Window
+from slicewright.manifests.text.window import BATCH_BYTES, Document, Window
 from slicewright.manifests.text.yaml_quick import quick_json
-from slicewright.manifests.text.yaml_values import Builder
+from slicewright.manifests.text.yaml_values import ValueBuilder
 
 _MARKER = re.compile(rb"\n(?=---[ \t\r\n])")
 _ITEMS = re.compile(rb"(?m)^items: *\r?\n(?= *- )( *)")
@@ -20,33 +20,33 @@ _ITEM_LIST = msgspec.json.Decoder(list[msgspec.Raw])
 class YamlReader:
     def __init__(self, window: Window) -> None:
         self._window = window
-        self._builder = Builder(window.name)
+        self._builder = ValueBuilder(window.name)
         # The careful reader finds more faults, such as a repeated key, so files written by hand get it.
-        self._is_quick = len(window) >= RUN_BYTES
+        self._is_quick = len(window) >= BATCH_BYTES
 
     def documents(self) -> Iterator[Document]:
         """The next document, or its items."""
         window = self._window
         self._builder.forget_anchors()
         while not (marker := _MARKER.search(window.data, window.at)):
-            if len(window) >= RUN_BYTES and _ITEMS.search(window.data, window.at):
+            if len(window) >= BATCH_BYTES and _ITEMS.search(window.data, window.at):
                 yield from self._long_list()
                 return
-            if window.is_whole:
+            if window.is_exhausted:
                 break
             window.widen()
         for json, line in self._take(marker.end() if marker else len(window.data)):
             yield Document(json, f"{window.name}:{line}")
 
     def _long_list(self) -> Iterator[Document]:
-        window, source, numbers = self._window, self._window.place(), count()
+        window, source, numbers = self._window, self._window.location(), count()
         items = _ITEMS.search(window.data, window.at)
         assert items is not None
         header = next((json for json, _ in self._take(items.start())), b"")
         window.at = items.start(1)
         is_last = False
         while not is_last:
-            end, is_last = self._end_of_run(b"\n" + items[1] + b"- ")
+            end, is_last = self._end_of_batch(b"\n" + items[1] + b"- ")
             for json, _ in self._take(end):
                 for item in _ITEM_LIST.decode(json):
                     yield Document(bytes(item), f"{source}, items[{next(numbers)}]", header)
@@ -54,14 +54,14 @@ class YamlReader:
             # What follows the items is read for its faults; an object there has lost its `---`.
             yield from (each for each in self.documents() if b'"apiVersion"' in each.json and header)
 
-    def _end_of_run(self, item_start: bytes) -> tuple[int, bool]:
+    def _end_of_batch(self, item_start: bytes) -> tuple[int, bool]:
         """Where the items in view end, and whether the List has no more."""
         window = self._window
-        window.fill(RUN_BYTES)
+        window.fill(BATCH_BYTES)
         while True:
             if after := _AFTER_ITEMS.search(window.data, window.at):
                 return after.end(), True
-            if window.is_whole:
+            if window.is_exhausted:
                 return len(window.data), True
             if (last := window.data.rfind(item_start, window.at)) >= 0:
                 return last + 1, False

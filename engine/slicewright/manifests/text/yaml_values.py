@@ -9,12 +9,12 @@ import yaml
 
 from slicewright.manifests.limits import MAX_ALIAS_BYTES, MAX_DEPTH, MIB
 from slicewright.manifests.text.json_stream import too_deep
-from slicewright.manifests.text.window import TEMPLATE_ADVICE, syntax_fault
+from slicewright.manifests.text.window import TEMPLATE_ADVICE, syntax_error
 from slicewright.model import InputError, LimitError
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
-WORDS: dict[str, bool | None] = {
+KEYWORDS: dict[str, bool | None] = {
     spelling: value
     for value, words in ((True, "y yes true on"), (False, "n no false off"), (None, "null ~"))
     for word in words.split()
@@ -31,8 +31,8 @@ _VALUE_BYTES = 8
 
 def plain_scalar(text: str) -> Any:
     """What an unquoted scalar means. Unlike PyYAML: `y` is true, `1e3` a number, and a date a string."""
-    if text in WORDS:
-        return WORDS[text]
+    if text in KEYWORDS:
+        return KEYWORDS[text]
     if text[0] not in "+-.0123456789":
         return text
     digits = text.replace("_", "")
@@ -51,13 +51,13 @@ class _Anchored(NamedTuple):
     height: int
 
 
-class Builder:
+class ValueBuilder:
     """Reads the pieces of one text. Anchors carry over from piece to piece until `forget_anchors`."""
 
     def __init__(self, name: str) -> None:
         self._name = name
         self._anchors: dict[str, _Anchored] = {}
-        self._alias_allowance = MAX_ALIAS_BYTES
+        self._alias_budget = MAX_ALIAS_BYTES
         self._size = 0
         self._deepest = 0
         self._text = b""
@@ -69,7 +69,7 @@ class Builder:
     def documents(self, text: bytes, first_line: int) -> Iterator[tuple[Any, int]]:
         """The value and first line of each document that is not empty."""
         self._text, self._first_line = text, first_line
-        self._alias_allowance += len(text)
+        self._alias_budget += len(text)
         try:
             self._next = _Parser(text).get_event
             while not isinstance(event := self._next(), yaml.StreamEndEvent):
@@ -90,7 +90,7 @@ class Builder:
         if event.anchor is not None:
             return self._anchored(event, depth)
         if depth > self._deepest:
-            self._reach(depth, event)
+            self._record_depth(depth, event)
         if kind is yaml.ScalarEvent:
             self._size += _VALUE_BYTES + len(event.value)
             is_typed = not event.style if event.tag is None else event.tag in _TYPED_TAGS
@@ -110,14 +110,14 @@ class Builder:
             key = self._key(event, depth)
             if key in fields:
                 advice = "put `---` between objects" if depth == 2 else "keep one"
-                raise self._fault(event, f"the key {key[:80]!r} appears twice; {advice}")
+                raise self._error(event, f"the key {key[:80]!r} appears twice; {advice}")
             value = self._value(self._next(), depth)
             if key != _MERGE or getattr(event, "style", None):
                 fields[key] = value
                 continue
             for other in value if isinstance(value, list) else [value]:
                 if not isinstance(other, dict):
-                    raise self._fault(event, "`<<` merges mappings only")
+                    raise self._error(event, "`<<` merges mappings only")
                 merged.update((name, each) for name, each in other.items() if name not in merged)
         return merged | fields if merged else fields
 
@@ -126,7 +126,7 @@ class Builder:
         if type(event) is yaml.ScalarEvent:
             return str(event.value)
         if isinstance(key, dict | list):
-            raise self._fault(event, "a key must be plain text")
+            raise self._error(event, "a key must be plain text")
         return str(key)
 
     def _anchored(self, event: Any, depth: int) -> Any:
@@ -140,18 +140,18 @@ class Builder:
     def _alias(self, event: Any, depth: int) -> Any:
         anchored = self._anchors.get(event.anchor)
         if anchored is None:
-            raise self._fault(event, f"the alias *{event.anchor[:80]} has no anchor before it")
-        self._reach(depth + anchored.height, event)
+            raise self._error(event, f"the alias *{event.anchor[:80]} has no anchor before it")
+        self._record_depth(depth + anchored.height, event)
         self._size += anchored.size
-        self._alias_allowance -= anchored.size
-        if self._alias_allowance < 0:
+        self._alias_budget -= anchored.size
+        if self._alias_budget < 0:
             raise LimitError(
                 f"{self._name}:{self._line_of(event)}: aliases expand the text by more than the limit of "
                 f"{MAX_ALIAS_BYTES // MIB} MiB"
             )
         return anchored.value
 
-    def _reach(self, depth: int, event: Any) -> None:
+    def _record_depth(self, depth: int, event: Any) -> None:
         if depth > MAX_DEPTH:
             raise too_deep(f"{self._name}:{self._line_of(event)}")
         self._deepest = max(depth, self._deepest)
@@ -159,12 +159,12 @@ class Builder:
     def _line_of(self, event: Any) -> int:
         return self._first_line + int(event.start_mark.line)
 
-    def _fault(self, event: Any, problem: str) -> InputError:
-        return self._fault_at(event.start_mark.line, problem)
+    def _error(self, event: Any, problem: str) -> InputError:
+        return self._error_at(event.start_mark.line, problem)
 
-    def _fault_at(self, index: int, problem: str) -> InputError:
+    def _error_at(self, index: int, problem: str) -> InputError:
         line = b"".join(self._text.split(b"\n", index + 1)[index : index + 1])
-        return syntax_fault(self._name, self._first_line + index, problem, line)
+        return syntax_error(self._name, self._first_line + index, problem, line)
 
     def _malformed(self, error: yaml.MarkedYAMLError) -> InputError:
         index = error.problem_mark.line if error.problem_mark else 0
@@ -172,7 +172,7 @@ class Builder:
             return too_deep(f"{self._name}:{self._first_line + index}")
         # An action on a line of its own is often noticed only on the next.
         if action := re.search(rb"(?m)^[ \t]*\{\{", self._text):
-            return self._fault_at(self._text.count(b"\n", 0, action.start()), TEMPLATE_ADVICE)
+            return self._error_at(self._text.count(b"\n", 0, action.start()), TEMPLATE_ADVICE)
         if suspect := _SUSPECT_LINE.search(self._text):
             index = min(index, self._text.count(b"\n", 0, suspect.start()))
-        return self._fault_at(index, f"malformed YAML: {error.problem}")
+        return self._error_at(index, f"malformed YAML: {error.problem}")

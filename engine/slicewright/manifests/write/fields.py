@@ -9,7 +9,7 @@ from slicewright.model import Amounts, Requirement, Taint, Toleration
 Json: TypeAlias = dict[str, Any]
 
 
-def filled(**fields: Any) -> Json:
+def non_empty(**fields: Any) -> Json:
     """The fields that say something. A zero does."""
     return {name: value for name, value in fields.items() if value or type(value) is int}
 
@@ -19,7 +19,7 @@ def header(api_version: str, kind: str, path: str, **metadata: Any) -> Json:
     return {
         "apiVersion": api_version,
         "kind": kind,
-        "metadata": filled(name=name, namespace=namespace, **metadata),
+        "metadata": non_empty(name=name, namespace=namespace, **metadata),
     }
 
 
@@ -29,19 +29,20 @@ def quantities(amounts: Iterable[tuple[str, int]]) -> dict[str, str]:
 
 def containers(requests: Amounts) -> list[Json]:
     extended = ((resource, amount) for resource, amount in requests if "/" in resource)
-    resources = filled(requests=quantities(requests), limits=quantities(extended))
+    resources = non_empty(requests=quantities(requests), limits=quantities(extended))
     return [{"name": "main", "image": "unspecified", "resources": resources}]
 
 
 def taints(listed: Iterable[Taint]) -> list[Json]:
-    return [filled(key=each.key, value=each.value, effect=each.effect) for each in listed]
+    return [non_empty(key=each.key, value=each.value, effect=each.effect) for each in listed]
 
 
 def tolerations(listed: Iterable[Toleration]) -> list[Json]:
     return [
-        filled(key=each.key, operator=each.operator, value=each.value, effect=each.effect) for each in listed
+        non_empty(key=each.key, operator=each.operator, value=each.value, effect=each.effect)
+        for each in listed
     ]
 
 
 def expressions(term: Iterable[Requirement]) -> list[Json]:
-    return [filled(key=each.key, operator=each.operator, values=list(each.values)) for each in term]
+    return [non_empty(key=each.key, operator=each.operator, values=list(each.values)) for each in term]

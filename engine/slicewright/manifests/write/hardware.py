@@ -2,13 +2,13 @@
 
 from slicewright.manifests.names import MANAGED_BY, OWNER_ANNOTATIONS, SLICE_GROUP
 from slicewright.manifests.schema.slices import SLICE_TYPE, slice_owner_labels
-from slicewright.manifests.write.fields import Json, containers, filled, header, quantities, taints
+from slicewright.manifests.write.fields import Json, containers, header, non_empty, quantities, taints
 from slicewright.model import Node, Occupant, Slice, SlicePlan
 
 
 def node_object(node: Node) -> Json:
     return header("v1", "Node", node.name, labels=dict(node.labels)) | {
-        "spec": filled(taints=taints(node.taints), unschedulable=node.cordoned),
+        "spec": non_empty(taints=taints(node.taints), unschedulable=node.cordoned),
         "status": {
             "allocatable": quantities(node.allocatable.items()),
             "conditions": [{"type": "Ready", "status": str(node.ready)}],

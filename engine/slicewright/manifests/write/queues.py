@@ -8,8 +8,8 @@ from slicewright.manifests.quantities import format_quantity
 from slicewright.manifests.write.fields import (
     Json,
     expressions,
-    filled,
     header,
+    non_empty,
     taints,
     tolerations,
 )
@@ -37,9 +37,11 @@ def queue_object(
             spec = _cluster_queue(entity)
         case Cohort():
             groups = _groups(_implied_groups(entity.quotas), entity.quotas)
-            spec = filled(parentName=entity.parent, resourceGroups=groups, fairSharing=_weight(entity.weight))
+            spec = non_empty(
+                parentName=entity.parent, resourceGroups=groups, fairSharing=_weight(entity.weight)
+            )
         case LocalQueue():
-            spec = filled(clusterQueue=entity.cluster_queue, stopPolicy=entity.stopped and "Hold")
+            spec = non_empty(clusterQueue=entity.cluster_queue, stopPolicy=entity.stopped and "Hold")
         case Flavor():
             kind, spec = "ResourceFlavor", _flavor(entity)
         case Topology():
@@ -50,7 +52,7 @@ def queue_object(
 
 
 def _flavor(flavor: Flavor) -> Json:
-    return filled(
+    return non_empty(
         nodeLabels=dict(flavor.node_labels),
         nodeTaints=taints(flavor.node_taints),
         tolerations=tolerations(flavor.tolerations),
@@ -60,17 +62,17 @@ def _flavor(flavor: Flavor) -> Json:
 
 def _cluster_queue(queue: ClusterQueue) -> Json:
     preemption, fungibility, selector = queue.preemption, queue.fungibility, queue.namespace_selector
-    spec = filled(
+    spec = non_empty(
         cohortName=queue.cohort,
         resourceGroups=_groups(queue.resource_groups, queue.quotas),
         preemption={
             "withinClusterQueue": preemption.within_queue,
             "reclaimWithinCohort": preemption.reclaim_within_cohort,
-            "borrowWithinCohort": filled(
+            "borrowWithinCohort": non_empty(
                 policy=preemption.borrow_within_cohort, maxPriorityThreshold=preemption.max_priority_threshold
             ),
         },
-        flavorFungibility=filled(
+        flavorFungibility=non_empty(
             whenCanBorrow=fungibility.when_can_borrow,
             whenCanPreempt=fungibility.when_can_preempt,
             preference=fungibility.preference == "PreemptionOverBorrowing" and fungibility.preference,
@@ -78,12 +80,14 @@ def _cluster_queue(queue: ClusterQueue) -> Json:
         queueingStrategy="StrictFIFO" if queue.strict_fifo else "BestEffortFIFO",
         stopPolicy=queue.stopped and "Hold",
         fairSharing=_weight(queue.weight),
-        admissionChecksStrategy=filled(admissionChecks=[{"name": name} for name in queue.admission_checks]),
+        admissionChecksStrategy=non_empty(
+            admissionChecks=[{"name": name} for name in queue.admission_checks]
+        ),
     )
     return (
         spec
         if selector is None
-        else spec | {"namespaceSelector": filled(matchExpressions=expressions(selector))}
+        else spec | {"namespaceSelector": non_empty(matchExpressions=expressions(selector))}
     )
 
 

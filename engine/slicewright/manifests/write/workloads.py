@@ -12,8 +12,8 @@ from slicewright.manifests.write.fields import (
     Json,
     containers,
     expressions,
-    filled,
     header,
+    non_empty,
     quantities,
     tolerations,
 )
@@ -59,27 +59,27 @@ def workload_object(workload: Workload, hold: Hold | None, adapted: bool) -> Jso
         annotations[names.HOLD_ANNOTATION] = encode_hold(hold)
     if state != WorkloadState():
         annotations[names.STATE_ANNOTATION] = encode_state(state)
-    metadata = filled(
+    metadata = non_empty(
         uid=workload.uid,
         creationTimestamp=format_time(workload.queued_at),
         labels={names.SLICE_DELETION_LABEL: "true"} if workload.deletes_slices else {},
         annotations=annotations,
     )
-    spec = filled(
+    spec = non_empty(
         queueName=workload.queue,
         priority=workload.priority,
         active=True,
         maximumExecutionTimeSeconds=workload.max_run_seconds,
         podSets=[_pod_set(_adapted(each) if adapted else each) for each in workload.pod_sets],
     )
-    return header(names.KUEUE_VERSION, "Workload", workload.name, **metadata) | filled(
+    return header(names.KUEUE_VERSION, "Workload", workload.name, **metadata) | non_empty(
         spec=spec, status=status
     )
 
 
 def _pod_set(pod_set: PodSet) -> Json:
     wanted, node_filter = pod_set.slice, pod_set.node_filter
-    spec = filled(
+    spec = non_empty(
         containers=containers(pod_set.requests),
         restartPolicy="Never",
         nodeSelector=dict(node_filter.selector)
@@ -88,11 +88,11 @@ def _pod_set(pod_set: PodSet) -> Json:
         tolerations=tolerations(node_filter.tolerations),
     )
     metadata = wanted and {"annotations": {names.SLICE_SHAPE_ANNOTATION: str(wanted.shape)}}
-    return filled(
+    return non_empty(
         name=pod_set.name,
         count=pod_set.count,
         minCount=pod_set.min_count,
-        template=filled(metadata=metadata, spec=spec),
+        template=non_empty(metadata=metadata, spec=spec),
         topologyRequest=_topology(pod_set.topology),
     )
 
@@ -101,7 +101,7 @@ def _affinity(node_filter: NodeFilter) -> Json:
     if node_filter.affinity is None:
         return {}
     terms = [
-        filled(
+        non_empty(
             matchExpressions=expressions(each for each in term if each.key != NODE_NAME_FIELD),
             matchFields=expressions(each for each in term if each.key == NODE_NAME_FIELD),
         )
@@ -111,11 +111,13 @@ def _affinity(node_filter: NodeFilter) -> Json:
 
 
 def _topology(topology: TopologyRequest) -> Json:
-    request = filled(required=topology.required, preferred=topology.preferred, podSetGroupName=topology.group)
+    request = non_empty(
+        required=topology.required, preferred=topology.preferred, podSetGroupName=topology.group
+    )
     if len(layers := topology.layers) == 1:
         return request | {"podSetSliceRequiredTopology": layers[0].level, "podSetSliceSize": layers[0].size}
     constraints = [{"topology": layer.level, "size": layer.size} for layer in layers]
-    return request | filled(podsetSliceRequiredTopologyConstraints=constraints)
+    return request | non_empty(podsetSliceRequiredTopologyConstraints=constraints)
 
 
 def _adapted(pod_set: PodSet) -> PodSet:
@@ -176,7 +178,7 @@ def _assignment(assignment: Assignment, used: dict[str, int]) -> Json:
         "podCounts": {"universal": counts[0]} if len(set(counts)) == 1 else {"individual": counts},
         "valuesPerLevel": [{"individual": {"roots": [node for node, _ in runs]}}],
     }
-    return filled(
+    return non_empty(
         name=assignment.pod_set,
         count=assignment.count,
         flavors=dict(assignment.flavors),
