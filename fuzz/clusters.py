@@ -44,7 +44,10 @@ _MOST_EDITS = 6
 
 
 def edited_cluster(data: bytes) -> list[dict[str, Any]]:
-    """Four bytes choose further objects. Each four after them choose an object, a field and a value."""
+    """Return the objects of the base cluster, changed as `data` directs.
+
+    The first four bytes choose extra objects. Each later four choose an object, a field and a new value.
+    """
     extra = [DOCUMENTS[byte % len(DOCUMENTS)] for byte in data[:4]]
     documents = json.loads(json.dumps([*_BASE, *extra]))
     edits = data[4 : 4 + 4 * _MOST_EDITS]

@@ -1,4 +1,4 @@
-"""Each target takes any bytes. It may refuse them with an InputError; anything else is a finding."""
+"""The fuzz targets. Each takes any bytes, and any exception other than InputError is a finding."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -26,6 +26,8 @@ from tests.manifests.related_objects import DOCUMENTS
 
 
 class Target(NamedTuple):
+    """A check to fuzz, and the inputs that its corpus starts with."""
+
     check: Callable[[bytes], None]
     seeds: Sequence[bytes]
 
@@ -70,14 +72,14 @@ def _text(data: bytes) -> None:
 
 
 def _quick_yaml(data: bytes) -> None:
-    """The shortcut must agree with the careful reader on whatever both accept."""
+    """Check that the fast YAML path agrees with the libyaml reader on any text that both accept."""
     if (quick := quick_json(data)) is not None:
         careful = [value for value, _ in ValueBuilder("text").documents(data, 1)]
         assert [msgspec.json.decode(quick)] == careful
 
 
 def _cluster(data: bytes) -> None:
-    """Well-formed text with odd values, all the way through the kernels and the audit."""
+    """Run well-formed objects with odd values all the way through the kernels and the audit."""
     cluster = _entities([manifests.from_dict(each, "edited") for each in edited_cluster(data)])
     scheduler = Scheduler(Policy(budget_ms=50), cluster)
     scheduler.plan(scheduler.pending()[:4], NOW)

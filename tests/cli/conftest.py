@@ -1,3 +1,5 @@
+"""Fixtures that run the command line and save its input files."""
+
 import json
 from dataclasses import dataclass
 
@@ -9,6 +11,8 @@ from tests.cli.scenes import write_entities
 
 @dataclass
 class CommandResult:
+    """The exit status and the output of one command."""
+
     status: int
     out: str
     err: str

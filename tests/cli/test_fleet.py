@@ -1,3 +1,5 @@
+"""Tests of the `fleet` command."""
+
 import json
 
 import pytest

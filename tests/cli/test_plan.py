@@ -1,3 +1,5 @@
+"""Tests of the `plan` command."""
+
 import json
 
 import pytest

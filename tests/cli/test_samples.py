@@ -1,4 +1,4 @@
-"""Public manifests and recorded cases, unedited."""
+"""Tests that run the command line on unedited public manifests and recorded cases."""
 
 import json
 import subprocess

@@ -1,4 +1,4 @@
-"""`status` and `demo`."""
+"""Tests of the `status` and `demo` commands."""
 
 import re
 

@@ -79,7 +79,7 @@ def conditions(*types, **fields):
 
 
 def kueue_workload(name, pods=1, *, hosts=None, is_admitted=False, also=(), **options):
-    """With `hosts`, Kueue has placed it."""
+    """Return a Kueue Workload. If `hosts` are given, Kueue has placed it on them."""
     spec = {
         "queueName": "lq",
         "priority": 7,
@@ -101,7 +101,10 @@ def priority_class(name, value, kind="PriorityClass", **fields):
 
 
 def queues(*flavors):
-    """`lq` leads to `cq`, which has GPUs in each flavor. A flavor's nodes have it as their label `pool`."""
+    """Return a LocalQueue `lq` and its ClusterQueue `cq`, which has GPUs in each flavor.
+
+    A flavor selects the nodes whose label `pool` is the flavor's name.
+    """
     quotas = [{"name": name, "resources": [{"name": GPU, "nominalQuota": 8}]} for name in flavors]
     return [
         obj("LocalQueue", "lq", {"clusterQueue": "cq"}),

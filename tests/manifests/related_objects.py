@@ -1,4 +1,4 @@
-"""Objects that bear on each other in every way that the catalog knows, several in more than one version."""
+"""Objects that are related in every way that the catalog knows. Several come in more than one version."""
 
 from tests.manifests.documents import (
     QUEUE,

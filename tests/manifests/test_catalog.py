@@ -1,4 +1,4 @@
-"""Updates give what reading everything anew would, and are all or nothing."""
+"""A catalog update gives the same result as reading everything again, and is applied whole or not at all."""
 
 import random
 

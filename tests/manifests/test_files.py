@@ -1,4 +1,4 @@
-"""Files as people save them read as a clean one does, or get a message that says where the fault is."""
+"""Files read the same in every format and encoding, or get a message that says where the fault is."""
 
 import gzip
 import io

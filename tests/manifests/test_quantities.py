@@ -1,4 +1,4 @@
-"""Quantities, JVM sizes and times."""
+"""Tests of parsing and formatting quantities, JVM sizes and times."""
 
 import pytest
 from hypothesis import given

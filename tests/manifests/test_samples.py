@@ -1,4 +1,4 @@
-"""Public manifests, unedited."""
+"""Tests that read unedited public manifests."""
 
 import pytest
 

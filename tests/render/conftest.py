@@ -1,3 +1,5 @@
+"""Fixtures with clusters, decisions and reports to render."""
+
 import pytest
 from msgspec import to_builtins
 

@@ -1,3 +1,5 @@
+"""Tests of how a cluster is arranged into sections, tiles and hosts."""
+
 import pytest
 from msgspec.structs import replace
 

@@ -1,3 +1,5 @@
+"""Tests of the HTML pages' markup, without a browser."""
+
 from html.parser import HTMLParser
 
 from slicewright import synthetic

@@ -1,3 +1,5 @@
+"""Tests of the terminal views."""
+
 import io
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests of how names, numbers and chart axes are formatted."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""Tests of the synthetic GPU cluster."""
+
 from collections import Counter, defaultdict
 
 import pytest

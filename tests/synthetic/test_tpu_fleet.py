@@ -1,3 +1,5 @@
+"""Tests of the synthetic TPU fleet."""
+
 from collections import Counter, defaultdict
 
 import pytest

@@ -1,4 +1,4 @@
-"""The `slicewright` command. Each subcommand is the function of its name in the module of its name."""
+"""The `slicewright` command. A subcommand such as `plan` is the function `plan` in the module `plan`."""
 
 import io
 import os
@@ -65,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def build_app(loaded: Sequence[str]) -> typer.Typer:
-    """The command line. Only the commands in `loaded` are imported; the others are just listed."""
+    """Build the command line. Only the commands in `loaded` are imported; the others are just listed."""
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,

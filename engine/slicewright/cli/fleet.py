@@ -1,4 +1,4 @@
-"""`slicewright fleet`"""
+"""The `slicewright fleet` command, which writes a synthetic cluster."""
 
 import sys
 from enum import StrEnum
@@ -13,6 +13,8 @@ from slicewright.model import InputError
 
 
 class ObjectFormat(StrEnum):
+    """The formats in which Kubernetes objects can be written."""
+
     JSON = "json"
     YAML = "yaml"
 

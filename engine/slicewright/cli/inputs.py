@@ -15,7 +15,7 @@ from slicewright.model import InputError, Policy
 
 
 class Inputs(NamedTuple):
-    """What a command that reads files works on."""
+    """The loaded cluster, the time to decide at, and the warnings about the input."""
 
     scheduler: Scheduler
     now: int
@@ -23,13 +23,13 @@ class Inputs(NamedTuple):
 
 
 def parse_now(text: str) -> int:
-    """`--now` in Unix seconds."""
+    """Parse the value of `--now` into Unix seconds."""
     with _prefix_errors("--now"):
         return manifests.parse_time(text)
 
 
 def load_policy(path: Path | None, *, fair_sharing: bool = False, budget_ms: int | None = None) -> Policy:
-    """The policy file, or the defaults, with the flags on top."""
+    """Return the policy from the file, or the default one, with the flags applied on top."""
     policy = Policy() if path is None else manifests.read_policy(path)
     if fair_sharing:
         policy = replace(policy, fair_sharing=True)

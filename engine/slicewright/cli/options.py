@@ -8,6 +8,8 @@ import typer
 
 
 class Format(StrEnum):
+    """The values of `--output`."""
+
     TABLE = "table"
     JSON = "json"
     YAML = "yaml"

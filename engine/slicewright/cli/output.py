@@ -1,4 +1,4 @@
-"""Where a command's words go: results to standard output, all else to standard error."""
+"""Output helpers for the commands. Results go to standard output, and all else to standard error."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _UNBOUNDED_WIDTH = 120
 
 
 def console(stream: TextIO) -> Console:
-    """A console on which plain strings stay plain: no markup, no emoji codes, no highlighting."""
+    """Return a console that prints strings as they are, with no markup, emoji codes or highlighting."""
     from rich.console import Console
 
     class PipeAwareConsole(Console):
@@ -42,6 +42,7 @@ def warn(message: str) -> None:
 
 
 def print_diagnostic(severity: str, message: str) -> None:
+    """Print an error or a warning to standard error, with control characters escaped."""
     # Further lines are indented, so that a name with a line break cannot pass for a message of ours.
     lines = "\n  ".join(map(printable, message.split("\n")))
     print(f"{severity}: {lines}", file=sys.stderr)

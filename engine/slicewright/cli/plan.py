@@ -1,4 +1,4 @@
-"""`slicewright plan`"""
+"""The `slicewright plan` command, which decides the pending workloads."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -89,7 +89,7 @@ def _new_slices(decision: Decision) -> Iterator[dict[str, Any]]:
 
 
 def _slice_caveats(decision: Decision) -> Iterator[str]:
-    """What the Slice objects alone do not tell."""
+    """Yield what the user must know before applying a decision's Slice objects."""
     outcome = decision.outcome
     if isinstance(outcome, Wait):
         yield f"waits: {outcome.message}"

@@ -1,4 +1,4 @@
-"""`slicewright status`"""
+"""The `slicewright status` command, which draws the fleet and its quota use."""
 
 from slicewright import manifests
 from slicewright.cli.inputs import load_inputs, load_policy

@@ -1,7 +1,9 @@
-"""Kubernetes objects to entities, and back.
+"""Conversion between Kubernetes objects and the entities of `slicewright.model`.
 
-`text` turns files into JSON documents; `schema` and `kinds` read each document by itself into an Object;
-`catalog` relates Objects to each other and derives the entities; `write` goes the other way.
+- `text` turns files into JSON documents.
+- `schema`, `kinds` and `quota` read one document at a time into an `Object`.
+- `catalog` relates the Objects to each other and derives the entities.
+- `write` turns entities back into Kubernetes objects.
 """
 
 from slicewright.manifests.catalog import Catalog, Update

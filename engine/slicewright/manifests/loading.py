@@ -1,4 +1,4 @@
-"""`load`: files of Kubernetes objects, read once into entities."""
+"""The `load` function, which reads files of Kubernetes objects into entities."""
 
 import os
 from collections.abc import Iterable
@@ -16,14 +16,14 @@ class _Pair(NamedTuple):
 
 
 class Loaded(_Pair):
-    """What `load` returns. Callers unpack it as a pair, so `taken_at` is an attribute only."""
+    """The result of `load`. Callers unpack it as (entities, warnings), so `taken_at` is only an attribute."""
 
     taken_at: int | None = None
     """When the files were taken, in Unix seconds. None if they do not say."""
 
 
 def load(paths: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> Loaded:
-    """The entities in files of Kubernetes objects, and warnings about them. Raises InputError."""
+    """Return the entities in files of Kubernetes objects, and warnings about them. Raises InputError."""
     objects = read_files([paths] if isinstance(paths, str | os.PathLike) else paths)
     update = Catalog().update(objects)
     loaded = Loaded([each for each in update.changes if not isinstance(each, Drop)], update.warnings)

@@ -1,4 +1,4 @@
-"""A Kubernetes object once it is read: its identity, and only what scheduling needs of it."""
+"""The types that hold a Kubernetes object after it is read. They keep only what scheduling needs."""
 
 from typing import Any, NamedTuple
 
@@ -6,10 +6,12 @@ from msgspec import Struct
 
 
 class Key(NamedTuple):
+    """The identity of a Kubernetes object."""
+
     group: str
     kind: str
     namespace: str
-    """Empty for a cluster-scoped object."""
+    """The namespace, which is empty for a cluster-scoped object."""
     name: str
 
     @property
@@ -21,6 +23,8 @@ class Key(NamedTuple):
 
 
 class Meta(Struct, frozen=True, gc=False):
+    """The parts of an object's `metadata` that scheduling needs."""
+
     name: str
     namespace: str = ""
     uid: str = ""
@@ -29,18 +33,20 @@ class Meta(Struct, frozen=True, gc=False):
     created_at: int = 0
     terminating: bool = False
     owner: Key | None = None
-    """Its controller, or else its first owner."""
+    """The object's controller, or else its first owner."""
     is_generated: bool = False
-    """It has only a `generateName`, from which its name is made."""
+    """Whether we made up the name, as for an object that has only a `generateName`."""
 
 
 class Object(Struct, frozen=True, gc=False):
+    """A Kubernetes object after it is read."""
+
     key: Key
     meta: Meta
     source: str
-    """Where it was read, for messages."""
+    """The file and line that the object came from, for messages."""
     body: Any = None
-    """Of the type that its kind reads; None for a kind that is skipped."""
+    """What the kind's `read` returned, such as a Node or a WorkloadSpec. None if the kind is skipped."""
 
     def __str__(self) -> str:
         return f"{self.source}: {self.key}" if self.source else str(self.key)

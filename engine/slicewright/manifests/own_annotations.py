@@ -1,4 +1,7 @@
-"""The values of our own annotations: versioned JSON, apart from the model so that either can change."""
+"""Encodes and decodes the values of Slicewright's own annotations.
+
+Each value is versioned JSON. Its schema is separate from the model, so that either can change alone.
+"""
 
 from typing import Annotated, TypeAlias, TypeVar
 
@@ -35,7 +38,7 @@ class _Versioned(Fields, frozen=True):
 
 
 class WorkloadState(Fields, frozen=True, omit_defaults=True):
-    """What a snapshot says of a workload that Kueue's own fields cannot."""
+    """The facts about a workload that a snapshot must keep and that Kueue's Workload has no field for."""
 
     protected: bool = False
     draining: bool = False
@@ -90,7 +93,7 @@ def decode_state(text: str | None) -> WorkloadState:
 
 
 def encode_snapshot(taken_at: int) -> str:
-    """The value of the snapshot annotation, which says when a file was taken."""
+    """Return the value of the snapshot annotation, which says when a file was taken."""
     return _encode(_Snapshot(format_time(taken_at)))
 
 
@@ -99,7 +102,7 @@ def decode_snapshot(text: str) -> int:
 
 
 def encode_hold(hold: Hold) -> str:
-    """The value of the hold annotation. The workload is not in it, as the annotated object gives that."""
+    """Return the value of the hold annotation. It omits the workload, which the annotated object gives."""
     outcome, placement = hold.outcome, hold.outcome.placement
     pod_sets = tuple(
         _PodSet(each.name, each.nodes, tuple(map(_stored_slice, each.slices)), dict(each.flavors))
@@ -120,7 +123,10 @@ def encode_hold(hold: Hold) -> str:
 
 
 def decode_hold(text: str, workload: Workload) -> Hold:
-    """Raises InputError for text of another version, or a plan for other pod sets than the workload's."""
+    """Read the value of a hold annotation.
+
+    Raises InputError if it is of another version, or was planned for other pod sets than the workload has.
+    """
     stored = _decode(text, _Hold)
     if [each.name for each in stored.pod_sets] != [each.name for each in workload.pod_sets] or not all(
         (wanted.count if wanted.min_count is None else wanted.min_count) <= len(placed.nodes) <= wanted.count

@@ -1,4 +1,7 @@
-"""The policy file: Policy's knobs in camel case, and a section for each other part that has some."""
+"""Reads and writes the policy file.
+
+Its top-level keys are the fields of `Policy` in camel case. Other components have a section each.
+"""
 
 import os
 import re
@@ -24,7 +27,7 @@ _Knobs = TypeVar("_Knobs", bound=Struct)
 
 
 def read_policy(path: str | os.PathLike[str]) -> Policy:
-    """The policy in a YAML or JSON file. Raises InputError, naming the key, for anything it does not know."""
+    """Read the policy in a YAML or JSON file. An unknown key raises an InputError that names it."""
     document = _document(path)
     with within(os.fspath(path)):
         if (preset := document.pop(_PRESET, None)) is not None:
@@ -35,6 +38,7 @@ def read_policy(path: str | os.PathLike[str]) -> Policy:
 
 
 def read_policy_section(path: str | os.PathLike[str], name: str, schema: type[_Knobs]) -> _Knobs:
+    """Read one section of a policy file, such as `cluster`, into `schema`."""
     section = _document(path).get(name, {})
     with within(f"{os.fspath(path)}: {name}"):
         if not isinstance(section, dict):
@@ -43,7 +47,7 @@ def read_policy_section(path: str | os.PathLike[str], name: str, schema: type[_K
 
 
 def write_policy(policy: Policy, **sections: Struct | Mapping[str, Any]) -> str:
-    """A policy file that spells out every knob."""
+    """Return the text of a policy file that lists every setting."""
     written = {
         name: _camel_dict(each) if isinstance(each, Struct) else each for name, each in sections.items()
     }
@@ -64,6 +68,7 @@ def _document(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 
 def _knobs(document: Mapping[str, Any], schema: type[_Knobs], others: Iterable[str] = ()) -> _Knobs:
+    """Convert camel-case keys into an instance of `schema`. The keys in `others` are allowed and skipped."""
     names = {_camel(field.name): field.name for field in fields(schema)}
     known = [*names, *others]
     for key in document:

@@ -1,4 +1,4 @@
-"""Kubernetes quantities and JVM sizes, parsed exactly."""
+"""Exact parsing and formatting of Kubernetes quantities and JVM sizes."""
 
 import math
 import re
@@ -28,7 +28,7 @@ _NANO = 10**9
 
 
 def parse_quantity(value: Quantity, resource: str = "") -> int:
-    """In the model's unit, rounded up: millicores for cpu, whole units for all else."""
+    """Parse a quantity and round it up to the model's unit: millicores for cpu, otherwise whole units."""
     return rounded(exact_quantity(value), resource)
 
 
@@ -68,7 +68,7 @@ def format_quantity(amount: int, resource: str) -> str:
 
 
 def parse_jvm_size(value: str | int, bare_unit: int = 2**20) -> int:
-    """Bytes. Every suffix is binary, and a bare number counts `bare_unit`s."""
+    """Parse a JVM size into bytes. Every suffix is binary, and a bare number is in units of `bare_unit`."""
     text = str(value).strip()
     match = _JVM_SIZE.fullmatch(text)
     if match is None:

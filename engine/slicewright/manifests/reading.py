@@ -1,4 +1,4 @@
-"""Documents to Objects."""
+"""Reads files, text and dictionaries into `Object`s."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +23,7 @@ from slicewright.manifests.text.window import Document
 from slicewright.manifests.times import optional_time
 from slicewright.model import InputError, LimitError
 
-# It repeats the whole object, environment variables and all.
+# This annotation is dropped, as it repeats the whole object, environment variables included.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NODES = msgspec.json.Decoder(NodeManifest)
 
@@ -48,18 +48,18 @@ class _Identity(Fields, frozen=True):
 
 
 def read_files(paths: Iterable[str | os.PathLike[str]]) -> list[Object]:
-    """The objects in files and folders. `-` is standard input."""
+    """Read the objects in files and folders. `-` is standard input."""
     budget = ByteBudget()
     return distinct(each for path in expand(paths) for each in _file_objects(path, budget))
 
 
 def read_text(text: str | bytes, source: str) -> list[Object]:
-    """The objects in YAML or JSON text. `source` names it in messages."""
+    """Read the objects in YAML or JSON text. `source` names the text in messages."""
     return distinct(_objects(text_documents(text, source)))
 
 
 def from_dict(document: Mapping[str, Any], source: str, *, api_version: str = "", kind: str = "") -> Object:
-    """One decoded object. `api_version` and `kind` stand in where it does not give its own."""
+    """Read one object from a dictionary. `api_version` and `kind` are used if it does not give its own."""
     try:
         with within(source):
             json = msgspec.json.encode(document)
@@ -72,7 +72,7 @@ def from_dict(document: Mapping[str, Any], source: str, *, api_version: str = ""
 
 
 def distinct(objects: Iterable[Object]) -> list[Object]:
-    """Refuses an object that is given twice. Those with only a `generateName` are numbered instead."""
+    """List the objects, and raise InputError for a duplicate. Generated names are numbered instead."""
     found: dict[Key, Object] = {}
     copies: dict[Key, int] = {}
     assigned = 0
@@ -97,7 +97,7 @@ def distinct(objects: Iterable[Object]) -> list[Object]:
 
 
 def reason_skipped(skipped: Object) -> str:
-    """A warning about an object without a body, unless it is plainly of no concern."""
+    """Return a warning about a skipped object, or "" if the object is clearly irrelevant."""
     group, kind = skipped.key[:2]
     if not kind:
         return f"{skipped.source}: it is empty; did the command that wrote it fail?"
@@ -119,7 +119,8 @@ def _normalized(kind: str) -> str:
 
 
 _SPELLINGS = {_normalized(kind.name): kind for kind in reversed(KINDS.values())}
-# Kubernetes has a Workload of its own in this group, and other groups have Nodes and Jobs of theirs.
+# A misspelt kind is reported only in these groups, as others have their own kinds named Node or Job.
+# scheduling.k8s.io is left out because it has its own Workload.
 _GROUPS = {group for group, _ in KINDS} - {"scheduling.k8s.io"}
 
 
@@ -150,7 +151,10 @@ def _objects(documents: Iterable[Document]) -> Iterator[Object]:
 
 
 def _quick_node(json: bytes, source: str) -> Object | None:
-    """Nodes come in long runs, so the object after one is decoded as one without asking for its kind."""
+    """Try to decode a document as a Node, and return None if it is not one.
+
+    Nodes come in long runs, so this saves a separate pass to find each document's kind.
+    """
     try:
         manifest = _NODES.decode(json)
         name = manifest.metadata.name
@@ -163,6 +167,7 @@ def _quick_node(json: bytes, source: str) -> Object | None:
 
 
 def _unpacked(json: bytes, source: str, default: _Type, depth: int) -> Iterator[Object]:
+    """Yield the object in a document, or each item if the document is a List or an array."""
     if json.lstrip()[:1] == b"[":
         items, default = _items(b'{"items":%b}' % json, source), _Type()
     else:
@@ -194,7 +199,7 @@ def _items(json: bytes, source: str) -> list[msgspec.Raw] | None:
 
 
 def _item_type(container: _Type) -> _Type:
-    """The API server leaves the kind out of the items of a NodeList and its like."""
+    """Return the type of a List's items, which the API server omits in typed lists such as NodeList."""
     kind = container.kind.removesuffix("List")
     return _Type(container.api_version, kind) if kind and kind != container.kind else _Type()
 
@@ -215,7 +220,7 @@ def _object(json: bytes, source: str, given: _Type) -> Object:
 
 
 def _skipped(json: bytes, source: str, given: _Type) -> Object:
-    """Nothing in an object of another kind is a fault, not even the lack of a name."""
+    """Return an Object with no body for a kind that we do not read. Even a missing name is no error here."""
     try:
         metadata = decode(json, Manifest).metadata
     except InputError:
@@ -227,6 +232,7 @@ def _skipped(json: bytes, source: str, given: _Type) -> Object:
 
 
 def _invalid_object(json: bytes, source: str, kind: Kind, error: InputError) -> Object:
+    """Return an Object that carries the error, or raise the error if the kind does not allow that."""
     try:
         meta = _meta(decode(json, Manifest).metadata, kind)
     except InputError:

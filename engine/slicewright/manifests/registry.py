@@ -1,4 +1,4 @@
-"""Every kind that is read, by API group and name."""
+"""The table of every kind that we read, by API group and name."""
 
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.kueue import KUEUE_WORKLOAD
@@ -21,7 +21,7 @@ def group_of(api_version: str, kind: str) -> str:
 
 
 def key_of(api_version: str, kind: str, namespace: str, name: str) -> Key:
-    """The key of an object. With no `api_version`, the group is the usual one of the kind."""
+    """Return the key of an object. With no `api_version`, the kind's usual API group is assumed."""
     group = group_of(api_version, kind)
     known = KINDS.get((group, kind))
     return Key(
@@ -30,5 +30,5 @@ def key_of(api_version: str, kind: str, namespace: str, name: str) -> Key:
 
 
 def is_workload_kind(key: Key) -> bool:
-    """Whether an object of this kind can be a workload, or name one."""
+    """Whether an object of this kind can be a workload or a part of one."""
     return key[:2] in WORKLOAD_KINDS or (key[:2] in KINDS and key.kind in ("Workload", "Pod", "PodGroup"))

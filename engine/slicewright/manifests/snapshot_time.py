@@ -19,7 +19,7 @@ def snapshot_time_object(taken_at: int) -> Json:
 
 
 def snapshot_time(objects: Iterable[Object]) -> int | None:
-    """The latest time that the objects record, or None if they record none."""
+    """Return the latest time that the objects record, or None if they record none."""
     times = []
     for each in objects:
         if each.key[:2] == ("", "ConfigMap") and SNAPSHOT_ANNOTATION in each.meta.annotations:

@@ -1,4 +1,4 @@
-"""RFC 3339 times, as Unix seconds."""
+"""Conversion between RFC 3339 times and Unix seconds."""
 
 import re
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,7 @@
-"""Frozen types and errors: the vocabulary that every layer shares."""
+"""The types that every layer shares: the entities of a cluster, decisions, the policy and the errors.
+
+Times are Unix seconds. Amounts of cpu are in millicores, and all other resources are in whole units.
+"""
 
 from slicewright.model.cluster import Change, Cluster, Drop, Entity
 from slicewright.model.decision import (

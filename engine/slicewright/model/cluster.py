@@ -1,4 +1,4 @@
-"""Everything known about a cluster, as plain dictionaries of frozen entities."""
+"""The state of a cluster, as plain dictionaries of frozen entities."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
@@ -32,17 +32,18 @@ Entity: TypeAlias = (
     | AdmissionCheck
     | Namespace
 )
+"""Anything that a Cluster stores. An entity is identified by its type and its name."""
 
 
 class Drop(Struct, frozen=True):
-    """Removes the entity of this kind and name, if there is one."""
+    """A change that removes the entity of this kind and name, if there is one."""
 
     kind: type[Entity]
     name: str
 
 
 Change: TypeAlias = Entity | Drop
-"""An entity stands for "add it, or replace the one of the same kind and name"."""
+"""A change to a cluster. An entity as a change adds itself, or replaces the one of its kind and name."""
 
 
 def kind_of(change: Change) -> type[Entity]:
@@ -50,7 +51,10 @@ def kind_of(change: Change) -> type[Entity]:
 
 
 class Cluster:
-    """Entities by name. A cluster that belongs to a Scheduler is changed only through that Scheduler."""
+    """All the entities of a cluster, in one dictionary for each kind, keyed by name.
+
+    Change a cluster that belongs to a Scheduler only through that Scheduler.
+    """
 
     def __init__(self, entities: Iterable[Entity] = ()) -> None:
         self.nodes: dict[str, Node] = {}

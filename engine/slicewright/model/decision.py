@@ -1,4 +1,4 @@
-"""What the engine answers."""
+"""The engine's answers: decisions and their parts."""
 
 from enum import Enum, IntEnum
 from typing import TypeAlias
@@ -11,49 +11,66 @@ from slicewright.model.workload import Workload
 
 
 class SlicePlan(Struct, frozen=True):
+    """A TPU slice that a placement needs, and the partitions that it is made of."""
+
     name: str
     shape: Shape
     partition_ids: tuple[str, ...]
     reused: bool = False
+    """Whether the Slice object already exists. If not, it must be created."""
 
 
 class PodSetPlacement(Struct, frozen=True):
+    """Where the pods of one pod set go."""
+
     name: str
     nodes: tuple[str, ...]
-    """One per pod, in rank order."""
+    """One node name for each pod, in rank order."""
     slices: tuple[SlicePlan, ...] = ()
-    """In rank order. A leader that sits in its workers' slice lists none."""
+    """The pod set's TPU slices, in rank order. A leader that shares its workers' slice lists none."""
     flavors: tuple[tuple[str, str], ...] = ()
-    """(resource, flavor) pairs."""
+    """The flavor that each resource is taken from, as (resource, flavor) pairs."""
 
 
 class Placement(Struct, frozen=True):
+    """Where a whole workload goes, and the quota that it takes."""
+
     pod_sets: tuple[PodSetPlacement, ...]
-    """In the workload's order."""
+    """One entry for each pod set, in the workload's order."""
     delete_slices: tuple[str, ...] = ()
-    """Our Slices that are in the way, and idle once the victims have left."""
+    """The names of our Slices that must be deleted first. They are idle once the victims have left."""
     cluster_queue: str = ""
     usage: Usage = ()
     """The quota that the workload will hold."""
 
 
 class Protection(IntEnum):
-    """The class of a tier, least protected first."""
+    """How strongly a possible victim is protected from the preemptor. Lower values are evicted first."""
 
     FREE = 0
-    """Already being evicted."""
+    """It is already being evicted, so it costs nothing."""
     RECLAIMABLE = 1
-    """Borrows quota that is the preemptor's by right; under fair sharing, any other queue."""
+    """Its queue borrows quota that the preemptor may reclaim. Under fair sharing, any other queue counts."""
     OTHER_QUEUE = 2
+    """It is in another queue that borrows, but is not reclaimable."""
     OWN_QUEUE = 3
+    """It is in the preemptor's own queue, or the cluster has no queues."""
 
 
 class Tier(Struct, frozen=True, order=True):
+    """A class of possible victims that have the same protection and priority.
+
+    Tiers sort from least to most protected. The best set of victims has the least cost in the most protected
+    tier, then in the next, and so on.
+    """
+
     protection: Protection
     priority: int
 
 
 class VictimReason(Enum):
+    """The rule that permits an eviction. The values are Kueue's preemption reasons."""
+
     IN_CLUSTER_QUEUE = "InClusterQueue"
     RECLAMATION = "InCohortReclamation"
     RECLAIM_WHILE_BORROWING = "InCohortReclaimWhileBorrowing"
@@ -61,62 +78,88 @@ class VictimReason(Enum):
 
 
 class Victim(Struct, frozen=True):
+    """A running workload that must be evicted to make room."""
+
     workload: str
     reason: VictimReason
     lost_accelerator_seconds: int
-    """Zero for a workload that was already being evicted."""
+    """The work that is lost: its size times its unsaved and restart time. Zero if it was already leaving."""
     tier: Tier
 
 
 class WaitCode(Enum):
+    """The kinds of reason for which a workload waits."""
+
     QUEUE_MISSING = "QUEUE_MISSING"
+    """Its LocalQueue or ClusterQueue does not exist."""
     QUEUE_INACTIVE = "QUEUE_INACTIVE"
+    """Its queue is stopped, or names something that does not exist."""
     NAMESPACE_REFUSED = "NAMESPACE_REFUSED"
+    """The ClusterQueue's selector refuses its namespace."""
     RESOURCE_NOT_COVERED = "RESOURCE_NOT_COVERED"
+    """The ClusterQueue has no quota for a resource that it requests."""
     NO_FLAVOR = "NO_FLAVOR"
+    """No flavor of the queue suits its pods."""
     BEHIND_QUEUE_HEAD = "BEHIND_QUEUE_HEAD"
+    """An earlier workload of a StrictFIFO queue is waiting."""
     RESERVED_FOR_EARLIER = "RESERVED_FOR_EARLIER"
+    """The room is kept for an earlier workload, for example by a hold or by backfill."""
     QUOTA_SHORT = "QUOTA_SHORT"
     NO_ROOM = "NO_ROOM"
+    """No block or domain has enough free room."""
     PARTITION_UNHEALTHY = "PARTITION_UNHEALTHY"
     NODE_UNAVAILABLE = "NODE_UNAVAILABLE"
+    """Some nodes are cordoned or not Ready."""
     SELECTOR_MISMATCH = "SELECTOR_MISMATCH"
     TAINT_NOT_TOLERATED = "TAINT_NOT_TOLERATED"
     RESOURCE_SHORT = "RESOURCE_SHORT"
+    """Some nodes have too little of one resource left."""
     SLICE_IN_THE_WAY = "SLICE_IN_THE_WAY"
+    """Some nodes are in Slices that may not be reused or deleted."""
     PREEMPTION_NOT_PERMITTED = "PREEMPTION_NOT_PERMITTED"
     OUT_OF_TIME = "OUT_OF_TIME"
+    """The time budget ended before an answer was found. One may exist."""
 
 
 class WaitReason(Struct, frozen=True):
+    """One reason why a workload waits, with the numbers behind it."""
+
     code: WaitCode
     subject: str = ""
-    """What the numbers are about: a pod set, a queue, a resource, a health state."""
+    """What the numbers are about, such as a pod set, a queue, a resource or a health state."""
     needed: int = 0
     available: int = 0
     count: int = 0
-    """How many nodes, partitions or workloads the cause takes away."""
+    """How many nodes, partitions or workloads this reason rules out."""
 
 
 class Fit(Struct, frozen=True):
+    """The outcome for a workload that can start now."""
+
     placement: Placement
 
 
 class Preempt(Struct, frozen=True):
+    """The outcome for a workload that can start once its victims have left."""
+
     placement: Placement
     victims: tuple[Victim, ...]
     awaits: tuple[str, ...] = ()
-    """Victims of earlier decisions that must leave too."""
+    """The names of earlier decisions' victims that must also leave first."""
 
 
 class Wait(Struct, frozen=True):
+    """The outcome for a workload that cannot start now."""
+
     message: str
     reasons: tuple[WaitReason, ...] = ()
     blockers: tuple[str, ...] = ()
-    """A few of the workloads that stand in the way and may not be preempted."""
+    """The names of a few workloads that are in the way and may not be preempted."""
 
 
 class Invalid(Struct, frozen=True):
+    """The outcome for a workload that cannot be read. The message names the field and the fix."""
+
     message: str
 
 
@@ -124,6 +167,8 @@ Outcome: TypeAlias = Fit | Preempt | Wait | Invalid
 
 
 class Method(Enum):
+    """What found an answer: the compiled kernels, the CP-SAT solver, a greedy search, or an existing hold."""
+
     KERNEL = "kernel"
     SOLVER = "solver"
     GREEDY = "greedy"
@@ -131,29 +176,45 @@ class Method(Enum):
 
 
 class Bound(Struct, frozen=True):
-    """No permitted answer that spares the tiers above `tier` costs less than `cost` in it."""
+    """A lower bound on the cost of the best set of victims.
+
+    Every permitted answer that spares the tiers above `tier` costs at least `cost` in `tier`. Cost is in
+    accelerator-seconds, and includes the policy's `victim_charge` for each victim.
+    """
 
     tier: Tier
     cost: int
 
 
 class Proof(Struct, frozen=True):
+    """What is proved about a decision, and which method found it."""
+
     optimal: bool
-    """Proved: no cheaper victims, no better placement, or for a wait no permitted answer at all."""
+    """Whether the answer is proved the best.
+
+    With victims, no permitted set is cheaper. Without victims, no placement is better. For a wait, no
+    permitted answer exists.
+    """
     method: Method = Method.KERNEL
     bound: Bound | None = None
-    """Given with victims that are not proved the cheapest."""
+    """A lower bound on the victims' cost. It is given when they are not proved the cheapest."""
 
 
 class Decision(Struct, frozen=True):
+    """The engine's answer for one pending workload."""
+
     workload: str
+    """The workload's namespace/name."""
     outcome: Outcome
     proof: Proof
     warnings: tuple[str, ...] = ()
 
 
 class Hold(Struct, frozen=True):
-    """A decision in progress. Until it expires, nobody else gets its nodes, its quota or its victims."""
+    """A reservation for a decision that is being carried out.
+
+    Until it expires, no other workload gets its nodes, its quota or its victims.
+    """
 
     workload: Workload
     outcome: Fit | Preempt

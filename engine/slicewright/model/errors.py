@@ -1,4 +1,4 @@
-"""What can go wrong. "Does not fit" is a decision, not an error."""
+"""The exceptions. "Does not fit" is a decision, not an error."""
 
 
 class SlicewrightError(Exception):
@@ -10,12 +10,12 @@ class InputError(SlicewrightError):
 
 
 class LimitError(InputError):
-    """Input past one of the stated limits."""
+    """Input that exceeds one of the documented limits."""
 
 
 class AuditError(SlicewrightError):
-    """A decision failed the independent audit: a bug in the engine, never the caller's fault."""
+    """A decision that failed the independent audit. It is a bug in the engine, never the caller's fault."""
 
 
 class UnavailableError(SlicewrightError):
-    """This replica cannot answer now. Another may, or this one later."""
+    """A request that this replica cannot answer now. Another replica may, or this one may later."""

@@ -1,4 +1,4 @@
-"""Nodes, and what sits on them without being a workload."""
+"""Nodes, and the things other than workloads that take them up: unmanaged pods and TPU Slices."""
 
 from msgspec import Struct
 
@@ -8,35 +8,41 @@ from slicewright.model.shape import Shape
 
 
 class Node(Struct, frozen=True, gc=False):
-    """The dictionaries are never changed once the node is built, so nodes may share them."""
+    """A Kubernetes node.
+
+    Never change its dictionaries after it is built, as several nodes may share them.
+    """
 
     name: str
     labels: dict[str, str] = {}
     allocatable: dict[str, int] = {}
-    """Without `pods`, the node takes any number of pods."""
+    """The amount of each resource. If `pods` is not listed, the node takes any number of pods."""
     taints: tuple[Taint, ...] = ()
     ready: bool = True
     cordoned: bool = False
 
 
 class Occupant(Struct, frozen=True, gc=False):
-    """A bound pod that takes room but is never a victim: a DaemonSet's, a static one, a stranger's."""
+    """A bound pod that takes up room but is never a victim.
+
+    Examples are a DaemonSet's pod, a static pod, and a pod of another scheduler.
+    """
 
     name: str
-    """namespace/name"""
+    """The pod's namespace/name."""
     node: str
     requests: Amounts = ()
 
 
 class Slice(Struct, frozen=True):
-    """A GKE Slice object: partitions wired into one TPU interconnect."""
+    """A GKE Slice object: TPU partitions that are wired into one interconnect."""
 
     name: str
     shape: Shape
     partition_ids: tuple[str, ...]
     ours: bool = True
-    """Labelled as managed by Slicewright. No other Slice is ever deleted."""
+    """Whether it is labelled as managed by Slicewright. No other Slice is ever deleted."""
     ready: bool = True
-    """Formed, and not being deleted."""
+    """Whether it has formed and is not being deleted."""
     owner: str = ""
     """The workload that its used-by labels or owner annotations name, if any."""

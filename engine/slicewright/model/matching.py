@@ -1,4 +1,4 @@
-"""What a pod asks of a node, apart from room."""
+"""The rules that match pods to nodes: selectors, affinity, taints and tolerations."""
 
 from collections.abc import Mapping
 from typing import Literal, TypeAlias
@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 NODE_NAME_FIELD = "metadata.name"
-"""As a requirement's key: match the node's name, as `matchFields` does, rather than a label."""
+"""The requirement key that matches a node's name, as `matchFields` does, and not a label."""
 
 Operator: TypeAlias = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 
@@ -34,6 +34,7 @@ class Requirement(Struct, frozen=True):
 
 
 Term: TypeAlias = tuple[Requirement, ...]
+"""A list of requirements that must all hold."""
 
 
 def term_accepts(term: Term, labels: Mapping[str, str]) -> bool:
@@ -41,12 +42,16 @@ def term_accepts(term: Term, labels: Mapping[str, str]) -> bool:
 
 
 class Taint(Struct, frozen=True):
+    """A Kubernetes taint on a node or a flavor."""
+
     key: str
     value: str = ""
     effect: str = "NoSchedule"
 
 
 class Toleration(Struct, frozen=True):
+    """A Kubernetes toleration. An empty `effect` matches every effect."""
+
     key: str = ""
     operator: Literal["Equal", "Exists", "Gt", "Lt"] = "Equal"
     value: str = ""
@@ -70,7 +75,10 @@ class NodeFilter(Struct, frozen=True, cache_hash=True):
 
     selector: tuple[tuple[str, str], ...] = ()
     affinity: tuple[Term, ...] | None = None
-    """At least one term must hold. None is no affinity; an empty term or an empty list matches nothing."""
+    """The node selector terms, of which at least one must hold.
+
+    None means no affinity. An empty term, or an empty tuple of terms, matches no node.
+    """
     tolerations: tuple[Toleration, ...] = ()
 
     @property

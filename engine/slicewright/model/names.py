@@ -1,4 +1,4 @@
-"""Resource, label and annotation names that the engine itself gives a meaning to."""
+"""The resource names and node labels that have a meaning to the engine."""
 
 CPU = "cpu"
 MEMORY = "memory"

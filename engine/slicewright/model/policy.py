@@ -1,4 +1,4 @@
-"""The operator's knobs."""
+"""The scheduling settings that an operator can change."""
 
 from typing import Literal, TypeAlias
 
@@ -26,32 +26,38 @@ _BOUNDED_KNOBS = ("restart_seconds", "victim_charge", "min_run_seconds", "max_un
 
 
 class Policy(Struct, frozen=True, kw_only=True):
+    """The settings that control preemption, fair sharing, topology and the search's time budget."""
+
     restart_seconds: int = 60
-    """Added to each victim's unsaved time."""
+    """The time that a victim needs to restart. It is added to the victim's unsaved time."""
     victim_charge: int = 64 * 3600
-    """Accelerator-seconds charged for each victim, on top of its lost work."""
+    """The accelerator-seconds that are charged for each victim, on top of its lost work."""
     min_run_seconds: int = 0
-    """A workload that started less long ago is not a victim."""
+    """A workload is not a victim until it has run for this long."""
     max_unsaved_seconds: int | None = None
     """A workload that has run longer than this since its start or last checkpoint is not a victim."""
     budget_ms: int = 250
-    """Time for one decision's search. Past it, the best answer so far is returned unproved."""
+    """The search time for one decision. When it ends, the best answer so far is returned unproved."""
     victim_order: Literal["optimal", "greedy"] = "optimal"
-    """`greedy` is Kueue's order, for comparison."""
+    """How victims are chosen. `greedy` follows Kueue's order, for comparison."""
     fair_sharing: bool = False
+    """Whether Kueue's fair sharing rules apply instead of its classical preemption rules."""
     fair_sharing_strategies: tuple[Strategy, ...] = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
     accept_degraded: bool = True
     """Whether pods that do not select on health may use DEGRADED cubes."""
     topology_levels: tuple[str, ...] = ()
-    """Node labels, widest first, for pod sets whose flavor names no Kueue Topology."""
+    """The node labels of the topology, widest first, for pod sets whose flavor names no Kueue Topology."""
     ignore_undeclared_resources: bool = False
-    """Admit pods that ask for a resource which their queue does not cover."""
+    """Whether to admit pods that request a resource which their queue does not cover."""
     exclude_resource_prefixes: tuple[str, ...] = ()
-    """Resources that count on nodes but never against quota."""
+    """The name prefixes of resources that count on nodes but never against quota."""
     preempt_without_queues: bool = True
-    """With no ClusterQueue at all, whether higher priority preempts lower."""
+    """Whether higher priority preempts lower in a cluster that has no ClusterQueue."""
     backfill: bool = False
-    """Reserve a start for the first waiting workload; later ones start only if they do not delay it."""
+    """Whether to reserve a start time for the first waiting workload.
+
+    Later workloads then start only if they do not delay it.
+    """
 
     def __post_init__(self) -> None:
         for knob in _BOUNDED_KNOBS:

@@ -1,4 +1,4 @@
-"""Amounts of resources: cpu in millicores, everything else in whole units."""
+"""Amounts of resources. cpu is in millicores, and everything else is in whole units."""
 
 from collections.abc import Mapping
 from typing import TypeAlias
@@ -8,15 +8,17 @@ from slicewright.model.names import TPU
 MAX_QUANTITY = 2**63 - 1
 
 Amounts: TypeAlias = tuple[tuple[str, int], ...]
-"""(resource, amount) pairs, sorted by resource and without zeros, so that they can be hashed."""
+"""Hashable (resource, amount) pairs, sorted by resource and without zeros. Build them with `amounts`."""
 
 FlavorResource: TypeAlias = tuple[str, str]
-"""(flavor, resource): the unit in which quota is kept."""
+"""A (flavor, resource) pair. Quota is counted separately for each."""
 
 Usage: TypeAlias = tuple[tuple[FlavorResource, int], ...]
+"""An amount of quota for each (flavor, resource) pair."""
 
 
 def amounts(by_resource: Mapping[str, int]) -> Amounts:
+    """Convert a mapping from resource to amount into Amounts."""
     return tuple(sorted((resource, amount) for resource, amount in by_resource.items() if amount))
 
 

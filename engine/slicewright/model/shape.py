@@ -20,7 +20,7 @@ _PATTERN = re.compile(r"([0-9]{1,9})x([0-9]{1,9})x([0-9]{1,9})")
 
 
 class Shape(Struct, frozen=True, order=True):
-    """The extent of a slice, in chips along each axis."""
+    """The extent of a TPU7x slice, in chips along each axis. An impossible shape raises InputError."""
 
     x: int
     y: int
@@ -35,6 +35,7 @@ class Shape(Struct, frozen=True, order=True):
 
     @classmethod
     def parse(cls, text: str) -> Shape:
+        """Read a shape from text such as "4x4x8"."""
         match = _PATTERN.fullmatch(text)
         if match is None:
             raise InputError(f"{text[:40]!r} is not a TPU7x shape; write three numbers, such as 4x4x8")
@@ -55,7 +56,7 @@ class Shape(Struct, frozen=True, order=True):
 
     @property
     def partitions(self) -> int:
-        """One for a sub-slice, else the number of cubes."""
+        """How many partitions the slice is made of: its cubes, or one if it is smaller than a cube."""
         return max(1, self.chips // CHIPS_PER_CUBE)
 
 

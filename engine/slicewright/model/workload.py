@@ -17,21 +17,27 @@ _MILLICORES_PER_SIZE = 32_000
 
 
 class Layer(Struct, frozen=True):
-    """Each run of `size` consecutive ranks lies in one domain of the node label `level`."""
+    """A rule that keeps each run of `size` consecutive ranks in one domain of the node label `level`."""
 
     level: str
     size: int
 
 
 class TopologyRequest(Struct, frozen=True):
-    """How close together a pod set must be. Levels are node labels; all empty means unconstrained."""
+    """How close together the pods of a pod set must be.
+
+    A level is a node label, and a domain is the nodes that share one value of it. If all the fields are
+    empty, the pods may go anywhere.
+    """
 
     required: str = ""
+    """The level at which all the pods must be in one domain."""
     preferred: str = ""
+    """The level at which the pods should be in as few domains as possible."""
     layers: tuple[Layer, ...] = ()
-    """Kueue's pod-set slices, widest first."""
+    """The rules for runs of ranks, widest first. Kueue calls these pod set slices."""
     group: str = ""
-    """Pod sets of one group are placed as one: in one required domain, or in one TPU slice."""
+    """The name of a group of pod sets that are placed together, in one required domain or one TPU slice."""
 
     @property
     def levels(self) -> tuple[str, ...]:
@@ -40,26 +46,30 @@ class TopologyRequest(Struct, frozen=True):
 
 
 class SliceRequest(Struct, frozen=True):
-    """The pod set runs on dynamic TPU7x slices of this shape, as many as its chips fill."""
+    """A request to run a pod set on dynamic TPU7x slices of one shape, as many as its chips fill."""
 
     shape: Shape
     name: str = ""
-    """The Slice that the pods select by name, if they do."""
+    """The name of the Slice that the pods select, or empty if they select none."""
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):
-    """Identical pods, ranked from 0."""
+    """A set of identical pods. Each has a rank, which is its index from 0."""
 
     name: str
     count: int
     requests: Amounts = ()
-    """Of one pod, without its `pods` slot."""
+    """The requests of one pod, not counting the `pods` resource."""
     node_filter: NodeFilter = NodeFilter()
     topology: TopologyRequest = TopologyRequest()
-    """With `slice`, only `group` counts, and `required` where it names the block or a partition id."""
+    """How close together the pods must be.
+
+    If `slice` is set, only `group` applies, and `required` if it names the block label or a partition id
+    label.
+    """
     slice: SliceRequest | None = None
     min_count: int | None = None
-    """The fewest pods that the set may start with, where it may start with fewer than `count`."""
+    """The fewest pods that the set may start with. None means that it needs all `count`."""
 
     def __post_init__(self) -> None:
         if self.count < 0:
@@ -84,58 +94,65 @@ class PodSet(Struct, frozen=True, cache_hash=True):
 
 
 class Phase(Enum):
+    """Whether a started workload is running or on its way out."""
+
     RUNNING = "running"
     EVICTING = "evicting"
-    """Already being evicted. Still a candidate under the usual rules, at no cost."""
+    """It is already being evicted. It can still be a victim under the usual rules, at no cost."""
     DRAINING = "draining"
-    """A victim of an earlier decision of the same plan. Anyone may wait for what it leaves."""
+    """It is a victim of an earlier decision of the same plan. Any workload may wait for its room."""
 
 
 class Assignment(Struct, frozen=True):
-    """Where one pod set runs."""
+    """The nodes and flavors of one pod set of a started workload."""
 
     pod_set: str
     count: int
     nodes: tuple[str, ...] = ()
-    """One per pod, in rank order; "" for a pod that is missing. Empty if the nodes are not known."""
+    """One node name for each pod, in rank order, and "" for a missing pod. Empty if the nodes are unknown."""
     flavors: tuple[tuple[str, str], ...] = ()
-    """(resource, flavor) pairs."""
+    """The flavor that each resource is taken from, as (resource, flavor) pairs."""
 
 
 class Admission(Struct, frozen=True):
-    """What a started workload holds."""
+    """The nodes and the quota that a started workload holds."""
 
     assignments: tuple[Assignment, ...]
     reserved_at: int
+    """When the workload started."""
     cluster_queue: str = ""
-    """Empty for a workload that bypasses quota, and in a cluster without queues."""
+    """The queue that is charged. It is empty if the workload bypasses quota, or there are no queues."""
     usage: Usage = ()
     checkpoint_at: int | None = None
+    """When the workload last saved its work, if that is known."""
     phase: Phase = Phase.RUNNING
     has_start_time: bool = True
-    """False if no object says when it started. `reserved_at` is then 0, and only its checkpoint dates it."""
+    """Whether any object says when it started. If not, `reserved_at` is 0 and only a checkpoint dates it."""
 
 
 class Workload(Struct, frozen=True):
+    """A gang of pods that start together and are evicted together. It may be pending or started."""
+
     name: str
-    """namespace/name"""
+    """The workload's namespace/name."""
     pod_sets: tuple[PodSet, ...]
     queue: str = ""
-    """A LocalQueue of the workload's namespace; empty for none."""
+    """The name of a LocalQueue in the workload's namespace, or empty for none."""
     priority: int = 0
     queued_at: int = 0
     uid: str = ""
     admission: Admission | None = None
-    """None while the workload is pending."""
+    """What the workload holds once it has started. It is None while the workload is pending."""
     protected: bool = False
-    """Never a victim."""
+    """Whether the workload must never be a victim."""
     max_run_seconds: int | None = None
+    """The workload's time limit, if it has one."""
     deletes_slices: bool = False
-    """Its Slices are deleted when it ends, so nobody can reuse them."""
+    """Whether its Slices are deleted when it ends, so that no other workload can reuse them."""
     warnings: tuple[str, ...] = ()
-    """Repeated on its decision: for example, constraints that are not evaluated."""
+    """Warnings to repeat on its decision, for example about constraints that are not evaluated."""
     error: str = ""
-    """Why it could not be read. Its decision is then `invalid`."""
+    """Why the workload could not be read, or empty. If it is set, the outcome is Invalid."""
 
     def __post_init__(self) -> None:
         if not -(2**31) <= self.priority < 2**31:
@@ -149,7 +166,7 @@ class Workload(Struct, frozen=True):
 
     @property
     def size(self) -> int:
-        """Its chips or GPUs; with neither, one per 32 cores, rounded up."""
+        """The number of its chips or GPUs. With neither, it is one for every 32 cores, rounded up."""
         admitted = {each.pod_set: each.count for each in self.admission.assignments} if self.admission else {}
         accelerators = millicores = 0
         for pod_set in self.pod_sets:
@@ -163,7 +180,7 @@ class Workload(Struct, frozen=True):
 
 
 def gangs_of(pod_sets: tuple[PodSet, ...]) -> list[tuple[PodSet, ...]]:
-    """The pod sets that are placed as one: each group, and each other pod set alone."""
+    """Return the pod sets that are placed together: each topology group, and each other pod set alone."""
     gangs: dict[tuple[str, str], list[PodSet]] = {}
     for pod_set in pod_sets:
         group = pod_set.topology.group
@@ -189,7 +206,7 @@ def _check_pending(pod_sets: tuple[PodSet, ...]) -> None:
 
 
 def _check_slices(members: list[PodSet]) -> None:
-    """A slice holds one pod set, or one leader pod and its workers."""
+    """Check that the pods fill whole slices. A slice holds one pod set, or a leader and its workers."""
     workers, where = members[-1], f"pod set {members[-1].name}"
     if len(members) > 2 or (len(members) == 2 and members[0].count != 1):
         raise InputError(f"{where}: a group on a TPU slice is one leader pod followed by one set of workers")

@@ -1,1 +1,1 @@
-"""Pictures of fleets, decisions and simulations, for the terminal and as self-contained HTML."""
+"""Rendering of fleets, decisions and simulations, for the terminal and as self-contained HTML."""

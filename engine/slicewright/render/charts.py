@@ -10,12 +10,14 @@ _HOURS_PER_DAY = 24
 
 @dataclass(frozen=True, slots=True)
 class Chart:
+    """A line chart whose points and ticks are in SVG coordinates."""
+
     WIDTH: ClassVar[int] = 400
     HEIGHT: ClassVar[int] = 170
 
     title: str
     lines: list[str]
-    """The points of one polyline a series."""
+    """The `points` attribute of one polyline for each series."""
     x_ticks: list[tuple[float, str]]
     y_ticks: list[tuple[float, str]]
     x_unit: str
@@ -24,7 +26,7 @@ class Chart:
 def line_chart(
     title: str, hours: Sequence[float], series: Sequence[Sequence[float]], *, share: bool
 ) -> Chart:
-    """Both axes start at zero. Shares are drawn from 0 to 100%."""
+    """Lay out series over time. Both axes start at zero. With `share`, the y axis runs to 100%."""
     hours_per_unit, x_unit = (_HOURS_PER_DAY, "days") if hours[-1] > 3 * _HOURS_PER_DAY else (1, "hours")
     right = hours[-1] / hours_per_unit or 1
     y_values = [0, 0.25, 0.5, 0.75, 1] if share else round_ticks(max(map(max, series)))
@@ -48,7 +50,7 @@ def line_chart(
 
 
 def round_ticks(largest: float) -> list[float]:
-    """Zero and up to five steps of 1, 2 or 5 times a power of ten; the last is at least `largest`."""
+    """Return axis ticks from zero to at least `largest`, in up to five steps of 1, 2 or 5 times 10**n."""
     if largest <= 0:
         return [0, 1]
     power = 10.0 ** math.floor(math.log10(largest / 5))

@@ -1,4 +1,4 @@
-"""A cluster arranged for drawing: zones (blocks) of tiles (cubes, racks) of hosts."""
+"""Arranges a cluster for drawing. The map has sections, a section has tiles, and a tile has hosts."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,29 +20,35 @@ _MAX_TILE_HOSTS = 32
 
 @dataclass(slots=True)
 class Host:
+    """One node on the map, and what is using it."""
+
     name: str
     resource: str
-    """What it is measured by: its accelerator, else cpu."""
+    """The resource that measures its use: its accelerator, or else cpu."""
     capacity: int
     fault: str
-    """Why it takes no pods; empty if it does."""
+    """Why the node cannot take pods, or empty if it can."""
     used: int = 0
     holders: tuple[str, ...] = ()
+    """The names of the workloads and other pods that use the resource."""
     queue: str = ""
-    """The ClusterQueue of its first tenant."""
+    """The ClusterQueue of the first holder that has one."""
     reservation: str = ""
-    """The hold or Slice that keeps others away."""
+    """A description of the hold or Slice that reserves the node, or empty."""
 
     @property
     def taken(self) -> int:
+        """The amount in use. A node that is reserved and unused counts as full."""
         return self.capacity if self.reservation and not self.used else min(self.used, self.capacity)
 
 
 @dataclass(slots=True)
 class Tile:
+    """A small group of hosts that are drawn together: a TPU cube, a rack, or part of a large rack."""
+
     name: str
     hosts: list[Host]
-    """In a cube, the hosts of each partition are neighbours."""
+    """The hosts in drawing order. In a cube, the hosts of each partition are adjacent."""
     state: str = names.HEALTHY
 
     @property
@@ -60,6 +66,8 @@ class Tile:
 
 @dataclass
 class Section:
+    """A group of tiles under one heading: a block, or all the nodes of one resource that have no block."""
+
     name: str
     resource: str
     has_cubes: bool
@@ -79,11 +87,15 @@ class Section:
 
 
 def live_holds(cluster: Cluster, now: float | None) -> list[Hold]:
+    """Return the holds that have not expired, or all holds if `now` is None."""
     return [hold for hold in cluster.holds.values() if now is None or hold.expires_at > now]
 
 
 def map_fleet(cluster: Cluster, levels: Sequence[str] = (), now: float | None = None) -> list[Section]:
-    """TPU blocks first, then other accelerators, then the rest. `levels` are the policy's."""
+    """Return the map's sections: TPU blocks, then other accelerators, then the rest.
+
+    `levels` are the policy's topology levels.
+    """
     hosts = {node.name: _host(node) for node in cluster.nodes.values()}
     _add_usage(hosts, cluster, live_holds(cluster, now))
     hierarchies = [each.levels for each in cluster.topologies.values()] + [levels, *TOPOLOGY_PRESETS.values()]
@@ -139,7 +151,7 @@ def _add_usage(hosts: dict[str, Host], cluster: Cluster, holds: list[Hold]) -> N
 
 
 def _reserve_slice_hosts(hosts: dict[str, Host], cluster: Cluster) -> None:
-    """Every Slice keeps others from its nodes, but for an idle one of ours."""
+    """Mark the unused hosts of each Slice as reserved, unless it is an idle Slice of ours."""
     reservations = {
         (names.PARTITION_ID_LABELS[each.shape.level], partition): f"in Slice {each.name}"
         for each in cluster.slices.values()
@@ -224,7 +236,7 @@ def _other_sections(
 
 
 def _section_and_tile(node: Node, hierarchies: list[Sequence[str]]) -> tuple[str, str]:
-    """The node's two widest domains, in the hierarchy that knows most of its labels."""
+    """Return the node's two widest domains, in the hierarchy that matches most of its labels."""
     labels = node.labels
     paths = (
         [labels[key] for key in each if key in labels and key != names.HOSTNAME_LABEL] for each in hierarchies

@@ -1,4 +1,4 @@
-"""Self-contained pages. They hold no script and fetch nothing, and every name in them is escaped."""
+"""Renders self-contained HTML pages. They have no script, fetch nothing, and escape every name."""
 
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -44,7 +44,7 @@ def fleet_page(
     levels: Sequence[str] = (),
     now: float | None = None,
 ) -> str:
-    """The fleet map with `decisions` and the cluster's holds marked, and the quota bars.
+    """Render the fleet map and the quota bars, with `decisions` and the cluster's holds highlighted.
 
     `levels` are the policy's topology levels. With `now`, holds that have expired are left out.
     """
@@ -80,7 +80,7 @@ def fleet_page(
 
 
 def simulation_page(report: Mapping[str, Any]) -> str:
-    """The compared policies, side by side and over time. `report` is what `simulate -o json` prints."""
+    """Render a comparison of the simulated policies. `report` is what `simulate -o json` prints."""
     series = [run["series"] for run in report["runs"]]
     hours = series[0]["hours"] if series else []
     charts = [

@@ -1,4 +1,4 @@
-"""Which nodes decisions place pods on, and which their victims leave."""
+"""The nodes to highlight on the fleet map: those that get pods, and those that victims leave."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,7 +22,10 @@ def vacated_nodes(decision: Decision, cluster: Cluster) -> set[str]:
 
 
 class Highlights:
-    """CSS classes: `p` is placed and `v` vacated. The first `numbered` decisions add `p0`, `v0`, `p1`..."""
+    """The CSS classes that highlight each node: `p` if it gets a pod, and `v` if a victim leaves it.
+
+    The first `numbered` decisions also add `p0`, `v0`, `p1` and so on, so that each can be shown alone.
+    """
 
     def __init__(self, decisions: Sequence[Decision], cluster: Cluster, numbered: int) -> None:
         self._classes = defaultdict[str, list[str]](list)
@@ -36,4 +39,5 @@ class Highlights:
         return bool(self._classes)
 
     def on(self, hosts: Iterable[Host]) -> str:
+        """Return the classes of these hosts, as the value of a `class` attribute."""
         return " ".join(dict.fromkeys(name for host in hosts for name in self._classes.get(host.name, ())))

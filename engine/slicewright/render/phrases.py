@@ -1,4 +1,4 @@
-"""Decisions and fleets in words, the same for the terminal and the page."""
+"""Text summaries of decisions and fleets, shared by the terminal and the HTML pages."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -38,6 +38,8 @@ _HOUR = 3600
 
 @dataclass(frozen=True, slots=True)
 class VictimRow:
+    """One victim, formatted as the cells of a table row."""
+
     workload: str
     size: str
     priority: str
@@ -47,20 +49,20 @@ class VictimRow:
 
 @dataclass(frozen=True, slots=True)
 class DecisionSummary:
-    """One decision, told."""
+    """One decision, formatted as text."""
 
     workload: str
     verdict: str
     proof: str
     facts: list[tuple[str, str]]
-    """(heading, sentence)"""
+    """The lines of the summary, as (heading, sentence) pairs."""
     evictions: list[VictimRow]
-    """They belong under the last fact."""
+    """The victims, which are listed under the last fact."""
     warnings: tuple[str, ...]
 
 
 def tell(decision: Decision, cluster: Cluster) -> DecisionSummary:
-    """`cluster` adds detail, such as blocks and victims' sizes, where it knows them."""
+    """Summarize a decision. `cluster` adds detail, such as blocks and victims' sizes, where it has any."""
     outcome, evictions = decision.outcome, []
     if isinstance(outcome, Fit | Preempt):
         facts = placement_facts(outcome.placement, cluster)
@@ -77,6 +79,7 @@ def tell(decision: Decision, cluster: Cluster) -> DecisionSummary:
 
 
 def outcome_counts(decisions: Sequence[Decision]) -> str:
+    """Return a line such as "3 decisions: 2 fit, 1 wait"."""
     if not decisions:
         return "No pending workloads."
     counts = Counter[type](type(decision.outcome) for decision in decisions)
@@ -85,7 +88,7 @@ def outcome_counts(decisions: Sequence[Decision]) -> str:
 
 
 def fleet_use(sections: Iterable[Section]) -> list[tuple[str, str]]:
-    """For each resource, the share in use and the amounts: ("97%", "of 9,216 chips in use")."""
+    """Describe the use of each resource, as pairs such as ("97%", "of 9,216 chips in use")."""
     capacity, taken = Counter[str](), Counter[str]()
     for section in sections:
         capacity[section.resource] += section.capacity
@@ -130,6 +133,7 @@ def _proof(decision: Decision) -> str:
 
 
 def placement_facts(placement: Placement, cluster: Cluster) -> list[tuple[str, str]]:
+    """Describe a placement, as (heading, sentence) pairs."""
     facts = []
     for placed in placement.pod_sets:
         name = f"{placed.name}: " if len(placement.pod_sets) > 1 else ""
@@ -172,6 +176,7 @@ def _preemption_facts(outcome: Preempt, cluster: Cluster) -> list[tuple[str, str
 
 
 def losses(victims: Sequence[Victim], cluster: Cluster) -> str:
+    """Return a phrase such as "2 workloads, losing 137 chip-hours"."""
     units = {size_unit(cluster.workloads.get(victim.workload)) for victim in victims}
     unit = units.pop() if len(units) == 1 else "accelerator"
     hours = sum(victim.lost_accelerator_seconds for victim in victims) / _HOUR
@@ -191,6 +196,7 @@ def _victim_row(victim: Victim, cluster: Cluster) -> VictimRow:
 
 
 def size_unit(workload: Workload | None) -> str:
+    """Return the unit of a workload's size: "chip", "GPU", or "accelerator" if that is unclear."""
     requests = (resource for each in (workload.pod_sets if workload else ()) for resource, _ in each.requests)
     units = {unit_of(resource) for resource in requests if is_accelerator(resource)}
     return units.pop() if len(units) == 1 else "accelerator"

@@ -1,4 +1,4 @@
-"""How much of its quota each queue holds."""
+"""Computes how much of its quota each queue uses."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from slicewright.render.text import amount_of, natural_order, unit_of
 
 @dataclass(frozen=True, slots=True)
 class QuotaUse:
+    """One row of the quota table: a queue's use of one resource in one flavor."""
+
     queue: str
     cohort: str
     flavor: str
@@ -18,9 +20,9 @@ class QuotaUse:
     nominal: int
     used: int
     pending: int
-    """Workloads, of the whole queue."""
+    """The number of pending workloads in the whole queue."""
     scale: int
-    """The largest quota or use of this resource, so that bars can be compared."""
+    """The largest quota or use of this resource in any row, so that all its bars share one scale."""
 
     @property
     def borrowed(self) -> int:
@@ -36,7 +38,7 @@ class QuotaUse:
 
 
 def quota_use(cluster: Cluster, now: float | None = None) -> list[QuotaUse]:
-    """A row for each accelerator quota, and for every quota of a queue that has no accelerators."""
+    """Return a row for each accelerator quota, and for every quota of a queue that has no accelerators."""
     used, pending = _usage(cluster, now), _pending(cluster)
     shown = []
     for queue in cluster.cluster_queues.values():

@@ -1,4 +1,4 @@
-"""Decisions, fleets and quotas for the terminal. Every picture can be read without colour."""
+"""Renders decisions, fleets and quotas for the terminal. Every view can be read without colour."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field
@@ -40,7 +40,7 @@ class Lines:
 
     rows: list[tuple[Text, Text]] = field(default_factory=list)
     width: int | None = None
-    """Wrap within this many columns, even in a pipe."""
+    """A width to wrap at, even in a pipe."""
 
     def add(self, text: Text | str = "", lead: Text | str = "") -> None:
         self.rows.append((plain(lead), plain(text)))
@@ -59,7 +59,7 @@ class Lines:
 
 
 def decision_view(decision: Decision, cluster: Cluster | None = None) -> Lines:
-    """`cluster` adds detail, such as blocks and victims' sizes."""
+    """Render one decision. `cluster` adds detail, such as blocks and victims' sizes."""
     summary, view = tell(decision, cluster or Cluster()), Lines()
     verdict = plain(summary.verdict, _VERDICT_STYLES[summary.verdict])
     view.add(Text("  ").join([plain(summary.workload, "bold"), verdict, plain(summary.proof, "dim")]))
@@ -97,7 +97,7 @@ def status_view(cluster: Cluster, levels: Sequence[str] = (), now: float | None 
 def fleet_view(
     sections: Sequence[Section], placed: Collection[str] = (), evicted: Collection[str] = ()
 ) -> Lines:
-    """One glyph a cube, and elsewhere one a node. `placed` and `evicted` are nodes to mark."""
+    """Draw one glyph for each cube, and one for each other node. `placed` and `evicted` are nodes to mark."""
     view, seen = Lines(), set[str]()
     by_node = sum(len(section.hosts) for section in sections if not section.has_cubes) <= _MAX_NODE_GLYPHS
     for section in sections:
@@ -131,14 +131,17 @@ def quota_view(rows: Sequence[QuotaUse]) -> Lines:
 
 
 def plain(text: Text | str, style: str = "") -> Text:
+    """Convert a string to Text, with control characters escaped and no markup interpreted."""
     return text if isinstance(text, Text) else Text.assemble((printable(text), style))
 
 
 def headed(word: str, style: str = "dim") -> Text:
+    """Return a row's heading, indented and padded to the width of the heading column."""
     return plain(f"  {word:<{_HEADING_WIDTH - 1}}", style)
 
 
 def columns(table: list[list[Text]], right: Collection[int]) -> Iterator[Text]:
+    """Yield a table's rows with the cells aligned. The columns in `right` are aligned to the right."""
     widths = [max(cell_len(cell.plain) for cell in column) for column in zip(*table, strict=True)]
     for row in table:
         for index, cell in enumerate(row):
@@ -178,7 +181,7 @@ def _tile_kind(tile: Tile, placed: Collection[str], evicted: Collection[str]) ->
 
 
 def _bar(row: QuotaUse) -> Text:
-    """Own quota in use, then what is borrowed or still unused."""
+    """Draw a quota bar: the nominal quota in use, and then what is borrowed or still unused."""
     used, nominal = (-(-amount * _BAR_WIDTH // row.scale) for amount in (row.used, row.nominal))
     borrowed = max(used - nominal, 1) if row.borrowed else 0
     return Text.assemble(

@@ -1,4 +1,4 @@
-"""Names and numbers as people read them."""
+"""Formats names and numbers for people to read."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,24 +12,25 @@ _DIGITS = re.compile(r"([0-9]+)")
 
 
 def printable(text: str) -> str:
-    """`text` with control, invisible and direction-changing characters spelt as escapes."""
+    """Return `text` with control, invisible and direction-changing characters written as escapes."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
 
 
 def figure(value: float) -> str:
-    """Whole from 100 up, else with the one decimal that it needs."""
+    """Format a number with no decimals from 100 up, and with at most one below that."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}".removesuffix(".0")
 
 
 def counted(count: float, noun: str) -> str:
+    """Format a count with its noun, such as "1 pod" or "3 pods"."""
     shown = figure(count)
     return f"{shown} {noun}" if shown == "1" else f"{shown} {noun}s"
 
 
 def percent(part: float, whole: float) -> str:
-    """Never 0% of something, nor 100% of less than all."""
+    """Format a share. It is never rounded down to 0% or up to 100%."""
     if not whole or not part:
         return "0%"
     share = round(100 * part / whole)
@@ -37,7 +38,7 @@ def percent(part: float, whole: float) -> str:
 
 
 def unit_of(resource: str) -> str:
-    """What one of a resource is called."""
+    """Return the word for one unit of a resource, such as "chip" or "core"."""
     if is_accelerator(resource):
         return "chip" if resource == TPU else "GPU"
     return "core" if resource == CPU else resource
@@ -52,7 +53,7 @@ def amount_of(resource: str, amount: int) -> str:
 
 
 def block_name(label: str) -> str:
-    """A block's label; of an opaque id, the start."""
+    """Return a block's display name. An opaque id is cut to its first eight characters."""
     return f"block {label[:8]}" if _OPAQUE_ID.fullmatch(label) else label
 
 
@@ -62,12 +63,13 @@ def natural_order(name: str) -> list[str | tuple[int, str]]:
 
 
 def some_of(names: Sequence[str], most: int = 4) -> str:
+    """List the first `most` names, and say how many more there are."""
     rest = len(names) - most
     return ", ".join(names) if rest <= 0 else f"{', '.join(names[:most])} and {rest:,} more"
 
 
 def node_ranges(names: Iterable[str], most: int = 4) -> str:
-    """Distinct names in their order, with numbered runs folded: `rack1-[00-15], rack2-03 and 32 more`."""
+    """List distinct names in order, with numbered runs folded: `rack1-[00-15], rack2-03 and 32 more`."""
     runs: list[list[str]] = []
     for name in dict.fromkeys(names):
         if runs and name == _successor(runs[-1][-1]):

@@ -1,4 +1,4 @@
-"""Seeded clusters and workloads, for people without accelerators, for tests and for benchmarks."""
+"""Generators of seeded clusters and workloads, for tests, benchmarks and trials without accelerators."""
 
 from slicewright.synthetic.gpu import gpu_cluster
 from slicewright.synthetic.labels import GPU, GPU_LEVELS, SUBBLOCK_LABEL

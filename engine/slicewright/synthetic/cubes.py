@@ -1,4 +1,4 @@
-"""One TPU7x cube: sixteen hosts under a binary tree of partitions, and at most one fault."""
+"""A synthetic TPU7x cube: sixteen hosts under a binary tree of partitions, with at most one fault."""
 
 from __future__ import annotations
 
@@ -44,10 +44,12 @@ _LABELS = machine_labels("tpu7x-standard-4t") | {
 
 
 class Partition(NamedTuple):
+    """A group of 2**level hosts of one cube that can form a slice."""
+
     cube: Cube
     level: int
     position: int
-    """Among the cube's partitions of this level."""
+    """The index among the cube's partitions of this level."""
 
     @property
     def id(self) -> str:
@@ -62,10 +64,14 @@ class Partition(NamedTuple):
 
 
 class Cube:
-    """DEGRADED marks the cube alone and UNSET all of its partitions.
+    """The hosts, partition ids and health of one cube.
 
-    UNHEALTHY is one host that is not Ready, and INCOMPLETE one that is missing; both mark the partitions
-    that hold that host.
+    `state` is HEALTHY or one of these faults:
+
+    - DEGRADED marks the whole-cube partition only.
+    - UNSET marks every partition.
+    - UNHEALTHY makes one host not Ready, and marks the partitions that contain it.
+    - INCOMPLETE leaves one host out, and marks the partitions that contain it.
     """
 
     def __init__(self, pool: str, block_id: str, state: str, rng: Random) -> None:
@@ -85,7 +91,7 @@ class Cube:
         return HEALTHY if self._state == DEGRADED and level < CUBE_LEVEL else self._state
 
     def usable_partitions(self) -> Iterator[Partition]:
-        """The largest partitions that can form a slice."""
+        """Yield the largest partitions that can form a slice."""
         unseen = [Partition(self, CUBE_LEVEL, 0)]
         while unseen:
             partition = unseen.pop()

@@ -39,10 +39,13 @@ def gpu_cluster(
     seed: int = 0,
     now: int = NOW,
 ) -> list[Entity]:
-    """A cluster under the levels GPU_LEVELS. The same arguments always give the same entities.
+    """Generate a GPU cluster with the topology levels GPU_LEVELS.
 
     `faults` is the share of nodes that are not Ready. At least the share `fill` of all GPUs is in use, as far
-    as faults allow. Jobs of fewer than eight GPUs share nodes, and gangs require one block.
+    as faults allow. `queues` is the number of teams, and `pending` the number of waiting workloads.
+
+    Jobs of fewer than eight GPUs share nodes, and gangs require one block. The same arguments always give the
+    same entities.
     """
     check_range("nodes", nodes, 1, MAX_NODES)
     check_range("nodes_per_rack", nodes_per_rack, 1, MAX_NODES)

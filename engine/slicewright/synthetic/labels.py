@@ -12,6 +12,7 @@ SUBBLOCK_LABEL = "cloud.google.com/gce-topology-subblock"
 HOST_LABEL = "cloud.google.com/gce-topology-host"
 POOL_LABEL = "cloud.google.com/gke-nodepool"
 GPU_LEVELS = (BLOCK_LABEL, SUBBLOCK_LABEL, HOSTNAME_LABEL)
+"""The topology levels of a synthetic GPU cluster: block, rack and host."""
 
 TPU_SELECTOR = ("cloud.google.com/gke-tpu-accelerator", "tpu7x")
 GPU_SELECTOR = ("cloud.google.com/gke-accelerator", "nvidia-h100-80gb")
@@ -20,7 +21,7 @@ GPU_TAINT = Taint(GPU, "present")
 
 
 def machine_labels(machine_type: str) -> dict[str, str]:
-    """What every GKE node of this machine type carries."""
+    """Return the labels that every GKE node of this machine type has."""
     return {
         "cloud.google.com/gke-container-runtime": "containerd",
         "cloud.google.com/gke-os-distribution": "cos",

@@ -1,4 +1,4 @@
-"""The synthetic mix of workloads. It is an assumption, not a trace."""
+"""The distributions of synthetic sizes, priorities and run times. They are assumed, not measured."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from slicewright.model import Shape
 T = TypeVar("T")
 
 NOW = 1_796_083_200
-"""2026-12-01T00:00:00Z. A fixed present lets a seed name one cluster exactly."""
+"""The default current time, 2026-12-01T00:00:00Z. It is fixed so that a seed gives one exact cluster."""
 
 SHAPE_MIX: Mapping[Shape, int] = {
     Shape(2, 2, 1): 14,
@@ -26,21 +26,24 @@ SHAPE_MIX: Mapping[Shape, int] = {
     Shape(8, 8, 16): 2,
     Shape(8, 16, 16): 1,
 }
+"""The relative frequency of each slice shape among TPU jobs."""
 
 GPU_MIX: Mapping[int, int] = {1: 20, 2: 12, 4: 12, 8: 20, 16: 12, 32: 10, 64: 7, 128: 4, 256: 2, 512: 1}
-"""Weights by a job's GPUs. A job of fewer than eight is one pod that shares its node."""
+"""The relative frequency of each job size, in GPUs. A job of fewer than eight is one pod on a shared node."""
 
 LOW, MIDDLE, HIGH = 100, 200, 300
 PRIORITY_MIX: Mapping[int, int] = {LOW: 3, MIDDLE: 2, HIGH: 1}
+"""The relative frequency of each priority."""
 
 MEDIAN_RUN_SECONDS = 2 * 3600
 CHECKPOINT_SECONDS = 3600
 
 
 def draw(rng: Random, weights: Mapping[T, float]) -> T:
+    """Return a random key of `weights`, with a probability in proportion to its weight."""
     return rng.choices(list(weights), list(weights.values()))[0]
 
 
 def draw_run_seconds(rng: Random) -> int:
-    """Log-normal, with a median of two hours and a sigma of 1."""
+    """Return a random run time. It is log-normal, with a median of two hours and a sigma of 1."""
     return max(1, round(rng.lognormvariate(math.log(MEDIAN_RUN_SECONDS), 1)))

@@ -1,4 +1,4 @@
-"""Checks of the generators' options."""
+"""Range checks for the generators' options."""
 
 from slicewright.model import InputError, LimitError
 

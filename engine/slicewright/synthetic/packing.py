@@ -1,7 +1,7 @@
-"""Where synthetic workloads run.
+"""Chooses the nodes that synthetic workloads run on.
 
-A cluster is packed full, and then jobs end at random until the wanted share is left. That leaves the
-scattered holes of a cluster with a history, which filling it part of the way would not.
+A cluster is packed full, and then random jobs end until the wanted share is left. That leaves the scattered
+holes of a cluster that has been in use, which filling it part of the way would not.
 """
 
 from collections.abc import Sequence
@@ -16,17 +16,21 @@ from slicewright.synthetic.workloads import GPUS_PER_NODE
 
 
 class TpuJob(NamedTuple):
+    """A TPU job's shape, and the partitions that it runs on."""
+
     shape: Shape
     partitions: list[Partition]
 
 
 class GpuJob(NamedTuple):
+    """A GPU job's size, and the nodes that it runs on."""
+
     gpus: int
     nodes: list[str]
 
 
 def pick_running(sizes: Sequence[int], wanted: float, rng: Random) -> list[int]:
-    """The indexes of random jobs whose sizes add up to just `wanted` or more; all, if they fall short."""
+    """Return the indexes of random jobs whose sizes just reach `wanted`, or of all if they fall short."""
     spare, left = sum(sizes) - wanted, []
     for index in rng.sample(range(len(sizes)), len(sizes)):
         if sizes[index] <= spare:
@@ -37,7 +41,7 @@ def pick_running(sizes: Sequence[int], wanted: float, rng: Random) -> list[int]:
 
 
 def pack_tpu_block(cubes: Sequence[Cube], rng: Random) -> list[TpuJob]:
-    """Jobs of the mix on every usable host of one block, by buddy allocation."""
+    """Fill every usable host of one block with jobs from SHAPE_MIX, by buddy allocation."""
     free: list[list[Partition]] = [[] for _ in range(CUBE_LEVEL + 1)]
     for cube in rng.sample(cubes, len(cubes)):
         for partition in cube.usable_partitions():
@@ -55,7 +59,7 @@ def pack_tpu_block(cubes: Sequence[Cube], rng: Random) -> list[TpuJob]:
 
 
 def pack_gpu_block(nodes: Sequence[str], rng: Random) -> list[GpuJob]:
-    """Jobs of the mix on every GPU of one block. A gang takes neighbouring nodes."""
+    """Fill every GPU of one block with jobs from GPU_MIX. A gang takes neighbouring nodes."""
     whole = list(nodes)
     shared: dict[str, int] = {}
     jobs = []

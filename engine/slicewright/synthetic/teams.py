@@ -1,4 +1,4 @@
-"""The tenants of a synthetic cluster: their queues, and whose workload is whose."""
+"""The teams of a synthetic cluster: their queues, and the assignment of workloads to them."""
 
 from collections.abc import Iterator, Sequence
 from random import Random
@@ -26,7 +26,7 @@ from slicewright.synthetic.workloads import running
 
 COHORT = "fleet"
 LOCAL_QUEUE = "main"
-"""Each team's LocalQueue. Its namespace and its ClusterQueue bear the team's name."""
+"""The name of each team's LocalQueue. The team's namespace and ClusterQueue are named after the team."""
 
 _POLICIES = (
     Preemption("LowerPriority", "Any", "LowerPriority"),
@@ -38,6 +38,7 @@ _LONGEST_WAIT_SECONDS = 600
 
 
 def team_names(count: int) -> list[str]:
+    """Return the names of `count` teams: team-a to team-z, and then team-27 onwards."""
     return [f"team-{ascii_lowercase[n] if n < len(ascii_lowercase) else n + 1}" for n in range(count)]
 
 
@@ -56,14 +57,14 @@ class Teams:
     def queues(
         self, nodes: Sequence[Node], resources: tuple[str, ...], levels: tuple[str, ...]
     ) -> Iterator[Entity]:
-        """The Kueue objects that share out the nodes' `resources`."""
+        """Yield the Kueue objects that divide the nodes' `resources` equally among the teams."""
         if not self._demand:
             return
         capacity = {each: sum(node.allocatable[each] for node in nodes) for each in resources}
         flavor = self._flavor
         yield from (Topology(flavor.topology, levels), flavor, Cohort(COHORT))
         for rank, team in enumerate(self._demand):
-            # Rounded so that the shares add up to the capacity.
+            # Each share is rounded so that the shares add up to the capacity.
             shares = {each: (total + rank) // len(self._demand) for each, total in capacity.items()}
             yield Namespace(team, {"kubernetes.io/metadata.name": team})
             yield ClusterQueue(
@@ -76,7 +77,7 @@ class Teams:
             yield LocalQueue(f"{team}/{LOCAL_QUEUE}", team)
 
     def submit(self, workload: Workload, at: int | None = None) -> Workload:
-        """Give a workload whose name has no namespace a team, a priority and a place in line."""
+        """Give a workload a random team, priority and queueing time. Its name must have no namespace yet."""
         team = draw(self._rng, self._demand) if self._demand else ""
         return replace(
             workload,
@@ -88,7 +89,7 @@ class Teams:
         )
 
     def start(self, workload: Workload, nodes: Sequence[str]) -> Workload:
-        """Submit it some time ago, and run it on `nodes`. Half of all workloads checkpoint hourly."""
+        """Submit a workload in the past, and run it on `nodes`. Half of all workloads checkpoint hourly."""
         age = draw_run_seconds(self._rng)
         checkpoints = self._rng.random() < 0.5 and age > CHECKPOINT_SECONDS
         workload = self.submit(workload, self._now - age)

@@ -41,11 +41,14 @@ def tpu_fleet(
     seed: int = 0,
     now: int = NOW,
 ) -> list[Entity]:
-    """A fleet of `blocks` blocks of `cubes` cubes. The same arguments always give the same entities.
+    """Generate a TPU7x fleet of `blocks` blocks, each of `cubes` cubes.
 
-    `faults` is the share of cubes that are not HEALTHY; they take the other four states in turn. At least
-    the share `fill` of all nodes runs workloads, as far as faults allow. With `slices`, each running
-    workload has its Slice. The nodes' names and health depend on the seed, the size and `faults` alone.
+    `faults` is the share of cubes that are not HEALTHY; they take the other four states in turn. At least the
+    share `fill` of all nodes runs workloads, as far as faults allow. `queues` is the number of teams, and
+    `pending` the number of waiting workloads. With `slices`, each running workload has its Slice.
+
+    The same arguments always give the same entities. The nodes' names and health depend only on the seed, the
+    size and `faults`.
     """
     check_range("blocks", blocks, 1, MAX_NODES)
     check_range("cubes", cubes, 1, _MOST_CUBES)

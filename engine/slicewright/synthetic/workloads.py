@@ -45,7 +45,7 @@ def tpu_workload(
     queue: str = "",
     queued_at: int = NOW,
 ) -> Workload:
-    """A pending gang with one pod on each host of `slices` dynamic slices. `name` is namespace/name."""
+    """Return a pending gang with one pod for each host of `slices` slices. `name` is namespace/name."""
     shape = Shape.parse(shape) if isinstance(shape, str) else shape
     requests = ((TPU, CHIPS_PER_HOST),)
     pods = PodSet(_POD_SET, shape.hosts * slices, requests, _TPU_FILTER, slice=SliceRequest(shape))
@@ -63,7 +63,10 @@ def gpu_workload(
     queue: str = "",
     queued_at: int = NOW,
 ) -> Workload:
-    """A pending gang of `pods` pods, each with `gpus` GPUs and the cpu and memory that go with them."""
+    """Return a pending gang of `pods` pods, each with `gpus` GPUs and cpu and memory in proportion.
+
+    `name` is namespace/name. `required` and `preferred` are topology levels.
+    """
     requests = amounts({GPU: gpus, CPU: gpus * 24_000, MEMORY: gpus * 200 * GIB})
     pod_set = PodSet(_POD_SET, pods, requests, _GPU_FILTER, TopologyRequest(required, preferred))
     return Workload(name, (pod_set,), queue, priority, queued_at)
@@ -78,7 +81,10 @@ def running(
     cluster_queue: str = "",
     flavor: str = "",
 ) -> Workload:
-    """A workload of one pod set, started on `nodes`. With a `cluster_queue` it holds quota of `flavor`."""
+    """Return the workload, started on `nodes` at the time `since`. It must have exactly one pod set.
+
+    With a `cluster_queue`, it holds that queue's quota in `flavor`.
+    """
     (pod_set,) = workload.pod_sets
     if len(nodes) != pod_set.count:
         raise InputError(

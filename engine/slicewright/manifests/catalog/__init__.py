@@ -1,7 +1,14 @@
-"""Keeps the entities in step with a changing set of objects, at a cost that follows what has changed.
+"""The catalog: a changing set of Kubernetes objects, and the entities that are derived from them.
 
-The entities depend on the objects alone and not on the order they came in, so an update is undone by
-putting the earlier objects back.
+A workload is derived in four steps:
+
+1. `owner_trees` puts each object in the tree of its top-level owner, the root.
+2. `pod_groups` finds the trees whose pods name the same pod group.
+3. `split_gangs` divides the trees into gangs, and `workload_builder` builds each gang's workload.
+4. `gang_names` gives each gang a unique name.
+
+An update rebuilds only the trees that it affects. The entities depend on the objects alone, not on the order
+in which they arrived, so putting the earlier objects back undoes an update.
 """
 
 from collections import Counter
@@ -31,18 +38,22 @@ _ENTITIES = frozenset(get_args(Entity))
 
 
 class Update(NamedTuple):
+    """The result of `Catalog.update`."""
+
     changes: list[Change]
     warnings: list[str]
     workloads: list[str]
-    """The gangs that the objects given or deleted belong to, or did."""
+    """The names of the gangs that the updated or deleted objects belong to, before or after the update."""
     replaced: _Edits
-    """What it takes to undo the update."""
+    """The earlier object, or None, for each updated key. `Catalog.revert` puts these back."""
 
 
 class Catalog:
+    """A store of Kubernetes objects that reports how each update changes the entities."""
+
     def __init__(self) -> None:
         self.rules = Rules()
-        """Set before the first update."""
+        """Which pods are ours to schedule. Set it before the first update."""
         self._objects: dict[Key, Object] = {}
         self._totals = Counter[str]()
         self._trees = OwnerTrees(self._objects)
@@ -52,7 +63,7 @@ class Catalog:
         self._occupants: dict[Key, list[str]] = {}
         self._slices_by_owner = MultiMap[str, Key]()
         self._derived: dict[_Identity, Entity] = {}
-        """The entities that are more than the body of one object."""
+        """The current entities that depend on more than one object's body."""
 
     def get(self, key: Key) -> Object | None:
         return self._objects.get(key)
@@ -61,7 +72,7 @@ class Catalog:
         return self._gang_names.gangs.get(name)
 
     def workload_of(self, key: Key) -> str | None:
-        """The name of the gang that an object belongs to; None if there is none, or more than one."""
+        """Return the name of the gang that an object belongs to, or None if there is not exactly one."""
         names = self._names_of(key)
         is_pod = key.kind == "Pod"
         return self._gang_names.by_object.get(key) if is_pod or len(names) != 1 else names[0]
@@ -69,7 +80,10 @@ class Catalog:
     def update(
         self, objects: Iterable[Object] = (), deletions: Iterable[Key] = (), *, replace: bool = False
     ) -> Update:
-        """Delete, then add or overwrite; with `replace`, delete all else too. All or nothing."""
+        """Apply the deletions, then add or overwrite the objects.
+
+        With `replace`, every other object is deleted too. The update is applied whole or not at all.
+        """
         edits: dict[Key, Object | None] = dict.fromkeys(self._objects if replace else deletions)
         warnings = []
         for each in objects:
@@ -120,7 +134,7 @@ class Catalog:
     def _derive(
         self, roots: Iterable[Key], slices: list[Key], warnings: list[str]
     ) -> dict[_Identity, Entity | None]:
-        """The entities of these families and Slices as they are now, and None for those that are gone."""
+        """Rebuild the entities of these owner trees and Slices. An entity that is gone maps to None."""
         gone, found, requested = list[_Identity](), list[Entity](), dict[str, None]()
         for root in roots:
             lookup = ObjectLookup(self._index, root.namespace, self.rules)
@@ -145,6 +159,7 @@ class Catalog:
         return dict.fromkeys(gone) | {(type(entity), entity.name): entity for entity in found}
 
     def _diff_derived(self, derived: Mapping[_Identity, Entity | None]) -> list[Change]:
+        """Store the rebuilt entities, and return the changes: drops first and holds last."""
         drops, additions = list[Change](), list[Change]()
         for identity, entity in derived.items():
             if entity is None:
@@ -161,7 +176,11 @@ class Catalog:
             self._slices_by_owner.add(after.body.owner, key)
 
     def _with_gang_as_owner(self, found: Slice) -> Slice:
-        """GKE's slice controller names the Kueue Workload, where we name the object that it stands for."""
+        """Return the Slice with the gang's name as its owner.
+
+        GKE's slice controller names the Kueue Workload as the owner. We name a gang after the object that the
+        Workload was made for.
+        """
         namespace, _, name = found.owner.partition("/")
         return replaced(
             found, owner=self._gang_names.by_object.get(Key(KUEUE, "Workload", namespace, name), found.owner)
@@ -185,7 +204,7 @@ class Catalog:
 
 
 def _direct_change(before: Object | None, after: Object | None) -> tuple[Change, ...]:
-    """For an object whose body is an entity as it stands."""
+    """Return the change for an object whose body is already an entity, such as a Node."""
     if after is not None:
         is_new = type(after.body) in _ENTITIES and (before is None or before.body != after.body)
         return (after.body,) if is_new else ()

@@ -1,4 +1,4 @@
-"""What a started gang holds: nodes, and quota."""
+"""Builds the `Admission` of a started gang: the nodes and the quota that it holds."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from slicewright.model.resources import MAX_QUANTITY
 
 
 def from_kueue(reserved: Admission, members: Sequence[Member], lookup: ObjectLookup) -> Admission:
-    """Kueue's nodes where it chose some, else those that the pods are bound to."""
+    """Return Kueue's admission with node names: those Kueue chose, or else those the pods are bound to."""
 
     def with_nodes(given: Assignment) -> Assignment:
         if given.nodes:
@@ -28,7 +28,7 @@ def from_kueue(reserved: Admission, members: Sequence[Member], lookup: ObjectLoo
 
 
 def from_pods(pod_sets: Sequence[PodSetSpec], members: Sequence[Member], is_leaving: bool) -> Admission:
-    """The admission of a gang that Kueue does not know, with no start time yet."""
+    """Return the admission of a gang that Kueue has not admitted. It has no start time yet."""
     bound = [member.pod for member in members if member.node]
     assignments = (_assignment(pod_set.name, pod_set.count, members) for pod_set in pod_sets)
     return Admission(
@@ -40,7 +40,7 @@ def from_pods(pod_sets: Sequence[PodSetSpec], members: Sequence[Member], is_leav
 
 
 def with_start_time(admission: Admission, members: Sequence[Member], created_at: int) -> Admission:
-    """The admission with a start time: Kueue's, else that of the first pod, else the workload's creation."""
+    """Add a start time: Kueue's, or else the first pod's, or else the workload's creation time."""
     if admission.has_start_time:
         return admission
     times = (member.pod.body.started_at for member in members if member.node)
@@ -51,7 +51,7 @@ def with_start_time(admission: Admission, members: Sequence[Member], created_at:
 def with_quota_usage(
     admission: Admission, pod_sets: Sequence[PodSet], local_queue: str, lookup: ObjectLookup
 ) -> Admission:
-    """With the quota that it uses, in the flavors of the nodes that it runs on."""
+    """Add the quota that the gang uses, charged to the flavors of the nodes that it runs on."""
     queue = lookup.cluster_queue(local_queue)
     if queue is None:
         return admission
@@ -72,7 +72,7 @@ def with_quota_usage(
 
 
 def unaccounted_pods(members: Sequence[Member], admission: Admission | None) -> Iterator[Object]:
-    """The bound pods that the admission does not account for. They take up room all the same."""
+    """Yield the bound pods that the admission does not cover. They still take up room on their nodes."""
     if not any(member.node for member in members):
         return
     assignments = admission.assignments if admission else ()

@@ -1,4 +1,4 @@
-"""A workload together with the objects that it is made of."""
+"""The `Gang` type: a workload together with the Kubernetes objects that it is made of."""
 
 from typing import NamedTuple
 
@@ -9,30 +9,37 @@ from slicewright.model import Workload
 
 
 class Rules(Struct, frozen=True):
+    """The filter that says, by `schedulerName`, which pods are ours to schedule."""
+
     scheduler_names: frozenset[str] | None = None
-    """In a live cluster, pods of any other scheduler only take up room. None takes every pod as ours."""
+    """Our scheduler names in a live cluster, where other pods only take up room. None accepts every pod."""
 
     def is_ours(self, scheduler: str) -> bool:
         return self.scheduler_names is None or scheduler in self.scheduler_names
 
 
 class Member(NamedTuple):
+    """One pod of a gang, with its pod set, its rank and its node."""
+
     pod: Object
     pod_set: str
     rank: int
-    """Negative for a pod that the gang has no place for."""
+    """The pod's index in its pod set. It is negative if the gang has no place for the pod."""
     node: str
-    """Empty until it is bound."""
+    """The node that the pod is bound to, or empty."""
 
 
 class Gang(Struct, frozen=True):
+    """A workload together with its owner, its Kueue Workload and its pods."""
+
     name: str
     workload: Workload | None = None
-    """None while pods of a group are missing, and for a Kueue Workload that is not active."""
+    """The workload, or None while a pod group is incomplete or the Kueue Workload is inactive."""
     members: tuple[Member, ...] = ()
-    """Its pods that have not ended."""
+    """The gang's pods that have not ended."""
     owner: Object | None = None
     kueue: Object | None = None
+    """The gang's Kueue Workload, if it has one."""
     suspended: bool = False
     kueue_admitted: bool = False
 

@@ -1,4 +1,4 @@
-"""Gives every gang a name of its own, and keeps the entities that follow from the gangs."""
+"""Gives every gang a unique name, and lists the entities that a gang produces."""
 
 from collections.abc import Iterable, Iterator
 
@@ -13,19 +13,25 @@ from slicewright.model import Entity, Hold, InputError
 
 
 class GangNames:
-    """A gang is named after its head. Where objects of different kinds share a name, the oldest keeps it."""
+    """The gangs by unique name.
+
+    A gang requests the name of its root. If objects of different kinds share a name, the oldest keeps it and
+    the others get a suffix. After `request`, call `release` and then `assign` for each name that it returns.
+    """
 
     def __init__(self) -> None:
         self.gangs: dict[str, Gang] = {}
         self.by_object: dict[Key, str] = {}
-        """The gang of each pod and Kueue Workload."""
+        """The gang name of each pod and Kueue Workload."""
         self._requests: dict[str, dict[Key, list[BuildResult]]] = {}
+        """The gangs that want each name, by their root."""
         self._requested_by_root: dict[Key, list[str]] = {}
         self._assigned: dict[str, list[str]] = {}
+        """The unique names that were given out for each requested name."""
         self._roots: dict[str, Key] = {}
 
     def request(self, root: Key, results: Iterable[BuildResult]) -> list[str]:
-        """Replace a family's gangs. Returns the names that have to be granted anew."""
+        """Replace the gangs of one owner tree. Return the requested names that must be assigned again."""
         before = self._requested_by_root.pop(root, [])
         for name in before:
             del self._requests[name][root]
@@ -40,6 +46,7 @@ class GangNames:
         return [*before, *wanted]
 
     def names_under(self, root: Key) -> list[str]:
+        """Return the unique names of the gangs that were built under `root`."""
         assigned = (
             name
             for requested in self._requested_by_root.get(root, ())
@@ -48,6 +55,7 @@ class GangNames:
         return [name for name in assigned if self._roots[name] == root]
 
     def release(self, requested: str) -> Iterator[Gang]:
+        """Remove and yield the gangs that were assigned a name for `requested`."""
         for name in self._assigned.pop(requested, ()):
             gang = self.gangs.pop(name)
             del self._roots[name]
@@ -56,6 +64,7 @@ class GangNames:
             yield gang
 
     def assign(self, requested: str) -> Iterator[Gang]:
+        """Give a unique name to each gang that wants `requested`, and yield the named gangs."""
         requests = [
             (root, each) for root, results in self._requests.get(requested, {}).items() for each in results
         ]
@@ -76,6 +85,7 @@ class GangNames:
 
 
 def entities_of(gang: Gang, warnings: list[str]) -> Iterator[Entity]:
+    """Yield the gang's workload and, if it is pending, the latest hold that its objects carry."""
     workload = gang.workload
     if workload is None:
         return
@@ -96,6 +106,6 @@ def _keys(gang: Gang) -> list[Key]:
 
 
 def _oldest_first(request: tuple[Key, BuildResult]) -> tuple[bool, int, Key]:
-    """An object that has no creation time has not been created yet."""
+    """A sort key by age. An object with no creation time has not been created yet, so it comes last."""
     root, each = request
     return not each.created_at, each.created_at, root

@@ -1,4 +1,4 @@
-"""What a gang asks for when no owner or Kueue Workload says so: the pods themselves tell."""
+"""Infers a gang's spec from its pods, for a gang that has no owner or Kueue Workload to give one."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -17,16 +17,19 @@ from slicewright.model.workload import MAX_POD_SETS
 
 
 class InferredSpec(NamedTuple):
+    """A spec that was inferred from pods, together with those pods."""
+
     spec: WorkloadSpec
     pods: dict[str, list[Object]]
-    """By role."""
+    """The pods by pod set name. Those that are in no pod set are under the empty name."""
     size: int | None
-    """How many pods the gang needs; None if nothing says."""
+    """How many pods the gang needs, or None if nothing states it."""
 
 
 def infer_spec(
     pods: Sequence[Object], group: PodGroup | None, position_of: Callable[[Meta], PodPosition]
 ) -> InferredSpec:
+    """Infer a gang's pod sets from its pods, and its size from their metadata or their PodGroup."""
     shaped, by_pod_set, _ = pod_sets_by_shape(pods, position_of)
     try:
         size, error = group_size(pods, group), shaped.error
@@ -45,11 +48,11 @@ def infer_spec(
 
 
 def pod_sets_by_shape(pods: Sequence[Object], position_of: Callable[[Meta], PodPosition]) -> InferredSpec:
-    """One role for each distinct shape of pod."""
+    """Make one pod set for each distinct shape of pod. Pods of one shape are alike for scheduling."""
     shapes: dict[object, list[Object]] = {}
     for pod in sorted(pods, key=lambda each: (position_of(each.meta).index or 0, each.key.name)):
         shapes.setdefault(_shape(pod), []).append(pod)
-    # Past the limit, pods that are bound only take up room, and a gang that waits is invalid.
+    # Past the limit, the extra bound pods only take up room, and a pending gang is invalid.
     error = (
         f"its pods have more than the limit of {MAX_POD_SETS} shapes" if len(shapes) > MAX_POD_SETS else ""
     )
@@ -66,12 +69,12 @@ def pod_sets_by_shape(pods: Sequence[Object], position_of: Callable[[Meta], PodP
 
 
 def _count(pods: Sequence[Object]) -> int:
-    """A pod that has failed or is leaving is to be replaced, so it is not counted beside its replacement."""
+    """Count the pods. Failed and terminating ones are left out, as their replacements count instead."""
     return sum(pod.body.phase != "Failed" and not pod.meta.terminating for pod in pods)
 
 
 def with_min_counts(pod_sets: list[PodSetSpec], size: int, group: PodGroup | None) -> list[PodSetSpec]:
-    """Pods beyond the group's size are optional."""
+    """Set `min_count` on the pod sets, so that the pods beyond the group's size are optional."""
     counts = [pod_set.count for pod_set in pod_sets]
     if not 0 < size < sum(counts):
         return pod_sets
@@ -81,6 +84,7 @@ def with_min_counts(pod_sets: list[PodSetSpec], size: int, group: PodGroup | Non
 
 
 def _shape(pod: Object) -> object:
+    """Return what two pods must have in common to be in one pod set."""
     template = pod.body.template
     node_filter = template.node_filter
     if pod.body.node:
@@ -94,6 +98,7 @@ def _shape(pod: Object) -> object:
 def group_size(
     pods: Sequence[Object], group: PodGroup | None, pod_sets: Sequence[PodSetSpec] = ()
 ) -> int | None:
+    """Return the group size that the pods or templates state, or else the PodGroup's, or else None."""
     stated = {
         stated_size(pod.meta.labels, pod.meta.annotations, f"pod {pod.key.name}: metadata") for pod in pods
     }

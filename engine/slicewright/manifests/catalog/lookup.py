@@ -1,4 +1,4 @@
-"""The objects outside a family that change how it is read: classes, defaults, queues and nodes."""
+"""Lookups of the other objects that a workload depends on: priority classes, defaults, queues and nodes."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,23 +15,25 @@ from slicewright.model.names import HOSTNAME_LABEL
 _SCHEDULING = "scheduling.k8s.io"
 _BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _LISTED_KINDS = ("PriorityClass", "LimitRange")
+"""The kinds that are listed as a whole, and not only fetched by name."""
 _ALIASES = Key("", "hostname", "", "")
+"""A pseudo-key that stands for the hostname labels of all nodes."""
 
 
 class ObjectIndex:
-    """Finds objects by more than their key, and knows which families have read what."""
+    """Indexes over the catalog's objects, and a record of which owner trees have read which objects."""
 
     def __init__(self, objects: dict[Key, Object]) -> None:
         self.objects = objects
         self.listed = MultiMap[Key, Key]()
-        """By a key without a name: all the objects of a kind that is read as a whole."""
+        """The objects of each listed kind. The index key is the objects' key with an empty name."""
         self.aliases = MultiMap[str, str]()
-        """The nodes by their hostname label, where that is not their name."""
+        """Node names by hostname label, for the nodes whose label differs from their name."""
         self._readers = MultiMap[Key, Key]()
         self._reads: dict[Key, set[Key]] = {}
 
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> Iterator[Key]:
-        """Yields the heads of the families that have to be read again."""
+        """Update the indexes for one changed object, and yield the roots of the trees to rebuild."""
         if before and after and before.body == after.body:
             return
         yield from self._readers[key]
@@ -45,6 +47,7 @@ class ObjectIndex:
             yield from self._readers[_ALIASES]
 
     def record_reads(self, root: Key, reads: set[Key]) -> None:
+        """Replace the set of keys that the tree of `root` depends on."""
         before = self._reads.pop(root, set())
         for key in before - reads:
             self._readers.discard(key, root)
@@ -60,7 +63,11 @@ def _alias(node: Object | None) -> str:
 
 
 class ObjectLookup:
-    """One family's view of the directory. It notes what is read, whether or not that exists."""
+    """The view of the other objects that is used to build one owner tree.
+
+    It records in `reads` every key that is asked for, even if there is no such object. The tree can then be
+    rebuilt when that object appears or changes.
+    """
 
     def __init__(self, index: ObjectIndex, namespace: str, rules: Rules) -> None:
         self.rules = rules
@@ -69,7 +76,7 @@ class ObjectLookup:
         self._namespace = namespace
 
     def requests(self, template: Template) -> Amounts:
-        """Of a pod yet to be made from the template, with the defaults that the API server will add."""
+        """Return the requests of a future pod of the template, with the defaults the API server will add."""
         defaults: dict[str, Exact] = {}
         for limit_range in reversed(self._all("", "LimitRange", self._namespace)):
             defaults |= limit_range.requests
@@ -80,11 +87,16 @@ class ObjectLookup:
         return template.resources.total(defaults, overhead and overhead.requests)
 
     def workload_priority(self, name: str) -> int | None:
+        """Return the value of a WorkloadPriorityClass, or None if there is no such class."""
         found = self._body(KUEUE, "WorkloadPriorityClass", "", name)
         return None if found is None else int(found.value)
 
     def pod_priority(self, name: str) -> int | None:
-        """None if the input has no PriorityClass at all: every cluster has some, so they were left out."""
+        """Return the value of a PriorityClass, or the default priority if `name` is empty.
+
+        An unknown class is an error, unless the input has no PriorityClass at all. Every cluster has some, so
+        they were left out of the input, and the result is None.
+        """
         classes = self._all(_SCHEDULING, "PriorityClass", "")
         if not name:
             return min((int(each.value) for each in classes if each.is_default), default=0)
@@ -105,7 +117,7 @@ class ObjectLookup:
         return found
 
     def flavor_on(self, node_name: str, flavors: Sequence[str]) -> str:
-        """The first of the flavors whose labels the node has; the very first, if there is none."""
+        """Return the first flavor whose labels the node has, or the first of all if none matches."""
         node: Node | None = self._body("", "Node", "", node_name) if len(flavors) > 1 else None
         for name in flavors if node else ():
             flavor = self._body(KUEUE, "ResourceFlavor", "", name)
@@ -114,6 +126,7 @@ class ObjectLookup:
         return flavors[0]
 
     def node_names(self, hostnames: tuple[str, ...]) -> tuple[str, ...]:
+        """Translate values of the hostname label into node names."""
         self.reads.add(_ALIASES)
         aliases = self._index.aliases
         if not any(hostname in aliases for hostname in hostnames):

@@ -1,4 +1,4 @@
-"""What a pod group asks for when its pods belong to several owners, or to a Deployment."""
+"""Builds one spec for a pod group whose pods belong to several owners, or to a Deployment."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -16,13 +16,16 @@ from slicewright.model.workload import MAX_POD_SETS
 
 
 class MergedOwners(NamedTuple):
+    """The owners of one pod group, with a spec that covers all of their pods."""
+
     owners: tuple[Object, ...]
     spec: WorkloadSpec
     pods: dict[str, list[Object]]
-    """By role."""
+    """The pods by pod set name. Those that are in no pod set are under the empty name."""
     size: int | None
+    """How many pods the group needs, or None if nothing states it."""
     positions: dict[str, PodPosition]
-    """By the name of the pod."""
+    """Each pod's position within its own owner, by pod name."""
 
     def position_of(self, pod: Meta) -> PodPosition:
         return self.positions.get(pod.name) or position_in_group(pod)
@@ -31,7 +34,11 @@ class MergedOwners(NamedTuple):
 def merge_owners(
     owned: Sequence[tuple[Object, list[Object]]], ownerless: Sequence[Object], group: PodGroup | None
 ) -> MergedOwners:
-    """Each owner's pod sets under its own name, then a pod set for each shape among the `loose` pods."""
+    """Merge the owners and the ownerless pods of a pod group into one spec.
+
+    Each owner's pod sets come first, named after that owner. The ownerless pods follow, with one pod set for
+    each shape.
+    """
     pod_sets, by_pod_set, positions = list[PodSetSpec](), {"": list[Object]()}, dict[str, PodPosition]()
     active = [owner.body for owner, _ in owned if not owner.body.finished]
     for owner, pods in owned:
@@ -76,7 +83,7 @@ def merge_owners(
 
 
 def with_pod_group(given: WorkloadSpec, group: PodGroup, size: int) -> WorkloadSpec:
-    """For an owner that has a PodGroup to itself. What the owner says comes first."""
+    """Apply a PodGroup's size and priority class to its only owner. The owner's own settings win."""
     is_flexible = all(
         pod_set.min_count is None and pod_set.template.slice is None for pod_set in given.pod_sets
     )

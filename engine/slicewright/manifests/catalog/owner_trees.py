@@ -1,4 +1,8 @@
-"""The objects by key, and the family of each: an owner, all its descendants, and their Kueue Workloads."""
+"""Groups objects into owner trees.
+
+An owner tree is a top-level owner, all its descendants, and their Kueue Workloads. It is identified by its
+root: the key of that owner, which need not be in the input itself.
+"""
 
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
@@ -19,7 +23,7 @@ _NAMED_BY_LABEL = [kind for kind in WORKLOAD_KINDS.values() if kind.name_label]
 
 
 class MultiMap(Generic[_Key, _Value]):
-    """Sets by key, which keep their order and vanish when they are empty."""
+    """A mapping from keys to ordered sets of values. A key is removed when its set becomes empty."""
 
     def __init__(self) -> None:
         self._values: dict[_Key, dict[_Value, None]] = {}
@@ -41,12 +45,12 @@ class MultiMap(Generic[_Key, _Value]):
 
 
 def group_key(namespace: str, name: str) -> Key:
-    """The head of the pods that name a group, in whichever scheduler's way. No object has this key."""
+    """Return the root for the pods that name a pod group, of any scheduler. No real object has this key."""
     return Key("", "PodGroup", namespace, name)
 
 
 def is_node_bound(pod: Object) -> bool:
-    """Whether it is a DaemonSet's or a static pod, which no scheduler may move."""
+    """Whether the pod is a DaemonSet's pod or a static pod, which no scheduler may move."""
     owner = pod.meta.owner
     return "kubernetes.io/config.mirror" in pod.meta.annotations or (
         owner is not None and owner.kind in ("DaemonSet", "Node")
@@ -54,16 +58,23 @@ def is_node_bound(pod: Object) -> bool:
 
 
 class OwnerTrees:
+    """An index of which owner tree each workload object belongs to.
+
+    Call `record_change` for each changed object, and then `regroup`.
+    """
+
     def __init__(self, objects: dict[Key, Object]) -> None:
         self.members = MultiMap[Key, Key]()
-        """By head."""
+        """The keys of each tree's objects, by root."""
         self.roots: dict[Key, Key] = {}
+        """The root of each object's tree."""
         self._objects = objects
         self._children = MultiMap[Key, Key]()
         self._kueue_workloads = MultiMap[Key, Key]()
         self._dirty: dict[Key, None] = {}
 
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> None:
+        """Mark a changed object for `regroup`, and its descendants too if they may change trees."""
         self._dirty[key] = None
         if before and after and _parent_and_type(before) == _parent_and_type(after):
             return
@@ -77,7 +88,7 @@ class OwnerTrees:
         self._mark_descendants(key)
 
     def regroup(self) -> Iterator[Key]:
-        """Regroup the objects that were noted, and yield the heads of the families that changed."""
+        """Find the roots of the marked objects again, and yield the roots of the trees that changed."""
         dirty, self._dirty = self._dirty, {}
         for key in dirty:
             if (root := self.roots.pop(key, None)) is not None:
@@ -108,7 +119,10 @@ class OwnerTrees:
         return start.key
 
     def _is_followed(self, parent: Key) -> bool:
-        """An owner of a kind that is not read heads a family only if Kueue queues it."""
+        """Whether the search for a root goes on to this parent.
+
+        An owner of a kind that we do not read is followed only if it has a Kueue Workload.
+        """
         is_group = parent == group_key(parent.namespace, parent.name)
         return is_group or parent[:2] in WORKLOAD_KINDS or parent in self._kueue_workloads
 
@@ -118,6 +132,7 @@ def _parent_and_type(each: Object) -> object:
 
 
 def _parent(each: Object) -> Key | None:
+    """Return the key of the object's parent in its tree: an owner, a pod group, or None."""
     meta, owner = each.meta, each.meta.owner
     if isinstance(each.body, KueueWorkload):
         is_group = "kueue.x-k8s.io/is-group-workload" in meta.annotations and (
@@ -137,6 +152,7 @@ def _parent(each: Object) -> Key | None:
 
 
 def deployment_of(pod: Meta) -> Key | None:
+    """Return the key of a pod's Deployment, which is derived from the name of its ReplicaSet."""
     owner = pod.owner
     if owner is not None and owner.kind == "ReplicaSet" and "pod-template-hash" in pod.labels:
         return Key(DEPLOYMENT.group, DEPLOYMENT.name, pod.namespace, owner.name.rpartition("-")[0])

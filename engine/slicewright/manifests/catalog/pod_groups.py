@@ -1,4 +1,4 @@
-"""The families whose pods name one pod group, and which therefore start together or not at all."""
+"""Finds the owner trees whose pods name the same pod group. Such trees start together or not at all."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,10 @@ from slicewright.manifests.schema.pods import Pod
 
 
 class PodGroupIndex:
-    """An alliance is read as a whole, under the key of its group."""
+    """An index of which owner trees belong to which pod group.
+
+    The trees of a group are built together, with the group's key as their root.
+    """
 
     def __init__(self, objects: dict[Key, Object], trees: OwnerTrees) -> None:
         self._objects = objects
@@ -22,10 +25,11 @@ class PodGroupIndex:
         self._groups: dict[Key, Key] = {}
 
     def build_root(self, root: Key) -> Key:
+        """Return the root that a tree is built under: its group's key, or else its own root."""
         return self._groups.get(root, root)
 
     def regroup(self, roots: Iterable[Key], rules: Rules) -> list[Key]:
-        """Takes the families that changed. Returns them, and the groups that they are or were in."""
+        """Update the groups of the changed trees. Return their roots, and their old and new groups."""
         changed = dict.fromkeys(roots)
         for root in list(changed):
             if (group := self._groups.pop(root, None)) is not None:
@@ -38,7 +42,10 @@ class PodGroupIndex:
         return list(changed)
 
     def trees(self, root: Key) -> dict[Key, list[Object]]:
-        """All that are read under this head. None, if its own is read under a group."""
+        """Return the objects of each tree that is built under `root`.
+
+        The result is empty for a tree that belongs to a group, as it is built under the group's key.
+        """
         roots = () if root in self._groups else (root, *sorted(self._roots_by_group[root]))
         return {each: members for each in roots if (members := self._members(each))}
 
@@ -46,6 +53,7 @@ class PodGroupIndex:
         return [self._objects[key] for key in self._trees.members[root]]
 
     def _group_named_by(self, root: Key, rules: Rules) -> str:
+        """Return the name of the pod group that a tree joins, or "" if it is built on its own."""
         kind = WORKLOAD_KINDS.get(root[:2])
         if kind is None or (kind.replica_of is not None and kind is not DEPLOYMENT):
             return ""

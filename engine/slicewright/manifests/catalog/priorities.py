@@ -1,4 +1,4 @@
-"""The priority of a gang that has no Kueue Workload."""
+"""Resolves the priority of a gang that has no Kueue Workload."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,11 @@ from slicewright.model import InputError
 def resolve(
     label: str, job_class: str, templates: Sequence[Template], lookup: ObjectLookup
 ) -> tuple[int, tuple[str, ...]]:
-    """The priority, and a caveat if it had to be assumed. `label` names a WorkloadPriorityClass."""
+    """Return the priority, and a warning if it had to be assumed.
+
+    `label` names a WorkloadPriorityClass, and takes precedence. Next comes `job_class`, a PriorityClass that
+    the owner or its PodGroup names, and then the pod templates.
+    """
     if label:
         if (value := lookup.workload_priority(label)) is None:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Which pod set each pod of a gang belongs to, and at which rank."""
+"""Assigns each pod of a gang to a pod set, and gives it a rank: its index within that pod set."""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -20,6 +20,7 @@ NO_RANK = -1
 
 
 def position_in_group(pod: Meta) -> PodPosition:
+    """Read the position of a pod whose owner's kind is unknown, from the labels in common use."""
     return PodPosition(
         label_or_annotation(pod, "volcano.sh/task-spec").lower(), first_index(pod, *_GROUP_INDEXES)
     )
@@ -28,7 +29,7 @@ def position_in_group(pod: Meta) -> PodPosition:
 def pods_by_pod_set(
     pod_sets: Sequence[PodSetSpec], pods: Sequence[Object], position_of: Callable[[Meta], PodPosition]
 ) -> dict[str, list[Object]]:
-    """The pods that belong to no role are under the empty name."""
+    """Sort pods by pod set name. The pods that match no pod set go under the empty name."""
     found: dict[str, list[Object]] = {pod_set.name: [] for pod_set in pod_sets}
     for pod in pods:
         meta = pod.meta
@@ -52,7 +53,11 @@ def pods_by_pod_set(
 def assign_ranks(
     pod_set: PodSetSpec, size: int, pods: Sequence[Object], position_of: Callable[[Meta], PodPosition]
 ) -> list[Member]:
-    """Pods take the rank of their index if it is free. A bound pod always gets one, even past `size`."""
+    """Give each pod a rank, which is its own index if that is free.
+
+    A bound pod always gets a rank, even one beyond `size`. Any other pod for which there is no place gets
+    NO_RANK.
+    """
     wanted = {pod.key: _wanted_rank(pod_set, position_of(pod.meta)) for pod in pods}
     if size in wanted.values() and 0 not in wanted.values():
         # The indexes count a leader that is in another pod set.

@@ -1,4 +1,7 @@
-"""Splits a family into its gangs. Most are one; a LeaderWorkerSet or a Deployment is many."""
+"""Splits an owner tree into gangs.
+
+Most trees are one gang. A LeaderWorkerSet or a Deployment is one gang for each replica.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -20,7 +23,7 @@ from slicewright.manifests.schema.pods import Pod, PodGroup
 def build_gangs(
     root: Key, trees: Mapping[Key, Sequence[Object]], lookup: ObjectLookup
 ) -> Iterator[BuildResult]:
-    """Beside the head's own family there may be others, whose pods name it as their group."""
+    """Build the gangs of `root`. `trees` has the root's own tree and, for a pod group, its member trees."""
     main, workloads = _classify(root, trees.get(root, ()))
     group_trees = [_classify(key, objects)[0] for key, objects in trees.items() if key != root]
     main.group = main.group or next((each.group for each in group_trees if each.group), None)
@@ -35,6 +38,7 @@ def build_gangs(
 
 
 def _merge_trees(main: GangSources, group_trees: Sequence[GangSources]) -> GangSources:
+    """Combine the trees of one pod group into the sources of a single gang."""
     owners = {each.root: each.owner for each in group_trees if each.owner}
     owned: dict[Key | None, list[Object]] = {root: [] for root in owners}
     ownerless, pods = list[Object](), list[Object]()
@@ -48,7 +52,7 @@ def _merge_trees(main: GangSources, group_trees: Sequence[GangSources]) -> GangS
 
 
 def _classify(root: Key, objects: Sequence[Object]) -> tuple[GangSources, list[Object]]:
-    """A family as one gang, and its Kueue Workloads."""
+    """Sort a tree's objects by type. Return them as one gang's sources, with the Kueue Workloads apart."""
     main = GangSources(root, root.name, WORKLOAD_KINDS.get(root[:2]))
     workloads = []
     for each in sorted(objects, key=lambda each: each.key):
@@ -75,7 +79,7 @@ def _build_tree(
 
 
 def _with_workloads(main: GangSources, workloads: Sequence[Object]) -> Iterator[GangSources]:
-    """The gang with its current Kueue Workload. Any other that still holds quota is a gang of its own."""
+    """Yield the gang with its current Kueue Workload. Any other that still holds quota is its own gang."""
     ordered = sorted(workloads, key=_precedence)
     if ordered:
         main.kueue = ordered[0]
@@ -88,16 +92,18 @@ def _with_workloads(main: GangSources, workloads: Sequence[Object]) -> Iterator[
 
 
 def _precedence(workload: Object) -> tuple[bool, bool, int]:
+    """A sort key that puts the current Kueue Workload first: unfinished, then admitted, then newest."""
     return workload.body.spec.finished, workload.body.admission is None, -workload.meta.created_at
 
 
 def _replicas(main: GangSources, kind: WorkloadKind, workloads: Sequence[Object]) -> Iterator[GangSources]:
+    """Yield the sources of each replica, including the replicas that have no pod yet."""
     assert kind.replica_of is not None
     root, replicas = main.root, dict[str, GangSources]()
 
     def replica(name: str) -> GangSources:
         if name not in replicas:
-            # Its one pod says all about a Deployment's replica, whose template may be a revision ahead.
+            # A Deployment's replica is read from its pod, as the template may be a revision ahead.
             replicas[name] = GangSources(
                 root, name, kind, None if kind is DEPLOYMENT else main.owner, main.owner
             )
@@ -131,11 +137,12 @@ def _replicas(main: GangSources, kind: WorkloadKind, workloads: Sequence[Object]
 
 
 def _replica_of_workload(workload: Object, root: Key, replica_names: dict[str, str]) -> str:
+    """Return the name of the replica that a Kueue Workload was made for."""
     name, owner = workload.key.name, workload.meta.owner
     if replica_name := replica_names.get(name) or (
         owner and owner.kind == "Pod" and replica_names.get(owner.name)
     ):
         return replica_name
-    # Kueue names it <kind>-<name>-<index>-<hash>.
+    # Kueue names the Workload <kind>-<name>-<index>-<hash>.
     match = re.fullmatch(rf"{root.kind.lower()}-({re.escape(root.name)}-[0-9]+)-[0-9a-f]+", name)
     return match[1] if match else name

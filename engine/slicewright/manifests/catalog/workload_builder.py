@@ -1,4 +1,4 @@
-"""One workload out of an owner, its Kueue Workload and its pods, whichever of them there are."""
+"""Builds one workload from its owner, its Kueue Workload and its pods. Any of the three may be missing."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,18 +29,22 @@ _KOORDINATOR_RULES = (f"{KOORDINATOR}/groups", f"{KOORDINATOR}/network-topology-
 
 @dataclass(slots=True)
 class GangSources:
+    """The Kubernetes objects that one gang is built from."""
+
     root: Key
     name: str
     kind: WorkloadKind | None = None
     owner: Object | None = None
-    """The object that gives its pod sets."""
+    """The object that defines the gang's pod sets."""
     parent: Object | None = None
-    """An object that stands for it among others, and gives it labels."""
+    """The Deployment or LeaderWorkerSet that the gang is a replica of. It gives the gang labels."""
     kueue: Object | None = None
+    """The gang's Kueue Workload."""
     group: Object | None = None
+    """The gang's PodGroup."""
     pods: list[Object] = field(default_factory=list)
     merged: MergedOwners | None = None
-    """In place of `owner`, for a pod group that is more than one owner's pods."""
+    """The merged owners of a pod group. It is set instead of `owner`."""
 
     @property
     def owners(self) -> list[Object]:
@@ -48,15 +52,17 @@ class GangSources:
 
     @property
     def objects(self) -> list[Object]:
-        """Those whose labels and annotations count, the most binding first."""
+        """The objects whose labels and annotations apply to the gang, highest precedence first."""
         return list(filter(None, (self.kueue, *self.owners, self.group, *self.pods[:1])))
 
 
 class BuildResult(NamedTuple):
+    """A gang, if its sources make one, and the bound pods that only take up room."""
+
     gang: Gang | None
     occupants: tuple[Occupant, ...] = ()
     warnings: tuple[str, ...] = ()
-    """About the input. Those for a decision are on the workload."""
+    """Warnings about the input. Warnings for a decision are on the workload instead."""
     created_at: int = 0
 
     @classmethod
@@ -74,6 +80,8 @@ def _occupants(pods: Iterable[Object]) -> tuple[Occupant, ...]:
 
 
 class _WorkloadBuilder:
+    """The state that is shared by the steps of `build_gang`."""
+
     def __init__(self, sources: GangSources, lookup: ObjectLookup) -> None:
         self.sources, self.lookup = sources, lookup
         self.name = f"{sources.root.namespace}/{sources.name}"
@@ -158,7 +166,7 @@ class _WorkloadBuilder:
         return not self.is_live or any(rules.is_ours(each.scheduler) for each in templates)
 
     def _spec(self) -> tuple[WorkloadSpec, dict[str, list[Object]], bool]:
-        """What the gang asks for, its pods by role, and whether enough is known of it to decide."""
+        """Return the gang's spec, its pods by pod set, and whether enough is known to decide it."""
         sources = self.sources
         given = self.kueue.spec if self.kueue else self.owner_spec
         if sources.merged:
@@ -208,7 +216,7 @@ class _WorkloadBuilder:
         return spec, by_pod_set, is_complete
 
     def _has_enough_pods(self, given: WorkloadSpec, size: int | None) -> bool:
-        """Whether the owners in the input bring as many pods as their group needs."""
+        """Whether the owners in the input declare as many pods as their group needs."""
         declared = sum(pod_set.count for pod_set in given.pod_sets)
         if self.is_bound or given.error:
             return True
@@ -223,7 +231,7 @@ class _WorkloadBuilder:
                 f"its group has {declared} of {size} pods, and is not decided until it has all", self.is_live
             )
             return False
-        # With no single owner to carry its hold, a gang in a live cluster needs its pods.
+        # In a live cluster, a gang with no single owner needs its pods to carry the hold annotation.
         return not (self.is_live and self.sources.merged) or len(self.active_pods) >= max(size, 1)
 
     def _warn(self, warning: str, is_expected: bool = False) -> None:
@@ -231,6 +239,7 @@ class _WorkloadBuilder:
             self.warnings.append(f"{self.subject}: {warning}")
 
     def _admission(self, pod_sets: Sequence[PodSetSpec], members: Sequence[Member]) -> Admission | None:
+        """Return what the gang holds if it has started, or None if it is pending."""
         owner = self.sources.owner
         reserved = self.kueue.admission if self.kueue else None
         if reserved is not None:
@@ -313,7 +322,7 @@ class _WorkloadBuilder:
     def _with_priority_and_limit(
         self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]
     ) -> Workload:
-        """With its priority and its time limit."""
+        """Return the workload with its priority and its time limit set."""
         limit = spec.max_run_seconds
         if limit is None and self.kueue is None:
             if text := self._label(names.MAX_RUN_LABEL):
@@ -356,6 +365,7 @@ class _WorkloadBuilder:
         )
 
     def _unevaluated(self, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]) -> Iterator[str]:
+        """Yield a warning for each constraint of the gang that the engine does not evaluate."""
         group = self.sources.group.body.unevaluated if self.sources.group else ()
         for constraint in dict.fromkeys((*spec.unevaluated, *self.owner_spec.unevaluated, *group)):
             yield f"not evaluated: {constraint}"
@@ -372,7 +382,7 @@ class _WorkloadBuilder:
                 yield f"not evaluated for pod set {pod_set.name}: {', '.join(pod_set.template.unevaluated)}"
 
     def _misplaced_metadata(self, pod_sets: Sequence[PodSetSpec]) -> Iterator[str]:
-        """Markers that have no effect where they stand."""
+        """Yield a warning for each label or annotation that is on an object where it has no effect."""
         templates = [pod_set.template for pod_set in pod_sets]
         if not any(each.slice or each.topology.levels for each in templates):
             for owner in self.sources.owners:
@@ -416,7 +426,7 @@ def _active(pods: Iterable[Object]) -> list[Object]:
 
 
 def _without_succeeded(pod_set: PodSetSpec, pods: Sequence[Object]) -> PodSetSpec:
-    """Without the pods that have done their work."""
+    """Reduce a pod set's count to the pods that still have work to do."""
     succeeded = max(pod_set.succeeded, sum(pod.body.phase == "Succeeded" for pod in pods))
     if succeeded:
         due = (pod_set.count if pod_set.completions is None else pod_set.completions) - succeeded
@@ -426,7 +436,10 @@ def _without_succeeded(pod_set: PodSetSpec, pods: Sequence[Object]) -> PodSetSpe
 
 
 def _cap_missing_pods(pod_sets: Sequence[PodSetSpec], pods: int) -> Iterator[PodSetSpec]:
-    """A started gang gets a place for each pod that it lacks, so a few bytes could ask for gigabytes."""
+    """Limit the pod sets of a started gang to MAX_MISSING_PODS more than the pods that exist.
+
+    Each missing pod gets an entry in the admission, so a few bytes of input could otherwise take gigabytes.
+    """
     left = pods + MAX_MISSING_PODS
     for pod_set in pod_sets:
         yield replace(pod_set, count=min(pod_set.count, left))

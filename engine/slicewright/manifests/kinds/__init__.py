@@ -1,4 +1,4 @@
-"""The kinds that stand for workloads. To add one, write a module and list its KINDS here."""
+"""The Kubernetes kinds that are read as workloads. To add one, write a module and list its KINDS here."""
 
 from slicewright.manifests.kinds import apps, job, jobset, kubeflow, leader_worker_set, ray, spark, volcano
 from slicewright.manifests.kinds.base import WorkloadKind

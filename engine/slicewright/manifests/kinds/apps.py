@@ -1,4 +1,4 @@
-"""StatefulSet, which is one gang, and Deployment, whose every pod is a workload of its own."""
+"""Reads StatefulSets and Deployments. A StatefulSet is one gang; each pod of a Deployment is a workload."""
 
 from slicewright.manifests.kinds.base import (
     MAIN,

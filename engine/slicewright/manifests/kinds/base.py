@@ -1,4 +1,4 @@
-"""What every kind of workload is read into: the pods that it stands for."""
+"""The types that every workload kind is read into, and helpers for the modules that read them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,34 +13,39 @@ from slicewright.model import InputError, LimitError
 from slicewright.model.workload import MAX_POD_SETS
 
 MAIN = "main"
+"""The pod set name for a kind that has only one pod set."""
 
 
 class PodSetSpec(Struct, frozen=True):
-    """A pod set, before the cluster's defaults are applied to it."""
+    """A pod set as its owner declares it, before the cluster's defaults are applied."""
 
     name: str
     count: int
     template: Template
     min_count: int | None = None
     pods_per_replica: int = 0
-    """Where it is made of replicas, each of which counts its own pods from 0."""
+    """The size of one replica, if the pod set consists of replicas that each index their pods from 0."""
     completions: int | None = None
-    """How many pods must succeed, if not `count`."""
+    """How many pods must succeed. None means `count`."""
     succeeded: int = 0
 
 
 class WorkloadSpec(Struct, frozen=True, kw_only=True):
+    """What an owner, such as a Job, asks for and what state it is in. It is the same for every kind."""
+
     pod_sets: tuple[PodSetSpec, ...] = ()
     replicas: int | None = None
-    """It stands for this many workloads, which start and are preempted independently."""
+    """How many independent workloads the object stands for. None means that it is a single gang."""
     suspended: bool = False
     finished: bool = False
     running: bool = False
-    """Its status says that pods of it are ready."""
+    """Whether the object's status says that some of its pods are ready."""
     priority_class: str = ""
     max_run_seconds: int | None = None
     unevaluated: tuple[str, ...] = ()
+    """The object's constraints that the engine does not evaluate. Each becomes a warning."""
     error: str = ""
+    """Why the object could not be read, or empty."""
 
     def __post_init__(self) -> None:
         if len(self.pod_sets) > MAX_POD_SETS:
@@ -56,7 +61,7 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
 
 
 class PodPosition(Struct, frozen=True):
-    """Where a pod's labels say that it belongs in its workload."""
+    """A pod's place in its workload, as its labels give it. The pod's rank is computed from this."""
 
     pod_set: str = ""
     index: int | None = None
@@ -69,13 +74,17 @@ def _read_invalid(_json: bytes, _meta: Meta, error: str) -> WorkloadSpec:
 
 @dataclass(frozen=True, kw_only=True)
 class WorkloadKind(Kind):
-    """Its `read` returns a Blueprint. One that cannot be read is invalid, and stops no other."""
+    """A kind that owns pods. Its `read` returns a WorkloadSpec.
+
+    An object that cannot be read becomes an invalid workload, and does not stop the rest of the input.
+    """
 
     position_of: Callable[[Meta], PodPosition]
+    """Reads a pod's position from its metadata."""
     name_label: str = ""
-    """Names the object on all its descendants, so that the objects between need not be known."""
+    """The label that names the owner on all its descendants, so the objects in between are not needed."""
     replica_of: Callable[[Meta], str] | None = None
-    """For a kind with `Blueprint.replicas`: the name of the workload that a pod belongs to."""
+    """Returns the name of the replica that a pod belongs to. Only kinds that set `replicas` have it."""
     read_invalid: Callable[[bytes, Meta, str], object] | None = _read_invalid
 
 
@@ -84,6 +93,7 @@ def label_or_annotation(meta: Meta, key: str) -> str:
 
 
 def first_index(meta: Meta, *keys: str) -> int | None:
+    """Return the first whole number that is found under these label or annotation keys."""
     return next(
         (index for key in keys if (index := optional_number(label_or_annotation(meta, key))) is not None),
         None,
@@ -91,4 +101,5 @@ def first_index(meta: Meta, *keys: str) -> int | None:
 
 
 def names_in_use(constraints: Mapping[str, object]) -> tuple[str, ...]:
+    """Return the names of the constraints whose value is set."""
     return tuple(name for name, is_present in constraints.items() if is_present)

@@ -1,4 +1,4 @@
-"""Kubernetes' own Job."""
+"""Reads Kubernetes' own Job."""
 
 from msgspec.structs import replace
 
@@ -22,6 +22,8 @@ _MIN_PARALLELISM = f"{KUEUE}/job-min-parallelism"
 
 
 class JobSpec(Fields, frozen=True):
+    """The `spec` of a Job, or of a JobSet's job template."""
+
     parallelism: Count = 1
     completions: Count | None = None
     suspend: bool = False
@@ -40,7 +42,7 @@ class _Job(Manifest, frozen=True):
 
 
 def job_pod_set(name: str, spec: JobSpec, field: str, replicas: int = 1) -> PodSetSpec:
-    """The pods of `replicas` Jobs. On TPU slices, each Job fills exactly one."""
+    """Return the pod set of `replicas` identical Jobs. On TPU slices, each must fill exactly one slice."""
     template = read_template(spec.template, f"{field}.template")
     completions = spec.parallelism if spec.completions is None else spec.completions
     pods = min(spec.parallelism, completions)

@@ -1,4 +1,4 @@
-"""JobSet: one pod set for each entry of `replicatedJobs`, with all its replicas."""
+"""Reads a JobSet. Each entry of `replicatedJobs`, with all its replicas, is one pod set."""
 
 from slicewright.manifests.kinds.base import (
     PodPosition,
@@ -57,7 +57,7 @@ def _read(manifest: _JobSet, meta: Meta) -> WorkloadSpec:
         )
         for at, job in enumerate(jobs)
     )
-    # A Job on a dynamic slice has it to itself anyway.
+    # A Job on a dynamic slice has the slice to itself, so exclusive topology already holds for it.
     is_exclusive = any(
         _EXCLUSIVE in meta.annotations | job.template.metadata.annotations and not pod_set.template.slice
         for job, pod_set in zip(jobs, pod_sets, strict=True)

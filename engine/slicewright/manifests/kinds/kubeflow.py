@@ -1,4 +1,4 @@
-"""PyTorchJob and MPIJob."""
+"""Reads Kubeflow's PyTorchJob and MPIJob."""
 
 from collections.abc import Mapping
 
@@ -82,7 +82,7 @@ def _read(
 
 
 def _joins_its_workers(first: PodSetSpec, workers: PodSetSpec) -> bool:
-    """A master that asks for the workers' slice, and cannot fill one alone, is rank 0 of theirs."""
+    """Whether the master is rank 0 of its workers' slice: it asks for that slice, and cannot fill one."""
     asked = first.template.slice
     is_alike = asked is not None and asked == workers.template.slice
     return is_alike and first.count == 1 and pods_per_slice(first.template) != 1

@@ -1,4 +1,4 @@
-"""Kueue's Workload, in v1beta1 and v1beta2."""
+"""Reads Kueue's Workload, in v1beta1 and v1beta2."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,14 +22,16 @@ from slicewright.model.workload import MAX_PODS
 
 
 class KueueWorkload(Struct, frozen=True):
+    """What scheduling needs from a Kueue Workload."""
+
     spec: WorkloadSpec
     queue: str = ""
     priority: int | None = None
     queued_at: int = 0
     admission: Admission | None = None
-    """Its nodes are values of the hostname label."""
+    """The quota reservation, if there is one. Its nodes are hostname label values, not node names."""
     is_admitted: bool = False
-    """Its admission checks have passed too."""
+    """Whether its admission checks have passed as well."""
     state: WorkloadState = WorkloadState()
 
 
@@ -75,6 +77,8 @@ class _PodCounts(Fields, frozen=True):
 
 
 class _AssignmentSlice(Fields, frozen=True):
+    """One entry of v1beta2's compact `topologyAssignment.slices`. It is unrelated to TPU slices."""
+
     domain_count: Count = 0
     values_per_level: tuple[_LevelValues, ...] = ()
     pod_counts: _PodCounts = _PodCounts()
@@ -118,6 +122,8 @@ class _StatusAdmission(Fields, frozen=True):
 
 
 class _AdmissionOnly(Fields, frozen=True):
+    """Just enough of a Workload to tell whether it holds quota, for when the rest cannot be read."""
+
     status: _StatusAdmission = _StatusAdmission()
 
 
@@ -200,7 +206,7 @@ def _admission(
 
 
 def _hosts(assignment: _TopologyAssignment, count: int, field: str) -> tuple[str, ...]:
-    """One a pod; none if the assignment stops above the level of hosts."""
+    """Return one hostname for each pod, or nothing if the assignment stops above the host level."""
     if assignment.levels[-1:] != (HOSTNAME_LABEL,):
         return ()
     hosts: list[str] = []
@@ -212,6 +218,7 @@ def _hosts(assignment: _TopologyAssignment, count: int, field: str) -> tuple[str
 
 
 def _domains(assignment: _TopologyAssignment, field: str) -> Iterator[tuple[str, int]]:
+    """Yield the hostname and the pod count of each domain, from either version's format."""
     for index, domain in enumerate(assignment.domains):
         if len(domain.values) != len(assignment.levels):
             raise InputError(f"{field}.domains[{index}].values: give one value for each level")
@@ -236,7 +243,7 @@ def _domains(assignment: _TopologyAssignment, field: str) -> Iterator[tuple[str,
 
 def _read_invalid(json: bytes, meta: Meta, error: str) -> KueueWorkload:
     if decode(json, _AdmissionOnly).status.admission is not None:
-        # Nobody can tell what it holds.
+        # The quota and nodes that it holds are unknown, so the whole input is refused.
         raise InputError(error)
     return KueueWorkload(WorkloadSpec(error=error), queued_at=meta.created_at)
 

@@ -1,4 +1,4 @@
-"""LeaderWorkerSet: one workload for each group."""
+"""Reads a LeaderWorkerSet. Each group is one workload."""
 
 from slicewright.manifests.kinds.base import (
     MAIN,

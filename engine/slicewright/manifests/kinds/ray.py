@@ -1,4 +1,4 @@
-"""RayCluster and RayJob."""
+"""Reads RayCluster and RayJob."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""SparkApplication, counted as Spark's pods really request."""
+"""Reads a SparkApplication, and computes its pods' requests as Spark does."""
 
 import math
 from collections.abc import Callable
@@ -60,6 +60,8 @@ class _DynamicAllocation(Fields, frozen=True):
 
 
 class _Spec(Fields, frozen=True):
+    """The `spec` of a SparkApplication. Most settings may be given in a field or in `sparkConf`."""
+
     type: str = "Scala"
     mode: str = "cluster"
     suspend: bool = False
@@ -74,7 +76,7 @@ class _Spec(Fields, frozen=True):
     def setting(
         self, key: str, parse: Callable[[str], _Value], given: object = None, field: str = ""
     ) -> _Value | None:
-        """The field's value if it is `given`, else that of `spark.<key>` in sparkConf."""
+        """Parse `given`, the value of `field`. If it is None, parse `spark.<key>` from sparkConf."""
         if given is None:
             given, field = self.spark_conf.get(f"spark.{key}"), f"sparkConf[spark.{key}]"
         with within(f"spec.{field}"):
@@ -84,6 +86,7 @@ class _Spec(Fields, frozen=True):
         return self.setting(key, str.lower) == "true"
 
     def under(self, prefix: str) -> dict[str, str]:
+        """Return the sparkConf entries whose keys start with `prefix`, with the prefix removed."""
         settings = self.spark_conf.items()
         return {key.removeprefix(prefix): str(value) for key, value in settings if key.startswith(prefix)}
 
@@ -171,6 +174,7 @@ def _requests(spec: _Spec, name: str, pods: _Pods) -> dict[str, Quantity]:
 
 
 def _memory(spec: _Spec, name: str, pods: _Pods) -> int:
+    """Return the memory request of the driver or an executor, in MiB."""
     heap = spec.setting(f"{name}.memory", _mebibytes, pods.memory, f"{name}.memory")
     heap = _DEFAULT_MEMORY_MIB if heap is None else heap
     overhead = spec.setting(
@@ -196,7 +200,7 @@ def _default_overhead(spec: _Spec, name: str, heap: int) -> int:
     )
     factor = next(each for each in factors if each is not None)
     least = spec.setting(f"{name}.minMemoryOverhead", _mebibytes)
-    # In floating point, as Spark does it.
+    # This is computed in floating point, as Spark does it.
     return max(math.floor(factor * heap), _LEAST_OVERHEAD_MIB if least is None else least)
 
 

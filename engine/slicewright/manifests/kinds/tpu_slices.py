@@ -1,4 +1,4 @@
-"""How the pods of a kind fill dynamic TPU slices."""
+"""Helpers for fitting a workload kind's pods to dynamic TPU slices."""
 
 from msgspec.structs import replace
 
@@ -9,7 +9,10 @@ from slicewright.model.shape import CHIPS_PER_HOST
 
 
 def pods_per_slice(template: Template) -> int | None:
-    """None if it asks for no slice, or for a number of chips that no slice serves."""
+    """Return how many pods fill the slice that the template asks for.
+
+    The result is None if it asks for no slice, or for a number of chips per pod that no slice can serve.
+    """
     chips = dict(template.requests).get(TPU, 0)
     if template.slice is None or not chips or CHIPS_PER_HOST % chips:
         return None
@@ -17,7 +20,7 @@ def pods_per_slice(template: Template) -> int | None:
 
 
 def with_slice_size_check(template: Template, pods: int, field: str) -> Template:
-    """With an error if that many pods, as given by `field`, are not exactly one slice."""
+    """Return the template, with an error about `field` if `pods` pods do not fill exactly one slice."""
     wanted = pods_per_slice(template)
     if template.slice is None or wanted is None or pods in (0, wanted):
         return template
@@ -30,6 +33,7 @@ def with_slice_size_check(template: Template, pods: int, field: str) -> Template
 
 
 def in_one_slice(group: str, *pod_sets: PodSetSpec) -> tuple[PodSetSpec, ...]:
+    """Put the pod sets in one topology group, so that they share a slice."""
     templates = (
         replace(each.template, topology=replace(each.template.topology, group=group)) for each in pod_sets
     )

@@ -1,4 +1,4 @@
-"""Volcano's Job: one pod set for each task."""
+"""Reads Volcano's Job. Each task is one pod set."""
 
 from collections.abc import Sequence
 
@@ -46,7 +46,10 @@ class _Job(Manifest, frozen=True):
 
 
 def min_counts(counts: Sequence[int], floors: Sequence[int], least: int) -> list[int]:
-    """Each pod set's share of a gang of `least` pods: its floor, and then the earlier pod sets first."""
+    """Divide a gang's minimum of `least` pods among its pod sets.
+
+    Each pod set gets its floor. The remainder goes to the earlier pod sets first.
+    """
     missing, shares = max(0, least - sum(floors)), []
     for count, floor in zip(counts, floors, strict=True):
         added = min(missing, max(0, count - floor))

@@ -1,1 +1,1 @@
-"""The quota objects of other schedulers, read as queues and cohorts. One module for each scheduler."""
+"""Readers that turn other schedulers' quota objects into queues and cohorts, one module per scheduler."""

@@ -1,4 +1,4 @@
-"""Kueue's quota objects, in v1beta1 and v1beta2, and Namespaces."""
+"""Reads Kueue's quota objects, in v1beta1 and v1beta2, and Namespaces."""
 
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction

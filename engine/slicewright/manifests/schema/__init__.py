@@ -1,1 +1,1 @@
-"""The fields that are read of each Kubernetes kind, other than the owners of pods in `kinds`."""
+"""Schemas and readers for nodes, pods and the other basic kinds. The owners of pods are in `kinds`."""

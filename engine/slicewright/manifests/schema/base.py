@@ -1,4 +1,4 @@
-"""What all objects have in common, and how JSON becomes a typed document with errors that name the field."""
+"""The base types of all schemas, and JSON decoding whose errors name the faulty field."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -33,10 +33,12 @@ _PYTHON_TYPES = {"str": str, "int": int, "float": float, "bool": bool, "object":
 
 
 class Fields(Struct, rename="camel", kw_only=True, frozen=True, gc=False):
-    """The base of every schema. Fields that it does not name are passed over."""
+    """The base class of every schema. Decoding ignores the fields that a schema does not declare."""
 
 
 class OwnerReference(Fields, frozen=True):
+    """One entry of `metadata.ownerReferences`."""
+
     api_version: str = ""
     kind: str = ""
     name: str = ""
@@ -44,6 +46,8 @@ class OwnerReference(Fields, frozen=True):
 
 
 class Metadata(Fields, frozen=True):
+    """The `metadata` of an object, as it is written."""
+
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -56,12 +60,16 @@ class Metadata(Fields, frozen=True):
 
 
 class Manifest(Fields, frozen=True):
+    """The top-level fields that every Kubernetes object has."""
+
     api_version: str = ""
     kind: str = ""
     metadata: Metadata = Metadata()
 
 
 class Condition(Fields, frozen=True):
+    """One entry of `status.conditions`."""
+
     type: str = ""
     status: str | bool = ""
     reason: str = ""
@@ -73,26 +81,31 @@ class Condition(Fields, frozen=True):
 
 
 class Conditions(Fields, frozen=True):
+    """A `status` that has conditions."""
+
     conditions: tuple[Condition, ...] = ()
 
     def find(self, *types: str) -> Condition | None:
-        """The first condition of these types that is true."""
+        """Return the first true condition that has one of these types."""
         return next((each for each in self.conditions if each.type in types and each.is_true), None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Kind:
+    """A Kubernetes kind that we read: its schema, and the function that reads it."""
+
     group: str
     name: str
     schema: type[Any]
     read: Callable[[Any, Meta], object]
-    """From a document of the schema to the object's body."""
+    """Turns a decoded document into the body of an Object."""
     is_namespaced: bool = True
     read_invalid: Callable[[bytes, Meta, str], object] | None = None
-    """The body of an object that `read` refused. Without it, the whole input is refused."""
+    """Makes the body of an object that could not be read. If it is None, the whole input is refused."""
 
 
 def decode(json: bytes, schema: type[_Schema]) -> _Schema:
+    """Decode JSON into a schema, taking a null field as absent. Raises InputError."""
     try:
         try:
             return msgspec.json.decode(json, type=schema)
@@ -113,7 +126,7 @@ def convert(value: Any, schema: type[_Schema]) -> _Schema:
 
 @contextmanager
 def within(field: str) -> Iterator[None]:
-    """Errors raised inside are about this field."""
+    """Prefix `field` to the message of any InputError that is raised inside the block."""
     try:
         yield
     except InputError as error:
@@ -121,6 +134,7 @@ def within(field: str) -> Iterator[None]:
 
 
 def one_of(value: str, choices: Sequence[str], field: str) -> Any:
+    """Return `value` if it is one of the choices. Otherwise raise InputError with a suggestion."""
     if value not in choices:
         raise InputError(f"{field}: {value[:80]!r} is not known; {suggestion(value, choices)}")
     return value
@@ -133,7 +147,7 @@ def suggestion(word: str, choices: Sequence[str]) -> str:
 
 
 def whole_number(text: str, field: str, least: int = 0) -> int:
-    """A number in a label, an annotation or a setting."""
+    """Parse a whole number from the text of a label, an annotation or a setting."""
     number = optional_number(text)
     if number is None or number < least:
         raise InputError(f"{field}: {text[:40]!r} must be a whole number of at least {least}, below 2^31")
@@ -146,7 +160,7 @@ def optional_number(text: str | None) -> int | None:
 
 
 def _without_nulls(value: Any) -> Any:
-    """To Kubernetes, a null field is an absent one."""
+    """Remove nulls at every depth, as Kubernetes treats a null field as an absent one."""
     if isinstance(value, dict):
         return {key: _without_nulls(each) for key, each in value.items() if each is not None}
     if isinstance(value, list):
@@ -155,6 +169,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _explained(message: str, document: Any) -> str:
+    """Rewrite a msgspec validation message in terms that a manifest's author knows."""
     match = _DECODE_ERROR.fullmatch(message)
     assert match is not None
     problem, path = match[1], match[2] or ""
@@ -173,7 +188,7 @@ def _explained(message: str, document: Any) -> str:
 
 
 def _with_keys(path: str, value: Any, got: str) -> str:
-    """msgspec writes `[...]` for the key of a map. The first that holds the wrong type is the one."""
+    """Replace the `[...]` that msgspec writes for a map key with the first key that has the wrong type."""
     if not path.endswith("[...]") or path.count("[...]") > 1:
         return path
     path = path.removesuffix("[...]")

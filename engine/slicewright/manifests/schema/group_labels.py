@@ -1,4 +1,4 @@
-"""The labels and annotations by which pods join a group."""
+"""The labels and annotations that put a pod in a pod group, for each scheduler that has them."""
 
 from collections.abc import Mapping
 
@@ -31,7 +31,7 @@ _UID_LENGTH = 36
 
 
 def named_group(labels: Mapping[str, str], annotations: Mapping[str, str], in_spec: str) -> str:
-    """In any scheduler's way but Kueue's."""
+    """Return the pod group that a pod names, or "". Kueue's own group label is not considered here."""
     names = (*map(labels.get, _GROUP_LABELS), *map(annotations.get, _GROUP_ANNOTATIONS))
     name = next(filter(None, names), in_spec)
     is_automatic = name.startswith(_AUTOMATIC_GROUP) and len(name) == len(_AUTOMATIC_GROUP) + _UID_LENGTH
@@ -39,7 +39,7 @@ def named_group(labels: Mapping[str, str], annotations: Mapping[str, str], in_sp
 
 
 def stated_size(labels: Mapping[str, str], annotations: Mapping[str, str], metadata: str) -> int | None:
-    """`metadata` is the path to name in an error."""
+    """Return the group size that a pod's labels or annotations state. Errors name the path `metadata`."""
     for key in _SIZE_ANNOTATIONS:
         if key in annotations:
             return whole_number(annotations[key], f"{metadata}.annotations[{key}]", least=1)

@@ -1,4 +1,4 @@
-"""Selectors, affinity, taints and tolerations."""
+"""Reads selectors, affinity, taints and tolerations."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,16 @@ _EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 
 
 class Expression(Fields, frozen=True):
+    """One entry of `matchExpressions` or `matchFields`."""
+
     key: str = ""
     operator: str = ""
     values: tuple[str, ...] = ()
 
 
 class LabelSelector(Fields, frozen=True):
+    """A Kubernetes label selector, as it is written."""
+
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Expression, ...] = ()
 
@@ -42,11 +46,14 @@ class _PodAffinity(Fields, frozen=True):
 
 
 class Affinity(Fields, frozen=True):
+    """A pod's `spec.affinity`."""
+
     node_affinity: _NodeAffinity = _NodeAffinity()
     pod_affinity: _PodAffinity = _PodAffinity()
     pod_anti_affinity: _PodAffinity = _PodAffinity()
 
     def unevaluated(self) -> list[str]:
+        """Return the kinds of affinity that are set and that the engine does not evaluate."""
         preferred = self.node_affinity.preferred_during_scheduling_ignored_during_execution
         present = {
             "pod affinity": self.pod_affinity != _PodAffinity(),
@@ -57,12 +64,16 @@ class Affinity(Fields, frozen=True):
 
 
 class TaintFields(Fields, frozen=True):
+    """A taint, as it is written."""
+
     key: str = ""
     value: str = ""
     effect: str = ""
 
 
 class TolerationFields(TaintFields, frozen=True):
+    """A toleration, as it is written."""
+
     operator: str = ""
 
 
@@ -72,6 +83,7 @@ def read_label_selector(selector: LabelSelector, field: str) -> Term:
 
 
 def read_affinity(affinity: Affinity, field: str) -> tuple[Term, ...] | None:
+    """Return the terms of the required node affinity, or None if there is none."""
     required = affinity.node_affinity.required_during_scheduling_ignored_during_execution
     if required is None:
         return None

@@ -1,4 +1,4 @@
-"""Nodes. There are many, so they share what they have in common and keep nothing else."""
+"""Reads Nodes. There are many, so equal values are shared between them and no other field is kept."""
 
 from functools import lru_cache
 
@@ -31,6 +31,8 @@ class _Status(Fields, frozen=True):
 
 
 class NodeManifest(Fields, frozen=True):
+    """The fields of a Node that scheduling needs."""
+
     api_version: str = ""
     kind: str = ""
     metadata: _Metadata = _Metadata()

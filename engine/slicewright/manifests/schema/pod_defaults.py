@@ -1,4 +1,7 @@
-"""Objects that are no entity themselves, but change how workloads are read."""
+"""Reads priority classes, LimitRanges and RuntimeClasses.
+
+They are not entities themselves, but they supply the priorities and default requests of workloads.
+"""
 
 from msgspec import Struct
 
@@ -10,18 +13,20 @@ from slicewright.model import InputError
 
 
 class PriorityClass(Struct, frozen=True):
+    """A PriorityClass, or Kueue's WorkloadPriorityClass."""
+
     value: int
     is_default: bool = False
 
 
 class DefaultRequests(Struct, frozen=True):
-    """What a LimitRange gives a container that names neither a request nor a limit."""
+    """The requests that a LimitRange gives to a container that has neither a request nor a limit."""
 
     requests: dict[str, Exact]
 
 
 class Overhead(Struct, frozen=True):
-    """What a RuntimeClass adds to each pod."""
+    """The requests that a RuntimeClass adds to each pod."""
 
     requests: dict[str, Exact]
 

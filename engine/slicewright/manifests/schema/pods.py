@@ -1,4 +1,4 @@
-"""Pods, and the markers by which they form groups."""
+"""Reads Pods and PodGroups."""
 
 from typing import NamedTuple
 
@@ -20,13 +20,15 @@ from slicewright.model import InputError
 
 
 class Pod(Struct, frozen=True, gc=False):
+    """What scheduling needs from a Pod."""
+
     template: Template
     node: str = ""
     phase: str = "Pending"
     started_at: int | None = None
-    """Its start time, or else its creation time. None if it gives neither."""
+    """The pod's start time, or else its creation time. None if it has neither."""
     group: str = ""
-    """The pod group that it names, in any scheduler's way but Kueue's."""
+    """The pod group that the pod names. Kueue's own group label is not considered here."""
 
     @property
     def has_ended(self) -> bool:
@@ -34,6 +36,8 @@ class Pod(Struct, frozen=True, gc=False):
 
 
 class PodGroup(NamedTuple):
+    """What scheduling needs from a PodGroup, of any scheduler."""
+
     min_members: int
     min_by_task: dict[str, int]
     queue: str
@@ -96,7 +100,7 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
 
 def _read_invalid_pod(json: bytes, _: Meta, error: str) -> Pod:
     if decode(json, _BoundPod).spec.node_name:
-        # Nobody can tell how much of its node is free.
+        # The free room on its node is unknown, so the whole input is refused.
         raise InputError(error)
     return Pod(Template(error=error))
 

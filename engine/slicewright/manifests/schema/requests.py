@@ -1,4 +1,4 @@
-"""What one pod asks of its node, by Kubernetes' rules for init containers, sidecars and overhead."""
+"""Computes a pod's resource requests, by Kubernetes' rules for init containers, sidecars and overhead."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,9 +19,12 @@ _MISPLACED_FIELDS = ("request", "limit", CPU, MEMORY, _GPU, TPU)
 
 
 class Resources(Fields, frozen=True, omit_defaults=True):
+    """The `resources` field of a container or a pod."""
+
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
-    # Common slips, which would leave the pod asking for nothing. Other fields may be a newer Kubernetes'.
+    # These common mistakes are refused, as they would leave the pod asking for nothing.
+    # Other unknown fields are ignored, as they may come from a newer Kubernetes.
     request: object = None
     limit: object = None
     cpu: object = None
@@ -30,6 +33,7 @@ class Resources(Fields, frozen=True, omit_defaults=True):
     tpu: object = msgspec.field(default=None, name=TPU)
 
     def misplaced(self) -> list[str]:
+        """Return the mistaken keys that are set, such as `cpu` directly under `resources`."""
         given = self.request, self.limit, self.cpu, self.memory, self.gpu, self.tpu
         return [name for name, value in zip(_MISPLACED_FIELDS, given, strict=True) if value is not None]
 
@@ -39,6 +43,8 @@ class _Port(Fields, frozen=True):
 
 
 class Container(Fields, frozen=True):
+    """The fields of a container that scheduling needs."""
+
     name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
@@ -46,16 +52,20 @@ class Container(Fields, frozen=True):
 
 
 class PodResources(Struct, frozen=True):
-    """Kept container by container, as a LimitRange that comes later fills in each of them."""
+    """A pod's requests before they are summed.
+
+    They are kept for each container, because a LimitRange that is read later gives defaults to each one.
+    """
 
     containers: tuple[Requests, ...] = ()
     init_containers: tuple[tuple[Requests, bool], ...] = ()
-    """Each with whether it is a sidecar."""
+    """The requests of each init container, and whether it is a sidecar."""
     pod_requests: Requests = {}
     pod_limits: Requests = {}
     overhead: Requests = {}
 
     def total(self, defaults: Requests | None = None, class_overhead: Requests | None = None) -> Amounts:
+        """Return the pod's total requests, given LimitRange defaults and RuntimeClass overhead."""
         running, starting = Counter[str](), Counter[str]()
         for own, is_sidecar in self.init_containers:
             need = _counter({**(defaults or {}), **own})
@@ -97,6 +107,7 @@ def read_pod_resources(
 
 
 def read_requests(resources: Resources, field: str) -> Requests:
+    """Return one container's requests. A resource that has only a limit requests that limit."""
     requests, limits = _checked(resources, field)
     return {**limits, **requests}
 
@@ -121,6 +132,7 @@ def _checked(resources: Resources, field: str) -> tuple[Requests, Requests]:
 
 
 def _pod_level(requests: Requests) -> Requests:
+    """Keep only the resources that Kubernetes allows in pod-level `resources`."""
     return {
         name: each
         for name, each in requests.items()

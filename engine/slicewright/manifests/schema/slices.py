@@ -1,4 +1,4 @@
-"""GKE's Slice objects."""
+"""Reads GKE's Slice objects."""
 
 import hashlib
 import re
@@ -25,7 +25,10 @@ class _Slice(Manifest, frozen=True):
 
 
 def slice_owner_labels(workload: str) -> dict[str, str]:
-    """The used-by labels. A name that no label can hold is hashed; the owner annotations spell it out."""
+    """Return the used-by labels for a workload's Slice.
+
+    A name that is not a valid label value is hashed. The owner annotations hold the full name.
+    """
     return dict(zip(USED_BY_LABELS, map(_label_value, workload.partition("/")[::2]), strict=True))
 
 

@@ -1,4 +1,4 @@
-"""A pod, or the template of many, as scheduling sees it."""
+"""Reads a pod or a pod template into a `Template`."""
 
 from difflib import get_close_matches
 from functools import lru_cache
@@ -29,6 +29,8 @@ class _SchedulingGroup(Fields, frozen=True):
 
 
 class PodSpec(Fields, frozen=True, omit_defaults=True):
+    """The fields of a pod's `spec` that scheduling needs."""
+
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources = Resources()
@@ -49,19 +51,25 @@ class PodSpec(Fields, frozen=True, omit_defaults=True):
 
 
 class TemplateMetadata(Fields, frozen=True):
+    """The `metadata` of a pod template."""
+
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
 
 
 class PodTemplate(Fields, frozen=True):
+    """A pod template, as it is written."""
+
     metadata: TemplateMetadata = TemplateMetadata()
     spec: PodSpec = PodSpec()
 
 
 class Template(Struct, frozen=True, kw_only=True):
+    """What scheduling needs from a pod or a pod template, parsed and checked."""
+
     resources: PodResources = PodResources()
     requests: Amounts = ()
-    """The total of `needs` where no LimitRange or RuntimeClass adds to it."""
+    """The total of `resources`, before any LimitRange or RuntimeClass adds to it."""
     node_filter: NodeFilter = NodeFilter()
     topology: TopologyRequest = TopologyRequest()
     slice: SliceRequest | None = None
@@ -72,15 +80,16 @@ class Template(Struct, frozen=True, kw_only=True):
     deadline_seconds: int | None = None
     unevaluated: tuple[str, ...] = ()
     group: str = ""
-    """The pod group that its pods will join. A Pod's own is not kept here, so that Pods share templates."""
+    """The pod group that its pods will join. It is empty for a Pod, so that Pods can share templates."""
     group_size: int | None = None
     names_queue: bool = False
+    """Whether the template has Kueue's queue label, which has no effect there."""
     error: str = ""
-    """A fault in where it asks to go. Its requests stand, so a pod that runs all the same keeps its room."""
+    """An error in the placement constraints. The requests stay valid, so a running pod keeps its room."""
 
 
 def read_template(template: PodTemplate, field: str) -> Template:
-    """`field` is the template's own path, and is empty for a Pod."""
+    """Read a pod template. `field` is its path in the object, for errors, and is empty for a Pod."""
     spec, given = template.spec, template.metadata.annotations
     annotations = tuple(
         sorted(each for each in given.items() if each[0] in PLACEMENT_ANNOTATIONS or _is_misspelt(each[0]))
@@ -119,7 +128,7 @@ def _misspellings(annotations: dict[str, str]) -> tuple[str, ...]:
 
 @lru_cache(maxsize=2048)
 def _shared_template(json: bytes, annotations: tuple[tuple[str, str], ...], prefix: str) -> Template:
-    """The pods of a gang are alike, so they are read once and share the result."""
+    """Read a template through a cache. The pods of a gang are alike, so they share one result."""
     return _template(msgspec.json.decode(json, type=PodSpec), dict(annotations), prefix)
 
 

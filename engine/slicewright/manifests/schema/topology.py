@@ -1,4 +1,4 @@
-"""How close together pods ask to be: Kueue's topology annotations, and the shape of a TPU slice."""
+"""Reads how close together pods must be: Kueue's topology annotations, and the shape of a TPU slice."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -73,7 +73,10 @@ def read_topology(annotations: Mapping[str, str], field: str) -> TopologyRequest
 def read_slice(
     annotations: Mapping[str, str], node_filter: NodeFilter, field: str
 ) -> tuple[SliceRequest | None, NodeFilter]:
-    """The dynamic slice asked for, and the filter without the labels that only a formed slice has."""
+    """Return the dynamic slice that the pod asks for, if any, and the pod's node filter.
+
+    The labels that nodes get only after a slice has formed are removed from the filter.
+    """
     if SLICE_SHAPE_ANNOTATION not in annotations:
         return None, node_filter
     with within(f"{field}[{SLICE_SHAPE_ANNOTATION}]"):
@@ -98,7 +101,7 @@ def read_slice(
 
 
 def _selected(node_filter: NodeFilter, key: str) -> str:
-    """The one value that the filter allows for a label, if there is just one."""
+    """Return the value that the filter requires for a label, or "" unless there is exactly one."""
     asked = [each for term in node_filter.affinity or () for each in term if each.key == key]
     values = {value for each in asked if each.operator == "In" for value in each.values}
     return dict(node_filter.selector).get(key) or (values.pop() if len(values) == 1 else "")

@@ -1,1 +1,1 @@
-"""Text to JSON documents and back. Knows YAML, JSON, gzip and encodings, but no Kubernetes kind."""
+"""Conversion between text and JSON documents. It knows YAML, JSON, gzip and encodings, but no kinds."""

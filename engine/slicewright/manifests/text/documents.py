@@ -1,4 +1,4 @@
-"""The documents of a text or a file, each as JSON."""
+"""Splits a text or a file into documents, each converted to JSON."""
 
 import os
 import re
@@ -28,7 +28,7 @@ def text_documents(text: str | bytes, source: str) -> Iterator[Document]:
 
 
 def read_document(path: str | os.PathLike[str]) -> Any:
-    """The one value in a YAML or JSON file, as plain Python; None if the file is empty."""
+    """Return the single value in a YAML or JSON file as plain Python, or None if the file is empty."""
     documents = file_documents(os.fspath(path), ByteBudget())
     first = next(documents, None)
     if second := next(documents, None):

@@ -1,4 +1,4 @@
-"""Plain values as YAML or JSON text."""
+"""Writes plain values as YAML or JSON text."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,7 +9,7 @@ import yaml
 
 from slicewright.manifests.text.yaml_values import KEYWORDS
 
-# Whatever starts like a number is one, or a date or a time, to some reader of some version of YAML.
+# Text that starts like a number is quoted, as some YAML parsers read it as a number, a date or a time.
 _SAFE_UNQUOTED = re.compile(r"[A-Za-z][-A-Za-z0-9_./ ]*(?<! )")
 _NO_FOLDING = 2**30
 
@@ -33,7 +33,7 @@ def dump_yaml(documents: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
 
 
 def dump_json(objects: Iterable[Mapping[str, Any]]) -> Iterator[bytes]:
-    """One List, with an object a line."""
+    """Yield the text of one JSON List, with one object on each line."""
     yield b'{"apiVersion":"v1","kind":"List","items":['
     for index, each in enumerate(objects):
         yield (b",\n" if index else b"\n") + msgspec.json.encode(each)

@@ -1,4 +1,4 @@
-"""Files, folders and standard input as streams of UTF-8, whatever their compression and encoding."""
+"""Reads files, folders and standard input as streams of UTF-8, whatever their compression and encoding."""
 
 import codecs
 import os
@@ -29,7 +29,7 @@ _BYTE_ORDER_MARKS = (
 
 
 class ByteBudget:
-    """The bytes that one command or call may still read."""
+    """The number of bytes that one command or call may still read."""
 
     def __init__(self, size: int = MAX_INPUT_BYTES) -> None:
         self._size = self._left = size
@@ -48,7 +48,7 @@ class ByteBudget:
 
 
 def expand(paths: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
-    """The files that the paths stand for. A folder gives its manifests at any depth, by name."""
+    """Yield the files that the paths name. A folder gives the manifests at any depth, sorted by name."""
     for path in (os.fspath(each) for each in paths):
         if path == STDIN or not os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises on a name too long.
             yield path
@@ -76,6 +76,7 @@ def file_chunks(path: str, budget: ByteBudget) -> Iterator[bytes]:
 
 
 def text_chunks(chunks: Iterator[bytes], name: str, budget: ByteBudget) -> Iterator[bytes]:
+    """Decompress a stream and convert it to UTF-8 where needed, and count it against the budget."""
     first = next(chunks, b"")
     if first.startswith(_GZIP_MAGIC):
         chunks = _decompressed(chain([first], chunks), name)
@@ -108,7 +109,7 @@ def _is_manifest(path: Path) -> bool:
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix or not path.is_file():
         return suffix in _SUFFIXES
-    # With no extension, it may as well be a Makefile or a licence.
+    # A file with no extension could be a Makefile or a licence, so its content decides.
     start = next(file_chunks(str(path), ByteBudget()), b"")
     return b"\napiVersion:" in b"\n" + start or (start.lstrip()[:1] in b"{[" and b'"apiVersion"' in start)
 
@@ -131,7 +132,7 @@ def _decompressed(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
 
 
 def wide_encoding(start: bytes) -> str:
-    """The UTF-16 or UTF-32 that a text begins in, or "" for neither."""
+    """Return the UTF-16 or UTF-32 encoding that a text starts in, or "" for neither."""
     for mark, encoding in _BYTE_ORDER_MARKS:
         if start.startswith(mark):
             return encoding

@@ -1,4 +1,4 @@
-"""JSON values one after another, with a long List taken item by item."""
+"""Reads a stream of JSON values. A long List is read item by item."""
 
 import re
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ def starts_json(window: Window) -> bool:
 
 
 def json_documents(window: Window) -> Iterator[Document]:
-    """The next value, or its items."""
+    """Yield the next value, or its items if it is an array or a long List."""
     opening, source = window.peek(), window.location()
     if opening == b"[":
         yield from _items(window, source, b"")
@@ -61,7 +61,7 @@ def _items(window: Window, source: str, header: bytes) -> Iterator[Document]:
 
 
 def _elements(window: Window, closing: bytes) -> Iterator[int]:
-    """Steps through brackets and commas. The caller takes what lies between."""
+    """Step over the brackets and commas of an array or object. The caller consumes each element."""
     window.at += 1
     if window.peek() != closing:
         for index in count():
@@ -85,9 +85,10 @@ def _take_value(window: Window) -> bytes:
 
 
 def _end_of_value(window: Window) -> int | None:
-    """None if the value may go on beyond the view.
+    """Return the offset where the next value ends, or None if it may continue beyond the window.
 
-    msgspec has no call that reads one value of many, but it tells where the characters after it start.
+    msgspec cannot decode just the first of several values, but its error says where the trailing characters
+    start.
     """
     try:
         _RAW_DECODER.decode(memoryview(window.data)[window.at :])

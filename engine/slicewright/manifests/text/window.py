@@ -1,4 +1,4 @@
-"""A moving view of a stream of text, so that a dump of any size is read in little memory."""
+"""A sliding window over a stream of text, so that a file of any size is read in little memory."""
 
 import re
 from collections.abc import Iterator
@@ -14,22 +14,24 @@ _SPACE = re.compile(rb"[ \t\r\n]*")
 
 
 class Document(NamedTuple):
+    """One document or List item, as JSON."""
+
     json: bytes
     source: str
     """The file and line, and the index within a List."""
     list_header: bytes = b""
-    """For an item, the fields that its List gave before the items, as JSON."""
+    """For a List's item, the fields that the List gave before its items, as JSON."""
 
 
 class Window:
-    """`data[at:]` has been read from the stream and not yet taken."""
+    """A buffer over a stream of bytes. `data[at:]` has been read from the stream and not yet consumed."""
 
     def __init__(self, chunks: Iterator[bytes], name: str) -> None:
         self.name = name
         self.data = b""
         self.at = 0
         self.is_exhausted = False
-        """The stream has nothing beyond `data`."""
+        """Whether the stream has nothing left beyond `data`."""
         self._chunks = chunks
         self._line = 1
         self._counted_to = 0
@@ -38,7 +40,7 @@ class Window:
         return len(self.data) - self.at
 
     def fill(self, size: int) -> None:
-        """Have at least `size` bytes in view, if the stream has them."""
+        """Read until the window holds at least `size` bytes, or the stream ends."""
         if len(self) >= size or self.is_exhausted:
             return
         self.line()
@@ -53,7 +55,7 @@ class Window:
         self.data, self.at, self._counted_to = b"".join(parts), 0, 0
 
     def widen(self) -> None:
-        """Bring more into view, for an object that does not end within it."""
+        """Read more, for an object that does not end within the window."""
         if len(self) > MAX_OBJECT_BYTES:
             raise LimitError(
                 f"{self.location()}: one object or document is larger than the limit of "
@@ -62,11 +64,12 @@ class Window:
         self.fill(min(max(2 * len(self), BATCH_BYTES), MAX_OBJECT_BYTES + 1))
 
     def take(self, end: int) -> bytes:
+        """Consume and return the bytes up to the offset `end`."""
         taken, self.at = self.data[self.at : end], end
         return taken
 
     def peek(self) -> bytes:
-        """Pass white space, and return the next byte without taking it; nothing at the end."""
+        """Skip white space, and return the next byte without consuming it. At the end, return b""."""
         while True:
             space = _SPACE.match(self.data, self.at)
             assert space is not None
@@ -84,7 +87,7 @@ class Window:
         return f"{self.name}:{self.line()}"
 
     def error_at(self, problem: str, ahead: int = 0) -> InputError:
-        """An error about the text `ahead` bytes into the view."""
+        """Return an error about the text that lies `ahead` bytes into the window."""
         line = self.line() + self.data.count(b"\n", self.at, self.at + ahead)
         start = self.data.rfind(b"\n", 0, self.at + ahead) + 1
         return syntax_error(self.name, line, problem, self.data[start : start + 1000].partition(b"\n")[0])
@@ -94,7 +97,7 @@ TEMPLATE_ADVICE = "this is an unrendered Helm template; render it first, with `h
 
 
 def syntax_error(name: str, line: int, problem: str, text_of_line: bytes) -> InputError:
-    """Names the likely cause where the line shows one. The line is never quoted: it may hold a secret."""
+    """Return an error that names the likely cause. It never quotes the line, which may hold a secret."""
     if b"{{" in text_of_line:
         problem = TEMPLATE_ADVICE
     elif text_of_line.startswith(b"```"):

@@ -1,4 +1,4 @@
-"""A shortcut through rapidyaml, many times quicker, for the plain YAML that programs write."""
+"""A fast path through rapidyaml for the plain YAML that programs write. It is many times quicker."""
 
 import re
 
@@ -20,7 +20,7 @@ _RAW_DECODER = msgspec.json.Decoder(msgspec.Raw)
 
 
 def quick_json(text: bytes) -> bytes | None:
-    """One block mapping or sequence as JSON; None unless it is plain enough to be sure of."""
+    """Convert one block mapping or sequence to JSON. Return None if rapidyaml might misread the text."""
     if (
         not _BLOCK_START.match(text)
         or not text.endswith(b"\n")
@@ -38,7 +38,7 @@ def quick_json(text: bytes) -> bytes | None:
         # `emit_json` would leak its result.
         json = bytes(ryml.emit_json_in_place(tree, bytearray(ryml.compute_json_length(tree))))
         _RAW_DECODER.decode(json)
-    except Exception:  # Its errors carry no text, so libyaml is asked what is wrong.
+    except Exception:  # rapidyaml's errors carry no text, so libyaml is left to report the problem.
         return None
-    # It respells `inf` and `nan`, even as keys.
+    # rapidyaml respells `inf` and `nan`, even as keys.
     return None if b'.inf"' in json or b'.nan"' in json else json

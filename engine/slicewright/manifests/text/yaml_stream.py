@@ -1,4 +1,4 @@
-"""YAML documents as JSON, with a long List in kubectl's layout taken a run of items at a time."""
+"""Reads YAML documents as JSON. A long List in kubectl's layout is read in batches of items."""
 
 import re
 from collections.abc import Iterator
@@ -18,14 +18,16 @@ _ITEM_LIST = msgspec.json.Decoder(list[msgspec.Raw])
 
 
 class YamlReader:
+    """A reader of the YAML documents in a window. It uses the fast path only for large inputs."""
+
     def __init__(self, window: Window) -> None:
         self._window = window
         self._builder = ValueBuilder(window.name)
-        # The careful reader finds more faults, such as a repeated key, so files written by hand get it.
+        # Small files may be written by hand, so they get libyaml, which also finds repeated keys.
         self._is_quick = len(window) >= BATCH_BYTES
 
     def documents(self) -> Iterator[Document]:
-        """The next document, or its items."""
+        """Yield the next document, or its items if it is a long List."""
         window = self._window
         self._builder.forget_anchors()
         while not (marker := _MARKER.search(window.data, window.at)):
@@ -51,11 +53,11 @@ class YamlReader:
                 for item in _ITEM_LIST.decode(json):
                     yield Document(bytes(item), f"{source}, items[{next(numbers)}]", header)
         if not window.data.startswith(b"---", window.at):
-            # What follows the items is read for its faults; an object there has lost its `---`.
+            # The text after the items is read to find its errors. An object there is missing its `---`.
             yield from (each for each in self.documents() if b'"apiVersion"' in each.json and header)
 
     def _end_of_batch(self, item_start: bytes) -> tuple[int, bool]:
-        """Where the items in view end, and whether the List has no more."""
+        """Return where the last whole item in the window ends, and whether the List ends there."""
         window = self._window
         window.fill(BATCH_BYTES)
         while True:
@@ -71,6 +73,6 @@ class YamlReader:
         line, text = self._window.line(), self._window.take(end)
         if self._is_quick and (json := quick_json(text)):
             return [(json, line + text.startswith(b"---"))]
-        # A directive belongs to the document after it, from which it has been cut off.
+        # A directive belongs to the next document, which is not in this text, so it is removed.
         values = self._builder.documents(_DIRECTIVE.sub(b"", text), line)
         return [(msgspec.json.encode(value), first_line) for value, first_line in values]

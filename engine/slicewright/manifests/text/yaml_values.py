@@ -1,4 +1,4 @@
-"""YAML as Kubernetes reads it, built from libyaml's events under limits on depth and aliases."""
+"""Builds values from libyaml's events as Kubernetes reads YAML, with limits on depth and aliases."""
 
 import math
 import re
@@ -20,6 +20,7 @@ KEYWORDS: dict[str, bool | None] = {
     for word in words.split()
     for spelling in (word, word.title(), word.upper())
 } | {"": None}
+"""The unquoted words that mean true, false or null."""
 _OCTAL = re.compile(r"[-+]?0[0-7]{1,30}")
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,30}|0[oO][0-7]{1,30}|0[bB][01]{1,64}|[1-9][0-9]{0,30}|0)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]++|[0-9]++(\.[0-9]*+)?)([eE][-+]?[0-9]++)?")
@@ -30,7 +31,7 @@ _VALUE_BYTES = 8
 
 
 def plain_scalar(text: str) -> Any:
-    """What an unquoted scalar means. Unlike PyYAML: `y` is true, `1e3` a number, and a date a string."""
+    """Return the value of an unquoted scalar. Unlike PyYAML: `y` is true, `1e3` a number, a date a string."""
     if text in KEYWORDS:
         return KEYWORDS[text]
     if text[0] not in "+-.0123456789":
@@ -52,7 +53,7 @@ class _Anchored(NamedTuple):
 
 
 class ValueBuilder:
-    """Reads the pieces of one text. Anchors carry over from piece to piece until `forget_anchors`."""
+    """A parser that is given one YAML text in pieces. Anchors last across pieces until `forget_anchors`."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -67,7 +68,7 @@ class ValueBuilder:
         self._anchors.clear()
 
     def documents(self, text: bytes, first_line: int) -> Iterator[tuple[Any, int]]:
-        """The value and first line of each document that is not empty."""
+        """Yield the value and the first line number of each document that is not empty."""
         self._text, self._first_line = text, first_line
         self._alias_budget += len(text)
         try:
@@ -170,7 +171,7 @@ class ValueBuilder:
         index = error.problem_mark.line if error.problem_mark else 0
         if "nesting depth" in str(error.problem):  # Newer libyaml looks ahead, and has a limit of its own.
             return too_deep(f"{self._name}:{self._first_line + index}")
-        # An action on a line of its own is often noticed only on the next.
+        # libyaml often reports a Helm action that has a line to itself only on the next line.
         if action := re.search(rb"(?m)^[ \t]*\{\{", self._text):
             return self._error_at(self._text.count(b"\n", 0, action.start()), TEMPLATE_ADVICE)
         if suspect := _SUSPECT_LINE.search(self._text):

@@ -1,4 +1,4 @@
-"""Entities as the Kubernetes objects that read back as them."""
+"""Writes entities as Kubernetes objects that read back as the same entities."""
 
 from collections.abc import Iterable, Iterator
 
@@ -19,7 +19,7 @@ __all__ = ["slice_object", "write_objects"]
 
 
 def write_objects(entities: Iterable[Entity], *, adapted: bool = False) -> Iterator[Json]:
-    """Workloads come last, as Kueue Workloads that carry their holds.
+    """Yield an object for each entity. Workloads come last, as Kueue Workloads that carry their holds.
 
     With `adapted`, pod sets on TPU slices also get what GKE's slice controller adds for Kueue.
     """

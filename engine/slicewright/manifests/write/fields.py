@@ -1,4 +1,4 @@
-"""The parts that several kinds of object have."""
+"""Writes the fields that several kinds of object share."""
 
 from collections.abc import Iterable
 from typing import Any, TypeAlias
@@ -10,7 +10,7 @@ Json: TypeAlias = dict[str, Any]
 
 
 def non_empty(**fields: Any) -> Json:
-    """The fields that say something. A zero does."""
+    """Return the fields that are not empty, None or false. A zero is kept."""
     return {name: value for name, value in fields.items() if value or type(value) is int}
 
 

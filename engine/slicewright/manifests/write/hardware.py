@@ -1,4 +1,4 @@
-"""Nodes, the pods that only take up room on them, and Slices."""
+"""Writes Nodes, Slices, and the pods that only take up room."""
 
 from slicewright.manifests.names import MANAGED_BY, OWNER_ANNOTATIONS, SLICE_GROUP
 from slicewright.manifests.schema.slices import SLICE_TYPE, slice_owner_labels
@@ -17,7 +17,7 @@ def node_object(node: Node) -> Json:
 
 
 def occupant_object(occupant: Occupant) -> Json:
-    """As a static pod, which belongs to its node."""
+    """Write an occupant as a static pod, which is owned by its node."""
     owner = {"apiVersion": "v1", "kind": "Node", "name": occupant.node, "controller": True}
     return header("v1", "Pod", occupant.name, ownerReferences=[owner]) | {
         "spec": {"nodeName": occupant.node, "containers": containers(occupant.requests)},
@@ -26,7 +26,7 @@ def occupant_object(occupant: Occupant) -> Json:
 
 
 def slice_object(plan: SlicePlan, workload: str, pod_set: str) -> Json:
-    """A new Slice of ours for the workload namespace/name, ready for `kubectl apply`."""
+    """Write a new Slice of ours, ready for `kubectl apply`. `workload` is its owner's namespace/name."""
     created = _slice(Slice(plan.name, plan.shape, plan.partition_ids, owner=workload))
     created["metadata"]["annotations"] |= {
         f"{SLICE_GROUP}/owner-podset-name": pod_set,
@@ -36,6 +36,7 @@ def slice_object(plan: SlicePlan, workload: str, pod_set: str) -> Json:
 
 
 def formed_slice_object(formed: Slice) -> Json:
+    """Write an existing Slice, with its status."""
     ready = {
         "type": "Ready",
         "status": str(formed.ready),

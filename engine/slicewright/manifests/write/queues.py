@@ -1,4 +1,4 @@
-"""Kueue's quota objects, in v1beta2, and Namespaces."""
+"""Writes Kueue's quota objects, in v1beta2, and Namespaces."""
 
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
@@ -92,7 +92,7 @@ def _cluster_queue(queue: ClusterQueue) -> Json:
 
 
 def _implied_groups(quotas: Iterable[Quota]) -> list[ResourceGroup]:
-    """A cohort keeps only its quotas. Resources that come in the same flavors form a group."""
+    """Rebuild a cohort's resource groups from its quotas. Resources with the same flavors form a group."""
     flavors: dict[str, list[str]] = {}
     for quota in quotas:
         flavors.setdefault(quota.resource, []).append(quota.flavor)

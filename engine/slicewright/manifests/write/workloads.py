@@ -1,4 +1,4 @@
-"""Workloads of any origin, as Kueue Workloads."""
+"""Writes workloads of any kind as Kueue Workloads."""
 
 from collections import Counter
 from itertools import groupby
@@ -121,7 +121,7 @@ def _topology(topology: TopologyRequest) -> Json:
 
 
 def _adapted(pod_set: PodSet) -> PodSet:
-    """Kueue knows no shapes, so it is told of partitions and their health in its own terms."""
+    """Restate a slice request as topology and affinity on partition labels, as Kueue knows no shapes."""
     if pod_set.slice is None or not pod_set.chips_per_pod:
         return pod_set
     shape, node_filter = pod_set.slice.shape, pod_set.node_filter
