@@ -295,12 +295,12 @@ class _WorkloadBuilder:
                 return self._pending(base, spec, kept, members)
             except InputError as error:
                 return replace(base, error=f"{self.subject}: {error}")
-        running_sets = tuple(self._pod_set(pod_set, members, is_running=True) for pod_set in kept)
+        resolved = tuple(self._pod_set(pod_set, members, is_running=True) for pod_set in kept)
         started = admission.with_start_time(started, members, base.queued_at)
         if kueue is None:
-            started = admission.with_quota_usage(started, running_sets, base.queue, self.lookup)
+            started = admission.with_quota_usage(started, resolved, base.queue, self.lookup)
         base = replace(
-            base, pod_sets=running_sets, admission=replace(started, checkpoint_at=self._last_checkpoint())
+            base, pod_sets=resolved, admission=replace(started, checkpoint_at=self._last_checkpoint())
         )
         try:
             return self._with_priority_and_limit(base, spec, pod_sets)
@@ -316,8 +316,8 @@ class _WorkloadBuilder:
         ):
             raise InputError(error)
         base = self._with_priority_and_limit(base, spec, pod_sets)
-        running_sets = tuple(self._pod_set(pod_set, members, is_running=False) for pod_set in pod_sets)
-        return replace(base, pod_sets=running_sets)
+        resolved = tuple(self._pod_set(pod_set, members, is_running=False) for pod_set in pod_sets)
+        return replace(base, pod_sets=resolved)
 
     def _with_priority_and_limit(
         self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]
