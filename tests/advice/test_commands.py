@@ -5,7 +5,7 @@ import pytest
 from slicewright.model.names import CPU, TPU
 from tests.builders import block, cube, flatten, hosts, queue, running, tpu_job
 from tests.cli.conftest import run, save  # noqa: F401
-from tests.cli.scenes import AT_NOW
+from tests.cli.inputs import AT_NOW
 
 
 @pytest.fixture

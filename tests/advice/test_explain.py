@@ -46,7 +46,7 @@ from tests.builders import (
 )
 from tests.oracle.search import best_decisions
 from tests.properties.families import seeds, solved
-from tests.reports.asking import scheduler_of
+from tests.scheduling import scheduler_of
 
 CUBE_STATE = PARTITION_STATE_LABELS[-1]
 

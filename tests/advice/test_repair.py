@@ -43,7 +43,7 @@ from tests.builders import (
     tpu_pods,
 )
 from tests.properties.families import FAMILIES, seeds
-from tests.reports.asking import proved, scheduler_of
+from tests.scheduling import proved, scheduler_of
 
 
 def repair(scheduler, *failed):

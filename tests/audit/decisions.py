@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from slicewright.audit import violations
-from slicewright.audit.placed import Placed
+from slicewright.audit.context import Scene
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.audit.queueing import usage_of
-from slicewright.audit.scene import Scene
 from slicewright.model import (
     Cluster,
     Decision,

@@ -5,8 +5,8 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
+from slicewright.audit.context import Scene
 from slicewright.audit.quota_usage import QuotaUsage
-from slicewright.audit.scene import Scene
 from slicewright.model import (
     Cluster,
     LocalQueue,

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from slicewright import manifests
-from slicewright.audit.scene import Scene
+from slicewright.audit.context import Scene
 from slicewright.model import Cluster, Policy
 from tests.oracle.costs import PlacementCost, victim_cost
 from tests.oracle.search import PlainAssignment, flavor_choices

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from slicewright.cli import main
-from tests.cli.scenes import write_entities
+from tests.cli.inputs import write_entities
 
 
 @dataclass

@@ -12,7 +12,7 @@ import pytest
 import slicewright
 from slicewright.cli import COMMANDS
 from tests.builders import job, node
-from tests.cli.scenes import AT_NOW, contested_block
+from tests.cli.inputs import AT_NOW, contested_block
 
 COMMAND = [sys.executable, "-m", "slicewright"]
 

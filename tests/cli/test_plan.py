@@ -10,7 +10,7 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.model import AuditError
 from slicewright.v1.scheduler_pb2 import PlanResponse
 from tests.builders import block, cube, flatten, hosts, job, node, running, slice_on, tpu_job
-from tests.cli.scenes import AT_NOW, contested_block, tpu_job_manifest
+from tests.cli.inputs import AT_NOW, contested_block, tpu_job_manifest
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.cli.scenes import AT_NOW, contested_block
+from tests.cli.inputs import AT_NOW, contested_block
 
 
 def test_status_draws_the_fleet_and_writes_a_page(run, save, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from slicewright import Policy, Scheduler, manifests, synthetic
 from slicewright.model import Hold
 from tests.builders import NOW, cube, tpu_job
-from tests.cli.scenes import AT_NOW
+from tests.cli.inputs import AT_NOW
 from tests.manifests.documents import ago, indexed, job, kueue_workload, obj, pod, template
 
 GPU = {"nvidia.com/gpu": 8}

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from slicewright.cli import main
 from tests.builders import cube, flatten, hosts, running, tpu_job
-from tests.cli.scenes import AT_NOW, contested_block, tpu_job_manifest, write_entities
+from tests.cli.inputs import AT_NOW, contested_block, tpu_job_manifest, write_entities
 from tests.compat.facts import leaves
 
 _INDEX = re.compile(r"\[[0-9]+]")

@@ -13,7 +13,7 @@ from slicewright.controller.policy import LivePolicy
 from slicewright.model import Entity, Hold, Node, Phase
 from slicewright.model.names import TPU
 from tests.builders import NOW, cube, flatten, hosts, queue, running, slice_on, tpu_job
-from tests.cli.scenes import write_entities
+from tests.cli.inputs import write_entities
 from tests.compat.facts import leaves
 
 SAMPLES = Path(__file__).parent / "samples"

@@ -8,7 +8,7 @@ from slicewright.core.solver import solve
 from slicewright.model import Cohort, Drop, Hold, InputError, LimitError, Node, Occupant, Workload
 from tests.builders import GPU, NOW, job, node, nodes_of, pods, queue, rack, running
 from tests.properties.families import FAMILIES, seeds, solved
-from tests.reports.asking import proved, scheduler_of
+from tests.scheduling import proved, scheduler_of
 
 
 class Broken(Exception):

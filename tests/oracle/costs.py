@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Set
 from itertools import zip_longest
 
+from slicewright.audit.context import Scene
 from slicewright.audit.partitions import block_of, partitions_holding, partitions_of
-from slicewright.audit.placed import Placed, gangs
-from slicewright.audit.scene import Scene
+from slicewright.audit.placed_pod_set import Placed, gangs
 from slicewright.audit.topology import domain_of, levels_of
 from slicewright.model import Node, Placement, Policy, Protection, Tier, Victim
 from slicewright.model.names import (

@@ -6,11 +6,11 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
+from slicewright.audit.context import Scene, demand
 from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import refusal
 from slicewright.audit.partitions import block_of, partitions_holding, partitions_of
-from slicewright.audit.placed import Placed
-from slicewright.audit.scene import Scene, demand
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.audit.topology import domain_of, levels_of, topology_faults
 from slicewright.model import Node, Placement, PodSet, PodSetPlacement, SlicePlan
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS, PODS, TPU

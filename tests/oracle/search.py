@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.audit.placed import Placed
+from slicewright.audit.context import Scene
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_of
 from slicewright.audit.quota_usage import QuotaUsage
-from slicewright.audit.scene import Scene
 from slicewright.audit.topology import is_topology_aware
 from slicewright.audit.victims import PreemptionRules, queue_rules
 from slicewright.model import (

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from slicewright.audit import violations
-from slicewright.audit.scene import Scene
+from slicewright.audit.context import Scene
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Decision, Entity, Policy, Workload
 from tests.builders import NOW

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slicewright.core.solver import Solution
 from slicewright.model import Fit, Preempt, Protection, VictimReason, Wait
-from tests.oracle.verdict import objections
+from tests.oracle.comparison import objections
 from tests.properties.families import FAMILIES, seeds, solved
 
 every_family = pytest.mark.parametrize("family", FAMILIES)

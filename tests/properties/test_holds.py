@@ -7,8 +7,8 @@ from slicewright.audit import violations
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Drop, Hold, Method, Preempt, Slice, Wait, Workload
 from tests.builders import NOW, nodes_of, victims_of
+from tests.oracle.comparison import objections
 from tests.oracle.search import best_decisions
-from tests.oracle.verdict import objections
 from tests.properties.families import FAMILIES, seeds, solved
 
 every_family = pytest.mark.parametrize("family", FAMILIES)

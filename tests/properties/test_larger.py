@@ -6,11 +6,11 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from slicewright.audit.scene import Scene
+from slicewright.audit.context import Scene
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import ClusterQueue, Policy
 from slicewright.synthetic import NOW, gpu_cluster, tpu_fleet
-from tests.oracle.verdict import merit
+from tests.oracle.comparison import merit
 from tests.properties.families import seeds
 
 CLUSTERS = {

@@ -7,12 +7,12 @@ from random import Random
 from msgspec.structs import replace
 
 from slicewright.audit import violations
-from slicewright.audit.scene import Scene
+from slicewright.audit.context import Scene
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Fit, Flavor, Hold, InputError, Method, Policy, Preempt, Quota, Topology, Wait
 from slicewright.model.names import BLOCK_LABEL, CPU, HOSTNAME_LABEL, PARTITION_ID_LABELS, PODS, TPU
 from tests.builders import GPU, LEVELS, NOW, RACK, SPINE, block, flatten, job, node, pods, queue, tpu_pods
-from tests.oracle.verdict import merit
+from tests.oracle.comparison import merit
 from tests.properties.families import seeds
 
 LABELS = (SPINE, RACK, "example.com/zone")

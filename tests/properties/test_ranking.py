@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from slicewright.audit.placed import Placed
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.audit.topology import domain_of, levels_of
 from slicewright.model import Fit, Preempt
 from tests.oracle.costs import PlacementCost

@@ -25,7 +25,7 @@ from tests.builders import (
     tpu_job,
     victims_of,
 )
-from tests.reports.asking import decide, proved, reasons, scheduler_of, waits
+from tests.scheduling import decide, proved, reasons, scheduler_of, waits
 
 
 def on_one_spine(counts, **fields):

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.builders import GPU, cohort, job, node, pods, queue, running, victims_of
-from tests.reports.asking import decide, waits
+from tests.scheduling import decide, waits
 
 FINAL, INITIAL = "LessThanOrEqualToFinalShare", "LessThanInitialShare"
 every_strategy = pytest.mark.parametrize("strategies", [(FINAL,), (INITIAL,), (FINAL, INITIAL)], ids=str)

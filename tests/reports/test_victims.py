@@ -23,7 +23,7 @@ from tests.builders import (
     tpu_job,
     victims_of,
 )
-from tests.reports.asking import decide, proved, scheduler_of, waits
+from tests.scheduling import decide, proved, scheduler_of, waits
 
 RACKS = [rack("a"), rack("b")]
 NEEDS_A_RACK = job("new", pods(2, required=RACK), priority=9)

@@ -6,7 +6,7 @@ that says what is wrong.
 """
 
 from slicewright.audit.checks import decision_faults
-from slicewright.audit.scene import Scene
+from slicewright.audit.context import Scene
 from slicewright.model import AuditError, Cluster, Decision, Policy, Workload
 
 __all__ = ["audit", "violations"]

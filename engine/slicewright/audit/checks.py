@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence, Set
 
+from slicewright.audit.context import Scene
 from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import capacity_faults, eligibility_faults
-from slicewright.audit.placed import Placed, gangs
+from slicewright.audit.placed_pod_set import Placed, gangs
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_faults, usage_of
 from slicewright.audit.quota_usage import QuotaUsage
-from slicewright.audit.scene import Scene
 from slicewright.audit.slices import slice_faults
 from slicewright.audit.topology import is_topology_aware, topology_faults
 from slicewright.audit.victims import PreemptionRules, queue_rules, victim_faults

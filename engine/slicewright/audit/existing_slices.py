@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 
+from slicewright.audit.context import Scene
 from slicewright.audit.lookup import Lookup
 from slicewright.audit.partitions import partitions_holding, partitions_of
-from slicewright.audit.placed import Placed
-from slicewright.audit.scene import Scene
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.model import Node, Slice, SlicePlan
 from slicewright.model.names import SLICE_NAME_LABEL, TPU
 

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 
-from slicewright.audit.placed import Placed
-from slicewright.audit.scene import Scene, demand
+from slicewright.audit.context import Scene, demand
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.model import Node
 from slicewright.model.matching import NODE_NAME_FIELD, term_accepts
 from slicewright.model.names import PODS

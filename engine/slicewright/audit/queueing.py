@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from slicewright.audit.placed import Placed
+from slicewright.audit.context import Scene, demand
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.audit.quota_usage import cohorts_from
-from slicewright.audit.scene import Scene, demand
 from slicewright.model import Cluster, ClusterQueue, FlavorResource, Placement, Usage
 from slicewright.model.matching import term_accepts
 from slicewright.model.names import PODS

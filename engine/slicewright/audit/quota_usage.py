@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from operator import attrgetter
 
-from slicewright.audit.scene import Scene
+from slicewright.audit.context import Scene
 from slicewright.model import (
     Admission,
     Cluster,

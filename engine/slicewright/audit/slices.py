@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from slicewright.audit.context import Scene
 from slicewright.audit.partitions import block_of, partitions_of
-from slicewright.audit.placed import Placed
-from slicewright.audit.scene import Scene
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.audit.topology import is_in_runs
 from slicewright.model import Node, SlicePlan, SliceRequest
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS

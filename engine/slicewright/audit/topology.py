@@ -3,8 +3,8 @@
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 
-from slicewright.audit.placed import Placed
-from slicewright.audit.scene import Scene
+from slicewright.audit.context import Scene
+from slicewright.audit.placed_pod_set import Placed
 from slicewright.model import Node, Topology
 from slicewright.model.names import HOSTNAME_LABEL
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import takewhile
 
+from slicewright.audit.context import Scene
 from slicewright.audit.queueing import is_active
 from slicewright.audit.quota_usage import Account, QuotaUsage
-from slicewright.audit.scene import Scene
 from slicewright.model import (
     FlavorResource,
     Phase,

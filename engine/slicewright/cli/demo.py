@@ -11,9 +11,9 @@ from slicewright.client import Client
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Decision, Policy, Preempt, Workload
 from slicewright.render.fleet_map import map_fleet
-from slicewright.render.marks import placed_nodes, vacated_nodes
-from slicewright.render.phrases import losses
+from slicewright.render.highlights import placed_nodes, vacated_nodes
 from slicewright.render.quota_use import quota_use
+from slicewright.render.summaries import losses
 from slicewright.render.terminal import Lines, decision_view, fleet_view, headed, quota_view
 from slicewright.render.text import counted
 from slicewright.service import serve_in_thread

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from slicewright.advice.results import Adjustment, Defragmentation, Explanation, Repair
 from slicewright.model import Cluster, Placement, Preempt
-from slicewright.render.phrases import placement_facts, size_unit, tell
+from slicewright.render.summaries import placement_facts, size_unit, tell
 from slicewright.render.terminal import Lines, columns, decision_view, headed, plain
 from slicewright.render.text import counted, node_ranges, some_of
 

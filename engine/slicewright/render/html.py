@@ -10,9 +10,9 @@ from markupsafe import Markup
 from slicewright.model import Cluster, Decision, Method, Proof, names
 from slicewright.render.charts import line_chart
 from slicewright.render.fleet_map import live_holds, map_fleet
-from slicewright.render.marks import Highlights
-from slicewright.render.phrases import fleet_use, outcome_counts, section_summary, tell
+from slicewright.render.highlights import Highlights
 from slicewright.render.quota_use import quota_use
+from slicewright.render.summaries import fleet_use, outcome_counts, section_summary, tell
 from slicewright.render.text import amount_of, counted, figure, printable, some_of, unit_of
 
 CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

@@ -10,8 +10,8 @@ from rich.text import Text
 
 from slicewright.model import Cluster, Decision, names
 from slicewright.render.fleet_map import Host, Section, Tile, map_fleet
-from slicewright.render.phrases import fleet_use, outcome_counts, section_summary, tell
 from slicewright.render.quota_use import QuotaUse, quota_use
+from slicewright.render.summaries import fleet_use, outcome_counts, section_summary, tell
 from slicewright.render.text import counted, printable
 
 _VERDICT_STYLES = {"fit": "bold green", "preempt": "bold yellow", "wait": "bold blue", "invalid": "bold red"}

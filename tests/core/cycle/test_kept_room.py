@@ -26,7 +26,7 @@ from tests.builders import (
 )
 from tests.core.cycle.test_order import plan, started
 from tests.properties.families import seeds
-from tests.reports.asking import reasons, scheduler_of
+from tests.scheduling import reasons, scheduler_of
 
 
 def ending(name, nodes, seconds, **fields):

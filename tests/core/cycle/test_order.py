@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from slicewright.model import Fit, Hold, LocalQueue, Wait, WaitCode
 from tests.builders import GPU, NOW, cohort, job, node, pods, queue, rack, running
-from tests.reports.asking import proved, reasons, scheduler_of
+from tests.scheduling import proved, reasons, scheduler_of
 
 
 def plan(scheduler):

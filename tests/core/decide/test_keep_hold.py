@@ -24,7 +24,7 @@ from tests.builders import (
     tpu_pods,
     victims_of,
 )
-from tests.reports.asking import proved, scheduler_of, waits
+from tests.scheduling import proved, scheduler_of, waits
 
 C0, C1 = hosts("b0c0"), hosts("b0c1")
 OLD = running(tpu_job("old", "4x4x4"), C0)

@@ -23,7 +23,7 @@ from tests.builders import (
     tpu_job,
     tpu_pods,
 )
-from tests.reports.asking import decide, proved, reasons, scheduler_of
+from tests.scheduling import decide, proved, reasons, scheduler_of
 
 C0, C1 = hosts("b0c0"), hosts("b0c1")
 LEADER = replace(tpu_pods("2x2x2", name="leader", group="g"), count=1, requests=((CPU, 1),))

@@ -23,7 +23,7 @@ from tests.builders import (
     slice_on,
     tpu_job,
 )
-from tests.reports.asking import proved, scheduler_of, waits
+from tests.scheduling import proved, scheduler_of, waits
 
 
 def drops(nodes):

@@ -26,7 +26,7 @@ from tests.builders import (
     tpu_pods,
     victims_of,
 )
-from tests.reports.asking import decide, reasons, waits
+from tests.scheduling import decide, reasons, waits
 
 
 def within_budget(entities, workload, **options):

@@ -19,7 +19,7 @@ from tests.builders import (
     tpu_pods,
     victims_of,
 )
-from tests.reports.asking import decide, proved, scheduler_of, waits
+from tests.scheduling import decide, proved, scheduler_of, waits
 
 C0, C1, C2 = (hosts(f"b0c{index}") for index in range(3))
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from slicewright.model import Flavor, Fungibility, Phase, Preemption, Quota
 from slicewright.model.resources import MAX_QUANTITY
 from tests.builders import GPU, HOUR, NOW, RACK, job, node, nodes_of, pods, queue, rack, running, victims_of
-from tests.reports.asking import decide, scheduler_of, waits
+from tests.scheduling import decide, scheduler_of, waits
 
 URGENT = job("urgent", priority=9)
 

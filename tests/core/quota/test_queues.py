@@ -18,7 +18,7 @@ from slicewright.model import (
     WaitCode,
 )
 from tests.builders import FLAVOR, GPU, cohort, flatten, job, nodes_of, pods, queue, rack, running
-from tests.reports.asking import decide, proved, reasons, scheduler_of, waits
+from tests.scheduling import decide, proved, reasons, scheduler_of, waits
 
 QUEUE, LOCAL, _ = queue("q", {GPU: 8})
 NEW = job("new", queue="q")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from slicewright.audit.checks import decision_faults
-from slicewright.audit.scene import Scene
+from slicewright.audit.context import Scene
 from slicewright.model import Decision, Fit, Preempt
 from tests.oracle.costs import PlacementCost, victim_cost
 from tests.oracle.search import PlainAssignment, resized
