@@ -8,12 +8,12 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from benchmarks.results import save
-from benchmarks.timing import Session, Timed, solver_worker, time_decisions
+from benchmarks.timing import Session, TimedDecision, solver_worker, time_decisions
 from slicewright.core.solver import Solve
 from slicewright.model import Workload
 
 Question = tuple[Session, Workload]
-Measure = Callable[..., list[Timed]]
+Measure = Callable[..., list[TimedDecision]]
 
 _LEAST_ROUNDS = 30
 _LINES = pytest.StashKey[list[dict[str, Any]]]()
@@ -29,7 +29,7 @@ def solve() -> Iterator[Solve]:
 def measure(benchmark: BenchmarkFixture, pytestconfig: pytest.Config) -> Measure:
     """Audit each decision once, which also warms the index; then time them all equally often."""
 
-    def run(title: str, questions: Sequence[Question], target_ms: float | None = None) -> list[Timed]:
+    def run(title: str, questions: Sequence[Question], target_ms: float | None = None) -> list[TimedDecision]:
         audited = [time_decisions(session, [workload], rounds=1)[0] for session, workload in questions]
         upcoming = cycle(questions)
 

@@ -9,10 +9,10 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import peers
 from benchmarks.scenarios import outcome
-from benchmarks.timing import Session, Timed, solver_worker
+from benchmarks.timing import Session, TimedDecision, solver_worker
 
 
-def profile(session: Session, decisions: list[Timed]) -> pstats.Stats:
+def profile(session: Session, decisions: list[TimedDecision]) -> pstats.Stats:
     profiler = cProfile.Profile()
     for timed in decisions * 5:
         session.disturb()

@@ -11,7 +11,7 @@ from benchmarks import kueue_runner, quality, scenarios
 from benchmarks.kueue_runner import KueueAnswer
 from benchmarks.results import progress, save, write_snapshot
 from benchmarks.scenarios import outcome
-from benchmarks.timing import Session, Timed, solver_worker, time_decisions
+from benchmarks.timing import Session, TimedDecision, solver_worker, time_decisions
 from slicewright import manifests
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import Solve
@@ -34,7 +34,7 @@ def write_row(row: str, folder: Path, seed: int = 0) -> tuple[Path, list[str]]:
     return write_snapshot(folder / f"{row}.json", [*entities, *pending]), [each.name for each in pending]
 
 
-def time_ours(snapshot: Path, names: Sequence[str], solve: Solve) -> tuple[Scheduler, list[Timed]]:
+def time_ours(snapshot: Path, names: Sequence[str], solve: Solve) -> tuple[Scheduler, list[TimedDecision]]:
     scheduler = Scheduler(Policy(), manifests.load([snapshot]).entities)
     pending = [scheduler.cluster.workloads[name] for name in names]
     return scheduler, time_decisions(Session(scheduler, solve), pending)
@@ -72,7 +72,7 @@ def speedup(times: Mapping[str, Any]) -> float:
     return float(times["kueue_seconds"] / seconds_with_audit(times))
 
 
-def summarise(pairs: Sequence[tuple[Timed, KueueAnswer]]) -> dict[str, Any]:
+def summarise(pairs: Sequence[tuple[TimedDecision, KueueAnswer]]) -> dict[str, Any]:
     """The times of each decision, and their medians."""
     return {
         "search_seconds": median(timed.seconds for timed, _ in pairs),

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from benchmarks.kueue_runner import KueueAnswer
 from benchmarks.scenarios import outcome
-from benchmarks.timing import Timed
+from benchmarks.timing import TimedDecision
 from slicewright.model import Cluster, Policy, Preempt, Workload
 
 Cost = list[tuple[tuple[bool, int], int]]
@@ -34,7 +34,7 @@ def cost(
 
 
 def compare(
-    pairs: Sequence[tuple[Timed, KueueAnswer]], cluster: Cluster, policy: Policy
+    pairs: Sequence[tuple[TimedDecision, KueueAnswer]], cluster: Cluster, policy: Policy
 ) -> dict[str, dict[str, float]]:
     """Lost work and victims are summed where both sides preempt, so that waiting saves none."""
     sides: dict[str, dict[str, float]] = {

@@ -69,7 +69,7 @@ class Session:
 
 
 @dataclass(frozen=True)
-class Timed:
+class TimedDecision:
     """One decision, with the time taken to make it and the time taken to audit it."""
 
     workload: Workload
@@ -84,12 +84,12 @@ class Timed:
         return self.decision.proof.optimal and not self.used_solver
 
 
-def time_decisions(session: Session, workloads: Sequence[Workload], rounds: int = 5) -> list[Timed]:
+def time_decisions(session: Session, workloads: Sequence[Workload], rounds: int = 5) -> list[TimedDecision]:
     """Return each workload's median time over `rounds` passes through all of them, after one audited pass."""
     audited = [_decide_and_audit(session, workload) for workload in workloads]
     passes = [[_time_one(session, workload)[1] for workload in workloads] for _ in range(rounds)]
     return [
-        Timed(workload, decision, now, median_high(times), audit_seconds, used_solver)
+        TimedDecision(workload, decision, now, median_high(times), audit_seconds, used_solver)
         for workload, (decision, now, audit_seconds, used_solver), *times in zip(
             workloads, audited, *passes, strict=True
         )

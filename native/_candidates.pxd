@@ -31,10 +31,10 @@ cdef struct Candidate:
 
 cdef class PreemptionRights:
     cdef public int queue
-    cdef public QuotaCharge request, contested, chained
+    cdef public QuotaCharge request, contested, must_borrow
     cdef public bint fair, takes_without_borrowing
     cdef public int64_t priority, own_below, newer_than, reclaim_below, borrow_below
-    cdef public int64_t now, min_run, max_unsaved, restart, victim_charge
+    cdef public int64_t now, min_run_seconds, max_unsaved_seconds, restart_seconds, victim_charge
 
 
 cdef class Candidates:

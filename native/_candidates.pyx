@@ -95,7 +95,7 @@ cdef class Candidates:
         if not ledger.borrows(queue, self.rights.contested):
             return NONE
         while not ledger.is_under(self.rights.queue, account):
-            if ledger.parents[account] == NONE or not ledger.borrows(account, self.rights.chained):
+            if ledger.parents[account] == NONE or not ledger.borrows(account, self.rights.must_borrow):
                 return NONE
             account = ledger.parents[account]
         if self.rights.fair or (lowest_with_room != account and ledger.is_under(lowest_with_room, account)):
@@ -107,8 +107,8 @@ cdef class Candidates:
         if not holder.preemptible or holder.gone_count or holder.claims or holder.queue == NONE:
             return True
         return not holder.evicting and (
-            max(0, self.rights.now - holder.started_at) < self.rights.min_run
-            or self.rights.now - holder.saved_at > self.rights.max_unsaved
+            max(0, self.rights.now - holder.started_at) < self.rights.min_run_seconds
+            or self.rights.now - holder.saved_at > self.rights.max_unsaved_seconds
         )
 
     cdef int _add_if_candidate(self, int number) except -1:
@@ -138,7 +138,7 @@ cdef class Candidates:
             else:
                 return 0
         if not holder.evicting:
-            cost = <int128> holder.size * (max(0, rights.now - holder.saved_at) + rights.restart)
+            cost = <int128> holder.size * (max(0, rights.now - holder.saved_at) + rights.restart_seconds)
             cost += rights.victim_charge
         # A candidate that costs nothing counts 1 in a tier below all others, so that it is not taken without
         # need.

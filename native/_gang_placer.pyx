@@ -57,7 +57,7 @@ cdef class GangPlacer:
         self.ranked, self.taken = struct_array(sizeof(Ranked), 8), struct_array(sizeof(LeafPods), 8)
 
     @property
-    def work(self):
+    def steps_left(self):
         """The steps that the last `place` left of its budget."""
         return self.choice_log.steps_left
 

@@ -84,7 +84,7 @@ cdef class VictimSearch:
         self.spared = int_array(4)
 
     @property
-    def work(self):
+    def steps_left(self):
         """The steps that are left of the budget given to `start`."""
         return self.choice_log.steps_left
 

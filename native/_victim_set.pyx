@@ -55,7 +55,7 @@ cdef class VictimSet:
 
     cdef int reset(self, bint within_nominal, dict floors, dict ceilings) except -1:
         """Start with nothing taken. `VictimSearch.run` explains the arguments."""
-        cdef QuotaCharge chained = self.candidates.rights.chained, request = self.candidates.rights.request
+        cdef QuotaCharge must_borrow = self.candidates.rights.must_borrow, request = self.candidates.rights.request
         cdef int queue, entry, column, borrowings = 0
         cdef int128 slack
         self.ledger, self.within_nominal = self.candidates.holders.ledger, within_nominal
@@ -72,8 +72,8 @@ cdef class VictimSet:
             self.first_borrowing = grown(self.first_borrowing.base, self.ledger.accounts + 1)
         for queue in range(self.ledger.accounts):
             self.first_borrowing[queue] = borrowings
-            for entry in range(chained.length if self.candidates.queue_protection[queue] != NONE else 0):
-                column = chained.columns[entry]
+            for entry in range(must_borrow.length if self.candidates.queue_protection[queue] != NONE else 0):
+                column = must_borrow.columns[entry]
                 slack = -self.ledger.headroom(queue, queue, column)
                 if floors and slack > 0:
                     slack -= <int128> floors.get((queue, column), 0)
@@ -198,7 +198,7 @@ cdef class VictimSet:
         """Return whether the candidate's queue and cohorts all borrow, below the preemptor's cohorts."""
         cdef int account = self.candidates.rows[candidate].queue
         while not self.ledger.is_under(self.candidates.rights.queue, account):
-            if not self.ledger.borrows(account, self.candidates.rights.chained):
+            if not self.ledger.borrows(account, self.candidates.rights.must_borrow):
                 return False
             account = self.ledger.parents[account]
         return True

@@ -45,7 +45,7 @@ from tests.builders import (
     victims_of,
 )
 from tests.oracle.search import best_decisions
-from tests.properties.families import seeds, solved
+from tests.properties.families import scenario_with_optimum, seeds
 from tests.scheduling import scheduler_of
 
 CUBE_STATE = PARTITION_STATE_LABELS[-1]
@@ -209,7 +209,7 @@ def test_the_repairs_are_the_fewest():
 def test_the_oracle_admits_with_each_remedy_and_with_no_less(family):
     checked = 0
     for seed in seeds(120):
-        scenario, right = solved(family, seed)
+        scenario, right = scenario_with_optimum(family, seed)
         if not isinstance(right[0].outcome, Wait):
             continue
         scheduler = Scheduler(replace(scenario.policy, budget_ms=60_000), scenario.entities)
@@ -261,7 +261,7 @@ def _admits(scenario, adjustments=(), **changed):
             changed["pod_sets"] = tuple(_tolerating(one, each.subject) for one in pod_sets)
         entities = [_adjusted(entity, each) for entity in entities]
     tried = scenario._replace(entities=entities, workload=replace(scenario.workload, **changed))
-    return not isinstance(best_decisions(tried.scene())[0].outcome, Wait)
+    return not isinstance(best_decisions(tried.audit_context())[0].outcome, Wait)
 
 
 def _tolerating(pod_set, key):

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from slicewright.audit import violations
-from slicewright.audit.context import Scene
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.context import AuditContext
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.queueing import usage_of
 from slicewright.model import (
     Cluster,
@@ -54,7 +54,7 @@ def faults(
 ) -> str:
     """Return the audit's faults for placing each pod set on these nodes. The last one gets `slices`."""
     cluster = Cluster(flatten(entities))
-    context = Scene(cluster, policy, workload, NOW)
+    context = AuditContext(cluster, policy, workload, NOW)
     covered = (
         [each for group in context.queue.resource_groups for each in group.resources] if context.queue else []
     )
@@ -63,7 +63,7 @@ def faults(
         (spec, PodSetPlacement(spec.name, tuple(names), tuple(slices) if spec is last else (), flavors))
         for spec, names in zip(workload.pod_sets, nodes, strict=True)
     ]
-    usage = usage_of(context, [Placed(cluster, *each) for each in listed])
+    usage = usage_of(context, [PlacedPodSet(cluster, *each) for each in listed])
     queue = context.queue.name if context.queue else ""
     placement = Placement(tuple(each for _, each in listed), tuple(delete), queue, usage)
     waits = tuple(map(full_name, awaits))

@@ -17,7 +17,7 @@ ORDER_FAULTS = ("no longer borrows", "final shares")
 
 
 def contexts(count, *, fair):
-    drawn = (quota_scenario(Random(seed), fair=fair).scene() for seed in seeds(count))
+    drawn = (quota_scenario(Random(seed), fair=fair).audit_context() for seed in seeds(count))
     return [context for context in drawn if context.queue]
 
 

@@ -5,7 +5,7 @@ from fractions import Fraction
 import pytest
 from msgspec.structs import replace
 
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.model import (
     Cluster,
@@ -45,7 +45,9 @@ def faults_of_request(gpus, cluster, *victims, **options):
 
 def accounts(*parts):
     cluster = Cluster(flatten(*parts))
-    return QuotaUsage(Scene(cluster, Policy(), job("new"), NOW), cluster.cluster_queues["a"], set()).queues
+    return QuotaUsage(
+        AuditContext(cluster, Policy(), job("new"), NOW), cluster.cluster_queues["a"], set()
+    ).queues
 
 
 def test_limits_on_lending_and_borrowing():

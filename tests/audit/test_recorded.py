@@ -5,7 +5,7 @@ import json
 import pytest
 
 from slicewright import manifests
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.model import Cluster, Policy
 from tests.oracle.costs import PlacementCost, victim_cost
 from tests.oracle.search import PlainAssignment, flavor_choices
@@ -17,7 +17,7 @@ def test_recorded_victims_are_permitted_and_recorded_costs_are_ours(shared, file
     cluster = Cluster(manifests.load([str(shared / "cases" / file)]).entities)
     now, answers = manifests.parse_time("2026-12-01T00:00:00Z"), 0
     for case in (each for each in cases if each["file"] == file):
-        context = Scene(cluster, Policy(), cluster.workloads[case["workload"]], now)
+        context = AuditContext(cluster, Policy(), cluster.workloads[case["workload"]], now)
         assignment = PlainAssignment(context, next(flavor_choices(context)))
         if case["best"]["outcome"] == "fit":
             degraded, _, _, broken, _ = PlacementCost(context)(assignment.best()[0].outcome.placement)

@@ -8,7 +8,7 @@ from benchmarks import peers, plot, quality, scenarios, tables
 from benchmarks.kueue_runner import KueueAnswer
 from benchmarks.report import PAGE, SECTIONS, fill
 from benchmarks.results import ROOT, machine
-from benchmarks.timing import Session, Timed, time_decisions
+from benchmarks.timing import Session, TimedDecision, time_decisions
 from slicewright.core import solver
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Drop, Node, Policy, Workload
@@ -51,7 +51,7 @@ def two_jobs():
 
 def judge(ours_sees, cluster, *kueue_victims):
     new = gpu_workload("team-a/new", 1, queue=LOCAL_QUEUE, priority=HIGH)
-    ours = Timed(new, ours_sees.decide(new, NOW), NOW, 1, 1, used_solver=False)
+    ours = TimedDecision(new, ours_sees.decide(new, NOW), NOW, 1, 1, used_solver=False)
     theirs = KueueAnswer(new.name, "preempt" if kueue_victims else "wait", 1, kueue_victims)
     sides = quality.compare([(ours, theirs)], Cluster(cluster), Policy())
     return {key: (round(sides["slicewright"][key]), round(sides["kueue"][key])) for key in sides["kueue"]}
@@ -91,7 +91,7 @@ def comparison(*, kueue: float, search: float, audit: float) -> tables.Figures:
     """The figures of `make bench-peers` if every decision took these many seconds."""
     new = gpu_workload("default/new", 1)
     decision = Scheduler(Policy(), gpu_cluster(nodes=1, fill=0)).decide(new, NOW)
-    ours = Timed(new, decision, NOW, seconds=search, audit_seconds=audit, used_solver=False)
+    ours = TimedDecision(new, decision, NOW, seconds=search, audit_seconds=audit, used_solver=False)
     summary = peers.summarise([(ours, KueueAnswer(new.name, "fit", kueue))])
     rows = {str(nodes): dict.fromkeys(peers.TIMED_OUTCOMES, summary) for nodes in scenarios.TPU_SIZES}
     return {"kueue_version": "v1", "rows": rows, "machine": machine()}

@@ -7,7 +7,7 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import solve
 from slicewright.model import Cohort, Drop, Hold, InputError, LimitError, Node, Occupant, Workload
 from tests.builders import GPU, NOW, job, node, nodes_of, pods, queue, rack, running
-from tests.properties.families import FAMILIES, seeds, solved
+from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
 from tests.scheduling import proved, scheduler_of
 
 
@@ -52,7 +52,7 @@ def test_an_exception_from_the_solver_leaves_the_state_whole(family):
 
     raised = 0
     for seed in seeds(4):
-        scenario, _ = solved(family, seed)
+        scenario, _ = scenario_with_optimum(family, seed)
         scheduler = Scheduler(scenario.policy, scenario.entities, kernels=False)
         pending = [scenario.workload, replace(scenario.workload, name="default/second")]
         before = scheduler.plan(pending, NOW)
@@ -69,7 +69,7 @@ def test_an_exception_from_the_solver_leaves_the_state_whole(family):
 def test_an_answer_to_an_older_cluster_is_checked_before_it_is_used(family):
     audited = 0
     for seed in seeds(8):
-        scenario, _ = solved(family, seed)
+        scenario, _ = scenario_with_optimum(family, seed)
         scheduler, answers = Scheduler(scenario.policy, scenario.entities, kernels=False), []
         first = scheduler.decide(
             scenario.workload, NOW, solve=lambda each, kept=answers: _solve_and_record(kept, each)

@@ -7,16 +7,16 @@ import pytest
 from slicewright.core.index import Index
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptionsCache
-from slicewright.core.preemption.branch_and_bound import cheapest
+from slicewright.core.preemption.branch_and_bound import cheapest_victims
 from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.preemption.rights import objection
+from slicewright.core.preemption.rights import why_cannot_preempt
 from slicewright.core.solver import Solution
 from slicewright.model import Victim, Wait
 from tests.builders import NOW
 from tests.oracle.costs import victim_cost
 from tests.oracle.placements import Placements
 from tests.oracle.search import PlainAssignment
-from tests.properties.families import seeds, solved
+from tests.properties.families import scenario_with_optimum, seeds
 
 every_family = pytest.mark.parametrize(
     "family", ["tpu", "tpu-fair", "gpu", "gpu-fair", "quota", "quota-fair"]
@@ -27,7 +27,7 @@ class Twins:
     """One preemption problem in two forms: as the kernels hold it, and in plain Python."""
 
     def __init__(self, scenario, context, assignment):
-        self.audit_context, self.holder_of = scenario.scene(), context.index.holder_index.holder_of
+        self.audit_context, self.holder_of = scenario.audit_context(), context.index.holder_index.holder_of
         flavors = {each.spec.name: each.flavors for each in assignment.pod_sets}
         self.plain = PlainAssignment(self.audit_context, flavors)
         has_room = any(Placements(self.audit_context, flavors, self.audit_context.draining))
@@ -50,16 +50,16 @@ def preemption_cases(family):
     """Yield (seed, Twins) for each scenario whose workload needs victims and is allowed to preempt."""
     found = 0
     for seed in seeds(40):
-        scenario, (right, *_) = solved(family, seed)
+        scenario, (right, *_) = scenario_with_optimum(family, seed)
         index = Index(scenario.policy, scenario.entities)
-        index.move_to(NOW)
+        index.set_time(NOW)
         flavor_options = FlavorOptionsCache(index).of(scenario.workload)
         needs_victims = isinstance(right.outcome, Wait) or getattr(right.outcome, "victims", ())
         if isinstance(flavor_options, Wait) or not needs_victims:
             continue
         context = DecisionContext(index, scenario.workload, NOW, lambda _: Solution(), 60_000, True)
         with index.fleet.holders.assumed_gone(index.holder_index.draining()):
-            if not objection(context, flavor_options.assignments[0]):
+            if not why_cannot_preempt(context, flavor_options.assignments[0]):
                 found += 1
                 yield seed, Twins(scenario, context, flavor_options.assignments[0])
     assert found >= 10
@@ -77,7 +77,7 @@ def test_the_candidates_are_those_of_the_rules_with_their_tiers_and_losses(famil
         for name, victim in found.items():
             holder = twins.holder_of[name]
             if cost := twins.preemption.cost(holder):
-                candidate = twins.preemption.standing(holder)
+                candidate = twins.preemption.candidate_info(holder)
                 assert (twins.preemption.tier(candidate.tier), candidate.cost) == (victim.tier, cost), seed
 
 
@@ -103,7 +103,7 @@ def test_the_search_finds_the_cheapest_permitted_set_that_makes_room(family):
         if others or (spec.slice and (spec.slice.name or spec.topology.required)) or not twins.candidates:
             continue
         best = next(filter(twins.plain.place_after, sorted(twins.sets(), key=twins.cost)), None)
-        holders, open_bound = cheapest(preemption, preemption.assignment.gangs[0].relaxations[0], ())
+        holders, open_bound = cheapest_victims(preemption, preemption.assignment.gangs[0].relaxations[0], ())
         if open_bound is not None:
             # Only fair sharing leaves sets to the solver, however much time there is.
             assert preemption.fair_share_check, seed

@@ -262,7 +262,7 @@ def test_a_slice_that_names_a_kueue_workload_belongs_to_its_gang():
 
 def test_in_a_live_cluster_other_schedulers_pods_take_room_and_no_gang_starts_before_its_owner_is_known():
     catalog = manifests.Catalog()
-    catalog.rules = manifests.Rules(frozenset(["slicewright"]))
+    catalog.scheduler_filter = manifests.SchedulerFilter(frozenset(["slicewright"]))
     ours = indexed(TRAIN, 0, spec={"schedulerName": "slicewright"})
     assert [type(each) for each in catalog.update(objects(pod("stranger", "n"), ours)).changes] == [Occupant]
     (workload,) = catalog.update(objects(TRAIN)).changes

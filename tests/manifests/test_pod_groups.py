@@ -111,7 +111,7 @@ def test_in_a_live_cluster_the_gang_waits_for_its_pods():
     first, second = (job(name, 1, joining(**ours)) for name in "ab")
     pods = [indexed(each, 0, labels=IN_GROUP, spec=ours) for each in (first, second)]
     catalog = manifests.Catalog()
-    catalog.rules = manifests.Rules(frozenset(["slicewright"]))
+    catalog.scheduler_filter = manifests.SchedulerFilter(frozenset(["slicewright"]))
     assert not catalog.update(objects(first, second, *pods)).changes
     assert catalog.gang("default/g").workload is None
     assert not catalog.update(objects(group(2)), [objects(pods[1])[0].key]).changes

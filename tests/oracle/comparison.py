@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from slicewright.audit.checks import decision_faults
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.model import Decision, Fit, Preempt
 from tests.oracle.costs import PlacementCost, victim_cost
 from tests.oracle.search import PlainAssignment, resized
 
 
-def merit(context: Scene, decision: Decision) -> tuple[object, ...]:
+def objective_value(context: AuditContext, decision: Decision) -> tuple[object, ...]:
     """Return all that a proof of optimality covers. Two optimal decisions may differ in anything else."""
     outcome = decision.outcome
     if not isinstance(outcome, Fit | Preempt):
@@ -20,19 +20,19 @@ def merit(context: Scene, decision: Decision) -> tuple[object, ...]:
     return "Preempt", flavors, bool(outcome.victims), victim_cost(context.policy, outcome.victims)
 
 
-def objections(context: Scene, decision: Decision, right: Sequence[Decision]) -> list[str]:
+def disagreements(context: AuditContext, decision: Decision, right: Sequence[Decision]) -> list[str]:
     """Return what is wrong with a decision. A valid one passes if it is optimal or does not claim to be."""
     if faults := decision_faults(context, decision):
         return faults
     if not decision.proof.optimal:
-        return _bound_objections(context, decision)
-    found, best = merit(context, decision), [merit(context, each) for each in right]
+        return _bound_disagreements(context, decision)
+    found, best = objective_value(context, decision), [objective_value(context, each) for each in right]
     if found not in best:
         return [f"claims that {found} is optimal, but brute force finds {best}"]
     return [f"the victim {name} could be spared" for name in _spare_victims(context, decision)]
 
 
-def _spare_victims(context: Scene, decision: Decision) -> list[str]:
+def _spare_victims(context: AuditContext, decision: Decision) -> list[str]:
     if not isinstance(decision.outcome, Preempt):
         return []
     assignment = _assignment_of(context, decision.outcome)
@@ -40,7 +40,7 @@ def _spare_victims(context: Scene, decision: Decision) -> list[str]:
     return sorted(name for name in names if assignment.place_after(names - {name}))
 
 
-def _bound_objections(context: Scene, decision: Decision) -> list[str]:
+def _bound_disagreements(context: AuditContext, decision: Decision) -> list[str]:
     if not isinstance(decision.outcome, Preempt) or not decision.outcome.victims:
         return []
     bound = decision.proof.bound
@@ -53,7 +53,7 @@ def _bound_objections(context: Scene, decision: Decision) -> list[str]:
     return []
 
 
-def _assignment_of(context: Scene, outcome: Preempt) -> PlainAssignment:
+def _assignment_of(context: AuditContext, outcome: Preempt) -> PlainAssignment:
     pod_sets = outcome.placement.pod_sets
     counts = [len(each.nodes) for each in pod_sets]
     return PlainAssignment(resized(context, counts), {each.name: each.flavors for each in pod_sets})

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Set
 from itertools import zip_longest
 
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.audit.partitions import block_of, partitions_holding, partitions_of
-from slicewright.audit.placed_pod_set import Placed, gangs
+from slicewright.audit.placed_pod_set import PlacedPodSet, gangs
 from slicewright.audit.topology import domain_of, levels_of
 from slicewright.model import Node, Placement, Policy, Protection, Tier, Victim
 from slicewright.model.names import (
@@ -38,13 +38,13 @@ class PlacementCost:
     blocks, and then the domains spanned at each level.
     """
 
-    def __init__(self, context: Scene, gone: Set[str] = frozenset()) -> None:
+    def __init__(self, context: AuditContext, gone: Set[str] = frozenset()) -> None:
         self._context = context
         self._whole_free_cubes = _whole_free_cubes(context, gone)
 
     def __call__(self, placement: Placement) -> tuple[int, ...]:
         listed = zip(self._context.workload.pod_sets, placement.pod_sets, strict=True)
-        pod_sets = [Placed(self._context.cluster, spec, each) for spec, each in listed if each.nodes]
+        pod_sets = [PlacedPodSet(self._context.cluster, spec, each) for spec, each in listed if each.nodes]
         on_cubes, within_cubes = list[Node](), list[Node]()
         for placed in pod_sets:
             if placed.spec.slice:
@@ -62,7 +62,7 @@ class PlacementCost:
             *map(sum, zip_longest(*spans, fillvalue=0)),
         )
 
-    def _spans(self, gang: list[Placed]) -> list[int]:
+    def _spans(self, gang: list[PlacedPodSet]) -> list[int]:
         asking = next((placed for placed in gang if placed.spec.topology.levels), None)
         if asking is None:
             return []
@@ -72,7 +72,7 @@ class PlacementCost:
         return [len({domain_of(node, levels, level) for node in nodes}) for level in counted]
 
 
-def _whole_free_cubes(context: Scene, gone: Set[str]) -> set[str]:
+def _whole_free_cubes(context: AuditContext, gone: Set[str]) -> set[str]:
     cubes: dict[str, list[Node]] = {}
     for node in context.cluster.nodes.values():
         if _CUBE in node.labels:

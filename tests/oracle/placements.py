@@ -6,11 +6,11 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
-from slicewright.audit.context import Scene, demand
+from slicewright.audit.context import AuditContext, demand
 from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import refusal
 from slicewright.audit.partitions import block_of, partitions_holding, partitions_of
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.topology import domain_of, levels_of, topology_faults
 from slicewright.model import Node, Placement, PodSet, PodSetPlacement, SlicePlan
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS, PODS, TPU
@@ -27,7 +27,7 @@ Partial = tuple[PodSetPlacement, ...]
 class Placements:
     """All placements in the given flavors, once the workloads in `gone` have left."""
 
-    def __init__(self, context: Scene, flavors: Flavors, gone: Set[str]) -> None:
+    def __init__(self, context: AuditContext, flavors: Flavors, gone: Set[str]) -> None:
         self._context, self._flavors, self._gone = context, flavors, gone
         self._specs = {spec.name: spec for spec in context.workload.pod_sets}
         self._taken = context.taken_on(set(context.cluster.nodes), gone)
@@ -185,8 +185,8 @@ class Placements:
     def _at(self, spec: PodSet, nodes: tuple[str, ...], plans: tuple[SlicePlan, ...] = ()) -> PodSetPlacement:
         return PodSetPlacement(spec.name, nodes, plans, self._flavors.get(spec.name, ()))
 
-    def _placed(self, placement: PodSetPlacement) -> Placed:
-        return Placed(self._context.cluster, self._specs[placement.name], placement)
+    def _placed(self, placement: PodSetPlacement) -> PlacedPodSet:
+        return PlacedPodSet(self._context.cluster, self._specs[placement.name], placement)
 
 
 def _spreads(pods: int, rooms: Sequence[tuple[str, int]]) -> Iterator[tuple[str, ...]]:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.audit.context import Scene
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.context import AuditContext
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_of
 from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.audit.topology import is_topology_aware
@@ -44,7 +44,7 @@ class Answer(NamedTuple):
     """How many cohorts up the request borrows. It is 0 within nominal quota."""
 
 
-def best_decisions(context: Scene) -> list[Decision]:
+def best_decisions(context: AuditContext) -> list[Decision]:
     """Return the optimal decisions. Victim sets of equal cost can differ in which flavor then wins."""
     for counts in _pod_counts(context.workload):
         decisions = _best_at_full_size(resized(context, counts))
@@ -53,11 +53,13 @@ def best_decisions(context: Scene) -> list[Decision]:
     return decisions
 
 
-def resized(context: Scene, counts: Sequence[int]) -> Scene:
+def resized(context: AuditContext, counts: Sequence[int]) -> AuditContext:
     """Return the same context with exactly these numbers of pods."""
     listed = zip(context.workload.pod_sets, counts, strict=True)
     pod_sets = tuple(replace(spec, count=count, min_count=None) for spec, count in listed)
-    return Scene(context.cluster, context.policy, replace(context.workload, pod_sets=pod_sets), context.now)
+    return AuditContext(
+        context.cluster, context.policy, replace(context.workload, pod_sets=pod_sets), context.now
+    )
 
 
 def _pod_counts(workload: Workload) -> Iterator[tuple[int, ...]]:
@@ -72,7 +74,7 @@ def _pod_counts(workload: Workload) -> Iterator[tuple[int, ...]]:
     return product(*map(counts, workload.pod_sets))
 
 
-def _best_at_full_size(context: Scene) -> list[Decision]:
+def _best_at_full_size(context: AuditContext) -> list[Decision]:
     assignments = (
         []
         if any(queue_faults(context))
@@ -85,7 +87,7 @@ def _best_at_full_size(context: Scene) -> list[Decision]:
     return [Decision(context.workload.name, outcome, Proof(optimal=True)) for outcome in outcomes]
 
 
-def flavor_choices(context: Scene) -> Iterator[Flavors]:
+def flavor_choices(context: AuditContext) -> Iterator[Flavors]:
     """Yield each choice of one flavor for each gang and resource group, in the order that Kueue tries."""
 
     def counted(spec: PodSet) -> list[str]:
@@ -110,11 +112,13 @@ def flavor_choices(context: Scene) -> Iterator[Flavors]:
 class PlainAssignment:
     """The workload in one flavor assignment, solved by brute force."""
 
-    def __init__(self, context: Scene, flavors: Flavors) -> None:
+    def __init__(self, context: AuditContext, flavors: Flavors) -> None:
         self._context, self._flavors = context, flavors
         anywhere = next(iter(context.cluster.nodes))
         self._pod_sets = [
-            Placed(context.cluster, spec, PodSetPlacement(spec.name, (anywhere,) * spec.count, (), pairs))
+            PlacedPodSet(
+                context.cluster, spec, PodSetPlacement(spec.name, (anywhere,) * spec.count, (), pairs)
+            )
             for spec in context.workload.pod_sets
             for pairs in [flavors.get(spec.name, ())]
         ]

@@ -39,7 +39,7 @@ def seeds(count: int) -> range:
 
 
 @lru_cache(maxsize=1024)
-def solved(family: str, seed: int) -> tuple[Scenario, list[Decision]]:
+def scenario_with_optimum(family: str, seed: int) -> tuple[Scenario, list[Decision]]:
     """Return a scenario and its optimal decisions, found by brute force.
 
     Most easy scenarios are drawn again, so that more of those returned are hard.
@@ -47,7 +47,7 @@ def solved(family: str, seed: int) -> tuple[Scenario, list[Decision]]:
     rng = Random(f"{family} {seed}")
     while True:
         scenario = FAMILIES[family](rng)
-        right = best_decisions(scenario.scene())
+        right = best_decisions(scenario.audit_context())
         if rng.random() < _keep_probability(right[0]):
             return scenario, right
 

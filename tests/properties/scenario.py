@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from slicewright.audit import violations
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Decision, Entity, Policy, Workload
 from tests.builders import NOW
@@ -16,8 +16,8 @@ class Scenario(NamedTuple):
     policy: Policy
     workload: Workload
 
-    def scene(self) -> Scene:
-        return Scene(Cluster(self.entities), self.policy, self.workload, NOW)
+    def audit_context(self) -> AuditContext:
+        return AuditContext(Cluster(self.entities), self.policy, self.workload, NOW)
 
     def violations(self, decision: Decision) -> list[str]:
         return violations(Cluster(self.entities), self.policy, self.workload, decision, NOW)

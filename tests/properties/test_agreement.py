@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from slicewright.core.solver import Solution
 from slicewright.model import Fit, Preempt, Protection, VictimReason, Wait
-from tests.oracle.comparison import objections
-from tests.properties.families import FAMILIES, seeds, solved
+from tests.oracle.comparison import disagreements
+from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
 
@@ -16,54 +16,54 @@ every_family = pytest.mark.parametrize("family", FAMILIES)
 @every_family
 def test_the_scheduler_proves_the_optimum(family):
     for seed in seeds(60):
-        scenario, right = solved(family, seed)
+        scenario, right = scenario_with_optimum(family, seed)
         decision = scenario.decide()
-        assert objections(scenario.scene(), decision, right) == [], seed
+        assert disagreements(scenario.audit_context(), decision, right) == [], seed
         assert decision.proof.optimal, seed
 
 
 @every_family
 def test_the_solver_alone_proves_the_optimum(family):
     for seed in seeds(25):
-        scenario, right = solved(family, seed)
+        scenario, right = scenario_with_optimum(family, seed)
         decision = scenario.decide(kernels=False)
-        assert objections(scenario.scene(), decision, right) == [], seed
+        assert disagreements(scenario.audit_context(), decision, right) == [], seed
         assert decision.proof.optimal, seed
 
 
 @every_family
 def test_the_kernels_alone_claim_nothing_false(family):
     for seed in seeds(60):
-        scenario, right = solved(family, seed)
+        scenario, right = scenario_with_optimum(family, seed)
         decision = scenario.decide(solve=lambda _: Solution())
-        assert objections(scenario.scene(), decision, right) == [], seed
+        assert disagreements(scenario.audit_context(), decision, right) == [], seed
 
 
 @every_family
 def test_a_budget_of_zero_claims_nothing_false(family):
     for seed in seeds(60):
-        scenario, right = solved(family, seed)
-        assert objections(scenario.scene(), scenario.decide(budget_ms=0), right) == [], seed
+        scenario, right = scenario_with_optimum(family, seed)
+        assert disagreements(scenario.audit_context(), scenario.decide(budget_ms=0), right) == [], seed
 
 
 @every_family
 def test_the_greedy_order_is_valid_and_claims_nothing_false(family):
     for seed in seeds(30):
-        scenario, right = solved(family, seed)
+        scenario, right = scenario_with_optimum(family, seed)
         greedy = scenario._replace(policy=replace(scenario.policy, victim_order="greedy"))
-        assert objections(greedy.scene(), greedy.decide(), right) == [], seed
+        assert disagreements(greedy.audit_context(), greedy.decide(), right) == [], seed
 
 
 @every_family
 def test_the_audit_accepts_what_brute_force_finds(family):
     for seed in seeds(60):
-        scenario, right = solved(family, seed)
+        scenario, right = scenario_with_optimum(family, seed)
         assert [fault for decision in right for fault in scenario.violations(decision)] == [], seed
 
 
 @every_family
 def test_each_family_reaches_each_outcome(family):
-    outcomes = [solved(family, seed)[1][0].outcome for seed in range(60)]
+    outcomes = [scenario_with_optimum(family, seed)[1][0].outcome for seed in range(60)]
     kinds = Counter(map(type, outcomes))
     assert min(kinds[Fit], kinds[Preempt], kinds[Wait]) >= 5
     assert sum(isinstance(outcome, Preempt) and len(outcome.victims) > 1 for outcome in outcomes) >= 5
@@ -71,7 +71,9 @@ def test_each_family_reaches_each_outcome(family):
 
 def test_the_families_reach_each_kind_of_victim_and_of_slice():
     seen = Counter()
-    for outcome in (solved(family, seed)[1][0].outcome for family in FAMILIES for seed in range(60)):
+    for outcome in (
+        scenario_with_optimum(family, seed)[1][0].outcome for family in FAMILIES for seed in range(60)
+    ):
         if isinstance(outcome, Preempt):
             seen.update({mark for each in outcome.victims for mark in (each.reason, each.tier.protection)})
             seen["awaits"] += not outcome.victims

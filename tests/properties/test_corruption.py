@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slicewright.model import Fit, Placement, Preempt, Protection, Shape, Tier, VictimReason, Wait
 from tests.oracle.costs import victim_cost
-from tests.properties.families import FAMILIES, seeds, solved
+from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
 from tests.properties.scenario import Scenario
 
 Start = Fit | Preempt
@@ -111,7 +111,7 @@ def test_the_audit_rejects(corrupt):
     tried = 0
     for family in sorted(FAMILIES.keys() - {"elastic"}):  # There, a pod more or fewer can be right too.
         for seed in seeds(25):
-            scenario, (decision, *_) = solved(family, seed)
+            scenario, (decision, *_) = scenario_with_optimum(family, seed)
             if not isinstance(decision.outcome, Wait) and (corrupted := corrupt(scenario, decision.outcome)):
                 assert scenario.violations(replace(decision, outcome=corrupted)), (family, seed)
                 tried += 1

@@ -7,16 +7,16 @@ from slicewright.audit import violations
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Drop, Hold, Method, Preempt, Slice, Wait, Workload
 from tests.builders import NOW, nodes_of, victims_of
-from tests.oracle.comparison import objections
+from tests.oracle.comparison import disagreements
 from tests.oracle.search import best_decisions
-from tests.properties.families import FAMILIES, seeds, solved
+from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
 
 
 def held(family, count):
     for seed in seeds(count):
-        scenario, _ = solved(family, seed)
+        scenario, _ = scenario_with_optimum(family, seed)
         decision = scenario.decide()
         if not isinstance(decision.outcome, Wait):
             hold = Hold(scenario.workload, decision.outcome, NOW + 60, decision.proof.optimal)
@@ -54,7 +54,9 @@ def test_a_hold_is_kept_while_its_victims_leave(family):
 def test_a_rival_gets_the_best_of_what_a_hold_leaves(family):
     for seed, scenario, _ in held(family, 15):
         rival = scenario._replace(workload=replace(scenario.workload, name="default/rival", priority=4))
-        assert objections(rival.scene(), rival.decide(), best_decisions(rival.scene())) == [], seed
+        assert (
+            disagreements(rival.audit_context(), rival.decide(), best_decisions(rival.audit_context())) == []
+        ), seed
 
 
 @every_family

@@ -6,11 +6,11 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import ClusterQueue, Policy
 from slicewright.synthetic import NOW, gpu_cluster, tpu_fleet
-from tests.oracle.comparison import merit
+from tests.oracle.comparison import objective_value
 from tests.properties.families import seeds
 
 CLUSTERS = {
@@ -37,7 +37,10 @@ def test_the_kernels_and_the_solver_agree(generate, fair):
         entities = [with_random_limits(rng, each) for each in generated]
         fast, plain = Scheduler(policy, entities), Scheduler(policy, entities, kernels=False)
         for workload in fast.pending():
-            scene = Scene(fast.cluster, policy, workload, NOW)
+            audit_context = AuditContext(fast.cluster, policy, workload, NOW)
             (ours,), (theirs,) = (each.plan([workload], NOW, audit=True) for each in (fast, plain))
             assert ours.proof.optimal and theirs.proof.optimal, (seed, workload.name)
-            assert merit(scene, ours) == merit(scene, theirs), (seed, workload.name)
+            assert objective_value(audit_context, ours) == objective_value(audit_context, theirs), (
+                seed,
+                workload.name,
+            )

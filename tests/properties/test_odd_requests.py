@@ -7,12 +7,12 @@ from random import Random
 from msgspec.structs import replace
 
 from slicewright.audit import violations
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Fit, Flavor, Hold, InputError, Method, Policy, Preempt, Quota, Topology, Wait
 from slicewright.model.names import BLOCK_LABEL, CPU, HOSTNAME_LABEL, PARTITION_ID_LABELS, PODS, TPU
 from tests.builders import GPU, LEVELS, NOW, RACK, SPINE, block, flatten, job, node, pods, queue, tpu_pods
-from tests.oracle.comparison import merit
+from tests.oracle.comparison import objective_value
 from tests.properties.families import seeds
 
 LABELS = (SPINE, RACK, "example.com/zone")
@@ -76,10 +76,13 @@ def test_the_kernels_agree_with_the_solver_and_the_answer_can_be_held():
         scheduler = Scheduler(policy, odd_cluster(rng))
         for step in range(10):
             workload, cluster, where = odd_workload(rng, step), scheduler.cluster, (seed, step)
-            decision, scene = scheduler.decide(workload, NOW), Scene(cluster, policy, workload, NOW)
+            decision, audit_context = (
+                scheduler.decide(workload, NOW),
+                AuditContext(cluster, policy, workload, NOW),
+            )
             solved = Scheduler(policy, cluster, kernels=False).decide(workload, NOW)
             assert violations(cluster, policy, workload, decision, NOW) == [], where
-            assert merit(scene, decision) == merit(scene, solved), where
+            assert objective_value(audit_context, decision) == objective_value(audit_context, solved), where
             outcomes[type(decision.outcome)] += 1
             if isinstance(decision.outcome, Fit | Preempt):
                 scheduler.apply([Hold(workload, decision.outcome, NOW + 60)])

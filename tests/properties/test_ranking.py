@@ -4,13 +4,13 @@ from collections import Counter
 
 import pytest
 
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.topology import domain_of, levels_of
 from slicewright.model import Fit, Preempt
 from tests.oracle.costs import PlacementCost
 from tests.oracle.placements import Placements
 from tests.oracle.search import resized
-from tests.properties.families import FAMILIES, seeds, solved
+from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
 
 
 def flavors_of(placement):
@@ -20,24 +20,29 @@ def flavors_of(placement):
 def plain_fits():
     """Yield single pod sets that fit on ordinary nodes, with the room that each node had for them."""
     for seed in seeds(200):
-        scenario, right = solved("gpu", seed)
+        scenario, right = scenario_with_optimum("gpu", seed)
         if isinstance(right[0].outcome, Fit):
-            scene, placement = scenario.scene(), scenario.decide().outcome.placement
-            (spec,), placements = scene.workload.pod_sets, Placements(scene, flavors_of(placement), set())
+            audit_context, placement = scenario.audit_context(), scenario.decide().outcome.placement
+            (spec,), placements = (
+                audit_context.workload.pod_sets,
+                Placements(audit_context, flavors_of(placement), set()),
+            )
             rooms = {node.name: placements.room((), spec, node) for node in placements.eligible(spec)}
-            yield seed, scene, Placed(scene.cluster, spec, placement.pod_sets[0]), rooms
+            yield seed, audit_context, PlacedPodSet(audit_context.cluster, spec, placement.pod_sets[0]), rooms
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_preemptor_is_placed_as_well_as_the_freed_room_allows(family):
     for seed in seeds(20):
-        scenario, _ = solved(family, seed)
+        scenario, _ = scenario_with_optimum(family, seed)
         outcome = scenario.decide().outcome
         if isinstance(outcome, Preempt):
-            scene = resized(scenario.scene(), [len(each.nodes) for each in outcome.placement.pod_sets])
+            audit_context = resized(
+                scenario.audit_context(), [len(each.nodes) for each in outcome.placement.pod_sets]
+            )
             gone = {*outcome.awaits, *(victim.workload for victim in outcome.victims)}
-            cost = PlacementCost(scene, gone)
-            least = min(map(cost, Placements(scene, flavors_of(outcome.placement), gone)))
+            cost = PlacementCost(audit_context, gone)
+            least = min(map(cost, Placements(audit_context, flavors_of(outcome.placement), gone)))
             assert cost(outcome.placement) <= least, seed
 
 
@@ -54,10 +59,10 @@ def test_unconstrained_pods_go_one_at_a_time_to_the_fullest_node():
 
 def test_a_pod_set_takes_the_tightest_of_equally_good_domains():
     tried = 0
-    for seed, scene, placed, rooms in plain_fits():
+    for seed, audit_context, placed, rooms in plain_fits():
         asked = placed.spec.topology
         if asked.preferred and not asked.layers:
-            levels, nodes, room = levels_of(scene, placed), scene.cluster.nodes, Counter()
+            levels, nodes, room = levels_of(audit_context, placed), audit_context.cluster.nodes, Counter()
             for name, pods in rooms.items():
                 room[domain_of(nodes[name], levels, asked.preferred)] += pods
             if enough := [pods for pods in room.values() if pods >= placed.spec.count]:

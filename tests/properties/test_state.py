@@ -23,7 +23,7 @@ from slicewright.model import (
 )
 from slicewright.model.names import CUBE_LEVEL, PARTITION_STATE_LABELS, TPU
 from tests.builders import NOW, nodes_of, pods, relabel, victims_of
-from tests.properties.families import FAMILIES, seeds, solved
+from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
 from tests.properties.scenario import Scenario
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -32,7 +32,7 @@ every_family = pytest.mark.parametrize("family", FAMILIES)
 @every_family
 def test_input_order_does_not_change_the_decision(family):
     for seed in seeds(20):
-        scenario, _ = solved(family, seed)
+        scenario, _ = scenario_with_optimum(family, seed)
         shuffled = Random(seed).sample(scenario.entities, len(scenario.entities))
         assert scenario._replace(entities=shuffled).decide() == scenario.decide(), seed
 
@@ -40,7 +40,7 @@ def test_input_order_does_not_change_the_decision(family):
 @every_family
 def test_a_pod_set_without_pods_changes_nothing(family):
     for seed in seeds(10):
-        scenario, _ = solved(family, seed)
+        scenario, _ = scenario_with_optimum(family, seed)
         workload = scenario.workload
         padded = scenario._replace(
             workload=replace(workload, pod_sets=(*workload.pod_sets, pods(0, name="none")))
@@ -55,7 +55,11 @@ def test_a_pod_set_without_pods_changes_nothing(family):
 def test_a_changed_scheduler_decides_as_a_rebuilt_one(family):
     """One cluster turns into another in random steps. The decisions in between fill the caches."""
     for seed in seeds(4):
-        rng, (start, _), (end, _) = Random(seed), solved(family, seed), solved(family, seed + 1)
+        rng, (start, _), (end, _) = (
+            Random(seed),
+            scenario_with_optimum(family, seed),
+            scenario_with_optimum(family, seed + 1),
+        )
         scheduler = Scheduler(start.policy, start.entities)
         changes: list[Change] = [*end.entities, *(_disturb(rng, each) for each in start.entities)]
         rng.shuffle(changes)
@@ -80,7 +84,7 @@ def test_a_changed_scheduler_decides_as_a_rebuilt_one(family):
 @every_family
 def test_one_change_and_its_undoing(family):
     for seed in seeds(4):
-        rng, (scenario, _) = Random(seed), solved(family, seed)
+        rng, (scenario, _) = Random(seed), scenario_with_optimum(family, seed)
         scheduler = Scheduler(scenario.policy, scenario.entities)
         before = scheduler.decide(scenario.workload, NOW)
         others = [each for each in scenario.entities if not isinstance(each, Node)]
@@ -95,7 +99,7 @@ def test_one_change_and_its_undoing(family):
 @every_family
 def test_a_plan_books_nothing_twice_and_changes_nothing(family):
     for seed in seeds(10):
-        scenario, _ = solved(family, seed)
+        scenario, _ = scenario_with_optimum(family, seed)
         scheduler = Scheduler(scenario.policy, scenario.entities)
         pending = _rivals(Random(seed), scenario)
         decisions = scheduler.plan(pending, NOW, audit=True)
@@ -110,7 +114,7 @@ def test_a_plan_books_nothing_twice_and_changes_nothing(family):
 @every_family
 def test_requeueing_the_victims_settles(family):
     for seed in seeds(10):
-        scenario, _ = solved(family, seed)
+        scenario, _ = scenario_with_optimum(family, seed)
         steady = [_steady(each) for each in scenario.entities if not isinstance(each, Hold)]
         scheduler = Scheduler(scenario.policy, [*steady, *_rivals(Random(seed), scenario)])
         admissions = 0

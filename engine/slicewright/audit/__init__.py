@@ -6,7 +6,7 @@ that says what is wrong.
 """
 
 from slicewright.audit.checks import decision_faults
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.model import AuditError, Cluster, Decision, Policy, Workload
 
 __all__ = ["audit", "violations"]
@@ -18,7 +18,7 @@ def violations(
     cluster: Cluster, policy: Policy, workload: Workload, decision: Decision, now: int
 ) -> list[str]:
     """Return the rules that the decision breaks. `cluster` is as it is before the decision is carried out."""
-    return decision_faults(Scene(cluster, policy, workload, now), decision)
+    return decision_faults(AuditContext(cluster, policy, workload, now), decision)
 
 
 def audit(cluster: Cluster, policy: Policy, workload: Workload, decision: Decision, now: int) -> None:

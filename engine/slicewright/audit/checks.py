@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence, Set
 
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import capacity_faults, eligibility_faults
-from slicewright.audit.placed_pod_set import Placed, gangs
+from slicewright.audit.placed_pod_set import PlacedPodSet, gangs
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_faults, usage_of
 from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.audit.slices import slice_faults
@@ -14,7 +14,7 @@ from slicewright.audit.victims import PreemptionRules, queue_rules, victim_fault
 from slicewright.model import Decision, Fit, Method, Placement, Preempt
 
 
-def decision_faults(context: Scene, decision: Decision) -> list[str]:
+def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     outcome = decision.outcome
     if decision.workload != context.workload.name:
         return [f"the decision is about {decision.workload}"]
@@ -23,7 +23,9 @@ def decision_faults(context: Scene, decision: Decision) -> list[str]:
     if malformed := list(_structure_faults(context, outcome.placement)):
         return malformed
     listed = zip(context.workload.pod_sets, outcome.placement.pod_sets, strict=True)
-    pod_sets = [Placed(context.cluster, spec, placement) for spec, placement in listed if placement.nodes]
+    pod_sets = [
+        PlacedPodSet(context.cluster, spec, placement) for spec, placement in listed if placement.nodes
+    ]
     preempt = outcome if isinstance(outcome, Preempt) else Preempt(outcome.placement, ())
     gone = {*(victim.workload for victim in preempt.victims), *preempt.awaits} & context.admissions.keys()
     if decision.proof.method is Method.HOLD:
@@ -41,7 +43,7 @@ def decision_faults(context: Scene, decision: Decision) -> list[str]:
     ]
 
 
-def _structure_faults(context: Scene, placement: Placement) -> Iterator[str]:
+def _structure_faults(context: AuditContext, placement: Placement) -> Iterator[str]:
     """Check that the placement matches the workload's pod sets and names nodes that exist."""
     workload = context.workload
     if workload.error:
@@ -59,7 +61,7 @@ def _structure_faults(context: Scene, placement: Placement) -> Iterator[str]:
 
 
 def _quota_faults(
-    context: Scene, preempt: Preempt, pod_sets: Sequence[Placed], gone: Set[str]
+    context: AuditContext, preempt: Preempt, pod_sets: Sequence[PlacedPodSet], gone: Set[str]
 ) -> Iterator[str]:
     usage = usage_of(context, pod_sets)
     yield from usage_faults(context, preempt.placement, usage)
@@ -87,12 +89,12 @@ def _quota_faults(
     yield from quota_usage.shortfalls(usage)
 
 
-def _room_faults(context: Scene, pod_sets: Sequence[Placed], gone: Set[str]) -> Iterator[str]:
+def _room_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: Set[str]) -> Iterator[str]:
     yield from eligibility_faults(pod_sets)
     yield from capacity_faults(context, pod_sets, gone)
 
 
-def _gang_faults(context: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
+def _gang_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> Iterator[str]:
     for gang in gangs(pod_sets):
         if request := gang[-1].spec.slice:
             yield from slice_faults(context, gang, request)
@@ -101,7 +103,7 @@ def _gang_faults(context: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
 
 
 def _hold_faults(
-    context: Scene, outcome: Fit | Preempt, pod_sets: Sequence[Placed], gone: Set[str]
+    context: AuditContext, outcome: Fit | Preempt, pod_sets: Sequence[PlacedPodSet], gone: Set[str]
 ) -> Iterator[str]:
     """Check a decision that keeps an existing hold.
 

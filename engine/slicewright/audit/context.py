@@ -30,7 +30,7 @@ _WORKLOADS_BY_NODE = Lookup(lambda cluster: cluster.workloads, _nodes_of)
 _OCCUPANTS_BY_NODE = Lookup[Occupant](lambda cluster: cluster.occupants, lambda occupant: [occupant.node])
 
 
-class Scene:
+class AuditContext:
     """The cluster, the policy, the pending workload and the time that one decision was made for."""
 
     def __init__(self, cluster: Cluster, policy: Policy, workload: Workload, now: int) -> None:

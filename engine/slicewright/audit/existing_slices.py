@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.audit.lookup import Lookup
 from slicewright.audit.partitions import partitions_holding, partitions_of
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.model import Node, Slice, SlicePlan
 from slicewright.model.names import SLICE_NAME_LABEL, TPU
 
@@ -17,7 +17,7 @@ class ExistingSlices:
     """The existing Slices that a placement touches, once the workloads in `gone` have left."""
 
     def __init__(
-        self, context: Scene, pod_sets: Sequence[Placed], delete: Sequence[str], gone: Set[str]
+        self, context: AuditContext, pod_sets: Sequence[PlacedPodSet], delete: Sequence[str], gone: Set[str]
     ) -> None:
         self._context, self._pod_sets, self._gone = context, pod_sets, gone
         self._existing = context.cluster.slices
@@ -58,7 +58,7 @@ class ExistingSlices:
     def _reused(self) -> set[str]:
         return {plan.name for plan, _ in self._plans if plan.reused}
 
-    def _slices_under(self, placed: Placed) -> set[str]:
+    def _slices_under(self, placed: PlacedPodSet) -> set[str]:
         if not placed.spec.chips_per_pod:
             return set()
         partitions = {partition for node in placed.nodes for partition in partitions_holding(node)}
@@ -70,7 +70,7 @@ class ExistingSlices:
             if old.shape.level == level
         }
 
-    def _why_not_reuse(self, plan: SlicePlan, placed: Placed) -> str | None:
+    def _why_not_reuse(self, plan: SlicePlan, placed: PlacedPodSet) -> str | None:
         old = self._existing.get(plan.name)
         if old is None:
             return "it does not exist"
@@ -115,7 +115,7 @@ class ExistingSlices:
             not old.ours or self._context.cluster.workloads[old.owner].deletes_slices
         )
 
-    def _is_open_to(self, old: Slice, placed: Placed) -> bool:
+    def _is_open_to(self, old: Slice, placed: PlacedPodSet) -> bool:
         """Return whether pods that form no slice of their own may take chips under this Slice."""
         named = (SLICE_NAME_LABEL, old.name) in placed.spec.node_filter.selector
         return placed.spec.slice is None and (named or (old.ours and not self._why_not_idle(old)))

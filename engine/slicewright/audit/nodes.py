@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Set
 
-from slicewright.audit.context import Scene, demand
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.context import AuditContext, demand
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.model import Node
 from slicewright.model.matching import NODE_NAME_FIELD, term_accepts
 from slicewright.model.names import PODS
 
 
-def refusal(placed: Placed, node: Node) -> str | None:
+def refusal(placed: PlacedPodSet, node: Node) -> str | None:
     """Return why the pods may not run on the node, or None. This does not check for room."""
     wanted = placed.spec.node_filter
     if not node.ready or node.cordoned:
@@ -27,14 +27,14 @@ def refusal(placed: Placed, node: Node) -> str | None:
     return None
 
 
-def eligibility_faults(pod_sets: Sequence[Placed]) -> Iterator[str]:
+def eligibility_faults(pod_sets: Sequence[PlacedPodSet]) -> Iterator[str]:
     for placed in pod_sets:
         for node in {node.name: node for node in placed.nodes}.values():
             if reason := refusal(placed, node):
                 yield f"node {node.name} of pod set {placed.name} {reason}"
 
 
-def capacity_faults(context: Scene, pod_sets: Sequence[Placed], gone: Set[str]) -> Iterator[str]:
+def capacity_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: Set[str]) -> Iterator[str]:
     wanted = defaultdict[str, Counter[str]](Counter)
     for placed in pod_sets:
         for name, pods in Counter(node.name for node in placed.nodes).items():

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from slicewright.model import Cluster, Node, PodSet, PodSetPlacement, Taint
 
 
-class Placed:
+class PlacedPodSet:
     """A pod set with the nodes, slices and flavors that a decision gives it."""
 
     def __init__(self, cluster: Cluster, spec: PodSet, placement: PodSetPlacement) -> None:
@@ -30,9 +30,9 @@ class Placed:
         return None
 
 
-def gangs(pod_sets: Sequence[Placed]) -> list[list[Placed]]:
+def gangs(pod_sets: Sequence[PlacedPodSet]) -> list[list[PlacedPodSet]]:
     """Split pod sets into gangs. Those of one group form a gang, and any other is a gang by itself."""
-    found: dict[tuple[str, str], list[Placed]] = {}
+    found: dict[tuple[str, str], list[PlacedPodSet]] = {}
     for placed in pod_sets:
         found.setdefault(placed.gang, []).append(placed)
     return list(found.values())

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from slicewright.audit.context import Scene, demand
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.context import AuditContext, demand
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.quota_usage import cohorts_from
 from slicewright.model import Cluster, ClusterQueue, FlavorResource, Placement, Usage
 from slicewright.model.matching import term_accepts
@@ -23,7 +23,7 @@ def is_active(cluster: Cluster, queue: ClusterQueue) -> bool:
     )
 
 
-def queue_faults(context: Scene) -> Iterator[str]:
+def queue_faults(context: AuditContext) -> Iterator[str]:
     cluster, workload, queue = context.cluster, context.workload, context.queue
     if not cluster.cluster_queues or not workload.queue:
         return
@@ -40,7 +40,7 @@ def queue_faults(context: Scene) -> Iterator[str]:
         yield f"queue {queue.name} does not select namespace {workload.namespace}"
 
 
-def flavor_faults(context: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
+def flavor_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> Iterator[str]:
     if context.queue is None:
         yield from (f"pod set {each.name} has a flavor but no queue" for each in pod_sets if each.flavor_of)
         return
@@ -64,7 +64,7 @@ def flavor_faults(context: Scene, pod_sets: Sequence[Placed]) -> Iterator[str]:
                 yield f"pod set {placed.name} does not tolerate taint {taint.key} of flavor {each.name}"
 
 
-def usage_of(context: Scene, pod_sets: Sequence[Placed]) -> Usage:
+def usage_of(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> Usage:
     """Return the quota that the pods take in the flavors that they were given."""
     usage = Counter[FlavorResource]()
     groups = context.queue.resource_groups if context.queue else ()
@@ -75,14 +75,14 @@ def usage_of(context: Scene, pod_sets: Sequence[Placed]) -> Usage:
     return tuple(sorted(usage.items()))
 
 
-def usage_faults(context: Scene, placement: Placement, usage: Usage) -> Iterator[str]:
+def usage_faults(context: AuditContext, placement: Placement, usage: Usage) -> Iterator[str]:
     if placement.cluster_queue != (name := context.queue.name if context.queue else ""):
         yield f"the placement names queue {placement.cluster_queue!r}, not {name!r}"
     if (stated := sorted(entry for entry in placement.usage if entry[1])) != list(usage):
         yield f"the placement states the usage {stated}, but its pods take {list(usage)}"
 
 
-def _counted(context: Scene, placed: Placed) -> dict[str, int]:
+def _counted(context: AuditContext, placed: PlacedPodSet) -> dict[str, int]:
     """Return the pod set's total of each resource that the policy does not exclude from quota."""
     excluded = context.policy.exclude_resource_prefixes
     taken = demand(placed.spec.requests, len(placed.nodes))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from fractions import Fraction
 from operator import attrgetter
 
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.model import (
     Admission,
     Cluster,
@@ -89,7 +89,7 @@ class QuotaUsage:
     It counts every other workload's hold, and every admitted workload that is not in `gone`.
     """
 
-    def __init__(self, context: Scene, queue: ClusterQueue, gone: Set[str]) -> None:
+    def __init__(self, context: AuditContext, queue: ClusterQueue, gone: Set[str]) -> None:
         self._context = context
         self.queue = queue
         self.queues = _build_accounts(context.cluster, queue)

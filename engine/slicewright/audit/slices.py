@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.audit.partitions import block_of, partitions_of
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.topology import is_in_runs
 from slicewright.model import Node, SlicePlan, SliceRequest
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS
@@ -15,7 +15,7 @@ from slicewright.model.shape import CHIPS_PER_HOST
 _SLICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,47}[a-z0-9])?")
 
 
-def slice_faults(context: Scene, gang: Sequence[Placed], request: SliceRequest) -> Iterator[str]:
+def slice_faults(context: AuditContext, gang: Sequence[PlacedPodSet], request: SliceRequest) -> Iterator[str]:
     """Check one gang's slices. `gang` is the leader's pod set, if there is one, and then the workers'."""
     *leaders, workers = gang
     ranks = [node for placed in gang if placed.spec.chips_per_pod for node in placed.nodes]
@@ -48,7 +48,9 @@ def _request_faults(plan: SlicePlan, request: SliceRequest) -> Iterator[str]:
         yield f"{plan.name!r} is not a valid name for a Slice"
 
 
-def _rank_faults(context: Scene, plan: SlicePlan, ranks: list[Node], workers: Placed) -> Iterator[str]:
+def _rank_faults(
+    context: AuditContext, plan: SlicePlan, ranks: list[Node], workers: PlacedPodSet
+) -> Iterator[str]:
     if len(set(map(block_of, ranks))) > 1:
         yield f"slice {plan.name} spans blocks"
     if not len(set(plan.partition_ids)) == len(plan.partition_ids) == plan.shape.partitions:

@@ -3,15 +3,15 @@
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 
-from slicewright.audit.context import Scene
-from slicewright.audit.placed_pod_set import Placed
+from slicewright.audit.context import AuditContext
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.model import Node, Topology
 from slicewright.model.names import HOSTNAME_LABEL
 
 Domain = tuple[str | None, ...]
 
 
-def levels_of(context: Scene, placed: Placed) -> tuple[str, ...]:
+def levels_of(context: AuditContext, placed: PlacedPodSet) -> tuple[str, ...]:
     """Return the labels that the pods' domains are read from, widest first."""
     named = [topology.levels for topology in _topologies(context, placed)]
     asked = placed.spec.topology.levels
@@ -28,7 +28,7 @@ def domain_of(node: Node, levels: tuple[str, ...], level: str) -> Domain:
     return tuple(node.name if label == HOSTNAME_LABEL else node.labels.get(label) for label in path)
 
 
-def topology_faults(context: Scene, gang: Sequence[Placed]) -> Iterator[str]:
+def topology_faults(context: AuditContext, gang: Sequence[PlacedPodSet]) -> Iterator[str]:
     if required := gang[0].spec.topology.required:
         levels = levels_of(context, gang[0])
         if not _one_domain([domain for placed in gang for domain in _domains(placed, levels, required)]):
@@ -39,7 +39,7 @@ def topology_faults(context: Scene, gang: Sequence[Placed]) -> Iterator[str]:
         yield from _layer_faults(placed, levels_of(context, placed))
 
 
-def is_topology_aware(placed: Placed) -> bool:
+def is_topology_aware(placed: PlacedPodSet) -> bool:
     spec = placed.spec
     return bool(spec.slice or spec.topology.levels or any(flavor.topology for flavor in placed.flavors))
 
@@ -49,12 +49,12 @@ def is_in_runs(values: Sequence[Hashable]) -> bool:
     return sum(1 for _ in groupby(values)) == len(set(values))
 
 
-def _topologies(context: Scene, placed: Placed) -> list[Topology]:
+def _topologies(context: AuditContext, placed: PlacedPodSet) -> list[Topology]:
     known = context.cluster.topologies
     return [known[flavor.topology] for flavor in placed.flavors if flavor.topology in known]
 
 
-def _flavor_faults(context: Scene, placed: Placed) -> Iterator[str]:
+def _flavor_faults(context: AuditContext, placed: PlacedPodSet) -> Iterator[str]:
     for topology in _topologies(context, placed)[:1]:
         for level in sorted(set(placed.spec.topology.levels) - set(topology.levels)):
             yield f"pod set {placed.name} asks for {level}, which Topology {topology.name} lacks"
@@ -63,7 +63,7 @@ def _flavor_faults(context: Scene, placed: Placed) -> Iterator[str]:
                 yield f"node {node.name} lacks the level {level} of Topology {topology.name}"
 
 
-def _layer_faults(placed: Placed, levels: tuple[str, ...]) -> Iterator[str]:
+def _layer_faults(placed: PlacedPodSet, levels: tuple[str, ...]) -> Iterator[str]:
     asked = placed.spec.topology
     for layer in asked.layers:
         domains = _domains(placed, levels, layer.level)
@@ -80,7 +80,7 @@ def _layer_faults(placed: Placed, levels: tuple[str, ...]) -> Iterator[str]:
             yield f"the ranks of pod set {placed.name} leave a domain of {level} and come back to it"
 
 
-def _domains(placed: Placed, levels: tuple[str, ...], level: str) -> list[Domain]:
+def _domains(placed: PlacedPodSet, levels: tuple[str, ...], level: str) -> list[Domain]:
     """Return the domain of each pod, in rank order."""
     nodes = {node.name: node for node in placed.nodes}
     by_node = {name: domain_of(node, levels, level) for name, node in nodes.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import takewhile
 
-from slicewright.audit.context import Scene
+from slicewright.audit.context import AuditContext
 from slicewright.audit.queueing import is_active
 from slicewright.audit.quota_usage import Account, QuotaUsage
 from slicewright.model import (
@@ -24,7 +24,7 @@ class PreemptionRules:
     priority preempts a lower one. `queue_rules` returns the rules for a preemptor in a queue.
     """
 
-    def __init__(self, context: Scene) -> None:
+    def __init__(self, context: AuditContext) -> None:
         self._context = context
 
     def as_victim(self, name: str) -> Victim | str:
@@ -73,7 +73,7 @@ class _QueueRules(PreemptionRules):
     """The rules that classical preemption and fair sharing have in common."""
 
     def __init__(
-        self, context: Scene, quota_usage: QuotaUsage, request: Usage, contested: Set[FlavorResource]
+        self, context: AuditContext, quota_usage: QuotaUsage, request: Usage, contested: Set[FlavorResource]
     ) -> None:
         super().__init__(context)
         self._allowed = quota_usage.queue.preemption
@@ -246,7 +246,7 @@ class _FairRules(_QueueRules):
 
 
 def queue_rules(
-    context: Scene, quota_usage: QuotaUsage, request: Usage, contested: Set[FlavorResource]
+    context: AuditContext, quota_usage: QuotaUsage, request: Usage, contested: Set[FlavorResource]
 ) -> PreemptionRules:
     """Return the preemption rules for a workload in a queue.
 

@@ -13,8 +13,8 @@ from slicewright.model import Cluster, Decision, Policy, Preempt, Workload
 from slicewright.render.fleet_map import map_fleet
 from slicewright.render.highlights import placed_nodes, vacated_nodes
 from slicewright.render.quota_use import quota_use
-from slicewright.render.summaries import losses
-from slicewright.render.terminal import Lines, decision_view, fleet_view, headed, quota_view
+from slicewright.render.summaries import describe_losses
+from slicewright.render.terminal import Lines, decision_view, fleet_view, quota_view, row_heading
 from slicewright.render.text import counted
 from slicewright.service import serve_in_thread
 
@@ -59,7 +59,9 @@ def _views(workload: Workload, decision: Decision, cluster: Cluster) -> Iterator
         return
     greedy = Scheduler(Policy(victim_order="greedy"), cluster).decide(workload, synthetic.NOW).outcome
     if isinstance(greedy, Preempt):
-        view.add(f"Kueue's victim order evicts {losses(greedy.victims, cluster)}", headed("compare"))
+        view.add(
+            f"Kueue's victim order evicts {describe_losses(greedy.victims, cluster)}", row_heading("compare")
+        )
     yield view
     yield fleet_view(map_fleet(cluster), placed_nodes(decision), vacated)
 

@@ -97,7 +97,7 @@ class Scheduler:
         def decide(workload: Workload, at: int) -> Decision:
             return self.decide(workload, at, solve=solve, budget_ms=budget_ms, explain=explain)
 
-        self._index.move_to(now)
+        self._index.set_time(now)
         return cycle.run(self, workloads, now, decide)
 
     def plan(

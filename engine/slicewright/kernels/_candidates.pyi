@@ -7,7 +7,7 @@ class PreemptionRights:
     queue: int
     request: QuotaCharge
     contested: QuotaCharge
-    chained: QuotaCharge
+    must_borrow: QuotaCharge
     fair: bool
     takes_without_borrowing: bool
     priority: int
@@ -16,9 +16,9 @@ class PreemptionRights:
     reclaim_below: int
     borrow_below: int
     now: int
-    min_run: int
-    max_unsaved: int
-    restart: int
+    min_run_seconds: int
+    max_unsaved_seconds: int
+    restart_seconds: int
     victim_charge: int
 
 class Candidates:

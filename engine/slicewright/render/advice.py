@@ -4,8 +4,8 @@ from rich.text import Text
 
 from slicewright.advice.results import Adjustment, Defragmentation, Explanation, Repair
 from slicewright.model import Cluster, Placement, Preempt
-from slicewright.render.summaries import placement_facts, size_unit, tell
-from slicewright.render.terminal import Lines, columns, decision_view, headed, plain
+from slicewright.render.summaries import placement_facts, size_unit, summarize_decision
+from slicewright.render.terminal import Lines, columns, decision_view, plain, row_heading
 from slicewright.render.text import counted, node_ranges, some_of
 
 _HOUR = 3600
@@ -17,15 +17,16 @@ def explanation_view(explanation: Explanation, cluster: Cluster) -> Lines:
         view.add()
         view.add(_title(f"remedy {number}", "proved minimal" if remedy.minimal else "not proved minimal"))
         for at, adjustment in enumerate(remedy.adjustments):
-            view.add(_advised(adjustment), headed("and" if at else "change"))
+            view.add(_advised(adjustment), row_heading("and" if at else "change"))
         outcome = remedy.decision.outcome
-        for heading, sentence in tell(remedy.decision, cluster).facts:
+        for heading, sentence in summarize_decision(remedy.decision, cluster).facts:
             if heading == "evicts" and isinstance(outcome, Preempt):
                 view.add(
-                    f"{sentence}: {some_of([each.workload for each in outcome.victims])}", headed(heading)
+                    f"{sentence}: {some_of([each.workload for each in outcome.victims])}",
+                    row_heading(heading),
                 )
             else:
-                view.add(sentence, headed(heading))
+                view.add(sentence, row_heading(heading))
     view.add()
     view.add(_sentence(explanation.message))
     return view
@@ -37,17 +38,17 @@ def defragmentation_view(advice: Defragmentation, cluster: Cluster) -> Lines:
     view.add(_title(advice.workload, proved if advice.optimal else "not proved", advice.message))
     if advice.placement:
         for heading, sentence in placement_facts(advice.placement, cluster):
-            view.add(sentence, headed(heading))
+            view.add(sentence, row_heading(heading))
     for move in advice.moves:
         unit = size_unit(cluster.workloads.get(move.workload))
         lost = counted(move.lost_accelerator_seconds / _HOUR, f"{unit}-hour")
         view.add()
         view.add(_title(f"move {move.workload}", f"{counted(move.size, unit)}, losing {lost}"))
-        view.add(node_ranges(move.nodes), headed("from"))
-        view.add(_nodes(move.placement), headed("to"))
+        view.add(node_ranges(move.nodes), row_heading("from"))
+        view.add(_nodes(move.placement), row_heading("to"))
         for heading, sentence in placement_facts(move.placement, cluster):
             if heading in ("reuses", "deletes"):
-                view.add(sentence, headed(heading))
+                view.add(sentence, row_heading(heading))
     return view
 
 
@@ -68,17 +69,18 @@ def repair_view(repair: Repair) -> Lines:
         for pod_set, ranks, old, new in runs
     ]
     for row in columns(table, right=()):
-        view.add(row, headed("replaces"))
+        view.add(row, row_heading("replaces"))
     for lost in repair.unreplaceable:
         where = f" on {node_ranges(lost.nodes)}" if lost.nodes else ""
         view.add(
-            f"{_ranks(lost.pod_set, list(lost.ranks))}{where}: {lost.message}", headed("leaves", "yellow")
+            f"{_ranks(lost.pod_set, list(lost.ranks))}{where}: {lost.message}",
+            row_heading("leaves", "yellow"),
         )
     if repair.delete_slices:
-        view.add(some_of(repair.delete_slices), headed("deletes"))
+        view.add(some_of(repair.delete_slices), row_heading("deletes"))
     for plan in repair.slices:
         parts = some_of(plan.partition_ids)
-        view.add(f"{plan.name}, {plan.shape}: {parts}", headed("reuses" if plan.reused else "forms"))
+        view.add(f"{plan.name}, {plan.shape}: {parts}", row_heading("reuses" if plan.reused else "forms"))
     return view
 
 

@@ -12,7 +12,7 @@ from slicewright.render.charts import line_chart
 from slicewright.render.fleet_map import live_holds, map_fleet
 from slicewright.render.highlights import Highlights
 from slicewright.render.quota_use import quota_use
-from slicewright.render.summaries import fleet_use, outcome_counts, section_summary, tell
+from slicewright.render.summaries import fleet_use, outcome_counts, section_summary, summarize_decision
 from slicewright.render.text import amount_of, counted, figure, printable, some_of, unit_of
 
 CONTENT_SECURITY_POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -71,7 +71,7 @@ def fleet_page(
         draws_hosts=len(cluster.nodes) <= _MAX_DRAWN_HOSTS,
         host_pixels=next((pixels for most, pixels in _HOST_PIXELS if len(cluster.nodes) <= most), 4),
         highlights=Highlights(shown, cluster, numbered=len(listed)),
-        summaries=[tell(decision, cluster) for decision in listed],
+        summaries=[summarize_decision(decision, cluster) for decision in listed],
         outcome_counts=outcome_counts(shown),
         unlisted=len(shown) - len(listed),
         quotas=quotas,

@@ -61,7 +61,7 @@ class DecisionSummary:
     warnings: tuple[str, ...]
 
 
-def tell(decision: Decision, cluster: Cluster) -> DecisionSummary:
+def summarize_decision(decision: Decision, cluster: Cluster) -> DecisionSummary:
     """Summarize a decision. `cluster` adds detail, such as blocks and victims' sizes, where it has any."""
     outcome, evictions = decision.outcome, []
     if isinstance(outcome, Fit | Preempt):
@@ -171,11 +171,11 @@ def _preemption_facts(outcome: Preempt, cluster: Cluster) -> list[tuple[str, str
     if outcome.awaits:
         facts.append(("awaits", f"{some_of(outcome.awaits)}, already leaving"))
     if outcome.victims:
-        facts.append(("evicts", losses(outcome.victims, cluster)))
+        facts.append(("evicts", describe_losses(outcome.victims, cluster)))
     return facts
 
 
-def losses(victims: Sequence[Victim], cluster: Cluster) -> str:
+def describe_losses(victims: Sequence[Victim], cluster: Cluster) -> str:
     """Return a phrase such as "2 workloads, losing 137 chip-hours"."""
     units = {size_unit(cluster.workloads.get(victim.workload)) for victim in victims}
     unit = units.pop() if len(units) == 1 else "accelerator"

@@ -11,7 +11,7 @@ from rich.text import Text
 from slicewright.model import Cluster, Decision, names
 from slicewright.render.fleet_map import Host, Section, Tile, map_fleet
 from slicewright.render.quota_use import QuotaUse, quota_use
-from slicewright.render.summaries import fleet_use, outcome_counts, section_summary, tell
+from slicewright.render.summaries import fleet_use, outcome_counts, section_summary, summarize_decision
 from slicewright.render.text import counted, printable
 
 _VERDICT_STYLES = {"fit": "bold green", "preempt": "bold yellow", "wait": "bold blue", "invalid": "bold red"}
@@ -60,15 +60,15 @@ class Lines:
 
 def decision_view(decision: Decision, cluster: Cluster | None = None) -> Lines:
     """Render one decision. `cluster` adds detail, such as blocks and victims' sizes."""
-    summary, view = tell(decision, cluster or Cluster()), Lines()
+    summary, view = summarize_decision(decision, cluster or Cluster()), Lines()
     verdict = plain(summary.verdict, _VERDICT_STYLES[summary.verdict])
     view.add(Text("  ").join([plain(summary.workload, "bold"), verdict, plain(summary.proof, "dim")]))
     for heading, sentence in summary.facts:
-        view.add(sentence, headed(heading))
+        view.add(sentence, row_heading(heading))
     for row in columns([list(map(plain, astuple(each))) for each in summary.evictions], right={1, 3}):
-        view.add(row, headed(""))
+        view.add(row, row_heading(""))
     for warning in summary.warnings:
-        view.add(warning, headed("warning", "yellow"))
+        view.add(warning, row_heading("warning", "yellow"))
     return view
 
 
@@ -135,7 +135,7 @@ def plain(text: Text | str, style: str = "") -> Text:
     return text if isinstance(text, Text) else Text.assemble((printable(text), style))
 
 
-def headed(word: str, style: str = "dim") -> Text:
+def row_heading(word: str, style: str = "dim") -> Text:
     """Return a row's heading, indented and padded to the width of the heading column."""
     return plain(f"  {word:<{_HEADING_WIDTH - 1}}", style)
 

@@ -19,7 +19,7 @@ from slicewright.controller.redaction import redact
 from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import POD, Kind
 from slicewright.kube.objects import Json, annotations_of, key_of
-from slicewright.manifests import Key, Rules, Update
+from slicewright.manifests import Key, SchedulerFilter, Update
 from slicewright.model import Change, Drop, Hold, Preempt, Slice, Workload
 from slicewright.model.cluster import kind_of
 from slicewright.runtime import Engine
@@ -34,7 +34,7 @@ class GangCache:
 
     def __init__(self, engine: Engine, rules: LivePolicy, signal: ChangeSignal) -> None:
         self.engine, self.rules, self.signal = engine, rules, signal
-        engine.catalog.rules = Rules(scheduler_names=frozenset(rules.scheduler_names))
+        engine.catalog.scheduler_filter = SchedulerFilter(scheduler_names=frozenset(rules.scheduler_names))
         self.feed = ObjectFeed(engine.catalog, self._apply_update, self._transform)
         self.informers = Informers(WATCHED, redact, self._on_change)
         self.signer = Signer()

@@ -20,7 +20,7 @@ def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain:
     workload, index = context.workload, context.index
     if workload.error:
         return _invalid(workload, workload.error)
-    index.move_to(context.now)
+    index.set_time(context.now)
     try:
         if workload.name in index.holds.in_force or workload.name in index.holder_index.holder_of:
             return _decide_excluding_self(context, options_cache, explain)
@@ -41,13 +41,13 @@ def _decide_excluding_self(
     index.holds.suspend(name)
     index.holder_index.claim([name], 1)
     try:
-        index.settle()
+        index.flush()
         kept = hold and keep_hold(context, options_cache, hold)
         return kept or _decide_from_scratch(context, options_cache, explain)
     finally:
         index.holder_index.claim([name], -1)
         index.holds.refresh(name)
-        index.settle()
+        index.flush()
 
 
 def _decide_from_scratch(

@@ -7,7 +7,7 @@ from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.search import PlacementResult, build_placement, place, place_by_kernels
 from slicewright.core.placement.solver_problem import NodeChoices
 from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.preemption.rights import objection
+from slicewright.core.preemption.rights import why_cannot_preempt
 from slicewright.core.preemption.search import find_victims
 from slicewright.model import Bound, Fit, Method, Preempt, Victim, VictimReason
 
@@ -70,7 +70,7 @@ class Attempt:
         context, assignment, holders = self._context, self.assignment, self._context.index.fleet.holders
         draining = context.index.holder_index.draining()
         with holders.assumed_gone(draining):
-            if assignment.queue is None or objection(context, assignment):
+            if assignment.queue is None or why_cannot_preempt(context, assignment):
                 return
             preemption = PreemptionContext(context, assignment, assignment.queue, self._has_room())
             if not preemption.candidates.count or not all(

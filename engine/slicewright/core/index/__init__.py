@@ -33,7 +33,7 @@ class Index:
     def __init__(self, policy: Policy, entities: Iterable[Entity]) -> None:
         self.policy = policy
         self.cluster = Cluster(entities)
-        self.configuration = 0
+        self.config_version = 0
         """A counter that rises when anything changes that a workload's flavor options are built from."""
         self._build()
 
@@ -45,7 +45,7 @@ class Index:
                 undo.append(self.cluster.apply(change))
                 if undo[-1] != change:
                     self._update(undo[-1], change)
-            self.settle()
+            self.flush()
         except BaseException:
             for change in reversed(undo):
                 self.cluster.apply(change)
@@ -53,22 +53,22 @@ class Index:
             raise
         return undo[::-1]
 
-    def move_to(self, now: int) -> None:
+    def set_time(self, now: int) -> None:
         """Set the current time, which decides which holds have expired."""
-        if self.holds.move_to(now):
-            self.settle()
+        if self.holds.set_time(now):
+            self.flush()
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Finish the updates that changes have left pending, so that every table is current."""
         if self._quota_is_stale or not self.holder_index.charge_new_holders(self.quota):
             self.quota = QuotaTree(self.cluster, self.holder_index.keys_in_use())
             self.holder_index.charge_all(self.quota)
             self._quota_is_stale = False
-            self.configuration += 1
-        self.fleet.settle()
+            self.config_version += 1
+        self.fleet.flush()
         if self._columns != len(self.fleet.nodes.columns):
             self._columns = len(self.fleet.nodes.columns)
-            self.configuration += 1
+            self.config_version += 1
 
     def _build(self) -> None:
         self.fleet = fleet = Fleet()
@@ -83,7 +83,7 @@ class Index:
         self._quota_is_stale, self._columns = True, 0
         for entity in self.cluster:
             self._update(None, entity)
-        self.settle()
+        self.flush()
 
     def _update(self, before: Change | None, after: Change) -> None:
         kind = kind_of(after)
@@ -100,6 +100,6 @@ class Index:
             old = before if isinstance(before, Occupant) else None
             self.fleet.replace_occupant(old, self.cluster.occupants.get(after.name))
         elif kind in (LocalQueue, Namespace):
-            self.configuration += 1
+            self.config_version += 1
         else:
             self._quota_is_stale = True

@@ -32,29 +32,29 @@ class Cube:
     """
 
     __slots__ = (
-        "_continuing",
+        "_same_partition_as_previous",
         "block",
+        "defects",
         "degraded",
-        "flaws",
         "id",
         "ids",
         "names",
         "rows",
-        "sound",
+        "schedulable",
         "warnings",
     )
 
     def __init__(self, cube_id: str, members: dict[int, Node]) -> None:
         self.id = cube_id
-        self._continuing: dict[int, int] = {}
+        self._same_partition_as_previous: dict[int, int] = {}
         self.rows, self.ids = _order_hosts(members)
         self.names = tuple([members[row].name for row in self.rows])
         blocks = {node.labels.get(BLOCK_LABEL, "") for node in members.values()}
         self.block = min(blocks, default="")
-        self.sound = [0] * len(LEVELS)
+        self.schedulable = [0] * len(LEVELS)
         """For each level, the mask of the partitions that could form a slice."""
         self.degraded = [0] * len(LEVELS)
-        self.flaws: dict[tuple[int, int], str] = {}
+        self.defects: dict[tuple[int, int], str] = {}
         """Why each other partition cannot form a slice, by level and first position.
 
         The reason is the partition's state, or INCOMPLETE, UNAVAILABLE or CONTRADICTORY.
@@ -62,7 +62,9 @@ class Cube:
         self.warnings: tuple[str, ...] = ()
         if contradiction := self._contradiction(blocks):
             self.warnings = (f"cube {cube_id} is not used: {contradiction}",)
-            self.flaws = {(level, start): CONTRADICTORY for level in LEVELS for start, _ in self.runs(level)}
+            self.defects = {
+                (level, start): CONTRADICTORY for level in LEVELS for start, _ in self.runs(level)
+            }
             return
         nodes = [members[row] for row in self.rows]
         down = sum(1 << position for position, node in enumerate(nodes) if not node.ready or node.cordoned)
@@ -80,12 +82,14 @@ class Cube:
                 yield start, hosts
             start += hosts
 
-    def continuing(self, level: int) -> int:
+    def same_partition_as_previous(self, level: int) -> int:
         """Return the mask of hosts in the same partitions as the host before, from this level up."""
-        if level not in self._continuing:
+        if level not in self._same_partition_as_previous:
             paths = enumerate(pairwise(zip(*self.ids[level:], strict=True)), 1)
-            self._continuing[level] = sum(1 << position for position, (left, right) in paths if left == right)
-        return self._continuing[level]
+            self._same_partition_as_previous[level] = sum(
+                1 << position for position, (left, right) in paths if left == right
+            )
+        return self._same_partition_as_previous[level]
 
     def partitions(self) -> set[Partition]:
         return {(level, partition) for level in LEVELS for partition in self.ids[level] if partition}
@@ -93,7 +97,7 @@ class Cube:
     def mark_duplicate(self, level: int, partition: str) -> None:
         """Stop using a partition whose id is also found in another cube."""
         start = self.ids[level].index(partition)
-        self.sound[level] &= ~(1 << start)
+        self.schedulable[level] &= ~(1 << start)
         self._mark_contradictory(level, start, "its id is also in another cube")
 
     def _contradiction(self, blocks: set[str]) -> str:
@@ -116,17 +120,17 @@ class Cube:
             elif states[start : start + hosts].count(state) != hosts:
                 self._mark_contradictory(level, start, "its nodes give it different states")
             elif state not in (HEALTHY, DEGRADED):
-                self.flaws[level, start] = state or "UNSET"
+                self.defects[level, start] = state or "UNSET"
             elif hosts < size:
-                self.flaws[level, start] = INCOMPLETE
+                self.defects[level, start] = INCOMPLETE
             elif down >> start & (1 << size) - 1:
-                self.flaws[level, start] = UNAVAILABLE
+                self.defects[level, start] = UNAVAILABLE
             else:
-                self.sound[level] |= 1 << start
+                self.schedulable[level] |= 1 << start
                 self.degraded[level] |= (state == DEGRADED) << start
 
     def _mark_contradictory(self, level: int, start: int, cause: str) -> None:
-        self.flaws[level, start] = CONTRADICTORY
+        self.defects[level, start] = CONTRADICTORY
         self.warnings += (
             f"{PARTITION_SHAPES[level]} partition {self.ids[level][start]} is not used: {cause}",
         )

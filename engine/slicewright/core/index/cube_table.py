@@ -36,7 +36,7 @@ class CubeTable:
             self._members.setdefault(cube_id, {})[row] = after
             self._stale.add(cube_id)
 
-    def settle(self) -> tuple[set[int], set[Partition]]:
+    def flush(self) -> tuple[set[int], set[Partition]]:
         """Rebuild the stale cubes. Return those that changed, and the partitions whose hosts may have."""
         changed, moved, reorder = set[int](), set[Partition](), False
         for cube_id in self._stale:
@@ -109,7 +109,7 @@ class CubeTable:
             for partition in dict.fromkeys(cube.ids[level]):
                 if partition and len(numbers[partition]) > 1:
                     cube.mark_duplicate(level, partition)
-        self.kernel.set_cube(number, cube.rows, cube.sound, bool(cube.degraded[CUBE_LEVEL]))
+        self.kernel.set_cube(number, cube.rows, cube.schedulable, bool(cube.degraded[CUBE_LEVEL]))
 
     def _reorder(self) -> None:
         order = sorted(self._numbers.values(), key=lambda number: (self.at[number].block, self.at[number].id))

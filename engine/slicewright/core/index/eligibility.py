@@ -63,7 +63,7 @@ class NodeMask:
             self._usable[level, accept_degraded] = masks
         return masks
 
-    def open_rows(self) -> list[int]:
+    def eligible_rows(self) -> list[int]:
         rows: list[int] = np.flatnonzero(self.refusals == Refusal.NONE).tolist()
         return rows
 
@@ -104,7 +104,9 @@ class NodeMask:
         return Refusal.TAINT if untolerated(node.taints, wanted.tolerations) else Refusal.NONE
 
     def _usable_in(self, cube: Cube, level: int, accept_degraded: bool) -> int:
-        starts = cube.sound[level] if accept_degraded else cube.sound[level] & ~cube.degraded[level]
+        starts = (
+            cube.schedulable[level] if accept_degraded else cube.schedulable[level] & ~cube.degraded[level]
+        )
         refusals = self.refusals.data
         for position, row in enumerate(cube.rows if starts else ()):
             if refusals[row]:

@@ -12,7 +12,7 @@ from slicewright.model import Node, Occupant
 class Fleet:
     """The tables that describe the nodes and what runs on them.
 
-    A change updates only its own rows. It takes full effect at the next `settle`.
+    A change updates only its own rows. It takes full effect at the next `flush`.
     """
 
     def __init__(self) -> None:
@@ -40,11 +40,11 @@ class Fleet:
                 self.nodes.set_occupant(row, occupant, present)
                 self.slice_table.invalidate_rows((row,))
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         if self._changed_rows:
-            cubes, moved_partitions = self.cubes.settle()
+            cubes, moved_partitions = self.cubes.flush()
             self.eligibility.update(self._changed_rows, cubes)
             self.slice_table.invalidate_partitions(moved_partitions)
             self._changed_rows = set()
-        self.slice_table.settle()
+        self.slice_table.flush()
         self.nodes.recycle_rows()

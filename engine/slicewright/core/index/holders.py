@@ -13,7 +13,7 @@ _LARGEST = 2**61
 _NOTHING = QuotaCharge(())
 
 
-def bounded(number: float) -> int:
+def clamped(number: float) -> int:
     """Clamp a time or a size for the kernels, so that the difference of two fits in 64 bits."""
     return int(max(-_LARGEST, min(number, _LARGEST)))
 
@@ -119,10 +119,10 @@ class HolderIndex:
                 holder,
                 evicting=admission.phase is Phase.EVICTING,
                 priority=workload.priority,
-                queued_at=bounded(workload.queued_at),
-                started_at=bounded(admission.reserved_at),
-                saved_at=bounded(saved_at(admission)),
-                size=bounded(workload.size),
+                queued_at=clamped(workload.queued_at),
+                started_at=clamped(admission.reserved_at),
+                saved_at=clamped(saved_at(admission)),
+                size=clamped(workload.size),
                 # Holder numbers depend on the order of events, so they must not decide a tie.
                 tie_break=crc32(name.encode(errors="replace")),
             )

@@ -24,7 +24,7 @@ class Holds:
         """Return the name of each hold in force, by its holder."""
         return {holder: name for name, holder in self._holders.items()}
 
-    def move_to(self, now: int) -> bool:
+    def set_time(self, now: int) -> bool:
         """Set the current time, and return whether that may have changed which holds are in force."""
         self._now = now
         if self._since <= now < self._until:

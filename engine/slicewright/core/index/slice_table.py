@@ -132,7 +132,7 @@ class SliceTable:
         for partition in self._on_partition.keys() & partitions:
             self._moved |= self._on_partition[partition]
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         if not self._moved and not self._stale:
             return
         for name in self._moved | self._stale:

@@ -159,13 +159,13 @@ class FlavorOptionsCache:
     """
 
     def __init__(self, index: Index) -> None:
-        self._index, self._configuration = index, index.configuration
+        self._index, self._config_version = index, index.config_version
         self._cache: dict[tuple[str, str, tuple[PodSet, ...]], FlavorOptions | Wait] = {}
         self._pod_sets_kept = 0
 
     def of(self, workload: Workload) -> FlavorOptions | Wait:
         """Return the workload's flavor options, or a Wait if its queue cannot admit it in any flavor."""
-        if self._configuration != self._index.configuration:
+        if self._config_version != self._index.config_version:
             self._clear()
         key = (workload.namespace, workload.queue, workload.pod_sets)
         flavor_options = self._cache.get(key)
@@ -179,7 +179,7 @@ class FlavorOptionsCache:
         return flavor_options
 
     def _clear(self) -> None:
-        self._cache, self._pod_sets_kept, self._configuration = {}, 0, self._index.configuration
+        self._cache, self._pod_sets_kept, self._config_version = {}, 0, self._index.config_version
 
     def _build(self, workload: Workload) -> FlavorOptions | Wait:
         index = self._index

@@ -62,7 +62,7 @@ class IdenticalPods:
             refusals[within] = everywhere[within]
         placer, steps = context.index.gang_placer, context.steps
         found = placer.place(self.tree.kernel, self._demand, refusals, steps)
-        context.spend(steps - max(0, placer.work))
+        context.spend(steps - max(0, placer.steps_left))
         return found
 
     def rooms(self, context: DecisionContext) -> NDArray[np.int64]:

@@ -217,7 +217,7 @@ class SliceGang(Gang[SliceNodeChoice]):
                 inside.setdefault(indexed, []).append(len(partitions))
             leaders += self._allowed_for_leader(rows)
             repeats = (
-                cubes[cube].continuing(partition_level) & fleet.cubes.kernel.repeats_in(cube)
+                cubes[cube].same_partition_as_previous(partition_level) & fleet.cubes.kernel.repeats_in(cube)
                 if partition_level
                 else 0
             )
@@ -416,8 +416,8 @@ class SliceGang(Gang[SliceNodeChoice]):
 
     def _breaks_cube(self, cube: int) -> bool:
         """Return whether the gang would take only a part of this cube, which is whole and free."""
-        is_sound = self.level < CUBE_LEVEL and self._fleet.cubes.at[cube].sound[CUBE_LEVEL]
-        return bool(is_sound and self._fleet.hosts.vacant_masks()[cube] == _WHOLE_CUBE)
+        is_schedulable = self.level < CUBE_LEVEL and self._fleet.cubes.at[cube].schedulable[CUBE_LEVEL]
+        return bool(is_schedulable and self._fleet.hosts.vacant_masks()[cube] == _WHOLE_CUBE)
 
 
 def scope_of(request: SliceRequest, required: str, slices: int) -> str:

@@ -34,7 +34,9 @@ class _ShareRange(NamedTuple):
     high: Share
 
 
-def cheapest(context: PreemptionContext, relaxation: Relaxation, forced: Sequence[int]) -> SearchResult:
+def cheapest_victims(
+    context: PreemptionContext, relaxation: Relaxation, forced: Sequence[int]
+) -> SearchResult:
     """Return the cheapest permitted victims that include `forced` and make room for the relaxation."""
     decision, search, steps = context.decision, context.index.search, context.decision.steps
     relaxation(decision)
@@ -45,7 +47,9 @@ def cheapest(context: PreemptionContext, relaxation: Relaxation, forced: Sequenc
         bounds = [search.run(forced=forced)]
         if context.candidates.any_forbids_borrowing:
             bounds.append(search.run(within_nominal=True, forced=forced))
-    decision.spend(steps - max(0, search.work) + len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE)
+    decision.spend(
+        steps - max(0, search.steps_left) + len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE
+    )
     left_open = [bound[: len(context.tiers)] for bound in bounds if bound is not None]
     return SearchResult(search.victims(), min(left_open, default=None))
 
@@ -58,7 +62,7 @@ def _fair_passes(context: PreemptionContext, forced: Sequence[int]) -> TierCosts
     """
     search, fair_share_check = context.index.search, context.fair_share_check
     assert fair_share_check
-    infos = [(holder, context.standing(holder)) for holder in context.candidates.all_holders()]
+    infos = [(holder, context.candidate_info(holder)) for holder in context.candidates.all_holders()]
     own = [(holder, each) for holder, each in infos if each.protection == Protection.OWN_QUEUE]
     free = [holder for holder, each in own if each.tier == len(context.tiers)]
     highest = fair_share_check.share_without(free)
@@ -95,7 +99,7 @@ def _by_final_share(
     search = context.index.search
     ranges = [_ShareRange((0,) * len(context.tiers), 0, lowest, highest)]
     for _ in range(_MAX_RANGES):
-        if not ranges or search.work <= 0:
+        if not ranges or search.steps_left <= 0:
             break
         known, depth, low, high = heappop(ranges)
         ceilings = fair_share_check.ceilings(high)
@@ -104,7 +108,7 @@ def _by_final_share(
             forced=forced,
             floors=fair_share_check.floors(low),
             ceilings=ceilings,
-            branches=search.work if is_narrow else _BRANCHES_BEFORE_HALVING,
+            branches=search.steps_left if is_narrow else _BRANCHES_BEFORE_HALVING,
             fair_share_check=fair_share_check,
         )
         if bound is not None and is_narrow:

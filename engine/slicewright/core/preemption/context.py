@@ -58,7 +58,7 @@ class PreemptionContext:
         ):
             self.fair_share_check = FairShareCheck(self.index, queue, rights.request)
 
-    def standing(self, holder: int) -> CandidateInfo:
+    def candidate_info(self, holder: int) -> CandidateInfo:
         described = self.candidates.describe(holder)
         assert described
         return CandidateInfo(*described)
@@ -83,7 +83,7 @@ class PreemptionContext:
     def costs(self, victims: Iterable[int], as_kernels_count: bool = False) -> TierCosts:
         totals = [0] * (len(self.tiers) + 1)
         for holder in victims:
-            info = self.standing(holder)
+            info = self.candidate_info(holder)
             totals[info.tier] += info.cost if as_kernels_count else self.cost(holder)
         return tuple(totals[:-1])
 
@@ -95,7 +95,7 @@ class PreemptionContext:
         """Describe a holder as a decision's Victim, with Kueue's reason for the preemption."""
         workload, info, lost = (
             self.index.holder_index.workload_of[holder],
-            self.standing(holder),
+            self.candidate_info(holder),
             self.lost_work(holder),
         )
         protection = _PROTECTIONS[info.protection]

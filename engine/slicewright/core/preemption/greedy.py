@@ -77,7 +77,7 @@ def greedy_victims(context: PreemptionContext) -> list[int] | None:
 
 def without_unneeded(context: PreemptionContext, victims: list[int]) -> list[int]:
     """Return the victims without those that are not needed. The most costly are given back first."""
-    infos = {holder: context.standing(holder) for holder in victims}
+    infos = {holder: context.candidate_info(holder) for holder in victims}
     with victim_tester(context) as tester:
         return _fill_back(tester, sorted(victims, key=lambda each: (-infos[each].tier, infos[each].cost)))
 
@@ -87,7 +87,7 @@ def _candidate_orders(context: PreemptionContext) -> list[list[int]]:
     ordered = sorted(context.candidates.all_holders(), key=lambda holder: _sort_key(context, holder))
     if context.rights.fair:
         return [_take_by_share(context, ordered)]
-    borrowing = [holder for holder in ordered if not context.standing(holder).forbids_borrowing]
+    borrowing = [holder for holder in ordered if not context.candidate_info(holder).forbids_borrowing]
     if len(borrowing) == len(ordered):
         return [_take_in_order(context, ordered)]
     reclaims = any(protection == Protection.RECLAIMABLE for protection, _ in context.tiers)
@@ -100,7 +100,10 @@ def _sort_key(context: PreemptionContext, holder: int) -> tuple[bool, int, int, 
     """Sort those being evicted first, then the least protected, the lowest priority and the newest."""
     workload = context.index.holder_index.workload_of[holder]
     assert workload.admission
-    is_running, protection = workload.admission.phase is Phase.RUNNING, context.standing(holder).protection
+    is_running, protection = (
+        workload.admission.phase is Phase.RUNNING,
+        context.candidate_info(holder).protection,
+    )
     return (
         is_running,
         protection,
@@ -126,7 +129,7 @@ class _VictimSequence:
         """Take the holder, unless it is in another queue that no longer borrows or that fairness protects."""
         queue, charge = self._charge(holder)
         ledger, path = self._quota.ledger, self._quota.accounts[queue].path_from(self._context.queue)
-        if not all(ledger.is_borrowing(account.number, self._context.rights.chained) for account in path):
+        if not all(ledger.is_borrowing(account.number, self._context.rights.must_borrow) for account in path):
             return False
         ledger.book(queue, charge, -1)
         if (
@@ -163,7 +166,7 @@ def _take_by_share(context: PreemptionContext, ordered: list[int]) -> list[int]:
         defaultdict[int, list[int]](list),
     )
     for holder in reversed(ordered):
-        by_queue[context.standing(holder).queue].append(holder)
+        by_queue[context.candidate_info(holder).queue].append(holder)
 
     def shares_from_root(queue: int) -> list[Share]:
         quota.ledger.book(context.queue.number, context.rights.request, 1)

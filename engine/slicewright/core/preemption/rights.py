@@ -1,6 +1,6 @@
 """What a queue's preemption policy allows one of its workloads to evict."""
 
-from slicewright.core.index.holders import bounded
+from slicewright.core.index.holders import clamped
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.quota import Queue, QuotaTree
@@ -9,7 +9,7 @@ from slicewright.kernels import PreemptionRights, QuotaCharge
 _NONE, _ALL = -(2**62), 2**62
 
 
-def objection(context: DecisionContext, assignment: FlavorAssignment) -> str:
+def why_cannot_preempt(context: DecisionContext, assignment: FlavorAssignment) -> str:
     """Return why the workload may not preempt at all, or "" if it may."""
     queue, quota, policy = assignment.queue, context.index.quota, context.index.policy
     if queue is None:
@@ -50,11 +50,11 @@ def rights_of(
         ]
     rights.queue, rights.request, rights.contested = queue.number, assignment.charge, QuotaCharge(contested)
     rights.fair = policy.fair_sharing
-    rights.chained = quota.every_column if policy.fair_sharing else rights.contested
+    rights.must_borrow = quota.every_column if policy.fair_sharing else rights.contested
     rights.priority = priority = workload.priority
     rights.own_below = _NONE if allowed.within_queue == "Never" else priority
     rights.newer_than = (
-        bounded(workload.queued_at) if allowed.within_queue == "LowerOrNewerEqualPriority" else _ALL
+        clamped(workload.queued_at) if allowed.within_queue == "LowerOrNewerEqualPriority" else _ALL
     )
     rights.reclaim_below = {"Never": _NONE, "LowerPriority": priority, "Any": _ALL}[
         allowed.reclaim_within_cohort
@@ -66,15 +66,15 @@ def rights_of(
         )
     else:
         threshold = allowed.max_priority_threshold
-        rights.borrow_below = priority if threshold is None else min(priority, bounded(threshold) + 1)
+        rights.borrow_below = priority if threshold is None else min(priority, clamped(threshold) + 1)
         rights.takes_without_borrowing = True
-    rights.now, rights.restart, rights.victim_charge = (
-        bounded(context.now),
+    rights.now, rights.restart_seconds, rights.victim_charge = (
+        clamped(context.now),
         policy.restart_seconds,
         policy.victim_charge,
     )
-    rights.min_run = policy.min_run_seconds
-    rights.max_unsaved = _ALL if policy.max_unsaved_seconds is None else policy.max_unsaved_seconds
+    rights.min_run_seconds = policy.min_run_seconds
+    rights.max_unsaved_seconds = _ALL if policy.max_unsaved_seconds is None else policy.max_unsaved_seconds
     return rights
 
 

@@ -6,7 +6,7 @@ tries to improve on it.
 
 from slicewright.core.placement.search import PlacementResult, place, place_by_kernels
 from slicewright.core.placement.solver_problem import NodeChoices, read_answers
-from slicewright.core.preemption.branch_and_bound import cheapest
+from slicewright.core.preemption.branch_and_bound import cheapest_victims
 from slicewright.core.preemption.context import PreemptionContext, TierCosts
 from slicewright.core.preemption.greedy import greedy_victims, without_unneeded
 from slicewright.core.preemption.solver_problem import victim_problem
@@ -127,7 +127,7 @@ def _by_kernels(context: PreemptionContext, best: BestVictims) -> bool:
     """
     for gang in context.assignment.gangs:
         for relaxation in gang.relaxations:
-            victims, open_bound = cheapest(context, relaxation, context.forced)
+            victims, open_bound = cheapest_victims(context, relaxation, context.forced)
             bounds = [] if open_bound is None else [open_bound]
             if victims is not None:
                 bounds.append(context.costs(victims, as_kernels_count=True))
@@ -146,7 +146,7 @@ def _gang_by_gang(context: PreemptionContext, best: BestVictims) -> None:
     victims, node_choices = context.forced, []
     try:
         for gang in context.assignment.gangs:
-            more, _ = cheapest(context, gang.relaxations[0], victims)
+            more, _ = cheapest_victims(context, gang.relaxations[0], victims)
             with fleet.holders.assumed_gone(more or ()):
                 node_choice, _ = gang.place(decision)
             if more is None or node_choice is None or decision.is_far_over_budget:

@@ -12,12 +12,14 @@ def victim_problem(context: PreemptionContext, budget_ms: int, to_beat: TierCost
     holders = _worth_trying(context, to_beat)
     holders.sort(key=lambda holder: index.holder_index.workload_of[holder].name)
     rights, root = context.rights, context.queue.lineage[-1]
-    columns = sorted({column for charge in (rights.request, rights.chained) for column, _ in charge.items()})
+    columns = sorted(
+        {column for charge in (rights.request, rights.must_borrow) for column, _ in charge.items()}
+    )
     in_tree = [account for account in index.quota.accounts if account.lineage[-1] is root]
     accounts = {account.number: position for position, account in enumerate(in_tree)}
 
     def candidate(holder: int) -> problem.Candidate:
-        info, usage = context.standing(holder), dict(index.fleet.holders.charge(holder)[1].items())
+        info, usage = context.candidate_info(holder), dict(index.fleet.holders.charge(holder)[1].items())
         return problem.Candidate(
             index.holder_index.workload_of[holder].name,
             info.tier,
@@ -68,7 +70,7 @@ def _quota_rules(
         tuple(terms),
         accounts[context.queue.number],
         _quota_vector(dict(context.rights.request.items()), columns),
-        tuple([positions[column] for column, _ in context.rights.chained.items()]),
+        tuple([positions[column] for column, _ in context.rights.must_borrow.items()]),
         _fair_sharing_rules(context, in_tree, positions) if context.fair_share_check else None,
     )
 

@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias, get_args
 from msgspec.structs import replace as replaced
 
 from slicewright.manifests import limits
-from slicewright.manifests.catalog.gang import Gang, Rules
+from slicewright.manifests.catalog.gang import Gang, SchedulerFilter
 from slicewright.manifests.catalog.gang_names import GangNames, entities_of
 from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
 from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
@@ -52,7 +52,7 @@ class Catalog:
     """A store of Kubernetes objects that reports how each update changes the entities."""
 
     def __init__(self) -> None:
-        self.rules = Rules()
+        self.scheduler_filter = SchedulerFilter()
         """Which pods are ours to schedule. Set it before the first update."""
         self._objects: dict[Key, Object] = {}
         self._totals = Counter[str]()
@@ -126,7 +126,7 @@ class Catalog:
                 roots.update(dict.fromkeys(self._index.record_change(key, before, after)))
         for key in related:
             self._trees.record_change(key, undo[key], edits[key])
-        roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup(), self.rules)))
+        roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup(), self.scheduler_filter)))
         derived = self._derive(roots, slices, warnings)
         changes += self._diff_derived(derived)
         return Update(changes, warnings, list(self._all_names_of(related) | touched), undo)
@@ -137,7 +137,7 @@ class Catalog:
         """Rebuild the entities of these owner trees and Slices. An entity that is gone maps to None."""
         gone, found, requested = list[_Identity](), list[Entity](), dict[str, None]()
         for root in roots:
-            lookup = ObjectLookup(self._index, root.namespace, self.rules)
+            lookup = ObjectLookup(self._index, root.namespace, self.scheduler_filter)
             trees = self._pod_groups.trees(root)
             results = list(build_gangs(root, trees, lookup)) if trees else []
             self._index.record_reads(root, lookup.reads)

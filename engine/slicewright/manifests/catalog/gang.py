@@ -8,7 +8,7 @@ from slicewright.manifests.objects import Object
 from slicewright.model import Workload
 
 
-class Rules(Struct, frozen=True):
+class SchedulerFilter(Struct, frozen=True):
     """The filter that says, by `schedulerName`, which pods are ours to schedule."""
 
     scheduler_names: frozenset[str] | None = None

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from slicewright.manifests.catalog.gang import Rules
+from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.owner_trees import MultiMap
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
@@ -69,8 +69,8 @@ class ObjectLookup:
     rebuilt when that object appears or changes.
     """
 
-    def __init__(self, index: ObjectIndex, namespace: str, rules: Rules) -> None:
-        self.rules = rules
+    def __init__(self, index: ObjectIndex, namespace: str, scheduler_filter: SchedulerFilter) -> None:
+        self.scheduler_filter = scheduler_filter
         self.reads: set[Key] = set()
         self._index = index
         self._namespace = namespace

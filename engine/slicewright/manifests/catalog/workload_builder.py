@@ -93,7 +93,7 @@ class _WorkloadBuilder:
         self.position_of = sources.kind.position_of if sources.kind else position_in_group
         if sources.merged:
             self.owner_spec, self.position_of = sources.merged.spec, sources.merged.position_of
-        self.is_live = lookup.rules.scheduler_names is not None
+        self.is_live = lookup.scheduler_filter.scheduler_names is not None
         self.warnings: list[str] = []
 
     def build(self) -> BuildResult:
@@ -162,8 +162,8 @@ class _WorkloadBuilder:
         templates = [pod.body.template for pod in self.active_pods] or [
             pod_set.template for pod_set in self.owner_spec.pod_sets
         ]
-        rules = self.lookup.rules
-        return not self.is_live or any(rules.is_ours(each.scheduler) for each in templates)
+        scheduler_filter = self.lookup.scheduler_filter
+        return not self.is_live or any(scheduler_filter.is_ours(each.scheduler) for each in templates)
 
     def _spec(self) -> tuple[WorkloadSpec, dict[str, list[Object]], bool]:
         """Return the gang's spec, its pods by pod set, and whether enough is known to decide it."""

@@ -11,7 +11,7 @@ from slicewright.core.placement.node_gang import NodeGang
 from slicewright.core.placement.search import place_by_kernels
 from slicewright.core.placement.slice_gang import SliceGang
 from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.preemption.rights import objection
+from slicewright.core.preemption.rights import why_cannot_preempt
 from slicewright.model import Wait, WaitCode, WaitReason, Workload
 from slicewright.model.names import CPU
 
@@ -61,7 +61,7 @@ def _explain_assignment(
     if not (explanation.in_the_way or is_short) or explanation.is_unresolvable:
         return explanation
     cause, in_the_way_phrase = (
-        objection(context, assignment),
+        why_cannot_preempt(context, assignment),
         explanation.in_the_way_phrase if explanation.in_the_way else "enough to free it",
     )
     preemption = (
@@ -110,7 +110,7 @@ def _explain_room(
         WaitReason(WaitCode.NO_ROOM, needed=sum(each.spec.count for each in assignment.pod_sets))
     )
     explanation.add_holders_on(
-        context, context.index.fleet.eligibility.mask(assignment.pod_sets[-1].requirements).open_rows()
+        context, context.index.fleet.eligibility.mask(assignment.pod_sets[-1].requirements).eligible_rows()
     )
 
 

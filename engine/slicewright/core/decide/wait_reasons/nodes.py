@@ -35,8 +35,8 @@ def explain_node_shortage(
 ) -> None:
     """Explain what the pods need, what the best domain has, and why its other nodes are of no use."""
     tree, level, rooms = member.tree, member.levels.required, member.rooms(context)
-    open_rows = tree.rows[member.refusals[tree.rows] == 0]
-    when_empty = _rooms_when_empty(context, member, open_rows, len(rooms))
+    eligible_rows = tree.rows[member.refusals[tree.rows] == 0]
+    when_empty = _rooms_when_empty(context, member, eligible_rows, len(rooms))
     best_first = np.lexsort((-rooms, when_empty == 0, when_empty < member.count))
     room = int(rooms[best_first[0]]) if len(rooms) else 0
     names = ",".join(each.spec.name for each in member.pod_sets)
@@ -52,7 +52,7 @@ def explain_node_shortage(
         else f"there is room for {number_or_none(room)}"
     )
     explanation.end_sentence()
-    rows = tree.rows_in(best_first[:1], level) if len(open_rows) else tree.rows
+    rows = tree.rows_in(best_first[:1], level) if len(eligible_rows) else tree.rows
     _explain_refusals(context, member, rows, explanation)
     unheld = _explain_holds(context, member, rows[member.refusals[rows] == 0], explanation)
     _explain_resources(context, member, unheld, explanation)
@@ -60,7 +60,9 @@ def explain_node_shortage(
         domain for domain in best_first[:_DOMAINS_SEARCHED_FOR_BLOCKERS] if when_empty[domain] >= member.count
     ]
     for domain in large_enough:
-        explanation.add_holders_on(context, open_rows[tree.domains_of(open_rows, level) == domain].tolist())
+        explanation.add_holders_on(
+            context, eligible_rows[tree.domains_of(eligible_rows, level) == domain].tolist()
+        )
     if not large_enough:
         most = int(when_empty.max(initial=0))
         explanation.mark_unresolvable(

@@ -101,7 +101,7 @@ def explain_unmet_constraint(context: DecisionContext, gang: SliceGang, explanat
     if gang.leader:
         explanation.start_sentence("no free one has a host that takes the leader as well")
         fleet, leader = context.index.fleet, gang.leader.requirements
-        host = fleet.nodes.node(fleet.eligibility.mask(gang.requirements).open_rows()[0])
+        host = fleet.nodes.node(fleet.eligibility.mask(gang.requirements).eligible_rows()[0])
         if taint := untolerated(host.taints, leader.filters[0].tolerations):
             clause = f"as it does not tolerate the taint {taint.key}"
             explanation.add_cause(clause, WaitReason(WaitCode.TAINT_NOT_TOLERATED, taint.key))
@@ -110,7 +110,9 @@ def explain_unmet_constraint(context: DecisionContext, gang: SliceGang, explanat
     explanation.reasons.append(
         WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, gang.slices * gang.size)
     )
-    explanation.add_holders_on(context, context.index.fleet.eligibility.mask(gang.requirements).open_rows())
+    explanation.add_holders_on(
+        context, context.index.fleet.eligibility.mask(gang.requirements).eligible_rows()
+    )
 
 
 def _explain_request(context: DecisionContext, gang: SliceGang, explanation: WaitExplanation) -> bool:
@@ -178,12 +180,12 @@ def _causes(
     pinned = pinned_slices and {row for indexed in pinned_slices for row in indexed.rows}
     for number in cubes:
         cube = fleet.cubes.at[number]
-        for (flawed_level, start), flaw in cube.flaws.items():
+        for (flawed_level, start), flaw in cube.defects.items():
             if flawed_level == level and (not pinned or cube.rows[start] in pinned):
                 yield _flaw_cause(flaw)
-        if cube.sound[level] == usable[number] and not vacant[number] and taken.isdisjoint(cube.rows):
+        if cube.schedulable[level] == usable[number] and not vacant[number] and taken.isdisjoint(cube.rows):
             continue
-        for start in (start for start in range(len(cube.rows)) if cube.sound[level] >> start & 1):
+        for start in (start for start in range(len(cube.rows)) if cube.schedulable[level] >> start & 1):
             rows = cube.rows[start : start + width]
             if pinned and rows[0] not in pinned:
                 continue
