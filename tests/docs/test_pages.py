@@ -66,6 +66,17 @@ def test_relative_links_resolve(page):
             assert not link.fragment or link.fragment in anchors(target.read_text()), link.geturl()
 
 
+@every_page
+def test_the_source_files_that_it_names_exist(page):
+    roots = (ROOT, ROOT / "engine" / "slicewright")
+    folders = {each.name for root in roots for each in root.iterdir() if each.is_dir()} - {"build"}
+    for code in inline_code(page.read_text()):
+        if re.fullmatch(r"\w+/[\w./]*", code) and (
+            code.endswith((".py", ".pyx")) or code.split("/")[0] in folders
+        ):
+            assert any((root / code).exists() for root in roots), code
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_and_flag_is_documented(name):
     assert f"`{name}`" in (ROOT / "docs/cli.md").read_text()

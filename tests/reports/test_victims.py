@@ -39,7 +39,7 @@ def no_solver(problem):
 
 
 @pytest.mark.parametrize(("nominal", "may_preempt"), [(128, False), (64, True)])
-def test_holders_that_break_up_every_block_leave_only_if_they_borrow(nominal, may_preempt):
+def test_workloads_that_break_up_every_block_leave_only_if_they_borrow(nominal, may_preempt):
     queues = [queue("q1", {TPU: 256 - nominal}, cohort="all"), queue("q2", {TPU: nominal}, cohort="all")]
     holders = [running(tpu_job(name, "4x4x4", queue="q2"), hosts(name)) for name in ("b0c0", "b1c0")]
     decision = decide(
