@@ -12,7 +12,7 @@ from slicewright.runtime.errors import (
     PreconditionError,
 )
 from slicewright.runtime.plan_call import PlanResult
-from slicewright.runtime.pods import PodAnswer, PodVerbs
+from slicewright.runtime.pod_verbs import PodAnswer, PodVerbs
 
 __all__ = [
     "DEFAULT_TTL_SECONDS",
