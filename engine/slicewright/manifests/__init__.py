@@ -7,7 +7,7 @@
 """
 
 from slicewright.manifests.catalog import Catalog, Update
-from slicewright.manifests.catalog.gang import Gang, Member, SchedulerFilter
+from slicewright.manifests.catalog.gang import GangObjects, Member, SchedulerFilter
 from slicewright.manifests.loading import Loaded, load
 from slicewright.manifests.names import CHECKPOINT_ANNOTATION, HOLD_ANNOTATION, USED_BY_LABELS
 from slicewright.manifests.objects import Key, Object
@@ -26,7 +26,7 @@ __all__ = [
     "HOLD_ANNOTATION",
     "USED_BY_LABELS",
     "Catalog",
-    "Gang",
+    "GangObjects",
     "Key",
     "Loaded",
     "Member",

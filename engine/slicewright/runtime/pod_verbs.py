@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from slicewright.manifests import Gang, Key, Member, Object, key_of
+from slicewright.manifests import GangObjects, Key, Member, Object, key_of
 from slicewright.model import Fit, InputError, Preempt, Victim, Workload
 from slicewright.runtime.engine import DEFAULT_TTL_SECONDS, Engine
 from slicewright.runtime.errors import NotFoundError
@@ -80,7 +80,7 @@ class PodVerbs:
             return self._from_hold(record, gang, member)
         return PodAnswer(gang.name, reason=f"its gang {gang.name} has no plan yet")
 
-    def _find(self, pod: str | Object) -> tuple[Key, Gang | None]:
+    def _find(self, pod: str | Object) -> tuple[Key, GangObjects | None]:
         catalog = self._engine.catalog
         if isinstance(pod, str):
             namespace, _, name = pod.partition("/")
@@ -99,7 +99,7 @@ class PodVerbs:
         finally:
             catalog.revert(update)
 
-    def _gang_of(self, key: Key) -> Gang | None:
+    def _gang_of(self, key: Key) -> GangObjects | None:
         name = self._engine.catalog.workload_of(key)
         return None if name is None else self._engine.catalog.gang(name)
 
@@ -117,7 +117,7 @@ class PodVerbs:
         outcome = reservation.decision.outcome
         return "" if isinstance(outcome, Fit | Preempt) else outcome.message
 
-    def _from_hold(self, record: HoldRecord, gang: Gang, member: Member) -> PodAnswer:
+    def _from_hold(self, record: HoldRecord, gang: GangObjects, member: Member) -> PodAnswer:
         node = self._assign_node(record, gang, member)
         if not node:
             return _no_place(gang.name)
@@ -127,7 +127,7 @@ class PodVerbs:
         victims = tuple(victim for victim in outcome.victims if victim.workload in remaining)
         return PodAnswer(gang.name, node, f"its gang {gang.name} waits for its victims to leave", victims)
 
-    def _assign_node(self, record: HoldRecord, gang: Gang, member: Member) -> str:
+    def _assign_node(self, record: HoldRecord, gang: GangObjects, member: Member) -> str:
         """Return the node of the pod's own rank, or of a free rank if another pod has that one.
 
         Ranks can shift when pods carry no index.

@@ -30,7 +30,7 @@ const (
 	Tier_PROTECTION_UNSPECIFIED Tier_Protection = 0
 	// Already being evicted.
 	Tier_FREE Tier_Protection = 1
-	// Borrows quota that is the preemptor's by right; under fair sharing, any other queue.
+	// Borrows quota that the preemptor's queue or cohort owns; under fair sharing, any other queue.
 	Tier_RECLAIMABLE Tier_Protection = 2
 	Tier_OTHER_QUEUE Tier_Protection = 3
 	Tier_OWN_QUEUE   Tier_Protection = 4

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from msgspec.structs import replace
 
 from slicewright.controller import own_annotations
-from slicewright.controller.cache.gangs import Gang
+from slicewright.controller.cache.gangs import LiveGang
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import Json, annotations_of, uid_of
 from slicewright.kube.writer import Writer
@@ -29,7 +29,7 @@ class HoldAnnotation:
         """The object that was last annotated."""
         self._text = ""
 
-    async def write(self, gang: Gang, hold: Hold) -> None:
+    async def write(self, gang: LiveGang, hold: Hold) -> None:
         """Store the hold, unless an object of the gang that still exists already has it."""
         text = encode_hold(hold)
         text = text if len(text) <= _MAX_BYTES else _TOO_LARGE
@@ -46,7 +46,7 @@ class HoldAnnotation:
             await self._writer.annotate(target, self._signer.signed(target, HOLD_ANNOTATION, text))
             self._target, self._text = target, text
 
-    async def erase(self, gang: Gang) -> None:
+    async def erase(self, gang: LiveGang) -> None:
         """Remove the annotation from every object of the gang."""
         targets = {uid_of(obj): obj for obj in gang.objects if HOLD_ANNOTATION in annotations_of(obj)}
         for obj in (targets | ({uid_of(self._target): self._target} if self._target else {})).values():
@@ -57,12 +57,12 @@ class HoldAnnotation:
                     raise
 
 
-def recorded_texts(gang: Gang, signer: own_annotations.Signer) -> list[str]:
+def recorded_texts(gang: LiveGang, signer: own_annotations.Signer) -> list[str]:
     """Return the text of each hold annotation on the gang's objects that has a valid signature."""
     return [text for obj in gang.objects if (text := signer.read(obj, HOLD_ANNOTATION)) is not None]
 
 
-def latest_hold(gang: Gang, texts: list[str]) -> Hold | None:
+def latest_hold(gang: LiveGang, texts: list[str]) -> Hold | None:
     """Decode the texts and return the hold that expires last, or None if none can be used."""
     holds = []
     for text in texts if gang.workload else ():

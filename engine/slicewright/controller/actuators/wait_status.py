@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 from slicewright.controller import own_annotations
 from slicewright.controller.cache.gang_state import GangState
-from slicewright.controller.cache.gangs import Gang
+from slicewright.controller.cache.gangs import LiveGang
 from slicewright.kube.objects import annotations_of
 from slicewright.kube.writer import Writer
 
@@ -27,7 +27,7 @@ class WaitStatus:
 
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
-        self._published: WeakKeyDictionary[GangState, tuple[Gang, str]] = WeakKeyDictionary()
+        self._published: WeakKeyDictionary[GangState, tuple[LiveGang, str]] = WeakKeyDictionary()
         self._last_event: WeakKeyDictionary[GangState, str] = WeakKeyDictionary()
         self._busy: set[str] = set()
 

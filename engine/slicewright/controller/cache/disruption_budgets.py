@@ -6,7 +6,7 @@ The API server checks one pod at a time, so it could allow only part of a gang t
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
-from slicewright.controller.cache.gangs import Gang
+from slicewright.controller.cache.gangs import LiveGang
 from slicewright.kube.objects import Json, condition_of, is_terminating, key_of, labels_of, phase_of, uid_of
 from slicewright.model.matching import Requirement, term_accepts
 
@@ -35,14 +35,14 @@ class DisruptionBudget:
         )
 
 
-def is_blocked(gang: Gang, budgets: Sequence[DisruptionBudget]) -> bool:
+def is_blocked(gang: LiveGang, budgets: Sequence[DisruptionBudget]) -> bool:
     """Whether the budgets forbid this gang's eviction, even if it were the only one."""
     cost = _cost(gang, budgets)
     return cost is None or any(pods > budget.allowed for budget, pods in cost.items())
 
 
 def over_budget(
-    victims: Iterable[Gang],
+    victims: Iterable[LiveGang],
     budgets: Sequence[DisruptionBudget],
     pods: Collection[Json],
     evicted: Collection[str],
@@ -68,7 +68,7 @@ def over_budget(
     return refused
 
 
-def _cost(gang: Gang, budgets: Sequence[DisruptionBudget]) -> Counter[DisruptionBudget] | None:
+def _cost(gang: LiveGang, budgets: Sequence[DisruptionBudget]) -> Counter[DisruptionBudget] | None:
     """Return the disruptions that the gang takes from each budget, or None if a pod cannot be evicted."""
     cost = Counter[DisruptionBudget]()
     for pod in gang.bound if budgets else ():

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from slicewright.controller.cache import disruption_budgets, unmanaged_pods
 from slicewright.controller.cache.gang_state import GangState
-from slicewright.controller.cache.gangs import Gang, read_gang
+from slicewright.controller.cache.gangs import LiveGang, read_gang
 from slicewright.controller.cache.object_feed import ObjectFeed
 from slicewright.controller.cache.owners import never_preempts, with_scheduler
 from slicewright.controller.cache.pod_nodes import PodNodes
@@ -170,7 +170,7 @@ class GangCache:
     def _update_gang(self, name: str) -> Change | None:
         """Read one gang again, and return the change that the engine needs, if any."""
         found = self.engine.catalog.gang(name)
-        gang = Gang(name) if found is None else read_gang(found, self.informers, self.rules, self.signer)
+        gang = LiveGang(name) if found is None else read_gang(found, self.informers, self.rules, self.signer)
         state = self.states.setdefault(name, GangState(gang))
         state.update(gang, self.rules, time.monotonic())
         covering = list(self.budgets.get(name.partition("/")[0], {}).values())

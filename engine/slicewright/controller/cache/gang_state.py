@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from slicewright.controller.cache.gangs import Gang, is_managed
+from slicewright.controller.cache.gangs import LiveGang, is_managed
 from slicewright.controller.cache.pod_nodes import PodNodes, PodSlot
 from slicewright.controller.policy import LivePolicy
 from slicewright.model import Admission, Hold, Phase, PodSet, Requirement, Workload
@@ -22,7 +22,7 @@ class GangState:
     Times are read from the monotonic clock.
     """
 
-    gang: Gang
+    gang: LiveGang
     waiting_since: float | None = None
     reason: str = ""
     """Why its pods may not bind.
@@ -105,7 +105,7 @@ class GangState:
         self.avoided.update(nodes)
         self.avoids_until = now + self.backoff
 
-    def update(self, gang: Gang, rules: LivePolicy, now: float) -> None:
+    def update(self, gang: LiveGang, rules: LivePolicy, now: float) -> None:
         """Take the latest version of the gang, expire timers, and match its pods to their slots."""
         self.gang = gang
         self.avoids_until = self.avoids_until if self.avoids_until > now else 0.0

@@ -31,7 +31,7 @@ class Pod(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Gang:
+class LiveGang:
     """An immutable view of one gang's objects. A gang that is gone has only its name."""
 
     name: str
@@ -90,9 +90,9 @@ class Gang:
 
 
 def read_gang(
-    found: manifests.Gang, informers: Informers, rules: LivePolicy, signer: own_annotations.Signer
-) -> Gang:
-    """Build a Gang from the catalog's gang and the objects that the informers hold for it."""
+    found: manifests.GangObjects, informers: Informers, rules: LivePolicy, signer: own_annotations.Signer
+) -> LiveGang:
+    """Build a LiveGang from the catalog's gang and the objects that the informers hold for it."""
     pods = tuple(
         Pod(obj, uid_of(obj), member.pod_set, member.rank, member.node, is_terminating(obj))
         for member in found.members
@@ -103,7 +103,7 @@ def read_gang(
         found.suspended and owner is not None and signer.read(owner, own_annotations.SUSPENDED) is not None
     )
     names_us = any(pod.obj["spec"].get("schedulerName") in rules.scheduler_names for pod in pods)
-    return Gang(
+    return LiveGang(
         found.name,
         _with_the_pods_own_filters(found),
         pods,
@@ -126,7 +126,7 @@ def is_managed(pod_set: PodSet, rules: LivePolicy) -> bool:
     return not wanted or any(resource in wanted for resource, _ in pod_set.requests)
 
 
-def _with_the_pods_own_filters(found: manifests.Gang) -> Workload | None:
+def _with_the_pods_own_filters(found: manifests.GangObjects) -> Workload | None:
     """Return the workload with the selectors and tolerations that its actual pods have.
 
     Kueue and webhooks add some that no template shows, and the scheduler obeys them.

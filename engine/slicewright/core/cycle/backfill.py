@@ -46,7 +46,7 @@ class ExpectedEnd(NamedTuple):
     name: str
 
 
-class Reservation:
+class BackfillReservation:
     """The earliest start of a waiting workload, its `owner`. It implements `KeptRoom`.
 
     The owner gets the outcome `_start` once every workload that ends by `_last` has gone.

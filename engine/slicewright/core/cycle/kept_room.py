@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from slicewright.audit import violations
-from slicewright.core.cycle.backfill import Reservation
+from slicewright.core.cycle.backfill import BackfillReservation
 from slicewright.core.repair import plan_repair, replacement_pods
 from slicewright.core.whatif.changes import (
     Decide,
@@ -49,7 +49,7 @@ class KeptRoomTracker:
     def __init__(self, scheduler: SchedulerProtocol, now: int, decide: Decide) -> None:
         self._scheduler, self._now, self._decide = scheduler, now, decide
         self._waiting: list[tuple[str, Workload]] = []
-        self._reservations: dict[str, Reservation] = {}
+        self._reservations: dict[str, BackfillReservation] = {}
         self._missing: dict[str, MissingPods] = {}
 
     def note_waiting(self, queue: str, workload: Workload) -> None:
@@ -90,7 +90,7 @@ class KeptRoomTracker:
         for queue, workload in self._waiting:
             key = (queue, workload.namespace, workload.queue, workload.priority, workload.pod_sets)
             if queue not in self._reservations and key not in never_start:
-                reservation = Reservation(self._scheduler, workload, self._now, self._decide)
+                reservation = BackfillReservation(self._scheduler, workload, self._now, self._decide)
                 if reservation.find():
                     self._reservations[queue] = reservation
                 else:

@@ -7,7 +7,7 @@ from itertools import pairwise
 from slicewright.core.solver.linear import ONE, ZERO, Linear, total
 from slicewright.core.solver.problem import FairSharingRules, Problem, QuotaRules
 from slicewright.core.solver.program import Program
-from slicewright.core.solver.quota_expressions import QuotaUsage, QuotaVariables
+from slicewright.core.solver.quota_expressions import QuotaExpressions, QuotaVariables
 
 Ratio = tuple[Linear, int]
 """The (borrowed, lendable) amounts of one resource."""
@@ -108,7 +108,7 @@ QUOTA_RULES = (
 
 
 def _ratios(
-    rules: QuotaRules, fair_sharing: FairSharingRules, state: QuotaUsage, account: int
+    rules: QuotaRules, fair_sharing: FairSharingRules, state: QuotaExpressions, account: int
 ) -> list[Ratio]:
     """Return the account's ratio for each resource. The largest is its unweighted share."""
     nominal = rules.accounts[account].quota

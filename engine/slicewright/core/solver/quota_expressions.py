@@ -12,7 +12,7 @@ VictimKind: TypeAlias = tuple[int, QuotaVector]
 """A (queue, usage) pair. Candidates of one kind are interchangeable as far as quota is concerned."""
 
 
-class QuotaUsage:
+class QuotaExpressions:
     """The usage of every account after some changes, as linear expressions.
 
     `changes` gives, for each (queue, usage), how many times that usage is added to the queue.
@@ -69,12 +69,16 @@ class QuotaVariables:
 
         leaving = {kind: count * -1 for kind, count in self.gone.items()}
         arrival = (rules.queue, rules.request)
-        self.after = QuotaUsage(program, rules, leaving)
+        self.after = QuotaExpressions(program, rules, leaving)
         """The usage with the victims gone."""
-        self.admitted = QuotaUsage(program, rules, {**leaving, arrival: ONE - self.gone.get(arrival, 0)})
+        self.admitted = QuotaExpressions(
+            program, rules, {**leaving, arrival: ONE - self.gone.get(arrival, 0)}
+        )
         """The usage with the victims gone and the preemptor admitted."""
         self.before_last = {
-            account: QuotaUsage(program, rules, {kind: flag - self.gone[kind] for kind, flag in last.items()})
+            account: QuotaExpressions(
+                program, rules, {kind: flag - self.gone[kind] for kind, flag in last.items()}
+            )
             for account, last in self.last.items()
         }
         """For each account, the usage just before its last victim goes."""

@@ -18,7 +18,7 @@ from typing import NamedTuple, TypeAlias, get_args
 from msgspec.structs import replace as replaced
 
 from slicewright.manifests import limits
-from slicewright.manifests.catalog.gang import Gang, SchedulerFilter
+from slicewright.manifests.catalog.gang import GangObjects, SchedulerFilter
 from slicewright.manifests.catalog.gang_names import GangNames, entities_of
 from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
 from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
@@ -68,7 +68,7 @@ class Catalog:
     def get(self, key: Key) -> Object | None:
         return self._objects.get(key)
 
-    def gang(self, name: str) -> Gang | None:
+    def gang(self, name: str) -> GangObjects | None:
         return self._gang_names.gangs.get(name)
 
     def workload_of(self, key: Key) -> str | None:

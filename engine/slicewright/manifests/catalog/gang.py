@@ -1,4 +1,4 @@
-"""The `Gang` type: a workload together with the Kubernetes objects that it is made of."""
+"""The `GangObjects` type: a workload together with the Kubernetes objects that it is made of."""
 
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Member(NamedTuple):
     """The node that the pod is bound to, or empty."""
 
 
-class Gang(Struct, frozen=True):
+class GangObjects(Struct, frozen=True):
     """A workload together with its owner, its Kueue Workload and its pods."""
 
     name: str

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from slicewright.manifests.catalog.gang import Gang
+from slicewright.manifests.catalog.gang import GangObjects
 from slicewright.manifests.catalog.workload_builder import BuildResult
 from slicewright.manifests.names import HOLD_ANNOTATION
 from slicewright.manifests.objects import Key
@@ -20,7 +20,7 @@ class GangNames:
     """
 
     def __init__(self) -> None:
-        self.gangs: dict[str, Gang] = {}
+        self.gangs: dict[str, GangObjects] = {}
         self.by_object: dict[Key, str] = {}
         """The gang name of each pod and Kueue Workload."""
         self._requests: dict[str, dict[Key, list[BuildResult]]] = {}
@@ -54,7 +54,7 @@ class GangNames:
         )
         return [name for name in assigned if self._roots[name] == root]
 
-    def release(self, requested: str) -> Iterator[Gang]:
+    def release(self, requested: str) -> Iterator[GangObjects]:
         """Remove and yield the gangs that were assigned a name for `requested`."""
         for name in self._assigned.pop(requested, ()):
             gang = self.gangs.pop(name)
@@ -63,7 +63,7 @@ class GangNames:
                 self.by_object.pop(key, None)
             yield gang
 
-    def assign(self, requested: str) -> Iterator[Gang]:
+    def assign(self, requested: str) -> Iterator[GangObjects]:
         """Give a unique name to each gang that wants `requested`, and yield the named gangs."""
         requests = [
             (root, each) for root, results in self._requests.get(requested, {}).items() for each in results
@@ -84,7 +84,7 @@ class GangNames:
             yield gang
 
 
-def entities_of(gang: Gang, warnings: list[str]) -> Iterator[Entity]:
+def entities_of(gang: GangObjects, warnings: list[str]) -> Iterator[Entity]:
     """Yield the gang's workload and, if it is pending, the latest hold that its objects carry."""
     workload = gang.workload
     if workload is None:
@@ -101,7 +101,7 @@ def entities_of(gang: Gang, warnings: list[str]) -> Iterator[Entity]:
         yield max(holds, key=lambda hold: hold.expires_at)
 
 
-def _keys(gang: Gang) -> list[Key]:
+def _keys(gang: GangObjects) -> list[Key]:
     return [each.key for each in gang.objects if each is not gang.owner]
 
 

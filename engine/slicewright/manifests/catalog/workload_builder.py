@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from slicewright.manifests import names
 from slicewright.manifests.catalog import admission, priorities
-from slicewright.manifests.catalog.gang import Gang, Member
+from slicewright.manifests.catalog.gang import GangObjects, Member
 from slicewright.manifests.catalog.inferred_spec import group_size, infer_spec
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.merged_owners import MergedOwners, with_pod_group
@@ -59,7 +59,7 @@ class GangSources:
 class BuildResult(NamedTuple):
     """A gang, if its sources make one, and the bound pods that only take up room."""
 
-    gang: Gang | None
+    gang: GangObjects | None
     occupants: tuple[Occupant, ...] = ()
     warnings: tuple[str, ...] = ()
     """Warnings about the input. Warnings for a decision are on the workload instead."""
@@ -132,7 +132,7 @@ class _WorkloadBuilder:
             return BuildResult.without_gang((), *self.warnings)
         elif not sources.pods and not pod_sets:
             self._warn("none of its pods is in the input, so there is nothing to decide", self.is_live)
-        gang = Gang(
+        gang = GangObjects(
             self.name,
             workload,
             (*members, *unmatched),

@@ -1,1 +1,1 @@
-"""Readers that turn other schedulers' quota objects into queues and cohorts, one module per scheduler."""
+"""Readers of quota objects, which become the model's queues and cohorts."""
