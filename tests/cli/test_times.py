@@ -56,6 +56,10 @@ def unsaved_seconds(ran):
 RUNNING = {
     "a pod with no timestamps": ([undated(old_pod())], 0),
     "a pod with only a creation time": ([created(undated(old_pod()), 500)], 500),
+    "a pod with Go's zero time": (
+        [undated(old_pod()) | {"status": {"startTime": "0001-01-01T00:00:00Z"}}],
+        0,
+    ),
     "a pod with only a checkpoint": (
         [undated(old_pod(annotations={manifests.CHECKPOINT_ANNOTATION: ago(300)}))],
         300,
@@ -128,6 +132,17 @@ def test_the_flag_overrides_the_recorded_time(run, contested, tmp_path):
 def test_the_latest_of_several_recorded_times_counts(run, contested, tmp_path):
     times = [recording(tmp_path / f"{seconds}.json", seconds) for seconds in (400, 100, 700)]
     assert unsaved_seconds(run("plan", contested, *times, "-o", "json")) == 900
+
+
+@pytest.mark.parametrize(
+    ("seconds_ago", "flags", "warns"),
+    [(5000, (), True), (1030, (), False), (400, (), False), (5000, AT_NOW, False)],
+)
+def test_objects_newer_than_the_recorded_time_get_a_warning(
+    run, contested, tmp_path, seconds_ago, flags, warns
+):
+    ran = run("plan", contested, recording(tmp_path / "time.json", seconds_ago), *flags)
+    assert (f"default/old started or saved at {ago(1000)}; give --now" in ran.err) == warns
 
 
 def test_a_file_that_records_no_time_is_decided_at_the_clock(run, contested, monkeypatch):

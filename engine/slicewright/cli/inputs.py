@@ -11,7 +11,10 @@ from msgspec.structs import replace
 from slicewright import manifests
 from slicewright.cli.output import warn
 from slicewright.core.scheduler import Scheduler
-from slicewright.model import InputError, Policy
+from slicewright.model import Cluster, InputError, Policy
+
+# A snapshot is stamped by the user's clock, and its objects by the cluster's.
+_CLOCK_SKEW_SECONDS = 60
 
 
 class Inputs(NamedTuple):
@@ -45,10 +48,27 @@ def load_inputs(files: Sequence[str], policy: Policy, now: str | None) -> Inputs
     loaded = manifests.load(files)
     scheduler = Scheduler(policy, loaded.entities)
     warnings = [*loaded.warnings, *scheduler.warnings()]
+    if given is None and loaded.taken_at is not None:
+        warnings += _newer_than_recorded(scheduler.cluster, loaded.taken_at)
     for warning in warnings:
         warn(warning)
     moment = next(each for each in (given, loaded.taken_at, int(time.time())) if each is not None)
     return Inputs(scheduler, moment, warnings)
+
+
+def _newer_than_recorded(cluster: Cluster, taken_at: int) -> Iterator[str]:
+    """Warn of objects newer than the recorded time, as their workloads would look almost free to evict."""
+    times = (
+        (max(admission.reserved_at, admission.checkpoint_at or admission.reserved_at), workload.name)
+        for workload in cluster.workloads.values()
+        if (admission := workload.admission)
+    )
+    latest, name = max(times, default=(taken_at, ""))
+    if latest > taken_at + _CLOCK_SKEW_SECONDS:
+        yield (
+            f"deciding at {manifests.format_time(taken_at)}, the time that the files record, but {name} "
+            f"started or saved at {manifests.format_time(latest)}; give --now to count its lost work"
+        )
 
 
 @contextmanager

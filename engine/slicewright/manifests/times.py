@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from slicewright.model import InputError
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d{1,30})?([Zz]|[-+]\d\d:\d\d)", re.ASCII)
+_GO_ZERO_TIME = "0001-01-01T00:00:00Z"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -20,7 +21,8 @@ def parse_time(text: str, field: str = "") -> int:
 
 
 def optional_time(text: str | None, field: str) -> int | None:
-    return parse_time(text, field) if text else None
+    """Parse a time that may be missing. As in Kubernetes, Go's zero time means that it is."""
+    return parse_time(text, field) if text and text != _GO_ZERO_TIME else None
 
 
 def format_time(seconds: float) -> str:
