@@ -120,9 +120,9 @@ def unsaved(pool: Executor, _: Path) -> Iterator[tuple[str, str]]:
         "greedy": GREEDY,
         "default": DEFAULT,
         "no-checkpoints.yaml": offered,
-        "its shield alone": replace(DEFAULT, max_unsaved_seconds=offered.max_unsaved_seconds),
-        "its charge alone": replace(DEFAULT, victim_charge=offered.victim_charge),
-        "greedy with its shield": replace(GREEDY, max_unsaved_seconds=offered.max_unsaved_seconds),
+        "its maxUnsavedSeconds alone": replace(DEFAULT, max_unsaved_seconds=offered.max_unsaved_seconds),
+        "its victimCharge alone": replace(DEFAULT, victim_charge=offered.victim_charge),
+        "greedy with its maxUnsavedSeconds": replace(GREEDY, max_unsaved_seconds=offered.max_unsaved_seconds),
     }
     spec = ScenarioSpec(days=20, load=0.8, timing=Timing(checkpoint_seconds=0))
     samples = measure(pool, spec, policies)
