@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from slicewright import manifests, synthetic
-from slicewright.cli.inputs import parse_now
 from slicewright.model import InputError
 
 
@@ -51,7 +50,7 @@ def fleet(
         "queues": queues,
         "pending": pending,
         "seed": seed,
-        "now": parse_now(now),
+        "now": manifests.parse_time(now, "--now"),
     }
     size = {name: value for name, value in (("blocks", blocks), ("cubes", cubes)) if value is not None}
     if gpu_nodes is None:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,26 +24,22 @@ class Inputs(NamedTuple):
     warnings: list[str]
 
 
-def parse_now(text: str) -> int:
-    """Parse the value of `--now` into Unix seconds."""
-    with _prefix_errors("--now"):
-        return manifests.parse_time(text)
-
-
 def load_policy(path: Path | None, *, fair_sharing: bool = False, budget_ms: int | None = None) -> Policy:
     """Return the policy from the file, or the default one, with the flags applied on top."""
     policy = Policy() if path is None else manifests.read_policy(path)
     if fair_sharing:
         policy = replace(policy, fair_sharing=True)
     if budget_ms is not None:
-        with _prefix_errors("--budget-ms"):
+        try:
             policy = replace(policy, budget_ms=budget_ms)
+        except InputError as error:
+            raise InputError(f"--budget-ms: {error}") from error
     return policy
 
 
 def load_inputs(files: Sequence[str], policy: Policy, now: str | None) -> Inputs:
     """Read the files and print their warnings. The time is `--now`, else the files' own, else the clock's."""
-    given = None if now is None else parse_now(now)
+    given = None if now is None else manifests.parse_time(now, "--now")
     loaded = manifests.load(files)
     scheduler = Scheduler(policy, loaded.entities)
     warnings = [*loaded.warnings, *scheduler.warnings()]
@@ -69,11 +64,3 @@ def _newer_than_recorded(cluster: Cluster, taken_at: int) -> Iterator[str]:
             f"deciding at {manifests.format_time(taken_at)}, the time that the files record, but {name} "
             f"started or saved at {manifests.format_time(latest)}; give --now to count its lost work"
         )
-
-
-@contextmanager
-def _prefix_errors(flag: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{flag}: {error}") from error
