@@ -110,7 +110,15 @@ def main() -> None:
     print("Kueue's time over ours, with the audit:")
     for key, ratio in ratios.items():
         print(f"{key:<14}{ratio:>10,.2f}", flush=True)
-    details = {"kueue_version": kueue_runner.VERSION, "seed": options.seed, "rows": rows}
+    recorded = kueue_runner.agreement(program)
+    if recorded:
+        print(f"Kueue gave the recorded answer in {recorded['equal']} of {recorded['cases']} cases")
+    details = {
+        "kueue_version": kueue_runner.VERSION,
+        "seed": options.seed,
+        "rows": rows,
+        "recorded": recorded,
+    }
     save("peers", {**ratios, "baseline": "kueue", **details})
 
 
