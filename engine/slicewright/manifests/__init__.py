@@ -7,9 +7,14 @@
 """
 
 from slicewright.manifests.catalog import Catalog, Update
-from slicewright.manifests.catalog.gang import GangObjects, Member, SchedulerFilter
+from slicewright.manifests.catalog.gang import GangObjects, Member, SchedulerFilter, Suspension
 from slicewright.manifests.loading import Loaded, load
-from slicewright.manifests.names import CHECKPOINT_ANNOTATION, HOLD_ANNOTATION, USED_BY_LABELS
+from slicewright.manifests.names import (
+    CHECKPOINT_ANNOTATION,
+    HOLD_ANNOTATION,
+    SPEND_RETRIES_ANNOTATION,
+    USED_BY_LABELS,
+)
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.own_annotations import decode_hold, encode_hold
 from slicewright.manifests.policy_file import read_policy, read_policy_section, write_policy
@@ -24,6 +29,7 @@ from slicewright.manifests.write import slice_object, write_objects
 __all__ = [
     "CHECKPOINT_ANNOTATION",
     "HOLD_ANNOTATION",
+    "SPEND_RETRIES_ANNOTATION",
     "USED_BY_LABELS",
     "Catalog",
     "GangObjects",
@@ -32,6 +38,7 @@ __all__ = [
     "Member",
     "Object",
     "SchedulerFilter",
+    "Suspension",
     "Update",
     "decode_hold",
     "distinct",

@@ -85,6 +85,8 @@ class Victim(Struct, frozen=True):
     lost_accelerator_seconds: int
     """The work that is lost: its size times its unsaved and restart time. Zero if it was already leaving."""
     tier: Tier
+    uid: str = ""
+    """The workload's UID, if it has one. A later workload of the same name is not the victim."""
 
 
 class WaitCode(Enum):
@@ -208,6 +210,8 @@ class Decision(Struct, frozen=True):
     outcome: Outcome
     proof: Proof
     warnings: tuple[str, ...] = ()
+    unevaluated: tuple[str, ...] = ()
+    """The workload's hard constraints that were left out. With any, the decision is not optimal."""
 
 
 class Hold(Struct, frozen=True):

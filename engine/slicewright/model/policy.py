@@ -58,6 +58,8 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     Later workloads then start only if they do not delay it.
     """
+    spend_retries: bool = False
+    """Whether a workload may be a victim even if stopping it spends one of its retries."""
 
     def __post_init__(self) -> None:
         for knob in _BOUNDED_KNOBS:

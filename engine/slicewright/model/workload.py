@@ -70,6 +70,8 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     slice: SliceRequest | None = None
     min_count: int | None = None
     """The fewest pods that the set may start with. None means that it needs all `count`."""
+    fixed_tolerations: bool = False
+    """Whether its pods exist, so that neither a flavor nor the API server will add a toleration."""
 
     def __post_init__(self) -> None:
         if self.count < 0:
@@ -153,6 +155,12 @@ class Workload(Struct, frozen=True):
     """Warnings to repeat on its decision, for example about constraints that are not evaluated."""
     error: str = ""
     """Why the workload could not be read, or empty. If it is set, the outcome is Invalid."""
+    unevaluated: tuple[str, ...] = ()
+    """Its hard constraints that the engine does not evaluate. With any, it preempts nobody."""
+    cannot_preempt: str = ""
+    """Why it may not preempt, whatever its queue allows. It is empty if it may."""
+    retry_risk: str = ""
+    """Why stopping it would spend one of its retries. If so, it is a victim only under `spend_retries`."""
 
     def __post_init__(self) -> None:
         if not -(2**31) <= self.priority < 2**31:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from slicewright.manifests.objects import Object
+from slicewright.manifests.objects import Key, Object
 from slicewright.model import Workload
 
 
@@ -18,6 +18,18 @@ class SchedulerFilter(Struct, frozen=True):
         return self.scheduler_names is None or scheduler in self.scheduler_names
 
 
+class Suspension(NamedTuple):
+    """A switch on a top-level owner that stops its pods without spending a retry."""
+
+    key: Key
+    field: tuple[str, ...]
+    """The path of the switch, such as ("spec", "suspend")."""
+    value: bool = True
+    """The value that stops the pods."""
+    retry_risk: str = ""
+    """Why evicting those pods instead would spend a retry. It is empty if not, or if the owner agrees."""
+
+
 class Member(NamedTuple):
     """One pod of a gang, with its pod set, its rank and its node."""
 
@@ -27,6 +39,8 @@ class Member(NamedTuple):
     """The pod's index in its pod set. It is negative if the gang has no place for the pod."""
     node: str
     """The node that the pod is bound to, or empty."""
+    is_suspendable: bool = False
+    """Whether one of the gang's suspensions stops it. If not, it has to be evicted."""
 
 
 class GangObjects(Struct, frozen=True):
@@ -42,6 +56,12 @@ class GangObjects(Struct, frozen=True):
     """The gang's Kueue Workload, if it has one."""
     suspended: bool = False
     kueue_admitted: bool = False
+    suspensions: tuple[Suspension, ...] = ()
+    """The switches that together stop the gang's suspendable pods."""
+    starts_in_stages: bool = False
+    """Whether the owner creates some pods only after others have been scheduled."""
+    unknown_owner: Key | None = None
+    """The owner of its pods, if that is of a kind that we do not read. Its size is then unknown."""
 
     @property
     def objects(self) -> list[Object]:
