@@ -52,7 +52,7 @@ def test_the_role_grants_what_the_controller_uses_and_no_more():
     writes = {("patch", kind.group, kind.plural) for kind in SUSPENDABLE}
     writes |= {(verb, "accelerator.gke.io", "slices") for verb in ("create", "patch", "delete")}
     writes |= {("create", "", resource) for resource in ("pods/binding", "pods/eviction", "events")}
-    writes |= {("patch", "", "pods"), ("delete", "", "pods")}
+    writes |= {("patch", "", "pods")}
     assert rights(render()["ClusterRole", "sw"]) == READS | writes
 
 

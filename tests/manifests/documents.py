@@ -14,6 +14,7 @@ API_VERSIONS = {
     **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
     **dict.fromkeys(("RayJob", "RayCluster"), "ray.io/v1"),
     **dict.fromkeys(("PyTorchJob", "MPIJob", "TFJob"), "kubeflow.org/v1"),
+    "TrainJob": "trainer.kubeflow.org/v1alpha1",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
     "LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1",
     "SparkApplication": "sparkoperator.k8s.io/v1beta2",
@@ -142,3 +143,15 @@ def requests_of(workload, index=0):
 
 def nodes(workload):
     return [node for each in workload.admission.assignments for node in each.nodes]
+
+
+def catalog_of(*documents, is_live=False):
+    catalog = manifests.Catalog()
+    if is_live:
+        catalog.scheduler_filter = manifests.SchedulerFilter(frozenset(["default-scheduler"]))
+    catalog.update(objects(*documents))
+    return catalog
+
+
+def gang_of(*documents, name="train", is_live=False) -> manifests.GangObjects:
+    return catalog_of(*documents, is_live=is_live).gang(f"default/{name}")

@@ -21,7 +21,8 @@ rules:
   - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [list, watch]}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
-  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
+  - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
   - apiGroups: [kueue.x-k8s.io]
@@ -36,15 +37,18 @@ rules:
       - workloads
     verbs: [list, watch]
   {{- if not .Values.shadow }}
-  # Patch records the plan. Delete rolls back half a gang, or finishes an eviction that has begun.
-  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
+  # Patch records the plan.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
   - {apiGroups: [accelerator.gke.io], resources: [slices], verbs: [create, patch, delete]}
   # To suspend and resume.
   - {apiGroups: [batch], resources: [jobs], verbs: [patch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
-  - {apiGroups: [ray.io], resources: [rayjobs], verbs: [patch]}
+  - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [patch]}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [patch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [patch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,58 +1,27 @@
-"""The Kubernetes kinds that the controller watches."""
+"""The Kubernetes kinds that the controller watches. They come from the table of the kinds that are read."""
 
+from slicewright import manifests
 from slicewright.kube.kinds import NODE, POD, Kind
 from slicewright.kube.objects import Json
 
-
-def _custom(name: str, plural: str, group: str, *versions: str) -> Kind:
-    return Kind(name, plural, group, versions, optional=True)
-
-
-def _kueue(name: str, plural: str) -> Kind:
-    return _custom(name, plural, "kueue.x-k8s.io", "v1beta2", "v1beta1", "v1alpha1")
-
-
 DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "poddisruptionbudgets", "policy")
-PRIORITY_CLASS = Kind("PriorityClass", "priorityclasses", "scheduling.k8s.io")
-SLICE = _custom("Slice", "slices", "accelerator.gke.io", "v1beta1", "v1alpha1")
-JOB = Kind("Job", "jobs", "batch")
-JOB_SET = _custom("JobSet", "jobsets", "jobset.x-k8s.io", "v1alpha2")
-RAY_JOB = _custom("RayJob", "rayjobs", "ray.io", "v1")
-SPARK = _custom("SparkApplication", "sparkapplications", "sparkoperator.k8s.io", "v1beta2")
 
-SUSPENDABLE = (JOB, JOB_SET, RAY_JOB, SPARK)
-"""The owners that are stopped by setting `spec.suspend`."""
+_BY_GROUP_AND_NAME = {
+    key: Kind(each.name, each.plural, each.group, each.versions, optional=not each.is_built_in)
+    for key, each in manifests.KINDS.items()
+    if each.is_watched
+} | {(each.group, each.name): each for each in (NODE, POD, DISRUPTION_BUDGET)}
 
-WATCHED = (
-    NODE,
-    POD,
-    DISRUPTION_BUDGET,
-    SLICE,
-    *SUSPENDABLE,
-    Kind("Namespace", "namespaces"),
-    Kind("LimitRange", "limitranges"),
-    PRIORITY_CLASS,
-    Kind("RuntimeClass", "runtimeclasses", "node.k8s.io"),
-    Kind("StatefulSet", "statefulsets", "apps"),
-    _custom("LeaderWorkerSet", "leaderworkersets", "leaderworkerset.x-k8s.io", "v1"),
-    _custom("RayCluster", "rayclusters", "ray.io", "v1"),
-    _custom("PyTorchJob", "pytorchjobs", "kubeflow.org", "v1"),
-    _custom("MPIJob", "mpijobs", "kubeflow.org", "v2beta1", "v1"),
-    _custom("Job", "jobs", "batch.volcano.sh", "v1alpha1"),
-    _custom("PodGroup", "podgroups", "scheduling.volcano.sh", "v1beta1"),
-    _custom("PodGroup", "podgroups", "scheduling.x-k8s.io", "v1alpha1"),
-    _custom("PodGroup", "podgroups", "scheduling.sigs.k8s.io", "v1alpha1"),
-    _kueue("Workload", "workloads"),
-    _kueue("ClusterQueue", "clusterqueues"),
-    _kueue("LocalQueue", "localqueues"),
-    _kueue("Cohort", "cohorts"),
-    _kueue("ResourceFlavor", "resourceflavors"),
-    _kueue("Topology", "topologies"),
-    _kueue("AdmissionCheck", "admissionchecks"),
-    _kueue("WorkloadPriorityClass", "workloadpriorityclasses"),
-)
+WATCHED = tuple(_BY_GROUP_AND_NAME.values())
+SUSPENDABLE = tuple(_BY_GROUP_AND_NAME[key] for key, each in manifests.KINDS.items() if each.switch)
+"""The kinds that a gang's `Suspension` can name."""
 
-_BY_GROUP_AND_NAME = {(kind.group, kind.name): kind for kind in WATCHED}
+PRIORITY_CLASS = _BY_GROUP_AND_NAME["scheduling.k8s.io", "PriorityClass"]
+SLICE = _BY_GROUP_AND_NAME["accelerator.gke.io", "Slice"]
+JOB = _BY_GROUP_AND_NAME["batch", "Job"]
+JOB_SET = _BY_GROUP_AND_NAME["jobset.x-k8s.io", "JobSet"]
+RAY_JOB = _BY_GROUP_AND_NAME["ray.io", "RayJob"]
+SPARK = _BY_GROUP_AND_NAME["sparkoperator.k8s.io", "SparkApplication"]
 
 
 def find_kind(group: str, name: str) -> Kind | None:

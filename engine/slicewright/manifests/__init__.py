@@ -19,7 +19,7 @@ from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.own_annotations import decode_hold, encode_hold
 from slicewright.manifests.policy_file import read_policy, read_policy_section, write_policy
 from slicewright.manifests.reading import distinct, from_dict, read_files, read_text
-from slicewright.manifests.registry import is_workload_kind, key_of
+from slicewright.manifests.registry import KINDS, is_workload_kind, key_of
 from slicewright.manifests.snapshot_time import snapshot_time, snapshot_time_object
 from slicewright.manifests.text.documents import read_document
 from slicewright.manifests.text.dump import dump_json, dump_yaml
@@ -29,6 +29,7 @@ from slicewright.manifests.write import slice_object, write_objects
 __all__ = [
     "CHECKPOINT_ANNOTATION",
     "HOLD_ANNOTATION",
+    "KINDS",
     "SPEND_RETRIES_ANNOTATION",
     "USED_BY_LABELS",
     "Catalog",

@@ -2,6 +2,7 @@
 
 KUEUE = "kueue.x-k8s.io"
 KUEUE_VERSION = f"{KUEUE}/v1beta2"
+KUEUE_VERSIONS = ("v1beta2", "v1beta1", "v1alpha1")
 QUEUE_LABEL = f"{KUEUE}/queue-name"
 PRIORITY_CLASS_LABEL = f"{KUEUE}/priority-class"
 MAX_RUN_LABEL = f"{KUEUE}/max-exec-time-seconds"

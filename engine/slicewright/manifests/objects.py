@@ -36,6 +36,13 @@ class Meta(Struct, frozen=True, gc=False):
     """The object's controller, or else its first owner."""
     is_generated: bool = False
     """Whether we made up the name, as for an object that has only a `generateName`."""
+    owner_uid: str = ""
+    is_controlled: bool = False
+    """Whether `owner` is the object's controller."""
+
+    @property
+    def controller(self) -> Key | None:
+        return self.owner if self.is_controlled else None
 
 
 class Object(Struct, frozen=True, gc=False):

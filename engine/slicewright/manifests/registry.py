@@ -1,6 +1,6 @@
-"""The table of every kind that we read, by API group and name."""
+"""The table of every kind that we read, by API group and name. The controller watches and suspends by it."""
 
-from slicewright.manifests.kinds import WORKLOAD_KINDS
+from slicewright.manifests.kinds import WORKLOAD_KINDS, WRAPPER_KINDS
 from slicewright.manifests.kinds.kueue import KUEUE_WORKLOAD
 from slicewright.manifests.objects import Key
 from slicewright.manifests.quota import kueue
@@ -11,7 +11,16 @@ from slicewright.manifests.schema.slices import SLICE
 
 DEFAULT_NAMESPACE = "default"
 
-_ALL = (NODE, SLICE, KUEUE_WORKLOAD, *pods.KINDS, *kueue.KINDS, *pod_defaults.KINDS, *WORKLOAD_KINDS.values())
+_ALL = (
+    NODE,
+    SLICE,
+    KUEUE_WORKLOAD,
+    *pods.KINDS,
+    *kueue.KINDS,
+    *pod_defaults.KINDS,
+    *WORKLOAD_KINDS.values(),
+    *WRAPPER_KINDS.values(),
+)
 KINDS: dict[tuple[str, str], Kind] = {(kind.group, kind.name): kind for kind in _ALL}
 _USUAL_GROUPS = {kind.name: kind.group for kind in reversed(_ALL)}
 

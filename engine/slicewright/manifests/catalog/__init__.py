@@ -24,6 +24,7 @@ from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
 from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
 from slicewright.manifests.catalog.pod_groups import PodGroupIndex
 from slicewright.manifests.catalog.split_gangs import build_gangs
+from slicewright.manifests.kinds import WRAPPER_KINDS
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
@@ -88,7 +89,7 @@ class Catalog:
         warnings = []
         for each in objects:
             edits[each.key] = None if each.body is None else each
-            if each.body is None and (reason := reason_skipped(each)):
+            if type(each.body) is not Node and (reason := reason_skipped(each)):
                 warnings.append(reason)
         self._check_limits(edits)
         return self._apply(edits, warnings)
@@ -111,7 +112,8 @@ class Catalog:
 
     def _apply(self, edits: _Edits, warnings: list[str]) -> Update:
         related = [key for key in edits if is_workload_kind(key)]
-        touched = self._all_names_of(related)
+        in_gangs = [*related, *(key for key in edits if key[:2] in WRAPPER_KINDS)]
+        touched = self._all_names_of(in_gangs)
         undo, changes, roots, slices = dict[Key, Object | None](), list[Change](), dict[Key, None](), []
         for key, after in edits.items():
             before = undo[key] = self._objects.pop(key, None)
@@ -126,10 +128,10 @@ class Catalog:
                 roots.update(dict.fromkeys(self._index.record_change(key, before, after)))
         for key in related:
             self._trees.record_change(key, undo[key], edits[key])
-        roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup(), self.scheduler_filter)))
+        roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         derived = self._derive(roots, slices, warnings)
         changes += self._diff_derived(derived)
-        return Update(changes, warnings, list(self._all_names_of(related) | touched), undo)
+        return Update(changes, warnings, list(self._all_names_of(in_gangs) | touched), undo)
 
     def _derive(
         self, roots: Iterable[Key], slices: list[Key], warnings: list[str]

@@ -62,7 +62,13 @@ class GangObjects(Struct, frozen=True):
     """Whether the owner creates some pods only after others have been scheduled."""
     unknown_owner: Key | None = None
     """The owner of its pods, if that is of a kind that we do not read. Its size is then unknown."""
+    wrappers: tuple[Object, ...] = ()
+    """The objects above its owners that are suspended in their place, such as a TrainJob."""
 
     @property
     def objects(self) -> list[Object]:
-        return [*filter(None, (self.kueue, self.owner)), *(member.pod for member in self.members)]
+        return [
+            *filter(None, (self.kueue, self.owner)),
+            *self.wrappers,
+            *(member.pod for member in self.members),
+        ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.owner_trees import MultiMap
+from slicewright.manifests.kinds import WRAPPER_KINDS
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.quantities import Exact
@@ -34,7 +35,8 @@ class ObjectIndex:
 
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> Iterator[Key]:
         """Update the indexes for one changed object, and yield the roots of the trees to rebuild."""
-        if before and after and before.body == after.body:
+        # Of a wrapper, the metadata is read too.
+        if before and after and before.body == after.body and key[:2] not in WRAPPER_KINDS:
             return
         yield from self._readers[key]
         if key.kind in _LISTED_KINDS:
@@ -71,6 +73,7 @@ class ObjectLookup:
 
     def __init__(self, index: ObjectIndex, namespace: str, scheduler_filter: SchedulerFilter) -> None:
         self.scheduler_filter = scheduler_filter
+        self.is_live = scheduler_filter.scheduler_names is not None
         self.reads: set[Key] = set()
         self._index = index
         self._namespace = namespace
@@ -107,6 +110,22 @@ class ObjectLookup:
                 f"priorityClassName: there is no PriorityClass {name!r}; add it, or name another"
             )
         return _BUILT_IN_CLASSES.get(name)
+
+    def preemption_policy(self, name: str) -> str:
+        """Return the preemption policy of a PriorityClass, or of the default class if `name` is empty."""
+        if name:
+            found = self._body(_SCHEDULING, "PriorityClass", "", name)
+        else:
+            defaults = (each for each in self._all(_SCHEDULING, "PriorityClass", "") if each.is_default)
+            found = min(defaults, key=lambda each: each.value, default=None)
+        return str(found.preemption_policy) if found else ""
+
+    def wrapper(self, key: Key | None) -> Object | None:
+        """Return the object with this key if it is a wrapper, such as a TrainJob."""
+        if key is None or key[:2] not in WRAPPER_KINDS:
+            return None
+        self.reads.add(key)
+        return self._index.objects.get(key)
 
     def has_local_queue(self, name: str) -> bool:
         return self._body(KUEUE, "LocalQueue", self._namespace, name) is not None

@@ -73,7 +73,8 @@ def merge_owners(
         pod_sets=tuple(with_min_counts(pod_sets, size or 0, group)),
         suspended=bool(active) and not ownerless and all(each.suspended for each in active),
         finished=not active and all(pod.body.has_ended for pod in ownerless),
-        running=any(each.running for each in active),
+        running=any(each.running and not each.suspended for each in active),
+        starts_in_stages=any(each.starts_in_stages for each in active),
         priority_class=(group.priority_class if group else "")
         or next((each.priority_class for each in active if each.priority_class), ""),
         unevaluated=tuple(constraint for each in active for constraint in each.unevaluated),

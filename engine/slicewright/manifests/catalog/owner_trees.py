@@ -7,10 +7,11 @@ root: the key of that owner, which need not be in the input itself.
 from collections.abc import Hashable, Iterator
 from typing import Generic, TypeVar
 
-from slicewright.manifests.kinds import WORKLOAD_KINDS
+from slicewright.manifests.kinds import WORKLOAD_KINDS, WRAPPER_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import label_or_annotation
 from slicewright.manifests.kinds.kueue import KueueWorkload
+from slicewright.manifests.kinds.other_owners import INDEPENDENT_PODS
 from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.schema.group_labels import KUEUE_GROUP_KEY
 from slicewright.manifests.schema.pods import Pod, PodGroup
@@ -19,6 +20,7 @@ _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value", bound=Hashable)
 
 _MAX_OWNER_DEPTH = 8
+_POD = ("", "Pod")
 _NAMED_BY_LABEL = [kind for kind in WORKLOAD_KINDS.values() if kind.name_label]
 
 
@@ -57,6 +59,12 @@ def is_node_bound(pod: Object) -> bool:
     )
 
 
+def unknown_owner_of(pod: Object) -> Key | None:
+    """Return the pod's controller, if we do not read its kind and its pods may need each other."""
+    owner = pod.meta.controller if isinstance(pod.body, Pod) else None
+    return None if owner is None or owner[:2] in WORKLOAD_KINDS or owner[:2] in INDEPENDENT_PODS else owner
+
+
 class OwnerTrees:
     """An index of which owner tree each workload object belongs to.
 
@@ -85,6 +93,8 @@ class OwnerTrees:
                     (self._kueue_workloads.add if is_added else self._kueue_workloads.discard)(parent, key)
                     if parent[:2] not in WORKLOAD_KINDS:
                         self._mark_descendants(parent)
+                    if parent[:2] == _POD:
+                        self._dirty[parent] = None
         self._mark_descendants(key)
 
     def regroup(self) -> Iterator[Key]:
@@ -110,19 +120,22 @@ class OwnerTrees:
         current = start
         for _ in range(_MAX_OWNER_DEPTH):
             parent = _parent(current)
-            if parent is None or not self._is_followed(parent):
+            if parent is None or not self._is_followed(current, parent):
                 is_group = isinstance(current.body, PodGroup)
                 return group_key(current.key.namespace, current.key.name) if is_group else current.key
-            if parent not in self._objects:
+            if parent not in self._objects or parent[:2] in WRAPPER_KINDS:
                 return parent
             current = self._objects[parent]
         return start.key
 
-    def _is_followed(self, parent: Key) -> bool:
+    def _is_followed(self, child: Object, parent: Key) -> bool:
         """Whether the search for a root goes on to this parent.
 
-        An owner of a kind that we do not read is followed only if it has a Kueue Workload.
+        An owner of a kind that we do not read is followed if it has a Kueue Workload, or from a pod that it
+        controls and that Kueue does not admit alone.
         """
+        if parent == unknown_owner_of(child) and child.key not in self._kueue_workloads:
+            return True
         is_group = parent == group_key(parent.namespace, parent.name)
         return is_group or parent[:2] in WORKLOAD_KINDS or parent in self._kueue_workloads
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees, group_key
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
@@ -28,14 +27,14 @@ class PodGroupIndex:
         """Return the root that a tree is built under: its group's key, or else its own root."""
         return self._groups.get(root, root)
 
-    def regroup(self, roots: Iterable[Key], scheduler_filter: SchedulerFilter) -> list[Key]:
+    def regroup(self, roots: Iterable[Key]) -> list[Key]:
         """Update the groups of the changed trees. Return their roots, and their old and new groups."""
         changed = dict.fromkeys(roots)
         for root in list(changed):
             if (group := self._groups.pop(root, None)) is not None:
                 self._roots_by_group.discard(group, root)
                 changed[group] = None
-            if name := self._group_named_by(root, scheduler_filter):
+            if name := self._group_named_by(root):
                 group = self._groups[root] = group_key(root.namespace, name)
                 self._roots_by_group.add(group, root)
                 changed[group] = None
@@ -52,16 +51,13 @@ class PodGroupIndex:
     def _members(self, root: Key) -> list[Object]:
         return [self._objects[key] for key in self._trees.members[root]]
 
-    def _group_named_by(self, root: Key, scheduler_filter: SchedulerFilter) -> str:
+    def _group_named_by(self, root: Key) -> str:
         """Return the name of the pod group that a tree joins, or "" if it is built on its own."""
         kind = WORKLOAD_KINDS.get(root[:2])
         if kind is None or (kind.replica_of is not None and kind is not DEPLOYMENT):
             return ""
         owner = self._objects.get(root)
         spec: WorkloadSpec = owner.body if owner else WorkloadSpec()
-        # A gang with no single owner cannot be resumed.
-        if spec.suspended and scheduler_filter.scheduler_names is not None:
-            return ""
         names = {pod_set.template.group for pod_set in spec.pod_sets}
         for each in self._members(root):
             if isinstance(each.body, KueueWorkload):

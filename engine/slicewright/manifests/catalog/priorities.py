@@ -1,4 +1,4 @@
-"""Resolves the priority of a gang that has no Kueue Workload."""
+"""Resolves the priority and the preemption policy of a gang that has no Kueue Workload."""
 
 from collections.abc import Sequence
 
@@ -31,3 +31,12 @@ def resolve(
     if (value := lookup.pod_priority(name)) is None:
         return 0, (f"the input has no PriorityClass, so {name!r} has no known value; add the cluster's",)
     return value, ()
+
+
+def why_cannot_preempt(job_class: str, templates: Sequence[Template], lookup: ObjectLookup) -> str:
+    """Return why the gang may not preempt, or "" if no pod or PriorityClass of its own forbids that."""
+    stated = {(each.preemption_policy, each.priority_class or job_class) for each in templates}
+    policies = {policy or lookup.preemption_policy(name) for policy, name in stated}
+    if job_class:
+        policies.add(lookup.preemption_policy(job_class))
+    return "its preemptionPolicy is Never" if "Never" in policies else ""

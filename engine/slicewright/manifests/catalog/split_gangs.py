@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 
+from msgspec.structs import replace
+
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.merged_owners import merge_owners
 from slicewright.manifests.catalog.owner_trees import deployment_of, is_node_bound
-from slicewright.manifests.catalog.workload_builder import BuildResult, GangSources, build_gang
+from slicewright.manifests.catalog.sources import GangSources
+from slicewright.manifests.catalog.workload_builder import BuildResult, build_gang
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import WorkloadKind, WorkloadSpec, label_or_annotation
@@ -24,8 +27,8 @@ def build_gangs(
     root: Key, trees: Mapping[Key, Sequence[Object]], lookup: ObjectLookup
 ) -> Iterator[BuildResult]:
     """Build the gangs of `root`. `trees` has the root's own tree and, for a pod group, its member trees."""
-    main, workloads = _classify(root, trees.get(root, ()))
-    group_trees = [_classify(key, objects)[0] for key, objects in trees.items() if key != root]
+    main, workloads = _classify(root, trees.get(root, ()), lookup)
+    group_trees = [_classify(key, objects, lookup)[0] for key, objects in trees.items() if key != root]
     main.group = main.group or next((each.group for each in group_trees if each.group), None)
     if workloads or not group_trees:
         for each in (main, *group_trees):
@@ -48,10 +51,12 @@ def _merge_trees(main: GangSources, group_trees: Sequence[GangSources]) -> GangS
         pods += tree.pods
     group = main.group.body if main.group else None
     merged = merge_owners([(owner, owned[root]) for root, owner in owners.items()], ownerless, group)
-    return GangSources(main.root, main.name, group=main.group, pods=pods, merged=merged)
+    return GangSources(
+        main.root, main.name, group=main.group, pods=pods, merged=merged, trees=[main, *group_trees]
+    )
 
 
-def _classify(root: Key, objects: Sequence[Object]) -> tuple[GangSources, list[Object]]:
+def _classify(root: Key, objects: Sequence[Object], lookup: ObjectLookup) -> tuple[GangSources, list[Object]]:
     """Sort a tree's objects by type. Return them as one gang's sources, with the Kueue Workloads apart."""
     main = GangSources(root, root.name, WORKLOAD_KINDS.get(root[:2]))
     workloads = []
@@ -63,8 +68,16 @@ def _classify(root: Key, objects: Sequence[Object]) -> tuple[GangSources, list[O
         elif isinstance(each.body, PodGroup):
             main.group = each
         elif each.key == root:
-            main.owner = each
+            main.owner = _under_its_wrapper(each, lookup)
     return main, workloads
+
+
+def _under_its_wrapper(owner: Object, lookup: ObjectLookup) -> Object:
+    """Return the owner, as suspended if its wrapper is. The wrapper's controller is about to make it so."""
+    wrapper = lookup.wrapper(owner.meta.controller)
+    if wrapper is None or not wrapper.body.suspended:
+        return owner
+    return replace(owner, body=replace(owner.body, suspended=True))
 
 
 def _build_tree(

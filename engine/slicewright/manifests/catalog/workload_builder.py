@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,12 +11,14 @@ from slicewright.manifests.catalog import admission, priorities
 from slicewright.manifests.catalog.gang import GangObjects, Member
 from slicewright.manifests.catalog.inferred_spec import group_size, infer_spec
 from slicewright.manifests.catalog.lookup import ObjectLookup
-from slicewright.manifests.catalog.merged_owners import MergedOwners, with_pod_group
+from slicewright.manifests.catalog.merged_owners import with_pod_group
 from slicewright.manifests.catalog.ranks import NO_RANK, assign_ranks, pods_by_pod_set, position_in_group
-from slicewright.manifests.kinds.base import PodSetSpec, WorkloadKind, WorkloadSpec
+from slicewright.manifests.catalog.sources import GangSources
+from slicewright.manifests.catalog.stopping import stop_of
+from slicewright.manifests.kinds.base import PodSetSpec, WorkloadSpec
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.limits import MAX_MISSING_PODS
-from slicewright.manifests.objects import Key, Object
+from slicewright.manifests.objects import Object
 from slicewright.manifests.schema.base import whole_number
 from slicewright.manifests.schema.group_labels import KOORDINATOR
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
@@ -25,35 +26,6 @@ from slicewright.manifests.times import parse_time
 from slicewright.model import Admission, InputError, Occupant, Phase, PodSet, Workload, amounts
 
 _KOORDINATOR_RULES = (f"{KOORDINATOR}/groups", f"{KOORDINATOR}/network-topology-spec")
-
-
-@dataclass(slots=True)
-class GangSources:
-    """The Kubernetes objects that one gang is built from."""
-
-    root: Key
-    name: str
-    kind: WorkloadKind | None = None
-    owner: Object | None = None
-    """The object that defines the gang's pod sets."""
-    parent: Object | None = None
-    """The Deployment or LeaderWorkerSet that the gang is a replica of. It gives the gang labels."""
-    kueue: Object | None = None
-    """The gang's Kueue Workload."""
-    group: Object | None = None
-    """The gang's PodGroup."""
-    pods: list[Object] = field(default_factory=list)
-    merged: MergedOwners | None = None
-    """The merged owners of a pod group. It is set instead of `owner`."""
-
-    @property
-    def owners(self) -> list[Object]:
-        return list(self.merged.owners if self.merged else filter(None, [self.owner or self.parent]))
-
-    @property
-    def objects(self) -> list[Object]:
-        """The objects whose labels and annotations apply to the gang, highest precedence first."""
-        return list(filter(None, (self.kueue, *self.owners, self.group, *self.pods[:1])))
 
 
 class BuildResult(NamedTuple):
@@ -93,7 +65,7 @@ class _WorkloadBuilder:
         self.position_of = sources.kind.position_of if sources.kind else position_in_group
         if sources.merged:
             self.owner_spec, self.position_of = sources.merged.spec, sources.merged.position_of
-        self.is_live = lookup.scheduler_filter.scheduler_names is not None
+        self.is_live = lookup.is_live
         self.warnings: list[str] = []
 
     def build(self) -> BuildResult:
@@ -125,21 +97,28 @@ class _WorkloadBuilder:
             or spec.error
             or (kueue and (pod_sets or kueue.state.error))
         )
-        workload = None
+        workload, stop = None, stop_of(sources, self.lookup)
         if started or (is_wanted and has_pods):
-            workload = self._workload(spec, pod_sets, members, started)
-        elif not self.active_pods and sources.group is None:
+            workload = self._workload(spec, pod_sets, members, started, stop.retry_risk)
+        elif not self.active_pods and sources.group is None and not (sources.merged and self.is_live):
             return BuildResult.without_gang((), *self.warnings)
         elif not sources.pods and not pod_sets:
             self._warn("none of its pods is in the input, so there is nothing to decide", self.is_live)
         gang = GangObjects(
             self.name,
             workload,
-            (*members, *unmatched),
+            tuple(
+                each._replace(is_suspendable=each.pod.key in stop.suspended_pods)
+                for each in (*members, *unmatched)
+            ),
             sources.owner,
             sources.kueue,
             self.owner_spec.suspended,
             kueue is not None and kueue.is_admitted,
+            stop.suspensions,
+            self.owner_spec.starts_in_stages,
+            sources.unknown_owner,
+            stop.wrappers,
         )
         unaccounted_pods = admission.unaccounted_pods(gang.members, started)
         created_at = min(each.meta.created_at for each in sources.objects)
@@ -202,7 +181,7 @@ class _WorkloadBuilder:
             and sources.name == sources.pods[0].key.name
             and not sources.pods[0].body.group
         )
-        if size is None and not is_alone and sources.owner is None:
+        if size is None and not is_alone and sources.owner is None and not sources.unknown_owner:
             # In a live cluster the owner's event is on its way, and a gang must never start in part.
             is_complete &= not self.is_live
             self._warn(
@@ -268,14 +247,15 @@ class _WorkloadBuilder:
         pod_sets: Sequence[PodSetSpec],
         members: Sequence[Member],
         started: Admission | None,
+        retry_risk: str,
     ) -> Workload:
-        sources, kueue = self.sources, self.kueue
+        kueue = self.kueue
         base = Workload(
             self.name,
             (),
             self._queue(),
             queued_at=kueue.queued_at if kueue else self._created_at(),
-            uid=self.subject.meta.uid if sources.owner or sources.kueue or len(sources.pods) == 1 else "",
+            uid=self._uid(),
             protected=kueue is not None and kueue.state.protected,
             deletes_slices=self._label(names.SLICE_DELETION_LABEL) == "true",
             warnings=(
@@ -284,6 +264,7 @@ class _WorkloadBuilder:
                 *self._misplaced_metadata(pod_sets),
             ),
             error=kueue.state.error if kueue else "",
+            retry_risk=retry_risk if started else "",
         )
         kept = [
             pod_set
@@ -344,7 +325,13 @@ class _WorkloadBuilder:
         if caveats and base.admission is not None:
             raise InputError(caveats[0])
         assumed = (f"{each}. Until then its priority is 0" for each in caveats)
-        return replace(base, priority=priority, max_run_seconds=limit, warnings=(*base.warnings, *assumed))
+        return replace(
+            base,
+            priority=priority,
+            max_run_seconds=limit,
+            warnings=(*base.warnings, *assumed),
+            cannot_preempt=priorities.why_cannot_preempt(spec.priority_class, templates, self.lookup),
+        )
 
     def _pod_set(self, pod_set: PodSetSpec, members: Sequence[Member], *, is_running: bool) -> PodSet:
         template = pod_set.template
@@ -390,6 +377,12 @@ class _WorkloadBuilder:
                     yield f"not evaluated: {key} on the {owner.key.kind}; move it to the pod template"
         if not (self.kueue or self._label(names.QUEUE_LABEL)) and any(each.names_queue for each in templates):
             yield f"not evaluated: {names.QUEUE_LABEL} on the pod template; move it to the top-level object"
+
+    def _uid(self) -> str:
+        sources = self.sources
+        if sources.unknown_owner:
+            return sources.pods[0].meta.owner_uid
+        return self.subject.meta.uid if sources.owner or sources.kueue or len(sources.pods) == 1 else ""
 
     def _queue(self) -> str:
         if self.kueue is not None:

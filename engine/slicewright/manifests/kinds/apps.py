@@ -4,6 +4,7 @@ from slicewright.manifests.kinds.base import (
     MAIN,
     PodPosition,
     PodSetSpec,
+    Stopping,
     WorkloadKind,
     WorkloadSpec,
     first_index,
@@ -12,10 +13,14 @@ from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 
+_REPLACES_PODS = Stopping()
+"""Neither kind can be suspended, and both replace an evicted pod any number of times."""
+
 
 class _Spec(Fields, frozen=True):
     replicas: Count = 1
     template: PodTemplate = PodTemplate()
+    pod_management_policy: str = ""
 
 
 class _Status(Fields, frozen=True):
@@ -30,7 +35,11 @@ class _Replicated(Manifest, frozen=True):
 
 def _stateful_set(manifest: _Replicated, _: Meta) -> WorkloadSpec:
     pod_set = PodSetSpec(MAIN, manifest.spec.replicas, read_template(manifest.spec.template, "spec.template"))
-    return WorkloadSpec(pod_sets=(pod_set,), running=manifest.status.ready_replicas > 0)
+    return WorkloadSpec(
+        pod_sets=(pod_set,),
+        running=manifest.status.ready_replicas > 0,
+        starts_in_stages=manifest.spec.pod_management_policy != "Parallel",
+    )
 
 
 def _deployment(manifest: _Replicated, _: Meta) -> WorkloadSpec:
@@ -47,6 +56,9 @@ def _position(pod: Meta) -> PodPosition:
 DEPLOYMENT = WorkloadKind(
     group="apps",
     name="Deployment",
+    is_built_in=True,
+    is_watched=False,  # In a live cluster each replica is read from its pod.
+    stopping=_REPLACES_PODS,
     schema=_Replicated,
     read=_deployment,
     position_of=_position,
@@ -55,6 +67,12 @@ DEPLOYMENT = WorkloadKind(
 KINDS = (
     DEPLOYMENT,
     WorkloadKind(
-        group="apps", name="StatefulSet", schema=_Replicated, read=_stateful_set, position_of=_position
+        group="apps",
+        name="StatefulSet",
+        is_built_in=True,
+        stopping=_REPLACES_PODS,
+        schema=_Replicated,
+        read=_stateful_set,
+        position_of=_position,
     ),
 )

@@ -30,6 +30,21 @@ class PodSetSpec(Struct, frozen=True):
     succeeded: int = 0
 
 
+class Stopping(Struct, frozen=True):
+    """How an owner's pods may be stopped."""
+
+    may_suspend: bool = False
+    """Whether the owner's controller obeys the kind's switch."""
+    retry_risk: str = ""
+    """Why evicting the pods would spend a retry, or empty if it would not."""
+
+
+class Wrapper(Struct, frozen=True):
+    """An owner, such as a TrainJob, whose gang is read from its child but is suspended here."""
+
+    suspended: bool = False
+
+
 class WorkloadSpec(Struct, frozen=True, kw_only=True):
     """What an owner, such as a Job, asks for and what state it is in. It is the same for every kind."""
 
@@ -40,6 +55,10 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
     finished: bool = False
     running: bool = False
     """Whether the object's status says that some of its pods are ready."""
+    stopping: Stopping | None = None
+    """How this object is stopped, if that differs from the rest of its kind."""
+    starts_in_stages: bool = False
+    """Whether it creates some pods only after others have been scheduled."""
     priority_class: str = ""
     max_run_seconds: int | None = None
     unevaluated: tuple[str, ...] = ()
@@ -81,6 +100,8 @@ class WorkloadKind(Kind):
 
     position_of: Callable[[Meta], PodPosition]
     """Reads a pod's position from its metadata."""
+    stopping: Stopping
+    """How an object is stopped if its spec does not say otherwise, or cannot be read."""
     name_label: str = ""
     """The label that names the owner on all its descendants, so the objects in between are not needed."""
     replica_of: Callable[[Meta], str] | None = None

@@ -6,6 +6,7 @@ from slicewright.manifests.kinds.base import (
     MAIN,
     PodPosition,
     PodSetSpec,
+    Stopping,
     WorkloadKind,
     WorkloadSpec,
     first_index,
@@ -13,12 +14,46 @@ from slicewright.manifests.kinds.base import (
 from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, whole_number
+from slicewright.manifests.schema.base import SPEC_SUSPEND, Conditions, Count, Fields, Manifest, whole_number
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.model import InputError
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _MIN_PARALLELISM = f"{KUEUE}/job-min-parallelism"
+_COUNTS_EVICTIONS = Stopping(True, "its Job counts an evicted pod as a failure")
+# A process that is killed ends with 137 or 143. Many launchers catch SIGTERM and end with 1.
+_EXIT_CODES_OF_EVICTION = (1, 137, 143)
+
+
+class _ExitCodes(Fields, frozen=True):
+    operator: str = "In"
+    values: tuple[int, ...] = ()
+
+
+class _PodCondition(Fields, frozen=True):
+    type: str = ""
+    status: str | bool = "True"
+
+
+class _FailureRule(Fields, frozen=True):
+    action: str = ""
+    on_exit_codes: _ExitCodes | None = None
+    on_pod_conditions: tuple[_PodCondition, ...] = ()
+
+    @property
+    def matches_every_eviction(self) -> bool:
+        conditions = self.on_pod_conditions
+        return any(each.type == "DisruptionTarget" and each.status in ("True", True) for each in conditions)
+
+    @property
+    def may_match_an_eviction(self) -> bool:
+        if (codes := self.on_exit_codes) is None:
+            return self.matches_every_eviction
+        return any((code in codes.values) == (codes.operator == "In") for code in _EXIT_CODES_OF_EVICTION)
+
+
+class _PodFailurePolicy(Fields, frozen=True):
+    rules: tuple[_FailureRule, ...] = ()
 
 
 class JobSpec(Fields, frozen=True):
@@ -29,6 +64,17 @@ class JobSpec(Fields, frozen=True):
     suspend: bool = False
     active_deadline_seconds: int | None = None
     template: PodTemplate = PodTemplate()
+    pod_failure_policy: _PodFailurePolicy = _PodFailurePolicy()
+
+    @property
+    def ignores_evictions(self) -> bool:
+        """Whether its pod failure policy ignores an evicted pod. The first rule that matches decides."""
+        for rule in self.pod_failure_policy.rules:
+            if rule.action != "Ignore" and rule.may_match_an_eviction:
+                return False
+            if rule.matches_every_eviction:
+                return True
+        return False
 
 
 class _Status(Conditions, frozen=True):
@@ -67,6 +113,7 @@ def _read(manifest: _Job, meta: Meta) -> WorkloadSpec:
         suspended=spec.suspend,
         finished=status.find("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget") is not None,
         running=status.ready > 0,
+        stopping=Stopping(may_suspend=True) if spec.ignores_evictions else None,
         max_run_seconds=spec.active_deadline_seconds,
     )
 
@@ -75,4 +122,15 @@ def _position(pod: Meta) -> PodPosition:
     return PodPosition(MAIN, first_index(pod, COMPLETION_INDEX))
 
 
-KINDS = (WorkloadKind(group="batch", name="Job", schema=_Job, read=_read, position_of=_position),)
+KINDS = (
+    WorkloadKind(
+        group="batch",
+        name="Job",
+        is_built_in=True,
+        switch=SPEC_SUSPEND,
+        stopping=_COUNTS_EVICTIONS,
+        schema=_Job,
+        read=_read,
+        position_of=_position,
+    ),
+)

@@ -2,6 +2,7 @@
 
 from slicewright.manifests.kinds.base import (
     PodPosition,
+    Stopping,
     WorkloadKind,
     WorkloadSpec,
     first_index,
@@ -10,7 +11,7 @@ from slicewright.manifests.kinds.base import (
 )
 from slicewright.manifests.kinds.job import COMPLETION_INDEX, JobSpec, job_pod_set
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest
+from slicewright.manifests.schema.base import SPEC_SUSPEND, Conditions, Count, Fields, Manifest
 from slicewright.manifests.schema.templates import TemplateMetadata
 from slicewright.model import InputError
 
@@ -27,11 +28,17 @@ class _ReplicatedJob(Fields, frozen=True):
     name: str = ""
     replicas: Count = 1
     template: _JobTemplate = _JobTemplate()
+    depends_on: tuple[Fields, ...] = ()
+
+
+class _StartupPolicy(Fields, frozen=True):
+    startup_policy_order: str = ""
 
 
 class _Spec(Fields, frozen=True):
     replicated_jobs: tuple[_ReplicatedJob, ...] = ()
     suspend: bool = False
+    startup_policy: _StartupPolicy = _StartupPolicy()
 
 
 class _JobStatus(Fields, frozen=True):
@@ -57,16 +64,22 @@ def _read(manifest: _JobSet, meta: Meta) -> WorkloadSpec:
         )
         for at, job in enumerate(jobs)
     )
+    exclusive = [_EXCLUSIVE in meta.annotations | job.template.metadata.annotations for job in jobs]
+    is_ordered = manifest.spec.startup_policy.startup_policy_order == "InOrder"
     # A Job on a dynamic slice has the slice to itself, so exclusive topology already holds for it.
     is_exclusive = any(
-        _EXCLUSIVE in meta.annotations | job.template.metadata.annotations and not pod_set.template.slice
-        for job, pod_set in zip(jobs, pod_sets, strict=True)
+        is_set and not pod_set.template.slice for is_set, pod_set in zip(exclusive, pod_sets, strict=True)
     )
     return WorkloadSpec(
         pod_sets=pod_sets,
         suspended=manifest.spec.suspend,
         finished=status.find("Completed", "Failed") is not None,
         running=any(each.ready for each in status.replicated_jobs_status),
+        stopping=Stopping(may_suspend=True)
+        if all(job.template.spec.ignores_evictions for job in jobs)
+        else None,
+        # An exclusive Job's other pods are refused until its first is bound.
+        starts_in_stages=any(exclusive) or is_ordered or any(job.depends_on for job in jobs),
         unevaluated=names_in_use({_EXCLUSIVE: is_exclusive}),
     )
 
@@ -80,6 +93,9 @@ KINDS = (
     WorkloadKind(
         group="jobset.x-k8s.io",
         name="JobSet",
+        versions=("v1alpha2",),
+        switch=SPEC_SUSPEND,
+        stopping=Stopping(True, "the Jobs of its JobSet count an evicted pod as a failure"),
         schema=_JobSet,
         read=_read,
         position_of=_position,

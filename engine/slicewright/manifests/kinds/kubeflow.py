@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from slicewright.manifests.kinds.base import (
     PodPosition,
     PodSetSpec,
+    Stopping,
     WorkloadKind,
     WorkloadSpec,
     first_index,
@@ -12,12 +13,13 @@ from slicewright.manifests.kinds.base import (
 )
 from slicewright.manifests.kinds.tpu_slices import in_one_slice, pods_per_slice
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, one_of
+from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, Switch, one_of
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.model import InputError
 
 _PREFIX = "training.kubeflow.org"
 _SLICE_GROUP = "slice"
+_SWITCH = Switch(("spec", "runPolicy", "suspend"))
 
 
 class _Replicas(Fields, frozen=True):
@@ -39,6 +41,7 @@ class _Spec(Fields, frozen=True):
     pytorch_replica_specs: dict[str, _Replicas] = {}
     mpi_replica_specs: dict[str, _Replicas] = {}
     run_policy: _RunPolicy = _RunPolicy()
+    launcher_creation_policy: str = ""
 
 
 class _TrainingJob(Manifest, frozen=True):
@@ -76,6 +79,7 @@ def _read(
         suspended=policy.suspend,
         finished=manifest.status.find("Succeeded", "Failed") is not None,
         running=manifest.status.find("Running") is not None,
+        starts_in_stages=manifest.spec.launcher_creation_policy == "WaitForWorkersReady",
         priority_class=policy.scheduling_policy.priority_class,
         max_run_seconds=policy.active_deadline_seconds,
     )
@@ -97,7 +101,22 @@ def _position(pod: Meta) -> PodPosition:
 
 KINDS = (
     WorkloadKind(
-        group="kubeflow.org", name="PyTorchJob", schema=_TrainingJob, read=_pytorch, position_of=_position
+        group="kubeflow.org",
+        name="PyTorchJob",
+        switch=_SWITCH,
+        stopping=Stopping(True, "its PyTorchJob counts an evicted pod as a failure"),
+        schema=_TrainingJob,
+        read=_pytorch,
+        position_of=_position,
     ),
-    WorkloadKind(group="kubeflow.org", name="MPIJob", schema=_TrainingJob, read=_mpi, position_of=_position),
+    WorkloadKind(
+        group="kubeflow.org",
+        name="MPIJob",
+        versions=("v2beta1", "v1"),
+        switch=_SWITCH,
+        stopping=Stopping(True, "an eviction fails the launcher of its MPIJob"),
+        schema=_TrainingJob,
+        read=_mpi,
+        position_of=_position,
+    ),
 )

@@ -7,11 +7,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from slicewright.manifests.kinds.base import MAIN, PodSetSpec, WorkloadSpec
-from slicewright.manifests.names import KUEUE, STATE_ANNOTATION
+from slicewright.manifests.names import KUEUE, KUEUE_VERSIONS, STATE_ANNOTATION
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.own_annotations import WorkloadState, decode_state
 from slicewright.manifests.quantities import Quantity, parse_quantities
-from slicewright.manifests.schema.base import Conditions, Count, Fields, Int32, Kind, Manifest, decode, within
+from slicewright.manifests.schema.base import (
+    Conditions,
+    Count,
+    Fields,
+    Int32,
+    Kind,
+    Manifest,
+    Switch,
+    decode,
+    within,
+)
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.manifests.schema.topology import TopologyFields, read_topology_fields
 from slicewright.manifests.times import optional_time
@@ -248,4 +258,12 @@ def _read_invalid(json: bytes, meta: Meta, error: str) -> KueueWorkload:
     return KueueWorkload(WorkloadSpec(error=error), queued_at=meta.created_at)
 
 
-KUEUE_WORKLOAD = Kind(group=KUEUE, name="Workload", schema=_Workload, read=_read, read_invalid=_read_invalid)
+KUEUE_WORKLOAD = Kind(
+    group=KUEUE,
+    name="Workload",
+    versions=KUEUE_VERSIONS,
+    switch=Switch(("spec", "active"), value=False),
+    schema=_Workload,
+    read=_read,
+    read_invalid=_read_invalid,
+)

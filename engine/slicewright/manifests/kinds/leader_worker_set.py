@@ -4,6 +4,7 @@ from slicewright.manifests.kinds.base import (
     MAIN,
     PodPosition,
     PodSetSpec,
+    Stopping,
     WorkloadKind,
     WorkloadSpec,
     first_index,
@@ -18,6 +19,7 @@ from slicewright.model import InputError
 _PREFIX = "leaderworkerset.sigs.k8s.io"
 _EXCLUSIVE = f"{_PREFIX}/exclusive-topology"
 _SLICE_GROUP = "lws-super-slice-group"
+_LIMITS_RESTARTS = Stopping(retry_risk="its LeaderWorkerSet counts an eviction against maxGroupRestarts")
 
 
 class _Group(Fields, frozen=True):
@@ -25,10 +27,12 @@ class _Group(Fields, frozen=True):
     leader_template: PodTemplate | None = None
     worker_template: PodTemplate = PodTemplate()
     sub_group_policy: Fields | None = None
+    max_group_restarts: Count | None = None
 
 
 class _Spec(Fields, frozen=True):
     replicas: Count = 1
+    startup_policy: str = ""
     leader_worker_template: _Group = _Group()
 
 
@@ -59,6 +63,8 @@ def _read(manifest: _LeaderWorkerSet, meta: Meta) -> WorkloadSpec:
         pod_sets=pod_sets,
         replicas=manifest.spec.replicas,
         running=manifest.status.ready_replicas > 0,
+        stopping=None if group.max_group_restarts is None else _LIMITS_RESTARTS,
+        starts_in_stages=_EXCLUSIVE in meta.annotations or manifest.spec.startup_policy == "LeaderReady",
         unevaluated=names_in_use({_EXCLUSIVE: is_exclusive, "subGroupPolicy": group.sub_group_policy}),
     )
 
@@ -77,6 +83,7 @@ KINDS = (
     WorkloadKind(
         group="leaderworkerset.x-k8s.io",
         name="LeaderWorkerSet",
+        stopping=Stopping(),
         schema=_LeaderWorkerSet,
         read=_read,
         position_of=_position,

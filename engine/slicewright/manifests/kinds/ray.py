@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from slicewright.manifests.kinds.base import (
     PodPosition,
     PodSetSpec,
+    Stopping,
     WorkloadKind,
     WorkloadSpec,
     first_index,
@@ -13,13 +14,14 @@ from slicewright.manifests.kinds.base import (
 )
 from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.schema.base import Count, Fields, Manifest
+from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest
 from slicewright.manifests.schema.requests import Container, Resources, read_requests
 from slicewright.manifests.schema.templates import PodSpec, PodTemplate, read_template
 from slicewright.model import InputError
 
 _AUTOSCALER = Resources({"cpu": "500m", "memory": "512Mi"})
 _SUBMITTER = Container(resources=Resources({"cpu": "500m", "memory": "200Mi"}))
+_JOB_RISK = "an eviction fails its RayJob, or counts against its backoffLimit"
 
 
 class _Group(Fields, frozen=True):
@@ -48,6 +50,7 @@ class _JobSpec(Fields, frozen=True):
     submission_mode: str = "K8sJobMode"
     submitter_pod_template: PodTemplate = PodTemplate(spec=PodSpec((_SUBMITTER,)))
     active_deadline_seconds: int | None = None
+    shutdown_after_job_finishes: bool = False
     suspend: bool = False
 
 
@@ -111,6 +114,9 @@ def _ray_job(manifest: _RayJob, _: Meta) -> WorkloadSpec:
         suspended=spec.suspend,
         finished=state in ("Complete", "Failed", "ValidationFailed"),
         running=state == "Running",
+        # KubeRay fails the validation of any other RayJob that is suspended, and leaves its pods.
+        stopping=Stopping(spec.shutdown_after_job_finishes, _JOB_RISK),
+        starts_in_stages=True,
         max_run_seconds=spec.active_deadline_seconds,
         unevaluated=cluster.unevaluated,
     )
@@ -130,7 +136,21 @@ def _position(pod: Meta) -> PodPosition:
 
 KINDS = (
     WorkloadKind(
-        group="ray.io", name="RayCluster", schema=_RayCluster, read=_ray_cluster, position_of=_position
+        group="ray.io",
+        name="RayCluster",
+        switch=SPEC_SUSPEND,
+        stopping=Stopping(may_suspend=True),
+        schema=_RayCluster,
+        read=_ray_cluster,
+        position_of=_position,
     ),
-    WorkloadKind(group="ray.io", name="RayJob", schema=_RayJob, read=_ray_job, position_of=_position),
+    WorkloadKind(
+        group="ray.io",
+        name="RayJob",
+        switch=SPEC_SUSPEND,
+        stopping=Stopping(retry_risk=_JOB_RISK),
+        schema=_RayJob,
+        read=_ray_job,
+        position_of=_position,
+    ),
 )

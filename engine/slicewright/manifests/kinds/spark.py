@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from slicewright.manifests.kinds.base import (
     PodPosition,
     PodSetSpec,
+    Stopping,
     WorkloadKind,
     WorkloadSpec,
     label_or_annotation,
@@ -17,7 +18,7 @@ from slicewright.manifests.kinds.base import (
 from slicewright.manifests.limits import MIB
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Quantity, exact_quantity, parse_jvm_size
-from slicewright.manifests.schema.base import Count, Fields, Manifest, whole_number, within
+from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest, whole_number, within
 from slicewright.manifests.schema.matching import Affinity, TolerationFields
 from slicewright.manifests.schema.requests import Container, Resources
 from slicewright.manifests.schema.templates import PodTemplate, TemplateMetadata, read_template
@@ -117,6 +118,7 @@ def _read(manifest: _Application, _: Meta) -> WorkloadSpec:
         suspended=spec.suspend,
         finished=state in ("COMPLETED", "FAILED"),
         running=state == "RUNNING",
+        starts_in_stages=True,
         unevaluated=names_in_use({"executors that dynamic allocation adds later": is_dynamic}),
     )
 
@@ -230,6 +232,9 @@ KINDS = (
     WorkloadKind(
         group="sparkoperator.k8s.io",
         name="SparkApplication",
+        versions=("v1beta2",),
+        switch=SPEC_SUSPEND,
+        stopping=Stopping(True, "evicting its driver fails its SparkApplication"),
         schema=_Application,
         read=_read,
         position_of=lambda pod: PodPosition(label_or_annotation(pod, "spark-role")),

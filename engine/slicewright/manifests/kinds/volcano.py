@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from slicewright.manifests.kinds.base import (
     PodPosition,
     PodSetSpec,
+    Stopping,
     WorkloadKind,
     WorkloadSpec,
     first_index,
@@ -16,6 +17,16 @@ from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.model import InputError
 
+_UNKNOWN_POLICIES = Stopping(
+    retry_risk="its Volcano Job is not read, and may count an eviction against maxRetry"
+)
+
+
+class _Policy(Fields, frozen=True):
+    action: str = ""
+    event: str = ""
+    events: tuple[str, ...] = ()
+
 
 class _Task(Fields, frozen=True):
     name: str = ""
@@ -23,6 +34,8 @@ class _Task(Fields, frozen=True):
     min_available: Count | None = None
     partition_policy: Fields | None = None
     template: PodTemplate = PodTemplate()
+    policies: tuple[_Policy, ...] = ()
+    depends_on: Fields | None = None
 
 
 class _Spec(Fields, frozen=True):
@@ -30,6 +43,7 @@ class _Spec(Fields, frozen=True):
     min_available: Count = 0
     priority_class_name: str = ""
     network_topology: Fields | None = None
+    policies: tuple[_Policy, ...] = ()
 
 
 class _State(Fields, frozen=True):
@@ -89,9 +103,24 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
         pod_sets=pod_sets,
         finished=phase in ("Completing", "Completed", "Failed", "Aborted", "Terminating", "Terminated"),
         running=phase == "Running",
+        stopping=Stopping(retry_risk=_retry_risk(spec)),
+        starts_in_stages=any(task.depends_on for task in spec.tasks),
         priority_class=spec.priority_class_name,
         unevaluated=names_in_use(unevaluated),
     )
+
+
+def _retry_risk(spec: _Spec) -> str:
+    """Say what the Job's policies make of an eviction. With none, Volcano only replaces the pod."""
+    for task in spec.tasks:
+        policies = (*task.policies, *spec.policies)
+        matching = (each for each in policies if {each.event, *each.events} & {"PodEvicted", "*"})
+        action = next((each.action for each in matching), "")
+        if action.startswith("Restart"):
+            return f"its Volcano Job answers an eviction with {action}, which counts against maxRetry"
+        if action in ("AbortJob", "TerminateJob", "CompleteJob"):
+            return f"its Volcano Job answers an eviction with {action}"
+    return ""
 
 
 def _position(pod: Meta) -> PodPosition:
@@ -100,4 +129,14 @@ def _position(pod: Meta) -> PodPosition:
     )
 
 
-KINDS = (WorkloadKind(group="batch.volcano.sh", name="Job", schema=_Job, read=_read, position_of=_position),)
+KINDS = (
+    WorkloadKind(
+        group="batch.volcano.sh",
+        name="Job",
+        versions=("v1alpha1",),
+        stopping=_UNKNOWN_POLICIES,
+        schema=_Job,
+        read=_read,
+        position_of=_position,
+    ),
+)

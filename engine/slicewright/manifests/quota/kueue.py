@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
-from slicewright.manifests.names import KUEUE
+from slicewright.manifests.names import KUEUE, KUEUE_VERSIONS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Quantity, exact_quantity, parse_quantity
 from slicewright.manifests.schema.base import Fields, Int32, Kind, Manifest, one_of, within
@@ -260,7 +260,9 @@ def _weight(spec: _CohortSpec) -> Fraction:
 
 
 def _cluster_wide(name: str, schema: type[Manifest], read: Callable[[Any, Meta], object]) -> Kind:
-    return Kind(group=KUEUE, name=name, schema=schema, read=read, is_namespaced=False)
+    return Kind(
+        group=KUEUE, name=name, versions=KUEUE_VERSIONS, schema=schema, read=read, is_namespaced=False
+    )
 
 
 KINDS = (
@@ -269,10 +271,11 @@ KINDS = (
     _cluster_wide("ResourceFlavor", _Flavor, _flavor),
     _cluster_wide("Topology", _Topology, _topology),
     _cluster_wide("AdmissionCheck", Manifest, lambda _, meta: AdmissionCheck(meta.name)),
-    Kind(group=KUEUE, name="LocalQueue", schema=_LocalQueue, read=_local_queue),
+    Kind(group=KUEUE, name="LocalQueue", versions=KUEUE_VERSIONS, schema=_LocalQueue, read=_local_queue),
     Kind(
         group="",
         name="Namespace",
+        is_built_in=True,
         schema=Manifest,
         read=lambda _, meta: Namespace(meta.name, meta.labels),
         is_namespaced=False,

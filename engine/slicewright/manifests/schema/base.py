@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -42,6 +42,7 @@ class OwnerReference(Fields, frozen=True):
     api_version: str = ""
     kind: str = ""
     name: str = ""
+    uid: str = ""
     controller: bool = False
 
 
@@ -90,18 +91,42 @@ class Conditions(Fields, frozen=True):
         return next((each for each in self.conditions if each.type in types and each.is_true), None)
 
 
+class Switch(NamedTuple):
+    """The field that suspends an object, and the value that does so."""
+
+    field: tuple[str, ...]
+    value: bool = True
+
+
+SPEC_SUSPEND = Switch(("spec", "suspend"))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Kind:
-    """A Kubernetes kind that we read: its schema, and the function that reads it."""
+    """A Kubernetes kind that we read: where the API server serves it, and how it is read and suspended."""
 
     group: str
     name: str
+    versions: tuple[str, ...] = ("v1",)
+    """The API versions that a cluster may serve, newest first."""
+    is_built_in: bool = False
+    """Whether every cluster serves it."""
+    is_watched: bool = True
+    """Whether the controller needs its objects."""
+    switch: Switch | None = None
+    """How its pods are stopped without spending a retry, if it has a way."""
     schema: type[Any]
     read: Callable[[Any, Meta], object]
     """Turns a decoded document into the body of an Object."""
     is_namespaced: bool = True
     read_invalid: Callable[[bytes, Meta, str], object] | None = None
     """Makes the body of an object that could not be read. If it is None, the whole input is refused."""
+
+    @property
+    def plural(self) -> str:
+        """The name of its REST resource."""
+        name = self.name.lower()
+        return f"{name[:-1]}ies" if name.endswith("y") else f"{name}es" if name.endswith("s") else f"{name}s"
 
 
 def decode(json: bytes, schema: type[_Schema]) -> _Schema:

@@ -10,7 +10,13 @@ KOORDINATOR = "gang.scheduling.koordinator.sh"
 COSCHEDULING = "scheduling.x-k8s.io"
 _OLD_COSCHEDULING = "scheduling.sigs.k8s.io"
 _NATIVE = "scheduling.k8s.io"
-POD_GROUP_APIS = (COSCHEDULING, VOLCANO, _OLD_COSCHEDULING, _NATIVE)
+POD_GROUP_APIS = {
+    COSCHEDULING: ("v1alpha1",),
+    VOLCANO: ("v1beta1",),
+    _OLD_COSCHEDULING: ("v1alpha1",),
+    _NATIVE: ("v1beta1", "v1alpha3", "v1alpha2"),
+}
+"""The API groups that have a PodGroup, with its versions."""
 
 KUEUE_GROUP_KEY = f"{KUEUE}/pod-group-name"
 _GROUP_LABELS = (

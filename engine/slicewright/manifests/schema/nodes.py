@@ -62,4 +62,4 @@ def _taints(taints: tuple[TaintFields, ...]) -> tuple[Taint, ...]:
     return read_taints(taints, "spec.taints")
 
 
-NODE = Kind(group="", name="Node", schema=NodeManifest, read=_read, is_namespaced=False)
+NODE = Kind(group="", name="Node", schema=NodeManifest, read=_read, is_namespaced=False, is_built_in=True)

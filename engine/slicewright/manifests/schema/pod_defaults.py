@@ -5,7 +5,7 @@ They are not entities themselves, but they supply the priorities and default req
 
 from msgspec import Struct
 
-from slicewright.manifests.names import KUEUE
+from slicewright.manifests.names import KUEUE, KUEUE_VERSIONS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Exact, Quantity, exact_quantities
 from slicewright.manifests.schema.base import Fields, Int32, Kind, Manifest
@@ -17,6 +17,7 @@ class PriorityClass(Struct, frozen=True):
 
     value: int
     is_default: bool = False
+    preemption_policy: str = ""
 
 
 class DefaultRequests(Struct, frozen=True):
@@ -34,6 +35,7 @@ class Overhead(Struct, frozen=True):
 class _PriorityClass(Manifest, frozen=True):
     value: Int32 | None = None
     global_default: bool = False
+    preemption_policy: str = ""
 
 
 class _Limit(Fields, frozen=True):
@@ -63,7 +65,7 @@ class _RuntimeClass(Manifest, frozen=True):
 def _priority_class(manifest: _PriorityClass, _: Meta) -> PriorityClass:
     if manifest.value is None:
         raise InputError("value: is missing; give the priority at the top level of the object")
-    return PriorityClass(manifest.value, manifest.global_default)
+    return PriorityClass(manifest.value, manifest.global_default, manifest.preemption_policy)
 
 
 def _limit_range(manifest: _LimitRange, _: Meta) -> DefaultRequests:
@@ -85,6 +87,7 @@ KINDS = (
     Kind(
         group="scheduling.k8s.io",
         name="PriorityClass",
+        is_built_in=True,
         schema=_PriorityClass,
         read=_priority_class,
         is_namespaced=False,
@@ -92,6 +95,7 @@ KINDS = (
     Kind(
         group=KUEUE,
         name="WorkloadPriorityClass",
+        versions=KUEUE_VERSIONS,
         schema=_PriorityClass,
         read=_priority_class,
         is_namespaced=False,
@@ -99,9 +103,10 @@ KINDS = (
     Kind(
         group="node.k8s.io",
         name="RuntimeClass",
+        is_built_in=True,
         schema=_RuntimeClass,
         read=_runtime_class,
         is_namespaced=False,
     ),
-    Kind(group="", name="LimitRange", schema=_LimitRange, read=_limit_range),
+    Kind(group="", name="LimitRange", is_built_in=True, schema=_LimitRange, read=_limit_range),
 )

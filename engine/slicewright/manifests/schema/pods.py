@@ -118,6 +118,9 @@ def _pod_group(manifest: _PodGroup, _: Meta) -> PodGroup:
 
 
 KINDS = (
-    Kind(group="", name="Pod", schema=_Pod, read=_pod, read_invalid=_read_invalid_pod),
-    *(Kind(group=group, name="PodGroup", schema=_PodGroup, read=_pod_group) for group in POD_GROUP_APIS),
+    Kind(group="", name="Pod", is_built_in=True, schema=_Pod, read=_pod, read_invalid=_read_invalid_pod),
+    *(
+        Kind(group=group, name="PodGroup", versions=versions, schema=_PodGroup, read=_pod_group)
+        for group, versions in POD_GROUP_APIS.items()
+    ),
 )

@@ -63,4 +63,11 @@ def _path(namespace: str | None, name: str | None) -> str:
     return f"{namespace or 'default'}/{name}" if name else ""
 
 
-SLICE = Kind(group=SLICE_GROUP, name="Slice", schema=_Slice, read=_read, is_namespaced=False)
+SLICE = Kind(
+    group=SLICE_GROUP,
+    name="Slice",
+    versions=("v1beta1", "v1alpha1"),
+    schema=_Slice,
+    read=_read,
+    is_namespaced=False,
+)

@@ -43,6 +43,7 @@ class PodSpec(Fields, frozen=True, omit_defaults=True):
     scheduler_name: str = ""
     priority_class_name: str = ""
     priority: Int32 | None = None
+    preemption_policy: str = ""
     active_deadline_seconds: Count | None = None
     scheduling_group: _SchedulingGroup = _SchedulingGroup()
     topology_spread_constraints: tuple[Fields, ...] = ()
@@ -77,6 +78,7 @@ class Template(Struct, frozen=True, kw_only=True):
     runtime_class: str = ""
     priority_class: str = ""
     priority: int | None = None
+    preemption_policy: str = ""
     deadline_seconds: int | None = None
     unevaluated: tuple[str, ...] = ()
     group: str = ""
@@ -145,6 +147,7 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
         runtime_class=spec.runtime_class_name,
         priority_class=spec.priority_class_name,
         priority=spec.priority,
+        preemption_policy=spec.preemption_policy,
         deadline_seconds=spec.active_deadline_seconds,
         unevaluated=(*_unevaluated(spec), *_misspellings(annotations)),
     )
