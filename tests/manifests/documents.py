@@ -1,6 +1,8 @@
 """Kubernetes objects as dictionaries, and short ways to read them."""
 
 from slicewright import manifests
+from slicewright.controller.kinds import find_kind
+from slicewright.controller.redaction import redact
 from slicewright.model import Cluster, Workload
 from tests.builders import GPU, NOW
 
@@ -118,8 +120,37 @@ def objects(*documents):
     return [manifests.from_dict(each, "test") for each in documents]
 
 
+def redacted(document):
+    """Return the document as the controller keeps it. One of a kind that is not watched stays as it is."""
+    kind = find_kind(document.get("apiVersion", "").rpartition("/")[0], document.get("kind"))
+    if kind is None:
+        return document
+    kept = redact(kind, document)
+    # Only an object that has not been created can lack a name.
+    unnamed = {key: value for key, value in document["metadata"].items() if key == "generateName"}
+    return (
+        {"apiVersion": document["apiVersion"], "kind": kind.name}
+        | kept
+        | {"metadata": kept["metadata"] | unnamed}
+    )
+
+
+def read_both_ways(documents, scheduler_filter=None):
+    """Return a catalog of the documents and its changes, having checked that redaction alters neither."""
+    readings = []
+    for each in (documents, map(redacted, documents)):
+        catalog = manifests.Catalog()
+        catalog.scheduler_filter = scheduler_filter or manifests.SchedulerFilter()
+        update = catalog.update(objects(*each))
+        gangs = [catalog.gang(name) for name in update.workloads]
+        facts = [(gang.name, gang.suspensions, gang.suspended, gang.starts_in_stages) for gang in gangs]
+        readings.append((catalog, update.changes, facts))
+    assert readings[0][1:] == readings[1][1:]
+    return readings[0][:2]
+
+
 def cluster_of(*documents) -> Cluster:
-    return Cluster(manifests.Catalog().update(objects(*documents)).changes)
+    return Cluster(read_both_ways(documents)[1])
 
 
 def warnings_of(*documents) -> str:
@@ -146,11 +177,8 @@ def nodes(workload):
 
 
 def catalog_of(*documents, is_live=False):
-    catalog = manifests.Catalog()
-    if is_live:
-        catalog.scheduler_filter = manifests.SchedulerFilter(frozenset(["default-scheduler"]))
-    catalog.update(objects(*documents))
-    return catalog
+    names = frozenset(["default-scheduler"]) if is_live else None
+    return read_both_ways(documents, manifests.SchedulerFilter(names))[0]
 
 
 def gang_of(*documents, name="train", is_live=False) -> manifests.GangObjects:

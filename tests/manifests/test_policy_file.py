@@ -73,3 +73,11 @@ def test_the_manual_lists_every_knob_with_its_default():
         for key, value in re.findall(r"(?m)^\| `(\w+)` \| `([^`]*)` \| [A-Z`]", page)
     }
     assert listed | {"version": 1} == yaml.safe_load(manifests.write_policy(Policy()))
+
+
+def test_consent_to_spend_retries_is_read_and_written(tmp_path):
+    file = tmp_path / "policy.yaml"
+    file.write_text("spendRetries: true")
+    policy = manifests.read_policy(file)
+    assert (policy.spend_retries, Policy().spend_retries) == (True, False)
+    assert yaml.safe_load(manifests.write_policy(policy))["spendRetries"] is True

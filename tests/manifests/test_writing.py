@@ -47,7 +47,7 @@ PLAN = SlicePlan("s", Shape.parse("2x2x2"), ("1e5",), reused=True)
 PLACEMENT = Placement(
     (PodSetPlacement("main", ("a", "b"), (PLAN,), ((TPU, "f"),)),), ("idle",), "team", ((("f", TPU), 8),)
 )
-VICTIM = Victim("default/old", VictimReason.RECLAMATION, 12, Tier(Protection.OTHER_QUEUE, -3))
+VICTIM = Victim("default/old", VictimReason.RECLAMATION, 12, Tier(Protection.OTHER_QUEUE, -3), uid="v")
 HOLD = Hold(URGENT, Preempt(PLACEMENT, (VICTIM,), ("default/older",)), b.NOW + 0.5, optimal=True)
 PICKY = NodeFilter(
     (("yes", "010"),),
@@ -69,6 +69,14 @@ ENTITIES = b.flatten(
     b.slice_on("theirs", "2x2x2", b.hosts("c0", 2, 2), owner="x" * 100, ours=False, ready=False),
     b.job("picky", PodSet("a", 4, node_filter=PICKY, min_count=2), b.pods(4, layers=[("x", 4), ("y", 2)])),
     b.job("named", b.tpu_pods("4x4x4", slice_name="mine"), warnings=("careful",), priority=-1),
+    b.job(
+        "limited",
+        PodSet("a", 1, fixed_tolerations=True),
+        PodSet("b", 1),
+        unevaluated=("host ports",),
+        cannot_preempt="it may not",
+    ),
+    replace(b.running(b.job("fragile"), ["a"]), retry_risk="it would fail"),
     Workload("default/bad", (), error="no good"),
     b.running(
         b.job("holes", b.pods(4), queue="team"), ["a", "", "b", "a"], saved_ago=5, phase=Phase.DRAINING
@@ -119,6 +127,13 @@ def test_kueue_is_told_of_partitions_in_its_own_terms():
 def test_a_hold_that_cannot_be_used_is_refused(edit, complaint):
     with pytest.raises(InputError, match=complaint):
         manifests.decode_hold(json.dumps(json.loads(manifests.encode_hold(HOLD)) | edit), URGENT)
+
+
+def test_a_victim_with_no_uid_is_stored_as_it_always_was():
+    hold = replace(HOLD, outcome=replace(HOLD.outcome, victims=(replace(VICTIM, uid=""),)))
+    text = manifests.encode_hold(hold)
+    assert "uid" not in json.loads(text)["victims"][0]
+    assert manifests.decode_hold(text, URGENT) == hold
 
 
 def test_a_damaged_hold_does_not_stop_its_workload():

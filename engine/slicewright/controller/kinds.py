@@ -21,6 +21,7 @@ SLICE = _BY_GROUP_AND_NAME["accelerator.gke.io", "Slice"]
 JOB = _BY_GROUP_AND_NAME["batch", "Job"]
 JOB_SET = _BY_GROUP_AND_NAME["jobset.x-k8s.io", "JobSet"]
 RAY_JOB = _BY_GROUP_AND_NAME["ray.io", "RayJob"]
+TRAIN_JOB = _BY_GROUP_AND_NAME["trainer.kubeflow.org", "TrainJob"]
 SPARK = _BY_GROUP_AND_NAME["sparkoperator.k8s.io", "SparkApplication"]
 
 

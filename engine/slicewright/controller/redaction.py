@@ -1,14 +1,15 @@
 """Redaction, which cuts an object down to what scheduling needs before it is kept, logged or saved.
 
 Credentials turn up in environments, commands, probes, volumes, Spark settings and annotations. In each of
-those places, only a list of known fields is kept.
+those places, only a list of known fields is kept. An object of any shape can be redacted: a part that has
+the wrong type is left empty.
 """
 
 import re
 from collections.abc import Collection
 from typing import Any
 
-from slicewright.controller.kinds import SPARK
+from slicewright.controller.kinds import SPARK, TRAIN_JOB
 from slicewright.kube.kinds import NODE, POD, Kind
 from slicewright.kube.objects import Json
 
@@ -42,6 +43,7 @@ _POD_SPEC = _PLACEMENT | {
     "topologySpreadConstraints",
     "activeDeadlineSeconds",
     "restartPolicy",
+    "hostNetwork",
 }
 _CONTAINER = {"name", "resources", "restartPolicy", "ports"}
 _CONTAINER_LISTS = {"containers", "initContainers", "sidecars"}
@@ -55,6 +57,7 @@ _SPARK_SPEC = {
     "dynamicAllocation",
     "batchScheduler",
     "batchSchedulerOptions",
+    "volumes",
 }
 _SPARK_ROLE = _PLACEMENT | {
     "instances",
@@ -74,10 +77,23 @@ _SPARK_SETTING = re.compile(
     r"spark\.((kubernetes\.)?((driver|executor)\.)?"
     r"(instances|(request\.|limit\.)?cores|(pyspark\.)?memory|memoryOverhead(Factor)?|minMemoryOverhead"
     r"|resource\.gpu\.(amount|vendor)|node\.selector\..+)"
-    r"|memory\.offHeap\.(enabled|size)|dynamicAllocation\.(enabled|(initial|min|max)Executors))"
+    r"|memory\.offHeap\.(enabled|size)|dynamicAllocation\.(enabled|(initial|min|max)Executors)"
+    r"|kubernetes\.(driver|executor)\.volumes\.persistentVolumeClaim\..+\.(options\.claimName|mount\.path))"
 )
+_SPARK_ANNOTATION = re.compile(r"spark\.kubernetes\.(driver|executor)\.annotation\.(.+)")
+_VOLUME_LISTS = {"volumes", "volumeClaimTemplates"}
+_MAX_DEPTH = 64
 # Keys of these maps are the user's own words: a label may well be called "env".
-_FREE_MAPS = {"labels", "matchLabels", "nodeSelector", "nodeLabels", "requests", "limits"}
+_FREE_MAPS = {
+    "labels",
+    "matchLabels",
+    "nodeSelector",
+    "nodeLabels",
+    "requests",
+    "limits",
+    "clusterSelector",
+    "minTaskMember",
+}
 _DROPPED = {
     "env",
     "envFrom",
@@ -89,80 +105,105 @@ _DROPPED = {
     "gcsFaultToleranceOptions",
     "rdzvConf",
     "plugins",
-    "volumes",
     "volumeMounts",
-    "volumeClaimTemplates",
     "message",
 }
 
 
 def redact(kind: Kind, obj: Json) -> Json:
     """Return a copy of the object with only the fields that scheduling needs."""
+    metadata, spec, status = obj.get("metadata"), obj.get("spec"), obj.get("status")
     if kind is POD:
-        status = obj.get("status") or {}
         return {
-            "metadata": _metadata(obj["metadata"]),
-            "spec": _pod_spec(obj["spec"]),
+            "metadata": _metadata(metadata),
+            "spec": _pod_spec(spec),
             "status": _only(status, ("phase", "startTime")) | _conditions(status, ("Ready", "PodScheduled")),
         }
     if kind is NODE:
-        status = obj.get("status") or {}
+        # A node with no condition counts as ready, so one that lacks only Ready must keep another.
+        conditions = _conditions(status, ("Ready",)) or _conditions(status, None)
         return {
-            "metadata": _metadata(obj["metadata"]),
-            "spec": _only(obj.get("spec") or {}, ("taints", "unschedulable")),
-            "status": _only(status, ("allocatable", "capacity")) | _conditions(status, ("Ready",)),
+            "metadata": _metadata(metadata),
+            "spec": _only(spec, ("taints", "unschedulable")),
+            "status": _only(status, ("allocatable", "capacity")) | conditions,
         }
     if kind is SPARK:
-        obj = obj | {"spec": _spark_spec(obj.get("spec") or {})}
+        obj = obj | {"spec": _spark_spec(spec)}
+    elif kind is TRAIN_JOB:
+        obj = obj | {"spec": _only(spec, ("suspend",))}
     return {key: _cleaned(key, value) for key, value in obj.items()}
 
 
-def _only(fields: Json, wanted: Collection[str]) -> Json:
-    return {key: value for key, value in fields.items() if key in wanted}
+def _mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
 
 
-def _metadata(metadata: Json) -> Json:
+def _mappings(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
+
+
+def _only(fields: Any, wanted: Collection[str]) -> Json:
+    return {key: value for key, value in _mapping(fields).items() if key in wanted}
+
+
+def _metadata(metadata: Any) -> Json:
     kept = _only(metadata, _METADATA)
-    if annotations := _annotations(metadata.get("annotations") or {}):
+    if annotations := _annotations(_mapping(metadata).get("annotations")):
         kept["annotations"] = annotations
     return kept
 
 
-def _annotations(annotations: Json) -> Json:
-    return {key: value for key, value in annotations.items() if _ANNOTATION.match(key)}
+def _annotations(annotations: Any) -> Json:
+    return {key: value for key, value in _mapping(annotations).items() if _ANNOTATION.match(key)}
 
 
-def _conditions(status: Json, types: tuple[str, ...]) -> Json:
-    found = [_only(each, _CONDITION) for each in status.get("conditions") or () if each.get("type") in types]
+def _conditions(status: Any, types: tuple[str, ...] | None) -> Json:
+    listed = _mappings(_mapping(status).get("conditions"))
+    found = [_only(each, _CONDITION) for each in listed if types is None or each.get("type") in types]
     return {"conditions": found} if found else {}
 
 
-def _pod_spec(spec: Json) -> Json:
-    containers = {key: _cleaned(key, spec[key]) for key in _CONTAINER_LISTS if key in spec}
-    return _only(spec, _POD_SPEC) | dict(sorted(containers.items()))
+def _pod_spec(spec: Any) -> Json:
+    lists = _only(spec, _CONTAINER_LISTS | _VOLUME_LISTS)
+    return _only(spec, _POD_SPEC) | {key: _cleaned(key, value) for key, value in lists.items()}
 
 
-def _spark_spec(spec: Json) -> Json:
+def _spark_spec(spec: Any) -> Json:
     kept = _only(spec, _SPARK_SPEC)
-    for role in ("driver", "executor"):
-        if isinstance(spec.get(role), dict):
-            kept[role] = _only(spec[role], _SPARK_ROLE)
-    if isinstance(settings := spec.get("sparkConf"), dict):
-        kept["sparkConf"] = {key: value for key, value in settings.items() if _SPARK_SETTING.fullmatch(key)}
+    for role, pods in _only(spec, ("driver", "executor")).items():
+        kept[role] = _only(pods, _SPARK_ROLE)
+        if template := _only(kept[role].get("template"), ("metadata", "spec")):
+            # Spark adds its own container, so this template need not have any.
+            kept[role]["template"] = template | {"spec": _pod_spec(template.get("spec"))}
+    if settings := _mapping(_mapping(spec).get("sparkConf")):
+        kept["sparkConf"] = {key: value for key, value in settings.items() if _is_spark_setting_read(key)}
     return kept
 
 
-def _cleaned(key: str, value: Any) -> Any:
-    if isinstance(value, list):
-        if key in _CONTAINER_LISTS:
-            return [_only(each, _CONTAINER) for each in value if isinstance(each, dict)]
-        return [_cleaned("", each) for each in value]
-    if not isinstance(value, dict) or key in _FREE_MAPS:
-        return value
+def _is_spark_setting_read(key: str) -> bool:
+    annotation = _SPARK_ANNOTATION.fullmatch(key)
+    return bool(_ANNOTATION.match(annotation[2]) if annotation else _SPARK_SETTING.fullmatch(key))
+
+
+def _cleaned(key: str, value: Any, depth: int = 0) -> Any:
+    if key in _CONTAINER_LISTS:
+        return [_only(each, _CONTAINER) for each in _mappings(value)]
+    if key in _VOLUME_LISTS:
+        # Only the kind of a volume is kept, as in {"persistentVolumeClaim": {}}.
+        return [
+            {name: {} for name, source in each.items() if isinstance(source, dict)}
+            for each in _mappings(value)
+        ]
     if key == "metadata":
         return _metadata(value)
     if key == "annotations":
         return _annotations(value)
+    if depth == _MAX_DEPTH:
+        return None
+    if isinstance(value, list):
+        return [_cleaned("", each, depth + 1) for each in value]
+    if not isinstance(value, dict) or key in _FREE_MAPS:
+        return value
     if "containers" in value:
         return _pod_spec(value)
-    return {name: _cleaned(name, each) for name, each in value.items() if name not in _DROPPED}
+    return {name: _cleaned(name, each, depth + 1) for name, each in value.items() if name not in _DROPPED}

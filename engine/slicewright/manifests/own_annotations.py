@@ -45,6 +45,11 @@ class WorkloadState(Fields, frozen=True, omit_defaults=True):
     usage: _Usage | None = None
     warnings: tuple[str, ...] = ()
     error: str = ""
+    unevaluated: tuple[str, ...] = ()
+    cannot_preempt: str = ""
+    retry_risk: str = ""
+    fixed_tolerations: tuple[str, ...] = ()
+    """The names of the pod sets whose tolerations are fixed."""
 
 
 class _Snapshot(Fields, frozen=True):
@@ -65,12 +70,13 @@ class _PodSet(Fields, frozen=True):
     flavors: dict[str, str] = {}
 
 
-class _Victim(Fields, frozen=True):
+class _Victim(Fields, frozen=True, omit_defaults=True):
     workload: str
     reason: VictimReason
     lost_accelerator_seconds: int
     protection: Protection
     priority: Int32
+    uid: str = ""
 
 
 class _Hold(Fields, frozen=True, omit_defaults=True):
@@ -157,13 +163,18 @@ def _slice(stored: _Slice) -> SlicePlan:
 def _stored_victim(victim: Victim) -> _Victim:
     tier = victim.tier
     return _Victim(
-        victim.workload, victim.reason, victim.lost_accelerator_seconds, tier.protection, tier.priority
+        victim.workload,
+        victim.reason,
+        victim.lost_accelerator_seconds,
+        tier.protection,
+        tier.priority,
+        victim.uid,
     )
 
 
 def _victim(stored: _Victim) -> Victim:
     tier = Tier(stored.protection, stored.priority)
-    return Victim(stored.workload, stored.reason, stored.lost_accelerator_seconds, tier)
+    return Victim(stored.workload, stored.reason, stored.lost_accelerator_seconds, tier, stored.uid)
 
 
 def _encode(value: Fields) -> str:

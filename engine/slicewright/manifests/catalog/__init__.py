@@ -4,7 +4,8 @@ A workload is derived in four steps:
 
 1. `owner_trees` puts each object in the tree of its top-level owner, the root.
 2. `pod_groups` finds the trees whose pods name the same pod group.
-3. `split_gangs` divides the trees into gangs, and `workload_builder` builds each gang's workload.
+3. `split_gangs` divides the trees into gangs, and `workload_builder` builds each gang's workload with
+   the help of `gang_spec`, `pod_sets`, `unevaluated` and `stopping`.
 4. `gang_names` gives each gang a unique name.
 
 An update rebuilds only the trees that it affects. The entities depend on the objects alone, not on the order
@@ -123,6 +124,8 @@ class Catalog:
             if key.kind == "Slice":
                 slices.append(key)
                 self._index_slice(key, before, after)
+            elif key.kind == "Pod" and not key.group:
+                roots.update(dict.fromkeys(self._index.record_pod_change(before, after)))
             elif not is_workload_kind(key):
                 changes += _direct_change(before, after)
                 roots.update(dict.fromkeys(self._index.record_change(key, before, after)))

@@ -41,7 +41,6 @@ def infer_spec(
     spec = WorkloadSpec(
         pod_sets=tuple(with_min_counts(pod_sets, size or 0, group)),
         priority_class=group.priority_class if group else "",
-        unevaluated=group.unevaluated if group else (),
         error=error,
     )
     return InferredSpec(spec, by_pod_set, size)

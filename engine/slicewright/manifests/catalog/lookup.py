@@ -5,10 +5,12 @@ from typing import Any
 
 from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.owner_trees import MultiMap
+from slicewright.manifests.catalog.repulsions import ANY_NAMESPACE, Repulsions
 from slicewright.manifests.kinds import WRAPPER_KINDS
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.quantities import Exact
+from slicewright.manifests.schema.pod_affinity import Repulsion
 from slicewright.manifests.schema.templates import Template
 from slicewright.model import Amounts, ClusterQueue, InputError, Node
 from slicewright.model.names import HOSTNAME_LABEL
@@ -19,6 +21,8 @@ _LISTED_KINDS = ("PriorityClass", "LimitRange")
 """The kinds that are listed as a whole, and not only fetched by name."""
 _ALIASES = Key("", "hostname", "", "")
 """A pseudo-key that stands for the hostname labels of all nodes."""
+_REPULSIONS = Key("", "anti-affinity", "", "")
+"""A pseudo-key that, given a namespace, stands for the anti-affinity that bound pods direct at it."""
 
 
 class ObjectIndex:
@@ -30,6 +34,7 @@ class ObjectIndex:
         """The objects of each listed kind. The index key is the objects' key with an empty name."""
         self.aliases = MultiMap[str, str]()
         """Node names by hostname label, for the nodes whose label differs from their name."""
+        self.repulsions = Repulsions()
         self._readers = MultiMap[Key, Key]()
         self._reads: dict[Key, set[Key]] = {}
 
@@ -47,6 +52,11 @@ class ObjectIndex:
             if new:
                 self.aliases.add(new, key.name)
             yield from self._readers[_ALIASES]
+
+    def record_pod_change(self, before: Object | None, after: Object | None) -> Iterator[Key]:
+        """Update the indexes for one changed pod, and yield the roots of the other trees to rebuild."""
+        for namespace in sorted(self.repulsions.record_change(before, after)):
+            yield from self._readers[_REPULSIONS._replace(namespace=namespace)]
 
     def record_reads(self, root: Key, reads: set[Key]) -> None:
         """Replace the set of keys that the tree of `root` depends on."""
@@ -126,6 +136,12 @@ class ObjectLookup:
             return None
         self.reads.add(key)
         return self._index.objects.get(key)
+
+    def repulsions(self) -> list[Repulsion]:
+        """Return the anti-affinity terms of bound pods that apply in this namespace."""
+        namespaces = (self._namespace, ANY_NAMESPACE)
+        self.reads.update(_REPULSIONS._replace(namespace=each) for each in namespaces)
+        return [term for each in namespaces for term in self._index.repulsions[each]]
 
     def has_local_queue(self, name: str) -> bool:
         return self._body(KUEUE, "LocalQueue", self._namespace, name) is not None

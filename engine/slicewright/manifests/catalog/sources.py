@@ -1,14 +1,18 @@
 """The `GangSources` type: the Kubernetes objects that one gang is built from."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from slicewright.manifests.catalog.merged_owners import MergedOwners
 from slicewright.manifests.catalog.owner_trees import unknown_owner_of
-from slicewright.manifests.kinds.base import WorkloadKind
-from slicewright.manifests.objects import Key, Object
+from slicewright.manifests.catalog.ranks import position_in_group
+from slicewright.manifests.kinds.base import PodPosition, WorkloadKind, WorkloadSpec
+from slicewright.manifests.objects import Key, Meta, Object
+
+_NO_OWNER = WorkloadSpec()
 
 
-@dataclass(slots=True)
+@dataclass
 class GangSources:
     """The Kubernetes objects that one gang is built from."""
 
@@ -43,3 +47,41 @@ class GangSources:
         """The owner of a kind that we do not read, if it is all that makes these pods a gang."""
         is_unknown = self.kueue is None and any(unknown_owner_of(pod) == self.root for pod in self.pods[:1])
         return self.root if is_unknown else None
+
+    @property
+    def owner_spec(self) -> WorkloadSpec:
+        spec: WorkloadSpec = self.merged.spec if self.merged else self.owner.body if self.owner else _NO_OWNER
+        return spec
+
+    @cached_property
+    def active_pods(self) -> list[Object]:
+        """The pods that have not ended. Read it only once `pods` is complete."""
+        return [pod for pod in self.pods if not pod.body.has_ended]
+
+    @property
+    def is_bound(self) -> bool:
+        return any(pod.body.node for pod in self.active_pods)
+
+    @property
+    def subject(self) -> Object:
+        """The object that messages about the gang name."""
+        return self.owner or (self.group if self.merged else None) or self.objects[0]
+
+    @property
+    def uid(self) -> str:
+        if self.unknown_owner:
+            return self.pods[0].meta.owner_uid
+        return self.subject.meta.uid if self.owner or self.kueue or len(self.pods) == 1 else ""
+
+    @property
+    def created_at(self) -> int:
+        return min(
+            each.meta.created_at for each in ([self.owner] if self.owner else self.pods or self.owners)
+        )
+
+    def label(self, key: str) -> str:
+        return next((value for each in self.objects if (value := each.meta.labels.get(key))), "")
+
+    def position_of(self, pod: Meta) -> PodPosition:
+        reader = self.merged or self.kind
+        return reader.position_of(pod) if reader else position_in_group(pod)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.merged_owners import merge_owners
 from slicewright.manifests.catalog.owner_trees import deployment_of, is_node_bound
+from slicewright.manifests.catalog.pod_counts import with_child_jobs
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.workload_builder import BuildResult, build_gang
 from slicewright.manifests.kinds import WORKLOAD_KINDS
@@ -59,7 +60,7 @@ def _merge_trees(main: GangSources, group_trees: Sequence[GangSources]) -> GangS
 def _classify(root: Key, objects: Sequence[Object], lookup: ObjectLookup) -> tuple[GangSources, list[Object]]:
     """Sort a tree's objects by type. Return them as one gang's sources, with the Kueue Workloads apart."""
     main = GangSources(root, root.name, WORKLOAD_KINDS.get(root[:2]))
-    workloads = []
+    workloads, children = [], []
     for each in sorted(objects, key=lambda each: each.key):
         if isinstance(each.body, Pod):
             main.pods.append(each)
@@ -69,6 +70,10 @@ def _classify(root: Key, objects: Sequence[Object], lookup: ObjectLookup) -> tup
             main.group = each
         elif each.key == root:
             main.owner = _under_its_wrapper(each, lookup)
+        else:
+            children.append(each)
+    if main.kind and main.owner and children:
+        main.owner = replace(main.owner, body=with_child_jobs(main.owner.body, children, main.kind))
     return main, workloads
 
 

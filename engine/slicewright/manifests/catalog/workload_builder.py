@@ -1,7 +1,7 @@
 """Builds one workload from its owner, its Kueue Workload and its pods. Any of the three may be missing."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -9,23 +9,21 @@ from msgspec.structs import replace
 from slicewright.manifests import names
 from slicewright.manifests.catalog import admission, priorities
 from slicewright.manifests.catalog.gang import GangObjects, Member
-from slicewright.manifests.catalog.inferred_spec import group_size, infer_spec
+from slicewright.manifests.catalog.gang_spec import GangSpec, gang_spec
 from slicewright.manifests.catalog.lookup import ObjectLookup
-from slicewright.manifests.catalog.merged_owners import with_pod_group
-from slicewright.manifests.catalog.ranks import NO_RANK, assign_ranks, pods_by_pod_set, position_in_group
+from slicewright.manifests.catalog.pod_counts import cap_missing_pods, still_needed
+from slicewright.manifests.catalog.pod_sets import resolve
+from slicewright.manifests.catalog.ranks import NO_RANK, assign_ranks
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.stopping import stop_of
+from slicewright.manifests.catalog.unevaluated import unevaluated
 from slicewright.manifests.kinds.base import PodSetSpec, WorkloadSpec
 from slicewright.manifests.kinds.kueue import KueueWorkload
-from slicewright.manifests.limits import MAX_MISSING_PODS
 from slicewright.manifests.objects import Object
+from slicewright.manifests.own_annotations import WorkloadState
 from slicewright.manifests.schema.base import whole_number
-from slicewright.manifests.schema.group_labels import KOORDINATOR
-from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
 from slicewright.manifests.times import parse_time
-from slicewright.model import Admission, InputError, Occupant, Phase, PodSet, Workload, amounts
-
-_KOORDINATOR_RULES = (f"{KOORDINATOR}/groups", f"{KOORDINATOR}/network-topology-spec")
+from slicewright.model import Admission, InputError, Occupant, Phase, PodSet, Workload
 
 
 class BuildResult(NamedTuple):
@@ -57,16 +55,16 @@ class _WorkloadBuilder:
     def __init__(self, sources: GangSources, lookup: ObjectLookup) -> None:
         self.sources, self.lookup = sources, lookup
         self.name = f"{sources.root.namespace}/{sources.name}"
-        self.subject = sources.owner or (sources.group if sources.merged else None) or sources.objects[0]
-        self.owner_spec: WorkloadSpec = sources.owner.body if sources.owner else WorkloadSpec()
+        self.subject, self.owner_spec = sources.subject, sources.owner_spec
+        self.active_pods, self.is_bound = sources.active_pods, sources.is_bound
         self.kueue: KueueWorkload | None = sources.kueue.body if sources.kueue else None
-        self.active_pods = [pod for pod in sources.pods if not pod.body.has_ended]
-        self.is_bound = any(pod.body.node for pod in self.active_pods)
-        self.position_of = sources.kind.position_of if sources.kind else position_in_group
-        if sources.merged:
-            self.owner_spec, self.position_of = sources.merged.spec, sources.merged.position_of
+        self.state = self.kueue.state if self.kueue else WorkloadState()
         self.is_live = lookup.is_live
         self.warnings: list[str] = []
+
+    @cached_property
+    def found(self) -> GangSpec:
+        return gang_spec(self.sources, self.is_live)
 
     def build(self) -> BuildResult:
         sources, kueue = self.sources, self.kueue
@@ -76,22 +74,22 @@ class _WorkloadBuilder:
             return BuildResult.without_gang(
                 (), f"{self.subject}: it runs, but its pods are not in the input; it is left out"
             )
-        spec, by_pod_set, is_complete = self._spec()
-        pod_sets = [
-            _without_succeeded(pod_set, by_pod_set.get(pod_set.name, ())) for pod_set in spec.pod_sets
-        ]
+        spec = self.found.spec
+        if self.found.warning:
+            self._warn(self.found.warning, self.is_live)
+        pod_sets = list(still_needed(spec, self.owner_spec, self.found.pods))
         if self.is_bound:
-            pod_sets = list(_cap_missing_pods(pod_sets, len(self.active_pods)))
+            pod_sets = list(cap_missing_pods(pod_sets, len(self.active_pods)))
         members = [
             member
             for pod_set in pod_sets
             for member in assign_ranks(
-                pod_set, pod_set.count, _active(by_pod_set.get(pod_set.name, ())), self.position_of
+                pod_set, pod_set.count, self._pods_of(pod_set.name), sources.position_of
             )
         ]
-        unmatched = [Member(pod, "", NO_RANK, pod.body.node) for pod in _active(by_pod_set.get("", ()))]
+        unmatched = [Member(pod, "", NO_RANK, pod.body.node) for pod in self._pods_of("")]
         started = self._admission(pod_sets, members)
-        is_wanted = is_complete and not (kueue and kueue.spec.suspended)
+        is_wanted = self.found.is_complete and not (kueue and kueue.spec.suspended)
         has_pods = (
             any(pod_set.count for pod_set in pod_sets)
             or spec.error
@@ -144,75 +142,6 @@ class _WorkloadBuilder:
         scheduler_filter = self.lookup.scheduler_filter
         return not self.is_live or any(scheduler_filter.is_ours(each.scheduler) for each in templates)
 
-    def _spec(self) -> tuple[WorkloadSpec, dict[str, list[Object]], bool]:
-        """Return the gang's spec, its pods by pod set, and whether enough is known to decide it."""
-        sources = self.sources
-        given = self.kueue.spec if self.kueue else self.owner_spec
-        if sources.merged:
-            return given, sources.merged.pods, self._has_enough_pods(given, sources.merged.size)
-        if given.pod_sets and sources.group and not self.kueue:
-            size = group_size((), sources.group.body)
-            given = with_pod_group(given, sources.group.body, size or 0)
-            return (
-                given,
-                pods_by_pod_set(given.pod_sets, sources.pods, self.position_of),
-                self._has_enough_pods(given, size),
-            )
-        is_decided_alone = self.kueue or sources.parent or (self.is_live and given.suspended)
-        size = max((pod_set.template.group_size or 0 for pod_set in given.pod_sets), default=0)
-        if size and not is_decided_alone:
-            return (
-                given,
-                pods_by_pod_set(given.pod_sets, sources.pods, self.position_of),
-                self._has_enough_pods(given, size),
-            )
-        if given.pod_sets or not self.active_pods or (given.error and not self.is_bound):
-            return given, pods_by_pod_set(given.pod_sets, sources.pods, self.position_of), True
-        counted = [pod for pod in sources.pods if pod.body.phase != "Failed"]
-        spec, by_pod_set, size = infer_spec(
-            counted, sources.group.body if sources.group else None, self.position_of
-        )
-        staying = sum(not pod.meta.terminating for pod in counted)
-        is_complete = staying >= (size or 1)
-        if self.is_bound:
-            return spec, by_pod_set, is_complete
-        is_alone = (
-            len(sources.pods) == 1
-            and sources.name == sources.pods[0].key.name
-            and not sources.pods[0].body.group
-        )
-        if size is None and not is_alone and sources.owner is None and not sources.unknown_owner:
-            # In a live cluster the owner's event is on its way, and a gang must never start in part.
-            is_complete &= not self.is_live
-            self._warn(
-                f"{sources.root} is not in the input, so the {staying} pods that are count as the whole gang",
-                self.is_live,
-            )
-        elif staying and not is_complete:
-            self._warn(
-                f"its group has {staying} of {size} pods, and is not decided until it has all", self.is_live
-            )
-        return spec, by_pod_set, is_complete
-
-    def _has_enough_pods(self, given: WorkloadSpec, size: int | None) -> bool:
-        """Whether the owners in the input declare as many pods as their group needs."""
-        declared = sum(pod_set.count for pod_set in given.pod_sets)
-        if self.is_bound or given.error:
-            return True
-        if size is None:
-            self._warn(
-                f"{self.sources.root} is not in the input, so these {declared} pods count as the whole gang",
-                self.is_live,
-            )
-            return not self.is_live
-        if declared < size:
-            self._warn(
-                f"its group has {declared} of {size} pods, and is not decided until it has all", self.is_live
-            )
-            return False
-        # In a live cluster, a gang with no single owner needs its pods to carry the hold annotation.
-        return not (self.is_live and self.sources.merged) or len(self.active_pods) >= max(size, 1)
-
     def _warn(self, warning: str, is_expected: bool = False) -> None:
         if not is_expected:
             self.warnings.append(f"{self.subject}: {warning}")
@@ -249,22 +178,21 @@ class _WorkloadBuilder:
         started: Admission | None,
         retry_risk: str,
     ) -> Workload:
-        kueue = self.kueue
+        sources, kueue, state = self.sources, self.kueue, self.state
+        left_out = unevaluated(sources, self.found, self.lookup, is_running=started is not None)
         base = Workload(
             self.name,
             (),
             self._queue(),
-            queued_at=kueue.queued_at if kueue else self._created_at(),
-            uid=self._uid(),
-            protected=kueue is not None and kueue.state.protected,
-            deletes_slices=self._label(names.SLICE_DELETION_LABEL) == "true",
-            warnings=(
-                *(kueue.state.warnings if kueue else ()),
-                *self._unevaluated(spec, pod_sets),
-                *self._misplaced_metadata(pod_sets),
-            ),
-            error=kueue.state.error if kueue else "",
-            retry_risk=retry_risk if started else "",
+            queued_at=kueue.queued_at if kueue else sources.created_at,
+            uid=sources.uid,
+            protected=state.protected,
+            deletes_slices=sources.label(names.SLICE_DELETION_LABEL) == "true",
+            warnings=(*state.warnings, *left_out.warnings),
+            error=state.error,
+            unevaluated=(*state.unevaluated, *left_out.hard),
+            cannot_preempt=state.cannot_preempt,
+            retry_risk=state.retry_risk or (retry_risk if started else ""),
         )
         kept = [
             pod_set
@@ -273,10 +201,10 @@ class _WorkloadBuilder:
         ]
         if started is None:
             try:
-                return self._pending(base, spec, kept, members)
+                return self._pending(base, spec, kept)
             except InputError as error:
                 return replace(base, error=f"{self.subject}: {error}")
-        resolved = tuple(self._pod_set(pod_set, members, is_running=True) for pod_set in kept)
+        resolved = tuple(self._pod_set(pod_set, is_running=True) for pod_set in kept)
         started = admission.with_start_time(started, members, base.queued_at)
         if kueue is None:
             started = admission.with_quota_usage(started, resolved, base.queue, self.lookup)
@@ -289,15 +217,13 @@ class _WorkloadBuilder:
             self._warn(f"{error}. Until then it is never a victim")
             return replace(base, protected=True)
 
-    def _pending(
-        self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec], members: Sequence[Member]
-    ) -> Workload:
+    def _pending(self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]) -> Workload:
         if error := spec.error or next(
             (pod_set.template.error for pod_set in pod_sets if pod_set.template.error), ""
         ):
             raise InputError(error)
         base = self._with_priority_and_limit(base, spec, pod_sets)
-        resolved = tuple(self._pod_set(pod_set, members, is_running=False) for pod_set in pod_sets)
+        resolved = tuple(self._pod_set(pod_set, is_running=False) for pod_set in pod_sets)
         return replace(base, pod_sets=resolved)
 
     def _with_priority_and_limit(
@@ -306,7 +232,7 @@ class _WorkloadBuilder:
         """Return the workload with its priority and its time limit set."""
         limit = spec.max_run_seconds
         if limit is None and self.kueue is None:
-            if text := self._label(names.MAX_RUN_LABEL):
+            if text := self.sources.label(names.MAX_RUN_LABEL):
                 limit = whole_number(text, f"metadata.labels[{names.MAX_RUN_LABEL}]", least=1)
             elif self.sources.owner is None and all(
                 deadlines := [pod_set.template.deadline_seconds for pod_set in pod_sets]
@@ -320,7 +246,7 @@ class _WorkloadBuilder:
             *(pod.body.template for pod in self.active_pods),
             *(pod_set.template for pod_set in pod_sets),
         ]
-        label = self._label(names.PRIORITY_CLASS_LABEL)
+        label = self.sources.label(names.PRIORITY_CLASS_LABEL)
         priority, caveats = priorities.resolve(label, spec.priority_class, templates, self.lookup)
         if caveats and base.admission is not None:
             raise InputError(caveats[0])
@@ -333,70 +259,24 @@ class _WorkloadBuilder:
             cannot_preempt=priorities.why_cannot_preempt(spec.priority_class, templates, self.lookup),
         )
 
-    def _pod_set(self, pod_set: PodSetSpec, members: Sequence[Member], *, is_running: bool) -> PodSet:
-        template = pod_set.template
+    def _pod_set(self, pod_set: PodSetSpec, *, is_running: bool) -> PodSet:
         is_from_pods = self.kueue is None and not self.owner_spec.pod_sets
-        requests = template.requests if is_from_pods else self.lookup.requests(template)
-        if actual := {each.pod.body.template.requests for each in members if each.pod_set == pod_set.name}:
-            # Webhooks add sidecars, so a pod may take more than its template says.
-            most = Counter(dict(requests))
-            for each in actual:
-                most |= Counter(dict(each))
-            requests = amounts(most)
-        topology, least = template.topology, pod_set.min_count
-        if is_running and topology.layers and pod_set.count % topology.layers[0].size:
-            topology = replace(topology, layers=())
-        least = None if least is None else min(least, pod_set.count)
-        return PodSet(
-            pod_set.name, pod_set.count, requests, template.node_filter, topology, template.slice, least
+        requests = pod_set.template.requests if is_from_pods else self.lookup.requests(pod_set.template)
+        resolved = resolve(pod_set, requests, self._pods_of(pod_set.name), is_running=is_running)
+        return (
+            replace(resolved, fixed_tolerations=True)
+            if pod_set.name in self.state.fixed_tolerations
+            else resolved
         )
 
-    def _unevaluated(self, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]) -> Iterator[str]:
-        """Yield a warning for each constraint of the gang that the engine does not evaluate."""
-        group = self.sources.group.body.unevaluated if self.sources.group else ()
-        for constraint in dict.fromkeys((*spec.unevaluated, *self.owner_spec.unevaluated, *group)):
-            yield f"not evaluated: {constraint}"
-        named = {pod.body.group for pod in self.active_pods} | {
-            pod_set.template.group for pod_set in pod_sets
-        }
-        if self.sources.owner and not self.sources.group:
-            for name in sorted(filter(None, named)):
-                yield f"not evaluated: members of pod group {name} that belong to other workloads"
-        for pod in self.active_pods[:1]:
-            yield from (f"not evaluated: {key}" for key in _KOORDINATOR_RULES if key in pod.meta.annotations)
-        for pod_set in pod_sets:
-            if pod_set.template.unevaluated:
-                yield f"not evaluated for pod set {pod_set.name}: {', '.join(pod_set.template.unevaluated)}"
-
-    def _misplaced_metadata(self, pod_sets: Sequence[PodSetSpec]) -> Iterator[str]:
-        """Yield a warning for each label or annotation that is on an object where it has no effect."""
-        templates = [pod_set.template for pod_set in pod_sets]
-        if not any(each.slice or each.topology.levels for each in templates):
-            for owner in self.sources.owners:
-                for key in sorted(PLACEMENT_ANNOTATIONS & owner.meta.annotations.keys()):
-                    yield f"not evaluated: {key} on the {owner.key.kind}; move it to the pod template"
-        if not (self.kueue or self._label(names.QUEUE_LABEL)) and any(each.names_queue for each in templates):
-            yield f"not evaluated: {names.QUEUE_LABEL} on the pod template; move it to the top-level object"
-
-    def _uid(self) -> str:
-        sources = self.sources
-        if sources.unknown_owner:
-            return sources.pods[0].meta.owner_uid
-        return self.subject.meta.uid if sources.owner or sources.kueue or len(sources.pods) == 1 else ""
+    def _pods_of(self, pod_set: str) -> list[Object]:
+        return [pod for pod in self.found.pods.get(pod_set, ()) if not pod.body.has_ended]
 
     def _queue(self) -> str:
         if self.kueue is not None:
             return self.kueue.queue
-        return self._label(names.QUEUE_LABEL) or ("default" if self.lookup.has_local_queue("default") else "")
-
-    def _label(self, key: str) -> str:
-        return next((value for each in self.sources.objects if (value := each.meta.labels.get(key))), "")
-
-    def _created_at(self) -> int:
-        sources = self.sources
-        return min(
-            each.meta.created_at
-            for each in ([sources.owner] if sources.owner else sources.pods or sources.owners)
+        return self.sources.label(names.QUEUE_LABEL) or (
+            "default" if self.lookup.has_local_queue("default") else ""
         )
 
     def _last_checkpoint(self) -> int | None:
@@ -412,28 +292,3 @@ class _WorkloadBuilder:
             if times:
                 return max(times)
         return None
-
-
-def _active(pods: Iterable[Object]) -> list[Object]:
-    return [pod for pod in pods if not pod.body.has_ended]
-
-
-def _without_succeeded(pod_set: PodSetSpec, pods: Sequence[Object]) -> PodSetSpec:
-    """Reduce a pod set's count to the pods that still have work to do."""
-    succeeded = max(pod_set.succeeded, sum(pod.body.phase == "Succeeded" for pod in pods))
-    if succeeded:
-        due = (pod_set.count if pod_set.completions is None else pod_set.completions) - succeeded
-        staying = sum(not pod.meta.terminating for pod in _active(pods))
-        pod_set = replace(pod_set, count=min(pod_set.count, max(due, staying)))
-    return pod_set
-
-
-def _cap_missing_pods(pod_sets: Sequence[PodSetSpec], pods: int) -> Iterator[PodSetSpec]:
-    """Limit the pod sets of a started gang to MAX_MISSING_PODS more than the pods that exist.
-
-    Each missing pod gets an entry in the admission, so a few bytes of input could otherwise take gigabytes.
-    """
-    left = pods + MAX_MISSING_PODS
-    for pod_set in pod_sets:
-        yield replace(pod_set, count=min(pod_set.count, left))
-        left = max(0, left - pod_set.count)

@@ -20,6 +20,7 @@ _REPLACES_PODS = Stopping()
 class _Spec(Fields, frozen=True):
     replicas: Count = 1
     template: PodTemplate = PodTemplate()
+    volume_claim_templates: tuple[Fields, ...] = ()
     pod_management_policy: str = ""
 
 
@@ -34,7 +35,8 @@ class _Replicated(Manifest, frozen=True):
 
 
 def _stateful_set(manifest: _Replicated, _: Meta) -> WorkloadSpec:
-    pod_set = PodSetSpec(MAIN, manifest.spec.replicas, read_template(manifest.spec.template, "spec.template"))
+    template = manifest.spec.template.with_claims(manifest.spec.volume_claim_templates)
+    pod_set = PodSetSpec(MAIN, manifest.spec.replicas, read_template(template, "spec.template"))
     return WorkloadSpec(
         pod_sets=(pod_set,),
         running=manifest.status.ready_replicas > 0,

@@ -1,6 +1,6 @@
 """The types that every workload kind is read into, and helpers for the modules that read them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -8,6 +8,7 @@ from msgspec import Struct
 from slicewright.manifests.limits import MAX_REPLICA_WORKLOADS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Kind, optional_number
+from slicewright.manifests.schema.constraints import Constraint
 from slicewright.manifests.schema.templates import Template
 from slicewright.model import InputError, LimitError
 from slicewright.model.workload import MAX_POD_SETS
@@ -28,6 +29,8 @@ class PodSetSpec(Struct, frozen=True):
     completions: int | None = None
     """How many pods must succeed. None means `count`."""
     succeeded: int = 0
+    due: int | None = None
+    """The most pods that a Job's controller will still create at once, going by the Job's status."""
 
 
 class Stopping(Struct, frozen=True):
@@ -61,7 +64,7 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
     """Whether it creates some pods only after others have been scheduled."""
     priority_class: str = ""
     max_run_seconds: int | None = None
-    unevaluated: tuple[str, ...] = ()
+    unevaluated: tuple[Constraint, ...] = ()
     """The object's constraints that the engine does not evaluate. Each becomes a warning."""
     error: str = ""
     """Why the object could not be read, or empty."""
@@ -119,8 +122,3 @@ def first_index(meta: Meta, *keys: str) -> int | None:
         (index for key in keys if (index := optional_number(label_or_annotation(meta, key))) is not None),
         None,
     )
-
-
-def names_in_use(constraints: Mapping[str, object]) -> tuple[str, ...]:
-    """Return the names of the constraints whose value is set."""
-    return tuple(name for name, is_present in constraints.items() if is_present)

@@ -80,6 +80,8 @@ class JobSpec(Fields, frozen=True):
 class _Status(Conditions, frozen=True):
     succeeded: Count = 0
     ready: Count = 0
+    completed_indexes: str = ""
+    failed_indexes: str = ""
 
 
 class _Job(Manifest, frozen=True):
@@ -101,7 +103,7 @@ def job_pod_set(name: str, spec: JobSpec, field: str, replicas: int = 1) -> PodS
 
 def _read(manifest: _Job, meta: Meta) -> WorkloadSpec:
     spec, status = manifest.spec, manifest.status
-    pod_set = replace(job_pod_set(MAIN, spec, "spec"), succeeded=status.succeeded)
+    pod_set = replace(job_pod_set(MAIN, spec, "spec"), due=_due(spec, status))
     if _MIN_PARALLELISM in meta.annotations:
         field = f"metadata.annotations[{_MIN_PARALLELISM}]"
         least = whole_number(meta.annotations[_MIN_PARALLELISM], field, least=1)
@@ -116,6 +118,26 @@ def _read(manifest: _Job, meta: Meta) -> WorkloadSpec:
         stopping=Stopping(may_suspend=True) if spec.ignores_evictions else None,
         max_run_seconds=spec.active_deadline_seconds,
     )
+
+
+def _due(spec: JobSpec, status: _Status) -> int:
+    """Return how many pods the Job's controller would create if the Job had none."""
+    succeeded = max(status.succeeded, _count_indexes(status.completed_indexes, "status.completedIndexes"))
+    if spec.completions is None:
+        # The pods share a work queue, and one that succeeds has found it empty.
+        return 0 if succeeded else spec.parallelism
+    left = spec.completions - succeeded - _count_indexes(status.failed_indexes, "status.failedIndexes")
+    return max(0, min(spec.parallelism, left))
+
+
+def _count_indexes(text: str, field: str) -> int:
+    """Count the indexes in a list such as "1,3-5"."""
+    total = 0
+    for interval in text.split(",") if text else ():
+        first, _, last = interval.partition("-")
+        start = whole_number(first, field)
+        total += whole_number(last or first, field, least=start) - start + 1
+    return total
 
 
 def _position(pod: Meta) -> PodPosition:

@@ -7,9 +7,9 @@ from slicewright.manifests.kinds.base import (
     WorkloadSpec,
     first_index,
     label_or_annotation,
-    names_in_use,
 )
 from slicewright.manifests.kinds.job import COMPLETION_INDEX, JobSpec, job_pod_set
+from slicewright.manifests.kinds.tpu_slices import exclusive_topology
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import SPEC_SUSPEND, Conditions, Count, Fields, Manifest
 from slicewright.manifests.schema.templates import TemplateMetadata
@@ -64,12 +64,11 @@ def _read(manifest: _JobSet, meta: Meta) -> WorkloadSpec:
         )
         for at, job in enumerate(jobs)
     )
-    exclusive = [_EXCLUSIVE in meta.annotations | job.template.metadata.annotations for job in jobs]
-    is_ordered = manifest.spec.startup_policy.startup_policy_order == "InOrder"
-    # A Job on a dynamic slice has the slice to itself, so exclusive topology already holds for it.
-    is_exclusive = any(
-        is_set and not pod_set.template.slice for is_set, pod_set in zip(exclusive, pod_sets, strict=True)
+    keys = [(meta.annotations | job.template.metadata.annotations).get(_EXCLUSIVE) for job in jobs]
+    exclusive = (
+        exclusive_topology(_EXCLUSIVE, key, each.template) for key, each in zip(keys, pod_sets, strict=True)
     )
+    is_ordered = manifest.spec.startup_policy.startup_policy_order == "InOrder"
     return WorkloadSpec(
         pod_sets=pod_sets,
         suspended=manifest.spec.suspend,
@@ -79,8 +78,8 @@ def _read(manifest: _JobSet, meta: Meta) -> WorkloadSpec:
         if all(job.template.spec.ignores_evictions for job in jobs)
         else None,
         # An exclusive Job's other pods are refused until its first is bound.
-        starts_in_stages=any(exclusive) or is_ordered or any(job.depends_on for job in jobs),
-        unevaluated=names_in_use({_EXCLUSIVE: is_exclusive}),
+        starts_in_stages=any(keys) or is_ordered or any(job.depends_on for job in jobs),
+        unevaluated=next(filter(None, exclusive), ()),
     )
 
 

@@ -14,6 +14,9 @@ from slicewright.manifests.kinds.base import (
 from slicewright.manifests.kinds.tpu_slices import in_one_slice, pods_per_slice
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, Switch, one_of
+from slicewright.manifests.schema.constraints import (
+    volcano_queue,
+)
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.model import InputError
 
@@ -29,6 +32,7 @@ class _Replicas(Fields, frozen=True):
 
 class _SchedulingPolicy(Fields, frozen=True):
     priority_class: str = ""
+    queue: str = ""
 
 
 class _RunPolicy(Fields, frozen=True):
@@ -82,6 +86,7 @@ def _read(
         starts_in_stages=manifest.spec.launcher_creation_policy == "WaitForWorkersReady",
         priority_class=policy.scheduling_policy.priority_class,
         max_run_seconds=policy.active_deadline_seconds,
+        unevaluated=volcano_queue(policy.scheduling_policy.queue),
     )
 
 

@@ -8,16 +8,19 @@ from slicewright.manifests.kinds.base import (
     WorkloadKind,
     WorkloadSpec,
     first_index,
-    names_in_use,
 )
-from slicewright.manifests.kinds.tpu_slices import in_one_slice, with_slice_size_check
+from slicewright.manifests.kinds.tpu_slices import exclusive_topology, in_one_slice, with_slice_size_check
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
+from slicewright.manifests.schema.constraints import (
+    Constraint,
+)
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.model import InputError
 
 _PREFIX = "leaderworkerset.sigs.k8s.io"
 _EXCLUSIVE = f"{_PREFIX}/exclusive-topology"
+_SUB_GROUP_EXCLUSIVE = f"{_PREFIX}/subgroup-exclusive-topology"
 _SLICE_GROUP = "lws-super-slice-group"
 _LIMITS_RESTARTS = Stopping(retry_risk="its LeaderWorkerSet counts an eviction against maxGroupRestarts")
 
@@ -27,6 +30,7 @@ class _Group(Fields, frozen=True):
     leader_template: PodTemplate | None = None
     worker_template: PodTemplate = PodTemplate()
     sub_group_policy: Fields | None = None
+    volume_claim_templates: tuple[Fields, ...] = ()
     max_group_restarts: Count | None = None
 
 
@@ -49,23 +53,26 @@ def _read(manifest: _LeaderWorkerSet, meta: Meta) -> WorkloadSpec:
     group, field = manifest.spec.leader_worker_template, "spec.leaderWorkerTemplate"
     if group.size < 1:
         raise InputError(f"{field}.size: must be at least 1, as it includes the leader")
-    worker = read_template(group.worker_template, f"{field}.workerTemplate")
+    claims = group.volume_claim_templates
+    worker = read_template(group.worker_template.with_claims(claims), f"{field}.workerTemplate")
     pod_sets: tuple[PodSetSpec, ...] = (
         PodSetSpec(MAIN, group.size, with_slice_size_check(worker, group.size, f"{field}.size")),
     )
     if group.leader_template is not None:
-        leader = read_template(group.leader_template, f"{field}.leaderTemplate")
+        leader = read_template(group.leader_template.with_claims(claims), f"{field}.leaderTemplate")
         pod_sets = (PodSetSpec("leader", 1, leader), PodSetSpec("worker", group.size - 1, worker))
         if leader.slice and worker.slice:
             pod_sets = in_one_slice(_SLICE_GROUP, *pod_sets)
-    is_exclusive = _EXCLUSIVE in meta.annotations and not worker.slice
+    unevaluated = exclusive_topology(_EXCLUSIVE, meta.annotations.get(_EXCLUSIVE), worker)
+    if group.sub_group_policy:
+        unevaluated += (Constraint("subGroupPolicy", is_hard=_SUB_GROUP_EXCLUSIVE in meta.annotations),)
     return WorkloadSpec(
         pod_sets=pod_sets,
         replicas=manifest.spec.replicas,
         running=manifest.status.ready_replicas > 0,
         stopping=None if group.max_group_restarts is None else _LIMITS_RESTARTS,
         starts_in_stages=_EXCLUSIVE in meta.annotations or manifest.spec.startup_policy == "LeaderReady",
-        unevaluated=names_in_use({_EXCLUSIVE: is_exclusive, "subGroupPolicy": group.sub_group_policy}),
+        unevaluated=unevaluated,
     )
 
 

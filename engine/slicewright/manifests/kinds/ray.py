@@ -10,11 +10,13 @@ from slicewright.manifests.kinds.base import (
     WorkloadSpec,
     first_index,
     label_or_annotation,
-    names_in_use,
 )
 from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest
+from slicewright.manifests.schema.constraints import (
+    soft,
+)
 from slicewright.manifests.schema.requests import Container, Resources, read_requests
 from slicewright.manifests.schema.templates import PodSpec, PodTemplate, read_template
 from slicewright.model import InputError
@@ -86,7 +88,7 @@ def _cluster(spec: _ClusterSpec, field: str, sidecars: tuple[Container, ...] = (
             template = with_slice_size_check(template, hosts, f"{where}.numOfHosts")
         count = 0 if group.suspend else group.replicas * hosts
         pod_sets.append(PodSetSpec(group.group_name.lower(), count, template, pods_per_replica=hosts))
-    growth = names_in_use({"workers that Ray's autoscaler adds later": spec.enable_in_tree_autoscaling})
+    growth = soft("workers that Ray's autoscaler adds later", spec.enable_in_tree_autoscaling)
     return WorkloadSpec(pod_sets=tuple(pod_sets), suspended=spec.suspend, unevaluated=growth)
 
 

@@ -13,15 +13,18 @@ from slicewright.manifests.kinds.base import (
     WorkloadKind,
     WorkloadSpec,
     label_or_annotation,
-    names_in_use,
 )
 from slicewright.manifests.limits import MIB
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Quantity, exact_quantity, parse_jvm_size
 from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest, whole_number, within
+from slicewright.manifests.schema.constraints import (
+    soft,
+    volcano_queue,
+)
 from slicewright.manifests.schema.matching import Affinity, TolerationFields
 from slicewright.manifests.schema.requests import Container, Resources
-from slicewright.manifests.schema.templates import PodTemplate, TemplateMetadata, read_template
+from slicewright.manifests.schema.templates import PodTemplate, TemplateMetadata, Volume, read_template
 from slicewright.model import InputError
 
 _Value = TypeVar("_Value")
@@ -60,6 +63,10 @@ class _DynamicAllocation(Fields, frozen=True):
     min_executors: Count | None = None
 
 
+class _SchedulerOptions(Fields, frozen=True):
+    queue: str = ""
+
+
 class _Spec(Fields, frozen=True):
     """The `spec` of a SparkApplication. Most settings may be given in a field or in `sparkConf`."""
 
@@ -70,6 +77,8 @@ class _Spec(Fields, frozen=True):
     memory_overhead_factor: Quantity | None = None
     node_selector: dict[str, str] = {}
     batch_scheduler: str = ""
+    batch_scheduler_options: _SchedulerOptions = _SchedulerOptions()
+    volumes: tuple[Volume, ...] = ()
     dynamic_allocation: _DynamicAllocation = _DynamicAllocation()
     driver: _Pods = _Pods()
     executor: _Pods = _Pods()
@@ -110,6 +119,7 @@ def _read(manifest: _Application, _: Meta) -> WorkloadSpec:
     if spec.mode != "cluster":
         raise InputError("spec.mode: only an application in `cluster` mode can be scheduled; try cluster")
     is_dynamic = spec.dynamic_allocation.enabled or spec.is_on("dynamicAllocation.enabled")
+    queue = spec.batch_scheduler_options.queue if spec.batch_scheduler == "volcano" else ""
     return WorkloadSpec(
         pod_sets=(
             _pod_set(spec, "driver", spec.driver, 1),
@@ -119,7 +129,10 @@ def _read(manifest: _Application, _: Meta) -> WorkloadSpec:
         finished=state in ("COMPLETED", "FAILED"),
         running=state == "RUNNING",
         starts_in_stages=True,
-        unevaluated=names_in_use({"executors that dynamic allocation adds later": is_dynamic}),
+        unevaluated=(
+            *soft("executors that dynamic allocation adds later", is_dynamic),
+            *volcano_queue(queue),
+        ),
     )
 
 
@@ -159,7 +172,9 @@ def _pod_set(spec: _Spec, name: str, pods: _Pods, count: int) -> PodSetSpec:
     metadata = TemplateMetadata(
         labels=given.labels | pods.labels, annotations=given.annotations | annotations
     )
-    return PodSetSpec(name, count, read_template(PodTemplate(metadata, pod), f"spec.{name}.template"))
+    claims = spec.under(f"spark.kubernetes.{name}.volumes.persistentVolumeClaim.")
+    template = PodTemplate(metadata, pod).with_claims(claims or any(each.is_claimed for each in spec.volumes))
+    return PodSetSpec(name, count, read_template(template, f"spec.{name}.template"))
 
 
 def _requests(spec: _Spec, name: str, pods: _Pods) -> dict[str, Quantity]:

@@ -10,10 +10,15 @@ from slicewright.manifests.kinds.base import (
     WorkloadSpec,
     first_index,
     label_or_annotation,
-    names_in_use,
 )
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
+from slicewright.manifests.schema.constraints import (
+    NetworkTopology,
+    SubGroups,
+    volcano_queue,
+    volcano_topology,
+)
 from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.model import InputError
 
@@ -32,7 +37,7 @@ class _Task(Fields, frozen=True):
     name: str = ""
     replicas: Count = 0
     min_available: Count | None = None
-    partition_policy: Fields | None = None
+    partition_policy: SubGroups | None = None
     template: PodTemplate = PodTemplate()
     policies: tuple[_Policy, ...] = ()
     depends_on: Fields | None = None
@@ -42,7 +47,9 @@ class _Spec(Fields, frozen=True):
     tasks: tuple[_Task, ...] = ()
     min_available: Count = 0
     priority_class_name: str = ""
-    network_topology: Fields | None = None
+    network_topology: NetworkTopology | None = None
+    queue: str = ""
+    volumes: tuple[Fields, ...] = ()
     policies: tuple[_Policy, ...] = ()
 
 
@@ -90,15 +97,17 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
         PodSetSpec(
             task.name.lower() or f"default{index}",
             task.replicas,
-            read_template(task.template, f"spec.tasks[{index}].template"),
+            read_template(task.template.with_claims(spec.volumes), f"spec.tasks[{index}].template"),
             least if least < task.replicas else None,
         )
         for index, (task, least) in enumerate(zip(spec.tasks, shares, strict=True))
     )
-    unevaluated = {
-        "Volcano's networkTopology": spec.network_topology,
-        "Volcano's partitionPolicy": any(task.partition_policy for task in spec.tasks),
-    }
+    partitions = (task.partition_policy.network_topology for task in spec.tasks if task.partition_policy)
+    unevaluated = (
+        *volcano_topology("networkTopology", spec.network_topology),
+        *volcano_topology("partitionPolicy", *partitions),
+        *volcano_queue(spec.queue),
+    )
     return WorkloadSpec(
         pod_sets=pod_sets,
         finished=phase in ("Completing", "Completed", "Failed", "Aborted", "Terminating", "Terminated"),
@@ -106,7 +115,7 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
         stopping=Stopping(retry_risk=_retry_risk(spec)),
         starts_in_stages=any(task.depends_on for task in spec.tasks),
         priority_class=spec.priority_class_name,
-        unevaluated=names_in_use(unevaluated),
+        unevaluated=unevaluated,
     )
 
 

@@ -40,8 +40,19 @@ class _NodeAffinity(Fields, frozen=True):
     preferred_during_scheduling_ignored_during_execution: tuple[Fields, ...] = ()
 
 
-class _PodAffinity(Fields, frozen=True):
-    required_during_scheduling_ignored_during_execution: tuple[Fields, ...] = ()
+class PodAffinityTerm(Fields, frozen=True):
+    """A required term of pod affinity or anti-affinity."""
+
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: Fields | None = None
+    topology_key: str = ""
+
+
+class PodAffinity(Fields, frozen=True):
+    """A pod's `podAffinity` or `podAntiAffinity`."""
+
+    required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
     preferred_during_scheduling_ignored_during_execution: tuple[Fields, ...] = ()
 
 
@@ -49,18 +60,8 @@ class Affinity(Fields, frozen=True):
     """A pod's `spec.affinity`."""
 
     node_affinity: _NodeAffinity = _NodeAffinity()
-    pod_affinity: _PodAffinity = _PodAffinity()
-    pod_anti_affinity: _PodAffinity = _PodAffinity()
-
-    def unevaluated(self) -> list[str]:
-        """Return the kinds of affinity that are set and that the engine does not evaluate."""
-        preferred = self.node_affinity.preferred_during_scheduling_ignored_during_execution
-        present = {
-            "pod affinity": self.pod_affinity != _PodAffinity(),
-            "pod anti-affinity": self.pod_anti_affinity != _PodAffinity(),
-            "preferred node affinity": preferred,
-        }
-        return [name for name, is_present in present.items() if is_present]
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
 
 
 class TaintFields(Fields, frozen=True):

@@ -7,6 +7,14 @@ from msgspec.structs import replace
 
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Kind, Manifest, decode
+from slicewright.manifests.schema.constraints import (
+    Constraint,
+    NetworkTopology,
+    SubGroups,
+    hard,
+    volcano_queue,
+    volcano_topology,
+)
 from slicewright.manifests.schema.group_labels import POD_GROUP_APIS, named_group
 from slicewright.manifests.schema.templates import (
     PodSpec,
@@ -40,9 +48,8 @@ class PodGroup(NamedTuple):
 
     min_members: int
     min_by_task: dict[str, int]
-    queue: str
     priority_class: str
-    unevaluated: tuple[str, ...]
+    unevaluated: tuple[Constraint, ...]
 
 
 class _Status(Fields, frozen=True):
@@ -71,14 +78,21 @@ class _SchedulingPolicy(Fields, frozen=True):
     gang: _Gang = _Gang()
 
 
+class _SchedulingConstraints(Fields, frozen=True):
+    topology: tuple[Fields, ...] = ()
+
+
 class _GroupSpec(Fields, frozen=True):
     min_member: Count = 0
     min_task_member: dict[str, Count] = {}
     scheduling_policy: _SchedulingPolicy = _SchedulingPolicy()
     queue: str = ""
     priority_class_name: str = ""
-    network_topology: Fields | None = None
-    sub_group_policy: tuple[Fields, ...] = ()
+    network_topology: NetworkTopology | None = None
+    sub_group_policy: tuple[SubGroups, ...] = ()
+    scheduling_constraints: _SchedulingConstraints = _SchedulingConstraints()
+    resource_claims: tuple[Fields, ...] = ()
+    parent_composite_pod_group_name: str = ""
 
 
 class _PodGroup(Manifest, frozen=True):
@@ -107,13 +121,20 @@ def _read_invalid_pod(json: bytes, _: Meta, error: str) -> Pod:
 
 def _pod_group(manifest: _PodGroup, _: Meta) -> PodGroup:
     spec = manifest.spec
-    present = {"networkTopology": spec.network_topology, "subGroupPolicy": spec.sub_group_policy}
+    parent = spec.parent_composite_pod_group_name
+    unevaluated = (
+        *volcano_topology("networkTopology", spec.network_topology),
+        *volcano_topology("subGroupPolicy", *(each.network_topology for each in spec.sub_group_policy)),
+        *volcano_queue(spec.queue),
+        *hard("its PodGroup's schedulingConstraints", spec.scheduling_constraints.topology),
+        *hard("resource claims", spec.resource_claims),
+        *hard(f"the other members of CompositePodGroup {parent}", parent),
+    )
     return PodGroup(
         max(spec.min_member, spec.scheduling_policy.gang.min_count),
         spec.min_task_member,
-        spec.queue,
         spec.priority_class_name,
-        tuple(f"Volcano's {name}" for name, is_present in present.items() if is_present),
+        unevaluated,
     )
 
 

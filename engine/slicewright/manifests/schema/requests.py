@@ -40,6 +40,7 @@ class Resources(Fields, frozen=True, omit_defaults=True):
 
 class _Port(Fields, frozen=True):
     host_port: int = 0
+    container_port: int = 0
 
 
 class Container(Fields, frozen=True):

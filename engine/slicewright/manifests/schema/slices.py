@@ -6,7 +6,7 @@ import re
 from slicewright.manifests.names import MANAGED_BY, OWNER_ANNOTATIONS, SLICE_GROUP, USED_BY_LABELS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Conditions, Fields, Kind, Manifest, within
-from slicewright.model import InputError, Shape, Slice
+from slicewright.model import Shape, Slice
 
 SLICE_TYPE = "tpu7x"
 
@@ -42,8 +42,6 @@ def _read(manifest: _Slice, meta: Meta) -> Slice | None:
         return None
     with within("spec.topology"):
         shape = Shape.parse(spec.topology)
-    if not spec.partition_ids:
-        raise InputError("spec.partitionIds: is empty; list the partitions that the slice is made of")
     ours = meta.labels.get(MANAGED_BY[0]) == MANAGED_BY[1]
     ready = manifest.status.find("Ready") is not None and not meta.terminating
     return Slice(meta.name, shape, tuple(dict.fromkeys(spec.partition_ids)), ours, ready, _owner(meta, ours))

@@ -1,16 +1,19 @@
 """Reads a pod or a pod template into a `Template`."""
 
+from collections.abc import Iterator
 from difflib import get_close_matches
 from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
 
-from slicewright.manifests.names import KUEUE, QUEUE_LABEL
+from slicewright.manifests.names import KUEUE, SLICE_SHAPE_ANNOTATION
 from slicewright.manifests.quantities import Quantity
 from slicewright.manifests.schema.base import Count, Fields, Int32
+from slicewright.manifests.schema.constraints import Constraint, hard, soft
 from slicewright.manifests.schema.group_labels import named_group, stated_size
 from slicewright.manifests.schema.matching import Affinity, TolerationFields, read_affinity, read_tolerations
+from slicewright.manifests.schema.pod_affinity import Repulsion, affinity_constraints, repulsions
 from slicewright.manifests.schema.requests import Container, PodResources, Resources, read_pod_resources
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS, read_slice, read_topology
 from slicewright.model import Amounts, InputError, NodeFilter, Requirement, SliceRequest, TopologyRequest
@@ -20,8 +23,23 @@ _LARGEST_SHARED_BYTES = 16 * 1024
 _LONGEST_KEY = 317
 
 
-class _Volume(Fields, frozen=True):
+class Volume(Fields, frozen=True):
+    """A pod's volume. Only one that needs a PersistentVolumeClaim can limit the pod's nodes."""
+
     persistent_volume_claim: Fields | None = None
+    ephemeral: Fields | None = None
+
+    @property
+    def is_claimed(self) -> bool:
+        return self.persistent_volume_claim is not None or self.ephemeral is not None
+
+
+class _Spread(Fields, frozen=True):
+    when_unsatisfiable: str = "DoNotSchedule"
+
+
+class _Gate(Fields, frozen=True):
+    name: str = ""
 
 
 class _SchedulingGroup(Fields, frozen=True):
@@ -46,9 +64,11 @@ class PodSpec(Fields, frozen=True, omit_defaults=True):
     preemption_policy: str = ""
     active_deadline_seconds: Count | None = None
     scheduling_group: _SchedulingGroup = _SchedulingGroup()
-    topology_spread_constraints: tuple[Fields, ...] = ()
+    topology_spread_constraints: tuple[_Spread, ...] = ()
     resource_claims: tuple[Fields, ...] = ()
-    volumes: tuple[_Volume, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    host_network: bool = False
+    scheduling_gates: tuple[_Gate, ...] = ()
 
 
 class TemplateMetadata(Fields, frozen=True):
@@ -63,6 +83,13 @@ class PodTemplate(Fields, frozen=True):
 
     metadata: TemplateMetadata = TemplateMetadata()
     spec: PodSpec = PodSpec()
+
+    def with_claims(self, has_claims: object) -> "PodTemplate":
+        """Return the template with a claimed volume, if its owner will add any to the pods."""
+        if not has_claims:
+            return self
+        volumes = (*self.spec.volumes, Volume(persistent_volume_claim=Fields()))
+        return PodTemplate(self.metadata, msgspec.structs.replace(self.spec, volumes=volumes))
 
 
 class Template(Struct, frozen=True, kw_only=True):
@@ -80,12 +107,14 @@ class Template(Struct, frozen=True, kw_only=True):
     priority: int | None = None
     preemption_policy: str = ""
     deadline_seconds: int | None = None
-    unevaluated: tuple[str, ...] = ()
+    unevaluated: tuple[Constraint, ...] = ()
+    repulsions: tuple[Repulsion, ...] = ()
+    is_gated_by_kueue: bool = False
     group: str = ""
     """The pod group that its pods will join. It is empty for a Pod, so that Pods can share templates."""
     group_size: int | None = None
-    names_queue: bool = False
-    """Whether the template has Kueue's queue label, which has no effect there."""
+    metadata: TemplateMetadata = TemplateMetadata()
+    """The metadata that its pods will get. It too is empty for a Pod."""
     error: str = ""
     """An error in the placement constraints. The requests stay valid, so a running pod keeps its room."""
 
@@ -102,13 +131,13 @@ def read_template(template: PodTemplate, field: str) -> Template:
         found = _template(spec, dict(annotations), prefix)
     else:
         found = _shared_template(json, annotations, prefix)
-    return _with_queue_and_group(found, template, prefix) if field else found
+    return _with_metadata(found, template, prefix) if field else found
 
 
-def _with_queue_and_group(found: Template, template: PodTemplate, prefix: str) -> Template:
+def _with_metadata(found: Template, template: PodTemplate, prefix: str) -> Template:
     labels, annotations = template.metadata.labels, template.metadata.annotations
-    if QUEUE_LABEL in labels:
-        found = msgspec.structs.replace(found, names_queue=True)
+    if labels or annotations:
+        found = msgspec.structs.replace(found, metadata=template.metadata)
     if group := named_group(labels, annotations, template.spec.scheduling_group.pod_group_name):
         size = stated_size(labels, annotations, f"{prefix}metadata")
         found = msgspec.structs.replace(found, group=group, group_size=size)
@@ -120,12 +149,10 @@ def _is_misspelt(annotation: str) -> bool:
     return is_of_a_pod_set and annotation not in PLACEMENT_ANNOTATIONS
 
 
-def _misspellings(annotations: dict[str, str]) -> tuple[str, ...]:
-    return tuple(
-        f"the unknown annotation {key} (try {get_close_matches(key, PLACEMENT_ANNOTATIONS, 1, 0)[0]})"
-        for key in annotations
-        if _is_misspelt(key)
-    )
+def _misspellings(annotations: dict[str, str]) -> Iterator[Constraint]:
+    for key in filter(_is_misspelt, annotations):
+        meant = get_close_matches(key, PLACEMENT_ANNOTATIONS, 1, 0)[0]
+        yield from soft(f"the unknown annotation {key} (try {meant})")
 
 
 @lru_cache(maxsize=2048)
@@ -140,6 +167,7 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
     resources = read_pod_resources(
         spec.containers, spec.init_containers, spec.resources, spec.overhead, f"{prefix}spec"
     )
+    is_on_slice = SLICE_SHAPE_ANNOTATION in annotations
     template = Template(
         resources=resources,
         requests=resources.total(),
@@ -149,7 +177,13 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
         priority=spec.priority,
         preemption_policy=spec.preemption_policy,
         deadline_seconds=spec.active_deadline_seconds,
-        unevaluated=(*_unevaluated(spec), *_misspellings(annotations)),
+        unevaluated=(
+            *affinity_constraints(spec.affinity, is_on_slice),
+            *_unevaluated(spec),
+            *_misspellings(annotations),
+        ),
+        repulsions=tuple(repulsions(spec.affinity, is_on_slice)),
+        is_gated_by_kueue=any(gate.name.startswith(f"{KUEUE}/") for gate in spec.scheduling_gates),
     )
     field = f"{prefix}metadata.annotations"
     try:
@@ -169,11 +203,13 @@ def _node_filter(spec: PodSpec, field: str) -> NodeFilter:
     return NodeFilter(tuple(sorted(spec.node_selector.items())), affinity, tolerations)
 
 
-def _unevaluated(spec: PodSpec) -> tuple[str, ...]:
-    present = {
-        "topology spread constraints": spec.topology_spread_constraints,
-        "resource claims": spec.resource_claims,
-        "host ports": any(port.host_port for each in spec.containers for port in each.ports),
-        "the topology of persistent volumes": any(each.persistent_volume_claim for each in spec.volumes),
-    }
-    return (*spec.affinity.unevaluated(), *(name for name, is_present in present.items() if is_present))
+def _unevaluated(spec: PodSpec) -> Iterator[Constraint]:
+    if spread := {each.when_unsatisfiable for each in spec.topology_spread_constraints}:
+        yield Constraint("topology spread constraints", is_hard=spread != {"ScheduleAnyway"})
+    yield from hard("resource claims", spec.resource_claims)
+    sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
+    ports = [port for each in (*spec.containers, *sidecars) for port in each.ports]
+    yield from hard(
+        "host ports", any(each.host_port or (spec.host_network and each.container_port) for each in ports)
+    )
+    yield from hard("the topology of persistent volumes", any(each.is_claimed for each in spec.volumes))

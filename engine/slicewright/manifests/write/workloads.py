@@ -44,7 +44,15 @@ from slicewright.model.names import (
 
 def workload_object(workload: Workload, hold: Hold | None, adapted: bool) -> Json:
     admission = workload.admission
-    state = WorkloadState(workload.protected, warnings=workload.warnings, error=workload.error)
+    state = WorkloadState(
+        workload.protected,
+        warnings=workload.warnings,
+        error=workload.error,
+        unevaluated=workload.unevaluated,
+        cannot_preempt=workload.cannot_preempt,
+        retry_risk=workload.retry_risk,
+        fixed_tolerations=tuple(each.name for each in workload.pod_sets if each.fixed_tolerations),
+    )
     annotations, status = {}, {}
     if admission is not None:
         used = _usage_by_pod_set(workload, admission)

@@ -1,0 +1,113 @@
+"""Lists the constraints of a gang that the engine does not evaluate."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from slicewright.manifests import names
+from slicewright.manifests.catalog.gang_spec import GangSpec
+from slicewright.manifests.catalog.inferred_spec import group_size
+from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.pod_sets import final_filters
+from slicewright.manifests.catalog.sources import GangSources
+from slicewright.manifests.kinds.base import PodSetSpec
+from slicewright.manifests.objects import Meta, Object
+from slicewright.manifests.schema.constraints import Constraint, hard, in_metadata
+from slicewright.manifests.schema.templates import TemplateMetadata
+from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
+from slicewright.model import InputError
+
+
+class Unevaluated(NamedTuple):
+    """What a decision for one gang leaves out."""
+
+    warnings: tuple[str, ...]
+    """A line for every constraint, hard or soft."""
+    hard: tuple[str, ...]
+    """The names of those by which a scheduler may refuse to start the gang."""
+
+
+def unevaluated(
+    sources: GangSources, found: GangSpec, lookup: ObjectLookup, *, is_running: bool
+) -> Unevaluated:
+    pod_sets = found.spec.pod_sets
+    of_gang = list(_of_gang(sources, found))
+    if not is_running and (terms := lookup.repulsions()):
+        is_repelled = any(term.selects(each.labels) for each in _of_every_pod(found) for term in terms)
+        of_gang += hard("the anti-affinity of running pods that selects its pods", is_repelled)
+    of_pod_sets = {each.name: _of_pod_set(each, found.pods, is_running) for each in pod_sets}
+    warnings = (
+        *(f"not evaluated: {name}" for name in _names(of_gang)),
+        *(
+            f"not evaluated for pod set {name}: {', '.join(_names(own))}"
+            for name, own in of_pod_sets.items()
+            if own
+        ),
+        *(f"not evaluated: {mistake}" for mistake in _misplaced_metadata(sources, pod_sets)),
+    )
+    every = (*of_gang, *(each for own in of_pod_sets.values() for each in own))
+    return Unevaluated(warnings, _names([each for each in every if each.is_hard]))
+
+
+def _names(constraints: Sequence[Constraint]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.name for each in constraints))
+
+
+def _of_gang(sources: GangSources, found: GangSpec) -> Iterator[Constraint]:
+    yield from sources.owner_spec.unevaluated
+    if sources.group:
+        yield from sources.group.body.unevaluated
+    elif sources.owner:
+        yield from _unseen_members(sources, found.spec.pod_sets)
+    if not found.is_size_known:
+        why = "is of a kind that is not read" if sources.unknown_owner else "is not in the input"
+        yield from hard(f"the size of {sources.root.kind} {sources.root.name}, which {why}")
+    metadata: list[Meta | TemplateMetadata] = [each.meta for each in (*sources.objects, *sources.active_pods)]
+    metadata += (each.template.metadata for each in found.spec.pod_sets)
+    for each in metadata:
+        yield from in_metadata(each.labels, each.annotations)
+
+
+def _unseen_members(sources: GangSources, pod_sets: Sequence[PodSetSpec]) -> Iterator[Constraint]:
+    """Yield the pod groups that an owner is in, but is decided apart from."""
+    named = {pod.body.group for pod in sources.active_pods} | {each.template.group for each in pod_sets}
+    for name in sorted(filter(None, named)):
+        try:
+            size = group_size(sources.active_pods, None, pod_sets)
+        except InputError:
+            size = None
+        needs_others = size is None or size > sum(each.count for each in pod_sets)
+        yield Constraint(f"members of pod group {name} that belong to other workloads", needs_others)
+
+
+def _of_every_pod(found: GangSpec) -> Iterator[Meta | TemplateMetadata]:
+    """Yield the metadata of each pod, and of the template where there is no pod yet."""
+    for pod_set in found.spec.pod_sets:
+        pods = [pod.meta for pod in found.pods.get(pod_set.name, ()) if not pod.body.has_ended]
+        yield from pods
+        if not pods:
+            yield pod_set.template.metadata
+
+
+def _of_pod_set(
+    pod_set: PodSetSpec, pods: Mapping[str, Sequence[Object]], is_running: bool
+) -> list[Constraint]:
+    own = [pod for pod in pods.get(pod_set.name, ()) if not pod.body.has_ended]
+    # Controllers and webhooks add constraints that no template shows.
+    distinct = dict.fromkeys((pod_set.template.unevaluated, *(pod.body.template.unevaluated for pod in own)))
+    constraints = [each for listed in distinct for each in listed]
+    if not is_running:
+        selectors = {(each.selector, each.affinity) for each in final_filters(own)}
+        constraints += hard("node selectors that differ between its pods", len(selectors) > 1)
+    return constraints
+
+
+def _misplaced_metadata(sources: GangSources, pod_sets: Sequence[PodSetSpec]) -> Iterator[str]:
+    """Yield each label or annotation that is on an object where it has no effect."""
+    templates = [pod_set.template for pod_set in pod_sets]
+    if not any(each.slice or each.topology.levels for each in templates):
+        for owner in sources.owners:
+            for key in sorted(PLACEMENT_ANNOTATIONS & owner.meta.annotations.keys()):
+                yield f"{key} on the {owner.key.kind}; move it to the pod template"
+    is_queued = sources.kueue or sources.label(names.QUEUE_LABEL)
+    if not is_queued and any(names.QUEUE_LABEL in each.metadata.labels for each in templates):
+        yield f"{names.QUEUE_LABEL} on the pod template; move it to the top-level object"

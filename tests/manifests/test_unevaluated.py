@@ -1,0 +1,356 @@
+"""Which constraints are left out of a decision, and which of them could keep the gang from starting."""
+
+import random
+
+import pytest
+
+from slicewright import manifests
+from slicewright.model import Cluster
+from slicewright.model.names import SLICE_NAME_LABEL, TPU
+from tests.manifests.documents import (
+    SHAPE,
+    cluster_of,
+    container,
+    counts,
+    gang_of,
+    indexed,
+    job,
+    kueue_workload,
+    obj,
+    objects,
+    pod,
+    priority_class,
+    sole,
+    template,
+)
+from tests.manifests.owners import owner_of, replicated, task
+
+REQUIRED, PREFERRED = (f"{each}DuringSchedulingIgnoredDuringExecution" for each in ("required", "preferred"))
+TERM = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "rack"}
+CLAIM = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+VOLUMES = "the topology of persistent volumes"
+EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+KOORDINATOR = "gang.scheduling.koordinator.sh"
+IN_GROUP = {"scheduling.x-k8s.io/pod-group": "g"}
+
+
+def with_port(port, **fields):
+    return [container({}, ports=[port], **fields)]
+
+
+def assert_left_out(workload, name, is_hard):
+    assert not workload.error
+    assert [name in each for each in workload.warnings] == ([True] if name else [])
+    assert workload.unevaluated == ((name,) if is_hard else ())
+
+
+@pytest.mark.parametrize(
+    ("spec", "name", "is_hard"),
+    [
+        ({"affinity": {"podAffinity": {REQUIRED: [TERM]}}}, "pod affinity", True),
+        ({"affinity": {"podAffinity": {PREFERRED: [{"weight": 1}]}}}, "pod affinity", False),
+        ({"affinity": {"podAntiAffinity": {REQUIRED: [TERM], PREFERRED: [{}]}}}, "pod anti-affinity", True),
+        ({"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1}]}}}, "preferred node affinity", False),
+        (
+            {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
+            "topology spread constraints",
+            True,
+        ),
+        (
+            {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]},
+            "topology spread constraints",
+            False,
+        ),
+        ({"resourceClaims": [{"name": "gpu"}]}, "resource claims", True),
+        ({"containers": with_port({"hostPort": 80})}, "host ports", True),
+        ({"containers": with_port({"containerPort": 80})}, "", False),
+        ({"containers": with_port({"containerPort": 80}), "hostNetwork": True}, "host ports", True),
+        ({"initContainers": with_port({"hostPort": 80}, restartPolicy="Always")}, "host ports", True),
+        ({"initContainers": with_port({"hostPort": 80})}, "", False),
+        ({"volumes": [CLAIM]}, VOLUMES, True),
+        ({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {}}}]}, VOLUMES, True),
+        ({"volumes": [{"name": "shm", "emptyDir": {}}]}, "", False),
+    ],
+)
+def test_a_pods_constraint_counts_on_the_template_or_on_any_pod(spec, name, is_hard):
+    assert_left_out(sole(job(pod_template=template(**spec))), name, is_hard)
+    plain = job(pods=2)
+    assert_left_out(sole(plain, indexed(plain, 0), indexed(plain, 1, spec=spec)), name, is_hard)
+
+
+def test_the_warning_names_the_pod_set_and_each_constraint():
+    spec = {"volumes": [CLAIM], "affinity": {"nodeAffinity": {PREFERRED: [{}]}}}
+    assert sole(pod("p", spec=spec)).warnings == (
+        f"not evaluated for pod set main: preferred node affinity, {VOLUMES}",
+    )
+
+
+SUB_GROUPS = {"leaderWorkerTemplate": {"workerTemplate": template(), "subGroupPolicy": {"subGroupSize": 1}}}
+SPARK_CLAIM = "spark.kubernetes.driver.volumes.persistentVolumeClaim.data.options.claimName"
+GATHER = f"{KOORDINATOR}/network-topology-spec"
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "is_hard"),
+    [
+        (owner_of("StatefulSet", {"volumeClaimTemplates": [{"spec": {}}]}), VOLUMES, True),
+        (
+            owner_of(
+                "LeaderWorkerSet",
+                {"leaderWorkerTemplate": {"workerTemplate": template(), "volumeClaimTemplates": [{}]}},
+            ),
+            VOLUMES,
+            True,
+        ),
+        (owner_of("VolcanoJob", {"volumes": [{"mountPath": "/d", "volumeClaimName": "d"}]}), VOLUMES, True),
+        (owner_of("SparkApplication", {"sparkConf": {SPARK_CLAIM: "data"}}), VOLUMES, True),
+        (
+            owner_of("SparkApplication", {"driver": {"template": {"spec": {"volumes": [CLAIM]}}}}),
+            VOLUMES,
+            True,
+        ),
+        (owner_of("JobSet", annotations={EXCLUSIVE: "rack"}), EXCLUSIVE, True),
+        (
+            owner_of("JobSet", {"replicatedJobs": [replicated(annotations={EXCLUSIVE: "rack"})]}),
+            EXCLUSIVE,
+            True,
+        ),
+        (owner_of("LeaderWorkerSet", SUB_GROUPS), "subGroupPolicy", False),
+        (
+            owner_of(
+                "LeaderWorkerSet",
+                SUB_GROUPS,
+                annotations={"leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology": "rack"},
+            ),
+            "subGroupPolicy",
+            True,
+        ),
+        (
+            owner_of("VolcanoJob", {"networkTopology": {"highestTierAllowed": 1}}),
+            "Volcano's networkTopology",
+            True,
+        ),
+        (owner_of("VolcanoJob", {"networkTopology": {"mode": "soft"}}), "Volcano's networkTopology", False),
+        (
+            owner_of("VolcanoJob", {"tasks": [task(partitionPolicy={"partitionSize": 1})]}),
+            "Volcano's partitionPolicy",
+            True,
+        ),
+        (owner_of("VolcanoJob", {"queue": "team"}), "Volcano's queue team", True),
+        (owner_of("VolcanoJob", {"queue": "default"}), "", False),
+        (
+            owner_of("PyTorchJob", {"runPolicy": {"schedulingPolicy": {"queue": "team"}}}),
+            "Volcano's queue team",
+            True,
+        ),
+        (
+            owner_of(
+                "SparkApplication", {"batchScheduler": "volcano", "batchSchedulerOptions": {"queue": "team"}}
+            ),
+            "Volcano's queue team",
+            True,
+        ),
+        (
+            job(pod_template=template(annotations={"scheduling.volcano.sh/queue-name": "team"})),
+            "Volcano's queue team",
+            True,
+        ),
+        (pod("p", labels={"quota.scheduling.koordinator.sh/name": "team"}), "Koordinator's quota team", True),
+        (pod("p", labels={"quota.scheduling.koordinator.sh/name": "koordinator-default-quota"}), "", False),
+        (pod("p", annotations={GATHER: '{"gatherStrategy":[{"strategy":"MustGather"}]}'}), GATHER, True),
+        (pod("p", annotations={GATHER: '{"gatherStrategy":[{"strategy":"PreferGather"}]}'}), GATHER, False),
+        (owner_of("RayCluster", {"enableInTreeAutoscaling": True}), "autoscaler adds later", False),
+        (owner_of("SparkApplication", {"dynamicAllocation": {"enabled": True}}), "adds later", False),
+        (
+            job(annotations={"kueue.x-k8s.io/podset-required-topology": "rack"}),
+            "move it to the pod template",
+            False,
+        ),
+    ],
+)
+def test_an_owners_constraint(owner, name, is_hard):
+    assert_left_out(sole(owner), name, is_hard)
+
+
+def test_sparks_volumes_and_annotations():
+    assert sole(owner_of("SparkApplication", {"volumes": [CLAIM]})).unevaluated == (VOLUMES,)
+    setting = "spark.kubernetes.driver.annotation.kueue.x-k8s.io/podset-required-topology"
+    (driver,) = sole(owner_of("SparkApplication", {"sparkConf": {setting: "rack"}})).pod_sets
+    assert driver.topology.required == "rack"
+
+
+@pytest.mark.parametrize(
+    ("spec", "annotations", "name"),
+    [
+        ({"queue": "team"}, {}, "Volcano's queue team"),
+        ({"networkTopology": {"mode": "hard"}}, {}, "Volcano's networkTopology"),
+        ({"subGroupPolicy": [{"subGroupSize": 1}]}, {}, "Volcano's subGroupPolicy"),
+        (
+            {"schedulingConstraints": {"topology": [{"key": "rack"}]}},
+            {},
+            "its PodGroup's schedulingConstraints",
+        ),
+        ({}, {f"{KOORDINATOR}/groups": '["default/g","default/h"]'}, f"{KOORDINATOR}/groups"),
+    ],
+)
+def test_a_pod_groups_constraint(spec, annotations, name):
+    group = obj("PodGroup", "g", {"minMember": 1, **spec}, annotations=annotations)
+    assert_left_out(sole(group, pod("p", labels=IN_GROUP)), name, is_hard=True)
+
+
+@pytest.mark.parametrize(
+    ("key", "is_hard"), [(SLICE_NAME_LABEL, False), ("cloud.google.com/gke-nodepool", True)]
+)
+def test_a_dynamic_slice_is_exclusive_only_by_slice(key, is_hard):
+    on_slice = template({TPU: 4}, {SHAPE: "2x2x1"})
+    job_set = owner_of(
+        "JobSet",
+        {"replicatedJobs": [replicated(job_spec={"template": on_slice})]},
+        annotations={EXCLUSIVE: key},
+    )
+    others = {"matchExpressions": [{"key": "jobset.sigs.k8s.io/job-key", "operator": "Exists"}]}
+    terms = {REQUIRED: [{"labelSelector": others, "topologyKey": key}]}
+    added = {"affinity": {"podAffinity": terms, "podAntiAffinity": terms}}
+    leader = pod("leader", owner=job_set, requests={TPU: 4}, annotations={SHAPE: "2x2x1"}, spec=added)
+    expected = (EXCLUSIVE, "pod affinity", "pod anti-affinity") if is_hard else ()
+    assert sole(job_set, leader).unevaluated == expected
+
+
+@pytest.mark.parametrize(
+    ("size", "is_hard"), [({}, True), ({"min-available": "1"}, False), ({"min-available": "2"}, True)]
+)
+def test_members_of_its_group_that_are_decided_apart(size, is_hard):
+    marks = {f"{KOORDINATOR}/{key}": value for key, value in ({"name": "g"} | size).items()}
+    owner = job()
+    documents = owner, kueue_workload("w", owner=owner), indexed(owner, 0, annotations=marks)
+    assert_left_out(sole(*documents), "members of pod group g that belong to other workloads", is_hard)
+
+
+def test_a_gang_whose_owner_is_missing_has_an_unknown_size():
+    assert_left_out(sole(indexed(job(), 0)), "the size of Job train, which is not in the input", is_hard=True)
+
+
+def repeller(name="guard", node="a", namespace="default", phase="Running", **term):
+    affinity = {"podAntiAffinity": {REQUIRED: [TERM | term]}}
+    return pod(name, node, namespace=namespace, phase=phase, spec={"affinity": affinity})
+
+
+WEB = job(pod_template=template() | {"metadata": {"labels": {"app": "web"}}})
+
+
+@pytest.mark.parametrize(
+    ("other", "is_repelled"),
+    [
+        (repeller(), True),
+        (repeller(node=""), False),
+        (repeller(phase="Succeeded"), False),
+        (repeller(labelSelector={"matchLabels": {"app": "db"}}), False),
+        (repeller(labelSelector=None), False),
+        (repeller(namespace="other"), False),
+        (repeller(namespace="other", namespaces=["default"]), True),
+        (repeller(namespace="other", namespaceSelector={}), True),
+    ],
+)
+def test_a_bound_pods_anti_affinity_binds_the_pods_that_it_selects(other, is_repelled):
+    for gang in (WEB, pod("train", labels={"app": "web"})):
+        assert bool(cluster_of(gang, other).workloads["default/train"].unevaluated) == is_repelled
+
+
+JAX = obj("JAXJob", "jax", api_version="kubeflow.org/v1")
+JAX_PODS = [pod(f"jax-{index}", owner=JAX) for index in range(4)]
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+def test_the_pods_of_an_owner_that_is_not_read_are_one_gang(is_live):
+    gang = gang_of(JAX, *JAX_PODS, name="jax", is_live=is_live)
+    assert (gang.unknown_owner, counts(gang.workload)) == (
+        ("kubeflow.org", "JAXJob", "default", "jax"),
+        {"main": 4},
+    )
+    assert_left_out(
+        gang.workload, "the size of JAXJob jax, which is of a kind that is not read", is_hard=True
+    )
+
+
+def test_such_a_gang_has_its_owners_uid():
+    reference = {
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "JAXJob",
+        "name": "jax",
+        "uid": "j",
+        "controller": True,
+    }
+    pods = [pod(name, "n", uid=name, ownerReferences=[reference]) for name in "ab"]
+    assert sole(*pods).uid == sole(pods[0]).uid == "j"
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        {"apiVersion": "apps/v1", "kind": "ReplicaSet", "controller": True},
+        {"apiVersion": "v1", "kind": "ReplicationController", "controller": True},
+        {"apiVersion": "v1", "kind": "ConfigMap"},
+    ],
+)
+def test_independent_pods_stay_apart(reference):
+    pods = [pod(name, ownerReferences=[reference | {"name": "r"}]) for name in "ab"]
+    workloads = cluster_of(*pods).workloads
+    assert {name: each.unevaluated for name, each in workloads.items()} == {"default/a": (), "default/b": ()}
+
+
+def test_a_pod_group_or_kueue_says_what_such_pods_are():
+    grouped = [pod(name, owner=JAX, labels=IN_GROUP) for name in "ab"]
+    gang = gang_of(*grouped, obj("PodGroup", "g", {"minMember": 2}), name="g")
+    assert (gang.unknown_owner, gang.workload.unevaluated) == (None, ())
+    one_each = [kueue_workload(f"w{index}", owner=each) for index, each in enumerate(JAX_PODS)]
+    assert sorted(cluster_of(*JAX_PODS, *one_each).workloads) == [
+        f"default/jax-{index}" for index in range(4)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_history_gives_the_same_workloads(seed):
+    top = obj("TrainJob", "top", {"suspend": True}, uid="t")
+    job_set = obj("JobSet", "set", owner_of("JobSet")["spec"], owner=top)
+    queued = [
+        kueue_workload("w0", owner=JAX_PODS[0]),
+        kueue_workload("w1", owner=JAX),
+        kueue_workload("w2", owner=top),
+    ]
+    guards = [repeller(), repeller("twin"), repeller("far", namespace="other", namespaceSelector={})]
+    everything = objects(WEB, *guards, *JAX_PODS, *queued, top, job_set, pod("set-0", "b", owner=job_set))
+    rng, catalog, cluster, present = random.Random(seed), manifests.Catalog(), Cluster(), {}
+    for _ in range(60):
+        added, deleted = rng.sample(everything, 2), [each.key for each in rng.sample(everything, 2)]
+        present = {key: each for key, each in present.items() if key not in deleted}
+        present |= {each.key: each for each in added}
+        for change in catalog.update(added, deleted).changes:
+            cluster.apply(change)
+        assert vars(cluster) == vars(Cluster(manifests.Catalog().update(present.values()).changes))
+
+
+POLITE = priority_class("polite", 5, preemptionPolicy="Never")
+NAMES_POLITE = job(pod_template=template(priorityClassName="polite"))
+
+
+@pytest.mark.parametrize(
+    ("documents", "may_preempt"),
+    [
+        ([job(), POLITE], True),
+        ([pod("p", spec={"preemptionPolicy": "Never"})], False),
+        ([NAMES_POLITE, POLITE], False),
+        ([job(), POLITE | {"globalDefault": True}], False),
+        (
+            [
+                NAMES_POLITE,
+                priority_class("polite", 5),
+                priority_class("d", 1, preemptionPolicy="Never", globalDefault=True),
+            ],
+            True,
+        ),
+        ([owner_of("VolcanoJob", {"priorityClassName": "polite"}), POLITE], False),
+        ([NAMES_POLITE, POLITE, kueue_workload("w", owner=NAMES_POLITE)], True),
+    ],
+)
+def test_preemption_policy(documents, may_preempt):
+    assert sole(*documents).cannot_preempt == ("" if may_preempt else "its preemptionPolicy is Never")
