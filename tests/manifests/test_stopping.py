@@ -104,6 +104,14 @@ def test_any_other_kind_is_evicted_and_says_what_that_costs(kind, spec, words):
         assert not gang_of(*agreed, name=name).workload.retry_risk
 
 
+def test_a_ray_job_that_waits_for_its_user_cannot_be_suspended():
+    waiting = owner_of(
+        "RayJob", {"shutdownAfterJobFinishes": True}, status={"jobDeploymentStatus": "Waiting"}
+    )
+    gang = gang_of(*running(waiting))
+    assert (gang.suspensions, bool(gang.workload.retry_risk)) == ((), True)
+
+
 def test_only_the_word_true_agrees():
     declined = owner_of("RayJob", annotations={manifests.SPEND_RETRIES_ANNOTATION: "false"})
     assert gang_of(*running(declined)).workload.retry_risk

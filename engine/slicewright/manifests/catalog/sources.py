@@ -14,7 +14,7 @@ _NO_OWNER = WorkloadSpec()
 
 @dataclass
 class GangSources:
-    """The Kubernetes objects that one gang is built from."""
+    """The Kubernetes objects that one gang is built from. Set them all before reading a property."""
 
     root: Key
     name: str
@@ -37,7 +37,7 @@ class GangSources:
     def owners(self) -> list[Object]:
         return list(self.merged.owners if self.merged else filter(None, [self.owner or self.parent]))
 
-    @property
+    @cached_property
     def objects(self) -> list[Object]:
         """The objects whose labels and annotations apply to the gang, highest precedence first."""
         return list(filter(None, (self.kueue, *self.owners, self.group, *self.pods[:1])))
@@ -55,7 +55,7 @@ class GangSources:
 
     @cached_property
     def active_pods(self) -> list[Object]:
-        """The pods that have not ended. Read it only once `pods` is complete."""
+        """The pods that have not ended."""
         return [pod for pod in self.pods if not pod.body.has_ended]
 
     @property

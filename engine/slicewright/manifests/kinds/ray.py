@@ -116,12 +116,20 @@ def _ray_job(manifest: _RayJob, _: Meta) -> WorkloadSpec:
         suspended=spec.suspend,
         finished=state in ("Complete", "Failed", "ValidationFailed"),
         running=state == "Running",
-        # KubeRay fails the validation of any other RayJob that is suspended, and leaves its pods.
-        stopping=Stopping(spec.shutdown_after_job_finishes, _JOB_RISK),
+        stopping=Stopping(_may_suspend(spec, state), _JOB_RISK),
         starts_in_stages=True,
         max_run_seconds=spec.active_deadline_seconds,
         unevaluated=cluster.unevaluated,
     )
+
+
+def _may_suspend(spec: _JobSpec, state: str) -> bool:
+    """Whether KubeRay would suspend the RayJob.
+
+    Without `shutdownAfterJobFinishes` it fails the job's validation and leaves the pods. It also ignores the
+    switch while an interactive job waits to be submitted.
+    """
+    return spec.shutdown_after_job_finishes and (spec.suspend or state != "Waiting")
 
 
 def _position(pod: Meta) -> PodPosition:
