@@ -20,10 +20,12 @@ class PlacedPodSet:
 
     def untolerated(self, taints: Iterable[Taint]) -> Taint | None:
         """Return the first taint that keeps these pods off a node, or None."""
-        added = (toleration for flavor in self.flavors for toleration in flavor.tolerations)
+        may_gain = not self.spec.fixed_tolerations
+        added = (toleration for flavor in self.flavors if may_gain for toleration in flavor.tolerations)
         tolerations = (*self.spec.node_filter.tolerations, *added)
         for taint in taints:
-            implied = "/" in taint.key and dict(self.spec.requests).get(taint.key)
+            is_for_resource = "/" in taint.key and dict(self.spec.requests).get(taint.key)
+            implied = may_gain and is_for_resource and taint.effect == "NoSchedule"
             tolerated = implied or any(toleration.tolerates(taint) for toleration in tolerations)
             if taint.effect != "PreferNoSchedule" and not tolerated:
                 return taint

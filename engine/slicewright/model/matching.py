@@ -70,7 +70,8 @@ class Toleration(Struct, frozen=True):
 class NodeFilter(Struct, frozen=True, cache_hash=True):
     """A pod's selector, required affinity and tolerations.
 
-    The engine adds the toleration that a request for an extended resource implies.
+    The engine adds the NoSchedule toleration that a request for an extended resource implies, unless the pod
+    set has `fixed_tolerations`.
     """
 
     selector: tuple[tuple[str, str], ...] = ()

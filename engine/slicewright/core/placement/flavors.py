@@ -11,6 +11,7 @@ from slicewright.core.index.eligibility import NodeRequirements, untolerated
 from slicewright.model import (
     Cluster,
     ClusterQueue,
+    Flavor,
     FlavorResource,
     NodeFilter,
     PodSet,
@@ -56,12 +57,7 @@ def with_flavors(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], .
         cluster.topologies[each.topology] for each in flavors if each.topology in cluster.topologies
     ]
     wanted, asked = spec.node_filter, spec.topology
-    implied = [Toleration(name, "Exists") for name, amount in spec.requests if "/" in name and amount]
-    tolerations = (
-        *wanted.tolerations,
-        *implied,
-        *(each for flavor in flavors for each in flavor.tolerations),
-    )
+    tolerations = tolerations_of(spec, flavors)
     selector = sorted({*wanted.selector, *(pair for flavor in flavors for pair in flavor.node_labels)})
     labels, mismatch = set[str](), ""
     if not spec.slice:
@@ -79,6 +75,16 @@ def with_flavors(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], .
     node_filter = NodeFilter(tuple(selector), wanted.affinity, tolerations)
     requirements = NodeRequirements((node_filter,), tuple(sorted(labels - {"", HOSTNAME_LABEL})))
     return FlavoredPodSet(spec, pairs, requirements, tuple([each.levels for each in topologies]), mismatch)
+
+
+def tolerations_of(spec: PodSet, flavors: Iterable[Flavor] = ()) -> tuple[Toleration, ...]:
+    """Return the tolerations that the pods have, or will have once they are created in these flavors."""
+    stated = spec.node_filter.tolerations
+    if spec.fixed_tolerations:
+        return stated
+    extended = (name for name, amount in spec.requests if "/" in name and amount)
+    implied = (Toleration(name, "Exists", effect="NoSchedule") for name in extended)
+    return (*stated, *implied, *(each for flavor in flavors for each in flavor.tolerations))
 
 
 def flavor_choices(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from slicewright.core.placement.flavors import tolerations_of
 from slicewright.model import Cluster, Node, NodeFilter, PodSet, Policy, Requirement, Taint
 from slicewright.model.matching import NODE_NAME_FIELD, Term, term_accepts
 from slicewright.model.names import HOSTNAME_LABEL
@@ -23,11 +24,12 @@ def with_requirements(pod_set: PodSet, requirements: Term) -> PodSet:
 
 def with_flavors(cluster: Cluster, pod_set: PodSet, flavors: Flavors) -> PodSet:
     """Return the pod set as admission leaves it: with its flavors' labels and tolerations, at full count."""
-    selector, tolerations = pod_set.node_filter.selector, pod_set.node_filter.tolerations
     named = dict.fromkeys(flavor for _, flavor in flavors)
-    for flavor in (cluster.flavors[name] for name in named if name in cluster.flavors):
-        selector, tolerations = (*selector, *flavor.node_labels), (*tolerations, *flavor.tolerations)
-    node_filter = NodeFilter(tuple(sorted(set(selector))), pod_set.node_filter.affinity, tolerations)
+    chosen = [cluster.flavors[name] for name in named if name in cluster.flavors]
+    selector = {*pod_set.node_filter.selector, *(pair for each in chosen for pair in each.node_labels)}
+    node_filter = NodeFilter(
+        tuple(sorted(selector)), pod_set.node_filter.affinity, tolerations_of(pod_set, chosen)
+    )
     levels = () if pod_set.slice else flavor_levels(cluster, flavors)
     labelled = tuple(Requirement(level, "Exists") for level in levels if level != HOSTNAME_LABEL)
     return with_requirements(replace(pod_set, node_filter=node_filter, min_count=None), labelled)
@@ -66,17 +68,13 @@ def same_domain(node: Node, levels: tuple[str, ...], level: str) -> Term:
 
 
 def untolerated(pod_set: PodSet, taints: Iterable[Taint]) -> list[Taint]:
-    """Return the taints that keep the pods off a node.
-
-    A taint that is named after an extended resource which the pods request counts as tolerated.
-    """
-    implied = {resource for resource, _ in pod_set.requests if "/" in resource}
+    """Return the taints that keep the pods off a node."""
+    tolerations = tolerations_of(pod_set)
     return [
         taint
         for taint in taints
         if taint.effect != "PreferNoSchedule"
-        and taint.key not in implied
-        and not any(toleration.tolerates(taint) for toleration in pod_set.node_filter.tolerations)
+        and not any(toleration.tolerates(taint) for toleration in tolerations)
     ]
 
 
