@@ -45,6 +45,8 @@ class Index:
                 undo.append(self.cluster.apply(change))
                 if undo[-1] != change:
                     self._update(undo[-1], change)
+            if self.fleet.nodes.lacks_usage:
+                self._build()
             self.flush()
         except BaseException:
             for change in reversed(undo):

@@ -34,6 +34,9 @@ class NodeTable:
         self.at: list[Node | None] = []
         self.chips_occupied: set[int] = set()
         """The rows on which an occupant, a pod that belongs to no workload, takes chips."""
+        self.lacks_usage = False
+        """Whether running pods may take a resource that had no column when they were entered."""
+        self._has_left_out = False
         self._occupants: dict[int, dict[str, Amounts]] = {}
         self._absent: set[int] = set()
         self._free_rows: list[int] = []
@@ -68,6 +71,8 @@ class NodeTable:
     def set_node(self, row: int, node: Node | None) -> None:
         self.at[row] = node
         (self._absent.discard if node else self._absent.add)(row)
+        if node and row in self._occupants:
+            self._capacity(node.allocatable)  # A resource that the occupants use up needs its column too.
         self._set_capacity(row)
 
     def set_occupant(self, row: int, occupant: Occupant, present: bool) -> None:
@@ -83,10 +88,13 @@ class NodeTable:
         self._set_capacity(row)
 
     def entries_taken(self, requests: Amounts) -> Entries:
-        """Return what one running pod takes, and add a column for each resource that is new."""
-        for resource, _ in requests:
-            self._column(resource)
-        return self.entries_asked(requests)
+        """Return what one running pod takes.
+
+        A resource that no node offers is left out: nobody can be placed on it, and a pod may name any number.
+        """
+        offered = tuple([each for each in requests if each[0] in self.columns])
+        self._has_left_out |= len(offered) < len(requests)
+        return self.entries_asked(offered)
 
     def entries_asked(self, requests: Amounts) -> Entries:
         """Return what one pending pod asks for. This adds no column."""
@@ -129,9 +137,8 @@ class NodeTable:
     def _column(self, resource: str) -> int:
         if resource not in self.columns:
             if len(self.columns) > MAX_RESOURCES:
-                raise LimitError(
-                    f"with {resource}, nodes and running pods name over {MAX_RESOURCES} kinds of resource"
-                )
+                raise LimitError(f"with {resource}, the nodes offer over {MAX_RESOURCES} kinds of resource")
+            self.lacks_usage |= self._has_left_out
             self.columns[resource] = len(self.columns)
             self.hosts.add_resource()
         return self.columns[resource]
