@@ -68,6 +68,5 @@ def faults(
     placement = Placement(tuple(each for _, each in listed), tuple(delete), queue, usage)
     waits = tuple(map(full_name, awaits))
     outcome = Preempt(placement, tuple(victims), waits) if victims or awaits else Fit(placement)
-    return "; ".join(
-        violations(cluster, policy, workload, Decision(workload.name, outcome, Proof(True, method)), NOW)
-    )
+    decision = Decision(workload.name, outcome, Proof(True, method)).leaving_out(workload.unevaluated)
+    return "; ".join(violations(cluster, policy, workload, decision, NOW))

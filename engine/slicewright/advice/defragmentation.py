@@ -51,6 +51,10 @@ def defragment(
     kept = _kept_room_changes(scheduler, workload, now)
     with temporarily_applied(scheduler, kept):
         found = _defragment(scheduler, workload, now, deadline)
+    if workload.unevaluated:
+        found = replace(found, optimal=False)
+    if workload.preemption_bar and found.placement is None:
+        return replace(found, message=f"{found.message}; nothing may move for it: {workload.preemption_bar}")
     if kept and found.placement is None:
         return replace(found, message=f"{found.message}; some room is kept for a running gang's missing pods")
     return found
@@ -77,9 +81,8 @@ def _defragment(scheduler: Scheduler, workload: Workload, now: int, deadline: De
     with suppress(OutOfTime):
         for flavored in choices.found:
             deadline.seconds_left()
-            searches.append(
-                _MoveSearch(flavored, MoveSandbox(cluster, policy, flavored, now, deadline), deadline)
-            )
+            sandbox = MoveSandbox(cluster, policy, flavored, now, deadline, not workload.preemption_bar)
+            searches.append(_MoveSearch(flavored, sandbox, deadline))
             if searches[-1].sandbox.has_same_levels(cluster, policy, flavored):
                 searches[-1].try_greedily()
             if searches[-1].cost == 0:

@@ -50,7 +50,7 @@ def explain(
         for remedy in search.remedies():
             remedies.append(remedy)
         finished = True
-    hint = "" if remedies else _hint(decision)
+    hint = "" if remedies or workload.preemption_bar else _hint(decision)
     return Explanation(decision, tuple(remedies), _summary(remedies, finished) + hint)
 
 

@@ -46,7 +46,9 @@ def stand_in(
 ) -> Workload:
     """Return a pending copy of the workload that has no queue, and whose pods select their flavors' nodes."""
     pod_sets = tuple(with_flavors(cluster, each, flavors.get(each.name, ())) for each in workload.pod_sets)
-    return replace(workload, pod_sets=pod_sets, queue="", priority=0, admission=None)
+    return replace(
+        workload, pod_sets=pod_sets, queue="", priority=0, admission=None, unevaluated=(), cannot_preempt=""
+    )
 
 
 def flavor_choices(cluster: Cluster, policy: Policy, workload: Workload, now: int) -> FlavorChoices:

@@ -62,10 +62,17 @@ class MoveSandbox:
     """
 
     def __init__(
-        self, cluster: Cluster, policy: Policy, flavored: FlavoredWorkload, now: int, deadline: Deadline
+        self,
+        cluster: Cluster,
+        policy: Policy,
+        flavored: FlavoredWorkload,
+        now: int,
+        deadline: Deadline,
+        may_move: bool = True,
     ) -> None:
         self.incoming, self.now, self._deadline = flavored.stand_in, now, deadline
-        self.movable = {each.stand_in.name: each for each in _movable_workloads(cluster, policy, now)}
+        candidates = _movable_workloads(cluster, policy, now) if may_move else ()
+        self.movable = {each.stand_in.name: each for each in candidates}
         levels = [
             each for one in (flavored, *self.movable.values()) for each in _levels(cluster, policy, one)
         ]
@@ -73,6 +80,7 @@ class MoveSandbox:
             restart_seconds=1,
             victim_charge=MOVE_COST,
             budget_ms=policy.budget_ms,
+            spend_retries=policy.spend_retries,
             accept_degraded=policy.accept_degraded,
             topology_levels=levels[0] if levels else policy.topology_levels,
         )
@@ -238,9 +246,10 @@ def _movable_workloads(cluster: Cluster, policy: Policy, now: int) -> Iterator[F
     """Yield the running workloads that may be moved.
 
     Whatever protects a workload from eviction also protects it from a move, except its priority and quota.
+    One with unevaluated constraints stays too, since it might not start in its new place.
     """
     preempting = (hold.outcome for hold in holds_in_force(cluster, now) if isinstance(hold.outcome, Preempt))
-    claimed = {victim.workload for outcome in preempting for victim in outcome.victims}
+    claimed = {victim.workload: victim for outcome in preempting for victim in outcome.victims}
     for workload in readmissible(cluster, (each for _, each in sorted(cluster.workloads.items())), now):
         name, admission = workload.name, workload.admission
         if admission is None or admission.phase is not Phase.RUNNING:
@@ -249,7 +258,11 @@ def _movable_workloads(cluster: Cluster, policy: Policy, now: int) -> Iterator[F
         limit = policy.max_unsaved_seconds
         is_unsaved = limit is not None and unsaved_seconds(workload, now) > limit
         is_known = all(len(each.nodes) == each.count for each in admission.assignments)
-        if workload.protected or workload.error or name in claimed or is_new or is_unsaved or not is_known:
+        is_protected = workload.protected or (workload.retry_risk and not policy.spend_retries)
+        is_claimed = name in claimed and claimed[name].matches(workload)
+        if is_protected or is_claimed or is_new or is_unsaved:
+            continue
+        if workload.error or workload.unevaluated or not is_known:
             continue
         counts = {each.pod_set: each.count for each in admission.assignments}
         flavors = {each.pod_set: each.flavors for each in admission.assignments}

@@ -11,13 +11,17 @@ from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.audit.slices import slice_faults
 from slicewright.audit.topology import is_topology_aware, topology_faults
 from slicewright.audit.victims import PreemptionRules, queue_rules, victim_faults
-from slicewright.model import Decision, Fit, Method, Placement, Preempt
+from slicewright.model import Decision, Fit, Hold, Method, Phase, Placement, Preempt
 
 
 def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     outcome = decision.outcome
     if decision.workload != context.workload.name:
         return [f"the decision is about {decision.workload}"]
+    if decision.unevaluated != context.workload.unevaluated:
+        return ["it does not list the workload's unevaluated constraints"]
+    if decision.unevaluated and decision.proof.optimal:
+        return ["it is called optimal, although some constraints are not evaluated"]
     if not isinstance(outcome, Fit | Preempt):
         return []
     if malformed := list(_structure_faults(context, outcome.placement)):
@@ -29,7 +33,7 @@ def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     preempt = outcome if isinstance(outcome, Preempt) else Preempt(outcome.placement, ())
     gone = {*(victim.workload for victim in preempt.victims), *preempt.awaits} & context.admissions.keys()
     if decision.proof.method is Method.HOLD:
-        return list(_hold_faults(context, outcome, pod_sets, gone))
+        return list(_hold_faults(context, preempt, pod_sets, gone))
     faults = [*queue_faults(context), *flavor_faults(context, pod_sets)]
     faults = faults or list(_quota_faults(context, preempt, pod_sets, gone))
     if outcome is preempt and not (preempt.victims or preempt.awaits):
@@ -103,12 +107,12 @@ def _gang_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> Ite
 
 
 def _hold_faults(
-    context: AuditContext, outcome: Fit | Preempt, pod_sets: Sequence[PlacedPodSet], gone: Set[str]
+    context: AuditContext, outcome: Preempt, pod_sets: Sequence[PlacedPodSet], gone: Set[str]
 ) -> Iterator[str]:
     """Check a decision that keeps an existing hold.
 
     The hold has its quota and its victims already, and its Slices may be half created. So only its nodes are
-    checked.
+    checked, and that those who have to leave still may and will.
     """
     hold = context.cluster.holds.get(context.workload.name)
     if hold is None or hold.expires_at <= context.now:
@@ -117,6 +121,28 @@ def _hold_faults(
         each.nodes for each in outcome.placement.pod_sets
     ]:
         yield "it keeps a hold, but on other nodes"
-    gone = {*gone, *context.claimed, *context.draining}
-    yield from _room_faults(context, pod_sets, gone)
+    else:
+        yield from _departure_faults(context, hold, outcome)
+    evicted = {name for name, each in context.admissions.items() if each.phase is not Phase.RUNNING}
+    # There must be room once every hold is carried out, and also as soon as this one's wait is over.
+    in_the_end = list(_room_faults(context, pod_sets, {*gone, *context.claimed, *evicted}))
+    yield from in_the_end or capacity_faults(context, pod_sets, {*gone, *context.draining}, by_holds=False)
     yield from _gang_faults(context, pod_sets)
+
+
+def _departure_faults(context: AuditContext, hold: Hold, outcome: Preempt) -> Iterator[str]:
+    held = {each.workload: each for each in hold.outcome.victims} if isinstance(hold.outcome, Preempt) else {}
+    for victim in outcome.victims:
+        name = victim.workload
+        if name not in held:
+            yield f"{name} is no victim of its hold"
+        elif name not in context.admissions:
+            continue
+        elif context.is_replaced(victim) or context.is_replaced(held[name]):
+            yield f"{name} is not the workload that its hold chose as a victim"
+        elif refusal := context.protection_of(name):
+            yield f"{name} may not be preempted: {refusal}"
+    for name in outcome.awaits:
+        admission = context.admissions.get(name)
+        if admission and admission.phase is Phase.RUNNING and name not in context.claimed:
+            yield f"it awaits {name}, which is not leaving"

@@ -16,6 +16,7 @@ from slicewright.model import (
     Phase,
     Policy,
     Preempt,
+    Victim,
     Workload,
 )
 from slicewright.model.names import PODS
@@ -56,7 +57,30 @@ class AuditContext:
     def claimed(self) -> set[str]:
         """The names of the workloads that other workloads' holds have as victims."""
         preempting = [hold.outcome for hold in self.holds if isinstance(hold.outcome, Preempt)]
-        return {victim.workload for outcome in preempting for victim in outcome.victims}
+        victims = (victim for outcome in preempting for victim in outcome.victims)
+        return {victim.workload for victim in victims if not self.is_replaced(victim)}
+
+    def is_replaced(self, victim: Victim) -> bool:
+        """Return whether the victim's name now belongs to another workload."""
+        named = self.cluster.workloads.get(victim.workload)
+        return named is not None and victim.uid != "" and victim.uid != named.uid
+
+    def protection_of(self, name: str) -> str:
+        """Return why no queue's rules can make this running workload the pending one's victim, or ""."""
+        running = self.cluster.workloads[name]
+        if self.workload.unevaluated:
+            return f"{self.workload.name} has constraints that are not evaluated"
+        if self.workload.cannot_preempt:
+            return f"{self.workload.name} cannot preempt"
+        if running.protected:
+            return "it is protected"
+        if (
+            running.retry_risk
+            and not self.policy.spend_retries
+            and self.admissions[name].phase is Phase.RUNNING
+        ):
+            return "stopping it would spend a retry"
+        return ""
 
     @cached_property
     def draining(self) -> set[str]:
@@ -72,10 +96,10 @@ class AuditContext:
     def partitions(self) -> Partitions:
         return Partitions(self.cluster)
 
-    def taken_on(self, nodes: Set[str], gone: Set[str]) -> dict[str, Counter[str]]:
+    def taken_on(self, nodes: Set[str], gone: Set[str], *, by_holds: bool = True) -> dict[str, Counter[str]]:
         """Return what is taken on each of these nodes once the workloads in `gone` have left."""
         taken = {name: Counter[str]() for name in nodes}
-        for requests, pod_nodes in self._pods_touching(nodes, gone):
+        for requests, pod_nodes in self._pods_touching(nodes, gone, self.holds if by_holds else ()):
             for name, pods in Counter(filter(nodes.__contains__, pod_nodes)).items():
                 taken[name].update(demand(requests, pods))
         return taken
@@ -84,12 +108,14 @@ class AuditContext:
     def _holders_by_node(self) -> tuple[Mapping[str, Sequence[Workload]], Mapping[str, Sequence[Occupant]]]:
         return _WORKLOADS_BY_NODE(self.cluster), _OCCUPANTS_BY_NODE(self.cluster)
 
-    def _pods_touching(self, nodes: Set[str], gone: Set[str]) -> Iterator[tuple[Amounts, tuple[str, ...]]]:
+    def _pods_touching(
+        self, nodes: Set[str], gone: Set[str], holds: Sequence[Hold]
+    ) -> Iterator[tuple[Amounts, tuple[str, ...]]]:
         workloads, occupants = self._holders_by_node
         for name in {each.name for node in nodes for each in workloads.get(node, ())}.difference(gone):
             for assignment in self.admissions[name].assignments:
                 yield _requests(self.cluster.workloads[name], assignment.pod_set), assignment.nodes
-        for hold in self.holds:
+        for hold in holds:
             for placed in hold.outcome.placement.pod_sets:
                 if not nodes.isdisjoint(placed.nodes):
                     yield _requests(hold.workload, placed.name), placed.nodes

@@ -34,12 +34,14 @@ def eligibility_faults(pod_sets: Sequence[PlacedPodSet]) -> Iterator[str]:
                 yield f"node {node.name} of pod set {placed.name} {reason}"
 
 
-def capacity_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: Set[str]) -> Iterator[str]:
+def capacity_faults(
+    context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: Set[str], *, by_holds: bool = True
+) -> Iterator[str]:
     wanted = defaultdict[str, Counter[str]](Counter)
     for placed in pod_sets:
         for name, pods in Counter(node.name for node in placed.nodes).items():
             wanted[name].update(demand(placed.spec.requests, pods))
-    taken = context.taken_on(set(wanted), gone)
+    taken = context.taken_on(set(wanted), gone, by_holds=by_holds)
     for name, amounts in wanted.items():
         allocatable = context.cluster.nodes[name].allocatable
         for resource, amount in amounts.items():

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence, Set
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from slicewright.audit.context import AuditContext
 from slicewright.audit.queueing import is_active
 from slicewright.audit.quota_usage import Account, QuotaUsage
@@ -35,11 +37,11 @@ class PreemptionRules:
         workload = context.cluster.workloads[name]
         if name in context.claimed or admission.phase is Phase.DRAINING:
             return "it is another decision's victim"
-        if refusal := "it is protected" if workload.protected else self._why_not_candidate(name):
+        if refusal := context.protection_of(name) or self._why_not_candidate(name):
             return refusal
         protection, reason = self._classify(name)
         if admission.phase is Phase.EVICTING:
-            return Victim(name, reason, 0, Tier(Protection.FREE, 0))
+            return Victim(name, reason, 0, Tier(Protection.FREE, 0), workload.uid)
         policy, age = context.policy, max(0, context.now - admission.reserved_at)
         saved_at = admission.checkpoint_at
         if saved_at is None:
@@ -51,7 +53,7 @@ class PreemptionRules:
         if policy.max_unsaved_seconds is not None and unsaved > policy.max_unsaved_seconds:
             return f"it has {unsaved} seconds of unsaved work"
         lost = workload.size * (unsaved + policy.restart_seconds)
-        return Victim(name, reason, lost, Tier(protection, workload.priority))
+        return Victim(name, reason, lost, Tier(protection, workload.priority), workload.uid)
 
     def faults_of_set(self, victims: Set[str]) -> Iterator[str]:
         """Yield the reasons why these candidates may not be preempted together."""
@@ -266,7 +268,7 @@ def victim_faults(rules: PreemptionRules, victims: Sequence[Victim]) -> Iterator
         if isinstance(due, str):
             all_are_candidates = False
             yield f"{victim.workload} may not be preempted: {due}"
-        elif due != victim:
+        elif victim not in (due, replace(due, uid="")):
             yield f"{victim.workload} is misreported: {victim} should be {due}"
     if all_are_candidates:
         yield from rules.faults_of_set(names)

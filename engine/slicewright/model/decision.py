@@ -4,6 +4,7 @@ from enum import Enum, IntEnum
 from typing import TypeAlias
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slicewright.model.resources import Usage
 from slicewright.model.shape import Shape
@@ -87,6 +88,9 @@ class Victim(Struct, frozen=True):
     tier: Tier
     uid: str = ""
     """The workload's UID, if it has one. A later workload of the same name is not the victim."""
+
+    def matches(self, workload: Workload) -> bool:
+        return self.workload == workload.name and self.uid in ("", workload.uid)
 
 
 class WaitCode(Enum):
@@ -200,6 +204,13 @@ class Proof(Struct, frozen=True):
     method: Method = Method.KERNEL
     bound: Bound | None = None
     """A lower bound on the victims' cost. It is given when they are not proved the cheapest."""
+    conditional: bool = False
+    """Whether the search proved its answer, and only the unevaluated constraints keep it from `optimal`."""
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether more time would change nothing."""
+        return self.optimal or self.conditional
 
 
 class Decision(Struct, frozen=True):
@@ -212,6 +223,13 @@ class Decision(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
     unevaluated: tuple[str, ...] = ()
     """The workload's hard constraints that were left out. With any, the decision is not optimal."""
+
+    def leaving_out(self, unevaluated: tuple[str, ...]) -> "Decision":
+        """Return the decision as it stands for a workload with these unevaluated constraints."""
+        if not unevaluated:
+            return self
+        proof = replace(self.proof, optimal=False, conditional=self.proof.is_finished)
+        return replace(self, proof=proof, unevaluated=unevaluated)
 
 
 class Hold(Struct, frozen=True):
@@ -228,3 +246,9 @@ class Hold(Struct, frozen=True):
     @property
     def name(self) -> str:
         return self.workload.name
+
+    @property
+    def decision(self) -> Decision:
+        """The held decision as it was made. `Scheduler.decide` brings it up to date."""
+        proof, workload = Proof(self.optimal, Method.HOLD), self.workload
+        return Decision(self.name, self.outcome, proof, workload.warnings).leaving_out(workload.unevaluated)

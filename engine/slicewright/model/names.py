@@ -20,3 +20,5 @@ PARTITION_ID_LABELS = tuple(f"cloud.google.com/gke-tpu-partition-{shape}-id" for
 PARTITION_STATE_LABELS = tuple(
     f"cloud.google.com/gke-tpu-partition-{shape}-state" for shape in PARTITION_SHAPES
 )
+
+SPEND_RETRIES_ANNOTATION = "slicewright.dev/spend-retries"

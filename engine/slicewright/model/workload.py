@@ -173,6 +173,13 @@ class Workload(Struct, frozen=True):
         return self.name.partition("/")[0]
 
     @property
+    def preemption_bar(self) -> str:
+        """Why it may not preempt under any queue or policy. It is empty if it may."""
+        if self.cannot_preempt or not self.unevaluated:
+            return self.cannot_preempt
+        return f"not all of its constraints are evaluated ({'; '.join(self.unevaluated)})"
+
+    @property
     def size(self) -> int:
         """The number of its chips or GPUs. With neither, it is one for every 32 cores, rounded up."""
         admitted = {each.pod_set: each.count for each in self.admission.assignments} if self.admission else {}

@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from slicewright.model import Cluster, Decision, Method, Proof, names
+from slicewright.model import Cluster, Decision, names
 from slicewright.render.charts import line_chart
 from slicewright.render.fleet_map import live_holds, map_fleet
 from slicewright.render.highlights import Highlights
@@ -50,7 +50,7 @@ def fleet_page(
     """
     decided = {decision.workload for decision in decisions}
     holds = (hold for hold in live_holds(cluster, now) if hold.name not in decided)
-    held = [Decision(hold.name, hold.outcome, Proof(hold.optimal, Method.HOLD)) for hold in holds]
+    held = [hold.decision for hold in holds]
     shown = [*decisions, *held]
     listed = shown[:_MAX_LISTED_DECISIONS]
     sections, quotas = map_fleet(cluster, levels, now), quota_use(cluster, now)

@@ -70,6 +70,7 @@ def summarize_decision(decision: Decision, cluster: Cluster) -> DecisionSummary:
         facts = [("why", outcome.message)]
     if isinstance(outcome, Wait) and outcome.blockers:
         facts.append(("in the way", some_of(outcome.blockers)))
+    facts += [("unevaluated", constraint) for constraint in decision.unevaluated]
     if isinstance(outcome, Preempt):
         facts += _preemption_facts(outcome, cluster)
         evictions = [_victim_row(victim, cluster) for victim in outcome.victims]
@@ -122,6 +123,8 @@ def _proof(decision: Decision) -> str:
         return ""
     if proof.method is Method.HOLD:
         return "kept from its hold"
+    if proof.conditional:
+        return "not proved: some constraints are not evaluated"
     if isinstance(decision.outcome, Wait):
         return "proved: no permitted answer exists" if proof.optimal else "not proved"
     if proof.optimal:

@@ -53,7 +53,7 @@ def _ran_out_of_budget(decision: Decision) -> bool:
 
     A wait that backfill causes does not count, as it may stay unproved however much time there is.
     """
-    if decision.proof.optimal:
+    if decision.proof.is_finished:
         return False
     reasons = decision.outcome.reasons if isinstance(decision.outcome, Wait) else ()
     return all(reason.code is not WaitCode.RESERVED_FOR_EARLIER for reason in reasons)

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from slicewright.audit import violations
 from slicewright.model import Drop, Fit, Hold, Method, Node, Occupant, Phase, Slice, Taint, Workload
 from slicewright.model.names import TPU
 from tests.builders import (
@@ -189,3 +190,53 @@ def test_a_hold_counts_until_it_expires_whichever_way_the_time_moves():
     scheduler, _ = holding(job("new"), rack("a", 1))
     times = (NOW + 59, NOW + 60, NOW, NOW + 61)
     assert [waits(proved(scheduler, job("rival"), now)) for now in times] == [True, False, True, False]
+
+
+VICTIM, URGENT = running(job("old", uid="first"), ["a1"]), job("new", priority=1)
+
+
+@pytest.mark.parametrize(
+    ("victim", "workload"),
+    [
+        (replace(VICTIM, protected=True), URGENT),
+        (replace(VICTIM, retry_risk="no retry is left"), URGENT),
+        (replace(VICTIM, uid="second"), URGENT),
+        (VICTIM, replace(URGENT, unevaluated=("a volume",))),
+        (VICTIM, replace(URGENT, cannot_preempt="it is odd")),
+    ],
+    ids=["protected", "retry risk", "made again", "unevaluated", "cannot preempt"],
+)
+def test_a_hold_ends_if_its_victim_may_not_be_evicted_any_more(victim, workload):
+    scheduler, _ = holding(URGENT, rack("a", 1), VICTIM)
+    stale = scheduler.decide(URGENT, NOW).leaving_out(workload.unevaluated)
+    scheduler.apply([victim])
+    assert scheduler.plan([workload], NOW)[0].proof.method is not Method.HOLD
+    assert violations(scheduler.cluster, scheduler.policy, workload, stale, NOW)
+
+
+def test_a_hold_awaits_a_victim_that_it_is_too_late_to_spare():
+    scheduler, _ = holding(URGENT, rack("a", 1), VICTIM)
+    assert is_kept(scheduler, URGENT, replace(in_phase(VICTIM, Phase.EVICTING), protected=True))
+    outcome = proved(scheduler, URGENT).outcome
+    assert (outcome.victims, outcome.awaits) == ((), (VICTIM.name,))
+
+
+def test_a_victim_that_is_made_again_elsewhere_has_left_and_is_not_claimed():
+    scheduler, _ = holding(URGENT, rack("a", 1), VICTIM)
+    assert is_kept(scheduler, URGENT, *rack("b", 1), running(job("old", uid="second"), ["b1"]))
+    assert isinstance(proved(scheduler, URGENT).outcome, Fit)
+    assert [each.uid for each in proved(scheduler, job("rival", priority=1)).outcome.victims] == ["second"]
+
+
+def test_a_held_victim_without_a_uid_is_known_by_name():
+    scheduler, _ = holding(URGENT, rack("a", 1), replace(VICTIM, uid=""))
+    assert is_kept(scheduler, URGENT, VICTIM)
+    assert victims_of(proved(scheduler, URGENT)) == {"old"}
+
+
+def test_a_hold_ends_if_the_workload_that_it_awaits_is_to_stay():
+    scheduler, _ = holding(job("new"), rack("a", 1), in_phase(VICTIM, Phase.DRAINING))
+    stale = scheduler.decide(job("new"), NOW)
+    assert stale.outcome.awaits == (VICTIM.name,)
+    assert not is_kept(scheduler, job("new"), VICTIM)
+    assert "is not leaving" in str(violations(scheduler.cluster, scheduler.policy, job("new"), stale, NOW))

@@ -53,4 +53,5 @@ def _behind_head(cluster: Cluster, workload: Workload, now: int, heads: dict[str
     head = heads[queue.name]
     message = f'queue "{queue.name}" is StrictFIFO, and {head} waits at its head'
     wait = Wait(message, (WaitReason(WaitCode.BEHIND_QUEUE_HEAD, head),), (head,))
-    return Decision(workload.name, wait, Proof(optimal=True), workload.warnings)
+    decision = Decision(workload.name, wait, Proof(optimal=True), workload.warnings)
+    return decision.leaving_out(workload.unevaluated)

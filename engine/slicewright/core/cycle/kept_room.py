@@ -70,9 +70,11 @@ class KeptRoomTracker:
         if placement_of(elsewhere) and self._is_permitted(workload, elsewhere, kept):
             return elsewhere
         message, reason = conflict.refusal(workload)
-        proved = placement_of(elsewhere) is None and elsewhere.proof.optimal
+        proved = placement_of(elsewhere) is None and elsewhere.proof.is_finished
         wait = Wait(message, (reason,), (conflict.owner.name,))
-        return Decision(workload.name, wait, Proof(proved), decision.warnings)
+        return Decision(workload.name, wait, Proof(proved), decision.warnings).leaving_out(
+            workload.unevaluated
+        )
 
     def _is_permitted(self, workload: Workload, decision: Decision, kept: Sequence[KeptRoom]) -> bool:
         # The placeholders made the cluster look fuller, which can justify victims that the workload may not

@@ -23,10 +23,12 @@ def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain:
     index.set_time(context.now)
     try:
         if workload.name in index.holds.in_force or workload.name in index.holder_index.holder_of:
-            return _decide_excluding_self(context, options_cache, explain)
-        return _decide_from_scratch(context, options_cache, explain)
+            decision = _decide_excluding_self(context, options_cache, explain)
+        else:
+            decision = _decide_from_scratch(context, options_cache, explain)
     except InputError as error:
         return _invalid(workload, str(error))
+    return decision.leaving_out(workload.unevaluated) if workload.unevaluated else decision
 
 
 def _decide_excluding_self(
@@ -39,13 +41,13 @@ def _decide_excluding_self(
     index, name = context.index, context.workload.name
     hold = index.holds.in_force.get(name)
     index.holds.suspend(name)
-    index.holder_index.claim([name], 1)
+    index.holder_index.claim(name, "", 1)
     try:
         index.flush()
         kept = hold and keep_hold(context, options_cache, hold)
         return kept or _decide_from_scratch(context, options_cache, explain)
     finally:
-        index.holder_index.claim([name], -1)
+        index.holder_index.claim(name, "", -1)
         index.holds.refresh(name)
         index.flush()
 
@@ -69,4 +71,6 @@ def _decide_from_scratch(
 
 
 def _invalid(workload: Workload, message: str) -> Decision:
-    return Decision(workload.name, Invalid(message), _PROVED, workload.warnings)
+    return Decision(workload.name, Invalid(message), _PROVED, workload.warnings).leaving_out(
+        workload.unevaluated
+    )

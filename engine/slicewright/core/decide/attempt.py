@@ -68,6 +68,8 @@ class Attempt:
     def try_with_victims(self) -> None:
         """Look for the cheapest victims. Call this only after `try_without_victims` has found nothing."""
         context, assignment, holders = self._context, self.assignment, self._context.index.fleet.holders
+        if context.workload.preemption_bar:
+            return
         draining = context.index.holder_index.draining()
         with holders.assumed_gone(draining):
             if assignment.queue is None or why_cannot_preempt(context, assignment):
@@ -138,13 +140,14 @@ class Attempt:
         present = index.fleet.hosts.holders_on(rows, assumed_gone=True).union(self._context.must_leave)
         needed, restored = present.intersection(draining), []
         names = {holder: index.holder_index.workload_of[holder].name for holder in draining}
-        for holder in sorted(names.keys() - needed, key=names.__getitem__):
-            index.quota.ledger.book(*holders.charge(holder), 1)
-            if self.assignment.has_quota():
+        try:
+            for holder in sorted(names.keys() - needed, key=names.__getitem__):
+                index.quota.ledger.book(*holders.charge(holder), 1)
                 restored.append(holder)
-            else:
+                if not self.assignment.has_quota():
+                    index.quota.ledger.book(*holders.charge(restored.pop()), -1)
+                    needed.add(holder)
+        finally:
+            for holder in restored:
                 index.quota.ledger.book(*holders.charge(holder), -1)
-                needed.add(holder)
-        for holder in restored:
-            index.quota.ledger.book(*holders.charge(holder), -1)
         return tuple(sorted([names[holder] for holder in needed]))

@@ -1,14 +1,15 @@
 """The check that a workload's hold is still valid. A valid hold is kept without searching again."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.core.index.slice_table import IndexedSlice
+from slicewright.core.decide.hold_slices import HoldSlices
+from slicewright.core.index.holders import is_undisturbed
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOptionsCache
 from slicewright.core.placement.flavors import with_flavors
-from slicewright.core.placement.slice_plans import slices_named
 from slicewright.core.placement.solver_problem import read_answers
 from slicewright.core.quota import Queue
 from slicewright.model import (
@@ -21,7 +22,7 @@ from slicewright.model import (
     PodSetPlacement,
     Preempt,
     Proof,
-    Slice,
+    Victim,
     Wait,
     Workload,
 )
@@ -31,32 +32,99 @@ from slicewright.model.workload import gangs_of
 def keep_hold(context: DecisionContext, options_cache: FlavorOptionsCache, hold: Hold) -> Decision | None:
     """Return the held decision, brought up to date, or None if the hold is no longer valid.
 
-    A hold is invalid once its pods have changed or can no longer have their nodes. The caller must suspend
-    the hold first, so that its room counts as free.
+    A hold is invalid once its pods have changed or can no longer have their nodes, or a workload that it
+    waits for is to stay. The caller must suspend the hold first, so that its room counts as free.
     """
-    workload, index, placed = context.workload, context.index, hold.outcome.placement
+    workload, placed = context.workload, hold.outcome.placement
     flavor_options = options_cache.of(workload)
     is_recreated = workload.uid and hold.workload.uid and workload.uid != hold.workload.uid
     if isinstance(flavor_options, Wait) or is_recreated or not _matches_hold(workload, hold):
         return None
-    queue, running = flavor_options.assignments[0].queue, index.holder_index.holder_of
+    queue = flavor_options.assignments[0].queue
     if placed.cluster_queue != (queue.name if queue else ""):
         return None
-    preempt = hold.outcome if isinstance(hold.outcome, Preempt) else Preempt(placed, ())
-    leaving = {*(victim.workload for victim in preempt.victims), *preempt.awaits}
-    slices = _HoldSlices(context, placed, leaving)
-    assumed_gone = [*(running[name] for name in leaving if name in running), *index.holder_index.draining()]
-    with index.fleet.holders.assumed_gone([*assumed_gone, *slices.ignorable_blockers()]):
-        if not slices.are_names_free() or not _nodes_are_available(context, queue, placed):
-            return None
+    departures = _departures(context, hold)
+    if departures is None:
+        return None
+    victims, awaits, departed = departures
+    leaving = {*(victim.workload for victim in victims), *awaits}
+    slices = HoldSlices(context, placed, leaving | departed)
+    also = _also_awaited(context, queue, placed, slices, leaving)
+    if also is None:
+        return None
     placed = slices.updated_placement()
-    victims = tuple([victim for victim in preempt.victims if victim.workload in running])
-    lingering = slices.foreign_owners().intersection(leaving).difference(running)
-    awaits = tuple(sorted(lingering.union(name for name in preempt.awaits if name in running)))
-    outcome = Preempt(placed, victims, awaits) if victims or awaits else Fit(placed)
+    awaited = tuple(sorted(awaits | also | (slices.foreign_owners() & departed)))
+    outcome = Preempt(placed, victims, awaited) if victims or awaited else Fit(placed)
     return Decision(
         workload.name, outcome, Proof(hold.optimal, Method.HOLD), workload.warnings + flavor_options.warnings
     )
+
+
+class _Departures(NamedTuple):
+    """What has become of the workloads that a hold waits for."""
+
+    victims: tuple[Victim, ...]
+    awaits: set[str]
+    departed: set[str]
+
+
+def _departures(context: DecisionContext, hold: Hold) -> _Departures | None:
+    """Return who still has to leave, or None if one of them may not be evicted or is not going to leave."""
+    if not isinstance(hold.outcome, Preempt):
+        return _Departures((), set(), set())
+    holders, victims = context.index.holder_index, list[Victim]()
+    running = holders.holder_of
+    awaits = {name for name in hold.outcome.awaits if name in running}
+    if not all(holders.is_leaving(running[name]) for name in awaits):
+        return None
+    for victim in hold.outcome.victims:
+        holder = running.get(victim.workload)
+        if holder is None or not victim.matches(holders.workload_of[holder]):
+            continue
+        if not context.workload.preemption_bar and not holders.is_protected(holder):
+            victims.append(victim)
+        elif is_undisturbed(holders.workload_of[holder]):
+            return None
+        else:
+            # It is too late to spare it, and to give up its room would make the eviction vain.
+            awaits.add(victim.workload)
+    return _Departures(tuple(victims), awaits, _waited_for(hold).difference(running))
+
+
+def _waited_for(hold: Hold) -> set[str]:
+    if not isinstance(hold.outcome, Preempt):
+        return set()
+    return {*(victim.workload for victim in hold.outcome.victims), *hold.outcome.awaits}
+
+
+def _also_awaited(
+    context: DecisionContext, queue: Queue | None, placed: Placement, slices: HoldSlices, leaving: set[str]
+) -> set[str] | None:
+    """Return who must go besides `leaving` before the pods have their room, or None if they never will.
+
+    Holds may share a node. Another's victim and the pods that replace it are never there at the same time, so
+    the room is checked twice: once with each of the two.
+    """
+    index, fleet, holders = context.index, context.index.fleet, context.index.holder_index
+
+    def has_room(without: Iterable[int]) -> bool:
+        with fleet.holders.assumed_gone(without):
+            return slices.are_names_free() and _nodes_are_available(context, queue, placed)
+
+    gone = {*(holders.holder_of[name] for name in leaving), *holders.draining(), *slices.ignorable_blockers()}
+    rows = [
+        fleet.nodes.rows[name] for each in placed.pod_sets for name in each.nodes if name in fleet.nodes.rows
+    ]
+    with fleet.slice_table.assumed_released(slices.shared_with_holds()), fleet.holders.assumed_gone(gone):
+        if has_room(()):
+            return set()
+        present = (fleet.hosts.holders_on(rows) | slices.users()) - gone
+        going = {holders.workload_of[each].name: each for each in present if holders.is_leaving(each)}
+        if not going or not has_room(going.values()):
+            return None
+        holds = index.holds.hold_of
+        later = [each for each in present if each in holds and not _waited_for(holds[each]).isdisjoint(going)]
+        return set() if later and has_room(later) else set(going)
 
 
 def _matches_hold(workload: Workload, hold: Hold) -> bool:
@@ -103,89 +171,3 @@ def _nodes_are_available(context: DecisionContext, queue: Queue | None, placed: 
         gang.matches_rank_order(by_name, node_choice)
         for gang, node_choice in zip(assignment.gangs, node_choices, strict=True)
     )
-
-
-class _HoldSlices:
-    """The existing Slices that affect a hold: those on its nodes, and those with a name that it plans."""
-
-    def __init__(self, context: DecisionContext, placed: Placement, leaving: set[str]) -> None:
-        self._fleet, self._workload = context.index.fleet, context.workload
-        self._placed, self._owners = placed, {*leaving, context.workload.name}
-        self._plans = {plan.name: plan for each in placed.pod_sets for plan in each.slices}
-        named = self._fleet.slice_table.named
-        self._with_planned_names = {named[name] for name in self._plans if name in named}
-        self._affected = self._with_planned_names | self._under(
-            each for each in placed.pod_sets if each.slices
-        )
-
-    def ignorable_blockers(self) -> list[int]:
-        """Return the holder ids of blocking Slices that do not invalidate the hold.
-
-        A Slice may be in any state if it is the workload's own or is about to be deleted.
-        """
-        selected = slices_named(self._workload).difference(self._plans)
-        return [
-            indexed.blocker
-            for indexed in self._with_planned_names | self._under(self._placed.pod_sets)
-            if indexed.blocker is not None
-            and not indexed.has_occupant
-            and (
-                indexed.slice.name in selected
-                or self._is_planned(indexed.slice)
-                or self._is_leaving(indexed.slice)
-            )
-        ]
-
-    def are_names_free(self) -> bool:
-        """Return whether nobody else uses a planned Slice name.
-
-        The leaving workloads and the ignorable blockers must be assumed gone.
-        """
-        blockers = [indexed.blocker for indexed in self._with_planned_names if indexed.blocker is not None]
-        users = [user for indexed in self._with_planned_names for user in indexed.users]
-        return self._fleet.hosts.all_assumed_gone([*blockers, *users])
-
-    def foreign_owners(self) -> set[str]:
-        """Return the owners of Slices that are in the way and that we may not delete."""
-        return {each.owner for each in self._in_the_way() if not each.ours}
-
-    def updated_placement(self) -> Placement:
-        """Return the held placement, adjusted to the Slices that exist now.
-
-        It deletes the Slices that are now in its way, and creates any that it meant to reuse but that is
-        gone.
-        """
-        intact = {
-            indexed.slice.name for indexed in self._with_planned_names if self._is_planned(indexed.slice)
-        }
-        pod_sets = [
-            replace(
-                each,
-                slices=tuple([replace(one, reused=one.reused and one.name in intact) for one in each.slices]),
-            )
-            for each in self._placed.pod_sets
-        ]
-        deleted = sorted(each.name for each in self._in_the_way() if each.ours)
-        return replace(self._placed, pod_sets=tuple(pod_sets), delete_slices=tuple(deleted))
-
-    def _in_the_way(self) -> list[Slice]:
-        return [indexed.slice for indexed in self._affected if not self._is_planned(indexed.slice)]
-
-    def _is_planned(self, existing: Slice) -> bool:
-        """Return whether an existing Slice is one that the hold plans to run on."""
-        plan = self._plans.get(existing.name)
-        if not plan or (plan.shape, set(plan.partition_ids)) != (existing.shape, set(existing.partition_ids)):
-            return False
-        was_formed_for_it = existing.ours and existing.name not in self._placed.delete_slices
-        return plan.reused or was_formed_for_it or existing.owner in ("", self._workload.name)
-
-    def _is_leaving(self, existing: Slice) -> bool:
-        return existing.owner in self._owners or (
-            existing.ours and existing.name in self._placed.delete_slices
-        )
-
-    def _under(self, pod_sets: Iterable[PodSetPlacement]) -> set[IndexedSlice]:
-        rows = self._fleet.nodes.rows
-        return self._fleet.slice_table.under(
-            [rows[name] for each in pod_sets for name in each.nodes if name in rows]
-        )

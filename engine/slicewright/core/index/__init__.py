@@ -74,7 +74,7 @@ class Index:
 
     def _build(self) -> None:
         self.fleet = fleet = Fleet()
-        self.holder_index = HolderIndex(fleet)
+        self.holder_index = HolderIndex(fleet, self.policy.spend_retries)
         self.holds = Holds(self.cluster, self.holder_index)
         self.slice_placer, self.gang_placer = SlicePlacer(fleet.cubes.kernel), GangPlacer(fleet.hosts)
         self.candidates = Candidates(fleet.holders)

@@ -1,7 +1,8 @@
 """Enters running workloads and holds in the kernels' tables as holders of room and quota."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from zlib import crc32
 
 from slicewright.core.index.fleet import Fleet
@@ -21,20 +22,43 @@ def clamped(number: float) -> int:
 class HolderIndex:
     """The holder of each running workload and hold, with its allocations and its quota charge."""
 
-    def __init__(self, fleet: Fleet) -> None:
-        self._fleet, self._holders = fleet, fleet.holders
+    def __init__(self, fleet: Fleet, spend_retries: bool) -> None:
+        self._fleet, self._holders, self._spend_retries = fleet, fleet.holders, spend_retries
         self.holder_of: dict[str, int] = {}
         self.workload_of: dict[int, Workload] = {}
         self.incomplete: set[str] = set()
         """The names of the running workloads that lack a pod."""
-        self._draining: set[str] = set()
-        self._claims = Counter[str]()
+        self.spared: set[int] = set()
+        """The holders that are no victims only because stopping them would spend a retry."""
+        self._draining: set[int] = set()
+        self._claims = Counter[tuple[str, str]]()
+        """How many holds have each (name, uid) as a victim. An empty uid stands for any."""
+        self._claimed: set[int] = set()
         self._held: dict[int, Admission | Placement] = {}
         self._uncharged: set[int] = set()
 
     def draining(self) -> list[int]:
         """Return the draining holders that no hold has claimed. Any workload may wait for their room."""
-        return [self.holder_of[name] for name in self._draining if name not in self._claims]
+        return [holder for holder in self._draining if holder not in self._claimed]
+
+    def is_leaving(self, holder: int) -> bool:
+        """Return whether the holder is a workload that is being evicted, or is the victim of a hold."""
+        workload = self.workload_of.get(holder)
+        return holder in self._claimed or bool(workload and not is_undisturbed(workload))
+
+    def is_protected(self, holder: int) -> bool:
+        return self.workload_of[holder].protected or holder in self.spared
+
+    @contextmanager
+    def assumed_preemptible(self, spared: Collection[int]) -> Iterator[None]:
+        """Let these spared holders be candidates, to find out which of them stand in a workload's way."""
+        try:
+            for holder in spared:
+                self._make_preemptible(holder, self.workload_of[holder])
+            yield
+        finally:
+            for holder in spared:
+                self._holders.protect(holder)
 
     def set_workload(self, name: str, workload: Workload | None) -> None:
         if (holder := self.holder_of.pop(name, None)) is not None:
@@ -43,7 +67,9 @@ class HolderIndex:
                 return
             self.remove(holder)
             del self.workload_of[holder]
-            self._draining.discard(name)
+            self._draining.discard(holder)
+            self._claimed.discard(holder)
+            self.spared.discard(holder)
             self.incomplete.discard(name)
         if workload and workload.admission:
             self._add_running(workload, workload.admission)
@@ -62,14 +88,13 @@ class HolderIndex:
         self._uncharged.discard(holder)
         del self._held[holder]
 
-    def claim(self, names: Iterable[str], holds: int) -> None:
-        """Add `holds`, which may be negative, to the number of holds that name these workloads as victims."""
-        for name in names:
-            self._claims[name] += holds
-            if name in self.holder_of:
-                self._holders.set_claims(self.holder_of[name], self._claims[name])
-            if not self._claims[name]:
-                del self._claims[name]
+    def claim(self, name: str, uid: str, holds: int) -> None:
+        """Add `holds`, which may be negative, to the number of holds that have this workload as a victim."""
+        self._claims[name, uid] += holds
+        if not self._claims[name, uid]:
+            del self._claims[name, uid]
+        if (holder := self.holder_of.get(name)) is not None:
+            self._set_claims(holder, self.workload_of[holder])
 
     def keys_in_use(self) -> set[FlavorResource]:
         return {key for held in self._held.values() for key, _ in held.usage}
@@ -102,30 +127,45 @@ class HolderIndex:
         pods = [(each.pod_set, each.nodes) for each in admission.assignments]
         holder, chip_rows = self._add(workload.pod_sets, pods, admission)
         self._fleet.slice_table.add_holder(holder, chip_rows, name, workload.deletes_slices)
-        self._holders.set_claims(holder, self._claims.get(name, 0))
         if any("" in nodes for _, nodes in pods):
             self.incomplete.add(name)
         self._set_victim_facts(holder, workload, admission)
 
     def _set_victim_facts(self, holder: int, workload: Workload, admission: Admission) -> None:
         """Record whether the workload may be preempted, and what evicting it would cost."""
-        name, is_draining = workload.name, admission.phase is Phase.DRAINING
-        self.holder_of[name], self.workload_of[holder] = holder, workload
-        (self._draining.add if is_draining else self._draining.discard)(name)
+        self.holder_of[workload.name], self.workload_of[holder] = holder, workload
+        is_draining = admission.phase is Phase.DRAINING
+        (self._draining.add if is_draining else self._draining.discard)(holder)
+        if self._claims:
+            self._set_claims(holder, workload)
+        self.spared.discard(holder)
         if is_draining or workload.protected:
             self._holders.protect(holder)
+        elif workload.retry_risk and not self._spend_retries and admission.phase is Phase.RUNNING:
+            self.spared.add(holder)
+            self._holders.protect(holder)
         else:
-            self._holders.make_preemptible(
-                holder,
-                evicting=admission.phase is Phase.EVICTING,
-                priority=workload.priority,
-                queued_at=clamped(workload.queued_at),
-                started_at=clamped(admission.reserved_at),
-                saved_at=clamped(saved_at(admission)),
-                size=clamped(workload.size),
-                # Holder numbers depend on the order of events, so they must not decide a tie.
-                tie_break=crc32(name.encode(errors="replace")),
-            )
+            self._make_preemptible(holder, workload)
+
+    def _make_preemptible(self, holder: int, workload: Workload) -> None:
+        admission = workload.admission
+        assert admission
+        self._holders.make_preemptible(
+            holder,
+            evicting=admission.phase is Phase.EVICTING,
+            priority=workload.priority,
+            queued_at=clamped(workload.queued_at),
+            started_at=clamped(admission.reserved_at),
+            saved_at=clamped(saved_at(admission)),
+            size=clamped(workload.size),
+            # Holder numbers depend on the order of events, so they must not decide a tie.
+            tie_break=crc32(workload.name.encode(errors="replace")),
+        )
+
+    def _set_claims(self, holder: int, workload: Workload) -> None:
+        claims = sum([self._claims.get((workload.name, uid), 0) for uid in {"", workload.uid}])
+        (self._claimed.add if claims else self._claimed.discard)(holder)
+        self._holders.set_claims(holder, claims)
 
     def _add(
         self,
@@ -159,6 +199,11 @@ def _takes_the_same(before: Workload, after: Workload) -> bool:
         after.pod_sets,
         after.deletes_slices,
     )
+
+
+def is_undisturbed(workload: Workload) -> bool:
+    """Return whether the workload runs, and nobody has begun to evict it."""
+    return workload.admission is not None and workload.admission.phase is Phase.RUNNING
 
 
 def saved_at(admission: Admission) -> int:

@@ -15,6 +15,8 @@ class Holds:
         self.in_force: dict[str, Hold] = {}
         self.slice_names = Counter[str]()
         """The names of the Slices that those holds plan, each with how many plans use it."""
+        self.hold_of: dict[int, Hold] = {}
+        """The holds in force, by their holders."""
         self._holders: dict[str, int] = {}
         self._now = -inf
         # No hold starts or stops counting between these two times.
@@ -47,17 +49,19 @@ class Holds:
             self.suspend(name)
             if hold:
                 self.in_force[name], self._holders[name] = hold, self._holder_index.add_hold(hold)
+                self.hold_of[self._holders[name]] = hold
                 self._count(hold, 1)
 
     def suspend(self, name: str) -> None:
         """Take a hold out of force until its next `refresh`."""
         if hold := self.in_force.pop(name, None):
+            del self.hold_of[self._holders[name]]
             self._holder_index.remove(self._holders.pop(name))
             self._count(hold, -1)
 
     def _count(self, hold: Hold, sign: int) -> None:
-        if isinstance(hold.outcome, Preempt):
-            self._holder_index.claim([victim.workload for victim in hold.outcome.victims], sign)
+        for victim in hold.outcome.victims if isinstance(hold.outcome, Preempt) else ():
+            self._holder_index.claim(victim.workload, victim.uid, sign)
         for pod_set in hold.outcome.placement.pod_sets:
             for plan in pod_set.slices:
                 self.slice_names[plan.name] += sign

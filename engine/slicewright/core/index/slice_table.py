@@ -4,7 +4,8 @@ A Slice cannot be shared out in parts, so a holder that uses any of it is alloca
 that no eviction can free gets a holder of its own, called its blocker, which takes all its chips.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import TypeVar
 
@@ -73,6 +74,17 @@ class SliceTable:
 
     def blocked_rows(self) -> set[int]:
         return {row for indexed in self.named.values() if indexed.blocker is not None for row in indexed.rows}
+
+    @contextmanager
+    def assumed_released(self, uses: Collection[tuple[IndexedSlice, int]]) -> Iterator[None]:
+        """For each (Slice, user), count only the chips that the user's own pods take."""
+        for indexed, user in uses:
+            self._hosts.occupy(user, indexed.rows, _ALL_CHIPS, -1)
+        try:
+            yield
+        finally:
+            for indexed, user in uses:
+                self._hosts.occupy(user, indexed.rows, _ALL_CHIPS)
 
     def set_slice(self, name: str, after: Slice | None) -> None:
         indexed = self.named.get(name)

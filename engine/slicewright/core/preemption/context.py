@@ -106,6 +106,5 @@ class PreemptionContext:
             reason = VictimReason.FAIR_SHARING
         elif protection is Protection.OTHER_QUEUE and not info.forbids_borrowing:
             reason = VictimReason.RECLAIM_WHILE_BORROWING
-        return Victim(
-            workload.name, reason, lost or 0, _FREE if lost is None else Tier(protection, workload.priority)
-        )
+        tier = _FREE if lost is None else Tier(protection, workload.priority)
+        return Victim(workload.name, reason, lost or 0, tier, workload.uid)

@@ -10,7 +10,7 @@ _NONE, _ALL = -(2**62), 2**62
 
 
 def why_cannot_preempt(context: DecisionContext, assignment: FlavorAssignment) -> str:
-    """Return why the workload may not preempt at all, or "" if it may."""
+    """Return why its queue or the policy lets the workload preempt nobody, or "" if they let it."""
     queue, quota, policy = assignment.queue, context.index.quota, context.index.policy
     if queue is None:
         return "a workload without a queue does not preempt"

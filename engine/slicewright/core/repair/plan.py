@@ -125,6 +125,10 @@ class _RepairBuilder:
         message = f"{replaced} of {replaced + left} failed or missing pods can be replaced"
         if self._foreign:
             message += f"; whoever made the Slice {', '.join(self._foreign)} has to delete it"
+        is_proved = self.proved or not left
+        if self._workload.unevaluated and replaced + left:
+            message += f"; not evaluated: {'; '.join(self._workload.unevaluated)}"
+            is_proved = False
         return Repair(
             self._workload.name,
             message if replaced + left else "no pod has failed or is missing",
@@ -132,7 +136,7 @@ class _RepairBuilder:
             tuple(self._unreplaceable),
             tuple(self._slices),
             tuple(sorted(set(self.deleted))),
-            self.proved or not left,
+            is_proved,
         )
 
     def _replace_slice(self, broken: BrokenSlice, plan: SlicePlan) -> None:

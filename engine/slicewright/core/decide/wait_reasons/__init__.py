@@ -4,14 +4,13 @@ from collections.abc import Sequence
 
 from slicewright.core.decide.wait_reasons.builder import WaitExplanation, count_of, join_names
 from slicewright.core.decide.wait_reasons.nodes import explain_node_shortage
+from slicewright.core.decide.wait_reasons.preemption import explain_preemption
 from slicewright.core.decide.wait_reasons.slices import explain_slice_shortage, explain_unmet_constraint
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.node_gang import NodeGang
 from slicewright.core.placement.search import place_by_kernels
 from slicewright.core.placement.slice_gang import SliceGang
-from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.preemption.rights import why_cannot_preempt
 from slicewright.model import Wait, WaitCode, WaitReason, Workload
 from slicewright.model.names import CPU
 
@@ -58,31 +57,9 @@ def _explain_assignment(
     if not has_room:
         _explain_room(context, assignment, explanation, proved)
     is_short = _explain_quota(context, assignment, explanation)
-    if not (explanation.in_the_way or is_short) or explanation.is_unresolvable:
-        return explanation
-    cause, in_the_way_phrase = (
-        why_cannot_preempt(context, assignment),
-        explanation.in_the_way_phrase if explanation.in_the_way else "enough to free it",
-    )
-    preemption = (
-        None
-        if cause or assignment.queue is None
-        else PreemptionContext(context, assignment, assignment.queue, has_room)
-    )
-    running = context.index.holder_index.workload_of
-    protected = [
-        each for each in explanation.in_the_way if not (preemption and preemption.candidates.describe(each))
-    ]
-    explanation.blockers = [running[holder].name for holder in protected]
-    if preemption and not proved and context.index.policy.victim_order == "greedy":
-        explanation.add_conclusion("the greedy order found no victims")
-    elif cause or proved:
-        who = f"queue {assignment.queue.name}" if assignment.queue and assignment.queue.name else "it"
-        queue = assignment.queue.name if assignment.queue else ""
-        conclusion = cause or f"{who} may not preempt {in_the_way_phrase}"
-        explanation.add_conclusion(conclusion.removeprefix(f"{who} ") if is_short else conclusion)
-        explanation.reasons.append(
-            WaitReason(WaitCode.PREEMPTION_NOT_PERMITTED, queue, count=len(explanation.blockers))
+    if (explanation.in_the_way or is_short) and not explanation.is_unresolvable:
+        explain_preemption(
+            context, assignment, explanation, has_room=has_room, is_short=is_short, proved=proved
         )
     return explanation
 

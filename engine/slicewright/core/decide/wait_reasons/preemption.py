@@ -1,0 +1,56 @@
+"""The explanation of why preemption does not give a workload what it lacks."""
+
+from slicewright.core.decide.wait_reasons.builder import WaitExplanation, count_of
+from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavor_options import FlavorAssignment
+from slicewright.core.preemption.context import PreemptionContext
+from slicewright.core.preemption.rights import why_cannot_preempt
+from slicewright.model import WaitCode, WaitReason, Workload
+from slicewright.model.names import SPEND_RETRIES_ANNOTATION
+
+
+def explain_preemption(
+    context: DecisionContext,
+    assignment: FlavorAssignment,
+    explanation: WaitExplanation,
+    *,
+    has_room: bool,
+    is_short: bool,
+    proved: bool,
+) -> None:
+    """Conclude the explanation, and name the blockers. `is_short` says that quota is lacking."""
+    holders, in_the_way = context.index.holder_index, explanation.in_the_way
+    running, cause = holders.workload_of, why_cannot_preempt(context, assignment)
+    permitted, spared, bar = set[int](), list[int](), ""
+    if not cause and assignment.queue:
+        doubtful = holders.spared if is_short else holders.spared.intersection(in_the_way)
+        with holders.assumed_preemptible(doubtful):
+            candidates = PreemptionContext(context, assignment, assignment.queue, has_room).candidates
+        permitted = set(filter(candidates.describe, in_the_way))
+        if context.workload.preemption_bar and (permitted or (is_short and candidates.count)):
+            permitted, bar = set(), f"it may not preempt: {context.workload.preemption_bar}"
+        else:
+            spared = [each for each in in_the_way if each in doubtful and each in permitted]
+            for_quota = filter(candidates.describe, doubtful.difference(in_the_way))
+            spared += sorted(for_quota, key=lambda each: running[each].name)
+    blockers = dict.fromkeys([*spared, *(each for each in in_the_way if each not in permitted)])
+    explanation.blockers = [running[holder].name for holder in blockers]
+    queue = assignment.queue.name if assignment.queue else ""
+    if cause or bar or proved:
+        who = f"queue {queue}" if queue else "it"
+        whom = explanation.in_the_way_phrase if in_the_way else "enough to free it"
+        conclusion = cause or f"{who} may not preempt {whom}"
+        explanation.add_conclusion(bar or (conclusion.removeprefix(f"{who} ") if is_short else conclusion))
+        explanation.reasons.append(WaitReason(WaitCode.PREEMPTION_NOT_PERMITTED, queue, count=len(blockers)))
+    elif context.index.policy.victim_order == "greedy":
+        explanation.add_conclusion("the greedy order found no victims")
+    if spared:
+        explanation.start_sentence(_retry_sentence(running[spared[0]], len(spared) - 1))
+
+
+def _retry_sentence(first: Workload, others: int) -> str:
+    likewise = f", and so would stopping {count_of(others, 'other')}" if others else ""
+    return (
+        f"stopping {first.name} would spend a retry ({first.retry_risk}){likewise}; "
+        f'to agree, annotate it with {SPEND_RETRIES_ANNOTATION}: "true", or set spendRetries in the policy'
+    )
