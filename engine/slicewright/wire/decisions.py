@@ -67,6 +67,8 @@ def write_decision(decision: Decision, message: pb.Decision) -> None:
     _write_proof(decision.proof, message.proof)
     if decision.warnings:
         message.warnings.extend(decision.warnings)
+    if decision.unevaluated:
+        message.unevaluated.extend(decision.unevaluated)
 
 
 def write_placement(placement: Placement, message: pb.Placement) -> None:
@@ -89,7 +91,7 @@ def write_slice(plan: SlicePlan, message: pb.Slice) -> None:
 
 
 def write_victim(victim: Victim, message: pb.Victim) -> None:
-    message.workload = victim.workload
+    message.workload, message.uid = victim.workload, victim.uid
     message.reason = victim.reason.value
     message.lost_accelerator_seconds = int64(victim.lost_accelerator_seconds)
     _write_tier(victim.tier, message.tier)
@@ -120,6 +122,8 @@ def _write_wait(wait: Wait, message: pb.Wait) -> None:
 
 def _write_proof(proof: Proof, message: pb.Proof) -> None:
     message.optimal = proof.optimal
+    if proof.conditional:
+        message.conditional = True
     message.method = _METHODS[proof.method]
     if proof.bound is not None:
         _write_tier(proof.bound.tier, message.bound.tier)
@@ -132,8 +136,9 @@ def read_decision(message: pb.Decision) -> Decision:
     return Decision(
         message.workload,
         _read_outcome(message),
-        Proof(proof.optimal, Method[pb.Proof.Method.Name(proof.method)], bound),
+        Proof(proof.optimal, Method[pb.Proof.Method.Name(proof.method)], bound, proof.conditional),
         tuple(message.warnings),
+        tuple(message.unevaluated),
     )
 
 
@@ -154,7 +159,7 @@ def read_slice(message: pb.Slice) -> SlicePlan:
 
 def read_victim(message: pb.Victim) -> Victim:
     reason, tier = VictimReason(message.reason), _read_tier(message.tier)
-    return Victim(message.workload, reason, message.lost_accelerator_seconds, tier)
+    return Victim(message.workload, reason, message.lost_accelerator_seconds, tier, message.uid)
 
 
 def _read_outcome(message: pb.Decision) -> Outcome:

@@ -68,6 +68,9 @@ def read_workload(message: pb.Workload, now: int) -> Workload:
             message.uid,
             max_run_seconds=_max_run_seconds(message) if message.HasField("max_run") else None,
             deletes_slices=message.deletes_slices,
+            unevaluated=tuple(unevaluated) if (unevaluated := message.unevaluated) else (),
+            cannot_preempt=message.cannot_preempt,
+            retry_risk=message.retry_risk,
         )
     except InputError as error:
         return Workload(name, (), message.queue, message.priority, now, error=str(error))
@@ -116,6 +119,7 @@ def _read_pod_set(message: pb.PodSet) -> PodSet:
         TopologyRequest(topology.required, topology.preferred, layers, topology.group),
         tpu_slice,
         message.min_count if message.HasField("min_count") else None,
+        message.fixed_tolerations,
     )
 
 
@@ -160,6 +164,9 @@ def workload_message(workload: Workload) -> pb.Workload:
         priority=workload.priority,
         uid=workload.uid,
         deletes_slices=workload.deletes_slices,
+        unevaluated=workload.unevaluated,
+        cannot_preempt=workload.cannot_preempt,
+        retry_risk=workload.retry_risk,
     )
     if workload.queued_at:
         message.queued_at.seconds = workload.queued_at
@@ -176,6 +183,7 @@ def _pod_set_message(pod_set: PodSet) -> pb.PodSet:
         requests=dict(pod_set.requests),
         node_selector=dict(node_filter.selector),
         min_count=pod_set.min_count,
+        fixed_tolerations=pod_set.fixed_tolerations,
     )
     if pod_set.slice is not None:
         message.slice.topology, message.slice.name = str(pod_set.slice.shape), pod_set.slice.name

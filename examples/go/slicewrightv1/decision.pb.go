@@ -257,7 +257,9 @@ type Decision struct {
 	Outcome isDecision_Outcome `protobuf_oneof:"outcome"`
 	Proof   *Proof             `protobuf:"bytes,6,opt,name=proof,proto3" json:"proof,omitempty"`
 	// For example, constraints of its pods that were not evaluated.
-	Warnings      []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,7,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Its hard constraints that were left out. With any, it has no victims and is not optimal.
+	Unevaluated   []string `protobuf:"bytes,8,rep,name=unevaluated,proto3" json:"unevaluated,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -352,6 +354,13 @@ func (x *Decision) GetProof() *Proof {
 func (x *Decision) GetWarnings() []string {
 	if x != nil {
 		return x.Warnings
+	}
+	return nil
+}
+
+func (x *Decision) GetUnevaluated() []string {
+	if x != nil {
+		return x.Unevaluated
 	}
 	return nil
 }
@@ -886,8 +895,10 @@ type Victim struct {
 	// Its size times its unsaved and restart time. Zero if it was being evicted already.
 	LostAcceleratorSeconds int64 `protobuf:"varint,3,opt,name=lost_accelerator_seconds,json=lostAcceleratorSeconds,proto3" json:"lost_accelerator_seconds,omitempty"`
 	Tier                   *Tier `protobuf:"bytes,4,opt,name=tier,proto3" json:"tier,omitempty"`
-	unknownFields          protoimpl.UnknownFields
-	sizeCache              protoimpl.SizeCache
+	// Empty if the workload has none. A later workload of the same name is not the victim.
+	Uid           string `protobuf:"bytes,5,opt,name=uid,proto3" json:"uid,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Victim) Reset() {
@@ -946,6 +957,13 @@ func (x *Victim) GetTier() *Tier {
 		return x.Tier
 	}
 	return nil
+}
+
+func (x *Victim) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
 }
 
 // Cost is minimised in the most protected tier, then in the next, and so on.
@@ -1086,7 +1104,9 @@ type Proof struct {
 	Optimal bool         `protobuf:"varint,1,opt,name=optimal,proto3" json:"optimal,omitempty"`
 	Method  Proof_Method `protobuf:"varint,2,opt,name=method,proto3,enum=slicewright.v1.Proof_Method" json:"method,omitempty"`
 	// Given with victims that are not proved the cheapest.
-	Bound         *Proof_Bound `protobuf:"bytes,3,opt,name=bound,proto3" json:"bound,omitempty"`
+	Bound *Proof_Bound `protobuf:"bytes,3,opt,name=bound,proto3" json:"bound,omitempty"`
+	// The search proved its answer, and only the unevaluated constraints keep it from `optimal`.
+	Conditional   bool `protobuf:"varint,4,opt,name=conditional,proto3" json:"conditional,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1140,6 +1160,13 @@ func (x *Proof) GetBound() *Proof_Bound {
 		return x.Bound
 	}
 	return nil
+}
+
+func (x *Proof) GetConditional() bool {
+	if x != nil {
+		return x.Conditional
+	}
+	return false
 }
 
 // No permitted answer that spares the tiers above `tier` costs less than `cost` in it.
@@ -1199,7 +1226,7 @@ var File_slicewright_v1_decision_proto protoreflect.FileDescriptor
 
 const file_slicewright_v1_decision_proto_rawDesc = "" +
 	"\n" +
-	"\x1dslicewright/v1/decision.proto\x12\x0eslicewright.v1\"\xb9\x02\n" +
+	"\x1dslicewright/v1/decision.proto\x12\x0eslicewright.v1\"\xdb\x02\n" +
 	"\bDecision\x12\x1a\n" +
 	"\bworkload\x18\x01 \x01(\tR\bworkload\x12'\n" +
 	"\x03fit\x18\x02 \x01(\v2\x13.slicewright.v1.FitH\x00R\x03fit\x123\n" +
@@ -1207,7 +1234,8 @@ const file_slicewright_v1_decision_proto_rawDesc = "" +
 	"\x04wait\x18\x04 \x01(\v2\x14.slicewright.v1.WaitH\x00R\x04wait\x123\n" +
 	"\ainvalid\x18\x05 \x01(\v2\x17.slicewright.v1.InvalidH\x00R\ainvalid\x12+\n" +
 	"\x05proof\x18\x06 \x01(\v2\x15.slicewright.v1.ProofR\x05proof\x12\x1a\n" +
-	"\bwarnings\x18\a \x03(\tR\bwarningsB\t\n" +
+	"\bwarnings\x18\a \x03(\tR\bwarnings\x12 \n" +
+	"\vunevaluated\x18\b \x03(\tR\vunevaluatedB\t\n" +
 	"\aoutcome\">\n" +
 	"\x03Fit\x127\n" +
 	"\tplacement\x18\x01 \x01(\v2\x19.slicewright.v1.PlacementR\tplacement\"\x8c\x01\n" +
@@ -1242,12 +1270,13 @@ const file_slicewright_v1_decision_proto_rawDesc = "" +
 	"\bQuotaUse\x12\x16\n" +
 	"\x06flavor\x18\x01 \x01(\tR\x06flavor\x12\x1a\n" +
 	"\bresource\x18\x02 \x01(\tR\bresource\x12\x16\n" +
-	"\x06amount\x18\x03 \x01(\x03R\x06amount\"\xa0\x01\n" +
+	"\x06amount\x18\x03 \x01(\x03R\x06amount\"\xb2\x01\n" +
 	"\x06Victim\x12\x1a\n" +
 	"\bworkload\x18\x01 \x01(\tR\bworkload\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x128\n" +
 	"\x18lost_accelerator_seconds\x18\x03 \x01(\x03R\x16lostAcceleratorSeconds\x12(\n" +
-	"\x04tier\x18\x04 \x01(\v2\x14.slicewright.v1.TierR\x04tier\"\xc8\x01\n" +
+	"\x04tier\x18\x04 \x01(\v2\x14.slicewright.v1.TierR\x04tier\x12\x10\n" +
+	"\x03uid\x18\x05 \x01(\tR\x03uid\"\xc8\x01\n" +
 	"\x04Tier\x12?\n" +
 	"\n" +
 	"protection\x18\x01 \x01(\x0e2\x1f.slicewright.v1.Tier.ProtectionR\n" +
@@ -1286,11 +1315,12 @@ const file_slicewright_v1_decision_proto_rawDesc = "" +
 	"\x0eRESOURCE_SHORT\x10\x0e\x12\x14\n" +
 	"\x10SLICE_IN_THE_WAY\x10\x0f\x12\x1c\n" +
 	"\x18PREEMPTION_NOT_PERMITTED\x10\x10\x12\x0f\n" +
-	"\vOUT_OF_TIME\x10\x11\"\xa1\x02\n" +
+	"\vOUT_OF_TIME\x10\x11\"\xc3\x02\n" +
 	"\x05Proof\x12\x18\n" +
 	"\aoptimal\x18\x01 \x01(\bR\aoptimal\x124\n" +
 	"\x06method\x18\x02 \x01(\x0e2\x1c.slicewright.v1.Proof.MethodR\x06method\x121\n" +
-	"\x05bound\x18\x03 \x01(\v2\x1b.slicewright.v1.Proof.BoundR\x05bound\x1aE\n" +
+	"\x05bound\x18\x03 \x01(\v2\x1b.slicewright.v1.Proof.BoundR\x05bound\x12 \n" +
+	"\vconditional\x18\x04 \x01(\bR\vconditional\x1aE\n" +
 	"\x05Bound\x12(\n" +
 	"\x04tier\x18\x01 \x01(\v2\x14.slicewright.v1.TierR\x04tier\x12\x12\n" +
 	"\x04cost\x18\x02 \x01(\x03R\x04cost\"N\n" +

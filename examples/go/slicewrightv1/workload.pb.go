@@ -43,6 +43,12 @@ type Workload struct {
 	MaxRun *durationpb.Duration `protobuf:"bytes,7,opt,name=max_run,json=maxRun,proto3" json:"max_run,omitempty"`
 	// Its Slices are deleted when it ends, so nobody can reuse them.
 	DeletesSlices bool `protobuf:"varint,8,opt,name=deletes_slices,json=deletesSlices,proto3" json:"deletes_slices,omitempty"`
+	// Its hard constraints that this message cannot express. With any, it preempts nobody.
+	Unevaluated []string `protobuf:"bytes,9,rep,name=unevaluated,proto3" json:"unevaluated,omitempty"`
+	// Why it may not preempt, whatever its queue allows. Empty if it may.
+	CannotPreempt string `protobuf:"bytes,10,opt,name=cannot_preempt,json=cannotPreempt,proto3" json:"cannot_preempt,omitempty"`
+	// Why stopping it would spend a retry. If set, it is a victim only under the policy's `spendRetries`.
+	RetryRisk     string `protobuf:"bytes,11,opt,name=retry_risk,json=retryRisk,proto3" json:"retry_risk,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -133,6 +139,27 @@ func (x *Workload) GetDeletesSlices() bool {
 	return false
 }
 
+func (x *Workload) GetUnevaluated() []string {
+	if x != nil {
+		return x.Unevaluated
+	}
+	return nil
+}
+
+func (x *Workload) GetCannotPreempt() string {
+	if x != nil {
+		return x.CannotPreempt
+	}
+	return ""
+}
+
+func (x *Workload) GetRetryRisk() string {
+	if x != nil {
+		return x.RetryRisk
+	}
+	return ""
+}
+
 // Identical pods, ranked from 0.
 type PodSet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -149,9 +176,11 @@ type PodSet struct {
 	Affinity    []*NodeSelectorTerm `protobuf:"bytes,7,rep,name=affinity,proto3" json:"affinity,omitempty"`
 	Tolerations []*Toleration       `protobuf:"bytes,8,rep,name=tolerations,proto3" json:"tolerations,omitempty"`
 	// The fewest pods that the set may start with. Unset means `count`.
-	MinCount      *int32 `protobuf:"varint,9,opt,name=min_count,json=minCount,proto3,oneof" json:"min_count,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	MinCount *int32 `protobuf:"varint,9,opt,name=min_count,json=minCount,proto3,oneof" json:"min_count,omitempty"`
+	// The pods exist, so they gain no toleration from a flavor or for an extended resource.
+	FixedTolerations bool `protobuf:"varint,10,opt,name=fixed_tolerations,json=fixedTolerations,proto3" json:"fixed_tolerations,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *PodSet) Reset() {
@@ -245,6 +274,13 @@ func (x *PodSet) GetMinCount() int32 {
 		return *x.MinCount
 	}
 	return 0
+}
+
+func (x *PodSet) GetFixedTolerations() bool {
+	if x != nil {
+		return x.FixedTolerations
+	}
+	return false
 }
 
 // The pod set takes as many slices of this shape as its chips fill.
@@ -607,7 +643,7 @@ var File_slicewright_v1_workload_proto protoreflect.FileDescriptor
 
 const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa9\x02\n" +
+	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x91\x03\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\bpod_sets\x18\x02 \x03(\v2\x16.slicewright.v1.PodSetR\apodSets\x12\x14\n" +
@@ -616,7 +652,12 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\tqueued_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\bqueuedAt\x12\x10\n" +
 	"\x03uid\x18\x06 \x01(\tR\x03uid\x122\n" +
 	"\amax_run\x18\a \x01(\v2\x19.google.protobuf.DurationR\x06maxRun\x12%\n" +
-	"\x0edeletes_slices\x18\b \x01(\bR\rdeletesSlices\"\xde\x04\n" +
+	"\x0edeletes_slices\x18\b \x01(\bR\rdeletesSlices\x12 \n" +
+	"\vunevaluated\x18\t \x03(\tR\vunevaluated\x12%\n" +
+	"\x0ecannot_preempt\x18\n" +
+	" \x01(\tR\rcannotPreempt\x12\x1d\n" +
+	"\n" +
+	"retry_risk\x18\v \x01(\tR\tretryRisk\"\x8b\x05\n" +
 	"\x06PodSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x05R\x05count\x12@\n" +
@@ -626,7 +667,9 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\rnode_selector\x18\x06 \x03(\v2(.slicewright.v1.PodSet.NodeSelectorEntryR\fnodeSelector\x12<\n" +
 	"\baffinity\x18\a \x03(\v2 .slicewright.v1.NodeSelectorTermR\baffinity\x12<\n" +
 	"\vtolerations\x18\b \x03(\v2\x1a.slicewright.v1.TolerationR\vtolerations\x12 \n" +
-	"\tmin_count\x18\t \x01(\x05H\x00R\bminCount\x88\x01\x01\x1a;\n" +
+	"\tmin_count\x18\t \x01(\x05H\x00R\bminCount\x88\x01\x01\x12+\n" +
+	"\x11fixed_tolerations\x18\n" +
+	" \x01(\bR\x10fixedTolerations\x1a;\n" +
 	"\rRequestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a?\n" +
