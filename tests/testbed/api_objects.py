@@ -73,10 +73,13 @@ class Verbs:
             marks = {"deletionTimestamp": timestamp(grace), "deletionGracePeriodSeconds": grace}
             if "generation" in metadata and not is_terminating(obj):
                 marks["generation"] = metadata["generation"] + 1
-            if not grace and "finalizers" not in metadata:
-                gone = obj | {"metadata": metadata | marks} if kind == POD else obj
-                return self._store.write(kind, gone, remove=True)
-            return self._store.write(kind, obj | {"metadata": metadata | marks})
+            is_kept = grace or "finalizers" in metadata
+            # A watch shows a pod as terminating even if it goes at once.
+            with self._store.one_request():
+                if is_kept or kind == POD:
+                    obj = self._store.write(kind, obj | {"metadata": metadata | marks})
+                if not is_kept:
+                    obj = self._store.write(kind, obj, remove=True)
         return obj
 
     def bind(self, pod, binding, dry_run=False):
@@ -101,21 +104,16 @@ class Verbs:
 
     def evict(self, pod, eviction, dry_run=False):
         self._ask_webhooks(eviction, pod)
-        options, metadata = eviction.get("deleteOptions") or {}, pod["metadata"]
+        options = eviction.get("deleteOptions") or {}
         dry_run = dry_run or bool(options.get("dryRun"))
-        if not (has_ended(pod) or is_terminating(pod) or phase_of(pod) == "Pending"):
-            self._charge_budget(pod, dry_run)
-        _check_preconditions(POD, pod, options)
-        if dry_run:
-            return pod
-        # A subscriber may answer each write with one of its own, so the pod is read again.
-        key, pods = (metadata["namespace"], metadata["name"]), self._store.objects[POD]
-        if (pod := pods.get(key)) and condition_of(pod, "DisruptionTarget").get("status") != "True":
-            condition = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
-            self._store.write(POD, _with_condition(pod, condition))
-        if (pod := pods.get(key)) and pod["metadata"]["uid"] == metadata["uid"]:
-            return self.delete(POD, pod, {"gracePeriodSeconds": options.get("gracePeriodSeconds")})
-        return None
+        with self._store.one_request():
+            if not (has_ended(pod) or is_terminating(pod) or phase_of(pod) == "Pending"):
+                self._charge_budget(pod, dry_run)
+            _check_preconditions(POD, pod, options)
+            if not dry_run and condition_of(pod, "DisruptionTarget").get("status") != "True":
+                condition = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+                pod = self._store.write(POD, _with_condition(pod, condition))
+            return self.delete(POD, pod, {"gracePeriodSeconds": options.get("gracePeriodSeconds")}, dry_run)
 
     def _charge_budget(self, pod, dry_run):
         budgets = [

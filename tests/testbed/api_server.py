@@ -190,6 +190,11 @@ def _identity(pod):
 
 def _limited_to(part, new, old):
     """Keep a write to the status subresource out of the spec, and any other write out of the status."""
-    rest, status = (old | {"metadata": new["metadata"]}, new) if part == "status" else (new, old)
+    rest, status = new, old
+    if part == "status":
+        preconditions = {
+            key: new["metadata"][key] for key in new["metadata"].keys() & {"uid", "resourceVersion"}
+        }
+        rest, status = old | {"metadata": old["metadata"] | preconditions}, new
     limited = {key: value for key, value in rest.items() if key != "status"}
     return limited | ({"status": status["status"]} if "status" in status else {})

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections import defaultdict, deque
+from contextlib import contextmanager
 from functools import cached_property
 
 import msgspec
@@ -31,7 +32,7 @@ class Store:
         self.subscribers = []
         self._history = defaultdict(list)
         self._unreported = deque()
-        self._is_reporting = False
+        self._is_in_request = False
 
     def write(self, kind, obj, *, remove=False):
         """Store or remove an object at the next resource version, and return it with that version."""
@@ -48,7 +49,8 @@ class Store:
         self._history[kind].append(change)
         for watcher in self.watchers[kind]:
             watcher(change)
-        self._report(change.event_type, obj, old)
+        with self.one_request():
+            self._unreported.append((change.event_type, obj, old))
         return obj
 
     def changes_since(self, kind, version):
@@ -59,16 +61,20 @@ class Store:
         self.compacted = self.version
         self._history.clear()
 
-    def _report(self, *event):
-        """Call the subscribers. A write by one of them waits its turn, so that all see the same order."""
-        self._unreported.append(event)
-        if self._is_reporting:
+    @contextmanager
+    def one_request(self):
+        """Call the subscribers at the end. A write by one of them waits its turn, so all see one order."""
+        if self._is_in_request:
+            yield
             return
-        self._is_reporting = True
+        self._is_in_request = True
         try:
-            while self._unreported:
-                event = self._unreported.popleft()
-                for subscriber in self.subscribers:
-                    subscriber(*event)
+            yield
         finally:
-            self._is_reporting = False
+            try:
+                while self._unreported:
+                    event = self._unreported.popleft()
+                    for subscriber in self.subscribers:
+                        subscriber(*event)
+            finally:
+                self._is_in_request = False
