@@ -8,7 +8,8 @@ import heapq
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from slicewright.model import Policy, Shape
+from slicewright.core.cycle.order import SortKey, sort_key
+from slicewright.model import Policy, Shape, Workload
 from slicewright.simulation.scenario import Scenario
 
 
@@ -25,7 +26,7 @@ class EquivalenceClass(NamedTuple):
 class Backlog:
     """The waiting jobs, in one heap for each equivalence class.
 
-    Jobs are numbered in order of arrival, so an interrupted job gets its old place back.
+    Each heap is in the order of the scheduling cycle, which also orders their heads.
     """
 
     def __init__(self, scenario: Scenario, policy: Policy) -> None:
@@ -46,7 +47,7 @@ class Backlog:
             for job in scenario.jobs
         ]
         self._classes = list(numbers)
-        self._heaps: dict[int, list[int]] = {}
+        self._heaps: dict[int, list[tuple[SortKey, int]]] = {}
         self._active: set[int] = set()
         """The waiting classes that have not been refused since the last change that could help them."""
         self._free = scenario.hardware.accelerators
@@ -54,12 +55,12 @@ class Backlog:
         self._held: defaultdict[str, dict[int, int]] = defaultdict(dict)
         """The accelerators in use, by queue and priority."""
 
-    def add(self, job: int) -> None:
+    def add(self, job: int, workload: Workload) -> None:
         job_class = self._class_of[job]
         if job_class not in self._heaps:
             self._heaps[job_class] = []
             self._active.add(job_class)
-        heapq.heappush(self._heaps[job_class], job)
+        heapq.heappush(self._heaps[job_class], (sort_key(workload), job))
         if self._policy.backfill:
             self.activate_all()  # It may take the reservation from a job that held others back.
 
@@ -87,14 +88,14 @@ class Backlog:
         self._active = set(self._heaps)
 
     def waiting(self) -> list[int]:
-        return sorted(job for heap in self._heaps.values() for job in heap)
+        return sorted(job for heap in self._heaps.values() for _, job in heap)
 
     def jobs_to_decide(self) -> list[int]:
         """Return the earliest job of each class that might start now."""
         self._active = {job_class for job_class in self._active if self._could_fit(self._classes[job_class])}
         # Under backfill, a job that has to wait still holds others back.
         classes = self._heaps.keys() if self._active and self._policy.backfill else self._active
-        return sorted([self._heaps[job_class][0] for job_class in classes])
+        return [self._heaps[job_class][0][1] for job_class in classes]
 
     def _could_fit(self, job_class: EquivalenceClass) -> bool:
         """Return whether free accelerators plus those of all possible victims suffice, ignoring topology."""

@@ -133,7 +133,7 @@ class _Replay:
 
     def _enqueue(self, job: int) -> None:
         self._waiting[job] = self._cluster.workload(job)
-        self._backlog.add(job)
+        self._backlog.add(job, self._waiting[job])
 
     def _finish(self, number: int) -> None:
         attempt = self._history.attempts[number]
