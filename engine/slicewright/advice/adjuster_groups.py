@@ -15,7 +15,6 @@ from slicewright.advice.adjusters import (
     fault_level,
 )
 from slicewright.advice.results import Lever
-from slicewright.core.cycle.order import queue_of
 from slicewright.core.whatif.changes import HIGHEST_PRIORITY
 from slicewright.core.whatif.node_usage import all_pods, load_of, quota_holders
 from slicewright.core.whatif.pod_sets import untolerated
@@ -59,7 +58,7 @@ def quota_adjusters(cluster: Cluster, workload: Workload, now: int, *, ample: bo
     An adjuster goes up to the queue's usage plus the workload's request. `ample` adds the queue's other
     pending workloads. It also adds the usage of other queues, since a cohort may be over its quota.
     """
-    queue = queue_of(cluster, workload)
+    queue = cluster.queue_of(workload)
     if queue is None:
         return AdjusterGroup(())
     used = Counter[FlavorResource]()
@@ -67,7 +66,7 @@ def quota_adjusters(cluster: Cluster, workload: Workload, now: int, *, ample: bo
         if ample or held.cluster_queue == queue.name:
             used.update(dict(held.usage))
     pending = (each for each in cluster.workloads.values() if ample and each.admission is None)
-    same_queue = [each for each in pending if each.name != workload.name and queue_of(cluster, each) is queue]
+    same_queue = [each for each in pending if each.name != workload.name and cluster.queue_of(each) is queue]
     own, wanted = _requests([workload]), _requests([workload, *same_queue])
     quotas = {(quota.flavor, quota.resource): quota for quota in queue.quotas}
     adjusters, subgroups = list[QuotaAdjuster](), []

@@ -54,7 +54,7 @@ def stand_in(
 def flavor_choices(cluster: Cluster, policy: Policy, workload: Workload, now: int) -> FlavorChoices:
     """Return the choices for which the workload's queue has quota left, in the queue's order of flavors."""
     tree = _quota_in_use(cluster, now, ignored_hold=workload.name)
-    queue = route(cluster, tree, workload.namespace, workload.queue)
+    queue = route(cluster, tree, workload)
     if isinstance(queue, Wait):
         return FlavorChoices([], refusal=queue.message)
     if queue is None or not tree.has_queues:
@@ -97,7 +97,7 @@ def readmissible(cluster: Cluster, workloads: Iterable[Workload], now: int) -> I
     """Yield the running workloads that their queues would admit again, with the quota that they hold."""
     tree = _quota_in_use(cluster, now)
     for workload in workloads:
-        admission, queue = workload.admission, route(cluster, tree, workload.namespace, workload.queue)
+        admission, queue = workload.admission, route(cluster, tree, workload)
         if (
             admission
             and isinstance(queue, Queue)

@@ -90,6 +90,15 @@ class Cluster:
         for entities in self._by_kind.values():
             yield from entities.values()
 
+    def local_queue_of(self, workload: Workload) -> LocalQueue | None:
+        """Return the LocalQueue that the workload names, if there is one."""
+        return self.local_queues.get(f"{workload.namespace}/{workload.queue}") if workload.queue else None
+
+    def queue_of(self, workload: Workload) -> ClusterQueue | None:
+        """Return the ClusterQueue that the workload's LocalQueue leads to, whether or not it is active."""
+        local = self.local_queue_of(workload)
+        return self.cluster_queues.get(local.cluster_queue) if local else None
+
     def apply(self, change: Change) -> Change:
         """Make one change, and return the change that undoes it."""
         before: Entity | None

@@ -80,5 +80,4 @@ def _usage(cluster: Cluster, now: float | None) -> Counter[tuple[str, str, str]]
 
 def _pending(cluster: Cluster) -> Counter[str]:
     waiting = (workload for workload in cluster.workloads.values() if workload.admission is None)
-    queues = (cluster.local_queues.get(f"{workload.namespace}/{workload.queue}") for workload in waiting)
-    return Counter(queue.cluster_queue for queue in queues if queue)
+    return Counter(queue.name for queue in map(cluster.queue_of, waiting) if queue)

@@ -87,6 +87,5 @@ class WaitQueue:
         """Return the key of the group within which order matters, or None if any workload may overtake."""
         if self._scheduler.policy.backfill:
             return ""
-        local = self._cluster.local_queues.get(f"{workload.namespace}/{workload.queue}")
-        queue = local and self._cluster.cluster_queues.get(local.cluster_queue)
+        queue = self._cluster.queue_of(workload)
         return queue.name if queue and queue.strict_fifo else None

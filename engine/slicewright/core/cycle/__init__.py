@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from slicewright.core.cycle.kept_room import KeptRoomTracker
-from slicewright.core.cycle.order import in_queue_order, in_scheduling_order, queue_of
+from slicewright.core.cycle.order import in_queue_order, in_scheduling_order
 from slicewright.core.whatif.changes import Decide, SchedulerProtocol
 from slicewright.model import Cluster, Decision, Proof, Wait, WaitCode, WaitReason, Workload
 
@@ -27,7 +27,7 @@ def run(
         alone = decide(workload, now)
         decision = kept_room.enforce(workload, alone) if kept_room else alone
         if isinstance(decision.outcome, Wait):
-            queue = queue_of(cluster, workload)
+            queue = cluster.queue_of(workload)
             if queue and queue.strict_fifo and _can_block_queue(cluster, workload, decision.outcome):
                 strict_heads.setdefault(queue.name, workload.name)
             if kept_room and backfill and decision is alone:
@@ -41,13 +41,13 @@ def _can_block_queue(cluster: Cluster, workload: Workload, wait: Wait) -> bool:
     As in Kueue, it does not if the queue refuses it outright.
     """
     refusals = (WaitCode.NAMESPACE_REFUSED, WaitCode.QUEUE_INACTIVE)
-    local = cluster.local_queues[f"{workload.namespace}/{workload.queue}"]
-    return not local.stopped and not any(reason.code in refusals for reason in wait.reasons)
+    local = cluster.local_queue_of(workload)
+    return not (local and local.stopped) and not any(reason.code in refusals for reason in wait.reasons)
 
 
 def _behind_head(cluster: Cluster, workload: Workload, now: int, heads: dict[str, str]) -> Decision | None:
     """Return a decision to wait if the head of the workload's StrictFIFO queue waits, or else None."""
-    queue, hold = queue_of(cluster, workload), cluster.holds.get(workload.name)
+    queue, hold = cluster.queue_of(workload), cluster.holds.get(workload.name)
     if queue is None or queue.name not in heads or workload.error or (hold and hold.expires_at > now):
         return None
     head = heads[queue.name]

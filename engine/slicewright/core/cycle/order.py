@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
 from slicewright.core.whatif.changes import SchedulerProtocol
-from slicewright.model import Cluster, ClusterQueue, Workload
+from slicewright.model import Cluster, Workload
 
 SortKey: TypeAlias = tuple[int, int, str, str]
 
@@ -26,13 +26,6 @@ def in_queue_order(cluster: Cluster, workloads: Iterable[Workload]) -> list[Work
     return ordered
 
 
-def queue_of(cluster: Cluster, workload: Workload) -> ClusterQueue | None:
-    if not workload.queue:
-        return None
-    local = cluster.local_queues.get(f"{workload.namespace}/{workload.queue}")
-    return cluster.cluster_queues.get(local.cluster_queue) if local else None
-
-
 def in_scheduling_order(
     scheduler: SchedulerProtocol, workloads: Iterable[Workload], now: int
 ) -> Iterator[Workload]:
@@ -49,7 +42,7 @@ def in_scheduling_order(
     if len(ordered) > 1 and len(cluster.cluster_queues) > 1:
         queues: dict[str, list[Workload]] = defaultdict(list)
         for workload in reversed(ordered):
-            queue = queue_of(cluster, workload)
+            queue = cluster.queue_of(workload)
             queues[queue.name if queue and queue.cohort else ""].append(workload)
         if len(queues) > 1:
             yield from _merged(scheduler, queues)

@@ -183,7 +183,7 @@ class FlavorOptionsCache:
 
     def _build(self, workload: Workload) -> FlavorOptions | Wait:
         index = self._index
-        queue = route(index.cluster, index.quota, workload.namespace, workload.queue)
+        queue = route(index.cluster, index.quota, workload)
         if isinstance(queue, Wait):
             return queue
         spec, by_gang = queue.spec if queue and index.quota.has_queues else None, []

@@ -1,25 +1,26 @@
 """Finds the ClusterQueue that a workload's LocalQueue leads to."""
 
 from slicewright.core.quota.tree import Queue, QuotaTree
-from slicewright.model import Cluster, Wait, WaitCode, WaitReason
+from slicewright.model import Cluster, Wait, WaitCode, WaitReason, Workload
 from slicewright.model.matching import term_accepts
 
 _NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
 
-def route(cluster: Cluster, tree: QuotaTree, namespace: str, local_name: str) -> Queue | Wait | None:
+def route(cluster: Cluster, tree: QuotaTree, workload: Workload) -> Queue | Wait | None:
     """Return the workload's queue, a Wait that says why no queue takes it, or None if it bypasses quota."""
     if not tree.has_queues:
         return tree.queues[""]
-    if not local_name:
+    if not workload.queue:
         return None
-    local = cluster.local_queues.get(name := f"{namespace}/{local_name}")
+    namespace = workload.namespace
+    local, name = cluster.local_queue_of(workload), f"{namespace}/{workload.queue}"
     if local is None:
         return _wait(WaitCode.QUEUE_MISSING, name, f"LocalQueue {name} does not exist")
-    queue = tree.queues.get(local.cluster_queue)
-    if queue is None:
+    if (spec := cluster.queue_of(workload)) is None:
         message = f"ClusterQueue {local.cluster_queue}, which LocalQueue {name} names, does not exist"
         return _wait(WaitCode.QUEUE_MISSING, local.cluster_queue, message)
+    queue = tree.queues[spec.name]
     if local.stopped:
         return _wait(WaitCode.QUEUE_INACTIVE, name, f"LocalQueue {name} is stopped")
     if queue.inactive_reason:
