@@ -1,9 +1,12 @@
 """StrictFIFO and backfill, for callers that reserve one workload at a time."""
 
+from unittest.mock import Mock
+
 import pytest
 from msgspec.structs import replace
 
-from slicewright.model import Fit, Policy, WaitCode
+from slicewright.model import Fit, Policy, Wait, WaitCode
+from slicewright.model.names import CPU
 from tests.builders import GPU, NOW, job, pods, queue, rack, running
 from tests.runtime.harness import engine_with, objects
 
@@ -80,3 +83,24 @@ async def test_room_for_a_missing_pod_is_kept_for_its_gang(clock):
     engine = engine_with(clock, rack("r"))
     engine.apply([running(job("wounded", pods(2)), ["r1", ""])])
     assert outcome_or_code((await engine.reserve(LONG)).decision) is WaitCode.RESERVED_FOR_EARLIER
+
+
+@pytest.mark.parametrize("size", [1, 2], ids=["held back", "without room"])
+@pytest.mark.parametrize("strict", [False, True])
+async def test_a_pass_over_waiting_gangs_takes_a_linear_number_of_decisions(clock, monkeypatch, size, strict):
+    gangs = [job(f"g{at}", pods(size, cpu=at + 1), queued_at=NOW + at, queue="q") for at in range(200)]
+    entities = (
+        rack("r"),
+        queue("q", {GPU: 64, CPU: 10**6}, strict_fifo=strict),
+        BUSY,
+        replace(GANG, queue="q"),
+    )
+    engine = engine_with(clock, *entities, policy=Policy(backfill=True))
+    decide = Mock(wraps=engine.scheduler.decide)
+    monkeypatch.setattr(engine.scheduler, "decide", decide)
+    for gang in gangs:
+        assert isinstance((await engine.reserve(gang)).decision.outcome, Wait)
+    assert len(gangs) <= decide.call_count <= 6 * len(gangs)
+    decide.reset_mock()
+    engine.scheduler.plan([*engine.scheduler.pending(), *gangs], NOW)
+    assert 0 < decide.call_count <= 6 * len(gangs)

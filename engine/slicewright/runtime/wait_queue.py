@@ -6,9 +6,11 @@ running gang that is missing pods is always ahead.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
+from slicewright.core.cycle import decide_in_turn
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import Solve
 from slicewright.model import Decision, LimitError, Wait, Workload
@@ -63,9 +65,8 @@ class WaitQueue:
         competitors = () if self._ordering_group(workload) is None else self._competitors([workload], time)
         if not competitors and not scheduler.incomplete:
             return scheduler.decide(workload, now, solve=solve, budget_ms=budget_ms)
-        asked = self.with_first_queued_at(workload, time)
-        cycle = scheduler.cycle([*competitors, asked], now, solve=solve, budget_ms=budget_ms)
-        return next(decision for each, decision in cycle if each.name == workload.name)
+        decide = partial(scheduler.decide, solve=solve, budget_ms=budget_ms)
+        return decide_in_turn(scheduler, self.with_first_queued_at(workload, time), competitors, now, decide)
 
     def stuck_competitors(
         self, asked: Sequence[Workload], now: int, time: float, solve: Solve, budget_ms: int | None

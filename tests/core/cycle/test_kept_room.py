@@ -6,6 +6,7 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.cycle import decide_in_turn
 from slicewright.core.whatif.changes import removal_changes
 from slicewright.model import Fit, Wait, WaitCode
 from tests.builders import (
@@ -160,3 +161,28 @@ def test_the_rest_of_a_missing_pod_s_node_is_free():
 def test_nothing_is_kept_for_a_pod_that_could_not_use_it():
     incomplete = running(job("gang", pods(2, required=RACK)), ["a1", ""])
     assert started(scheduler_of(rack("a", 1), rack("b", 1), incomplete, job("new"))) == {"new"}
+
+
+def test_asking_about_one_workload_gives_its_answer_in_the_whole_cycle():
+    seen = Counter()
+    for seed in seeds(60):
+        rng = Random(seed)
+        queues = [queue(name, {GPU: 64}, strict_fifo=rng.random() < 0.3) for name in "pq"]
+        busy = [ending(f"old{at}", [f"a{at}"], rng.choice([30, 90])) for at in (1, 2)]
+        scheduler = scheduler_of(rack("a", 4), queues, busy, backfill=True)
+        pending = [
+            job(
+                f"new{at}",
+                pods(rng.randint(1, 5)),
+                queue=rng.choice("pq"),
+                queued_at=at,
+                max_run_seconds=rng.choice([20, 60, None]),
+            )
+            for at in range(6)
+        ]
+        for asked, expected in list(scheduler.cycle(pending, NOW)):
+            others = [each for each in pending if each is not asked]
+            outcome = decide_in_turn(scheduler, asked, others, NOW, scheduler.decide).outcome
+            assert outcome == expected.outcome, seed
+            seen[outcome.reasons[0].code if isinstance(outcome, Wait) else Fit] += 1
+    assert min(seen[each] for each in (Fit, WaitCode.RESERVED_FOR_EARLIER, WaitCode.BEHIND_QUEUE_HEAD)) >= 5

@@ -7,7 +7,7 @@ from slicewright.core.cycle.order import in_queue_order, in_scheduling_order
 from slicewright.core.whatif.changes import Decide, SchedulerProtocol
 from slicewright.model import Cluster, Decision, Proof, Wait, WaitCode, WaitReason, Workload
 
-__all__ = ["in_queue_order", "run"]
+__all__ = ["decide_in_turn", "in_queue_order", "run"]
 
 
 def run(
@@ -17,6 +17,33 @@ def run(
 
     It changes nothing. The caller may carry out each decision before it asks for the next.
     """
+    return _turns(scheduler, workloads, now, decide, None)
+
+
+def decide_in_turn(
+    scheduler: SchedulerProtocol, asked: Workload, others: Iterable[Workload], now: int, decide: Decide
+) -> Decision:
+    """Return the decision of `asked` in a cycle with the others in which nothing is carried out.
+
+    Another is decided only if that can change the answer, so asking about each in turn takes linear work.
+    """
+    alone = decide(asked, now)
+
+    def decide_once(workload: Workload, at: int) -> Decision:
+        return alone if workload is asked else decide(workload, at)
+
+    turns = _turns(scheduler, [*others, asked], now, decide_once, asked)
+    return next(decision for workload, decision in turns if workload is asked)
+
+
+def _turns(
+    scheduler: SchedulerProtocol,
+    workloads: Iterable[Workload],
+    now: int,
+    decide: Decide,
+    asked: Workload | None,
+) -> Iterator[tuple[Workload, Decision]]:
+    """Run the cycle. If one workload is `asked` about, skip the others that cannot block a queue."""
     cluster, backfill = scheduler.cluster, scheduler.policy.backfill
     kept_room = KeptRoomTracker(scheduler, now, decide) if backfill or scheduler.incomplete else None
     strict_heads: dict[str, str] = {}
@@ -24,6 +51,12 @@ def run(
         if strict_heads and (behind := _behind_head(cluster, workload, now, strict_heads)):
             yield workload, behind
             continue
+        if asked and workload is not asked:
+            queue = cluster.queue_of(workload)
+            if not (queue and queue.strict_fifo):
+                if kept_room and backfill:
+                    kept_room.note_waiting(queue.name if queue else "", workload, is_certain=False)
+                continue
         alone = decide(workload, now)
         decision = kept_room.enforce(workload, alone) if kept_room else alone
         if isinstance(decision.outcome, Wait):

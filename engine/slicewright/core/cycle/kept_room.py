@@ -16,6 +16,7 @@ from slicewright.core.whatif.changes import (
 from slicewright.core.whatif.node_usage import load_of, placeholders
 from slicewright.model import (
     Decision,
+    Fit,
     Method,
     Occupant,
     Phase,
@@ -48,14 +49,17 @@ class KeptRoomTracker:
 
     def __init__(self, scheduler: SchedulerProtocol, now: int, decide: Decide) -> None:
         self._scheduler, self._now, self._decide = scheduler, now, decide
-        self._waiting: list[tuple[str, Workload]] = []
+        self._waiting: list[tuple[str, Workload, bool]] = []
         self._reservations: dict[str, BackfillReservation] = {}
         self._missing: dict[str, MissingPods] = {}
 
-    def note_waiting(self, queue: str, workload: Workload) -> None:
-        """Record a waiting workload. In each queue, the first that can ever start gets a reservation."""
+    def note_waiting(self, queue: str, workload: Workload, is_certain: bool = True) -> None:
+        """Record a waiting workload. In each queue, the first that can ever start gets a reservation.
+
+        One that is not certain to wait is decided if its queue turns out to need a reservation.
+        """
         if queue not in self._reservations:
-            self._waiting.append((queue, workload))
+            self._waiting.append((queue, workload, is_certain))
 
     def enforce(self, workload: Workload, decision: Decision) -> Decision:
         """Return `decision` if it leaves all kept room alone, or else another placement or a wait."""
@@ -88,15 +92,21 @@ class KeptRoomTracker:
 
     def _reserved(self) -> list[KeptRoom]:
         """Make the reservations that are still to be computed, and return all reservations."""
-        never_start = set()
-        for queue, workload in self._waiting:
+        need_none = set()
+        for queue, workload, is_certain in self._waiting:
             key = (queue, workload.namespace, workload.queue, workload.priority, workload.pod_sets)
-            if queue not in self._reservations and key not in never_start:
-                reservation = BackfillReservation(self._scheduler, workload, self._now, self._decide)
-                if reservation.find():
-                    self._reservations[queue] = reservation
-                else:
-                    never_start.add(key)
+            if queue in self._reservations or key in need_none:
+                continue
+            if not is_certain and not isinstance(outcome := self._decide(workload, self._now).outcome, Wait):
+                # A workload that is like one which preempts may still lack the right to.
+                if isinstance(outcome, Fit):
+                    need_none.add(key)
+                continue
+            reservation = BackfillReservation(self._scheduler, workload, self._now, self._decide)
+            if reservation.find():
+                self._reservations[queue] = reservation
+            else:
+                need_none.add(key)
         self._waiting.clear()
         return list(self._reservations.values())
 
