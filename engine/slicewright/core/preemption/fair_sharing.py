@@ -84,10 +84,8 @@ class FairShareCheck:
         return self._queue.path_from(top)[-1]
 
     def share_with_request(self, account: Account) -> Share:
-        self._ledger.book(self._queue.number, self._request, 1)
-        share = share_of(self._quota, account)
-        self._ledger.book(self._queue.number, self._request, -1)
-        return share
+        with self._quota.on_trial(self._queue, self._request):
+            return share_of(self._quota, account)
 
     def _path(self, victim: int) -> tuple[Account, ...]:
         return self._quota.accounts[self._holders.charge(victim)[0]].path_from(self._queue)

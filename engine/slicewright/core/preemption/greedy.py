@@ -5,7 +5,7 @@ It takes candidates in order until the workload fits, and then gives back those 
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from slicewright.core.placement.search import any_node_choices
 from slicewright.core.preemption.context import PreemptionContext
@@ -123,7 +123,7 @@ class _VictimSequence:
             context.index.quota,
             context.index.fleet.holders.charge,
         )
-        self._taken: list[int] = []
+        self.taken: list[int] = []
 
     def take(self, holder: int) -> bool:
         """Take the holder, unless it is in another queue that no longer borrows or that fairness protects."""
@@ -132,27 +132,29 @@ class _VictimSequence:
         if not all(ledger.is_borrowing(account.number, self._context.rights.must_borrow) for account in path):
             return False
         ledger.book(queue, charge, -1)
+        self.taken.append(holder)
         if (
             path
             and self._context.fair_share_check
             and not self._context.fair_share_check.passes(path[-1], [holder])
         ):
             ledger.book(queue, charge, 1)
+            self.taken.pop()
             return False
-        self._taken.append(holder)
         return True
 
-    def finish(self) -> list[int]:
-        for holder in self._taken:
+    def close(self) -> None:
+        """Put the usage of the taken holders back in the ledger."""
+        for holder in self.taken:
             self._quota.ledger.book(*self._charge(holder), 1)
-        return self._taken
 
 
 def _take_in_order(context: PreemptionContext, ordered: list[int]) -> list[int]:
     sequence = _VictimSequence(context)
-    for holder in ordered:
-        sequence.take(holder)
-    return sequence.finish()
+    with closing(sequence):
+        for holder in ordered:
+            sequence.take(holder)
+    return sequence.taken
 
 
 def _take_by_share(context: PreemptionContext, ordered: list[int]) -> list[int]:
@@ -169,22 +171,21 @@ def _take_by_share(context: PreemptionContext, ordered: list[int]) -> list[int]:
         by_queue[context.candidate_info(holder).queue].append(holder)
 
     def shares_from_root(queue: int) -> list[Share]:
-        quota.ledger.book(context.queue.number, context.rights.request, 1)
-        shares = [share_of(quota, account) for account in reversed(quota.accounts[queue].lineage[:-1])]
-        quota.ledger.book(context.queue.number, context.rights.request, -1)
-        return shares
+        with quota.on_trial(context.queue, context.rights.request):
+            return [share_of(quota, account) for account in reversed(quota.accounts[queue].lineage[:-1])]
 
-    shares = {queue: shares_from_root(queue) for queue in sorted(by_queue)}
-    while shares:
-        queue = max(shares, key=shares.__getitem__)
-        if sequence.take(by_queue[queue].pop()):
-            branch = quota.accounts[queue].lineage[-2:][0].number
-            shares.update(
-                {each: shares_from_root(each) for each in shares if quota.ledger.is_under(each, branch)}
-            )
-        if not by_queue[queue]:
-            del shares[queue]
-    return sequence.finish()
+    with closing(sequence):
+        shares = {queue: shares_from_root(queue) for queue in sorted(by_queue)}
+        while shares:
+            queue = max(shares, key=shares.__getitem__)
+            if sequence.take(by_queue[queue].pop()):
+                branch = quota.accounts[queue].lineage[-2:][0].number
+                shares.update(
+                    {each: shares_from_root(each) for each in shares if quota.ledger.is_under(each, branch)}
+                )
+            if not by_queue[queue]:
+                del shares[queue]
+    return sequence.taken
 
 
 def _shortest_prefix(tester: VictimTester, order: list[int]) -> list[int] | None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 from slicewright.kernels import NONE, QuotaCharge, QuotaLedger
@@ -121,14 +122,22 @@ class QuotaTree:
             totals[self.columns[key]] = totals.get(self.columns[key], 0) + amount
         return QuotaCharge(totals.items())
 
+    @contextmanager
+    def on_trial(self, queue: Account, request: QuotaCharge) -> Iterator[None]:
+        """Count the request against the queue for the length of the block."""
+        self.ledger.book(queue.number, request, 1)
+        try:
+            yield
+        finally:
+            self.ledger.book(queue.number, request, -1)
+
     def height(self, queue: Account, request: QuotaCharge) -> int:
         """Return 0 if the request fits in the queue's own quota, or else how many cohorts up it borrows."""
         ledger, highest = self.ledger, 0
-        ledger.book(queue.number, request, 1)
-        for column, _ in request.items():
-            borrows = [bool(ledger.borrowed(each.number, (column,))) for each in queue.lineage]
-            highest = max(highest, [*borrows, False].index(False))
-        ledger.book(queue.number, request, -1)
+        with self.on_trial(queue, request):
+            for column, _ in request.items():
+                borrows = [bool(ledger.borrowed(each.number, (column,))) for each in queue.lineage]
+                highest = max(highest, [*borrows, False].index(False))
         return highest
 
     def _add_queue(self, spec: ClusterQueue) -> None:
