@@ -44,9 +44,12 @@ cdef class Candidates:
     cdef int32_t[::1] of_holder
     cdef int32_t[::1] queue_protection
     cdef int64_t[::1] ranks
+    # How many holders there were at the last `collect`.
+    cdef int holder_count
     cdef readonly int count, tier_count
     cdef readonly bint any_forbids_borrowing
 
+    cdef int row_of(self, int holder) noexcept
     cdef int _protection_of(self, int queue, int lowest_with_room) noexcept
     cdef bint _is_exempt(self, Holder* holder) noexcept
     cdef int _add_if_candidate(self, int holder) except -1

@@ -58,6 +58,7 @@ cdef class Candidates:
             self.queue_protection[account] = (
                 self._protection_of(account, lowest_with_room) if active_queues[account] else NONE
             )
+        self.holder_count = self.holders.count
         for holder in range(self.holders.count):
             self.of_holder[holder] = NONE
             self._add_if_candidate(holder)
@@ -78,10 +79,15 @@ cdef class Candidates:
 
     def describe(self, int holder):
         """Return a candidate's (queue, protection, whether it forbids borrowing, tier, cost), or None."""
-        if self.of_holder[holder] == NONE:
+        cdef int candidate = self.row_of(holder)
+        if candidate == NONE:
             return None
-        cdef Candidate* row = &self.rows[self.of_holder[holder]]
+        cdef Candidate* row = &self.rows[candidate]
         return row.queue, row.protection, bool(row.forbids_borrowing), row.tier, row.cost
+
+    cdef int row_of(self, int holder) noexcept:
+        """Return the row of any number that Python passes as a holder, or -1 if it is no candidate."""
+        return self.of_holder[holder] if 0 <= holder < self.holder_count else NONE
 
     cdef int _protection_of(self, int queue, int lowest_with_room) noexcept:
         """Return the protection of a queue's workloads, or -1 if none of them may be evicted.

@@ -124,7 +124,7 @@ cdef class VictimSearch:
         - `within_nominal` makes the preemptor end within its nominal quota. Without it, the candidates that
           forbid the preemptor to borrow are spared.
         - `spare_own_queue` spares the preemptor's own queue, apart from candidates that cost nothing.
-        - `forced` lists holders that every answer includes.
+        - `forced` lists holders that every answer includes. If one is no candidate, there is no answer.
         - `floors` has, by (queue, column), the borrowing that only the queue's last victim may cut into.
         - `ceilings` has, by column, the most that the preemptor's queue may end up borrowing.
         - `branches` limits how often the search branches.
@@ -148,9 +148,10 @@ cdef class VictimSearch:
                 ):
                     self._spare(candidate)
             for holder in forced:
-                if self.candidates.rows[self.candidates.of_holder[holder]].state == SPARED:
+                candidate = self.candidates.row_of(holder)
+                if candidate == NONE or self.candidates.rows[candidate].state == SPARED:
                     return None
-                self.victim_set.take(self.candidates.of_holder[holder])
+                self.victim_set.take(candidate)
             self._explore(0)
         except OutOfSteps:
             return tuple([self.unexplored_bound[entry] for entry in range(self.candidates.tier_count)])

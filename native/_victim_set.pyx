@@ -34,17 +34,19 @@ cdef class VictimSet:
         self.borrowings = struct_array(sizeof(Borrowing), 8)
 
     def allow(self, list holders, fair_share_check):
-        """Return whether these candidates may be evicted together, and whether that frees enough quota.
+        """Return whether these holders may be evicted together, and whether that frees enough quota.
 
         `VictimSearch.run` explains `fair_share_check`.
         """
         cdef int holder, candidate
         self.reset(False, {}, {})
-        for holder in holders:
-            candidate = self.candidates.of_holder[holder]
-            self.within_nominal |= self.candidates.rows[candidate].forbids_borrowing
-            self.take(candidate)
         try:
+            for holder in holders:
+                candidate = self.candidates.row_of(holder)
+                if candidate == NONE:
+                    return False
+                self.within_nominal |= self.candidates.rows[candidate].forbids_borrowing
+                self.take(candidate)
             return not (
                 self.find_violators()
                 or self.find_shortfalls()

@@ -11,8 +11,8 @@ from slicewright.core.preemption.branch_and_bound import cheapest_victims
 from slicewright.core.preemption.context import PreemptionContext
 from slicewright.core.preemption.rights import why_cannot_preempt
 from slicewright.core.solver import Solution
-from slicewright.model import Victim, Wait
-from tests.builders import NOW
+from slicewright.model import Policy, Victim, Wait
+from tests.builders import NOW, job, rack, running
 from tests.oracle.costs import victim_cost
 from tests.oracle.placements import Placements
 from tests.oracle.search import PlainAssignment
@@ -87,9 +87,7 @@ def test_the_victim_set_allows_exactly_the_sets_that_the_rules_do(family):
     for seed, twins in preemption_cases(family):
         for names in twins.sets() if len(twins.candidates) <= 7 else ():
             holders = [twins.holder_of[name] for name in names]
-            allowed = all(map(twins.preemption.candidates.describe, holders)) and twins.preemption.allows(
-                holders
-            )
+            allowed = twins.preemption.allows(holders)
             assert allowed == twins.plain.allows(names), (seed, names)
             verdicts.add(allowed)
     assert verdicts == {True, False}
@@ -115,3 +113,19 @@ def test_the_search_finds_the_cheapest_permitted_set_that_makes_room(family):
             names = {preemption.victim(holder).workload for holder in holders}
             assert twins.plain.place_after(names), seed
             assert twins.cost(names) == twins.cost(best), seed
+
+
+def test_a_holder_that_is_no_candidate_is_never_a_victim():
+    entities = [*rack("a"), running(job("low"), ["a1"]), running(job("high", priority=9), ["a2"])]
+    index, workload = Index(Policy(), entities), job("new", priority=1)
+    (assignment,) = FlavorOptionsCache(index).of(workload).assignments
+    context = DecisionContext(index, workload, NOW, lambda _: Solution(), 60_000, True)
+    preemption = PreemptionContext(context, assignment, assignment.queue, False)
+    low, high = (index.holder_index.holder_of[f"default/{name}"] for name in ("low", "high"))
+    relaxation = assignment.gangs[0].relaxations[0]
+    for other in (high, -1, 10**6):
+        assert preemption.candidates.describe(other) is None
+        assert not preemption.allows([low, other])
+        assert cheapest_victims(preemption, relaxation, [low, other]) == (None, None)
+    assert preemption.allows([low])
+    assert cheapest_victims(preemption, relaxation, [low]) == ([low], None)
