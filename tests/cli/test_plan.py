@@ -136,3 +136,32 @@ def test_a_name_stays_text_in_yaml(run, save, name):
     assert yaml.safe_load(text)["decisions"][0]["fit"]["placement"]["podSets"][0]["nodes"] == [name]
     assert f"- {name}\n" not in text, "some reader of YAML would take it for a number or a truth value"
     assert all(line.isprintable() for line in text.split("\n"))
+
+
+def test_a_job_with_a_volume_evicts_nobody_and_every_format_says_why(run, save, tmp_path):
+    manifest, path, page = tpu_job_manifest("new", "4x4x4", 16), tmp_path / "new.json", tmp_path / "plan.html"
+    volume = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
+    manifest["spec"]["template"]["spec"] |= {"priority": 5, "volumes": [volume]}
+    path.write_text(json.dumps(manifest))
+    files = save([*cube(), running(tpu_job("old", "4x4x4"), hosts("c0"))]), path
+    decision = run("plan", *files, *AT_NOW, "-o", "json").decisions["new"]
+    (constraint,) = decision["unevaluated"]
+    assert "may not preempt" in decision["wait"]["message"] and not decision["proof"]["optimal"]
+    table = run("plan", *files, *AT_NOW, "--html", page).out
+    for text in (" ".join(table.split()), page.read_text()):
+        assert "unevaluated" in text and constraint in text and "some constraints are not evaluated" in text
+
+
+@pytest.mark.parametrize("owned", [False, True])
+def test_a_bound_pod_with_hundreds_of_resources_keeps_its_node(run, save, tmp_path, owned):
+    limits = {"nvidia.com/gpu": 1, **{f"example.com/r{at}": 1 for at in range(260)}}
+    owners = [{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "odd", "uid": "u", "controller": True}]
+    pod = {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": "odd", "ownerReferences": owners * owned},
+        "spec": {"nodeName": "a", "containers": [{"name": "main", "resources": {"limits": limits}}]},
+    }
+    (tmp_path / "odd.json").write_text(json.dumps(pod))
+    ran = run("plan", save([node("a"), node("b"), job("new")]), tmp_path / "odd.json", *AT_NOW, "-o", "json")
+    assert ran.decisions["new"]["fit"]["placement"]["podSets"][0]["nodes"] == ["b"]

@@ -7,7 +7,7 @@ import pytest
 
 from slicewright.client import Client, ServiceError, calls
 from slicewright.service import serve_in_thread
-from tests.builders import rack
+from tests.builders import job, rack, running
 from tests.runtime.harness import documents
 
 
@@ -38,3 +38,13 @@ def test_a_server_that_has_stopped_is_unavailable_and_the_next_has_a_new_epoch()
     assert pickle.loads(pickle.dumps(caught.value)).code is grpc.StatusCode.UNAVAILABLE
     with serve_in_thread() as server, Client(server.grpc_address) as client:
         assert client.ping().epoch != epoch
+
+
+def test_unevaluated_constraints_and_victim_uids_cross_the_wire():
+    urgent, bound = job("urgent", priority=1), job("bound", priority=1, unevaluated=("a volume",))
+    with serve_in_thread() as server, Client(server.grpc_address) as client:
+        client.sync(documents([*rack("r", 1), running(job("old", uid="u1"), ["r1"])]))
+        preempts, waits = client.plan([urgent, bound], each=True).decisions
+    assert [each.uid for each in preempts.outcome.victims] == ["u1"]
+    assert "a volume" in waits.outcome.message
+    assert (waits.unevaluated, waits.proof.optimal, waits.proof.conditional) == (("a volume",), False, True)
