@@ -15,12 +15,13 @@ DEVELOP := $(INSTALLED) $(VENV)/.dev-requirements
 KERNEL_TESTS := $(addprefix tests/,kernels core properties reports)
 BENCHMARKS := peers service scale binding simulation limits report
 ARGS ?=
+SEEDS ?= 10000
 
 .DEFAULT_GOAL := help
 .DELETE_ON_ERROR:
 .NOTPARALLEL:
-.PHONY: help install demo test lint format test-slow test-checked asan browser e2e packaging soak fuzz \
-	bench $(BENCHMARKS:%=bench-%) baseline constraints clean
+.PHONY: help install demo test lint format test-slow test-checked asan browser e2e packaging fuzz \
+	soak soak-service soak-controller bench $(BENCHMARKS:%=bench-%) baseline constraints clean
 
 help: ## List the targets. ARGS="..." is passed to the command behind one.
 	@awk -F ':.*## ' '/^[a-z].*## / { printf "  %-18s%s\n", $$1, $$2 }' Makefile
@@ -65,8 +66,13 @@ e2e: $(DEVELOP) ## Run against a real control plane, from micromamba or $KUBE_BI
 packaging: $(DEVELOP) ## Install a wheel, an sdist and a git URL outside the checkout, and use each.
 	$(PYTEST) -m packaging tests/packaging $(ARGS)
 
-soak: $(DEVELOP) ## Send 100,000 mixed calls to a server on loopback.
+soak: soak-service soak-controller ## Run both soak tests.
+
+soak-service: $(DEVELOP) ## Send 100,000 mixed calls to a server on loopback.
 	$(BIN)/python -m tests.soak $(ARGS)
+
+soak-controller: $(DEVELOP) ## Run 10,000 seeds of the controller's fault test. SEEDS=N runs another number.
+	$(BIN)/python -m tests.testbed --seeds $(SEEDS)
 
 fuzz: $(DEVELOP) $(VENV)/.fuzz-requirements ## Fuzz the parsers with atheris.
 	$(BIN)/python -m fuzz $(ARGS)

@@ -181,6 +181,11 @@ class Testbed:
                     await self._changed.wait()
         return found
 
+    @property
+    def quiet_seconds(self) -> float:
+        """For how long nothing but the Lease has been written."""
+        return time.monotonic() - self._changed_at
+
     async def settle(self, quiet: float = 30, seconds: float = 900) -> None:
         """Wait until nothing but the Lease has been written for `quiet` seconds."""
         began = time.monotonic()

@@ -51,7 +51,7 @@ class Replica:
 
     def kill(self) -> None:
         """End it as SIGKILL would: it makes no further call, and the Lease has to run out."""
-        self.connection.close()
+        self.connection.is_closed = True  # Its watches end with its tasks, so that it logs no last words.
         self._cancel()
 
     async def stop(self) -> None:

@@ -1,0 +1,79 @@
+"""A small random cluster, and the workloads that arrive at it."""
+
+import itertools
+from random import Random
+
+from slicewright.model import Policy
+from tests.e2e import objects
+from tests.e2e.objects import GPU, KUEUE, PRIORITIES, TPU
+
+_QUEUES = ("left", "right")
+_SHAPES = ("2x2x1", "2x2x2", "2x2x4", "2x2x4", "2x4x4", "2x4x4", "4x4x4")
+_IGNORE_DISRUPTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
+
+
+class Arrivals:
+    """The cluster is small for its workloads, so that they wait, borrow and preempt."""
+
+    def __init__(self, random: Random) -> None:
+        self._random, self._serial = random, itertools.count()
+        self._resource = random.choice((GPU, GPU, TPU))
+        self._has_queues = random.random() < 0.5
+        if self._resource == GPU:
+            self.nodes = [node for name in "ab" for node in objects.rack(name, random.randint(2, 3))]
+        else:
+            self.nodes = objects.block("a", random.choice((1, 1, 1, 2)))
+        total = sum(int(node["status"]["allocatable"][self._resource]) for node in self.nodes)
+        left = total * random.choice((0, 1, 2, 2)) // 4
+        quotas = dict(zip(_QUEUES, (left, total - left), strict=True))
+        self.queues = list(objects.queues(self._resource, **quotas)) if self._has_queues else []
+        self.policy = Policy(
+            fair_sharing=self._has_queues and random.random() < 0.3, backfill=random.random() < 0.15
+        )
+
+    def draw(self) -> tuple[str, list[dict]]:
+        """Return the name and the objects of a new workload."""
+        kinds = (self._job, self._job, self._job_set)
+        kinds += (self._job, self._group, self._pod, self._replica_set) if self._resource == GPU else ()
+        kind = self._random.choice(kinds)
+        name = f"{kind.__name__.replace('_', '')}{next(self._serial)}"
+        made = kind(name, self._random.choice([*PRIORITIES]))
+        if self._has_queues:
+            label = {f"{KUEUE}/queue-name": self._random.choice(_QUEUES)}
+            for each in made:
+                labelled = each["spec"]["template"] if each["kind"] == "ReplicaSet" else each
+                labelled["metadata"]["labels"] = labelled["metadata"].get("labels", {}) | label
+        return name, made
+
+    def _job(self, name: str, priority: str, shapes: tuple[str, ...] = _SHAPES, most: int = 4) -> list[dict]:
+        random = self._random
+        if self._resource == TPU:
+            job = objects.tpu_job(name, random.choice(shapes), priority=priority)
+        else:
+            job = objects.gpu_job(
+                name, random.randint(1, most), one_rack=random.random() < 0.3, priority=priority
+            )
+        job["spec"] |= random.choice(({}, {"backoffLimit": 0}, {"podFailurePolicy": _IGNORE_DISRUPTIONS}))
+        return [job]
+
+    def _job_set(self, name: str, priority: str) -> list[dict]:
+        job_set = objects.job_set(name, _SHAPES[0], 2)
+        [job] = self._job(name, priority, _SHAPES[:4], 2)
+        job_set["spec"]["replicatedJobs"][0]["template"] = {"spec": job["spec"]}
+        job_set["spec"]["failurePolicy"] = {"maxRestarts": self._random.randint(0, 1)}
+        return [job_set]
+
+    def _group(self, name: str, priority: str) -> list[dict]:
+        return objects.pod_group(name, self._random.randint(2, 3), self._template(priority))
+
+    def _pod(self, name: str, priority: str) -> list[dict]:
+        return [objects.pod(name, self._template(priority))]
+
+    def _replica_set(self, name: str, priority: str) -> list[dict]:
+        template = self._template(priority, restartPolicy="Always")
+        template["metadata"]["labels"] = {"set": name}
+        spec = {"replicas": 2, "selector": {"matchLabels": {"set": name}}, "template": template}
+        return [{"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": {"name": name}, "spec": spec}]
+
+    def _template(self, priority: str, **spec: str) -> dict:
+        return objects.template(GPU, self._random.choice((2, 4, 8)), priority=priority, **spec)

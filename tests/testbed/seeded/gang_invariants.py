@@ -1,0 +1,77 @@
+"""The invariants on gangs. `violations` lists what has gone wrong, and `owed` what has yet to come right."""
+
+import time
+from collections.abc import Callable
+
+from slicewright.kube.objects import condition_of, has_ended, is_terminating, node_of
+from slicewright.model import Wait
+from tests.testbed.cluster import Testbed, gang_of, name_of
+from tests.testbed.seeded.gangs import Gangs, was_lost_with_its_node
+from tests.testbed.stand_ins.reconciler import controller_of
+
+_ROLLBACK_SECONDS = 30
+
+
+class HalfBoundGangs:
+    """A gang that is partly bound is completed or stopped, within `bindSeconds` and a margin of calm."""
+
+    def __init__(self, cluster: Testbed, gangs: Gangs, calm_at: Callable[[], float]) -> None:
+        self._cluster, self._gangs, self._calm_at = cluster, gangs, calm_at
+
+    @property
+    def violations(self) -> list[str]:
+        return self._partial_for(self._cluster.rules.bind_seconds + _ROLLBACK_SECONDS)
+
+    @property
+    def owed(self) -> list[str]:
+        return self._partial_for(float("-inf"))
+
+    def _partial_for(self, seconds: float) -> list[str]:
+        return [
+            f"{gang.name} stays half bound: {len(gang.bound)} of {gang.size} pods"
+            for gang in self._gangs.by_name.values()
+            if gang.partial_since is not None
+            and not gang.is_wounded
+            and time.monotonic() > max(gang.partial_since, self._calm_at()) + seconds
+        ]
+
+
+class SpentRetries:
+    """A Job spends a retry only on a pod that was lost with its node."""
+
+    def __init__(self, cluster: Testbed) -> None:
+        self._jobs = cluster.jobs
+
+    @property
+    def violations(self) -> list[str]:
+        spent = (pod for pod in self._jobs.counted if not was_lost_with_its_node(pod))
+        return [f"{gang_of(pod)} spent a retry on pod {name_of(pod)}" for pod in spent]
+
+
+async def differences_from_plan(cluster: Testbed, gangs: Gangs) -> list[str]:
+    """Return how a cluster at rest differs from what `plan` gives for its snapshot.
+
+    `plan` must start nothing more, and must know every gang that waits, or its silence would prove nothing.
+    """
+    decisions = {each.workload.partition("/")[2]: each.outcome for each in await cluster.fresh_decisions()}
+    found = [
+        f"{name} does not run, but plan says {type(outcome).__name__}"
+        for name, outcome in decisions.items()
+        if not isinstance(outcome, Wait)
+    ]
+    pods = (
+        pod for pod in cluster.kube.list("Pod") if not (node_of(pod) or has_ended(pod) or is_terminating(pod))
+    )
+    owners = (
+        each for kind in ("Job", "JobSet") for each in cluster.kube.list(kind) if not controller_of(each)
+    )
+    suspended = (
+        each
+        for each in owners
+        if each["spec"].get("suspend")
+        and not any(condition_of(each, end) for end in ("Complete", "Completed", "Failed"))
+    )
+    waiting = {name for name in map(gang_of, (*pods, *suspended)) if not gangs.by_name[name].bound}
+    return found + [
+        f"{name} waits, but plan does not decide it" for name in sorted(waiting - decisions.keys())
+    ]

@@ -1,0 +1,194 @@
+"""One run of the seeded fault test: random steps, the invariants after each, and then the state at rest."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from random import Random
+from typing import NamedTuple
+
+from slicewright.kube.objects import condition_of, is_terminating, phase_of
+from tests.e2e.objects import KUEUE
+from tests.testbed import clock
+from tests.testbed.cluster import Testbed, name_of, size_of
+from tests.testbed.seeded.arrivals import Arrivals
+from tests.testbed.seeded.disruptions import Disruptions
+from tests.testbed.seeded.evictions import VainEvictions
+from tests.testbed.seeded.gang_invariants import HalfBoundGangs, SpentRetries, differences_from_plan
+from tests.testbed.seeded.gangs import Gangs
+from tests.testbed.seeded.history import History
+from tests.testbed.stand_ins.reconciler import address_of
+
+_STEPS = 20
+# The short pauses let a step land in the middle of the controller's answer to the one before.
+_PAUSES = (0, 0.01, 0.03, 0.05, 0.1, 0.3, 1, 1, 2, 3, 6, 12)
+_QUIET_SECONDS = 12
+# After a failed plan, the controller keeps off its nodes and its victims for some minutes.
+_RECOVERY_SECONDS = 1200
+
+
+class Outcome(NamedTuple):
+    """The result of one seed."""
+
+    seed: int
+    violations: list[str]
+    history: list[str]
+    counts: Counter
+    """How often each kind of step, a start and a preemption happened."""
+
+    def report(self) -> str:
+        again = f"To see every change: python -m tests.testbed --first {self.seed} --seeds 1 --verbose"
+        verdict = f"seed {self.seed} {'failed' if self.violations else 'passed'}"
+        return "\n".join((verdict, *self.history, *self.violations, again, ""))
+
+
+def run_seed(seed: int, *, verbose: bool = False) -> Outcome:
+    """Run one seed. The run also depends on the order of sets, and so on PYTHONHASHSEED."""
+    return clock.run(_run(seed, verbose))
+
+
+async def _run(seed: int, verbose: bool) -> Outcome:
+    log = logging.getLogger("slicewright")
+    async with Testbed() as cluster:
+        history, level = History(cluster), log.level
+        run = _Run(cluster, Random(seed), history)
+        log.addHandler(history)
+        log.setLevel(logging.INFO)
+        try:
+            violations = await run.take_steps() or await run.come_to_rest()
+        finally:
+            log.removeHandler(history)
+            log.setLevel(level)
+        lines = history.full() if verbose else history.short() if violations else []
+        return Outcome(seed, violations, lines, run.counts())
+
+
+class _Run:
+    """Each step returns a description of what it did, or "" if there was nothing to do it to."""
+
+    def __init__(self, cluster: Testbed, random: Random, history: History) -> None:
+        self._cluster, self._random, self._history = cluster, random, history
+        self._arrivals, self._gangs = Arrivals(random), Gangs(cluster)
+        self._disruptions = Disruptions(cluster, random, history.note)
+        self._half_bound = HalfBoundGangs(cluster, self._gangs, lambda: self._disruptions.calm_at)
+        self._evictions = VainEvictions(cluster, self._gangs)
+        cluster.checkers += [self._half_bound, SpentRetries(cluster), self._evictions]
+        self._workloads: dict[str, list[dict]] = {}
+        self._taken = Counter()
+
+    async def take_steps(self) -> list[str]:
+        await self._start()
+        faults = self._disruptions
+        weights = {
+            self._arrive: 12,
+            self._complete: 3,
+            self._cancel: 1,
+            self._kill_node: 1.5,
+            self._revive_node: 1,
+            self._fail_slice: 2,
+            faults.fail_calls: 4,
+            faults.delay_watches: 2,
+            faults.break_watches: 0.7,
+            faults.kill_leader: 0.4,
+            faults.doom_leader: 1.3,
+        }
+        steps = [self._arrive] * 2 + self._random.choices([*weights], [*weights.values()], k=_STEPS)
+        for step in steps:
+            if done := step():
+                self._history.note(done)
+                self._taken[step.__name__.strip("_")] += 1
+                await asyncio.sleep(self._random.choice(_PAUSES))
+            if violations := self._cluster.faults():
+                return violations
+        return []
+
+    async def come_to_rest(self) -> list[str]:
+        cluster = self._cluster
+        self._disruptions.end()
+        cluster.gke.initial_state = lambda _: "ACTIVE"
+        await asyncio.sleep(self._disruptions.calm_at - time.monotonic())
+        self._history.note("the faults have ended")
+        deadline = time.monotonic() + _RECOVERY_SECONDS
+        while True:
+            await asyncio.sleep(_QUIET_SECONDS)
+            if violations := cluster.faults():
+                return violations
+            if cluster.quiet_seconds < _QUIET_SECONDS:
+                owed = ["the cluster does not come to rest"]
+            else:
+                owed = self._half_bound.owed + self._evictions.owed
+                owed += await differences_from_plan(cluster, self._gangs)
+            if not owed or time.monotonic() > deadline:
+                return owed
+
+    def counts(self) -> Counter:
+        return self._taken + Counter(start=self._gangs.starts, preemption=self._evictions.preemptions)
+
+    async def _start(self) -> None:
+        cluster, random, arrivals = self._cluster, self._random, self._arrivals
+        cluster.kubelets.stop_seconds = random.choice((0.1, 1, 5))
+        cluster.kubelets.toleration_seconds = random.choice((5, 20))
+        cluster.jobs.delay = cluster.job_sets.delay = random.choice((0.02, 0.02, 0.5))
+        cluster.gke.initial_state = lambda _: "FAILED" if random.random() < 0.05 else "ACTIVE"
+        rules = {"replacementSeconds": random.choice((0, 30)), "idleSliceSeconds": random.choice((0, 5, 600))}
+        self._history.note(
+            f"{len(arrivals.nodes)} nodes, queues: {bool(arrivals.queues)}, {rules}, "
+            f"fair sharing: {arrivals.policy.fair_sharing}, backfill: {arrivals.policy.backfill}"
+        )
+        await cluster.start(
+            arrivals.nodes, arrivals.queues, policy=arrivals.policy, preemptWithoutQueues=True, **rules
+        )
+        if random.random() < 0.3:
+            cluster.start_replica()
+
+    def _arrive(self) -> str:
+        name, objects = self._arrivals.draw()
+        self._workloads[name] = self._cluster.create(objects)
+        queue = objects[0]["metadata"].get("labels", {}).get(f"{KUEUE}/queue-name", "")
+        return f"{name} arrives with {sum(map(size_of, objects))} pods {queue}"
+
+    def _complete(self) -> str:
+        cluster = self._cluster
+        whole = [name for name in self._workloads if self._gangs.by_name[name].is_whole]
+        name = self._random.choice(whole or [""])
+        pods = [pod for pod in cluster.pods(name) if not is_terminating(pod)]
+        if not pods or any(phase_of(pod) != "Running" or not _is_ready(pod) for pod in pods):
+            return ""
+        for pod in pods:
+            cluster.kubelets.end(pod, "Succeeded")
+        del self._workloads[name]
+        return f"{name} completes"
+
+    def _cancel(self) -> str:
+        name = self._random.choice([*self._workloads] or [""])
+        for obj in self._workloads.pop(name, ()):
+            if self._cluster.kube.get(*address_of(obj)):
+                self._cluster.kube.delete(obj)
+        return name and f"{name} is deleted"
+
+    def _kill_node(self) -> str:
+        cluster, random = self._cluster, self._random
+        node, noticed_after = name_of(random.choice(self._arrivals.nodes)), random.choice((0, 3))
+        if node in cluster.kubelets.dead:
+            return ""
+        cluster.kill_node(node, noticed_after)
+        for name, hosts in cluster.gke.hosts.items():
+            if node in hosts:
+                cluster.fail_slice(name)
+        return f"node {node} dies, and is missed after {noticed_after} s"
+
+    def _revive_node(self) -> str:
+        if node := self._random.choice([*self._cluster.kubelets.dead] or [""]):
+            self._cluster.kubelets.revive(node)
+        return node and f"node {node} comes back"
+
+    def _fail_slice(self) -> str:
+        formed = [name for name, each in self._cluster.slices().items() if _is_ready(each)]
+        name, state = self._random.choice(formed or [""]), self._random.choice(("FAILED", "DEACTIVATING"))
+        if name:
+            self._cluster.fail_slice(name, state)
+        return name and f"Slice {name} turns {state}"
+
+
+def _is_ready(obj: dict) -> bool:
+    return condition_of(obj, "Ready").get("status") == "True"

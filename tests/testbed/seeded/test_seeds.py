@@ -1,0 +1,25 @@
+"""The seeded fault test. `make soak` runs many more seeds."""
+
+from collections import Counter
+
+import pytest
+
+from tests.testbed.seeded.pool import run_seeds
+
+_SEEDS, _BATCH = 200, 50
+_MUST_HAPPEN = ("start", "preemption", "complete", "kill_node", "fail_slice", "fail_calls", "doom_leader")
+
+
+@pytest.mark.parametrize("first", range(0, _SEEDS, _BATCH))
+def test_the_invariants_hold_under_random_faults(first):
+    counts = Counter()
+    for outcome in run_seeds(range(first, first + _BATCH)):
+        if outcome.violations:
+            pytest.fail(outcome.report(), pytrace=False)
+        counts += outcome.counts
+    assert counts.keys() >= {*_MUST_HAPPEN}
+
+
+def test_a_seed_gives_the_same_run_whatever_ran_before():
+    first, other, again = (each.history for each in run_seeds([1, 2, 1], verbose=True))
+    assert first == again != other
