@@ -27,10 +27,11 @@ def decide_in_turn(
 
     Another is decided only if that can change the answer, so asking about each in turn takes linear work.
     """
-    alone = decide(asked, now)
+    # Backfill orders several queues by the quota that they use, so a decision has to set the time first.
+    alone = decide(asked, now) if scheduler.policy.backfill else None
 
     def decide_once(workload: Workload, at: int) -> Decision:
-        return alone if workload is asked else decide(workload, at)
+        return alone if alone and workload is asked else decide(workload, at)
 
     turns = _turns(scheduler, [*others, asked], now, decide_once, asked)
     return next(decision for workload, decision in turns if workload is asked)
