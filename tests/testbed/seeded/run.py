@@ -17,6 +17,7 @@ from tests.testbed.seeded.evictions import VainEvictions
 from tests.testbed.seeded.gang_invariants import HalfBoundGangs, SpentRetries, differences_from_plan
 from tests.testbed.seeded.gangs import Gangs
 from tests.testbed.seeded.history import History
+from tests.testbed.seeded.watchdog import watchdog
 from tests.testbed.stand_ins.reconciler import address_of
 
 _STEPS = 20
@@ -55,7 +56,8 @@ async def _run(seed: int, verbose: bool) -> Outcome:
         log.addHandler(history)
         log.setLevel(logging.INFO)
         try:
-            violations = await run.take_steps() or await run.come_to_rest()
+            with watchdog(cluster):
+                violations = await run.take_steps() or await run.come_to_rest()
         finally:
             log.removeHandler(history)
             log.setLevel(level)

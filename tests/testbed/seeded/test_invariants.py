@@ -12,6 +12,7 @@ from tests.testbed.cluster import name_of, on_testbed
 from tests.testbed.seeded.evictions import VainEvictions
 from tests.testbed.seeded.gang_invariants import HalfBoundGangs, SpentRetries, differences_from_plan
 from tests.testbed.seeded.gangs import Gangs
+from tests.testbed.seeded.watchdog import watchdog
 
 
 def take(violations):
@@ -149,3 +150,13 @@ async def test_a_gang_that_fits_does_not_run(cluster):
     await cluster.start()
     await cluster.settle()
     assert await differences_from_plan(cluster, gangs) == []
+
+
+@on_testbed
+async def test_the_watchdog_ends_a_spin(cluster):
+    replica = await cluster.start()
+    with pytest.raises(TimeoutError), watchdog(cluster, 0.01):
+        for _ in range(10**9):
+            pass
+    [found] = take(cluster.errors.violations)
+    assert "test_the_watchdog_ends_a_spin" in found and not replica.is_alive
