@@ -67,7 +67,8 @@ class Connection:
     def close(self):
         """Kill the process: no request of it reaches the server any more, and nothing reaches it."""
         self.is_closed = True
-        self.break_watches()
+        for watch in self._watches:
+            watch.silence()
 
     async def request(self, method, url, *, params, data, timeout, **_):
         call = Call(method, url, None if data is None else msgspec.json.decode(data), dict(params or {}))
@@ -164,8 +165,10 @@ class _Watch(_Response):
         self._store.watchers[self.kind].append(self._on_change)
         self._connection._watches.append(self)
         since = int(self._params["resourceVersion"])
-        if since < self._store.compacted or self._connection.is_closed:
-            self.cut(gone=not self._connection.is_closed)
+        if self._connection.is_closed:
+            self.silence()
+        elif since < self._store.compacted:
+            self.cut(gone=True)
         else:
             for change in self._store.changes_since(self.kind, since):
                 self._on_change(change)
@@ -187,9 +190,12 @@ class _Watch(_Response):
                 raise line
             yield line
 
-    def cut(self, gone):
+    def silence(self):
         self._stop_following()
         self._on_the_way.clear()
+
+    def cut(self, gone):
+        self.silence()
         expired = Change(0, "ERROR", _status(410, "too old resource version"))
         self._send(expired.line if gone else aiohttp.ClientPayloadError("the connection was reset"))
 

@@ -1,0 +1,126 @@
+"""A dead host or a broken Slice costs a gang a restart, and never strands it."""
+
+import asyncio
+
+import pytest
+
+from slicewright.kube.objects import is_terminating, node_of
+from tests.e2e.objects import block, gpu_job, rack, tpu_job
+from tests.faults.scenes import fragile, urgent
+from tests.testbed.cluster import name_of, on_testbed
+
+
+async def run_on_a_slice(cluster, **settings):
+    """Return the name of the gang's Slice, and its pods."""
+    await cluster.start(block("a", 1), **settings)
+    await cluster.run(fragile(tpu_job("train", "2x2x4")))
+    [name] = cluster.slices()
+    return name, cluster.pods("train")
+
+
+async def restarts(cluster, seconds):
+    before = set(cluster.uids("train"))
+    await cluster.until(lambda: before.isdisjoint(cluster.uids("train")), "the gang is stopped", seconds)
+    return await cluster.running("train", 4)
+
+
+@pytest.mark.parametrize("node_is_deleted", [False, True])
+@on_testbed
+async def test_a_gang_restarts_without_its_pod_on_a_dead_host(cluster, node_is_deleted):
+    name, [stuck, *_] = await run_on_a_slice(cluster)
+    cluster.kill_node(node_of(stuck))
+    if node_is_deleted:
+        cluster.kube.delete(cluster.kube.get("Node", node_of(stuck)))
+    cluster.fail_slice(name)
+    assert node_of(stuck) not in await restarts(cluster, seconds=10)
+    assert is_terminating(cluster.kube.get("Pod", name_of(stuck)))
+    assert node_of(stuck) in await cluster.event("PodStuck", "train", name_of(stuck))
+    assert cluster.retries_spent("train") == 0
+
+
+@on_testbed
+async def test_a_pod_on_a_dead_host_is_awaited_for_the_set_time(cluster):
+    name, [stuck, *_] = await run_on_a_slice(cluster, deadNodeSeconds=200)
+    cluster.kill_node(node_of(stuck))
+    cluster.fail_slice(name)
+    await asyncio.sleep(190)
+    assert [name_of(pod) for pod in cluster.pods("train") if node_of(pod)] == [name_of(stuck)]
+    await cluster.running("train", 4, seconds=90)
+
+
+@on_testbed
+async def test_a_new_leader_goes_on_without_a_stuck_pod_too(cluster):
+    name, [stuck, *_] = await run_on_a_slice(cluster)
+    cluster.kill_node(node_of(stuck))
+    cluster.fail_slice(name)
+    await cluster.until(cluster.suspended, "the gang is suspended")
+    cluster.service.leader.kill()
+    cluster.start_replica()
+    await asyncio.sleep(1)
+    assert node_of(stuck) not in await cluster.running("train", 4)
+
+
+@on_testbed
+async def test_a_victims_pod_on_a_dead_host_strands_neither_gang(cluster):
+    await cluster.start(rack("a", 3), preemptWithoutQueues=True)
+    dead, *_ = await cluster.run(fragile(gpu_job("victim", 2)))
+    cluster.kill_node(dead)
+    assert dead not in await cluster.run(urgent(2))
+    await cluster.finish("urgent")
+    assert dead not in await cluster.running("victim", 2)
+    assert cluster.retries_spent("victim") == 0
+
+
+@on_testbed
+async def test_a_slow_pod_on_a_live_host_is_awaited_however_long_it_takes(cluster):
+    await cluster.start(rack("a", 2), preemptWithoutQueues=True)
+    await cluster.run(gpu_job("victim", 2))
+    cluster.linger("victim")
+    cluster.create(urgent(2))
+    await asyncio.sleep(300)
+    assert (cluster.ever_bound("urgent"), cluster.events("PodStuck")) == (set(), [])
+    cluster.kubelets.end_lingering()
+    await cluster.running("urgent", 2)
+
+
+@pytest.mark.parametrize(
+    "state",
+    ["FAILED", "DEACTIVATING", "INACTIVE", "SliceCreationFailed", "INCOMPLETE", "ACTIVATING", "NEW_WORD"],
+)
+@on_testbed
+async def test_any_lasting_unready_state_of_a_slice_restarts_its_gang(cluster, state):
+    name, _ = await run_on_a_slice(cluster)
+    cluster.fail_slice(name, state)
+    await restarts(cluster, seconds=30)
+    await cluster.event("SliceFailed", "train")
+    assert cluster.retries_spent("train") == 0
+
+
+@on_testbed
+async def test_a_slice_that_broke_while_nobody_led_restarts_its_gang(cluster):
+    name, _ = await run_on_a_slice(cluster)
+    await cluster.settle()
+    cluster.service.leader.kill()
+    cluster.fail_slice(name, "DEACTIVATING")
+    cluster.start_replica()
+    await restarts(cluster, seconds=60)
+
+
+@on_testbed
+async def test_a_slice_that_is_degraded_or_unready_for_moments_restarts_nothing(cluster):
+    name, _ = await run_on_a_slice(cluster)
+    before = cluster.uids("train")
+    for state in ["INCOMPLETE", "ACTIVE"] * 4 + ["ACTIVE_DEGRADED"]:
+        cluster.fail_slice(name, state)
+        await asyncio.sleep(10)
+    await cluster.settle(quiet=60)
+    assert cluster.uids("train") == before
+
+
+@on_testbed
+async def test_a_slice_may_take_most_of_an_hour_to_form(cluster):
+    cluster.gke.forming_seconds = 55 * 60
+    await cluster.start(block("a", 1), tpu_job("train", "2x2x2"))
+    await asyncio.sleep(55 * 60)
+    await cluster.running("train", 2)
+    assert cluster.events("PlanFailed") == []
