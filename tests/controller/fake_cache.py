@@ -20,6 +20,7 @@ class FakeCache(GangCache):
     def __init__(self, *objects, **rules):
         super().__init__(Engine(), LivePolicy(**rules), ChangeSignal())
         self.signer.key = b"key"
+        self.informers.stale.clear()
         self.put(*priority_classes(), *objects)
 
     def put(self, *objects):

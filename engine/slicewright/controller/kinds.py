@@ -33,6 +33,12 @@ def kind_of(obj: Json) -> Kind:
     return _BY_GROUP_AND_NAME[obj["apiVersion"].rpartition("/")[0], obj["kind"]]
 
 
+def key_for(obj: Json) -> manifests.Key:
+    """Return the object's key in the catalog."""
+    kind, metadata = kind_of(obj), obj["metadata"]
+    return manifests.Key(kind.group, kind.name, metadata.get("namespace", ""), metadata["name"])
+
+
 def path_of(obj: Json) -> str:
     """Return the object's REST path."""
     metadata = obj["metadata"]

@@ -7,127 +7,124 @@ from collections import deque
 from contextlib import suppress
 
 from slicewright.controller import own_annotations
+from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.actuators.extender import LiveExtender
-from slicewright.controller.actuators.launch import LeaderContext
 from slicewright.controller.actuators.slice_reconciler import SliceReconciler
+from slicewright.controller.actuators.wait_status import WaitStatus
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.change_signal import ChangeSignal
 from slicewright.controller.eviction.evictor import Evictor
+from slicewright.controller.housekeeping import Housekeeping
 from slicewright.controller.kinds import SLICE, SUSPENDABLE, path_of
 from slicewright.controller.metrics import Metrics
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.scheduling_loop import SchedulingLoop
 from slicewright.kube.api import Api, ApiError
-from slicewright.kube.kinds import POD
+from slicewright.kube.kinds import NODE, POD
 from slicewright.kube.lease import Lease
 from slicewright.kube.writer import TermEnded, Writer
 from slicewright.runtime import Engine
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.25
+_TICK_SECONDS = 1.0
 _BATCH_SECONDS = 0.02
 _MAX_LAG_SECONDS = 0.5
-_POLL_SECONDS = 0.05
+_RELIST_SECONDS = 5
 _RETRY_SECONDS = 2
+# Every decision depends on these. Another kind's stale watch pauses only the gangs that depend on it.
+_ESSENTIAL = (POD, NODE)
 
 
 class LiveMode:
     """One replica in live mode.
 
-    It keeps its cache current at all times, and schedules only while it holds the Lease and every watch is
-    running.
+    It keeps its cache current at all times, and schedules only while it holds the Lease and its watches of
+    pods and nodes are running.
     """
 
     def __init__(self, engine: Engine, rules: LivePolicy) -> None:
         self.cache = GangCache(engine, rules, ChangeSignal())
         self.verbs = LiveExtender(self.cache, lambda: self.loop)
         self.lease: Lease | None = None
-        self.loop: SchedulingLoop | None = None
-        """The scheduling loop, or None while this replica does not schedule."""
         self.is_ready = False
-        self._cycle_lock = asyncio.Lock()
+        self._loop: SchedulingLoop | None = None
         self._preemptions = deque[float]()
 
+    @property
+    def loop(self) -> SchedulingLoop | None:
+        """The scheduling loop, or None while this replica does not schedule."""
+        return self._loop if self._loop and self._loop.context.writer.may_write() else None
+
     async def run(self, api: Api, metrics: Metrics, address: str) -> None:
-        rules = self.cache.rules
-        self.lease = lease = Lease(*rules.lease_in(api.namespace), rules.lease_seconds, address)
-        while not self.cache.informers.synced:
-            await asyncio.sleep(_POLL_SECONDS)
+        rules, signal = self.cache.rules, self.cache.signal
+        self.lease = lease = Lease(
+            *rules.lease_in(api.namespace), rules.lease_seconds, address, signal.notify
+        )
+        await signal.until(lambda: self.cache.informers.synced)
         self.cache.refresh()
         self.is_ready = True
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._refresh_cache())
             tasks.create_task(lease.run(api))
             while True:
-                if lease.held and not self.cache.informers.stale:
-                    await self._lead(api, lease, metrics)
-                await asyncio.sleep(_POLL_SECONDS)
+                await signal.until(lambda: lease.held and self._is_watching())
+                await self._lead(api, lease, metrics)
+
+    def _is_watching(self) -> bool:
+        return self.cache.informers.stale.isdisjoint(_ESSENTIAL)
 
     async def _refresh_cache(self) -> None:
         """Apply the informers' changes to the cache, for ever.
 
         A change costs a read of its whole gang, so changes are batched to take about a fifth of the time.
         """
-        cache, ticked = self.cache, 0.0
+        cache, ticks_at = self.cache, 0.0
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_TICK_SECONDS):
+                async with asyncio.timeout(ticks_at - time.monotonic()):
                     await cache.feed.has_pending.wait()
-            async with self._cycle_lock:
-                if (began := time.monotonic()) >= ticked + _TICK_SECONDS:
-                    ticked = began
+            async with cache.engine.cycle_lock:
+                if (began := time.monotonic()) + _BATCH_SECONDS >= ticks_at:
+                    ticks_at = began + _TICK_SECONDS
                     cache.tick()
                 cache.refresh()
             # The pause is capped, so that a long batch, as after a relist, does not leave the engine behind.
             await asyncio.sleep(min(max(_BATCH_SECONDS, 4 * (time.monotonic() - began)), _MAX_LAG_SECONDS))
 
     async def _lead(self, api: Api, lease: Lease, metrics: Metrics) -> None:
-        """Schedule for one term, until the Lease or a watch is lost.
+        """Schedule for one term, until the Lease or an essential watch is lost.
 
         What a term keeps only in memory ends with it. The next term starts from the annotations in the
         cluster.
         """
         cache, informers, term = self.cache, self.cache.informers, lease.term
-        try:
-            cache.signer.key = await own_annotations.fetch_key(
-                api, *cache.rules.lease_in(api.namespace), create=True
-            )
-        except ApiError as error:
-            log.warning("cannot lead without the signing key: %s", error)
-            await asyncio.sleep(_RETRY_SECONDS)
+        if not await self._catch_up(api):
             return
-        # The last leader's final writes may not have reached our watches.
-        informers.relist(POD, SLICE, *SUSPENDABLE)
-        while informers.stale:
-            await asyncio.sleep(_POLL_SECONDS)
-        list_count = informers.list_count
+        lists = [informers.list_counts[kind] for kind in _ESSENTIAL]
 
         def may_write() -> bool:
-            return (
-                lease.held
-                and lease.term == term
-                and not informers.stale
-                and informers.list_count == list_count
-            )
+            is_unbroken = self._is_watching() and lists == [
+                informers.list_counts[kind] for kind in _ESSENTIAL
+            ]
+            return lease.held and lease.term == term and is_unbroken
 
         async def end_when_unsafe() -> None:
-            while may_write():
-                await asyncio.sleep(_POLL_SECONDS)
+            await cache.signal.until(lambda: not may_write())
             raise TermEnded
 
         try:
             async with asyncio.TaskGroup() as tasks:
                 writer = Writer(api, tasks, may_write, path_of)
                 evictor = Evictor(cache, writer, metrics, self._preemptions)
-                loop = SchedulingLoop(
-                    LeaderContext(cache, writer, evictor, SliceReconciler(cache, writer, metrics), metrics),
-                    self._cycle_lock,
+                context = LeaderContext(
+                    cache, writer, evictor, SliceReconciler(cache, writer, metrics), metrics
                 )
+                wait_status = WaitStatus(writer)
+                self._loop = loop = SchedulingLoop(context, wait_status)
                 loop.recover()
-                self.loop = loop
                 log.info("scheduling")
-                for work in (end_when_unsafe(), loop.run_cycles(), loop.run_housekeeping()):
+                for work in (end_when_unsafe(), loop.run(), Housekeeping(context, wait_status).run()):
                     tasks.create_task(work)
         except* TermEnded:
             has_lapsed = not lease.held or lease.term != term
@@ -135,8 +132,25 @@ class LiveMode:
                 "not scheduling: %s", "the Lease ran out" if has_lapsed else "a watch was interrupted"
             )
         finally:
-            self.loop = None
-            for state in list(cache.states.values()):
-                if state.hold is not None or state.stopping:
-                    state.stopping = False
-                    cache.end_plan(state)
+            self._loop = None
+            for state in cache.states.values():
+                state.stopping = state.is_recovered = False
+                cache.end_plan(state)
+
+    async def _catch_up(self, api: Api) -> bool:
+        """Fetch the signing key and the last leader's final writes. Return False if the key is missing."""
+        cache, informers = self.cache, self.cache.informers
+        try:
+            cache.signer.key = await own_annotations.fetch_key(
+                api, *cache.rules.lease_in(api.namespace), create=True
+            )
+        except ApiError as error:
+            log.warning("cannot lead without the signing key: %s", error)
+            await asyncio.sleep(max(_RETRY_SECONDS, error.retry_after))
+            return False
+        informers.relist(POD, SLICE, *SUSPENDABLE)
+        await cache.signal.until(lambda: informers.stale <= informers.failing, _RELIST_SECONDS)
+        await cache.signal.until(self._is_watching)
+        # Only now can their signatures be checked.
+        cache.mark_dirty(*cache.states.values())
+        return True

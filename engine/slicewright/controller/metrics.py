@@ -4,7 +4,7 @@ from collections import Counter as Tally
 from collections.abc import Callable, Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from slicewright.controller.cache.slices import is_reusable, slice_state
@@ -22,6 +22,7 @@ _SLICE_STATES = {
     "ACTIVATING",
     "DEACTIVATING",
     "FAILED",
+    "INACTIVE",
     "INCOMPLETE",
     "SliceCreationFailed",
     "SliceNotCreated",
@@ -34,9 +35,8 @@ class Metrics:
 
     def __init__(self, registry: CollectorRegistry, informers: Informers, cluster: Cluster) -> None:
         self._registry = registry
-        registry.register(_HardwareCollector(informers, cluster))
+        registry.register(_InformerCollector(informers, cluster))
         self.gauge("stale_watches", "Kinds whose watch is not running.", lambda: len(informers.stale))
-        self.gauge("lists", "Full lists taken from the API server.", lambda: informers.list_count)
         self.plans = self._counter("plans", "Plans, by how they ended.", "result")
         self.preemptions = self._counter("preemptions", "Gangs that were stopped for another.", "reason")
         self.lost = self._counter("lost_accelerator_seconds", "Work that preemption has cost.")
@@ -60,14 +60,16 @@ class Metrics:
         return Histogram(f"slicewright_{name}_seconds", meaning, buckets=_SECONDS, registry=self._registry)
 
 
-class _HardwareCollector(Collector):
-    """A collector that counts Slices and TPU partitions by state at each scrape."""
+class _InformerCollector(Collector):
+    """A collector that reads the informers at each scrape."""
 
     def __init__(self, informers: Informers, cluster: Cluster) -> None:
         self._informers, self._cluster = informers, cluster
 
     def collect(self) -> Iterable[Metric]:
+        lists = self._informers.list_counts.total()
         return [
+            CounterMetricFamily("slicewright_lists", "Full lists taken from the API server.", lists),
             _family("slices", "Slice objects, ours or not.", ("state", "reusable", "in_use"), self._slices()),
             _family("partitions", "TPU partitions.", ("shape", "state"), self._partitions()),
         ]

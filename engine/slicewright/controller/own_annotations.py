@@ -11,7 +11,7 @@ import msgspec
 from slicewright.kube.api import Api, ApiError
 from slicewright.kube.kinds import SECRET
 from slicewright.kube.objects import Json, annotations_of, labels_of, uid_of
-from slicewright.manifests import CHECKPOINT_ANNOTATION
+from slicewright.manifests import CHECKPOINT_ANNOTATION, SPEND_RETRIES_ANNOTATION
 
 PREFIX = "slicewright.dev/"
 
@@ -21,7 +21,7 @@ SUSPENDED = f"{PREFIX}suspended"
 STOPPING = f"{PREFIX}stopping"
 """Set on one pod of a gang that is being removed pod by pod. That pod is removed last."""
 
-# These are for people, and no decision depends on them.
+# These are not signed. A forged one can affect only the gang that has it.
 PLANNED = f"{PREFIX}planned"
 WAITING = f"{PREFIX}waiting"
 
@@ -34,6 +34,18 @@ def json_value(**fields: object) -> str:
     return msgspec.json.encode({"version": 1} | fields).decode()
 
 
+class _PodCount(msgspec.Struct):
+    pods: int = 0
+
+
+def pod_count(text: str) -> int:
+    """Return how many pods an annotation says that its gang had, or 0 if it does not say."""
+    try:
+        return msgspec.json.decode(text, type=_PodCount).pods
+    except msgspec.DecodeError:
+        return 0
+
+
 def removal_patch(annotation: str) -> dict[str, str | None]:
     """Return the merge patch entries that remove an annotation and its signature."""
     return {annotation: None, f"{annotation}-signature": None}
@@ -42,9 +54,9 @@ def removal_patch(annotation: str) -> dict[str, str | None]:
 def without_own_annotations(obj: Json, keep: tuple[str, ...] = ()) -> Json:
     """Return the object without our annotations and labels, which a user could have forged.
 
-    The checkpoint annotation stays, since it is the user's to set. So do those in `keep`.
+    Those that are the user's to set stay, and so do those in `keep`.
     """
-    kept = (CHECKPOINT_ANNOTATION, *keep)
+    kept = (CHECKPOINT_ANNOTATION, SPEND_RETRIES_ANNOTATION, *keep)
     cut = {
         field: {key: value for key, value in found.items() if key in kept or not key.startswith(PREFIX)}
         for field, found in (("annotations", annotations_of(obj)), ("labels", labels_of(obj)))

@@ -17,6 +17,7 @@ _MINIMUMS = {
     "bind_seconds": 1,
     "replacement_seconds": 0,
     "idle_slice_seconds": 0,
+    "dead_node_seconds": 0,
 }
 
 
@@ -37,7 +38,7 @@ class LivePolicy(Struct, frozen=True, kw_only=True):
     """How long an owner may take to create the pods that were planned for."""
     drain_seconds: int = 900
     """How long a plan's victims may take to leave."""
-    activation_seconds: int = 900
+    activation_seconds: int = 3600
     """How long a Slice may take to turn Ready."""
     bind_seconds: int = 60
     """How long a whole gang may take to bind. Keep it below the scheduler's `httpTimeout`."""
@@ -45,6 +46,8 @@ class LivePolicy(Struct, frozen=True, kw_only=True):
     """How long a lost pod's place is kept for its replacement."""
     idle_slice_seconds: int = 600
     """How long an unused Slice is kept for reuse."""
+    dead_node_seconds: int = 30
+    """How long a pod that is Terminating on a dead node is waited for."""
 
     def __post_init__(self) -> None:
         for setting, minimum in _MINIMUMS.items():

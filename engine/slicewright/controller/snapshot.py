@@ -1,16 +1,19 @@
 """A snapshot of a live cluster for `plan` to read, with nothing in it that could be a credential."""
 
 import asyncio
+import time
 from pathlib import Path
 from typing import NamedTuple
 
 from slicewright.controller import own_annotations
-from slicewright.controller.kinds import DISRUPTION_BUDGET, WATCHED
+from slicewright.controller.cache.stuck_pods import StuckPods
+from slicewright.controller.kinds import DISRUPTION_BUDGET, WATCHED, kind_of
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
 from slicewright.kube.api import Api, ApiError, connect
 from slicewright.kube.informers import list_kind
-from slicewright.kube.objects import Json, annotations_of
+from slicewright.kube.kinds import NODE, POD
+from slicewright.kube.objects import Json, annotations_of, key_of
 from slicewright.manifests import HOLD_ANNOTATION
 
 
@@ -37,6 +40,7 @@ async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
             if isinstance(listing, BaseException):
                 raise listing
             objects += listing.objects.values() if listing else ()
+        objects, warnings = _without_stuck_pods(objects, rules)
         held = [obj for obj in objects if HOLD_ANNOTATION in annotations_of(obj)]
         signer = await _signer(api, rules) if held else own_annotations.Signer()
     dropped = sum(signer.read(obj, HOLD_ANNOTATION) is None for obj in held)
@@ -50,8 +54,20 @@ async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
             )
             for obj in objects
         ],
-        [warning] if dropped else [],
+        [*warnings, warning] if dropped else warnings,
     )
+
+
+def _without_stuck_pods(objects: list[Json], rules: LivePolicy) -> tuple[list[Json], list[str]]:
+    """Leave out the pods that the controller no longer waits for, and return a warning for each."""
+    stuck = StuckPods({key_of(obj): obj for obj in objects if kind_of(obj) is NODE}, rules.dead_node_seconds)
+    for obj in objects:
+        if kind_of(obj) is POD:
+            stuck.on_pod_change(None, obj)
+    warnings = [
+        f"{each}; it is left out" for each in stuck.update(time.time(), lambda _: "") if each.is_ignored
+    ]
+    return [obj for obj in objects if not stuck.is_ignored(obj)], warnings
 
 
 async def _signer(api: Api, rules: LivePolicy) -> own_annotations.Signer:

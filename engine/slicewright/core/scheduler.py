@@ -4,9 +4,8 @@ It does no I/O. The caller passes in the time and the function that runs the sol
 """
 
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 from math import inf
-
-from msgspec.structs import replace
 
 from slicewright.audit import audit as run_audit
 from slicewright.core import cycle, solver
@@ -17,7 +16,8 @@ from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptionsCache
 from slicewright.core.quota.shares import share_of
 from slicewright.core.solver import Solve
-from slicewright.core.whatif.changes import Standing
+from slicewright.core.whatif.changes import Decide, Standing
+from slicewright.core.whatif.dry_run import DryRun
 from slicewright.model import Change, Cluster, Decision, Entity, Policy, Wait, Workload
 
 
@@ -88,16 +88,15 @@ class Scheduler:
         solve: Solve = solver.solve,
         budget_ms: int | None = None,
         explain: bool = True,
+        decide: Decide | None = None,
     ) -> Iterator[tuple[Workload, Decision]]:
         """Yield each workload with its decision, in scheduling order.
 
-        The caller may carry out a decision before it asks for the next.
+        The caller may carry out a decision before it asks for the next. A caller that remembers answers
+        passes its own `decide`, which stands in for the method of that name.
         """
-
-        def decide(workload: Workload, at: int) -> Decision:
-            return self.decide(workload, at, solve=solve, budget_ms=budget_ms, explain=explain)
-
         self._index.set_time(now)
+        decide = decide or partial(self.decide, solve=solve, budget_ms=budget_ms, explain=explain)
         return cycle.run(self, workloads, now, decide)
 
     def plan(
@@ -123,17 +122,14 @@ class Scheduler:
             )
         else:
             turns = self.cycle(workloads, now, solve=solve, budget_ms=budget_ms, explain=explain)
-        decisions, undo = list[Decision](), list[list[Change]]()
-        try:
+        decisions = []
+        with DryRun(self) as dry_run:
             for workload, decision in turns:
                 if audit:
                     run_audit(self.cluster, self.policy, workload, decision, now)
                 decisions.append(decision)
-                if not each and (changes := self.enact(replace(workload, protected=True), decision, now)):
-                    undo.append(self.apply(changes))
-        finally:
-            if undo:
-                self.apply(change for changes in reversed(undo) for change in changes)
+                if not each:
+                    dry_run.carry_out(workload, decision, now)
         return decisions
 
     def enact(self, workload: Workload, decision: Decision, now: int) -> list[Change]:
@@ -153,9 +149,9 @@ class Scheduler:
             (assignment for assignment in flavor_options.assignments if assignment.has_quota()),
             flavor_options.assignments[0],
         ).charge
-        quota.ledger.book(queue.number, charge, 1)
-        shares = [
-            (quota.ledger.is_borrowing(each.number, charge), *share_of(quota, each)) for each in queue.lineage
-        ]
-        quota.ledger.book(queue.number, charge, -1)
+        with quota.on_trial(queue, charge):
+            shares = [
+                (quota.ledger.is_borrowing(each.number, charge), *share_of(quota, each))
+                for each in queue.lineage
+            ]
         return [(borrows, inf if weightless else share) for borrows, weightless, share in shares]

@@ -3,11 +3,12 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator, Mapping
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 import msgspec
@@ -16,26 +17,60 @@ from slicewright.kube.kinds import Kind
 from slicewright.kube.objects import Json
 from slicewright.model.errors import InputError, SlicewrightError
 
+READ_SECONDS = 5
+"""How long a list or a watch is retried before its kind counts as stale."""
+
 _PAGE_SIZE = 500
 _WATCH_SECONDS = 55
 _CALL_TIMEOUT = aiohttp.ClientTimeout(total=30, sock_connect=5)
 # The server ends every watch on time, so a longer silence means a dead connection.
 _WATCH_TIMEOUT = aiohttp.ClientTimeout(total=_WATCH_SECONDS + 10, sock_connect=5)
-_THROTTLE_RETRIES = 3
+_FIRST_PAUSE_SECONDS = 0.25
+_LAST_PAUSE_SECONDS = 4.0
 _TLS_CONTEXT = re.compile(r" ssl:<.*?>")  # aiohttp puts its repr in messages.
 _POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+_Result = TypeVar("_Result")
 
 
 class ApiError(SlicewrightError):
     """A call that the API server refused. The status is 0 if it never answered."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.status = status
+        self.retry_after = retry_after
+        """How many seconds the server asked us to wait, or 0."""
+
+    @property
+    def is_transient(self) -> bool:
+        """Whether the server was busy or broken, as opposed to saying no."""
+        if self.status == HTTPStatus.TOO_MANY_REQUESTS:
+            return "disruption budget" not in str(self)
+        return not self.status or self.status >= HTTPStatus.INTERNAL_SERVER_ERROR
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the object has been changed or deleted since we last saw it."""
+        return self.status in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+
+
+async def with_retries(attempt: Callable[[], Awaitable[_Result]], seconds: float) -> _Result:
+    """Repeat `attempt` after transient errors for up to `seconds`, pausing as long as the server asks."""
+    deadline, pause = time.monotonic() + seconds, _FIRST_PAUSE_SECONDS
+    while True:
+        try:
+            return await attempt()
+        except ApiError as error:
+            wait = error.retry_after or pause
+            if not error.is_transient or time.monotonic() + wait > deadline:
+                raise
+        await asyncio.sleep(wait)
+        pause = min(2 * pause, _LAST_PAUSE_SECONDS)
 
 
 class Api:
-    """A connection to the API server. It retries throttled calls and renews expired credentials."""
+    """A connection to the API server. It renews expired credentials."""
 
     def __init__(self, session: aiohttp.ClientSession, kubeconfig: Path | None) -> None:
         self._session = session
@@ -57,7 +92,7 @@ class Api:
         """Yield the pages of one consistent list of every object of a kind."""
         query: dict[str, str | int] = {"limit": _PAGE_SIZE}
         while True:
-            page = await self.call("GET", kind.path(version), query=query)
+            page = await with_retries(lambda: self.call("GET", kind.path(version), query=query), READ_SECONDS)
             yield page
             if not (token := page["metadata"].get("continue")):
                 return
@@ -112,21 +147,21 @@ class Api:
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            for retries_left in reversed(range(_THROTTLE_RETRIES + 1)):
+            for may_renew in (True, False):
                 configuration = self._configuration
                 async with await self._send(method, path, body, query, timeout) as response:
                     if response.ok:
                         yield response
                         return
                     message = _status_message(await response.read())
-                # A disruption budget answers 429 too, and that is final.
-                overloaded = response.status == HTTPStatus.TOO_MANY_REQUESTS and "budget" not in message
-                if overloaded and retries_left:
-                    await asyncio.sleep(1)
-                elif response.status == HTTPStatus.UNAUTHORIZED and retries_left == _THROTTLE_RETRIES:
-                    await self._renew(configuration)
-                else:
-                    raise ApiError(response.status, f"{method} {path}: {response.status} {message}")
+                if response.status != HTTPStatus.UNAUTHORIZED or not may_renew:
+                    asked = response.headers.get("Retry-After", "")
+                    raise ApiError(
+                        response.status,
+                        f"{method} {path}: {response.status} {message}",
+                        int(asked) if asked.isdecimal() else 0,
+                    )
+                await self._renew(configuration)
         except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
             cause = _TLS_CONTEXT.sub("", str(error)) or "timed out"
             raise ApiError(0, f"{method} {path}: {cause}") from None
@@ -174,7 +209,10 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[Api]:
     """Open an Api. Without a kubeconfig, use the service account of the pod that this process runs in."""
     if kubeconfig is not None and not kubeconfig.is_file():
         raise InputError(f"{kubeconfig}: no such kubeconfig file")
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+    # HTTPS_PROXY is for reaching a cluster from outside. A pod reaches its own API server directly.
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0), trust_env=kubeconfig is not None
+    ) as session:
         api = Api(session, kubeconfig)
         await api.load_credentials()
         yield api

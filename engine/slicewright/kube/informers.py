@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 from typing import NamedTuple, TypeAlias
 
-from slicewright.kube.api import Api, ApiError
+from slicewright.kube.api import READ_SECONDS, Api, ApiError, with_retries
 from slicewright.kube.kinds import Kind
 from slicewright.kube.objects import Json, key_of
 
@@ -54,7 +56,7 @@ class Informers:
     """An informer for each of several kinds. Index it by kind to get the objects by namespace/name.
 
     A stored object is replaced, never modified. `on_change` is called with the kind, the old object and the
-    new one. None stands for an object that does not exist.
+    new one. None stands for an object that does not exist. `on_stale` is called when `stale` changes.
     """
 
     def __init__(
@@ -62,17 +64,21 @@ class Informers:
         kinds: Sequence[Kind],
         transform: Transform,
         on_change: Callable[[Kind, Json | None, Json | None], None],
+        on_stale: Callable[[], None] = lambda: None,
     ) -> None:
         self._transform = transform
-        self._on_change = on_change
+        self._on_change, self._on_stale = on_change, on_stale
         self._objects: dict[Kind, dict[str, Json]] = {kind: {} for kind in kinds}
         self._never_listed = set(kinds)
         self.stale = set(kinds)
         """The kinds whose watch is not running, so that changes may have been missed."""
+        self.failing: set[Kind] = set()
+        """The stale kinds whose last list or watch ended in an error."""
         self.versions: dict[Kind, str] = {}
         """The version in use of each kind that the cluster has."""
-        self.list_count = 0
-        """How many full lists have been taken."""
+        self.list_counts = Counter[Kind]()
+        """How many full lists have been taken of each kind."""
+        self._resource_versions: dict[Kind, str] = {}
         self._watching: dict[Kind, asyncio.Timeout] = {}
 
     def __getitem__(self, kind: Kind) -> dict[str, Json]:
@@ -80,8 +86,8 @@ class Informers:
 
     @property
     def synced(self) -> bool:
-        """Whether every kind has been listed at least once."""
-        return not self._never_listed
+        """Whether every kind has been listed at least once. A CRD that cannot be listed is not awaited."""
+        return all(kind.optional and kind in self.failing for kind in self._never_listed)
 
     async def run(self, api: Api) -> None:
         async with asyncio.TaskGroup() as watches:
@@ -94,6 +100,7 @@ class Informers:
             if scope := self._watching.pop(kind, None):
                 self.stale.add(kind)
                 scope.reschedule(0)
+        self._on_stale()
 
     def put(self, kind: Kind, key: str, obj: Json | None) -> None:
         """Store an object, or delete it if `obj` is None, and report the change if there is one."""
@@ -120,11 +127,11 @@ class Informers:
                 if listing is None:
                     await asyncio.sleep(_ABSENT_RETRY_SECONDS)
                     continue
-                since = listing.resource_version
+                self._resource_versions[kind] = listing.resource_version
                 with suppress(TimeoutError):
                     async with asyncio.timeout(None) as self._watching[kind]:
                         while True:
-                            since = await self._watch(api, kind, listing.version, since)
+                            await with_retries(partial(self._watch, api, kind, listing.version), READ_SECONDS)
                             delay = _FIRST_RETRY_SECONDS
             except ApiError as error:
                 self._watching.pop(kind, None)
@@ -132,7 +139,9 @@ class Informers:
                     log.warning("cannot follow %s, and will list them again: %s", kind, error)
                 last_error = str(error)
                 self.stale.add(kind)
-                await asyncio.sleep(delay)
+                self.failing.add(kind)
+                self._on_stale()
+                await asyncio.sleep(max(delay, error.retry_after))
                 delay = min(2 * delay, _LAST_RETRY_SECONDS)
 
     def _replace(self, kind: Kind, listing: Listing | None) -> None:
@@ -143,18 +152,20 @@ class Informers:
             self.put(kind, key, obj)
         if listing:
             self.versions[kind] = listing.version
-            self.list_count += 1
+            self.list_counts[kind] += 1
         self._never_listed.discard(kind)
-        self.stale.discard(kind)
+        if kind in self.stale:
+            self.stale.discard(kind)
+            self.failing.discard(kind)
+            self._on_stale()
 
-    async def _watch(self, api: Api, kind: Kind, version: str, since: str) -> str:
-        """Apply the events of one watch request, and return the resource version to continue from."""
-        async for event in api.watch(kind, version, since):
+    async def _watch(self, api: Api, kind: Kind, version: str) -> None:
+        """Apply the events of one watch request, which continues where the last one ended."""
+        async for event in api.watch(kind, version, self._resource_versions[kind]):
             obj = event["object"]
-            since = obj["metadata"]["resourceVersion"]
+            self._resource_versions[kind] = obj["metadata"]["resourceVersion"]
             if event["type"] != "BOOKMARK":
                 kept = (
                     None if event["type"] == "DELETED" else _transformed(kind, version, obj, self._transform)
                 )
                 self.put(kind, key_of(obj), kept)
-        return since

@@ -5,6 +5,7 @@ import logging
 import socket
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -27,7 +28,15 @@ class Lease:
     Expiry is timed from when this process last saw the Lease change, so clocks need not agree.
     """
 
-    def __init__(self, namespace: str, name: str, seconds: int, address: str) -> None:
+    def __init__(
+        self,
+        namespace: str,
+        name: str,
+        seconds: int,
+        address: str,
+        on_elected: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._on_elected = on_elected
         self._namespace, self._name, self._seconds, self._address = namespace, name, seconds, address
         self._identity = f"{socket.gethostname()}_{uuid.uuid4().hex[:12]}"
         self._observed: Json = {}
@@ -55,15 +64,17 @@ class Lease:
         last_error = ""
         try:
             while True:
+                pause = self._seconds / _TRIES_PER_TERM
                 try:
                     async with asyncio.timeout(self._seconds / 2):
                         await self._try_acquire_or_renew(api)
                     last_error = ""
                 except (ApiError, TimeoutError) as error:
+                    pause = max(pause, error.retry_after if isinstance(error, ApiError) else 0)
                     lost_a_race = isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT
                     if not lost_a_race and last_error != (last_error := str(error) or "timed out"):
                         log.warning("Lease %s/%s: %s", self._namespace, self._name, last_error)
-                await asyncio.sleep(self._seconds / _TRIES_PER_TERM)
+                await asyncio.sleep(pause)
         finally:
             await self._release(api)
 
@@ -80,6 +91,7 @@ class Lease:
         self._is_current = True
         if not self.held:
             self.term += 1
+            self._on_elected()
             log.info("leading, with Lease %s/%s", self._namespace, self._name)
         self._held_until = started + self._seconds * _SAFE_SHARE_OF_TERM
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import uuid
 from collections.abc import Callable, Coroutine, Mapping
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 
-from slicewright.kube.api import Api, ApiError
-from slicewright.kube.kinds import EVENT, POD
+from slicewright.kube.api import Api, ApiError, with_retries
+from slicewright.kube.kinds import EVENT
 from slicewright.kube.objects import Json, key_of, uid_of
 from slicewright.model.errors import UnavailableError
 
@@ -18,11 +19,20 @@ _WRITES_AT_ONCE = 32
 # Events and status annotations have their own limit, so that they never delay a binding or an eviction.
 _BACKGROUND_WRITES_AT_ONCE = 4
 _MAX_EVENT_CHARACTERS = 1024
-_STALE_OBJECT_STATUSES = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT)
+_MAX_PREFIX = 200
+_RETRY_SECONDS = 30
 
 
 class TermEnded(UnavailableError):
     """This replica may no longer write. Whatever was under way is left for the next term of leadership."""
+
+
+class Unwanted(Exception):
+    """A write was given up, because the reason for it went away while it waited."""
+
+
+def _always() -> bool:
+    return True
 
 
 class Writer:
@@ -41,7 +51,7 @@ class Writer:
         """`path_of` gives the REST path of an object."""
         self._api = api
         self._tasks = tasks
-        self._may_write = may_write
+        self.may_write = may_write
         self._path_of = path_of
         self._writes = asyncio.Semaphore(_WRITES_AT_ONCE)
         self._background_writes = asyncio.Semaphore(_BACKGROUND_WRITES_AT_ONCE)
@@ -55,10 +65,10 @@ class Writer:
         async def logged() -> None:
             try:
                 await work
-            except TermEnded:
+            except (TermEnded, Unwanted):
                 pass
             except ApiError as error:
-                if error.status not in _STALE_OBJECT_STATUSES:
+                if not error.is_outdated:
                     log.warning("%s", error)
             except Exception:
                 log.exception("internal error; please report it")
@@ -70,56 +80,86 @@ class Writer:
             wrapped.close()
             work.close()
 
-    async def call(self, method: str, path: str, body: Json, *, urgent: bool = True) -> Json:
-        """Make one write, or raise TermEnded if this replica may no longer write."""
-        async with self._writes if urgent else self._background_writes:
-            if not self._may_write():
-                raise TermEnded("this replica has lost the Lease or a watch; call again")
-            return await self._api.call(method, path, body)
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: Json,
+        *,
+        urgent: bool = True,
+        dry_run: bool = False,
+        is_wanted: Callable[[], bool] = _always,
+    ) -> Json:
+        """Make one write, and retry it while the server is busy or broken and the write `is_wanted`.
+
+        Raises TermEnded if this replica may no longer write. After an ApiError that is transient, or after
+        Unwanted, the write may have been applied.
+        """
+
+        async def attempt() -> Json:
+            async with self._writes if urgent else self._background_writes:
+                if not self.may_write():
+                    raise TermEnded("this replica has lost the Lease or a watch; call again")
+                if not is_wanted():
+                    raise Unwanted
+                return await self._api.call(method, path, body, {"dryRun": "All"} if dry_run else None)
+
+        return await with_retries(attempt, _RETRY_SECONDS)
 
     async def annotate(
         self,
         obj: Json,
         annotations: Mapping[str, str | None],
-        spec: Json | None = None,
+        fields: Json | None = None,
         *,
         urgent: bool = True,
+        dry_run: bool = False,
+        is_wanted: Callable[[], bool] = _always,
+        if_unchanged: bool = False,
     ) -> Json:
-        """Patch the object's annotations, and its `spec` if one is given. None removes an annotation."""
-        metadata = {"uid": uid_of(obj), "annotations": annotations}
-        body = {"metadata": metadata} | ({"spec": spec} if spec else {})
+        """Patch the object's annotations, and any other `fields`. None removes an annotation.
+
+        With `if_unchanged`, the patch is refused with a 409 if anything was written to the object since.
+        """
+        version = {"resourceVersion": obj["metadata"]["resourceVersion"]} if if_unchanged else {}
+        body = {"metadata": {"uid": uid_of(obj), "annotations": annotations} | version} | (fields or {})
         try:
-            return await self.call("PATCH", self._path_of(obj), body, urgent=urgent)
+            return await self.call(
+                "PATCH", self._path_of(obj), body, urgent=urgent, dry_run=dry_run, is_wanted=is_wanted
+            )
         except ApiError as error:
-            if error.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in str(error):
-                raise ApiError(HTTPStatus.NOT_FOUND, f"{key_of(obj)} has been replaced") from None
+            is_replaced = error.status == HTTPStatus.UNPROCESSABLE_ENTITY and "metadata.uid" in str(error)
+            if is_replaced or _is_gone(error):
+                raise ApiError(HTTPStatus.NOT_FOUND, f"{key_of(obj)} is gone") from None
             raise
 
     async def bind(self, pod: Json, node: str, annotations: Mapping[str, str]) -> None:
         metadata = {"name": pod["metadata"]["name"], "uid": uid_of(pod), "annotations": annotations}
         target = {"apiVersion": "v1", "kind": "Node", "name": node}
-        await self.call("POST", f"{self._path_of(pod)}/binding", {"metadata": metadata, "target": target})
+        try:
+            await self.call("POST", f"{self._path_of(pod)}/binding", {"metadata": metadata, "target": target})
+        except ApiError as error:
+            # This is the answer to a retry whose first reply was lost.
+            if f'already assigned to node "{node}"' not in str(error):
+                raise
 
-    async def list_full_pods(self, namespace: str, labels: Mapping[str, str]) -> list[Json]:
-        """List pods from the API server's cache, with the fields that the informers drop.
-
-        This is the Writer's only read.
-        """
-        selector = ",".join(f"{key}={value}" for key, value in labels.items())
-        query = {"labelSelector": selector, "resourceVersion": "0"}
-        return (await self._api.call("GET", POD.path("", namespace), query=query))["items"] or []
-
-    async def evict(self, pod: Json) -> None:
+    async def evict(
+        self, pod: Json, *, dry_run: bool = False, is_wanted: Callable[[], bool] = _always
+    ) -> None:
+        """Evict a pod. One that has been deleted or replaced counts as evicted."""
         body = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": pod["metadata"]["name"]},
             "deleteOptions": {"preconditions": {"uid": uid_of(pod)}},
         }
-        await _unless_gone(self.call("POST", f"{self._path_of(pod)}/eviction", body))
-
-    async def delete(self, obj: Json) -> None:
-        await _unless_gone(self.call("DELETE", self._path_of(obj), {"preconditions": {"uid": uid_of(obj)}}))
+        try:
+            await self.call(
+                "POST", f"{self._path_of(pod)}/eviction", body, dry_run=dry_run, is_wanted=is_wanted
+            )
+        except ApiError as error:
+            if not _is_gone(error):
+                raise
 
     def record_event(self, obj: Json | None, reason: str, message: str, *, warning: bool = False) -> None:
         """Record an Event, in the background."""
@@ -128,7 +168,8 @@ class Writer:
         metadata, now = obj["metadata"], datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         about = {field: metadata[field] for field in ("namespace", "name", "uid")}
         event = {
-            "metadata": {"generateName": f"{metadata['name']}-"},
+            # With a name of its own, a retry cannot record it twice.
+            "metadata": {"name": f"{metadata['name'][:_MAX_PREFIX].rstrip('.-')}.{uuid.uuid4().hex[:16]}"},
             "involvedObject": about | {"apiVersion": obj["apiVersion"], "kind": obj["kind"]},
             "type": "Warning" if warning else "Normal",
             "reason": reason,
@@ -141,11 +182,7 @@ class Writer:
         self.spawn(self.call("POST", EVENT.path("", metadata["namespace"]), event, urgent=False))
 
 
-async def _unless_gone(call: Coroutine[Any, Any, Json]) -> None:
-    """Await the call, and ignore the error if its object has been deleted or replaced."""
-    try:
-        await call
-    except ApiError as error:
-        replaced = error.status == HTTPStatus.CONFLICT and "UID" in str(error)
-        if error.status != HTTPStatus.NOT_FOUND and not replaced:
-            raise
+def _is_gone(error: ApiError) -> bool:
+    """Whether the write's object has been deleted or replaced."""
+    is_replaced = error.status == HTTPStatus.CONFLICT and "UID" in str(error)
+    return error.status == HTTPStatus.NOT_FOUND or is_replaced

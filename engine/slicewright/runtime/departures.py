@@ -5,6 +5,8 @@ Such a victim is removed from the hold that names it, so that its next run is ne
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from slicewright.model import Admission, Cluster, Fit, Preempt, Workload
 
 
@@ -33,12 +35,15 @@ def names_to_leave(outcome: Fit | Preempt) -> tuple[str, ...]:
 
 
 def without_departed(outcome: Fit | Preempt, departed: Collection[str], cluster: Cluster) -> Fit | Preempt:
-    """Return the outcome without the workloads that have left.
+    """Return the outcome without the workloads that have left, and without the Slices that are gone.
 
     One that leaves behind a Slice that is not ours is awaited until the Slice goes, since only its owner can
     delete it.
     """
-    if isinstance(outcome, Fit):
+    if in_the_way := outcome.placement.delete_slices:
+        left = tuple(name for name in in_the_way if name in cluster.slices)
+        outcome = replace(outcome, placement=replace(outcome.placement, delete_slices=left))
+    if isinstance(outcome, Fit) or not departed:
         return outcome
     lingering = {each.owner for each in cluster.slices.values() if not each.ours and each.owner in departed}
     victims = tuple(victim for victim in outcome.victims if victim.workload not in departed)

@@ -23,6 +23,7 @@ from slicewright.model import (
     Workload,
 )
 from slicewright.runtime.advice_worker import AdviceWorker
+from slicewright.runtime.cycle_call import CycleCall
 from slicewright.runtime.errors import AbortedError, ConflictError, PreconditionError
 from slicewright.runtime.hold_store import HoldRecord, is_same_request
 from slicewright.runtime.plan_call import PlanCall, PlanResult
@@ -140,6 +141,30 @@ class Engine(State):
             f"{workload.name}: the cluster changed under the solver {_RESERVE_TRIES} times; Reserve again"
         )
 
+    async def cycle(self, call: CycleCall) -> list[tuple[Workload, Decision]]:
+        """Decide for every pending workload, and change nothing. `hold` can then keep the decisions."""
+        turns = await call.run(self.solver)
+        self.audit_failures += sum(isinstance(each, AuditError) for each in call.errors.values())
+        self._count(decision for _, decision in turns if decision.proof.method is not Method.HOLD)
+        return turns
+
+    def hold(self, workload: Workload, decision: Decision, ttl: float) -> HoldRecord:
+        """Hold an audited decision that places the workload."""
+        assert isinstance(decision.outcome, Fit | Preempt)
+        hold = Hold(workload, decision.outcome, self.clock() + ttl, decision.proof.optimal)
+        with self.one_revision() as hold_store:
+            record = hold_store.hold(hold, decision)
+            self.wait_queue.leave(workload.name)
+        return record
+
+    def amend(self, workload: Workload) -> None:
+        """Let a hold follow its workload, if that asks for the same amounts.
+
+        The hold is then valid only while its nodes suit the new selectors and tolerations.
+        """
+        with self.one_revision() as hold_store:
+            hold_store.amend(workload)
+
     def commit(self, name: str, epoch: str = "") -> None:
         """Count a held workload as running, until Sync shows it running or gone. This is safe to repeat."""
         if epoch and epoch != self.epoch:
@@ -164,11 +189,11 @@ class Engine(State):
         with self.one_revision() as hold_store:
             return hold_store.release(name) | self.wait_queue.leave(name)
 
-    def has_valid_hold(self, name: str) -> bool:
-        """Whether the workload has an uncommitted hold that still passes the audit."""
+    def held_outcome(self, name: str) -> Fit | Preempt | None:
+        """Return the workload's uncommitted hold as it stands now, if it still passes the audit."""
         self.expire()
         record = self.hold_store.records.get(name)
-        return record is not None and record.admitted is None and self._is_valid(record)
+        return record.checked if record and record.admitted is None and self._is_valid(record) else None
 
     async def _try_to_reserve(
         self, workload: Workload, ttl: float, renew: bool, budget_ms: int | None
@@ -222,7 +247,8 @@ class Engine(State):
         if decision.proof.method is not Method.HOLD:
             return False
         audit(self.cluster, self.policy, workload, decision, now)
-        record.checked_at = (self.revision, now)
+        assert isinstance(decision.outcome, Fit | Preempt)
+        record.checked_at, record.checked = (self.revision, now), decision.outcome
         return True
 
     def _store_decision(self, workload: Workload, decision: Decision, ttl: float) -> Reservation:
@@ -231,14 +257,10 @@ class Engine(State):
         if isinstance(outcome, Invalid):
             raise InputError(f"{workload.name}: {outcome.message}")
         self._count([decision])
+        if isinstance(outcome, Fit | Preempt):
+            return _reservation(self.hold(workload, decision, ttl))
         time = self.clock()
         with self.one_revision() as hold_store:
-            if isinstance(outcome, Fit | Preempt):
-                record = hold_store.hold(
-                    Hold(workload, outcome, time + ttl, decision.proof.optimal), decision
-                )
-                self.wait_queue.leave(workload.name)
-                return _reservation(record)
             self.wait_queue.join(self.wait_queue.with_first_queued_at(workload, time), time, ttl)
             hold_store.release(workload.name)
             return Reservation(decision)
@@ -260,7 +282,7 @@ class Engine(State):
 
 def _is_outdated(decision: Decision, stale: Solution | None) -> bool:
     """Whether the solver answered for an older state, and its solution could not be used in the new one."""
-    if stale is None or decision.proof.optimal:
+    if stale is None or decision.proof.is_finished:
         return False
     if isinstance(decision.outcome, Fit | Preempt):
         return stale.gangs is not None and decision.proof.method is not Method.SOLVER

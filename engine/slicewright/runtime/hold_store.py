@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -19,23 +18,17 @@ from slicewright.model import (
     Fit,
     Hold,
     LimitError,
-    Method,
+    NodeFilter,
     Phase,
-    Proof,
+    Preempt,
     Slice,
     Workload,
 )
 from slicewright.model.cluster import kind_of
 from slicewright.runtime.departures import has_left, is_recreated, names_to_leave, without_departed
+from slicewright.runtime.pod_nodes import Pod, PodNodes
 
 MAX_HOLDS = 10_000
-
-
-class PodRank(NamedTuple):
-    """The rank that one pod was given in its gang's plan, and whether Sync had sent that pod."""
-
-    rank: int
-    is_synced: bool
 
 
 @dataclass(slots=True)
@@ -52,12 +45,16 @@ class HoldRecord:
     """What Sync last said about the committed workload."""
     slices: dict[str, Change] = field(default_factory=dict)
     """For each Slice that the commit changed and Sync has not mentioned since, the change that undoes it."""
-    pod_ranks: dict[str, dict[Key, PodRank]] = field(default_factory=dict)
-    """The rank given to each pod that has asked, by pod set."""
+    pod_nodes: PodNodes | None = None
+    """The node of each pod, once one has asked."""
+    unsynced_pods: dict[Key, Pod] = field(default_factory=dict)
+    """The pods that have asked, and that Sync has not sent."""
     departed: set[str] = field(default_factory=set)
     """The victims that have left, but that the hold still awaits because a Slice of theirs remains."""
     checked_at: tuple[int, int] | None = None
     """The revision and the second at which the hold was last found valid."""
+    checked: Fit | Preempt | None = None
+    """Its outcome at that time."""
 
     @property
     def name(self) -> str:
@@ -94,7 +91,7 @@ class HoldStore:
         for change in changes:
             if isinstance(change, Hold):
                 self._end_commit(change.name)
-                self._store(HoldRecord(change, _decision_of(change), is_synced=True))
+                self._store(HoldRecord(change, change.decision, is_synced=True))
             elif isinstance(change, Drop) and change.kind is Hold and not self._is_committed(change.name):
                 self.records.pop(change.name, None)
 
@@ -132,6 +129,13 @@ class HoldStore:
         if record.admitted is None:
             self._apply([record.hold])
         self._store(record)
+
+    def amend(self, workload: Workload) -> None:
+        record = self.records[workload.name]
+        held = record.hold.workload
+        if record.admitted is None and held != workload and is_same_request(*map(_amounts, (held, workload))):
+            record.hold = replace(record.hold, workload=workload)
+            self._apply([record.hold])
 
     def commit(self, record: HoldRecord, now: int) -> None:
         """Count the workload as running where it was planned. The record keeps its expiry."""
@@ -171,18 +175,18 @@ class HoldStore:
         )
 
     def _remove_departed(self, left: set[str]) -> None:
-        """Remove the workloads that have left from the victims of every uncommitted hold."""
+        """Remove the workloads that have left, and the Slices that are gone, from every uncommitted hold."""
         for record in self.records.values():
             hold = record.hold
-            if record.admitted is not None or isinstance(hold.outcome, Fit):
+            if record.admitted is not None:
                 continue
-            if departed := record.departed | left.intersection(names_to_leave(hold.outcome)):
-                outcome = without_departed(hold.outcome, departed, self._cluster)
-                record.departed = departed.intersection(names_to_leave(outcome))
-                if outcome != hold.outcome:
-                    record.hold = replace(hold, outcome=outcome)
-                    record.decision = replace(record.decision, outcome=outcome)
-                    self._apply([record.hold])
+            departed = record.departed | left.intersection(names_to_leave(hold.outcome))
+            outcome = without_departed(hold.outcome, departed, self._cluster)
+            record.departed = departed.intersection(names_to_leave(outcome))
+            if outcome != hold.outcome:
+                record.hold = replace(hold, outcome=outcome)
+                record.decision = replace(record.decision, outcome=outcome)
+                self._apply([record.hold])
 
     def _apply(self, changes: Sequence[Change]) -> None:
         self._scheduler.apply(changes)
@@ -271,8 +275,12 @@ def is_same_request(one: Workload, other: Workload) -> bool:
     return request == (other.pod_sets, other.queue, other.priority) and not is_recreated(one, other)
 
 
-def _decision_of(hold: Hold) -> Decision:
-    return Decision(hold.name, hold.outcome, Proof(hold.optimal, Method.HOLD), hold.workload.warnings)
+def _amounts(workload: Workload) -> Workload:
+    """Return the workload without what chooses its nodes."""
+    pod_sets = (
+        replace(each, node_filter=NodeFilter(), fixed_tolerations=False) for each in workload.pod_sets
+    )
+    return replace(workload, pod_sets=tuple(pod_sets))
 
 
 def _is_awaited(hold: Hold, workload: Workload) -> bool:

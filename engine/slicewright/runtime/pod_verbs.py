@@ -7,7 +7,8 @@ from slicewright.manifests import GangObjects, Key, Member, Object, key_of
 from slicewright.model import Fit, InputError, Preempt, Victim, Workload
 from slicewright.runtime.engine import DEFAULT_TTL_SECONDS, Engine
 from slicewright.runtime.errors import NotFoundError
-from slicewright.runtime.hold_store import HoldRecord, PodRank
+from slicewright.runtime.hold_store import HoldRecord
+from slicewright.runtime.pod_nodes import Pod, PodNodes
 
 TOP_SCORE = 10
 
@@ -128,47 +129,31 @@ class PodVerbs:
         return PodAnswer(gang.name, node, f"its gang {gang.name} waits for its victims to leave", victims)
 
     def _assign_node(self, record: HoldRecord, gang: GangObjects, member: Member) -> str:
-        """Return the node of the pod's own rank, or of a free rank if another pod has that one.
-
-        Ranks can shift when pods carry no index.
-        """
-        pod_sets = record.hold.outcome.placement.pod_sets
-        placed = next((each for each in pod_sets if each.name == member.pod_set or len(pod_sets) == 1), None)
-        if placed is None:
-            return ""
-        assigned = record.pod_ranks.setdefault(placed.name, {})
-        key = member.pod.key
-        if key not in assigned:
-            peers = {each.pod.key: each for each in gang.members if each.pod_set == member.pod_set}
-            for gone in [
-                other for other, entry in assigned.items() if entry.is_synced and other not in peers
-            ]:
-                del assigned[gone]
-            _assign_bound_pods(assigned, peers, placed.nodes)
-            rank = _free_rank(assigned, member.rank, len(placed.nodes))
-            if rank is None:
-                return ""
-            assigned[key] = PodRank(rank, self._engine.catalog.get(key) is not None)
-        return placed.nodes[assigned[key].rank]
+        """Return the node of the pod's slot in the plan, or "" if there is no slot for it."""
+        placement, key, catalog = record.hold.outcome.placement, member.pod.key, self._engine.catalog
+        pod_nodes = record.pod_nodes = record.pod_nodes or PodNodes.planned(placement)
+        if key.path not in pod_nodes.by_uid:
+            # A hold from a typed request need not name its only pod set as the manifests do.
+            only = placement.pod_sets[0].name if len(placement.pod_sets) == 1 else ""
+            pods = {each.pod.key: _as_pod(each, only) for each in gang.members if each.rank >= 0}
+            unsynced = {other: pod for other, pod in record.unsynced_pods.items() if not catalog.get(other)}
+            pod_nodes.update([*(unsynced | pods).values()], 0)
+            if key.path not in pod_nodes.by_uid:
+                # Nothing reports the end of a pod that was never synced, so one pod too many replaces it.
+                own = pod_nodes.own_slot(pods[key])
+                unsynced = {other: pod for other, pod in unsynced.items() if not own or own.pod != pod}
+                pod_nodes.update([*(unsynced | pods).values()], 0)
+            if not catalog.get(key) and key.path in pod_nodes.by_uid:
+                unsynced[key] = pods[key]
+            record.unsynced_pods = unsynced
+        slot = pod_nodes.by_uid.get(key.path)
+        return slot.node if slot else ""
 
 
-def _assign_bound_pods(assigned: dict[Key, PodRank], peers: dict[Key, Member], nodes: Sequence[str]) -> None:
-    for key, peer in peers.items():
-        if peer.node and key not in assigned:
-            taken = {entry.rank for entry in assigned.values()}
-            ranks = [rank for rank, node in enumerate(nodes) if node == peer.node and rank not in taken]
-            if ranks:
-                assigned[key] = PodRank(peer.rank if peer.rank in ranks else ranks[0], is_synced=True)
-
-
-def _free_rank(assigned: dict[Key, PodRank], wanted: int, count: int) -> int | None:
-    holders = {entry.rank: key for key, entry in assigned.items()}
-    rank = next((rank for rank in (wanted, *range(count)) if rank < count and rank not in holders), None)
-    if rank is None and wanted in holders and not assigned[holders[wanted]].is_synced:
-        # Nothing reports the end of a pod that was never synced, so one pod too many is a replacement.
-        del assigned[holders[wanted]]
-        return wanted
-    return rank
+def _as_pod(member: Member, pod_set: str) -> Pod:
+    """Return the member as a Pod. Its name stands for its UID, which a caller may leave out."""
+    meta = member.pod.meta
+    return Pod({}, member.pod.key.path, pod_set or member.pod_set, member.rank, member.node, meta.terminating)
 
 
 def _from_admission(workload: Workload, member: Member) -> PodAnswer:

@@ -1,5 +1,6 @@
 """The engine's state: the clock, the cluster, the holds on it, and the revision that counts their changes."""
 
+import asyncio
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,8 @@ class State:
         self.cluster = self.scheduler.cluster
         self.hold_store = HoldStore(self.scheduler)
         self.wait_queue = WaitQueue(self.scheduler)
+        self.cycle_lock = asyncio.Lock()
+        """Held while a cycle decides. A change that does not wait for it makes the cycle start again."""
 
     def now(self) -> int:
         return int(self.clock())
@@ -42,6 +45,11 @@ class State:
         """Change the model directly, all or nothing. Unlike `sync`, it ends no hold by itself."""
         with self.one_revision() as hold_store:
             hold_store.apply(list(changes))
+
+    def observe(self, changes: Sequence[Change]) -> None:
+        """Apply what has happened in the cluster, all or nothing, and bring the holds up to date with it."""
+        with self.one_revision() as hold_store:
+            hold_store.sync(changes, (), self.now())
 
     def sync(
         self, objects: Iterable[Object] = (), deletions: Sequence[Key] = (), *, replace: bool = False

@@ -2,7 +2,7 @@
 
 import pytest
 
-from slicewright.controller.actuators.pod_equivalence import are_alike, has_plain_volumes, shared_labels
+from slicewright.controller.actuators.pod_equivalence import are_alike, has_plain_volumes
 
 
 def member(rank, **spec):
@@ -17,7 +17,6 @@ def anti_affinity(selector):
 def test_pods_that_differ_only_in_rank_are_alike():
     pods = [member(0), member(1)]
     assert are_alike(pods, pods)
-    assert shared_labels(pods) == {"job": "train"}
 
 
 def test_a_pod_that_asks_for_something_else_is_not_covered():
@@ -30,6 +29,7 @@ def test_a_pod_that_asks_for_something_else_is_not_covered():
         {"affinity": anti_affinity({"matchLabels": {"job": "train"}})},
         {"affinity": {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{}]}}},
         {"topologySpreadConstraints": [{"maxSkew": 1}]},
+        {"volumes": [{"persistentVolumeClaim": {}}]},
         {"resourceClaims": [{"name": "link"}]},
         {"schedulingGroup": {"podGroupName": "train"}},
     ],
@@ -55,4 +55,4 @@ def test_anti_affinity_to_only_some_of_the_pods_tells_them_apart(selector, alike
     [("emptyDir", True), ("persistentVolumeClaim", False), ("ephemeral", False), ("newKind", False)],
 )
 def test_only_known_volumes_do_without_the_scheduler(kind, plain):
-    assert has_plain_volumes(member(0, volumes=[{"name": "data", kind: {}}])) == plain
+    assert has_plain_volumes(member(0, volumes=[{kind: {}}])) == plain

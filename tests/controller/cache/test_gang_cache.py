@@ -3,6 +3,7 @@
 import pytest
 
 from slicewright.controller import own_annotations
+from slicewright.controller.cache.gang_state import Plan
 from slicewright.manifests import HOLD_ANNOTATION
 from slicewright.model import Toleration
 from tests.controller.fake_cache import FakeCache, pods_of, running_on
@@ -118,14 +119,24 @@ def test_selectors_and_tolerations_that_admission_adds_are_obeyed():
     )
 
 
-def test_a_resumed_job_asks_for_what_it_was_planned_with():
-    job, cache = gpu_job("train", 2), FakeCache()
+@pytest.mark.parametrize(
+    ("added", "is_kept"),
+    [
+        ({"tolerations": [{"key": GPU, "operator": "Exists"}]}, True),
+        ({"nodeSelector": {RACK: "a"}}, True),
+        ({"nodeSelector": {RACK: "b"}}, False),
+    ],
+)
+def test_a_resumed_job_keeps_its_hold_while_its_real_pods_suit_the_nodes(added, is_kept):
+    job, cache = gpu_job("train", 2), FakeCache(*rack("a", 2))
     suspend_by_us(cache, job)
-    planned = cache.workload("train")
+    engine, workload = cache.engine, cache.workload("train")
+    decision = engine.scheduler.decide(workload, engine.now())
+    engine.hold(workload, decision, 60)
+    cache.begin_plan(cache.state("train"), Plan(workload, decision.outcome.placement))
     job["spec"]["suspend"] = False
-    keys = (GPU, "node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-    cache.put(job, *pods_of(job, tolerations=[{"key": key, "operator": "Exists"} for key in keys]))
-    assert cache.workload("train") == planned
+    cache.put(job, *pods_of(job, **added))
+    assert engine.held_outcome("default/train") == (decision.outcome if is_kept else None)
 
 
 @pytest.mark.parametrize(("priority", "is_barred"), [("patient", True), ("high", False)])
@@ -133,7 +144,7 @@ def test_a_suspended_job_keeps_the_preemption_policy_of_its_class(priority, is_b
     patient = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "patient"}}
     cache = FakeCache(patient | {"value": 900, "preemptionPolicy": "Never"})
     suspend_by_us(cache, gpu_job("train", 1, priority=priority))
-    assert ("Never" in cache.why_cannot_preempt(cache.state("train"))) == is_barred
+    assert ("Never" in cache.workload("train").cannot_preempt) == is_barred
 
 
 @pytest.mark.parametrize("node", ["", "a-0"])
@@ -217,17 +228,17 @@ def test_an_unreadable_queue_stops_preemption_until_it_is_fixed():
     *others, queue = queues(GPU, team=16)
     cache = FakeCache(*others, queue, job, *pods_of(job))
     cache.put(queue | {"spec": {"resourceGroups": "many"}})
-    assert "ClusterQueue team cannot be read" in cache.why_cannot_preempt(cache.state("train"))
+    assert "ClusterQueue team cannot be read" in cache.workload("train").cannot_preempt
     assert "team" in cache.engine.cluster.cluster_queues
     cache.put(queue)
-    assert cache.why_cannot_preempt(cache.state("train")) == ""
+    assert cache.workload("train").cannot_preempt == ""
 
 
 def test_one_tenants_unreadable_object_does_not_stall_another():
     job = gpu_job("train", 1)
     broken = {"apiVersion": f"{KUEUE}/v1beta2", "kind": "LocalQueue", "spec": {"clusterQueue": ["x"]}}
     cache = FakeCache(broken | {"metadata": {"name": "q", "namespace": "other"}}, job, *pods_of(job))
-    assert (len(cache.feed.unreadable), cache.why_cannot_preempt(cache.state("train"))) == (1, "")
+    assert (len(cache.feed.unreadable), cache.workload("train").cannot_preempt) == (1, "")
 
 
 def owner_and_pod(api_version, kind, spec, labels):
@@ -244,7 +255,7 @@ UNNAMED = template(GPU, 8, schedulerName="")
 OWNERS = {
     "RayJob": (
         "ray.io/v1",
-        {"rayClusterSpec": {"headGroupSpec": {"template": UNNAMED}}},
+        {"shutdownAfterJobFinishes": True, "rayClusterSpec": {"headGroupSpec": {"template": UNNAMED}}},
         {"ray.io/node-type": "head"},
     ),
     "SparkApplication": (
@@ -265,7 +276,7 @@ def test_these_owners_are_suspended_and_planned_again_without_pods(kind):
     api_version, spec, labels = OWNERS[kind]
     owner, first = owner_and_pod(api_version, kind, dict(spec), labels)
     cache = FakeCache(*rack("a", 2), owner, first)
-    assert (cache.state("app").gang.suspendable, cache.workload("app").protected) == (True, False)
+    assert (bool(cache.state("app").gang.suspendable), cache.workload("app").protected) == (True, False)
     suspend_by_us(cache, owner)
     cache.drop(first)
     assert (cache.workload("app").admission, cache.workload("app").error) == (None, "")

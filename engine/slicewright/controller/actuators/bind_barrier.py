@@ -3,20 +3,28 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from http import HTTPStatus
+from typing import NamedTuple
 
 from slicewright.controller import own_annotations
-from slicewright.controller.cache.gangs import Pod
-from slicewright.controller.cache.pod_nodes import PodNodes, PodSlot
 from slicewright.controller.change_signal import ChangeSignal
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import condition_of
 from slicewright.kube.writer import Writer
+from slicewright.runtime.pod_nodes import Pod, PodNodes, PodSlot
 
 log = logging.getLogger(__name__)
 
 _REQUEUE_INTERVAL_SECONDS = 10
 _RELEASE_SECONDS = 2
+
+
+class Refusal(NamedTuple):
+    """The scheduler's filter calls for one pod, none of which offered its planned node."""
+
+    since: float
+    offered: frozenset[str]
 
 
 class BindBarrier:
@@ -29,10 +37,14 @@ class BindBarrier:
         self._first_pod = ""
         self.is_open = False
         """Whether the gang's pods may pass the filter and be bound."""
-        self.has_passed_filter = False
-        """Whether a pod has passed a filter call, so that the scheduler may already be binding it."""
+        self.opened_at = self.passed_at = 0.0
+        self.passed: set[str] = set()
+        """The UIDs of the pods that have passed a filter call, so that the scheduler may be binding them."""
+        self.refusals: dict[str, Refusal] = {}
         self.sent: set[str] = set()
-        """The UIDs of the pods whose Binding was created, or may have been."""
+        """The UIDs of the pods whose Binding was created, or is being created."""
+        self.attempted: set[str] = set()
+        """Those, and the pods whose Binding may have been created although the call failed."""
 
     @property
     def has_callers(self) -> bool:
@@ -50,11 +62,30 @@ class BindBarrier:
     def has_arrived(self, pod: Pod) -> bool:
         return pod.uid in self._calls or pod.uid in self.sent or pod.uid == self._first_pod
 
+    def open(self) -> None:
+        self.is_open = True
+        self.opened_at = self.passed_at = time.monotonic()
+        self._signal.notify()
+
+    def note_filter(self, uid: str, offered: Collection[str], *, is_partial: bool) -> None:
+        """Note whether the scheduler offers a pod its node. A partial call names only some of the nodes."""
+        if not self.is_open or (slot := self._pod_nodes.by_uid.get(uid)) is None:
+            return
+        if slot.node in offered:
+            self.passed_at = self.passed_at if uid in self.passed else time.monotonic()
+            self.passed.add(uid)
+            self.refusals.pop(uid, None)
+        elif not is_partial:
+            self.passed.discard(uid)
+            since = self.refusals[uid].since if uid in self.refusals else time.monotonic()
+            self.refusals[uid] = Refusal(since, frozenset(offered))
+
     async def wait(self, uid: str) -> str:
         """Block one pod's bind call. Return "" once the pod is bound, or else why it is not."""
         if uid in self._calls:
             self._answer(self._calls.pop(uid), "a later call for this pod took its place")
         self._calls[uid] = outcome = asyncio.Future[str]()
+        self.passed.add(uid)
         if len(self._calls) + len(self.sent) >= len(self._pod_nodes.by_uid) or self.sent:
             self._signal.notify()
         try:
@@ -86,6 +117,7 @@ class BindBarrier:
         """Create the Binding of every pod that has arrived, and answer its call."""
         calls, self._calls = self._calls, {}
         self.sent |= calls.keys()
+        self.attempted |= calls.keys()
         try:
             await asyncio.gather(*(self._bind(uid, outcome) for uid, outcome in calls.items()))
         finally:
@@ -100,11 +132,17 @@ class BindBarrier:
         self._calls.clear()
 
     async def _bind(self, uid: str, outcome: asyncio.Future[str]) -> None:
-        slot = self._pod_nodes.by_uid.get(uid)
-        refusal = "the pod is gone" if slot is None else await bind_slot(self._writer, slot)
-        if refusal:
+        slot, size = self._pod_nodes.by_uid.get(uid), self._pod_nodes.size
+        error = (
+            ApiError(HTTPStatus.NOT_FOUND, "the pod is gone")
+            if slot is None
+            else await bind_slot(self._writer, slot, size)
+        )
+        if error:
             self.sent.discard(uid)
-        self._answer(outcome, refusal)
+            if not error.is_transient:
+                self.attempted.discard(uid)
+        self._answer(outcome, str(error or ""))
 
     @staticmethod
     def _answer(outcome: asyncio.Future[str], refusal: str) -> None:
@@ -112,21 +150,21 @@ class BindBarrier:
             outcome.set_result(refusal)
 
 
-async def bind_slot(writer: Writer, slot: PodSlot) -> str:
-    """Bind the slot's pod to its node. Return "" on success, or else why it failed.
+async def bind_slot(writer: Writer, slot: PodSlot, size: int) -> ApiError | None:
+    """Bind the slot's pod to its node, and return the error if that fails. Its gang has `size` pods.
 
     Only a real Binding is reported as success, or the scheduler would count a pod that is not there.
     """
     assert slot.pod is not None
     try:
-        await writer.bind(slot.pod.obj, slot.node, {own_annotations.PLANNED: _planned_annotation(slot)})
+        await writer.bind(slot.pod.obj, slot.node, {own_annotations.PLANNED: _planned_annotation(slot, size)})
     except ApiError as error:
         log.warning("%s", error)
-        return str(error)
-    return ""
+        return error
+    return None
 
 
-def requeue(writer: Writer, pod: Pod, slot: PodSlot) -> None:
+def requeue(writer: Writer, pod: Pod, slot: PodSlot, size: int) -> None:
     """Annotate a refused pod, so that the scheduler tries it again.
 
     The scheduler leaves an unschedulable pod alone for minutes unless the pod changes.
@@ -136,10 +174,11 @@ def requeue(writer: Writer, pod: Pod, slot: PodSlot) -> None:
         slot.requeued_at = now
         writer.spawn(
             writer.annotate(
-                pod.obj, {own_annotations.PLANNED: _planned_annotation(slot), own_annotations.WAITING: None}
+                pod.obj,
+                {own_annotations.PLANNED: _planned_annotation(slot, size), own_annotations.WAITING: None},
             )
         )
 
 
-def _planned_annotation(slot: PodSlot) -> str:
-    return own_annotations.json_value(node=slot.node, rank=slot.rank, at=round(time.time(), 3))
+def _planned_annotation(slot: PodSlot, size: int) -> str:
+    return own_annotations.json_value(node=slot.node, rank=slot.rank, pods=size, at=round(time.time(), 3))

@@ -1,13 +1,16 @@
 """The scheduler extender's answers about the pods of a live cluster."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from slicewright.controller.actuators import pod_equivalence
 from slicewright.controller.actuators.any_node import AnyNode
-from slicewright.controller.actuators.bind_barrier import BindBarrier, bind_slot
-from slicewright.controller.actuators.launch import Launch, LeaderContext
+from slicewright.controller.actuators.bind_barrier import bind_slot
+from slicewright.controller.actuators.context import LeaderContext
+from slicewright.controller.actuators.launch import Launch
+from slicewright.controller.actuators.plan_monitor import PlanMonitor
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.unmanaged_pods import is_managed_pod
 from slicewright.kube.api import ApiError
@@ -22,6 +25,10 @@ _WATCH_LAG_SECONDS = 2.0
 _PLAN_WAIT_SECONDS = 3.0
 # Binding a smaller gang in one batch saves less time than it takes to list its pods.
 _MIN_PODS_TO_BATCH = 32
+# How long a gang may wait for a scheduler that is busy with other pods, if it offers those the gang's nodes,
+# and if it does not.
+_OVERLOOKED_SECONDS = 1
+_OVERLOOKED_UNOFFERED_SECONDS = 10
 
 
 class RunningLoop(Protocol):
@@ -53,41 +60,39 @@ class LiveExtender:
             if isinstance(pod, str):
                 raise NotFoundError(f"there is no pod {pod}")
             return PodAnswer("", reason="Slicewright has not seen this pod yet")
-        state = self._cache.state_for_pod(obj)
+        state = self._cache.state_for(obj)
         if may_wait and state and state.waiting_since is not None:
             seconds = state.waiting_since + _PLAN_WAIT_SECONDS - time.monotonic()
             await self._cache.signal.until(lambda: self._has_answer(obj), seconds)
         return self._answer(obj)
 
-    async def bind_rest_of_gang(self, pod: Object, answer: PodAnswer, offered: Sequence[str]) -> None:
-        """Bind the gang's other pods, if the nodes offered for its first pod show that they would pass too.
+    def note_offer(
+        self, pod: Object, answer: PodAnswer, offered: Sequence[str], *, is_partial: bool = False
+    ) -> None:
+        """Learn from the nodes that passed the scheduler's own filters. A partial call names only some."""
+        state, uid = self._cache.states.get(answer.workload), pod.meta.uid
+        if launch := self._running_loop().launches.get(answer.workload):
+            launch.monitor.barrier.note_filter(uid, offered, is_partial=is_partial)
+        elif state and (state.offers or not state.is_fully_evaluated) and state.gang.can_be_planned:
+            own = next((each for each in state.gang.waiting if each.uid == uid), None)
+            keep = not state.is_fully_evaluated and not state.uses_slices
+            if own and state.offers.note(own, offered, time.monotonic(), is_partial=is_partial, keep=keep):
+                self._cache.mark_dirty(state)
 
-        This saves the scheduler a pass over every node for each pod. Its filter calls are serial, so it
-        starts on none of the other pods while this call waits.
+    async def bind_without_calls(self, pod: Object, answer: PodAnswer, offered: Sequence[str]) -> None:
+        """Bind the pods that a scheduler with only the default plugins is sure to accept.
+
+        These are the rest of this pod's gang, or the gangs that the scheduler does not get to because pods
+        like this one, which must wait, have a higher priority. Its filter calls are serial, so it starts on
+        no other pod while this call waits.
         """
-        loop = self._running_loop()
-        launch = loop.launches.get(answer.workload)
-        if launch is None or launch.barrier.has_passed_filter:
-            return
-        barrier, uid = launch.barrier, pod.meta.uid
-        barrier.has_passed_filter = True
-        pods = self._equivalent_pods(barrier, uid, offered)
-        if not pods or not (labels := pod_equivalence.shared_labels(list(pods.values()))):
-            return
-        try:
-            full_pods = await loop.context.writer.list_full_pods(pod.key.namespace, labels)
-        except ApiError:
-            return
-        plain = {uid_of(each) for each in full_pods if pod_equivalence.has_plain_volumes(each)}
-        if not (barrier.is_open and pods.keys() == {each.uid for each, _ in barrier.not_arrived} <= plain):
-            return
-        await barrier.wait_for_others(uid, pods.keys() - {uid})
-        # Once our watch shows the Bindings, the scheduler's has most likely taken the pods off its queue.
-        state = self._cache.states.get(answer.workload)
-        await self._cache.signal.until(
-            lambda: state is None or barrier.sent.isdisjoint(each.uid for each in state.gang.waiting),
-            _WATCH_LAG_SECONDS,
-        )
+        launches, uid = self._running_loop().launches, pod.meta.uid
+        if answer.reason:
+            nodes = set(offered)
+            overlooked = [each.monitor for each in launches.values() if _is_overlooked(each.monitor, nodes)]
+            await asyncio.gather(*(self._bind_all(each, "") for each in overlooked))
+        elif (launch := launches.get(answer.workload)) and self._is_first_of_equals(launch, uid, offered):
+            await self._bind_all(launch.monitor, uid)
 
     async def bind(self, name: str, uid: str, node: str) -> str:
         """Answer a bind call. Return "" once the pod is bound, or else why it is not."""
@@ -107,15 +112,15 @@ class LiveExtender:
                 return str(error)
             return ""
         if launch := loop.launches.get(answer.workload):
-            return await launch.barrier.wait(uid)
+            return await launch.monitor.barrier.wait(uid)
         pod_nodes = self._cache.states[answer.workload].pod_nodes
         assert pod_nodes is not None
-        refusal = await bind_slot(loop.context.writer, pod_nodes.by_uid[uid])
+        refusal = await bind_slot(loop.context.writer, pod_nodes.by_uid[uid], pod_nodes.size)
         loop.context.metrics.replacements.inc(not refusal)
-        return refusal
+        return str(refusal or "")
 
     def _answer(self, obj: Json) -> PodAnswer:
-        state, loop = self._cache.state_for_pod(obj), self._running_loop()
+        state, loop = self._cache.state_for(obj), self._running_loop()
         if node_of(obj):
             return PodAnswer(state.name if state else "", node_of(obj))
         if self._is_not_ours(obj) or (state and not state.gang.ours):
@@ -124,40 +129,48 @@ class LiveExtender:
             return PodAnswer("", reason="the pod belongs to no workload that Slicewright schedules")
         slot = state.pod_nodes.by_uid.get(uid_of(obj)) if state.pod_nodes else None
         launch = loop.launches.get(state.name)
-        may_bind = launch.barrier.is_open if launch else state.is_running
+        may_bind = launch.monitor.barrier.is_open if launch else state.is_running and state.is_recovered
         node = slot.node if slot else ""
         if node and may_bind:
             return PodAnswer(state.name, node)
         reason = state.why_waiting or ("it has no place for this pod" if may_bind else "it is being planned")
         return PodAnswer(state.name, node, f"its gang {state.name} waits: {reason}")
 
-    def _equivalent_pods(self, barrier: BindBarrier, uid: str, offered: Sequence[str]) -> dict[str, Json]:
-        """Return the gang's pods by UID if they are alike and each has an offered node to itself.
+    async def _bind_all(self, monitor: PlanMonitor, caller: str) -> None:
+        """Have the gang's pods bound, but for the caller's, whose own bind call follows."""
+        barrier, state = monitor.barrier, monitor.state
+        barrier.opened_at = time.monotonic()
+        await barrier.wait_for_others(caller, {pod.uid for pod, _ in barrier.not_arrived} - {caller})
+        # Once our watch shows the Bindings, the scheduler's has most likely taken the pods off its queue.
+        await self._cache.signal.until(
+            lambda: barrier.sent.isdisjoint(each.uid for each in state.gang.waiting), _WATCH_LAG_SECONDS
+        )
 
-        Otherwise return no pods.
-        """
-        not_arrived = barrier.not_arrived
-        pods, nodes = {pod.uid: pod.obj for pod, _ in not_arrived}, {slot.node for _, slot in not_arrived}
-        if len(pods) < _MIN_PODS_TO_BATCH or uid not in pods or barrier.has_callers or barrier.sent:
-            return {}
-        if len(nodes) < len(pods) or not nodes.issubset(offered):
-            return {}
+    def _is_first_of_equals(self, launch: Launch, uid: str, offered: Sequence[str]) -> bool:
+        """Whether only this pod has passed the filter, and each other is like it and has an offered node."""
+        barrier = launch.monitor.barrier
+        if barrier.passed != {uid} or barrier.has_callers or barrier.sent:
+            return False
+        pods, nodes = (
+            [pod.obj for pod, _ in barrier.not_arrived],
+            {each.node for _, each in barrier.not_arrived},
+        )
         return (
-            pods
-            if pod_equivalence.are_alike(list(pods.values()), self._cache.informers[POD].values())
-            else {}
+            _MIN_PODS_TO_BATCH <= len(pods) == len(nodes)
+            and nodes.issubset(offered)
+            and pod_equivalence.are_alike(pods, self._cache.informers[POD].values())
         )
 
     def _has_answer(self, obj: Json) -> bool:
         """Whether a filter call for this pod should stop waiting for a plan."""
-        state, loop = self._cache.state_for_pod(obj), self._running_loop()
-        if state is None or state.gang.withdrawn or state.name in loop.told_to_wait:
+        state, loop = self._cache.state_for(obj), self._running_loop()
+        if state is None or state.gang.withdrawn or state.paused or state.name in loop.told_to_wait:
             return True
         # Waiting here must never keep the scheduler from other pods that may bind.
-        if any(each.barrier.is_open for each in loop.launches.values()):
+        if any(each.monitor.barrier.is_open for each in loop.launches.values()):
             return True
         if launch := loop.launches.get(state.name):
-            return launch.is_blocked
+            return launch.monitor.is_blocked
         return state.gang.started or not state.gang.ours
 
     def _is_not_ours(self, obj: Json) -> bool:
@@ -181,3 +194,18 @@ class LiveExtender:
         if loop := self._current_loop():
             return loop
         raise UnavailableError("this replica does not lead, or has lost a watch; call again")
+
+
+def _is_overlooked(monitor: PlanMonitor, offered: set[str]) -> bool:
+    """Whether the gang waits only for the scheduler, which has no reason to refuse it that we do not know."""
+    barrier, state, waited = monitor.barrier, monitor.state, time.monotonic() - monitor.barrier.opened_at
+    if not barrier.is_open or waited < _OVERLOOKED_SECONDS or barrier.refusals:
+        return False
+    late = [(pod, slot) for pod, slot in barrier.not_arrived if pod.uid not in barrier.passed]
+    return (
+        bool(late)
+        and state.is_fully_evaluated
+        and not state.gang.why_incomplete
+        and all(pod_equivalence.has_plain_volumes(pod.obj) for pod, _ in late)
+        and (waited >= _OVERLOOKED_UNOFFERED_SECONDS or all(slot.node in offered for _, slot in late))
+    )

@@ -1,14 +1,13 @@
 """A gang's plan, saved as a signed annotation on one of its objects so that a new leader can resume it."""
 
 import logging
-from http import HTTPStatus
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from slicewright.controller import own_annotations
 from slicewright.controller.cache.gangs import LiveGang
-from slicewright.kube.api import ApiError
-from slicewright.kube.objects import Json, annotations_of, uid_of
+from slicewright.kube.objects import Json, uid_of
 from slicewright.kube.writer import Writer
 from slicewright.manifests import HOLD_ANNOTATION, decode_hold, encode_hold
 from slicewright.model import Hold, InputError
@@ -29,7 +28,7 @@ class HoldAnnotation:
         """The object that was last annotated."""
         self._text = ""
 
-    async def write(self, gang: LiveGang, hold: Hold) -> None:
+    async def write(self, gang: LiveGang, hold: Hold, is_wanted: Callable[[], bool]) -> None:
         """Store the hold, unless an object of the gang that still exists already has it."""
         text = encode_hold(hold)
         text = text if len(text) <= _MAX_BYTES else _TOO_LARGE
@@ -43,18 +42,9 @@ class HoldAnnotation:
             candidates = [self._target] if text != self._text else []
         if candidates:
             target = candidates[-1] if gang.suspended_by_us else candidates[0]
-            await self._writer.annotate(target, self._signer.signed(target, HOLD_ANNOTATION, text))
+            signed = self._signer.signed(target, HOLD_ANNOTATION, text)
+            await self._writer.annotate(target, signed, is_wanted=is_wanted)
             self._target, self._text = target, text
-
-    async def erase(self, gang: LiveGang) -> None:
-        """Remove the annotation from every object of the gang."""
-        targets = {uid_of(obj): obj for obj in gang.objects if HOLD_ANNOTATION in annotations_of(obj)}
-        for obj in (targets | ({uid_of(self._target): self._target} if self._target else {})).values():
-            try:
-                await self._writer.annotate(obj, own_annotations.removal_patch(HOLD_ANNOTATION))
-            except ApiError as error:
-                if error.status != HTTPStatus.NOT_FOUND:
-                    raise
 
 
 def recorded_texts(gang: LiveGang, signer: own_annotations.Signer) -> list[str]:

@@ -10,7 +10,6 @@ from slicewright.kube.objects import Json, labels_of
 
 # The scheduler neither counts nor binds these volumes. It has to check any other kind.
 _PLAIN_VOLUME_FIELDS = {
-    "name",
     "configMap",
     "csi",
     "downwardAPI",
@@ -24,24 +23,21 @@ _PLAIN_VOLUME_FIELDS = {
 
 
 def are_alike(pods: Sequence[Json], everyone: Iterable[Json]) -> bool:
-    """Whether the scheduler would treat all of `pods` the same, volumes aside.
-
-    The pods are redacted, so they show no volumes. `everyone` is every pod of the cluster.
-    """
+    """Whether the scheduler would treat all of `pods` the same. `everyone` is every pod of the cluster."""
     spec = pods[0]["spec"]
-    if _depends_on_others(spec) or any(pod["spec"] != spec for pod in pods):
+    if _depends_on_others(spec) or not has_plain_volumes(pods[0]) or any(pod["spec"] != spec for pod in pods):
         return False
-    differing = {key for pod in pods for key in labels_of(pod)} - shared_labels(pods).keys()
+    differing = {key for pod in pods for key in labels_of(pod)} - _shared_labels(pods).keys()
     return all(differing.isdisjoint(_anti_affinity_keys(pod)) for pod in everyone)
 
 
-def shared_labels(pods: Sequence[Json]) -> dict[str, str]:
+def _shared_labels(pods: Sequence[Json]) -> dict[str, str]:
     first = labels_of(pods[0])
     return {key: value for key, value in first.items() if all(labels_of(p).get(key) == value for p in pods)}
 
 
 def has_plain_volumes(pod: Json) -> bool:
-    """Whether none of the pod's volumes concerns the scheduler. The pod must not be redacted."""
+    """Whether none of the pod's volumes concerns the scheduler."""
     return all(volume.keys() <= _PLAIN_VOLUME_FIELDS for volume in pod["spec"].get("volumes") or ())
 
 

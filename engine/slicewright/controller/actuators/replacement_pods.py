@@ -5,17 +5,17 @@ from collections import Counter
 
 from slicewright.advice import repair
 from slicewright.controller.actuators.bind_barrier import requeue
-from slicewright.controller.actuators.launch import LeaderContext
+from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.cache.gang_state import GangState
-from slicewright.controller.cache.pod_nodes import PodNodes, PodSlot
 from slicewright.core.quota import QuotaTree
 from slicewright.model import Cluster
+from slicewright.runtime.pod_nodes import PodNodes, PodSlot
 
 
 async def place_replacements(context: LeaderContext, state: GangState) -> None:
     """Give each waiting pod of a running gang a node. This never evicts, and never moves a running pod."""
     cache, pod_nodes, now = context.cache, state.pod_nodes, time.monotonic()
-    if pod_nodes is None:
+    if pod_nodes is None or state.paused:
         return
     for _, slot in pod_nodes.waiting:
         if pod_nodes.has_terminating_pod(slot):
@@ -28,13 +28,14 @@ async def place_replacements(context: LeaderContext, state: GangState) -> None:
     is_full = len(pod_nodes.waiting) < len(state.gang.waiting)
     state.reason = "it is running, and cannot take more pods than it started with" if is_full else ""
     if any(not slot.node for _, slot in pod_nodes.waiting):
-        cache.sync_gangs([state.name])
+        cache.mark_dirty(state)
+        cache.refresh()
         await _find_nodes(context, state, pod_nodes)
     for pod, slot in pod_nodes.waiting:
         if slot.node and not cache.can_take_pods(slot.node):
             state.reason = f"{slot.node}, a host of its slice, cannot take a pod"
         elif slot.node:
-            requeue(context.writer, pod, slot)
+            requeue(context.writer, pod, slot, pod_nodes.size)
 
 
 async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNodes) -> None:
@@ -55,7 +56,8 @@ async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNo
             slot.node, slot.since = each.new_node, time.monotonic()
     if any(map(_needs_node, pod_nodes)):
         state.reason = f"a pod has lost its node: {found.message}"
-    context.cache.sync_gangs([state.name])
+    context.cache.mark_dirty(state)
+    context.cache.refresh()
 
 
 def _queue_over_quota(cluster: Cluster, name: str) -> str:

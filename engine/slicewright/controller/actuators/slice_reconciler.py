@@ -1,33 +1,38 @@
 """The lifecycle of our Slices: formed for a plan, kept idle for reuse, and deleted once no pod is on them."""
 
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from http import HTTPStatus
 
 from slicewright.controller import own_annotations
 from slicewright.controller.cache.gang_cache import GangCache
+from slicewright.controller.cache.gang_state import Plan
 from slicewright.controller.cache.slices import (
     ENFORCE_DELETION_LABEL,
     is_reusable,
     matches_plan,
     partition_ids_on,
-    plans_of,
     slice_state,
 )
 from slicewright.controller.kinds import SLICE, path_of
 from slicewright.controller.metrics import Metrics
+from slicewright.kube.api import ApiError
 from slicewright.kube.kinds import NODE
 from slicewright.kube.objects import Json, annotations_of, is_terminating, labels_of, uid_of
-from slicewright.kube.writer import Writer
+from slicewright.kube.writer import Unwanted, Writer
 from slicewright.manifests import USED_BY_LABELS, format_time, parse_time, slice_object
-from slicewright.model import Hold, InputError, Slice, SlicePlan
+from slicewright.model import InputError, Slice, SlicePlan
 
 log = logging.getLogger(__name__)
 
 IDLE_SINCE_ANNOTATION = f"{own_annotations.PREFIX}idle-since"
 _OWNER_ANNOTATIONS = "accelerator.gke.io/owner-"
-_WATCH_LAG_SECONDS = 5
+_FAILED_STATES = ("FAILED", "SliceCreationFailed")
+# A Slice that was Ready has failed once it has been in any other state for this long.
+_UNREADY_SECONDS = 20
 _RETRY_SECONDS = 1
 
 
@@ -42,42 +47,60 @@ class SliceReconciler:
         self._slices, self._objects = cache.slices, cache.informers[SLICE]
         self._in_flight: set[str] = set()
         """The Slices with a write that the informers do not show yet."""
+        self._creating: dict[str, set[str]] = {}
+        """The hosts of those among them that are being created."""
+        self._refusals: dict[SlicePlan, ApiError] = {}
+        self._ready_at: dict[str, float] = {}
+        """When each Slice that has been Ready was last seen so, by UID."""
         self._forming: dict[str, float] = {}
         self._tearing_down: dict[str, float] = {}
 
-    def prepare(self, hold: Hold) -> bool:
-        """Delete the Slices in the hold's way and form its own. Return True once all are Ready.
+    def prepare(self, plan: Plan) -> bool:
+        """Delete the Slices in the plan's way and form its own. Return True once all are Ready.
 
-        Call it only after the victims have left.
+        Call it only after the victims have left. Raises the ApiError of a creation that was refused.
         """
-        if conflicts := self._conflicts(hold):
+        for _, wanted in plan.slices:
+            if wanted in self._refusals:
+                raise self._refusals.pop(wanted)
+        own, nodes = {each.name for _, each in plan.slices}, plan.nodes if self._creating else set()
+        if any(name not in own and not hosts.isdisjoint(nodes) for name, hosts in self._creating.items()):
+            return False
+        if conflicts := self._conflicts(plan):
             for found in conflicts:
                 if self._is_free(found) and not self._slices.plan_of(found):
                     self._delete(found.name, "conflict")
             return False
         # A list does not short-circuit, so every Slice is requested at once.
-        return all([self._ensure(hold, pod_set, plan) for pod_set, plan in plans_of(hold)])  # noqa: C419
+        return all([self._ensure(plan, pod_set, wanted) for pod_set, wanted in plan.slices])  # noqa: C419
 
-    def failed(self, hold: Hold) -> list[SlicePlan]:
-        """Return the hold's Slices that are in the FAILED state."""
+    def failed(self, plan: Plan) -> list[SlicePlan]:
+        """Return the plan's Slices that have failed."""
         return [
-            plan
-            for _, plan in plans_of(hold)
-            if (found := self._slices.observed.get(plan.name))
-            and matches_plan(found, plan)
+            wanted
+            for _, wanted in plan.slices
+            if (found := self._slices.observed.get(wanted.name))
+            and matches_plan(found, wanted)
             and self._has_failed(found)
         ]
 
-    def not_ready(self, hold: Hold) -> list[SlicePlan]:
+    def not_ready(self, plan: Plan) -> list[SlicePlan]:
         known = self._slices.observed
         return [
-            plan
-            for _, plan in plans_of(hold)
-            if not ((found := known.get(plan.name)) and matches_plan(found, plan) and found.ready)
+            wanted
+            for _, wanted in plan.slices
+            if not ((found := known.get(wanted.name)) and matches_plan(found, wanted) and found.ready)
         ]
 
     def broken(self) -> list[Slice]:
-        """Return our Slices that will never be Ready again."""
+        """Return our Slices that will never be Ready again. Call it regularly, as it also keeps the time."""
+        now, earlier, self._ready_at = time.monotonic(), self._ready_at, {}
+        for found in self._slices.observed.values():
+            if found.ours and (obj := self._objects.get(found.name)):
+                if found.ready:
+                    self._ready_at[uid_of(obj)] = now
+                elif uid_of(obj) in earlier or ((user := self._slices.user_of(found)) and user.is_running):
+                    self._ready_at[uid_of(obj)] = earlier.get(uid_of(obj), now)
         return [
             found
             for found in self._slices.observed.values()
@@ -109,49 +132,61 @@ class SliceReconciler:
         elif time.time() >= idle_since + self._cache.rules.idle_slice_seconds:
             self._delete(found.name, "idle")
 
-    def _conflicts(self, hold: Hold) -> list[Slice]:
-        """Return the Slices in the hold's way.
+    def _conflicts(self, plan: Plan) -> list[Slice]:
+        """Return the Slices in the plan's way.
 
         Overlap is by node: a Slice of any shape on a planned host conflicts. So does a different Slice that
         has a planned name.
         """
-        nodes, plans = self._cache.informers[NODE], {plan.name: plan for _, plan in plans_of(hold)}
+        nodes, plans = self._cache.informers[NODE], {wanted.name: wanted for _, wanted in plan.slices}
         taken: dict[str, bool] = {}
-        for wanted, placed in zip(hold.workload.pod_sets, hold.outcome.placement.pod_sets, strict=True):
-            for node in set(placed.nodes) & nodes.keys() if wanted.chips_per_pod else ():
-                taken |= dict.fromkeys(partition_ids_on(nodes[node]), wanted.slice is not None)
+        for requested, placed in zip(plan.workload.pod_sets, plan.placement.pod_sets, strict=True):
+            for node in set(placed.nodes) & nodes.keys() if requested.chips_per_pod else ():
+                taken |= dict.fromkeys(partition_ids_on(nodes[node]), requested.slice is not None)
 
         def is_in_the_way(found: Slice) -> bool:
-            if plan := plans.get(found.name):
-                return not matches_plan(found, plan) or self._is_terminating(found)
+            if wanted := plans.get(found.name):
+                return not matches_plan(found, wanted) or self._is_terminating(found)
             return any(each in taken and (taken[each] or found.ours) for each in found.partition_ids)
 
         return [found for found in self._slices.observed.values() if is_in_the_way(found)] if taken else []
 
-    def _ensure(self, hold: Hold, pod_set: str, plan: SlicePlan) -> bool:
+    def _ensure(self, plan: Plan, pod_set: str, wanted: SlicePlan) -> bool:
         """Start the write that creates or takes over one planned Slice. Return True once it is Ready."""
-        obj, found = self._objects.get(plan.name), self._slices.observed.get(plan.name)
-        if plan.name in self._in_flight:
+        obj, found = self._objects.get(wanted.name), self._slices.observed.get(wanted.name)
+        if wanted.name in self._in_flight:
             return False
         if obj is None:
-            self._write(plan.name, partial(self._create, hold, pod_set, plan))
-        elif found and found.ours and (found.owner != hold.name or _idle_since(obj) is not None):
-            self._write(plan.name, partial(self._take_over, obj, _slice_for(hold, pod_set, plan)["metadata"]))
+            self._creating[wanted.name] = set(self._slices.hosts(wanted.partition_ids))
+            self._write(wanted.name, partial(self._create, plan, pod_set, wanted))
+        elif found and found.ours and (found.owner != plan.workload.name or _idle_since(obj) is not None):
+            self._write(
+                wanted.name, partial(self._take_over, obj, _slice_for(plan, pod_set, wanted)["metadata"])
+            )
         else:
             return found is not None and found.ready
         return False
 
-    async def _create(self, hold: Hold, pod_set: str, plan: SlicePlan) -> None:
+    async def _create(self, plan: Plan, pod_set: str, wanted: SlicePlan) -> None:
         version = self._cache.informers.versions.get(SLICE, SLICE.versions[0])
-        body = _slice_for(hold, pod_set, plan) | {"apiVersion": SLICE.api_version(version)}
-        await self._writer.call("POST", SLICE.path(version), body)
-        self._forming[plan.name] = time.monotonic()
+        body = _slice_for(plan, pod_set, wanted) | {"apiVersion": SLICE.api_version(version)}
+        try:
+            await self._writer.call(
+                "POST", SLICE.path(version), body, is_wanted=lambda: wanted.name in self._slices.planned
+            )
+        except ApiError as error:
+            # A conflict answers a retry whose first reply was lost, or shows a Slice that we have yet to see.
+            if error.status != HTTPStatus.CONFLICT:
+                if not error.is_transient and wanted.name in self._slices.planned:
+                    self._refusals[wanted] = error
+                raise
+        self._forming[wanted.name] = time.monotonic()
         self._metrics.slices_created.labels(str(is_reusable(body)).lower()).inc()
-        log.info("created Slice %s (%s) for %s", plan.name, plan.shape, hold.name)
+        log.info("created Slice %s (%s) for %s", wanted.name, wanted.shape, plan.workload.name)
 
-    async def _take_over(self, obj: Json, wanted: Json) -> None:
-        labels = {ENFORCE_DELETION_LABEL: None} | wanted["labels"]
-        await self._patch(obj, labels, wanted["annotations"] | {IDLE_SINCE_ANNOTATION: None})
+    async def _take_over(self, obj: Json, requested: Json) -> None:
+        labels = {ENFORCE_DELETION_LABEL: None} | requested["labels"]
+        await self._patch(obj, labels, requested["annotations"] | {IDLE_SINCE_ANNOTATION: None})
         self._metrics.slices_reused.inc()
 
     async def _patch(self, obj: Json, labels: Json, annotations: Json) -> None:
@@ -183,16 +218,24 @@ class SliceReconciler:
         async def write() -> None:
             try:
                 await call()
-                await signal.until(has_changed, _WATCH_LAG_SECONDS)
-            except Exception:
-                await signal.until(has_changed, _RETRY_SECONDS)
-                raise
+            except (ApiError, Unwanted) as error:
+                is_refused = isinstance(error, ApiError) and not (error.is_transient or error.is_outdated)
+                if is_refused:
+                    log.warning("%s", error)
+                    await signal.until(has_changed, _RETRY_SECONDS)
+                    return
+            await self._cache.until_seen(SLICE, has_changed)
+
+        async def tracked() -> None:
+            try:
+                await write()
             finally:
                 self._in_flight.discard(name)
-                self._cache.refresh()
+                self._creating.pop(name, None)
+                self._cache.mark_dirty()
 
         self._in_flight.add(name)
-        self._writer.spawn(write())
+        self._writer.spawn(tracked())
 
     def _is_free(self, found: Slice) -> bool:
         """Whether the Slice is ours, is not being written or deleted, and has no gang or pod on it."""
@@ -204,12 +247,15 @@ class SliceReconciler:
         return found.name not in self._objects or is_terminating(self._objects[found.name])
 
     def _has_failed(self, found: Slice) -> bool:
-        return found.name in self._objects and slice_state(self._objects[found.name]) == "FAILED"
+        if found.ready or (obj := self._objects.get(found.name)) is None:
+            return False
+        unready_for = time.monotonic() - self._ready_at.get(uid_of(obj), math.inf)
+        return slice_state(obj) in _FAILED_STATES or unready_for >= _UNREADY_SECONDS
 
 
-def _slice_for(hold: Hold, pod_set: str, plan: SlicePlan) -> Json:
-    obj = slice_object(plan, hold.name, pod_set)
-    if hold.workload.deletes_slices:
+def _slice_for(plan: Plan, pod_set: str, wanted: SlicePlan) -> Json:
+    obj = slice_object(wanted, plan.workload.name, pod_set)
+    if plan.workload.deletes_slices:
         obj["metadata"]["labels"] = labels_of(obj) | {ENFORCE_DELETION_LABEL: "true"}
     return obj
 

@@ -71,8 +71,8 @@ def over_budget(
 def _cost(gang: LiveGang, budgets: Sequence[DisruptionBudget]) -> Counter[DisruptionBudget] | None:
     """Return the disruptions that the gang takes from each budget, or None if a pod cannot be evicted."""
     cost = Counter[DisruptionBudget]()
-    for pod in gang.bound if budgets else ():
-        if pod.terminating or phase_of(pod.obj) == "Pending":
+    for pod in gang.running if budgets else ():
+        if phase_of(pod.obj) == "Pending":
             continue
         covering = [budget for budget in budgets if budget.covers(pod.obj)]
         if len(covering) > 1:

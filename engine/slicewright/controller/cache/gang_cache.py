@@ -1,78 +1,106 @@
 """The controller's cache of gangs, which keeps the engine in step with the cluster."""
 
+import logging
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 
 from slicewright.controller.cache import disruption_budgets, unmanaged_pods
-from slicewright.controller.cache.gang_state import GangState
+from slicewright.controller.cache.dependencies import depends_on_kind, depends_on_object
+from slicewright.controller.cache.gang_state import GangState, Plan
 from slicewright.controller.cache.gangs import LiveGang, read_gang
 from slicewright.controller.cache.object_feed import ObjectFeed
-from slicewright.controller.cache.owners import never_preempts, with_scheduler
-from slicewright.controller.cache.pod_nodes import PodNodes
-from slicewright.controller.cache.slices import SliceCache, plans_of
+from slicewright.controller.cache.owners import with_scheduler
+from slicewright.controller.cache.slices import SliceCache
+from slicewright.controller.cache.stuck_pods import StuckPods
 from slicewright.controller.change_signal import ChangeSignal
-from slicewright.controller.kinds import DISRUPTION_BUDGET, SUSPENDABLE, WATCHED
+from slicewright.controller.kinds import DISRUPTION_BUDGET, SLICE, SUSPENDABLE, WATCHED, find_kind, key_for
 from slicewright.controller.own_annotations import SUSPENDED, Signer
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
 from slicewright.kube.informers import Informers
-from slicewright.kube.kinds import POD, Kind
-from slicewright.kube.objects import Json, annotations_of, key_of
-from slicewright.manifests import Key, SchedulerFilter, Update
-from slicewright.model import Change, Drop, Hold, Preempt, Slice, Workload
+from slicewright.kube.kinds import NODE, POD, Kind
+from slicewright.kube.objects import Json, annotations_of, key_of, node_of
+from slicewright.manifests import GangObjects, Key, SchedulerFilter, Update
+from slicewright.model import Change, Drop, Hold, InputError, Slice, Workload
 from slicewright.model.cluster import kind_of
 from slicewright.runtime import Engine
+from slicewright.runtime.pod_nodes import PodNodes
+
+log = logging.getLogger(__name__)
+
+_WATCH_LAG_SECONDS = 10
 
 
 class GangCache:
     """The informers, and the state of every gang that they show.
 
-    Watch events only mark gangs as dirty. `refresh` reads those gangs again and passes the changes to the
-    engine.
+    Events only mark gangs as dirty. `refresh` reads those gangs again and passes the changes to the engine.
+    It never runs while a cycle decides, so tasks that change a gang's state await `refreshed` instead.
     """
 
     def __init__(self, engine: Engine, rules: LivePolicy, signal: ChangeSignal) -> None:
         self.engine, self.rules, self.signal = engine, rules, signal
         engine.catalog.scheduler_filter = SchedulerFilter(scheduler_names=frozenset(rules.scheduler_names))
         self.feed = ObjectFeed(engine.catalog, self._apply_update, self._transform)
-        self.informers = Informers(WATCHED, redact, self._on_change)
+        self.informers = Informers(WATCHED, redact, self._on_change, self._on_stale)
         self.signer = Signer()
         self.states: dict[str, GangState] = {}
         """The state of each gang, by workload name."""
-        self.slices = SliceCache(self.informers, self.states, rules)
+        self.stuck = StuckPods(self.informers[NODE], rules.dead_node_seconds)
+        self.slices = SliceCache(self.informers, self.states, self.stuck, rules)
         self.budgets: defaultdict[str, dict[str, disruption_budgets.DisruptionBudget]] = defaultdict(dict)
         """The disruption budgets, by namespace and then by key."""
+        self.suspensions: dict[Key, Json] = {}
+        """The objects that say that we suspended them, truthfully or not."""
         self.changes = 0
         """A counter that rises whenever a waiting gang might get a different answer."""
+        self.refreshes = 0
         self._dirty: set[str] = set()
         self._dirty_namespaces: set[str] = set()
         self._with_timers: set[str] = set()
+        self._blind_spots: object = None
+        """What `paused` and the other effects of stale watches and unreadable objects were based on."""
+        self._rejected: set[str] = set()
+        """The gangs that the engine would not take."""
+        self._cordoned: set[str] = set()
 
-    def state_for_pod(self, pod: Json) -> GangState | None:
-        metadata = pod["metadata"]
-        name = self.engine.catalog.workload_of(Key("", "Pod", metadata["namespace"], metadata["name"]))
-        return self.states.get(name or "")
+    @property
+    def is_current(self) -> bool:
+        """Whether the engine and the gangs' states have every change so far."""
+        return not self.feed.has_pending.is_set()
+
+    def state_for(self, obj: Json) -> GangState | None:
+        return self.states.get(self._gang_name(obj))
 
     def can_take_pods(self, name: str) -> bool:
         node = self.engine.cluster.nodes.get(name)
         return node is not None and node.ready and not node.cordoned
 
-    def why_cannot_preempt(self, state: GangState) -> str:
-        """Return why this gang may not have others evicted now, or "" if it may."""
-        if key := self.feed.unreadable_for(state.name.partition("/")[0]):
-            return f"nothing is preempted while {key.kind} {key.name} cannot be read"
-        if any(never_preempts(obj, self.informers) for obj in state.gang.objects):
-            return "it needs room that is taken, and its preemptionPolicy is Never"
-        if time.monotonic() < state.may_preempt_at:
-            return "it did not start after its last preemption, so it may not preempt again yet"
-        if self._exceeds_eviction_rate(state):
-            return "it needs more victims than the policy's evictionsPerMinute allows within drainSeconds"
-        return ""
+    def mark_dirty(self, *states: GangState) -> None:
+        """Have these gangs read again soon."""
+        self._dirty.update(state.name for state in states)
+        self.feed.has_pending.set()
 
-    def mark_dirty(self, state: GangState) -> None:
-        """Have the next refresh read this gang again."""
-        self._dirty.add(state.name)
+    async def refreshed(self) -> None:
+        """Wait until the engine has every change so far."""
+        if not self.is_current:
+            before = self.refreshes
+            await self.signal.until(lambda: self.refreshes > before)
+
+    async def until_seen(self, kind: Kind, check: Callable[[], object]) -> None:
+        """Wait until `check` shows a write of ours. If the watch is that late, list the kind again.
+
+        If `check` is still false after that, the write has been undone or never took effect.
+        """
+        informers = self.informers
+        if not await self.signal.until(check, _WATCH_LAG_SECONDS):
+            lists = informers.list_counts[kind]
+            informers.relist(kind)
+            await self.signal.until(
+                lambda: informers.list_counts[kind] > lists or kind not in informers.versions
+            )
+        await self.refreshed()
 
     def tick(self) -> None:
         """Mark as dirty the gangs that can change without a watch event."""
@@ -80,74 +108,81 @@ class GangCache:
         # An owner that joins a pod group loses its name, and no object of its own changes to say so.
         self._dirty.update(name for name in self.states if self.engine.catalog.gang(name) is None)
 
-    def refresh(self, *states: GangState) -> None:
-        """Bring the engine up to date with the informers, and with any changes just made to `states`."""
+    def refresh(self) -> None:
+        """Bring the engine up to date with the informers and with the gangs' states."""
         revision = self.engine.revision
-        self._dirty.update(state.name for state in states)
         self.feed.flush()
-        if namespaces := self._dirty_namespaces:
-            self._dirty.update(name for name in self.states if name.partition("/")[0] in namespaces)
-            namespaces.clear()
+        self._detach_stuck_pods()
+        blind_spots = (set(self.informers.stale), set(self.feed.unreadable), SLICE in self.informers.versions)
+        is_news, self._blind_spots = blind_spots != self._blind_spots, blind_spots
+        if is_news or self._dirty_namespaces:
+            namespaces, self._dirty_namespaces = self._dirty_namespaces, set()
+            self._dirty.update(
+                name for name in self.states if is_news or name.partition("/")[0] in namespaces
+            )
         dirty, self._dirty = self._dirty, set()
-        self.sync_gangs(sorted(dirty))
-        if changes := list(self._slice_changes()):
-            self.engine.apply(changes)
+        self._observe([change for name in sorted(dirty) if (change := self._update_gang(name)) is not None])
+        self._observe(list(self._slice_changes()))
+        self._cordon_unaccounted_nodes()
         has_new_pods = any(self.states[name].has_replacement_pods for name in dirty & self.states.keys())
-        self.changes += self.engine.revision != revision or has_new_pods
+        self.changes += self.engine.revision != revision or has_new_pods or is_news
+        self.refreshes += 1
         self.signal.notify()
 
-    def sync_gangs(self, names: Iterable[str]) -> None:
-        """Update only these gangs in the engine, without triggering a scheduling cycle."""
-        if changes := [change for name in names if (change := self._update_gang(name)) is not None]:
-            self.engine.apply(changes)
-
-    def begin_plan(self, state: GangState, hold: Hold) -> None:
+    def begin_plan(self, state: GangState, plan: Plan) -> None:
         """Note that the gang's plan is being carried out, with the nodes and Slices that it names."""
-        state.hold, state.planned_at = hold, time.monotonic()
-        places = ((each.name, each.nodes) for each in hold.outcome.placement.pod_sets)
-        state.pod_nodes = PodNodes(places, state.planned_at)
-        self.slices.planned |= {plan.name: plan for _, plan in plans_of(hold)}
+        state.plan, state.planned_at = plan, time.monotonic()
+        state.pod_nodes = PodNodes.planned(plan.placement, state.planned_at)
+        self.slices.planned |= {each.name: each for _, each in plan.slices}
         self.mark_dirty(state)
 
     def end_plan(self, state: GangState) -> None:
-        """Forget the gang's plan and release its hold, whether or not the gang started."""
-        for _, plan in plans_of(state.hold) if state.hold else ():
-            self.slices.planned.pop(plan.name, None)
-        state.hold = None
-        self.engine.release(state.name)
+        """Forget the gang's plan, whether or not the gang started. The next refresh releases its hold."""
+        for _, each in state.plan.slices if state.plan else ():
+            self.slices.planned.pop(each.name, None)
+        state.plan = None
         self.changes += 1
-        self.refresh(state)
+        self.mark_dirty(state)
 
-    def _exceeds_eviction_rate(self, state: GangState) -> bool:
-        """Whether the plan would time out with only some victims stopped, and so stop them for nothing."""
-        hold, rules = self.engine.cluster.holds.get(state.name), self.rules
-        victims = hold.outcome.victims if hold and isinstance(hold.outcome, Preempt) else ()
-        running = sum(found.is_running for each in victims if (found := self.states.get(each.workload)))
-        return running > rules.evictions_per_minute * max(1, rules.drain_seconds // 60)
+    def _gang_name(self, obj: Json) -> str:
+        return self.engine.catalog.workload_of(key_for(obj)) or ""
+
+    def _on_stale(self) -> None:
+        self.mark_dirty()
+        self.signal.notify()
 
     def _on_change(self, kind: Kind, before: Json | None, after: Json | None) -> None:
+        obj = after or before
+        assert obj is not None
         self.feed.on_change(kind, before, after)
         self.slices.on_change(kind, before, after)
-        if kind is POD and any(
-            placeholders := [unmanaged_pods.placeholder(each, self.rules) for each in (before, after)]
-        ):
-            self.feed.on_change(POD, *placeholders)
-        if kind is DISRUPTION_BUDGET and (obj := after or before):
+        if kind is POD:
+            self.stuck.on_pod_change(before, after)
+            if any(
+                placeholders := [unmanaged_pods.placeholder(each, self.rules) for each in (before, after)]
+            ):
+                self.feed.on_change(POD, *placeholders)
+        elif kind is DISRUPTION_BUDGET:
             namespace = obj["metadata"]["namespace"]
             self._dirty_namespaces.add(namespace)
             self.budgets[namespace][key_of(obj)] = disruption_budgets.DisruptionBudget(obj)
             if after is None:
                 del self.budgets[namespace][key_of(obj)]
+        elif kind in SUSPENDABLE:
+            self.suspensions.pop(key_for(obj), None)
+            if after is not None and SUSPENDED in annotations_of(after):
+                self.suspensions[key_for(after)] = after
 
     def _transform(self, kind: Kind, obj: Json) -> Json:
         """Return the object as the catalog should read it."""
         if kind is POD:
-            return unmanaged_pods.detach_if_unmanaged(obj, self.rules)
+            is_apart = self.stuck.is_ignored(obj) or unmanaged_pods.is_unmanaged(obj, self.rules)
+            return unmanaged_pods.detached(obj) if is_apart else obj
+        if kind is NODE and key_of(obj) in self._cordoned:
+            return obj | {"spec": obj["spec"] | {"unschedulable": True}}
         # A webhook may have set our scheduler name on the pods. Their owner must stay known without pods.
-        if kind in SUSPENDABLE:
-            key = key_of(obj)
-            if key in self.states or SUSPENDED in annotations_of(self.informers[kind][key]):
-                return obj | {"spec": with_scheduler(obj.get("spec", {}), self.rules.scheduler_names[0])}
+        if kind in SUSPENDABLE and (key_of(obj) in self.states or key_for(obj) in self.suspensions):
+            return obj | {"spec": with_scheduler(obj.get("spec", {}), self.rules.scheduler_names[0])}
         return obj
 
     def _apply_update(self, update: Update) -> None:
@@ -167,25 +202,82 @@ class GangCache:
             if isinstance(change, Slice):
                 self.slices.observed[change.name] = change
 
+    def _detach_stuck_pods(self) -> None:
+        for each in self.stuck.update(time.time(), self._gang_name):
+            self._dirty.add(each.gang)
+            if each.is_ignored and self.stuck.is_ignored(each.obj):
+                self.feed.on_change(POD, each.obj, each.obj)
+        self.feed.flush()
+
+    def _cordon_unaccounted_nodes(self) -> None:
+        """Place nothing on a node that has a pod which the engine does not count."""
+        pods, nodes = self.informers[POD], self.informers[NODE]
+        unread = (pods.get(key.path) for key in self.feed.unreadable if key[:2] == ("", POD.name))
+        names = {node_of(pod) for pod in unread if pod}
+        names.update(pod.node for name in self._rejected for pod in self.states[name].gang.pods)
+        changed, self._cordoned = names ^ self._cordoned, names
+        for name in changed & nodes.keys():
+            self.feed.on_change(NODE, nodes[name], nodes[name])
+        self.feed.flush()
+
     def _update_gang(self, name: str) -> Change | None:
         """Read one gang again, and return the change that the engine needs, if any."""
-        found = self.engine.catalog.gang(name)
+        engine, found = self.engine, self.engine.catalog.gang(name)
         gang = LiveGang(name) if found is None else read_gang(found, self.informers, self.rules, self.signer)
-        state = self.states.setdefault(name, GangState(gang))
+        state = self.states.setdefault(name, GangState(LiveGang(name)))
         state.update(gang, self.rules, time.monotonic())
+        state.stuck = next((str(each) for each in self.stuck.by_uid.values() if each.gang == name), "")
+        state.paused = self._why_paused(state, found) if found else ""
+        unreadable = self._unreadable_dependency(found) if found else ""
         covering = list(self.budgets.get(name.partition("/")[0], {}).values())
-        workload = state.workload(
-            self.rules, blocked=state.is_running and disruption_budgets.is_blocked(gang, covering)
-        )
+        is_spared = state.is_running and (bool(unreadable) or disruption_budgets.is_blocked(gang, covering))
+        workload = state.workload(self.rules, is_spared=is_spared, cannot_preempt=unreadable)
         assignments = workload.admission.assignments if workload and workload.admission else ()
         state.nodes = frozenset(node for each in assignments for node in each.nodes)
         (self._with_timers.add if state.has_timers else self._with_timers.discard)(name)
-        if found is None and state.hold is None and not state.stopping:
+        self._rejected.discard(name)
+        if found is None and state.plan is None and not state.stopping:
             del self.states[name]
             self._with_timers.discard(name)
-        if workload == self.engine.cluster.workloads.get(name):
+        if name in engine.hold_store.records:
+            # Once a pod is bound, the gang's admission covers all its planned nodes.
+            if state.plan is None or workload is None or workload.admission is not None:
+                engine.release(name)
+            else:
+                engine.amend(workload)
+        if workload == engine.cluster.workloads.get(name):
             return None
         return workload or Drop(Workload, name)
+
+    def _why_paused(self, state: GangState, found: GangObjects) -> str:
+        stale = (str(kind) for kind in self.informers.stale - {POD, NODE} if depends_on_kind(found, kind))
+        if kind := min(stale, default=""):
+            return f"the watch of {kind} is not up to date"
+        if state.uses_slices and SLICE not in self.informers.versions:
+            return f"it asks for a dynamic slice, and this cluster has no {SLICE} resource"
+        return ""
+
+    def _unreadable_dependency(self, found: GangObjects) -> str:
+        for key in self.feed.unreadable:
+            kind = find_kind(key.group, key.kind)
+            if kind and depends_on_object(found, kind, key, self.engine.cluster):
+                return f"{key.kind} {key.name} cannot be read"
+        return ""
+
+    def _observe(self, changes: list[Change]) -> None:
+        """Pass the changes to the engine. One that it rejects is left out, so that the others apply."""
+        try:
+            if changes:
+                self.engine.observe(changes)
+        except InputError as error:
+            if len(changes) > 1:
+                self._observe(changes[: len(changes) // 2])
+                self._observe(changes[len(changes) // 2 :])
+            elif isinstance(workload := changes[0], Workload):
+                log.warning("%s is set aside: %s", workload.name, error)
+                self.states[workload.name].reason = f"it is invalid: {error}"
+                self._rejected.add(workload.name)
+                self.engine.observe([Drop(Workload, workload.name)])
 
     def _slice_changes(self) -> Iterator[Change]:
         known = self.engine.cluster.slices

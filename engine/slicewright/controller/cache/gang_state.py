@@ -1,18 +1,39 @@
 """What the controller remembers about one gang, and the workload that the engine sees for it."""
 
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.controller.cache.gangs import LiveGang, is_managed
-from slicewright.controller.cache.pod_nodes import PodNodes, PodSlot
+from slicewright.controller.cache.gangs import INCOMPLETE, LiveGang, is_managed
+from slicewright.controller.cache.offers import Offers, on_nodes
 from slicewright.controller.policy import LivePolicy
-from slicewright.model import Admission, Hold, Phase, PodSet, Requirement, Workload
-from slicewright.model.matching import NODE_NAME_FIELD
+from slicewright.model import Admission, Phase, Placement, SlicePlan, Workload
+from slicewright.runtime.pod_nodes import PodNodes, PodSlot
 
 _FIRST_BACKOFF_SECONDS = 5
+_FIRST_SPARED_SECONDS = 60
 _LAST_BACKOFF_SECONDS = 600
+# An owner of an unknown kind is taken to have made all its pods when it has made none for this long.
+_SETTLE_SECONDS = 5
+
+
+class Plan(NamedTuple):
+    """Where a gang is being started. Who has yet to leave is known only to the engine's hold."""
+
+    workload: Workload
+    placement: Placement
+
+    @property
+    def nodes(self) -> set[str]:
+        return {node for pod_set in self.placement.pod_sets for node in pod_set.nodes}
+
+    @property
+    def slices(self) -> list[tuple[str, SlicePlan]]:
+        """Each planned Slice, with the name of its pod set."""
+        return [(pod_set.name, each) for pod_set in self.placement.pod_sets for each in pod_set.slices]
 
 
 @dataclass(eq=False)
@@ -29,7 +50,11 @@ class GangState:
 
     It holds no time or counter, since a changing reason makes a scheduler spin.
     """
-    hold: Hold | None = None
+    paused: str = ""
+    """Why nothing is decided about it for now, such as a stale watch."""
+    stuck: str = ""
+    """A sentence that names one of its pods that is stuck on a dead node."""
+    plan: Plan | None = None
     """The plan that is being carried out."""
     pod_nodes: PodNodes | None = None
     """The node of each pod, while the gang is being started or runs."""
@@ -40,17 +65,23 @@ class GangState:
     """The nodes that the gang occupies."""
     stopping: bool = False
     """Whether the Evictor is stopping it."""
+    is_recovered: bool = False
+    """Whether this term of leadership has looked for a plan that an earlier one recorded."""
     failures: int = 0
     """How many plans have failed since it last started."""
     retry_at: float = 0.0
     """It is not planned again before this time."""
+    settles_at: float = 0.0
+    """Its owner may still be creating pods before this time."""
     may_preempt_at: float = 0.0
     """It may not preempt before this time."""
+    times_spared: int = 0
     spared_until: float = 0.0
     """It may not be chosen as a victim before this time."""
     avoided: set[str] = field(default_factory=set)
     """The nodes on which it has failed since it last started."""
     avoids_until: float = 0.0
+    offers: Offers = field(default_factory=Offers)
 
     @property
     def name(self) -> str:
@@ -59,7 +90,7 @@ class GangState:
     @property
     def backoff(self) -> float:
         """The seconds to back off, which double with each failure."""
-        return float(min(_FIRST_BACKOFF_SECONDS << min(self.failures, 10), _LAST_BACKOFF_SECONDS))
+        return _doubled(_FIRST_BACKOFF_SECONDS, self.failures)
 
     @property
     def is_running(self) -> bool:
@@ -71,33 +102,36 @@ class GangState:
     @property
     def has_replacement_pods(self) -> bool:
         """Whether it runs, and has unbound pods that wait to join it."""
-        return self.hold is None and self.pod_nodes is not None and bool(self.gang.waiting)
+        return self.plan is None and self.pod_nodes is not None and bool(self.gang.waiting)
 
     @property
     def why_waiting(self) -> str:
-        gang = self.gang
-        if self.hold is not None:
-            return self.reason
+        gang, stuck = self.gang, self.stuck and f": {self.stuck}"
+        if self.plan is not None:
+            return self.reason + (stuck if self.reason == INCOMPLETE else "")
         if self.is_running:
             return self.reason if gang.waiting else ""
         if gang.started:
-            return "its earlier pods have yet to leave"
+            return f"its earlier pods have yet to leave{stuck}"
         if gang.withdrawn:
             return "it is suspended, or not admitted by Kueue"
-        return self.reason if gang.can_be_planned else gang.why_incomplete
+        return (self.paused or self.reason) if gang.can_be_planned else gang.why_incomplete + stuck
 
     @property
     def uses_slices(self) -> bool:
         return self.gang.workload is not None and any(each.slice for each in self.gang.workload.pod_sets)
 
     @property
+    def is_fully_evaluated(self) -> bool:
+        return self.gang.workload is not None and not self.gang.workload.unevaluated
+
+    @property
     def has_timers(self) -> bool:
         """Whether the workload that the engine sees can change with time alone."""
-        if self.avoids_until or self.spared_until or self.retry_at:
+        timers = (self.avoids_until, self.spared_until, self.retry_at, self.may_preempt_at, self.settles_at)
+        if any(timers) or self.offers:
             return True
-        return self.pod_nodes is not None and len(self.pod_nodes.by_uid) < sum(
-            map(len, self.pod_nodes.by_pod_set.values())
-        )
+        return self.pod_nodes is not None and any(slot.node and not slot.pod for slot in self.pod_nodes)
 
     def avoid(self, nodes: Iterable[str], now: float) -> None:
         """Count a failure, and avoid these nodes and those of earlier failures for one backoff."""
@@ -105,48 +139,87 @@ class GangState:
         self.avoided.update(nodes)
         self.avoids_until = now + self.backoff
 
+    def forget_failures(self) -> None:
+        self.failures, self.may_preempt_at, self.avoided, self.offers = 0, 0.0, set(), Offers()
+
+    def spare(self, now: float) -> None:
+        """Keep it from being a victim for a while, and for longer each time."""
+        self.spared_until = now + _doubled(_FIRST_SPARED_SECONDS, self.times_spared)
+        self.times_spared += 1
+
     def update(self, gang: LiveGang, rules: LivePolicy, now: float) -> None:
         """Take the latest version of the gang, expire timers, and match its pods to their slots."""
-        self.gang = gang
-        self.avoids_until = self.avoids_until if self.avoids_until > now else 0.0
-        self.spared_until = self.spared_until if self.spared_until > now else 0.0
-        self.retry_at = self.retry_at if self.retry_at > now else 0.0
-        if not gang.waiting:
+        if gang.has_unknown_size and not gang.started and len(gang.pods) != len(self.gang.pods):
+            self.settles_at = now + _SETTLE_SECONDS
+        self.avoids_until, self.spared_until, self.retry_at, self.may_preempt_at, self.settles_at = (
+            each if each > now else 0.0
+            for each in (
+                self.avoids_until,
+                self.spared_until,
+                self.retry_at,
+                self.may_preempt_at,
+                self.settles_at,
+            )
+        )
+        self.gang = dataclasses.replace(gang, why_incomplete=INCOMPLETE) if self.settles_at else gang
+        waiting = gang.waiting
+        self.offers.expire(waiting, now)
+        if not waiting:
             self.waiting_since = None
         elif self.waiting_since is None:
             self.waiting_since = now
-        if self.hold is None and not (gang.ours and self.is_running):
+        admission = gang.workload and gang.workload.admission
+        if self.plan is None and not (gang.ours and self.is_running):
             self.pod_nodes = None
-        elif self.pod_nodes is None and gang.workload and (admission := gang.workload.admission):
+        elif self.plan is None and admission and self._needs_new_slots(admission):
             self.pod_nodes = PodNodes(((each.pod_set, each.nodes) for each in admission.assignments), now)
             self.unplanned = frozenset(slot for slot in self.pod_nodes if not slot.node)
         if self.pod_nodes is not None:
             self.pod_nodes.update(gang.pods, now)
-            if self.hold is None and not self.uses_slices:
+            if self.plan is None and not self.uses_slices:
                 self._release_expired_slots(self.pod_nodes, rules, now)
 
-    def workload(self, rules: LivePolicy, *, blocked: bool) -> Workload | None:
+    def workload(self, rules: LivePolicy, *, is_spared: bool, cannot_preempt: str) -> Workload | None:
         """Return the workload that the engine should see, or None if it should see none.
 
-        `blocked` says that a disruption budget forbids its eviction.
+        The arguments are what other objects say about it, such as a disruption budget.
         """
         gang, workload = self.gang, self.gang.workload
         if workload is not None and workload.admission is not None:
-            is_spared = blocked or self.spared_until > 0 or not rules.evictions_per_minute
-            protected = not gang.ours or gang.under_kueue or self.hold is not None or is_spared
+            is_spared = is_spared or self.spared_until > 0 or not rules.evictions_per_minute
+            protected = not gang.ours or gang.under_kueue or self.plan is not None or is_spared
             return replace(workload, admission=self._admission(workload.admission), protected=protected)
-        if self.hold is not None:
-            return self.hold.workload
         if workload is None:
-            return None
-        if not gang.can_be_planned or self.retry_at:
+            return self.plan and self.plan.workload
+        if self.plan is None and (not gang.can_be_planned or self.retry_at or self.paused):
             return (
                 replace(workload, admission=gang.kueue_admission, protected=True)
                 if gang.kueue_admission
                 else None
             )
-        managed = (self._avoiding_failed_nodes(each) for each in workload.pod_sets if is_managed(each, rules))
-        return replace(workload, pod_sets=tuple(managed))
+        pod_sets = [self.offers.limit(each) for each in workload.pod_sets if is_managed(each, rules)]
+        if self.avoids_until and self.avoided:
+            pod_sets = [on_nodes(each, self.avoided, avoid=True) for each in pod_sets]
+        return replace(
+            workload,
+            pod_sets=tuple(pod_sets),
+            cannot_preempt=workload.cannot_preempt or cannot_preempt or self._why_cannot_preempt(),
+        )
+
+    def _why_cannot_preempt(self) -> str:
+        if node := self.offers.refused:
+            return f"the scheduler refused {node} for it, by a rule that Slicewright does not know"
+        return "it did not start after its last preemption" if self.may_preempt_at else ""
+
+    def _needs_new_slots(self, admission: Admission) -> bool:
+        """Whether it is first seen running, or has been joined by pods that no owner had declared."""
+        if (known := self.pod_nodes) is None:
+            return True
+        return any(
+            each.pod_set not in known.by_pod_set
+            or (self.gang.has_unknown_size and each.count > len(known.by_pod_set[each.pod_set]))
+            for each in admission.assignments
+        )
 
     def _admission(self, found: Admission) -> Admission:
         if self.pod_nodes is not None:
@@ -168,10 +241,6 @@ class GangState:
                 elif now >= slot.since + timeout:
                     slot.node = ""
 
-    def _avoiding_failed_nodes(self, pod_set: PodSet) -> PodSet:
-        if not (self.avoids_until and self.avoided):
-            return pod_set
-        elsewhere = Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted(self.avoided)))
-        terms = pod_set.node_filter.affinity
-        affinity = ((elsewhere,),) if terms is None else tuple((*term, elsewhere) for term in terms if term)
-        return replace(pod_set, node_filter=replace(pod_set.node_filter, affinity=affinity))
+
+def _doubled(seconds: int, times: int) -> float:
+    return float(min(seconds << min(times, 10), _LAST_BACKOFF_SECONDS))

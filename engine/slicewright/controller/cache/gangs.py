@@ -1,33 +1,20 @@
 """One gang as the API server shows it: its pods, its owner, and whether it can be planned."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
-
-from msgspec.structs import replace
 
 from slicewright import manifests
 from slicewright.controller import own_annotations
-from slicewright.controller.cache.owners import starts_in_stages
-from slicewright.controller.kinds import SUSPENDABLE, find_kind, kind_of
+from slicewright.controller.cache.suspensions import is_suspended
+from slicewright.controller.kinds import find_kind
 from slicewright.controller.policy import LivePolicy
 from slicewright.kube.informers import Informers
-from slicewright.kube.kinds import POD
 from slicewright.kube.objects import Json, is_terminating, uid_of
-from slicewright.model import Admission, NodeFilter, PodSet, Workload
+from slicewright.manifests import Key
+from slicewright.model import Admission, PodSet, Workload
+from slicewright.runtime.pod_nodes import Pod
 
-_DEFAULT_TOLERATIONS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
-
-
-class Pod(NamedTuple):
-    """One pod of a gang. `node` is empty until it is bound."""
-
-    obj: Json
-    uid: str
-    pod_set: str
-    rank: int
-    node: str
-    terminating: bool
+INCOMPLETE = "not all of its pods exist yet"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,21 +27,33 @@ class LiveGang:
     owner: Json | None = None
     ours: bool = False
     """Whether we choose its nodes."""
+    top_owners: tuple[Json, ...] = ()
+    """The objects that are suspended to stop it."""
+    suspendable: frozenset[str] = frozenset()
+    """The UIDs of the pods that this stops. The others have to be evicted."""
+    suspension_risk: str = ""
+    """Why evicting the suspendable pods instead would spend a retry, or empty."""
     suspended: bool = False
-    suspended_by_us: bool = False
-    """Whether we suspended its owner, and so may resume it."""
+    our_suspensions: tuple[Json, ...] = ()
+    """The top owners that we suspended, and so may resume."""
     under_kueue: bool = False
-    """Whether it has a Kueue Workload. If so, only Kueue suspends, resumes and preempts it."""
+    """Whether it has a Kueue Workload. If so, only Kueue preempts it."""
     kueue_admission: Admission | None = None
     """The quota that Kueue has reserved for it."""
     withdrawn: bool = False
     """Whether its owner or Kueue does not want it to run now."""
     why_incomplete: str = ""
     """Why some of its pods are not ready to be scheduled. It is empty if all are."""
+    has_unknown_size: bool = False
+    """Whether its owner is of a kind that we do not read."""
 
     @property
     def bound(self) -> list[Pod]:
         return [pod for pod in self.pods if pod.node]
+
+    @property
+    def running(self) -> list[Pod]:
+        return [pod for pod in self.pods if pod.node and not pod.terminating]
 
     @property
     def waiting(self) -> list[Pod]:
@@ -66,6 +65,11 @@ class LiveGang:
         return any(pod.node for pod in self.pods)
 
     @property
+    def suspended_by_us(self) -> bool:
+        """Whether it stays suspended until we plan it again, from its owner's pod template."""
+        return bool(self.our_suspensions) and self.workload is not None and not self.under_kueue
+
+    @property
     def can_be_planned(self) -> bool:
         is_pending = self.workload is not None and self.workload.admission is None
         return (
@@ -74,10 +78,6 @@ class LiveGang:
             and not self.withdrawn
             and (self.suspended_by_us or not self.why_incomplete)
         )
-
-    @property
-    def suspendable(self) -> bool:
-        return self.owner is not None and not self.under_kueue and kind_of(self.owner) in SUSPENDABLE
 
     @property
     def subject(self) -> Json | None:
@@ -93,30 +93,36 @@ def read_gang(
     found: manifests.GangObjects, informers: Informers, rules: LivePolicy, signer: own_annotations.Signer
 ) -> LiveGang:
     """Build a LiveGang from the catalog's gang and the objects that the informers hold for it."""
+    members = [(each, obj) for each in found.members if (obj := _cached(each.pod.key, informers))]
     pods = tuple(
-        Pod(obj, uid_of(obj), member.pod_set, member.rank, member.node, is_terminating(obj))
-        for member in found.members
-        if (obj := informers[POD].get(f"{member.pod.key.namespace}/{member.pod.key.name}"))
+        Pod(obj, uid_of(obj), each.pod_set, each.rank, each.node, is_terminating(obj))
+        for each, obj in members
     )
-    owner, kueue = _cached(found.owner, informers), _cached(found.kueue, informers)
-    suspended_by_us = (
-        found.suspended and owner is not None and signer.read(owner, own_annotations.SUSPENDED) is not None
-    )
+    owner, kueue = (_cached(each.key, informers) if each else None for each in (found.owner, found.kueue))
+    top_owners = tuple(obj for each in found.suspensions if (obj := _cached(each.key, informers)))
+    suspended = list(filter(is_suspended, top_owners))
+    by_us = tuple(obj for obj in suspended if signer.read(obj, own_annotations.SUSPENDED) is not None)
+    # An owner below a wrapper follows it, a moment later.
+    by_others = len(by_us) < len(suspended) or (found.suspended and not suspended and not found.wrappers)
     names_us = any(pod.obj["spec"].get("schedulerName") in rules.scheduler_names for pod in pods)
     return LiveGang(
         found.name,
-        _with_the_pods_own_filters(found),
+        found.workload,
         pods,
         owner,
-        ours=(suspended_by_us or names_us) and not _is_placed_by_kueue(kueue),
-        suspended=found.suspended,
-        suspended_by_us=suspended_by_us,
+        ours=(bool(by_us) or names_us) and not _is_placed_by_kueue(kueue),
+        top_owners=top_owners,
+        suspendable=frozenset(uid_of(obj) for each, obj in members if each.is_suspendable),
+        suspension_risk=next(filter(None, (each.retry_risk for each in found.suspensions)), ""),
+        suspended=found.suspended or bool(suspended),
+        our_suspensions=by_us,
         under_kueue=kueue is not None,
         kueue_admission=found.kueue.body.admission if found.kueue else None,
-        withdrawn=(found.suspended and not suspended_by_us)
-        or (kueue is not None and not found.kueue_admitted)
+        withdrawn=by_others
+        or (kueue is not None and (bool(by_us) or not found.kueue_admitted))
         or (owner is not None and is_terminating(owner)),
-        why_incomplete=_why_incomplete(found.workload, pods, owner, rules),
+        why_incomplete=_why_incomplete(found, pods, rules),
+        has_unknown_size=found.unknown_owner is not None,
     )
 
 
@@ -126,52 +132,24 @@ def is_managed(pod_set: PodSet, rules: LivePolicy) -> bool:
     return not wanted or any(resource in wanted for resource, _ in pod_set.requests)
 
 
-def _with_the_pods_own_filters(found: manifests.GangObjects) -> Workload | None:
-    """Return the workload with the selectors and tolerations that its actual pods have.
-
-    Kueue and webhooks add some that no template shows, and the scheduler obeys them.
-    """
-    workload = found.workload
-    if workload is None or workload.admission is not None or not found.members:
-        return workload
-    filters = defaultdict[str, set[NodeFilter]](set)
-    for member in found.members:
-        if not member.pod.meta.terminating and not member.pod.body.template.error:
-            filters[member.pod_set].add(member.pod.body.template.node_filter)
-
-    def adjusted(pod_set: PodSet) -> PodSet:
-        if len(filters[pod_set.name]) != 1:
-            return pod_set
-        [actual], stated = filters[pod_set.name], pod_set.node_filter.tolerations
-        # Every pod gets these. Keeping them would invalidate a plan made from a suspended owner's template.
-        implied = {*_DEFAULT_TOLERATIONS, *dict(pod_set.requests)}
-        added = (each for each in actual.tolerations if each not in stated and each.key not in implied)
-        return replace(pod_set, node_filter=replace(actual, tolerations=(*stated, *added)))
-
-    return replace(workload, pod_sets=tuple(map(adjusted, workload.pod_sets)))
-
-
-def _why_incomplete(
-    workload: Workload | None, pods: tuple[Pod, ...], owner: Json | None, rules: LivePolicy
-) -> str:
+def _why_incomplete(found: manifests.GangObjects, pods: tuple[Pod, ...], rules: LivePolicy) -> str:
     active = [pod for pod in pods if not pod.terminating]
     if any(pod.obj["spec"].get("schedulingGates") for pod in active):
         return "some of its pods have scheduling gates"
     if any(pod.obj["spec"].get("schedulerName") not in rules.scheduler_names for pod in active):
         return "some of its pods name another scheduler"
-    if workload is not None and active:
+    if (workload := found.workload) is not None and active:
         present = Counter(pod.pod_set for pod in active)
         managed = [pod_set for pod_set in workload.pod_sets if is_managed(pod_set, rules)]
-        if workload.error or all(present[each.name] >= each.count for each in managed):
+        is_whole = all(present[each.name] >= each.count for each in managed)
+        if workload.error or is_whole or found.starts_in_stages:
             return ""
-        if starts_in_stages(owner):
-            return ""
-    return "not all of its pods exist yet"
+    return INCOMPLETE
 
 
-def _cached(found: manifests.Object | None, informers: Informers) -> Json | None:
-    kind = found and find_kind(found.key.group, found.key.kind)
-    return informers[kind].get(f"{found.key.namespace}/{found.key.name}") if found and kind else None
+def _cached(key: Key, informers: Informers) -> Json | None:
+    kind = find_kind(key.group, key.kind)
+    return informers[kind].get(f"{key.namespace}/{key.name}") if kind else None
 
 
 def _is_placed_by_kueue(workload: Json | None) -> bool:

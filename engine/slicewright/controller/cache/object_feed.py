@@ -35,13 +35,6 @@ class ObjectFeed:
         self.unreadable: dict[Key, str] = {}
         """The error of each object that is set aside. The engine keeps its last readable version, if any."""
 
-    def unreadable_for(self, namespace: str) -> Key | None:
-        """Return an unreadable object that may mislead this namespace's decisions, if there is one.
-
-        Objects of other namespaces do not count, so that no tenant can stall another.
-        """
-        return next((key for key in self.unreadable if key.namespace in ("", namespace)), None)
-
     def on_change(self, kind: Kind, before: Json | None, after: Json | None) -> None:
         metadata = (after or before or {})["metadata"]
         self._pending[Key(kind.group, kind.name, metadata.get("namespace", ""), metadata["name"])] = (
@@ -76,7 +69,7 @@ class ObjectFeed:
                 return
             [(key, self._set_aside[key])] = items
             if self.unreadable.get(key) != str(error):
-                log.warning("set aside, and holds up preemption until it is mended: %s", error)
+                log.warning("set aside until it is mended: %s", error)
             self.unreadable[key] = str(error)
         else:
             for key, _ in items if self.unreadable else ():

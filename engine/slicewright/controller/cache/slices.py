@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec.structs import replace
 
 from slicewright.controller.cache.gang_state import GangState
+from slicewright.controller.cache.stuck_pods import StuckPods
 from slicewright.controller.cache.unmanaged_pods import requests_resource
 from slicewright.controller.kinds import SLICE
 from slicewright.controller.policy import LivePolicy
@@ -14,7 +15,7 @@ from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import NODE, POD, Kind
 from slicewright.kube.objects import Json, condition_of, has_ended, is_terminating, key_of, labels_of, node_of
 from slicewright.manifests import parse_time
-from slicewright.model import Hold, Slice, SlicePlan
+from slicewright.model import Slice, SlicePlan
 from slicewright.model.names import PARTITION_ID_LABELS, TPU
 
 ENFORCE_DELETION_LABEL = "kueue.gke.io/tpu-enforce-slice-deletion"
@@ -32,13 +33,6 @@ def is_reusable(obj: Json) -> bool:
     return labels_of(obj).get(ENFORCE_DELETION_LABEL) != "true"
 
 
-def plans_of(hold: Hold) -> Iterator[tuple[str, SlicePlan]]:
-    """Yield each planned Slice of the hold, with the name of its pod set."""
-    for pod_set in hold.outcome.placement.pod_sets:
-        for plan in pod_set.slices:
-            yield pod_set.name, plan
-
-
 def matches_plan(found: Slice, plan: SlicePlan) -> bool:
     same_hardware = found.shape == plan.shape and set(found.partition_ids) == set(plan.partition_ids)
     return found.name == plan.name and same_hardware
@@ -47,8 +41,10 @@ def matches_plan(found: Slice, plan: SlicePlan) -> bool:
 class SliceCache:
     """The cluster's Slices, with indexes of each partition's hosts and each host's TPU pods."""
 
-    def __init__(self, informers: Informers, states: Mapping[str, GangState], rules: LivePolicy) -> None:
-        self._informers, self._states, self._rules = informers, states, rules
+    def __init__(
+        self, informers: Informers, states: Mapping[str, GangState], stuck: StuckPods, rules: LivePolicy
+    ) -> None:
+        self._informers, self._states, self._stuck, self._rules = informers, states, stuck, rules
         self.observed: dict[str, Slice] = {}
         """The Slices as their objects describe them, by name."""
         self.planned: dict[str, SlicePlan] = {}
@@ -77,7 +73,8 @@ class SliceCache:
         return state if state and not state.nodes.isdisjoint(self.hosts(found.partition_ids)) else None
 
     def has_pods(self, found: Slice) -> bool:
-        return any(host in self._tpu_pods for host in self.hosts(found.partition_ids))
+        keys = (key for host in self.hosts(found.partition_ids) for key in self._tpu_pods.get(host, ()))
+        return not all(self._stuck.is_ignored(self._informers[POD][key]) for key in keys)
 
     def plan_of(self, found: Slice) -> SlicePlan | None:
         plan = self.planned.get(found.name)
@@ -95,7 +92,7 @@ class SliceCache:
         idle = replace(found, owner="") if found.owner else found
         if is_terminating(obj):
             age = time.time() - parse_time(obj["metadata"]["deletionTimestamp"])
-            return idle if age > self._rules.activation_seconds else None
+            return idle if age > self._rules.drain_seconds else None
         if plan := self.plan_of(found):
             return idle if plan.reused else None
         return idle if (found.ready and is_reusable(obj)) or self.has_pods(found) else None

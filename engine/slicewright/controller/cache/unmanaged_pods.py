@@ -30,10 +30,12 @@ def requests_resource(pod: Json, resource: str) -> bool:
     )
 
 
-def detach_if_unmanaged(pod: Json, rules: LivePolicy) -> Json:
-    """Return an unmanaged pod without its owner, group and scheduler name. Return any other as it is."""
-    if is_managed_pod(pod, rules) or pod["metadata"]["name"].endswith(_PLACEHOLDER_SUFFIX):
-        return pod
+def is_unmanaged(pod: Json, rules: LivePolicy) -> bool:
+    return not is_managed_pod(pod, rules) and not pod["metadata"]["name"].endswith(_PLACEHOLDER_SUFFIX)
+
+
+def detached(pod: Json) -> Json:
+    """Return the pod without its owner, group and scheduler name, so that it only takes up room."""
     metadata = {field: pod["metadata"][field] for field in ("namespace", "name", "uid")}
     return pod | {"metadata": metadata, "spec": pod["spec"] | {"schedulerName": "none"}}
 

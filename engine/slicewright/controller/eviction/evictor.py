@@ -1,53 +1,60 @@
-"""Stopping whole gangs: by suspending the owner where that is possible, and otherwise pod by pod."""
+"""Stopping whole gangs, either to preempt them or to restart them."""
 
-import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from functools import partial
-from http import HTTPStatus
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from slicewright.controller import own_annotations
 from slicewright.controller.cache import disruption_budgets
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.gang_state import GangState
-from slicewright.controller.cache.gangs import Pod
+from slicewright.controller.cache.suspensions import suspension_patch
+from slicewright.controller.eviction.stop import Stop, Unstoppable
+from slicewright.controller.kinds import kind_of
 from slicewright.controller.metrics import Metrics
 from slicewright.kube.api import ApiError
 from slicewright.kube.kinds import POD
-from slicewright.kube.objects import Json, uid_of
-from slicewright.kube.writer import Writer
+from slicewright.kube.objects import Json
+from slicewright.kube.writer import Unwanted, Writer
 from slicewright.model import Victim
 
 log = logging.getLogger(__name__)
 
 _MINUTE = 60
-_WATCH_LAG_SECONDS = 10
-_RETRY_SECONDS = 1
+_FIRST_PAUSE_SECONDS = 1.0
+_LAST_PAUSE_SECONDS = 15.0
 
 
 class Evictor:
-    """The component that stops gangs, either to preempt them or to restart them."""
+    """The component that decides whether a gang can be stopped, and sees each stop through."""
 
     def __init__(self, cache: GangCache, writer: Writer, metrics: Metrics, recent: deque[float]) -> None:
         """`recent` holds the times of the last minute's preemptions. It outlives a term of leadership."""
         self._cache, self._writer, self._metrics, self._recent = cache, writer, metrics, recent
+        self._preemptions: set[Stop] = set()
+        self._last_refusal: WeakKeyDictionary[GangState, str] = WeakKeyDictionary()
 
     @property
     def evictions_left(self) -> int:
         """How many more gangs may be preempted now."""
         while self._recent and self._recent[0] <= time.monotonic() - _MINUTE:
             self._recent.popleft()
-        return self._cache.rules.evictions_per_minute - len(self._recent)
+        under_way = sum(not stop.has_begun for stop in self._preemptions)
+        return self._cache.rules.evictions_per_minute - len(self._recent) - under_way
 
-    def over_budget(self, victims: Iterable[Victim]) -> list[GangState]:
-        """Return the victims that the disruption budgets cannot afford, taking the cheapest victims first."""
+    def still_running(self, victims: Iterable[Victim]) -> list[Victim]:
+        """Return the victims that nobody has begun to stop, the cheapest first."""
         states = self._cache.states
-        cheapest_first = sorted(victims, key=lambda victim: (victim.tier, victim.lost_accelerator_seconds))
-        gangs = [
-            state.gang for each in cheapest_first if (state := states.get(each.workload)) and state.is_running
-        ]
+        running = (each for each in victims if each.workload in states and states[each.workload].is_running)
+        return sorted(running, key=lambda victim: (victim.tier, victim.lost_accelerator_seconds))
+
+    def over_budget(self, victims: Sequence[Victim]) -> list[str]:
+        """Return the names of the victims that the disruption budgets cannot afford after those before."""
+        states = self._cache.states
+        gangs = [states[each.workload].gang for each in victims]
         namespaces = {gang.name.partition("/")[0] for gang in gangs}
         covering = [budget for name in namespaces for budget in self._cache.budgets.get(name, {}).values()]
         if not covering:
@@ -58,17 +65,28 @@ class Evictor:
             if not state.is_running and state.gang.ours
             for pod in state.gang.pods
         }
-        refused = disruption_budgets.over_budget(
-            gangs, covering, self._cache.informers[POD].values(), evicted
-        )
-        return [states[name] for name in refused]
+        return disruption_budgets.over_budget(gangs, covering, self._cache.informers[POD].values(), evicted)
 
-    def preempt(self, state: GangState, victim: Victim, preemptor: GangState) -> None:
-        """Start to stop a victim in the background, and count it against the rate limit."""
-        self._recent.append(time.monotonic())
+    async def why_unstoppable(self, state: GangState, is_wanted: Callable[[], bool]) -> str:
+        """Try a stop as a dry run. If it is refused, spare the gang for a while and return why."""
+        try:
+            await Stop(
+                self._cache, self._writer, state, "a dry run", dry_run=True, is_wanted=is_wanted
+            ).request()
+        except (ApiError, Unstoppable) as error:
+            if not (isinstance(error, ApiError) and error.is_outdated):
+                state.spare(time.monotonic())
+                self._cache.mark_dirty(state)
+                return f"{state.name} cannot be stopped: {error}"
+        return ""
+
+    def preempt(self, victim: Victim, preemptor: GangState, is_wanted: Callable[[], bool]) -> None:
+        """Start to stop a victim in the background. It counts as preempted once a write has disturbed it."""
+        state = self._cache.states[victim.workload]
         subject, preemptor_subject = state.gang.subject, preemptor.gang.subject
 
         def report() -> None:
+            self._recent.append(time.monotonic())
             lost = victim.lost_accelerator_seconds
             cost = f"({victim.reason.value}); {lost} accelerator-seconds of work are lost"
             log.info("preempted %s for %s %s", state.name, preemptor.name, cost)
@@ -79,138 +97,115 @@ class Evictor:
             self._metrics.preemptions.labels(victim.reason.value).inc()
             self._metrics.lost.inc(lost)
 
-        self._start(state, f"preempted for {preemptor.name}", report, by_eviction=True)
+        why = f"preempted for {preemptor.name}"
+        stop = Stop(self._cache, self._writer, state, why, is_wanted=is_wanted, on_begun=report)
+        self._preemptions.add(stop)
+        self._start(state, stop)
 
-    def restart(self, state: GangState, reason: str, why: str) -> None:
-        """Stop a gang that cannot work as it is.
-
-        No disruption budget applies, as nothing is left to disrupt.
-        """
+    def restart(self, state: GangState, reason: str, why: str) -> bool:
+        """Stop a gang that cannot work as it is, unless that would fail it. Return whether a stop began."""
         subject = state.gang.subject
 
         def report() -> None:
             log.warning("stopped %s: %s", state.name, why)
             self._writer.record_event(subject, reason, f"Stopped, to start again whole: {why}", warning=True)
 
-        self._start(state, why, report, by_eviction=False)
-
-    def finish_interrupted(self, state: GangState) -> None:
-        """Continue a stop that an earlier leader began."""
-        gang, signer = state.gang, self._cache.signer
-        is_annotated = any(
-            signer.read(pod.obj, own_annotations.STOPPING) for pod in gang.bound if not pod.terminating
-        )
-        if gang.started and (gang.suspended_by_us or is_annotated):
-            self._start(state, "its stop was interrupted", lambda: None, by_eviction=False)
-
-    def _start(self, state: GangState, why: str, report: Callable[[], None], *, by_eviction: bool) -> None:
-        if not state.stopping:
-            state.stopping = True
-            self._cache.mark_dirty(state)
-            self._writer.spawn(self._stop(state, why, report, by_eviction))
-
-    async def _stop(self, state: GangState, why: str, report: Callable[[], None], by_eviction: bool) -> None:
-        try:
-            if await self._suspend(state, why):
-                report()
-                # If the owner is slow, or someone resumes it at once, its pods are deleted below.
-                await self._cache.signal.until(
-                    lambda: not _running_pods(state) or not state.gang.suspended,
-                    self._cache.rules.gang_seconds,
-                )
-                by_eviction = False
-            elif await self._remove_first(state, why, by_eviction):
-                report()
-            else:
-                state.spared_until = time.monotonic() + _MINUTE
-                return
-            await self._remove_rest(state, by_eviction)
-        finally:
-            state.stopping = False
-            self._cache.refresh(state)
-
-    async def _suspend(self, state: GangState, why: str) -> bool:
-        """Suspend the gang's owner if possible, and return whether it is suspended."""
-        gang, owner = state.gang, state.gang.owner
-        if owner is None or not gang.suspendable or gang.suspended:
-            return gang.suspended
-        annotations = self._cache.signer.signed(
-            owner, own_annotations.SUSPENDED, own_annotations.json_value(why=why)
-        )
-        while True:
-            try:
-                reply = await self._writer.annotate(owner, annotations, {"suspend": True})
-                break
-            except ApiError as error:
-                if 0 < error.status < HTTPStatus.INTERNAL_SERVER_ERROR:
-                    log.warning("%s cannot be suspended, so its pods are removed: %s", state.name, error)
-                    return False
-                await asyncio.sleep(_RETRY_SECONDS)
-        await self._cache.signal.until(lambda: _has_caught_up(state.gang.owner, reply), _WATCH_LAG_SECONDS)
-        return bool(reply["spec"].get("suspend"))  # An older CRD drops the field.
-
-    async def _remove_first(self, state: GangState, why: str, by_eviction: bool) -> bool:
-        """Annotate the gang so that any leader would finish the stop, then try to evict one pod.
-
-        Return False if the eviction is refused.
-        """
-        pods = _running_pods(state)
-        if not pods:
+        stop = Stop(self._cache, self._writer, state, why, on_begun=report)
+        if stop.retry_risk:
+            self._report_refusal(state, f"{why}, but {stop.retry_risk}")
+        elif not state.stopping and not state.spared_until:
+            self._start(state, stop)
             return True
-        last = pods[-1].obj
-        try:
-            await self._writer.annotate(
-                last,
-                self._cache.signer.signed(
-                    last, own_annotations.STOPPING, own_annotations.json_value(why=why)
-                ),
-            )
-            if by_eviction:
-                await self._writer.evict(pods[0].obj)
-                await self._cache.signal.until(partial(_have_left, state, {pods[0].uid}), _RETRY_SECONDS)
-        except ApiError as error:
-            log.warning("%s: %s", state.name, error)
-            # If the API server did not answer, the eviction may have happened.
-            if by_eviction and error.status:
-                await self._writer.annotate(last, own_annotations.removal_patch(own_annotations.STOPPING))
-                return False
+        return False
+
+    def finish_interrupted(self, state: GangState) -> bool:
+        """Continue a stop that was left half done, and return whether there was one."""
+        gang, signer = state.gang, self._cache.signer
+        running = gang.running
+        texts = filter(None, (signer.read(pod.obj, own_annotations.STOPPING) for pod in running))
+        has_lost_pods = any(not 0 < own_annotations.pod_count(text) <= len(running) for text in texts)
+        if state.stopping or not running or not (gang.our_suspensions or has_lost_pods):
+            return False
+        stop = Stop(self._cache, self._writer, state, "its stop was interrupted")
+        stop.begin()
+        self._start(state, stop)
         return True
 
-    async def _remove_rest(self, state: GangState, by_eviction: bool) -> None:
-        """Remove the gang's remaining pods. The annotated pod goes last."""
-        signal, signer = self._cache.signal, self._cache.signer
-        while state.gang.started:
-            pods = _running_pods(state)
-            batch = [pod for pod in pods if not signer.read(pod.obj, own_annotations.STOPPING)] or pods
-            await asyncio.gather(*(self._remove(pod, by_eviction) for pod in batch))
-            if batch:
-                await signal.until(partial(_have_left, state, {pod.uid for pod in batch}), _RETRY_SECONDS)
-            else:
-                await signal.until(lambda: not state.gang.started or _running_pods(state))
+    async def resume(
+        self, owner: Json, *, is_wanted: Callable[[], bool] = lambda: True, if_unchanged: bool = False
+    ) -> None:
+        await self._writer.annotate(
+            owner,
+            own_annotations.removal_patch(own_annotations.SUSPENDED),
+            suspension_patch(owner, suspend=False),
+            is_wanted=is_wanted,
+            if_unchanged=if_unchanged,
+        )
 
-    async def _remove(self, pod: Pod, by_eviction: bool) -> None:
-        """Evict or delete one pod, and delete it if the eviction is refused.
+    def _start(self, state: GangState, stop: Stop) -> None:
+        async def run() -> None:
+            try:
+                if refusal := await self._see_through(stop):
+                    await self._give_up(state, stop, refusal)
+                else:
+                    await self._cache.signal.until(lambda: not stop.bound or stop.running)
+            except Unwanted:
+                # The reply to a suspension may have been lost.
+                if state.gang.our_suspensions:
+                    stop.begin()
+            finally:
+                self._preemptions.discard(stop)
+                state.stopping = False
+                self._cache.mark_dirty(state)
 
-        Once a gang has lost one pod, the others go whatever a budget says, because half a gang is of no use.
-        """
-        try:
-            await (self._writer.evict if by_eviction else self._writer.delete)(pod.obj)
-        except ApiError as error:
-            log.warning("%s", error)
-            if by_eviction:
-                await self._remove(pod, by_eviction=False)
+        state.stopping = True
+        self._cache.mark_dirty(state)
+        self._writer.spawn(run())
 
+    async def _see_through(self, stop: Stop) -> str:
+        """Repeat the stop until no pod runs, or return why it has to be given up."""
+        patience = self._cache.rules.gang_seconds
+        deadline, pause = time.monotonic() + patience, _FIRST_PAUSE_SECONDS
+        while stop.running:
+            refusal = "its pods are still running"
+            try:
+                await stop.request()
+            except Unstoppable as error:
+                return str(error)
+            except ApiError as error:
+                refusal, may_pass = str(error), error.is_transient or error.is_outdated
+                if not (stop.has_begun or may_pass) or time.monotonic() > deadline:
+                    return refusal
+            if await self._cache.signal.until(lambda: not stop.running, pause):
+                break
+            pause = min(2 * pause, _LAST_PAUSE_SECONDS)
+            if time.monotonic() > deadline:
+                if not stop.has_begun or not stop.escalate():
+                    return refusal
+                deadline = time.monotonic() + patience
+        return ""
 
-def _running_pods(state: GangState) -> list[Pod]:
-    return [pod for pod in state.gang.bound if not pod.terminating]
+    async def _give_up(self, state: GangState, stop: Stop, why: str) -> None:
+        """Leave the gang running, and undo what would make the next look at it continue the stop."""
+        cache, key = self._cache, own_annotations.STOPPING
+        state.spare(time.monotonic())
+        self._report_refusal(state, why)
 
+        def annotated() -> list[Json]:
+            return [pod.obj for pod in stop.running if cache.signer.read(pod.obj, key)]
 
-def _have_left(state: GangState, uids: set[str]) -> bool:
-    return uids.isdisjoint(pod.uid for pod in _running_pods(state))
+        with suppress(ApiError):
+            for owner in state.gang.our_suspensions:
+                await self.resume(owner)
+            for owner in state.gang.our_suspensions:
+                await cache.until_seen(kind_of(owner), lambda: not state.gang.our_suspensions)
+            for pod in annotated():
+                await self._writer.annotate(pod, own_annotations.removal_patch(key))
+            await cache.until_seen(POD, lambda: not annotated())
 
-
-def _has_caught_up(seen: Json | None, written: Json) -> bool:
-    """Whether the watched object reflects our write, or has been deleted or replaced."""
-    if seen is None or uid_of(seen) != uid_of(written):
-        return True
-    return bool(seen["metadata"].get("generation", 0) >= written["metadata"].get("generation", 0))
+    def _report_refusal(self, state: GangState, why: str) -> None:
+        if self._last_refusal.get(state) != why:
+            self._last_refusal[state] = why
+            log.warning("%s is not stopped: %s", state.name, why)
+            self._metrics.problems.labels("stop_refused").inc()
+            self._writer.record_event(state.gang.subject, "NotStopped", f"Left running: {why}", warning=True)

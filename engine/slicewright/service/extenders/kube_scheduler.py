@@ -25,7 +25,7 @@ class KubeScheduler:
         self._verbs = PodVerbs(engine) if controller is None else controller.verbs
 
     async def filter_gang(self, body: bytes) -> dict[str, Any]:
-        """Filter, and possibly bind the rest of the pod's gang without the scheduler.
+        """Filter, and possibly bind other pods without the scheduler.
 
         This is only safe for a scheduler with the default plugins.
         """
@@ -36,8 +36,10 @@ class KubeScheduler:
         pod, offered = bodies.read_pod(request.pod), request.offered
         answer = await self._verbs.answer(pod)
         passed = answer.filter(offered)
-        if passed and for_gang and isinstance(self._verbs, LiveExtender):
-            await self._verbs.bind_rest_of_gang(pod, answer, offered)
+        if isinstance(self._verbs, LiveExtender):
+            self._verbs.note_offer(pod, answer, offered)
+            if for_gang:
+                await self._verbs.bind_without_calls(pod, answer, offered)
         reply: dict[str, Any] = {}
         if request.node_names is None:
             reply["Nodes"] = {"items": [{"metadata": {"name": name}} for name in passed]}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from slicewright.controller import AnyNode
-from slicewright.manifests import key_of
+from slicewright.controller.actuators.extender import LiveExtender
+from slicewright.manifests import Object, key_of
 from slicewright.model import Fit, Preempt
 from slicewright.runtime import Engine, PodAnswer, PodVerbs
 from slicewright.service.extenders import bodies
@@ -30,7 +31,10 @@ class Volcano:
 
     async def predicate(self, body: bytes) -> dict[str, Any]:
         request = bodies.parse(body, bodies.TaskOnNode)
-        answer, node = await self._answer(request.task), request.node.name
+        pod = bodies.read_pod(request.task.pod)
+        answer, node = await self._answer_for(pod), request.node.name
+        if self._controller is not None and isinstance(verbs := self._controller.verbs, LiveExtender):
+            verbs.note_offer(pod, answer, [node], is_partial=True)
         if answer.filter([node]):
             return {"status": "", "code": 0}
         code = _UNSCHEDULABLE if node == answer.node and answer.victims else _UNRESOLVABLE
@@ -87,7 +91,9 @@ class Volcano:
         return {"status": True}
 
     async def _answer(self, task: bodies.Task) -> PodAnswer:
-        pod = bodies.read_pod(task.pod)
+        return await self._answer_for(bodies.read_pod(task.pod))
+
+    async def _answer_for(self, pod: Object) -> PodAnswer:
         if self._controller is None:
             return await self._verbs.answer(pod)
         # Volcano allows a call one second, and asks again in its next cycle anyway.

@@ -4,9 +4,22 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
-from slicewright.controller.cache.gangs import Pod
-from slicewright.model import Assignment
+from slicewright.model import Assignment, Placement
+
+
+class Pod(NamedTuple):
+    """One pod of a gang."""
+
+    obj: dict[str, Any]
+    """Its object, for a caller that writes to it."""
+    uid: str
+    pod_set: str
+    rank: int
+    node: str
+    """The node that it is bound to, or empty."""
+    terminating: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +50,14 @@ class PodNodes:
         """The slots that have a pod, by the pod's UID."""
         self._terminating: list[Pod] = []
 
+    @classmethod
+    def planned(cls, placement: Placement, now: float = 0) -> Self:
+        return cls(((each.name, each.nodes) for each in placement.pod_sets), now)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.by_pod_set.values()))
+
     def __iter__(self) -> Iterator[PodSlot]:
         for slots in self.by_pod_set.values():
             yield from slots
@@ -63,7 +84,7 @@ class PodNodes:
             self._assign(pod, self._slot_on_node(pod, now), now)
         unassigned = [pod for pod in active.values() if pod.uid not in self.by_uid]
         for pod in unassigned:
-            if (own := self._own_slot(pod)) and own.pod is None:
+            if (own := self.own_slot(pod)) and own.pod is None:
                 self._assign(pod, own, now)
         free = {name: (slot for slot in slots if slot.pod is None) for name, slots in self.by_pod_set.items()}
         for pod in unassigned:
@@ -91,13 +112,13 @@ class PodNodes:
         nodes += terminating.elements()
         return Assignment(found.pod_set, len(nodes), tuple(nodes), found.flavors)
 
-    def _own_slot(self, pod: Pod) -> PodSlot | None:
+    def own_slot(self, pod: Pod) -> PodSlot | None:
         slots = self.by_pod_set.get(pod.pod_set, [])
         return slots[pod.rank] if 0 <= pod.rank < len(slots) else None
 
     def _slot_on_node(self, pod: Pod, now: float) -> PodSlot:
         """Return a slot for a bound pod, and set it to the pod's actual node, whatever was planned."""
-        slots, own = self.by_pod_set.setdefault(pod.pod_set, []), self._own_slot(pod)
+        slots, own = self.by_pod_set.setdefault(pod.pod_set, []), self.own_slot(pod)
         if own and own.pod is None and own.node == pod.node:
             return own
         open_slots = [slot for slot in slots if not (slot.pod and slot.pod.node)]

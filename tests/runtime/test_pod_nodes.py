@@ -3,9 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from slicewright.controller.cache.gangs import Pod
-from slicewright.controller.cache.pod_nodes import PodNodes
 from slicewright.model import Assignment
+from slicewright.runtime.pod_nodes import Pod, PodNodes
 
 NODES = ("a", "b", "c")
 

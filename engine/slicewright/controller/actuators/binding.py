@@ -1,0 +1,88 @@
+"""The step of a launch that binds its pods, or learns why the scheduler will not have them bound."""
+
+import time
+
+from slicewright.controller.actuators.bind_barrier import requeue
+from slicewright.controller.actuators.plan_monitor import Abandoned, PlanMonitor, abbreviated
+
+# The scheduler's view can lag ours, so a refusal is final only when it has lasted. It is expected of a gang
+# with constraints that we do not evaluate.
+_EXPECTED_REFUSAL_SECONDS = 1
+_REFUSAL_SECONDS = 10
+
+
+class Binding:
+    """The pods of one plan, from when they may pass the scheduler's filter until all are bound."""
+
+    def __init__(self, monitor: PlanMonitor) -> None:
+        self._monitor, self._state, self._barrier = monitor, monitor.state, monitor.barrier
+
+    async def run(self) -> None:
+        monitor, barrier = self._monitor, self._barrier
+        deadline = time.monotonic() + monitor.context.cache.rules.bind_seconds
+        self._state.reason = ""
+        barrier.open()
+        while not self._is_bound():
+            in_time = await monitor.until(
+                lambda: self._may_release() or self._is_refused(), deadline - time.monotonic()
+            )
+            if not in_time and not self._has_all_pods():
+                raise Abandoned("its pods did not all appear in time", "gang_timeout", pause=True)
+            if not in_time or self._is_refused():
+                raise self._refusal()
+            await monitor.check_afresh()
+            if barrier.all_have_arrived and self._has_all_pods():
+                await barrier.release()
+
+    def _may_release(self) -> bool:
+        context = self._monitor.context
+        for pod, slot in self._barrier.not_arrived:
+            requeue(context.writer, pod, slot, self._monitor.pod_nodes.size)
+        if self._is_bound():
+            return True
+        is_gathered = self._barrier.all_have_arrived and self._has_all_pods()
+        return is_gathered and context.reconciler.prepare(self._monitor.plan)
+
+    def _has_all_pods(self) -> bool:
+        pod_nodes = self._monitor.pod_nodes
+        return not self._state.gang.why_incomplete or len(pod_nodes.by_uid) == pod_nodes.size
+
+    def _is_bound(self) -> bool:
+        return self._state.gang.started and self._has_all_pods() and not self._monitor.pod_nodes.waiting
+
+    def _is_refused(self) -> bool:
+        """Whether to give up before `bindSeconds`. A plan that has cost something gets all of that time."""
+        monitor, barrier, now = self._monitor, self._barrier, time.monotonic()
+        if monitor.has_preempted or monitor.plan.slices or monitor.has_bound_pods:
+            return False
+        late = [pod.uid for pod, _ in barrier.not_arrived if pod.uid not in barrier.passed]
+        refused_at = min(
+            (barrier.refusals[uid].since for uid in late if uid in barrier.refusals), default=now
+        )
+        if self._state.is_fully_evaluated:
+            return now >= refused_at + _REFUSAL_SECONDS
+        # The scheduler makes no call for a pod that no node will take.
+        is_silent = bool(late) and now >= barrier.passed_at + _REFUSAL_SECONDS
+        return is_silent or now >= refused_at + _EXPECTED_REFUSAL_SECONDS
+
+    def _refusal(self) -> Abandoned:
+        """Keep what the scheduler offered for the next plan, and return why this one ends."""
+        state, barrier, late = self._state, self._barrier, self._barrier.not_arrived
+        # The scheduler counts the pods that it has let through as placed, and so leaves their nodes out.
+        accepted = {
+            slot.node for uid, slot in self._monitor.pod_nodes.by_uid.items() if uid in barrier.passed
+        }
+        unheard = (
+            [] if state.is_fully_evaluated else [each for each in late if each[0].uid not in barrier.passed]
+        )
+        refused = [each for each in late if each[0].uid in barrier.refusals]
+        witnesses = {} if state.uses_slices else {pod.pod_set: (pod, slot) for pod, slot in unheard + refused}
+        for pod, slot in witnesses.values():
+            found = barrier.refusals.get(pod.uid)
+            offered, node = (found.offered, slot.node) if found else (frozenset[str](), "")
+            state.offers.learn(pod, offered | accepted, node, time.monotonic())
+        # If no pod came at all, the scheduler is at fault and not the nodes.
+        has_heard = barrier.has_callers or self._monitor.has_bound_pods
+        nodes = [slot.node for _, slot in refused or (late if has_heard else ())]
+        why = f"the scheduler did not accept {abbreviated(nodes) or 'any node'} in time"
+        return Abandoned(why, "bind_timeout", nodes, pause=not witnesses or state.failures > 0)

@@ -1,0 +1,42 @@
+"""Which gangs depend on an object or a kind. A stale watch or an unreadable object pauses only those."""
+
+from slicewright.controller.kinds import SLICE
+from slicewright.kube.kinds import Kind
+from slicewright.manifests import GangObjects, Key, is_workload_kind
+from slicewright.manifests.names import KUEUE
+from slicewright.model import Cluster
+
+# The API server writes what these say into each pod, so only a gang that has no pods yet needs them.
+_POD_DEFAULTS = ("PriorityClass", "RuntimeClass", "LimitRange")
+
+
+def depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
+    """Whether a change to some object of this kind could change what is done with the gang."""
+    workload, pods = gang.workload, [member.pod for member in gang.members]
+    if kind is SLICE:
+        return workload is not None and any(each.chips_per_pod for each in workload.pod_sets)
+    if kind.group == KUEUE or kind.name == "Namespace":
+        return gang.kueue is not None or bool(workload and workload.queue)
+    if kind.name == "PodGroup":
+        return any(pod.body.group for pod in pods)
+    if kind.name in _POD_DEFAULTS:
+        return not pods
+    keys = (key for each in gang.objects for key in (each.key, each.meta.owner) if key)
+    return any(key[:2] == (kind.group, kind.name) for key in keys)
+
+
+def depends_on_object(gang: GangObjects, kind: Kind, key: Key, cluster: Cluster) -> bool:
+    """Whether this object could change what is done with the gang."""
+    if key.namespace not in ("", gang.name.partition("/")[0]) or not depends_on_kind(gang, kind):
+        return False
+    if kind.name == "PodGroup":
+        return any(member.pod.body.group == key.name for member in gang.members)
+    if is_workload_kind(key):
+        return any(key in (each.key, each.meta.owner) for each in gang.objects)
+    queue = cluster.queue_of(gang.workload) if gang.workload else None
+    match kind.name:
+        case "LocalQueue":
+            return gang.workload is not None and gang.workload.queue == key.name
+        case "ClusterQueue" | "Cohort":
+            return queue is None or bool(queue.cohort) or queue.name == key.name
+    return True

@@ -1,0 +1,53 @@
+"""The limits that a live cluster sets on all the preemptions of one pass together."""
+
+from collections.abc import Iterable
+
+from slicewright.controller.cache.gang_cache import GangCache
+from slicewright.controller.eviction.evictor import Evictor
+from slicewright.controller.kinds import DISRUPTION_BUDGET
+from slicewright.model import Decision, Preempt, Victim, Workload
+from slicewright.runtime.cycle_call import is_new_start
+
+
+class PreemptionLimits:
+    """Who may not be a victim in one pass, and who may not preempt. Plans under way are left as they are."""
+
+    def __init__(self, cache: GangCache, evictor: Evictor) -> None:
+        self._cache, self._evictor = cache, evictor
+        taken = {each.workload for each in self._held_victims()}
+        states = cache.states.values()
+        self.spared = {each.name for each in states if each.paused and each.is_running} - taken
+        self.barred: dict[str, str] = {}
+        """Why each of these gangs may not preempt."""
+        self.notes: dict[str, str] = {}
+        """What to add to the reason of a gang that waits because a victim was spared."""
+        if DISRUPTION_BUDGET in cache.informers.stale:
+            why = f"the watch of {DISRUPTION_BUDGET} is not up to date"
+            self.barred = {each.name: why for each in states if each.plan is None}
+
+    def tighten(self, turns: Iterable[tuple[Workload, Decision]]) -> bool:
+        """Rule out the first decision that goes past a limit. Return whether the cycle must be run again."""
+        rules, chosen = self._cache.rules, self._held_victims()
+        # With more, a plan would time out with only some victims stopped, and so stop them for nothing.
+        most = rules.evictions_per_minute * max(1, rules.drain_seconds // 60)
+        for workload, decision in turns:
+            if not is_new_start(decision) or not isinstance(decision.outcome, Preempt):
+                continue
+            victims = self._evictor.still_running(decision.outcome.victims)
+            chosen += victims
+            if victims and len(chosen) > most:
+                why = "it needs more victims than the policy's evictionsPerMinute allows within drainSeconds"
+                self.barred[workload.name] = why
+                return True
+            over = set(self._evictor.over_budget(chosen))
+            if costly := [each.workload for each in victims if each.workload in over]:
+                self.spared.add(costly[-1])
+                self.notes[workload.name] = "disruption budgets forbid the victims that would do"
+                return True
+        return False
+
+    def _held_victims(self) -> list[Victim]:
+        outcomes = (hold.outcome for hold in self._cache.engine.cluster.holds.values())
+        return self._evictor.still_running(
+            victim for each in outcomes if isinstance(each, Preempt) for victim in each.victims
+        )

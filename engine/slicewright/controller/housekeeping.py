@@ -1,0 +1,157 @@
+"""What a leader does besides starting gangs. Each chore looks only at the present state, so none is lost."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from slicewright.controller.actuators.context import LeaderContext
+from slicewright.controller.actuators.wait_status import WaitStatus
+from slicewright.controller.cache.gang_state import GangState
+from slicewright.controller.cache.gangs import LiveGang
+from slicewright.controller.cache.slices import slice_state
+from slicewright.controller.cache.suspensions import is_suspended
+from slicewright.controller.kinds import SLICE, kind_of
+from slicewright.controller.own_annotations import PLANNED, STOPPING, SUSPENDED, pod_count, removal_patch
+from slicewright.kube.api import ApiError
+from slicewright.kube.objects import Json, annotations_of, is_terminating, key_of, uid_of
+from slicewright.manifests import HOLD_ANNOTATION
+
+log = logging.getLogger(__name__)
+
+_PAUSE_SECONDS = 0.25
+_RETRY_SECONDS = 10
+
+
+class Housekeeping:
+    """The chores of one term of leadership."""
+
+    def __init__(self, context: LeaderContext, wait_status: WaitStatus) -> None:
+        self._context, self._cache, self._wait_status = context, context.cache, wait_status
+        self._tidy: WeakKeyDictionary[GangState, LiveGang] = WeakKeyDictionary()
+        self._short_since: WeakKeyDictionary[GangState, float] = WeakKeyDictionary()
+        self._in_flight: set[str] = set()
+        self._named_pods: set[str] = set()
+
+    async def run(self) -> None:
+        """Do every chore after each refresh of the cache, for ever."""
+        cache = self._cache
+        while True:
+            seen = cache.refreshes
+            if SLICE not in cache.informers.stale:
+                self._restart_gangs_on_broken_slices()
+                self._context.reconciler.reconcile_unused()
+            self._name_stuck_pods()
+            for state in cache.states.values():
+                if state.gang.ours:
+                    self._wait_status.publish(state)
+                if _is_at_rest(state):
+                    self._restart_if_short(state)
+                    self._remove_old_annotations(state)
+            self._end_suspensions()
+            await asyncio.sleep(_PAUSE_SECONDS)
+            await cache.signal.until(lambda: cache.refreshes > seen)  # noqa: B023
+            await cache.refreshed()
+
+    def _restart_gangs_on_broken_slices(self) -> None:
+        slices, context = self._cache.slices, self._context
+        for found in context.reconciler.broken():
+            state, obj = slices.user_of(found), self._cache.informers[SLICE].get(found.name)
+            if state and state.is_running and state.gang.ours and _is_at_rest(state):
+                how = (
+                    f"is {slice_state(obj) or 'not Ready'}"
+                    if obj and not is_terminating(obj)
+                    else "was deleted"
+                )
+                if context.evictor.restart(state, "SliceFailed", f"Slice {found.name} has failed: it {how}"):
+                    state.avoid(slices.hosts(found.partition_ids), time.monotonic())
+                    context.metrics.problems.labels("slice_failed").inc()
+
+    def _restart_if_short(self, state: GangState) -> None:
+        """Suspend a gang that has lacked a pod for `gangSeconds`, so that it waits without any room."""
+        gang, now = state.gang, time.monotonic()
+        if not (state.has_replacement_pods and _is_short(gang)):
+            self._short_since.pop(state, None)
+        elif now >= self._short_since.setdefault(state, now) + self._cache.rules.gang_seconds:
+            self._context.evictor.restart(state, "RolledBack", "a pod that it lost could not be replaced")
+
+    def _name_stuck_pods(self) -> None:
+        stuck = self._cache.stuck.by_uid
+        self._named_pods &= stuck.keys()
+        for uid, each in stuck.items():
+            if each.is_ignored and each.gang and uid not in self._named_pods:
+                self._named_pods.add(uid)
+                state = self._cache.states.get(each.gang)
+                subject = (state and state.gang.owner) or each.obj
+                message = f"No longer waited for: {each}"
+                self._context.writer.record_event(subject, "PodStuck", message, warning=True)
+
+    def _remove_old_annotations(self, state: GangState) -> None:
+        """Finish a stop that was interrupted, or else remove the traces of plans and stops that are over."""
+        gang, writer = state.gang, self._context.writer
+        if self._tidy.get(state) is gang or self._context.evictor.finish_interrupted(state):
+            return
+        old = [
+            (obj, key)
+            for obj in gang.objects
+            for key in (HOLD_ANNOTATION, STOPPING)
+            if self._cache.signer.read(obj, key) is not None and not is_terminating(obj)
+        ]
+        for obj, key in old:
+            self._write(obj, partial(writer.annotate, obj, removal_patch(key), if_unchanged=True))
+        if not old:
+            self._tidy[state] = gang
+
+    def _end_suspensions(self) -> None:
+        """Resume the objects that no plan will, and forget those that someone else has resumed.
+
+        The first are a Kueue Workload, whose gang Kueue admits again, and owners whose gang is known only
+        from its pods. If the others are suspended again, it is not for us to resume them.
+        """
+        cache, context = self._cache, self._context
+        for obj in cache.suspensions.values():
+            state = cache.state_for(obj)
+            if kind_of(obj) in cache.informers.stale or (state and (state.stopping or state.paused)):
+                continue
+            gang = state.gang if state else LiveGang("")
+            is_awaited = gang.suspended_by_us or (gang.started and bool(gang.our_suspensions))
+            if (is_suspended(obj) and is_awaited) or cache.signer.read(obj, SUSPENDED) is None:
+                continue
+            if not is_suspended(obj):
+                self._write(
+                    obj, partial(context.writer.annotate, obj, removal_patch(SUSPENDED), if_unchanged=True)
+                )
+            elif cache.is_current:
+                self._write(obj, partial(context.evictor.resume, obj, if_unchanged=True))
+
+    def _write(self, obj: Json, call: Callable[[], Awaitable[object]]) -> None:
+        """Run `call` in the background, and leave the object alone until it changes or a while has passed."""
+        uid, objects = uid_of(obj), self._cache.informers[kind_of(obj)]
+
+        async def write() -> None:
+            try:
+                await call()
+            except ApiError as error:
+                log.log(logging.DEBUG if error.is_outdated else logging.WARNING, "%s", error)
+            await self._cache.signal.until(lambda: objects.get(key_of(obj)) is not obj, _RETRY_SECONDS)
+            self._in_flight.discard(uid)
+
+        if uid not in self._in_flight:
+            self._in_flight.add(uid)
+            self._context.writer.spawn(write())
+
+
+def _is_at_rest(state: GangState) -> bool:
+    return state.is_recovered and state.plan is None and not state.stopping and not state.paused
+
+
+def _is_short(gang: LiveGang) -> bool:
+    """Whether it has fewer pods than it started with and needs, and a suspension stops all of it."""
+    running, pod_sets = gang.running, gang.workload.pod_sets if gang.workload else ()
+    if any(each.min_count is not None for each in pod_sets) or any(
+        p.uid not in gang.suspendable for p in running
+    ):
+        return False
+    return any(pod_count(annotations_of(pod.obj).get(PLANNED, "")) > len(running) for pod in running)
