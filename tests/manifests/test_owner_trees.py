@@ -150,7 +150,9 @@ def test_both_versions_of_a_topology_assignment_read_alike():
 def test_quota_alone_leaves_the_placing_to_us():
     queued = kueue_workload("job-train", 2, is_admitted=True, owner=TRAIN)
     assert sole(TRAIN, queued).admission.cluster_queue == "cq"
-    assert sole(TRAIN, queued, indexed(TRAIN, 0), indexed(TRAIN, 1)).admission is None
+    waiting = sole(TRAIN, queued, indexed(TRAIN, 0), indexed(TRAIN, 1))
+    assert (waiting.admission, waiting.quota_reserved) == (None, True)
+    assert not sole(TRAIN, kueue_workload("job-train", 2, owner=TRAIN)).quota_reserved
 
 
 def test_reclaimable_pods_return_their_quota():

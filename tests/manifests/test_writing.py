@@ -75,6 +75,7 @@ ENTITIES = b.flatten(
         PodSet("b", 1),
         unevaluated=("host ports",),
         cannot_preempt="it may not",
+        quota_reserved=True,
     ),
     replace(b.running(b.job("fragile"), ["a"]), retry_risk="it would fail"),
     Workload("default/bad", (), error="no good"),

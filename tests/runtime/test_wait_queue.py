@@ -36,6 +36,10 @@ async def test_only_a_job_that_ends_in_time_backfills(backfilling):
     assert outcome_or_code((await backfilling.reserve(SHORT)).decision) is Fit
 
 
+async def test_reserved_quota_does_not_give_way_to_an_earlier_workload(backfilling):
+    assert outcome_or_code((await backfilling.reserve(replace(LONG, quota_reserved=True))).decision) is Fit
+
+
 async def test_plan_says_what_reserve_would_unless_each_is_alone(backfilling):
     [single] = (await backfilling.plan([LONG])).decisions
     both = (await backfilling.plan([LONG, SHORT])).decisions

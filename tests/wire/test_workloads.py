@@ -18,6 +18,7 @@ WORKLOADS = {
     "a named slice": job("a", tpu_pods("2x2x2", slice_name="mine")),
     "topology": job("a", pods(8, required=SPINE, layers=[(RACK, 2)]), pods(name="b", preferred=RACK)),
     "selectors": job("a", replace(pods(4), node_filter=PICKY, min_count=0)),
+    "reserved quota": job("a", quota_reserved=True),
     "limits on preemption": job("a", unevaluated=("a volume",), cannot_preempt="odd", retry_risk="none left"),
     "pods that exist": job("a", replace(pods(), fixed_tolerations=True)),
     "a run time": job("a", max_run_seconds=90),

@@ -50,6 +50,7 @@ class WorkloadState(Fields, frozen=True, omit_defaults=True):
     retry_risk: str = ""
     fixed_tolerations: tuple[str, ...] = ()
     """The names of the pod sets whose tolerations are fixed."""
+    quota_reserved: bool = False
 
 
 class _Snapshot(Fields, frozen=True):

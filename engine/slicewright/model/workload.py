@@ -161,6 +161,8 @@ class Workload(Struct, frozen=True):
     """Why it may not preempt, whatever its queue allows. It is empty if it may."""
     retry_risk: str = ""
     """Why stopping it would spend one of its retries. If so, it is a victim only under `spend_retries`."""
+    quota_reserved: bool = False
+    """Whether Kueue has reserved its quota, so that it waits only for nodes and goes before the others."""
 
     def __post_init__(self) -> None:
         if not -(2**31) <= self.priority < 2**31:

@@ -71,6 +71,7 @@ def read_workload(message: pb.Workload, now: int) -> Workload:
             unevaluated=tuple(unevaluated) if (unevaluated := message.unevaluated) else (),
             cannot_preempt=message.cannot_preempt,
             retry_risk=message.retry_risk,
+            quota_reserved=message.quota_reserved,
         )
     except InputError as error:
         return Workload(name, (), message.queue, message.priority, now, error=str(error))
@@ -167,6 +168,7 @@ def workload_message(workload: Workload) -> pb.Workload:
         unevaluated=workload.unevaluated,
         cannot_preempt=workload.cannot_preempt,
         retry_risk=workload.retry_risk,
+        quota_reserved=workload.quota_reserved,
     )
     if workload.queued_at:
         message.queued_at.seconds = workload.queued_at

@@ -48,7 +48,9 @@ type Workload struct {
 	// Why it may not preempt, whatever its queue allows. Empty if it may.
 	CannotPreempt string `protobuf:"bytes,10,opt,name=cannot_preempt,json=cannotPreempt,proto3" json:"cannot_preempt,omitempty"`
 	// Why stopping it would spend a retry. If set, it is a victim only under the policy's `spendRetries`.
-	RetryRisk     string `protobuf:"bytes,11,opt,name=retry_risk,json=retryRisk,proto3" json:"retry_risk,omitempty"`
+	RetryRisk string `protobuf:"bytes,11,opt,name=retry_risk,json=retryRisk,proto3" json:"retry_risk,omitempty"`
+	// Its quota is reserved already, so it is decided before the pending workloads that have none.
+	QuotaReserved bool `protobuf:"varint,12,opt,name=quota_reserved,json=quotaReserved,proto3" json:"quota_reserved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -158,6 +160,13 @@ func (x *Workload) GetRetryRisk() string {
 		return x.RetryRisk
 	}
 	return ""
+}
+
+func (x *Workload) GetQuotaReserved() bool {
+	if x != nil {
+		return x.QuotaReserved
+	}
+	return false
 }
 
 // Identical pods, ranked from 0.
@@ -643,7 +652,7 @@ var File_slicewright_v1_workload_proto protoreflect.FileDescriptor
 
 const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x91\x03\n" +
+	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x03\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\bpod_sets\x18\x02 \x03(\v2\x16.slicewright.v1.PodSetR\apodSets\x12\x14\n" +
@@ -657,7 +666,8 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\x0ecannot_preempt\x18\n" +
 	" \x01(\tR\rcannotPreempt\x12\x1d\n" +
 	"\n" +
-	"retry_risk\x18\v \x01(\tR\tretryRisk\"\x8b\x05\n" +
+	"retry_risk\x18\v \x01(\tR\tretryRisk\x12%\n" +
+	"\x0equota_reserved\x18\f \x01(\bR\rquotaReserved\"\x8b\x05\n" +
 	"\x06PodSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x05R\x05count\x12@\n" +

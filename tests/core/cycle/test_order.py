@@ -62,6 +62,19 @@ def test_a_workload_within_its_quota_goes_before_a_borrower_of_higher_priority()
     assert list(plan(scheduler_of(rack("a"), queues, waiting))) == ["own", "borrows"]
 
 
+@pytest.mark.parametrize("queues", [1, 2])
+def test_reserved_quota_goes_after_a_hold_and_before_the_rest_even_if_it_borrows(queues):
+    owner, guest = queue("owner", {GPU: 99}, cohort="all"), queue("guest", {GPU: 0}, cohort="all")
+    reserved = job("reserved", queue="guest" if queues == 2 else "owner", quota_reserved=True, queued_at=2)
+    older = replace(reserved, name="default/older", queued_at=1)
+    held, high = job("held", queue="owner"), job("high", queue="owner", priority=9)
+    scheduler = scheduler_of(rack("a"), (owner, guest)[:queues], high, reserved, older, held)
+    scheduler.apply([Hold(held, proved(scheduler, held).outcome, NOW + 1)])
+    assert scheduler.pending() == [held, older, reserved, high]
+    assert list(plan(scheduler)) == ["held", "older", "reserved", "high"]
+    assert started(scheduler) == {"held", "older"}
+
+
 def test_under_fair_sharing_the_lowest_share_goes_next_as_shares_change():
     queues = cohort("all", {GPU: 64}), [queue(name, {GPU: 0}, cohort="all") for name in "xy"]
     waiting = [

@@ -3,20 +3,21 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
+from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from slicewright.core.whatif.changes import SchedulerProtocol
 from slicewright.model import Cluster, Workload
 
-SortKey: TypeAlias = tuple[int, int, str, str]
+SortKey: TypeAlias = tuple[bool, int, int, str, str]
 
 
 def sort_key(workload: Workload) -> SortKey:
-    return -workload.priority, workload.queued_at, workload.uid, workload.name
+    return not workload.quota_reserved, -workload.priority, workload.queued_at, workload.uid, workload.name
 
 
 def in_queue_order(cluster: Cluster, workloads: Iterable[Workload]) -> list[Workload]:
-    """Sort workloads: those with a hold first, then by priority and age.
+    """Sort workloads: those with a hold first, then those with reserved quota, then by priority and age.
 
     A cycle uses `in_scheduling_order`, which also considers who would borrow quota.
     """
@@ -40,6 +41,10 @@ def in_scheduling_order(
         yield from [workload for workload in ordered if workload.name in held]
         ordered = [workload for workload in ordered if workload.name not in held]
     if len(ordered) > 1 and len(cluster.cluster_queues) > 1:
+        # Reserved quota is not competed for, so it does not matter whether it is borrowed.
+        reserved = list(takewhile(lambda workload: workload.quota_reserved, ordered))
+        yield from reserved
+        del ordered[: len(reserved)]
         queues: dict[str, list[Workload]] = defaultdict(list)
         for workload in reversed(ordered):
             queue = cluster.queue_of(workload)

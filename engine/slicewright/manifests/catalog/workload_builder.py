@@ -180,6 +180,7 @@ class _WorkloadBuilder:
     ) -> Workload:
         sources, kueue, state = self.sources, self.kueue, self.state
         left_out = unevaluated(sources, self.found, self.lookup, is_running=started is not None)
+        has_quota = kueue is not None and kueue.admission is not None
         base = Workload(
             self.name,
             (),
@@ -193,6 +194,7 @@ class _WorkloadBuilder:
             unevaluated=(*state.unevaluated, *left_out.hard),
             cannot_preempt=state.cannot_preempt,
             retry_risk=state.retry_risk or (retry_risk if started else ""),
+            quota_reserved=started is None and (state.quota_reserved or has_quota),
         )
         kept = [
             pod_set

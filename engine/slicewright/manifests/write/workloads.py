@@ -52,6 +52,7 @@ def workload_object(workload: Workload, hold: Hold | None, adapted: bool) -> Jso
         cannot_preempt=workload.cannot_preempt,
         retry_risk=workload.retry_risk,
         fixed_tolerations=tuple(each.name for each in workload.pod_sets if each.fixed_tolerations),
+        quota_reserved=workload.quota_reserved,
     )
     annotations, status = {}, {}
     if admission is not None:
