@@ -6,6 +6,7 @@ from random import Random
 from slicewright.model import Policy
 from tests.e2e import objects
 from tests.e2e.objects import GPU, KUEUE, PRIORITIES, TPU
+from tests.testbed.cluster import size_of
 
 _QUEUES = ("left", "right")
 _SHAPES = ("2x2x1", "2x2x2", "2x2x4", "2x2x4", "2x4x4", "2x4x4", "4x4x4")
@@ -26,24 +27,27 @@ class Arrivals:
         total = sum(int(node["status"]["allocatable"][self._resource]) for node in self.nodes)
         left = total * random.choice((0, 1, 2, 2)) // 4
         quotas = dict(zip(_QUEUES, (left, total - left), strict=True))
+        self.quotas = quotas if self._has_queues else {}
         self.queues = list(objects.queues(self._resource, **quotas)) if self._has_queues else []
         self.policy = Policy(
             fair_sharing=self._has_queues and random.random() < 0.3, backfill=random.random() < 0.15
         )
 
-    def draw(self) -> tuple[str, list[dict]]:
-        """Return the name and the objects of a new workload."""
+    def draw(self) -> tuple[str, list[dict], str]:
+        """Return the name, the objects and a description of a new workload."""
         kinds = (self._job, self._job, self._job_set)
         kinds += (self._job, self._group, self._pod, self._replica_set) if self._resource == GPU else ()
         kind = self._random.choice(kinds)
         name = f"{kind.__name__.replace('_', '')}{next(self._serial)}"
-        made = kind(name, self._random.choice([*PRIORITIES]))
+        made = kind(name, priority := self._random.choice([*PRIORITIES]))
+        about = f"{sum(map(size_of, made))} pods, {priority} priority"
         if self._has_queues:
-            label = {f"{KUEUE}/queue-name": self._random.choice(_QUEUES)}
+            label = {f"{KUEUE}/queue-name": (queue := self._random.choice(_QUEUES))}
+            about += f", queue {queue}"
             for each in made:
                 labelled = each["spec"]["template"] if each["kind"] == "ReplicaSet" else each
                 labelled["metadata"]["labels"] = labelled["metadata"].get("labels", {}) | label
-        return name, made
+        return name, made, about
 
     def _job(self, name: str, priority: str, shapes: tuple[str, ...] = _SHAPES, most: int = 4) -> list[dict]:
         random = self._random

@@ -8,9 +8,8 @@ from random import Random
 from typing import NamedTuple
 
 from slicewright.kube.objects import condition_of, is_terminating, phase_of
-from tests.e2e.objects import KUEUE
 from tests.testbed import clock
-from tests.testbed.cluster import Testbed, name_of, size_of
+from tests.testbed.cluster import Testbed, name_of
 from tests.testbed.seeded.arrivals import Arrivals
 from tests.testbed.seeded.disruptions import Disruptions
 from tests.testbed.seeded.evictions import VainEvictions
@@ -110,9 +109,9 @@ class _Run:
         cluster.gke.initial_state = lambda _: "ACTIVE"
         await asyncio.sleep(self._disruptions.calm_at - time.monotonic())
         self._history.note("the faults have ended")
-        deadline = time.monotonic() + _RECOVERY_SECONDS
+        began = time.monotonic()
         while True:
-            await asyncio.sleep(_QUIET_SECONDS)
+            await asyncio.sleep(max(_QUIET_SECONDS, (time.monotonic() - began) / 4))
             if violations := cluster.faults():
                 return violations
             if cluster.quiet_seconds < _QUIET_SECONDS:
@@ -120,7 +119,7 @@ class _Run:
             else:
                 owed = self._half_bound.owed + self._evictions.owed
                 owed += await differences_from_plan(cluster, self._gangs)
-            if not owed or time.monotonic() > deadline:
+            if not owed or time.monotonic() > began + _RECOVERY_SECONDS:
                 return owed
 
     def counts(self) -> Counter:
@@ -134,7 +133,7 @@ class _Run:
         cluster.gke.initial_state = lambda _: "FAILED" if random.random() < 0.05 else "ACTIVE"
         rules = {"replacementSeconds": random.choice((0, 30)), "idleSliceSeconds": random.choice((0, 5, 600))}
         self._history.note(
-            f"{len(arrivals.nodes)} nodes, queues: {bool(arrivals.queues)}, {rules}, "
+            f"{len(arrivals.nodes)} nodes, quotas: {arrivals.quotas}, {rules}, "
             f"fair sharing: {arrivals.policy.fair_sharing}, backfill: {arrivals.policy.backfill}"
         )
         await cluster.start(
@@ -144,10 +143,9 @@ class _Run:
             cluster.start_replica()
 
     def _arrive(self) -> str:
-        name, objects = self._arrivals.draw()
+        name, objects, about = self._arrivals.draw()
         self._workloads[name] = self._cluster.create(objects)
-        queue = objects[0]["metadata"].get("labels", {}).get(f"{KUEUE}/queue-name", "")
-        return f"{name} arrives with {sum(map(size_of, objects))} pods {queue}"
+        return f"{name} arrives: {about}"
 
     def _complete(self) -> str:
         cluster = self._cluster
