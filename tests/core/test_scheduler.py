@@ -23,11 +23,10 @@ def failing_changes():
 @pytest.mark.parametrize(
     ("bad", "error"),
     [
-        (lambda: [node("odd", extra={f"x/{at}": 1 for at in range(300)})], LimitError),
         (lambda: [Cohort(f"c{at}", f"c{at + 1}") for at in range(100)], LimitError),
         (failing_changes, InputError),
     ],
-    ids=["too many resources", "cohorts too deep", "changes that raise"],
+    ids=["cohorts too deep", "changes that raise"],
 )
 def test_a_failed_apply_applies_nothing(bad, error):
     old, held, new = running(job("old", queue="q"), ["a1"]), job("held", queue="q"), job("new", queue="q")

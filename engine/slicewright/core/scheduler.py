@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from math import inf
 
+from msgspec.structs import replace
+
 from slicewright.audit import audit as run_audit
 from slicewright.core import cycle, solver
 from slicewright.core.decide import decide as run_decision
 from slicewright.core.decide.enact import enact
 from slicewright.core.index import Index
+from slicewright.core.index.node_table import MAX_RESOURCES
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptionsCache
 from slicewright.core.quota.shares import share_of
@@ -75,6 +78,9 @@ class Scheduler:
         This changes nothing, and does not audit the decision.
         """
         index = self._index
+        if not index.add_columns(workload, now):
+            error = f"it needs over {MAX_RESOURCES} kinds of resource, counting cpu, memory, pods and TPUs"
+            workload = replace(workload, error=error)
         budget = index.policy.budget_ms if budget_ms is None else budget_ms
         return run_decision(
             DecisionContext(index, workload, now, solve, budget, self._kernels), self._options_cache, explain

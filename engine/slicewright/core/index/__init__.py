@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.holders import HolderIndex
 from slicewright.core.index.holds import Holds
+from slicewright.core.index.node_table import MAX_RESOURCES, fit_in_columns
 from slicewright.core.quota import QuotaTree
 from slicewright.kernels import Candidates, GangPlacer, Sites, SlicePlacer, VictimSearch, VictimSet
 from slicewright.model import (
@@ -35,6 +36,7 @@ class Index:
         self.cluster = Cluster(entities)
         self.config_version = 0
         """A counter that rises when anything changes that a workload's flavor options are built from."""
+        self._wanted_resources: list[str] = []
         self._build()
 
     def apply(self, changes: Iterable[Change]) -> list[Change]:
@@ -60,6 +62,25 @@ class Index:
         if self.holds.set_time(now):
             self.flush()
 
+    def add_columns(self, workload: Workload, now: int) -> bool:
+        """Give a column to each offered resource that the workload asks for, or return False if too many.
+
+        This has work to do only if the nodes offer more resources than there are columns.
+        """
+        nodes = self.fleet.nodes
+        if not nodes.without_column:
+            return True
+        asked = nodes.offered(name for each in workload.pod_sets for name, amount in each.requests if amount)
+        if nodes.without_column.isdisjoint(asked):
+            return True
+        if not fit_in_columns(asked):
+            return False
+        # Those wanted earlier keep their columns, so that two workloads do not take turns to rebuild.
+        self._wanted_resources = list(dict.fromkeys([*asked, *self._wanted_resources]))[:MAX_RESOURCES]
+        self._build()
+        self.set_time(now)
+        return True
+
     def flush(self) -> None:
         """Finish the updates that changes have left pending, so that every table is current."""
         if self._quota_is_stale or not self.holder_index.charge_new_holders(self.quota):
@@ -73,7 +94,7 @@ class Index:
             self.config_version += 1
 
     def _build(self) -> None:
-        self.fleet = fleet = Fleet()
+        self.fleet = fleet = Fleet(self._wanted_resources)
         self.holder_index = HolderIndex(fleet, self.policy.spend_retries)
         self.holds = Holds(self.cluster, self.holder_index)
         self.slice_placer, self.gang_placer = SlicePlacer(fleet.cubes.kernel), GangPlacer(fleet.hosts)

@@ -1,5 +1,7 @@
 """The index's view of the hardware: nodes, TPU cubes, topology domains and Slices."""
 
+from collections.abc import Iterable
+
 from slicewright.core.index.cube_table import CubeTable
 from slicewright.core.index.domains import DomainTrees
 from slicewright.core.index.eligibility import Eligibility
@@ -15,8 +17,8 @@ class Fleet:
     A change updates only its own rows. It takes full effect at the next `flush`.
     """
 
-    def __init__(self) -> None:
-        self.nodes = NodeTable()
+    def __init__(self, wanted_resources: Iterable[str] = ()) -> None:
+        self.nodes = NodeTable(wanted_resources)
         self.hosts = self.nodes.hosts
         self.holders = HolderTable(self.hosts, QuotaLedger([], 0))
         self.cubes = CubeTable(self.nodes)

@@ -1,9 +1,10 @@
 """The table of nodes, with a row for each node and a column for each resource."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from slicewright.kernels import HostTable, ResourceVector
-from slicewright.model import Amounts, LimitError, Node, Occupant
+from slicewright.model import Amounts, Node, Occupant
 from slicewright.model.names import CPU, MEMORY, PODS, TPU
 from slicewright.model.resources import MAX_QUANTITY
 
@@ -12,6 +13,7 @@ CHIPS_COLUMN = 0
 
 _UNKNOWN_RESOURCE = ""
 """The name of the column that stands for every resource that no node has."""
+_FIXED_COLUMNS = (TPU, PODS, CPU, MEMORY, _UNKNOWN_RESOURCE)
 _FEWEST_ROWS_TO_RECYCLE = 1024
 
 Entries = tuple[tuple[int, int], ...]
@@ -22,12 +24,14 @@ class NodeTable:
     """Maps node names to rows and resource names to columns of the kernels' HostTable.
 
     A name gets its row when it is first mentioned, because a pod may be known before its node is.
+    The `wanted` resources get the first columns. Others get one when a node offers them, while columns last.
     """
 
-    def __init__(self) -> None:
-        self.columns = {
-            name: column for column, name in enumerate((TPU, PODS, CPU, MEMORY, _UNKNOWN_RESOURCE))
-        }
+    def __init__(self, wanted: Iterable[str] = ()) -> None:
+        first = list(dict.fromkeys((*_FIXED_COLUMNS, *wanted)))[: MAX_RESOURCES + 1]
+        self.columns = {name: column for column, name in enumerate(first)}
+        self.without_column: set[str] = set()
+        """The resources that a node offered when no column was left."""
         self.hosts = HostTable(len(self.columns))
         self.rows: dict[str, int] = {}
         self.names: list[str] = []
@@ -90,7 +94,7 @@ class NodeTable:
     def entries_taken(self, requests: Amounts) -> Entries:
         """Return what one running pod takes.
 
-        A resource that no node offers is left out: nobody can be placed on it, and a pod may name any number.
+        A resource without a column is left out: nobody is placed on it, and a pod may name any number.
         """
         offered = tuple([each for each in requests if each[0] in self.columns])
         self._has_left_out |= len(offered) < len(requests)
@@ -103,6 +107,9 @@ class NodeTable:
 
     def column_asked(self, resource: str) -> int:
         return self.columns.get(resource, self.columns[_UNKNOWN_RESOURCE])
+
+    def offered(self, resources: Iterable[str]) -> list[str]:
+        return [each for each in resources if each in self.columns or each in self.without_column]
 
     def recycle_rows(self) -> None:
         """Free the unused rows of absent nodes, so that the table stays small as nodes come and go."""
@@ -131,14 +138,24 @@ class NodeTable:
     def _capacity(self, allocatable: dict[str, int]) -> ResourceVector:
         present = ({PODS: MAX_QUANTITY} | allocatable).items()
         return ResourceVector(
-            [(self._column(name), min(amount, MAX_QUANTITY)) for name, amount in present if amount > 0]
+            [
+                (column, min(amount, MAX_QUANTITY))
+                for name, amount in present
+                if amount > 0 and (column := self._column(name)) is not None
+            ]
         )
 
-    def _column(self, resource: str) -> int:
+    def _column(self, resource: str) -> int | None:
         if resource not in self.columns:
             if len(self.columns) > MAX_RESOURCES:
-                raise LimitError(f"with {resource}, the nodes offer over {MAX_RESOURCES} kinds of resource")
+                self.without_column.add(resource)
+                return None
             self.lacks_usage |= self._has_left_out
             self.columns[resource] = len(self.columns)
             self.hosts.add_resource()
         return self.columns[resource]
+
+
+def fit_in_columns(resources: Iterable[str]) -> bool:
+    """Return whether one table can have a column for each of these."""
+    return len({*_FIXED_COLUMNS, *resources}) <= MAX_RESOURCES + 1
