@@ -7,6 +7,7 @@ import pytest
 from slicewright.kube.objects import is_terminating, node_of
 from tests.e2e.objects import block, gpu_job, rack, tpu_job
 from tests.faults.scenes import fragile, urgent
+from tests.testbed.api_rules import merged
 from tests.testbed.cluster import name_of, on_testbed
 
 
@@ -124,3 +125,37 @@ async def test_a_slice_may_take_most_of_an_hour_to_form(cluster):
     await asyncio.sleep(55 * 60)
     await cluster.running("train", 2)
     assert cluster.events("PlanFailed") == []
+
+
+@on_testbed
+async def test_a_job_that_will_not_replace_its_stuck_pod_names_it_and_leaves_the_room_to_others(cluster):
+    await cluster.start(block("a", 1), gangSeconds=60)
+    await cluster.run(merged(tpu_job("train", "2x2x4"), {"spec": {"podReplacementPolicy": "Failed"}}))
+    stuck, *_ = cluster.pods("train")
+    cluster.kill_node(node_of(stuck))
+    cluster.fail_slice(*cluster.slices())
+    await cluster.event("PodStuck", "train", name_of(stuck))
+    await cluster.event("PlanFailed", "train", name_of(stuck))
+    await cluster.run(tpu_job("other", "2x4x4"))
+    await cluster.finish("other")
+    cluster.kubelets.end(stuck, "Failed")
+    await cluster.running("train", 4)
+
+
+@on_testbed
+async def test_a_gang_whose_slice_is_deleted_restarts(cluster):
+    name, _ = await run_on_a_slice(cluster)
+    cluster.checkers.remove(cluster.gke)  # It is the test that deletes a Slice under its pods.
+    cluster.kube.delete(cluster.slices()[name])
+    await restarts(cluster, seconds=30)
+    assert cluster.retries_spent("train") == 0
+
+
+@pytest.mark.parametrize("state", ["FAILED", "SliceCreationFailed", "DEACTIVATING", "INACTIVE"])
+@on_testbed
+async def test_a_gang_does_not_wait_an_hour_for_a_slice_that_will_never_form(cluster, state):
+    states = iter([state])
+    cluster.gke.initial_state = lambda _: next(states, "ACTIVE")
+    await cluster.start(block("a", 1))
+    await cluster.run(tpu_job("train", "2x2x4"))
+    assert len(cluster.events("PlanFailed", "train")) == 1

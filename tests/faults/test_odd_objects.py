@@ -6,7 +6,7 @@ import pytest
 
 from slicewright.model import Fit
 from tests.e2e.objects import GPU, block, foreign_slice, gpu_job, pod, queues, rack, template, tpu_job
-from tests.faults.scenes import Outage, custom, gpu_job_set, on_rack, urgent
+from tests.faults.scenes import Outage, custom, gpu_job_set, is_left_alone, on_rack, urgent
 from tests.testbed.api_rules import merged
 from tests.testbed.api_server import Fault
 from tests.testbed.cluster import on_testbed
@@ -145,3 +145,26 @@ async def test_nobody_is_preempted_by_quotas_that_may_be_out_of_date(cluster):
     assert cluster.suspended() == set()
     outage.seconds = 0
     await cluster.running("owner", 2)
+
+
+@on_testbed
+async def test_an_unreadable_queue_pauses_no_queue_that_shares_no_quota(cluster):
+    flavor, local, queue = queues(GPU, team=16)
+    odd = merged(
+        queue, {"metadata": {"name": "odd"}, "spec": {"cohortName": "apart", "resourceGroups": "none"}}
+    )
+    await cluster.start(rack("a", 2), flavor, local, merged(queue, {"spec": {"cohortName": None}}), odd)
+    await cluster.run(gpu_job("victim", 2, queue="team"))
+    await cluster.run(urgent(2, queue="team"))
+    assert cluster.suspended() == {"victim"}
+
+
+@on_testbed
+async def test_nobody_is_preempted_while_disruption_budgets_are_stale(cluster):
+    leader = await cluster.start(rack("a", 2), preemptWithoutQueues=True)
+    await cluster.run(gpu_job("victim", 2))
+    outage = make_stale(leader, "poddisruptionbudgets")
+    await asyncio.sleep(20)
+    assert await is_left_alone(cluster, "victim", urgent(2))
+    outage.seconds = 0
+    await cluster.running("urgent", 2)

@@ -48,7 +48,7 @@ async def test_full_lists_are_exported_as_a_counter(cluster):
     leader = await cluster.start(rack("a", 1))
     await cluster.settle()
     before = leader.metric("lists_total")
-    leader.connection.break_watches("Node", gone=True)
+    leader.connection.break_watches("LimitRange", gone=True)
     await cluster.settle()
     assert leader.metric("lists_total") == before + 1
     assert b"# TYPE slicewright_lists_total counter" in generate_latest(leader._registry)

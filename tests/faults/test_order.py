@@ -4,9 +4,11 @@ import asyncio
 
 import pytest
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Fit, Policy
+from slicewright.runtime import cycle_call
 from tests.e2e.objects import GPU, gpu_job, queues, rack
-from tests.faults.scenes import on_rack, urgent
+from tests.faults.scenes import VOLUME, on_rack, urgent
 from tests.testbed.api_rules import merged
 from tests.testbed.api_server import Fault
 from tests.testbed.cluster import on_testbed
@@ -97,4 +99,39 @@ async def test_room_that_falls_free_during_a_pass_goes_to_the_first_in_line(clus
     leader.connection.intercept = end_the_job_during_a_slow_write
     cluster.create(rack("b", 6))
     await cluster.running("urgent", 1)
+    assert cluster.ever_bound("last") == set()
+
+
+@on_testbed
+async def test_room_that_falls_free_between_two_decisions_goes_to_the_first_in_line(cluster, monkeypatch):
+    # Deciding takes no virtual time, so the pass would never pause by itself.
+    monkeypatch.setattr(cycle_call, "_YIELD_AFTER_SECONDS", -1)
+    await cluster.start(rack("a", 1))
+    await cluster.run(gpu_job("running", 1))
+    cluster.create(
+        urgent(1), (gpu_job(f"between{at}", 2, priority="middle") for at in range(20)), gpu_job("last", 1)
+    )
+    await cluster.settle()
+    decide = Scheduler.decide
+
+    def end_the_job_meanwhile(scheduler, workload, *args, **options):
+        for each in cluster.pods("running") if workload.name == "default/between0" else ():
+            cluster.kubelets.end(each, "Succeeded")
+        return decide(scheduler, workload, *args, **options)
+
+    monkeypatch.setattr(Scheduler, "decide", end_the_job_meanwhile)
+    await cluster.running("urgent", 1)
+    assert cluster.ever_bound("last") == set()
+
+
+@pytest.mark.parametrize("options", [{}, VOLUME], ids=["plain", "volume"])
+@on_testbed
+async def test_the_first_in_line_keeps_its_turn_although_the_scheduler_is_slow_to_ask(cluster, options):
+    await cluster.start(rack("a", 3))
+    await cluster.run(gpu_job("running", 2))
+    cluster.create(urgent(2, **options), gpu_job("last", 2))
+    await cluster.settle()
+    cluster.scheduler.cycle_seconds = 0.5
+    await cluster.finish("running")
+    await cluster.running("urgent", 2)
     assert cluster.ever_bound("last") == set()

@@ -7,7 +7,7 @@ import pytest
 from tests.e2e.objects import GPU, RACK, gpu_job, pod, rack, template
 from tests.faults.scenes import custom, gpu_job_set, kubeflow_job, urgent
 from tests.testbed.api_rules import merged
-from tests.testbed.cluster import on_testbed
+from tests.testbed.cluster import name_of, on_testbed
 from tests.testbed.stand_ins.exclusive_placement import EXCLUSIVE, ExclusivePlacement
 from tests.testbed.stand_ins.operators import KubeflowOperator
 from tests.testbed.stand_ins.reconciler import child_of
@@ -123,3 +123,17 @@ async def test_the_pods_of_a_replica_set_start_one_by_one(cluster):
     )
     await cluster.settle()
     assert cluster.ever_bound("serve") == {"a-0", "a-1"}
+
+
+@on_testbed
+async def test_a_job_set_with_a_finished_job_resumes_with_the_others(cluster):
+    await cluster.start(rack("a", 4), preemptWithoutQueues=True)
+    await cluster.run(gpu_job_set("victim", 2, 2))
+    for each in cluster.pods("victim"):
+        if name_of(each).startswith("victim-workers-0"):
+            cluster.kubelets.end(each, "Succeeded")
+    await cluster.settle()
+    await cluster.run(urgent(4))
+    await cluster.finish("urgent")
+    await cluster.running("victim", 2)
+    assert cluster.events("PlanFailed") == []
