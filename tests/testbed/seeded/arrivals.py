@@ -10,6 +10,7 @@ from tests.testbed.cluster import size_of
 
 _QUEUES = ("left", "right")
 _SHAPES = ("2x2x1", "2x2x2", "2x2x4", "2x2x4", "2x4x4", "2x4x4", "4x4x4")
+_TWO_CUBES = "4x4x8"
 _IGNORE_DISRUPTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}]}
 
 
@@ -30,7 +31,10 @@ class Arrivals:
         self.quotas = quotas if self._has_queues else {}
         self.queues = list(objects.queues(self._resource, **quotas)) if self._has_queues else []
         self.policy = Policy(
-            fair_sharing=self._has_queues and random.random() < 0.3, backfill=random.random() < 0.15
+            fair_sharing=self._has_queues and random.random() < 0.3,
+            # With the other strategy too, queues may evict each other for ever: see docs/fair-sharing.md.
+            fair_sharing_strategies=("LessThanOrEqualToFinalShare",),
+            backfill=random.random() < 0.15,
         )
 
     def draw(self) -> tuple[str, list[dict], str]:
@@ -52,7 +56,9 @@ class Arrivals:
     def _job(self, name: str, priority: str, shapes: tuple[str, ...] = _SHAPES, most: int = 4) -> list[dict]:
         random = self._random
         if self._resource == TPU:
-            job = objects.tpu_job(name, random.choice(shapes), priority=priority)
+            # A gang of 32 pods is bound in one batch.
+            is_large = shapes is _SHAPES and len(self.nodes) == 32 and random.random() < 0.15
+            job = objects.tpu_job(name, _TWO_CUBES if is_large else random.choice(shapes), priority=priority)
         else:
             job = objects.gpu_job(
                 name, random.randint(1, most), one_rack=random.random() < 0.3, priority=priority

@@ -6,34 +6,43 @@ from collections.abc import Callable
 from slicewright.kube.objects import condition_of, has_ended, is_terminating, node_of
 from slicewright.model import Wait
 from tests.testbed.cluster import Testbed, gang_of, name_of
-from tests.testbed.seeded.gangs import Gangs, was_lost_with_its_node
+from tests.testbed.seeded.gangs import Gang, Gangs, was_lost_with_its_node
+from tests.testbed.stand_ins.jobs import LAST_PAUSE_SECONDS
 from tests.testbed.stand_ins.reconciler import controller_of
 
 _ROLLBACK_SECONDS = 30
 
 
 class HalfBoundGangs:
-    """A gang that is partly bound is completed or stopped, within `bindSeconds` and a margin of calm."""
+    """A gang that is partly bound is completed or stopped, within `bindSeconds` and a margin of calm.
+
+    One that lost a pod with its node has longer, as its owner pauses before it makes another. If it has no
+    owner, nothing could start it again, and it is left alone.
+    """
 
     def __init__(self, cluster: Testbed, gangs: Gangs, calm_at: Callable[[], float]) -> None:
         self._cluster, self._gangs, self._calm_at = cluster, gangs, calm_at
 
     @property
     def violations(self) -> list[str]:
-        return self._partial_for(self._cluster.rules.bind_seconds + _ROLLBACK_SECONDS)
+        return [_half_bound(gang) for gang in self._partial() if time.monotonic() > self._deadline(gang)]
 
     @property
     def owed(self) -> list[str]:
-        return self._partial_for(float("-inf"))
+        return [*map(_half_bound, self._partial())]
 
-    def _partial_for(self, seconds: float) -> list[str]:
-        return [
-            f"{gang.name} stays half bound: {len(gang.bound)} of {gang.size} pods"
-            for gang in self._gangs.by_name.values()
-            if gang.partial_since is not None
-            and not gang.is_wounded
-            and time.monotonic() > max(gang.partial_since, self._calm_at()) + seconds
-        ]
+    def _partial(self) -> list[Gang]:
+        partial = (gang for gang in self._gangs.by_name.values() if gang.partial_since is not None)
+        return [gang for gang in partial if gang.has_owner or not gang.is_wounded]
+
+    def _deadline(self, gang: Gang) -> float:
+        rules = self._cluster.rules
+        seconds = LAST_PAUSE_SECONDS + rules.gang_seconds if gang.is_wounded else rules.bind_seconds
+        return max(gang.partial_since, self._calm_at()) + seconds + _ROLLBACK_SECONDS
+
+
+def _half_bound(gang: Gang) -> str:
+    return f"{gang.name} stays half bound: {len(gang.bound)} of {gang.size} pods"
 
 
 class SpentRetries:

@@ -29,6 +29,7 @@ class Gang:
     """Since when only some of its pods are bound."""
     is_wounded: bool = False
     """Whether it ran whole until a node died under it. It may then wait for a replacement pod."""
+    has_owner: bool = False
 
     @property
     def is_whole(self) -> bool:
@@ -54,7 +55,7 @@ class Gangs:
             gang.size = int(annotations_of(obj).get(f"{KUEUE}/pod-group-total-count", size_of(obj)))
         if obj["kind"] != "Pod" or not node_of(obj):
             return
-        was_whole = gang.is_whole
+        was_whole, gang.has_owner = gang.is_whole, bool(controller_of(obj))
         if change == "DELETED" or has_ended(obj) or is_terminating(obj):
             if gang.bound.pop(uid_of(obj), None) and was_whole:
                 gang.is_wounded = was_lost_with_its_node(obj)

@@ -20,8 +20,8 @@ from tests.testbed.seeded.watchdog import watchdog
 from tests.testbed.stand_ins.reconciler import address_of
 
 _STEPS = 20
-# The short pauses let a step land in the middle of the controller's answer to the one before.
-_PAUSES = (0, 0.01, 0.03, 0.05, 0.1, 0.3, 1, 1, 2, 3, 6, 12)
+_PAUSES = (0, 0.03, 0.1, 0.3, 1, 1, 2, 3, 6, 12)
+_RULES = {"preemptWithoutQueues": True, "gangSeconds": 90}
 _QUIET_SECONDS = 12
 # After a failed plan, the controller keeps off its nodes and its victims for some minutes.
 _RECOVERY_SECONDS = 1200
@@ -98,7 +98,7 @@ class _Run:
             if done := step():
                 self._history.note(done)
                 self._taken[step.__name__.strip("_")] += 1
-                await asyncio.sleep(self._random.choice(_PAUSES))
+                await self._pause()
             if violations := self._cluster.faults():
                 return violations
         return []
@@ -130,17 +130,25 @@ class _Run:
         cluster.kubelets.stop_seconds = random.choice((0.1, 1, 5))
         cluster.kubelets.toleration_seconds = random.choice((5, 20))
         cluster.jobs.delay = cluster.job_sets.delay = random.choice((0.02, 0.02, 0.5))
+        cluster.scheduler.cycle_seconds = random.choice((0.005, 0.005, 0.1))
         cluster.gke.initial_state = lambda _: "FAILED" if random.random() < 0.05 else "ACTIVE"
         rules = {"replacementSeconds": random.choice((0, 30)), "idleSliceSeconds": random.choice((0, 5, 600))}
         self._history.note(
             f"{len(arrivals.nodes)} nodes, quotas: {arrivals.quotas}, {rules}, "
             f"fair sharing: {arrivals.policy.fair_sharing}, backfill: {arrivals.policy.backfill}"
         )
-        await cluster.start(
-            arrivals.nodes, arrivals.queues, policy=arrivals.policy, preemptWithoutQueues=True, **rules
-        )
+        await cluster.start(arrivals.nodes, arrivals.queues, policy=arrivals.policy, **_RULES, **rules)
         if random.random() < 0.3:
             cluster.start_replica()
+
+    async def _pause(self) -> None:
+        """Wait for a random time, or for a few writes, so that the next step lands among the controller's."""
+        if self._random.random() < 0.6:
+            await asyncio.sleep(self._random.choice(_PAUSES))
+            return
+        store = self._cluster.kube.store
+        version, deadline = store.version + self._random.randint(1, 25), time.monotonic() + 3
+        await self._cluster.until(lambda: store.version >= version or time.monotonic() > deadline, "a pause")
 
     def _arrive(self) -> str:
         name, objects, about = self._arrivals.draw()

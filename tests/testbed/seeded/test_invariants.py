@@ -100,6 +100,8 @@ async def test_a_lost_pod_is_our_fault_unless_its_node_died(cluster, is_evicted)
     await asyncio.sleep(600)
     assert cluster.retries_spent("train") == 1
     assert len(half_bound.violations) == len(retries.violations) == is_evicted
+    await asyncio.sleep(1200)
+    assert half_bound.violations == ["train stays half bound: 1 of 2 pods"]
 
 
 @on_testbed

@@ -20,7 +20,7 @@ from tests.testbed.stand_ins.reconciler import (
 
 _FINALIZER = "batch.kubernetes.io/job-tracking"
 _DEFAULT_BACKOFF_LIMIT = 6
-_FIRST_PAUSE_SECONDS, _LAST_PAUSE_SECONDS = 10, 600
+_FIRST_PAUSE_SECONDS, LAST_PAUSE_SECONDS = 10, 600
 
 
 def is_finished(job: dict) -> bool:
@@ -102,7 +102,7 @@ class JobController(Reconciler):
             if action != "Ignore":
                 tally.failed.append(_index_of(pod))
                 self.counted.append(pod)
-            pause = min(_FIRST_PAUSE_SECONDS * 2**tally.failures_in_a_row, _LAST_PAUSE_SECONDS)
+            pause = min(_FIRST_PAUSE_SECONDS * 2**tally.failures_in_a_row, LAST_PAUSE_SECONDS)
             tally.failures_in_a_row += 1
             tally.create_at = time.monotonic() + pause
             self.enqueue_after(pause, job)
