@@ -11,6 +11,7 @@ from slicewright.kube.objects import condition_of, is_terminating, phase_of
 from tests.testbed import clock
 from tests.testbed.cluster import Testbed, name_of
 from tests.testbed.seeded.arrivals import Arrivals
+from tests.testbed.seeded.dead_ends import clear_dead_ends
 from tests.testbed.seeded.disruptions import Disruptions
 from tests.testbed.seeded.evictions import VainEvictions
 from tests.testbed.seeded.gang_invariants import HalfBoundGangs, SpentRetries, differences_from_plan
@@ -114,6 +115,8 @@ class _Run:
             await asyncio.sleep(max(_QUIET_SECONDS, (time.monotonic() - began) / 4))
             if violations := cluster.faults():
                 return violations
+            for done in clear_dead_ends(cluster, self._gangs):
+                self._history.note(done)
             if cluster.quiet_seconds < _QUIET_SECONDS:
                 owed = ["the cluster does not come to rest"]
             else:

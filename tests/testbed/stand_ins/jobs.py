@@ -96,7 +96,7 @@ class JobController(Reconciler):
         if phase_of(pod) == "Succeeded":
             tally.succeeded.append(_index_of(pod))
             tally.failures_in_a_row = 0
-        elif phase_of(pod) == "Failed" or (is_terminating(pod) and not _waits_for_failure(job["spec"])):
+        elif phase_of(pod) == "Failed" or (is_terminating(pod) and not waits_for_failure(job["spec"])):
             action = _action_for(pod, job["spec"])
             tally.is_doomed |= action == "FailJob"
             if action != "Ignore":
@@ -117,7 +117,7 @@ class JobController(Reconciler):
         present = [
             _index_of(pod)
             for pod in self._dependents.of(job)
-            if not has_ended(pod) and (not is_terminating(pod) or _waits_for_failure(spec))
+            if not has_ended(pod) and (not is_terminating(pod) or waits_for_failure(spec))
         ]
         completions = spec.get("completions", spec.get("parallelism", 1))
         if spec.get("completionMode") == "Indexed":
@@ -172,7 +172,7 @@ def _index_of(pod: dict) -> int:
     return int(annotations_of(pod).get(RANK, -1))
 
 
-def _waits_for_failure(spec: dict) -> bool:
+def waits_for_failure(spec: dict) -> bool:
     """Whether a terminating pod is counted and replaced only once it has ended."""
     return "podFailurePolicy" in spec or spec.get("podReplacementPolicy") == "Failed"
 
