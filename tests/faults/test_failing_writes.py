@@ -35,8 +35,15 @@ PASSING_FAULTS = {
 BUDGET_REFUSAL = Fault(429, message="Cannot evict pod as it would violate the pod's disruption budget.")
 
 
-def really_stops(gang):
-    return lambda call: stops(call, gang) and not is_dry_run(call)
+def failing_stop(gang, marking, eviction):
+    """Return an interceptor that lets dry runs pass, and answers the real writes with these faults."""
+
+    def intercept(call):
+        if not stops(call, gang) or is_dry_run(call):
+            return None
+        return eviction if call.path.endswith("/eviction") else marking
+
+    return intercept
 
 
 def suspends(gang, dry_runs=False):
@@ -115,10 +122,7 @@ async def test_a_job_whose_suspension_is_refused_for_good_is_not_evicted(cluster
 async def test_a_refused_eviction_is_obeyed(cluster, refusal, marking):
     leader = await cluster.start(rack("a", 2), preemptWithoutQueues=True)
     await cluster.run_group(plain("victim", 2))
-    before, matches = cluster.uids("victim"), really_stops("victim")
-    leader.connection.intercept = lambda call: (
-        (refusal if call.path.endswith("/eviction") else marking) if matches(call) else None
-    )
+    leader.connection.intercept, before = failing_stop("victim", marking, refusal), cluster.uids("victim")
     cluster.create(urgent(2))
     await asyncio.sleep(400)
     assert (cluster.uids("victim"), pod_deletions(cluster)) == (before, [])
@@ -173,14 +177,17 @@ async def test_another_victim_is_taken_when_the_cheapest_cannot_be_evicted(clust
     assert (len(cluster.uids("guarded")), cluster.suspended()) == (1, {"large"})
 
 
+@pytest.mark.parametrize("marking", [None, Fault(500)], ids=["marked", "500"])
+@pytest.mark.parametrize("refusal", [BUDGET_REFUSAL, Fault(500)], ids=["budget", "500"])
 @on_testbed
-async def test_failed_attempts_do_not_use_up_the_evictions_of_a_minute(cluster):
-    leader = await cluster.start(rack("a", 1), rack("b", 1), preemptWithoutQueues=True, evictionsPerMinute=2)
-    await cluster.run_group(plain("stuck", 1, **on_rack("a")))
+async def test_failed_attempts_do_not_use_up_the_evictions_of_a_minute(cluster, refusal, marking):
+    leader = await cluster.start(rack("a", 2), rack("b", 1), preemptWithoutQueues=True, evictionsPerMinute=2)
+    await cluster.run_group(plain("stuck", 2, **on_rack("a")))
     await cluster.run_group(plain("victim", 1, **on_rack("b")))
-    leader.connection.intercept = outage = Outage(really_stops("stuck"), Fault(500))
-    cluster.create(urgent(1, "first", **on_rack("a")))
-    await cluster.until(lambda: len(outage.times) > 3, "the eviction has failed several times")
+    leader.connection.intercept = failing_stop("stuck", marking, refusal)
+    cluster.create(urgent(2, "first", **on_rack("a")))
+    await asyncio.sleep(10)
+    assert any(status >= 400 for _, call, status in cluster.kube.calls if stops(call, "stuck"))
     cluster.create(urgent(1, "second", **on_rack("b")))
     await cluster.running("second", 1, seconds=30)
     await cluster.event("Preempted", "victim-0")

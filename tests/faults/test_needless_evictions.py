@@ -144,8 +144,7 @@ async def test_a_suspended_job_is_judged_by_its_new_pods_before_it_preempts(clus
     await cluster.run(gpu_job("middling", 2, priority="middle"))
     await cluster.run(urgent(2))
     cluster.kube.admit.append(confine_to_rack_c)
-    [bystander, *_] = plain("bystander", 1, nodeName="b-0")
-    cluster.create(bystander, rack("b", 2))
+    cluster.create(plain("bystander", 1, nodeName="b-0"), rack("b", 2))
     await asyncio.sleep(400)
     assert len(cluster.uids("bystander")) == 1
 
@@ -240,13 +239,30 @@ async def test_a_victim_that_is_made_again_under_its_name_is_not_stopped(cluster
         cluster.start_replica()
     for each in first:
         cluster.kube.delete(each, grace=0)
-    [*again] = cluster.create(make("victim", 2, priority="high", **on_rack("b")))
+    again = cluster.create(make("victim", 2, priority="high", **on_rack("b")))
     await cluster.running("urgent", 2)
     await cluster.settle()
     assert sorted(await cluster.running("victim", 2)) == ["b-0", "b-1"]
     now = [cluster.kube.get(each["kind"], name_of(each)) for each in again]
     assert [each["metadata"]["uid"] for each in now] == [each["metadata"]["uid"] for each in again]
     assert [each["metadata"]["generation"] for each in now] == [1] * len(again)
+
+
+@pytest.mark.parametrize("priority", ["low", "high"])
+@on_testbed
+async def test_a_victim_that_is_replaced_while_it_waits_its_turn_is_not_stopped(cluster, priority):
+    await cluster.start(rack("a", 2), rack("b", 1), preemptWithoutQueues=True, evictionsPerMinute=1)
+    for name in ("first", "second"):
+        await cluster.run_group(plain(name, 1, **on_rack("a")))
+    cluster.create(urgent(2, **on_rack("a")))
+    await asyncio.sleep(10)
+    [waiting] = cluster.pods("first") + cluster.pods("second")
+    # The controller sees both writes at once, so the name never leaves its cache.
+    cluster.kube.delete(waiting, grace=0)
+    cluster.create(plain(gang_of(waiting), 1, priority=priority, nodeName="b-0"))
+    await cluster.running("urgent", 2, seconds=30)
+    await cluster.settle(quiet=90)
+    assert await cluster.running(gang_of(waiting), 1) == ["b-0"]
 
 
 @pytest.mark.parametrize("seconds", [200, 100_000])

@@ -14,10 +14,9 @@ from tests.testbed.cluster import on_testbed
 MANY_RESOURCES = {f"example.com/r{index}": "1" for index in range(260)}
 
 
-def foreign_pod(limits, node="odd-0", namespace="default"):
+def foreign_pod(limits, node="odd-0"):
     containers = [{"name": "main", "resources": {"limits": limits}}]
-    made = pod("odd", template(GPU, 0, schedulerName="other", nodeName=node, containers=containers))
-    return merged(made, {"metadata": {"namespace": namespace}})
+    return pod("odd", template(GPU, 0, schedulerName="other", nodeName=node, containers=containers))
 
 
 def odd_slice(**spec):
@@ -26,6 +25,10 @@ def odd_slice(**spec):
 
 ODD_OBJECTS = {
     "a bound pod with 260 resources": [*rack("odd", 1), foreign_pod(MANY_RESOURCES)],
+    "one of our own bound pods with 260 resources": [
+        *rack("odd", 1),
+        merged(foreign_pod(MANY_RESOURCES | {GPU: "8"}), {"spec": {"schedulerName": "slicewright"}}),
+    ],
     "a pending pod with 260 resources": [
         merged(foreign_pod(MANY_RESOURCES), {"spec": {"nodeName": None, "schedulerName": "slicewright"}})
     ],

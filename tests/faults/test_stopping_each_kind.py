@@ -127,7 +127,7 @@ async def test_a_costlier_victim_is_taken_before_a_job_that_would_lose_a_retry(c
     await cluster.run(gpu_job("large", 4))
     assert await is_left_alone(cluster, "victim", urgent(2))
     await cluster.running("urgent", 2)
-    assert cluster.suspended() == {"large"}
+    assert (cluster.suspended(), cluster.suspended("RayJob")) == ({"large"}, set())
 
 
 @pytest.mark.parametrize("consent", ["annotation", "policy"])

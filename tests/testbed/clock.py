@@ -16,6 +16,7 @@ EPOCH = 1_800_000_000.0
 _UPTIME = 10_000.0
 _PATIENCE_SECONDS = 60
 """How long, in real time, the clock stands still for a thread or a child process that does not answer."""
+_MAX_TURNS_IN_AN_INSTANT = 20_000
 
 
 class _Selector(selectors.DefaultSelector):
@@ -26,9 +27,14 @@ class _Selector(selectors.DefaultSelector):
         self.elapsed = 0.0
         self.outside_work = 0
         """How many answers are awaited from threads and child processes. They take no virtual time."""
+        self._turns = 0
 
     def select(self, timeout=None):
+        turns, self._turns = self._turns + 1, 0
         if timeout == 0:
+            if turns > _MAX_TURNS_IN_AN_INSTANT:
+                raise RuntimeError("livelock: tasks keep waking each other, so no time passes")
+            self._turns = turns
             return super().select(0)
         if ready := super().select(_PATIENCE_SECONDS if self.outside_work else 0):
             return ready

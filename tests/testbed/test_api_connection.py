@@ -46,6 +46,15 @@ def test_a_deadlock_is_an_error():
         clock.run(asyncio.Event().wait())
 
 
+def test_a_livelock_is_an_error():
+    async def spin():
+        for _ in range(100_000):
+            await asyncio.sleep(0)
+
+    with pytest.raises(RuntimeError, match="livelock"):
+        clock.run(spin())
+
+
 def test_informers_page_and_follow_without_listing_again():
     async def scene():
         server = ApiServer(without=("Slice",))
