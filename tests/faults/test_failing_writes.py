@@ -39,7 +39,7 @@ def failing_stop(gang, marking, eviction):
     """Return an interceptor that lets dry runs pass, and answers the real writes with these faults."""
 
     def intercept(call):
-        if not stops(call, gang) or is_dry_run(call):
+        if f"/pods/{gang}-" not in call.path or is_dry_run(call):
             return None
         return eviction if call.path.endswith("/eviction") else marking
 
