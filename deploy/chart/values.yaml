@@ -14,6 +14,8 @@ policy:
   cluster:
     schedulerNames: [slicewright]
     bindSeconds: 60
+    # GKE may take this long to form a slice.
+    activationSeconds: 3600
 
 scheduler:
   # A kube-scheduler with one profile for each of policy.cluster.schedulerNames.

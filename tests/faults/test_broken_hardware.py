@@ -3,9 +3,11 @@
 import asyncio
 
 import pytest
+import yaml
 
 from slicewright.kube.objects import is_terminating, node_of
 from tests.e2e.objects import block, gpu_job, rack, tpu_job
+from tests.e2e.programs import ROOT
 from tests.faults.scenes import fragile, urgent
 from tests.testbed.api_rules import merged
 from tests.testbed.cluster import name_of, on_testbed
@@ -119,9 +121,10 @@ async def test_a_slice_that_is_degraded_or_unready_for_moments_restarts_nothing(
 
 
 @on_testbed
-async def test_a_slice_may_take_most_of_an_hour_to_form(cluster):
+async def test_with_the_charts_policy_a_slice_may_take_most_of_an_hour_to_form(cluster):
     cluster.gke.forming_seconds = 55 * 60
-    await cluster.start(block("a", 1), tpu_job("train", "2x2x2"))
+    values = yaml.safe_load((ROOT / "deploy" / "chart" / "values.yaml").read_text())
+    await cluster.start(block("a", 1), tpu_job("train", "2x2x2"), **values["policy"]["cluster"])
     await asyncio.sleep(55 * 60)
     await cluster.running("train", 2)
     assert cluster.events("PlanFailed") == []

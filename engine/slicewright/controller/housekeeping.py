@@ -72,7 +72,7 @@ class Housekeeping:
     def _restart_if_short(self, state: GangState) -> None:
         """Suspend a gang that has lacked a pod for `gangSeconds`, so that it waits without any room."""
         gang, now = state.gang, time.monotonic()
-        if not (state.has_replacement_pods and _is_short(gang)):
+        if not (state.is_running and (gang.waiting or state.stuck) and _is_short(gang)):
             self._short_since.pop(state, None)
         elif now >= self._short_since.setdefault(state, now) + self._cache.rules.gang_seconds:
             self._context.evictor.restart(state, "RolledBack", "a pod that it lost could not be replaced")

@@ -38,7 +38,7 @@ class LivePolicy(Struct, frozen=True, kw_only=True):
     """How long an owner may take to create the pods that were planned for."""
     drain_seconds: int = 900
     """How long a plan's victims may take to leave."""
-    activation_seconds: int = 3600
+    activation_seconds: int = 900
     """How long a Slice may take to turn Ready."""
     bind_seconds: int = 60
     """How long a whole gang may take to bind. Keep it below the scheduler's `httpTimeout`."""

@@ -136,7 +136,9 @@ class SchedulingLoop:
             # The cycle may have ended early, so as not to keep this gang waiting for the solver.
             self._cache.changes += 1
         else:
-            note = note or ("only the nodes that the scheduler offers count" if state.offers else "")
+            note = note or (
+                "the nodes that the scheduler would not offer it are left out" if state.offers else ""
+            )
             self._wait_status.explain(state, outcome, note, workload.preemption_bar)
             self.told_to_wait.add(state.name)
 

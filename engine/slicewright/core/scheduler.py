@@ -17,11 +17,13 @@ from slicewright.core.index import Index
 from slicewright.core.index.node_table import MAX_RESOURCES
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptionsCache
+from slicewright.core.placement.flavors import with_flavors
 from slicewright.core.quota.shares import share_of
 from slicewright.core.solver import Solve
 from slicewright.core.whatif.changes import Decide, Standing
 from slicewright.core.whatif.dry_run import DryRun
-from slicewright.model import Change, Cluster, Decision, Entity, Policy, Wait, Workload
+from slicewright.kernels import ResourceVector
+from slicewright.model import Change, Cluster, Decision, Entity, PodSet, Policy, Wait, Workload
 
 
 class Scheduler:
@@ -141,6 +143,13 @@ class Scheduler:
     def enact(self, workload: Workload, decision: Decision, now: int) -> list[Change]:
         """Return the changes that carry out a decision: the workload starts, and its victims drain."""
         return enact(self.cluster, workload, decision, now)
+
+    def nodes_with_room(self, pod_set: PodSet) -> list[str]:
+        """Return the nodes that would take one of the pods now, whatever its queue and topology allow."""
+        fleet = self._index.fleet
+        rows = fleet.eligibility.mask(with_flavors(self.cluster, pod_set, ()).requirements).eligible_rows()
+        demand = ResourceVector(fleet.nodes.entries_asked(pod_set.requests))
+        return [fleet.nodes.names[row] for row in rows if fleet.hosts.room(row, demand) > 0]
 
     def standing(self, workload: Workload) -> Standing:
         """Return (whether it borrows, its fair share) for the workload's queue and each cohort above it.

@@ -20,7 +20,8 @@ _WRITES_AT_ONCE = 32
 _BACKGROUND_WRITES_AT_ONCE = 4
 _MAX_EVENT_CHARACTERS = 1024
 _MAX_PREFIX = 200
-_RETRY_SECONDS = 30
+# This is longer than a call may take, so that one whose reply is lost is made again.
+_RETRY_SECONDS = 45
 
 
 class TermEnded(UnavailableError):

@@ -122,7 +122,8 @@ def test_selectors_and_tolerations_that_admission_adds_are_obeyed():
 @pytest.mark.parametrize(
     ("added", "is_kept"),
     [
-        ({"tolerations": [{"key": GPU, "operator": "Exists"}]}, True),
+        ({}, True),
+        ({"tolerations": []}, False),
         ({"nodeSelector": {RACK: "a"}}, True),
         ({"nodeSelector": {RACK: "b"}}, False),
     ],
@@ -135,7 +136,7 @@ def test_a_resumed_job_keeps_its_hold_while_its_real_pods_suit_the_nodes(added, 
     engine.hold(workload, decision, 60)
     cache.begin_plan(cache.state("train"), Plan(workload, decision.outcome.placement))
     job["spec"]["suspend"] = False
-    cache.put(job, *pods_of(job, **added))
+    cache.put(job, *pods_of(job, **({"tolerations": [{"key": GPU, "operator": "Exists"}]} | added)))
     assert engine.held_outcome("default/train") == (decision.outcome if is_kept else None)
 
 

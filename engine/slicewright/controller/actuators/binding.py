@@ -4,6 +4,7 @@ import time
 
 from slicewright.controller.actuators.bind_barrier import requeue
 from slicewright.controller.actuators.plan_monitor import Abandoned, PlanMonitor, abbreviated
+from slicewright.runtime.pod_nodes import Pod, PodSlot
 
 # The scheduler's view can lag ours, so a refusal is final only when it has lasted. It is expected of a gang
 # with constraints that we do not evaluate.
@@ -66,23 +67,27 @@ class Binding:
         return is_silent or now >= refused_at + _EXPECTED_REFUSAL_SECONDS
 
     def _refusal(self) -> Abandoned:
-        """Keep what the scheduler offered for the next plan, and return why this one ends."""
+        """Keep the next plan within what the scheduler offered, and return why this one ends."""
         state, barrier, late = self._state, self._barrier, self._barrier.not_arrived
-        # The scheduler counts the pods that it has let through as placed, and so leaves their nodes out.
-        accepted = {
-            slot.node for uid, slot in self._monitor.pod_nodes.by_uid.items() if uid in barrier.passed
-        }
-        unheard = (
-            [] if state.is_fully_evaluated else [each for each in late if each[0].uid not in barrier.passed]
-        )
         refused = [each for each in late if each[0].uid in barrier.refusals]
+        unheard = [
+            each for each in late if each[0].uid not in barrier.passed and not state.is_fully_evaluated
+        ]
         witnesses = {} if state.uses_slices else {pod.pod_set: (pod, slot) for pod, slot in unheard + refused}
         for pod, slot in witnesses.values():
-            found = barrier.refusals.get(pod.uid)
-            offered, node = (found.offered, slot.node) if found else (frozenset[str](), "")
-            state.offers.learn(pod, offered | accepted, node, time.monotonic())
+            self._rule_out_unoffered(pod, slot)
         # If no pod came at all, the scheduler is at fault and not the nodes.
         has_heard = barrier.has_callers or self._monitor.has_bound_pods
         nodes = [slot.node for _, slot in refused or (late if has_heard else ())]
         why = f"the scheduler did not accept {abbreviated(nodes) or 'any node'} in time"
         return Abandoned(why, "bind_timeout", nodes, pause=not witnesses or state.failures > 0)
+
+    def _rule_out_unoffered(self, pod: Pod, slot: PodSlot) -> None:
+        monitor, refusal = self._monitor, self._barrier.refusals.get(pod.uid)
+        [pod_set] = (each for each in monitor.plan.workload.pod_sets if each.name == pod.pod_set)
+        with_room = monitor.plan.nodes.union(monitor.context.cache.engine.scheduler.nodes_with_room(pod_set))
+        # The scheduler counts the pods that it has let through as placed, and so leaves their nodes out.
+        slots = monitor.pod_nodes.by_uid
+        accepted = {slots[uid].node for uid in self._barrier.passed & slots.keys()}
+        unoffered = with_room.difference(accepted, refusal.offered if refusal else ())
+        self._state.offers.rule_out(pod, unoffered, slot.node if refusal else "", time.monotonic())

@@ -73,11 +73,8 @@ class LiveExtender:
         state, uid = self._cache.states.get(answer.workload), pod.meta.uid
         if launch := self._running_loop().launches.get(answer.workload):
             launch.monitor.barrier.note_filter(uid, offered, is_partial=is_partial)
-        elif state and (state.offers or not state.is_fully_evaluated) and state.gang.can_be_planned:
-            own = next((each for each in state.gang.waiting if each.uid == uid), None)
-            keep = not state.is_fully_evaluated and not state.uses_slices
-            if own and state.offers.note(own, offered, time.monotonic(), is_partial=is_partial, keep=keep):
-                self._cache.mark_dirty(state)
+        elif state and state.offers.note(uid, offered):
+            self._cache.mark_dirty(state)
 
     async def bind_without_calls(self, pod: Object, answer: PodAnswer, offered: Sequence[str]) -> None:
         """Bind the pods that a scheduler with only the default plugins is sure to accept.

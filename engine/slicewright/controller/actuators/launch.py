@@ -5,6 +5,8 @@ Every step is safe to repeat, so a new leader runs the same steps from the recor
 
 import logging
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 from slicewright.controller.actuators.binding import Binding
 from slicewright.controller.actuators.context import LeaderContext
@@ -13,13 +15,16 @@ from slicewright.controller.actuators.hold_annotations import HoldAnnotation
 from slicewright.controller.actuators.plan_monitor import Abandoned, PlanMonitor, abbreviated, slice_names
 from slicewright.controller.cache.gang_state import GangState, Plan
 from slicewright.controller.cache.gangs import INCOMPLETE
-from slicewright.kube.api import ApiError
+from slicewright.kube.api import ApiError, with_retries
 from slicewright.kube.kinds import POD
 from slicewright.kube.writer import Unwanted
 from slicewright.model import AuditError
 
 log = logging.getLogger(__name__)
 
+# Whatever ends this many plans in a row at once would otherwise keep the loop and the API server busy.
+_FALSE_STARTS = 5
+_FALSE_START_SECONDS = 1
 _PREEMPTION_BACKOFFS = 6
 # The scheduler's reason is unknown, and it would most likely refuse the next victims' nodes too.
 _NO_PREEMPTION_AFTER_REFUSAL_SECONDS = 3600
@@ -69,8 +74,12 @@ class Launch:
         monitor = self.monitor
         monitor.check()
         hold = self._cache.engine.cluster.holds[self._state.name]
-        await self._hold_annotation.write(self._state.gang, hold, monitor.is_valid)
+        await self._persist(lambda: self._hold_annotation.write(self._state.gang, hold, monitor.is_valid))
         monitor.check()
+
+    async def _persist(self, write: Callable[[], Awaitable[None]]) -> None:
+        """Outlast a long outage, since the next plan would need the same write, and perhaps new victims."""
+        await with_retries(write, self._cache.rules.gang_seconds)
 
     async def _form_slices(self) -> None:
         monitor, reconciler = self.monitor, self._context.reconciler
@@ -89,7 +98,7 @@ class Launch:
         state, context = self._state, self._context
         if owners := state.gang.our_suspensions:
             for owner in owners:
-                await context.evictor.resume(owner, is_wanted=self.monitor.is_valid)
+                await self._persist(partial(context.evictor.resume, owner, is_wanted=self.monitor.is_valid))
             context.writer.record_event(state.gang.subject, "Resumed", "Resumed, as it fits again")
         state.reason = INCOMPLETE if state.gang.suspended else state.gang.why_incomplete
         if not await self.monitor.until(
@@ -117,8 +126,12 @@ class Launch:
         barrier.close(f"its gang {state.name} is planned again: {cause}")
         level = logging.WARNING if cause.problem else logging.INFO
         log.log(level, "gave up the plan of %s: %s", state.name, cause)
+        now = time.monotonic()
+        state.false_starts = state.false_starts + 1 if now < state.planned_at + _FALSE_START_SECONDS else 0
         if cause.problem:
             self._back_off(cause)
+        if state.false_starts >= _FALSE_STARTS:
+            state.retry_at = max(state.retry_at, now + state.false_starts * _FALSE_START_SECONDS)
         if barrier.attempted:
             # Its nodes stay taken until it is known which Bindings took effect.
             await self._cache.until_seen(

@@ -31,7 +31,8 @@ log = logging.getLogger(__name__)
 IDLE_SINCE_ANNOTATION = f"{own_annotations.PREFIX}idle-since"
 _OWNER_ANNOTATIONS = "accelerator.gke.io/owner-"
 _FAILED_STATES = ("FAILED", "SliceCreationFailed")
-# A Slice that was Ready has failed once it has been in any other state for this long.
+_TEARDOWN_STATES = ("DEACTIVATING", "INACTIVE", "INCOMPLETE")
+# A Slice that has been Ready, or is being torn down, has failed once it has not been Ready for this long.
 _UNREADY_SECONDS = 20
 _RETRY_SECONDS = 1
 
@@ -51,7 +52,7 @@ class SliceReconciler:
         """The hosts of those among them that are being created."""
         self._refusals: dict[SlicePlan, ApiError] = {}
         self._ready_at: dict[str, float] = {}
-        """When each Slice that has been Ready was last seen so, by UID."""
+        """When each Slice that is past forming was last Ready, or first seen not to be, by UID."""
         self._forming: dict[str, float] = {}
         self._tearing_down: dict[str, float] = {}
 
@@ -99,7 +100,7 @@ class SliceReconciler:
             if found.ours and (obj := self._objects.get(found.name)):
                 if found.ready:
                     self._ready_at[uid_of(obj)] = now
-                elif uid_of(obj) in earlier or ((user := self._slices.user_of(found)) and user.is_running):
+                elif uid_of(obj) in earlier or self._should_be_ready(found, obj):
                     self._ready_at[uid_of(obj)] = earlier.get(uid_of(obj), now)
         return [
             found
@@ -245,6 +246,10 @@ class SliceReconciler:
 
     def _is_terminating(self, found: Slice) -> bool:
         return found.name not in self._objects or is_terminating(self._objects[found.name])
+
+    def _should_be_ready(self, found: Slice, obj: Json) -> bool:
+        user = self._slices.user_of(found)
+        return slice_state(obj) in _TEARDOWN_STATES or (user is not None and user.is_running)
 
     def _has_failed(self, found: Slice) -> bool:
         if found.ready or (obj := self._objects.get(found.name)) is None:

@@ -14,14 +14,22 @@ from slicewright.controller.cache.owners import with_scheduler
 from slicewright.controller.cache.slices import SliceCache
 from slicewright.controller.cache.stuck_pods import StuckPods
 from slicewright.controller.change_signal import ChangeSignal
-from slicewright.controller.kinds import DISRUPTION_BUDGET, SLICE, SUSPENDABLE, WATCHED, find_kind, key_for
+from slicewright.controller.kinds import (
+    DISRUPTION_BUDGET,
+    JOB,
+    SLICE,
+    SUSPENDABLE,
+    WATCHED,
+    find_kind,
+    key_for,
+)
 from slicewright.controller.own_annotations import SUSPENDED, Signer
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
 from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import NODE, POD, Kind
-from slicewright.kube.objects import Json, annotations_of, key_of, node_of
-from slicewright.manifests import GangObjects, Key, SchedulerFilter, Update
+from slicewright.kube.objects import Json, annotations_of, key_of, node_of, uid_of
+from slicewright.manifests import GangObjects, Key, SchedulerFilter, Update, is_workload_kind
 from slicewright.model import Change, Drop, Hold, InputError, Slice, Workload
 from slicewright.model.cluster import kind_of
 from slicewright.runtime import Engine
@@ -64,6 +72,8 @@ class GangCache:
         self._rejected: set[str] = set()
         """The gangs that the engine would not take."""
         self._cordoned: set[str] = set()
+        self._deleted_owners: dict[str, float] = {}
+        """When each owner was deleted, by UID, for as long as its pods may take to follow."""
 
     @property
     def is_current(self) -> bool:
@@ -105,6 +115,8 @@ class GangCache:
     def tick(self) -> None:
         """Mark as dirty the gangs that can change without a watch event."""
         self._dirty |= self._with_timers
+        since = time.monotonic() - self.rules.gang_seconds
+        self._deleted_owners = {uid: at for uid, at in self._deleted_owners.items() if at > since}
         # An owner that joins a pod group loses its name, and no object of its own changes to say so.
         self._dirty.update(name for name in self.states if self.engine.catalog.gang(name) is None)
 
@@ -156,6 +168,9 @@ class GangCache:
         assert obj is not None
         self.feed.on_change(kind, before, after)
         self.slices.on_change(kind, before, after)
+        is_deleted = before is not None and (after is None or uid_of(after) != uid_of(before))
+        if before is not None and is_deleted and kind is not POD and is_workload_kind(key_for(before)):
+            self._deleted_owners[uid_of(before)] = time.monotonic()
         if kind is POD:
             self.stuck.on_pod_change(before, after)
             if any(
@@ -224,6 +239,8 @@ class GangCache:
         """Read one gang again, and return the change that the engine needs, if any."""
         engine, found = self.engine, self.engine.catalog.gang(name)
         gang = LiveGang(name) if found is None else read_gang(found, self.informers, self.rules, self.signer)
+        is_orphaned = gang.is_orphaned_by(self._deleted_owners)
+        gang = gang.leaving() if is_orphaned else gang
         state = self.states.setdefault(name, GangState(LiveGang(name)))
         state.update(gang, self.rules, time.monotonic())
         state.stuck = next((str(each) for each in self.stuck.by_uid.values() if each.gang == name), "")
@@ -234,7 +251,7 @@ class GangCache:
         workload = state.workload(self.rules, is_spared=is_spared, cannot_preempt=unreadable)
         assignments = workload.admission.assignments if workload and workload.admission else ()
         state.nodes = frozenset(node for each in assignments for node in each.nodes)
-        (self._with_timers.add if state.has_timers else self._with_timers.discard)(name)
+        (self._with_timers.add if state.has_timers or is_orphaned else self._with_timers.discard)(name)
         self._rejected.discard(name)
         if found is None and state.plan is None and not state.stopping:
             del self.states[name]
@@ -255,6 +272,11 @@ class GangCache:
             return f"the watch of {kind} is not up to date"
         if state.uses_slices and SLICE not in self.informers.versions:
             return f"it asks for a dynamic slice, and this cluster has no {SLICE} resource"
+        stuck = (each for each in self.stuck.by_uid.values() if each.gang == state.name)
+        if not state.gang.started and (
+            pod := next((p for p in stuck if p.blocks_its_job(self.informers[JOB])), None)
+        ):
+            return f"{pod}, and its Job will not replace it until you force-delete it or its node"
         return ""
 
     def _unreadable_dependency(self, found: GangObjects) -> str:

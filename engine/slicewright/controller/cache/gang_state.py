@@ -8,9 +8,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slicewright.controller.cache.gangs import INCOMPLETE, LiveGang, is_managed
-from slicewright.controller.cache.offers import Offers, on_nodes
+from slicewright.controller.cache.offers import Offers
 from slicewright.controller.policy import LivePolicy
-from slicewright.model import Admission, Phase, Placement, SlicePlan, Workload
+from slicewright.model import Admission, Phase, Placement, PodSet, Requirement, SlicePlan, Workload
+from slicewright.model.matching import NODE_NAME_FIELD
 from slicewright.runtime.pod_nodes import PodNodes, PodSlot
 
 _FIRST_BACKOFF_SECONDS = 5
@@ -69,6 +70,8 @@ class GangState:
     """Whether this term of leadership has looked for a plan that an earlier one recorded."""
     failures: int = 0
     """How many plans have failed since it last started."""
+    false_starts: int = 0
+    """How many plans in a row were given up as soon as they were made."""
     retry_at: float = 0.0
     """It is not planned again before this time."""
     settles_at: float = 0.0
@@ -140,7 +143,8 @@ class GangState:
         self.avoids_until = now + self.backoff
 
     def forget_failures(self) -> None:
-        self.failures, self.may_preempt_at, self.avoided, self.offers = 0, 0.0, set(), Offers()
+        self.failures = self.false_starts = 0
+        self.may_preempt_at, self.avoided, self.offers = 0.0, set(), Offers()
 
     def spare(self, now: float) -> None:
         """Keep it from being a victim for a while, and for longer each time."""
@@ -191,20 +195,29 @@ class GangState:
             return replace(workload, admission=self._admission(workload.admission), protected=protected)
         if workload is None:
             return self.plan and self.plan.workload
-        if self.plan is None and (not gang.can_be_planned or self.retry_at or self.paused):
+        if self.plan is None and (not gang.can_be_planned or self.retry_at or self.paused or self.stopping):
             return (
                 replace(workload, admission=gang.kueue_admission, protected=True)
                 if gang.kueue_admission
                 else None
             )
-        pod_sets = [self.offers.limit(each) for each in workload.pod_sets if is_managed(each, rules)]
-        if self.avoids_until and self.avoided:
-            pod_sets = [on_nodes(each, self.avoided, avoid=True) for each in pod_sets]
+        pod_sets = (
+            self._avoiding_failed_nodes(each) for each in workload.pod_sets if is_managed(each, rules)
+        )
         return replace(
             workload,
             pod_sets=tuple(pod_sets),
             cannot_preempt=workload.cannot_preempt or cannot_preempt or self._why_cannot_preempt(),
         )
+
+    def _avoiding_failed_nodes(self, pod_set: PodSet) -> PodSet:
+        nodes = self.offers.ruled_out(pod_set.name).union(self.avoided if self.avoids_until else ())
+        if not nodes:
+            return pod_set
+        elsewhere = Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted(nodes)))
+        terms = pod_set.node_filter.affinity
+        affinity = ((elsewhere,),) if terms is None else tuple((*term, elsewhere) for term in terms if term)
+        return replace(pod_set, node_filter=replace(pod_set.node_filter, affinity=affinity))
 
     def _why_cannot_preempt(self) -> str:
         if node := self.offers.refused:

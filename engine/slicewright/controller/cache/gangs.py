@@ -1,7 +1,11 @@
 """One gang as the API server shows it: its pods, its owner, and whether it can be planned."""
 
+import dataclasses
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from slicewright import manifests
 from slicewright.controller import own_annotations
@@ -11,7 +15,7 @@ from slicewright.controller.policy import LivePolicy
 from slicewright.kube.informers import Informers
 from slicewright.kube.objects import Json, is_terminating, uid_of
 from slicewright.manifests import Key
-from slicewright.model import Admission, PodSet, Workload
+from slicewright.model import Admission, Phase, PodSet, Workload
 from slicewright.runtime.pod_nodes import Pod
 
 INCOMPLETE = "not all of its pods exist yet"
@@ -87,6 +91,26 @@ class LiveGang:
     @property
     def objects(self) -> list[Json]:
         return [*([self.owner] if self.owner else []), *(pod.obj for pod in self.pods)]
+
+    def is_orphaned_by(self, deleted: Collection[str]) -> bool:
+        """Whether it runs, and the garbage collector is about to remove it because these UIDs are gone."""
+
+        def is_orphan(obj: Json) -> bool:
+            owners = obj["metadata"].get("ownerReferences")
+            return bool(owners) and all(each.get("uid") in deleted for each in owners)
+
+        if not deleted or not (running := self.running):
+            return False
+        return (self.owner is not None and is_orphan(self.owner)) or all(
+            is_orphan(pod.obj) for pod in running
+        )
+
+    def leaving(self) -> "LiveGang":
+        """Return the gang as one that is being evicted."""
+        if self.workload is None or self.workload.admission is None:
+            return self
+        admission = replace(self.workload.admission, phase=Phase.EVICTING)
+        return dataclasses.replace(self, workload=replace(self.workload, admission=admission))
 
 
 def read_gang(

@@ -1,6 +1,19 @@
-"""Owners whose pod templates do not name the scheduler that their pods get."""
+"""The owners of pods, as the informers hold them."""
 
+from collections.abc import Mapping
 from typing import Any
+
+from slicewright.kube.objects import Json, uid_of
+
+
+def job_of(pod: Json, jobs: Mapping[str, Json]) -> Json | None:
+    """Return the Job that owns the pod, if one does."""
+    metadata = pod["metadata"]
+    for reference in metadata.get("ownerReferences") or ():
+        job = jobs.get(f"{metadata['namespace']}/{reference['name']}")
+        if job is not None and uid_of(job) == reference["uid"]:
+            return job
+    return None
 
 
 def with_scheduler(value: Any, name: str, field: str = "") -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
+from slicewright.controller.cache.owners import job_of
 from slicewright.kube.objects import Json, condition_of, has_ended, is_terminating, key_of, node_of, uid_of
 from slicewright.manifests import parse_time
 
@@ -32,6 +33,11 @@ class StuckPod:
 
     def __str__(self) -> str:
         return f"pod {key_of(self.obj)} is stuck Terminating on {node_of(self.obj)}, which is not Ready"
+
+    def blocks_its_job(self, jobs: Mapping[str, Json]) -> bool:
+        """Whether its Job makes no pod in its place until it has ended, which it cannot by itself."""
+        job = job_of(self.obj, jobs)
+        return job is not None and job["spec"].get("podReplacementPolicy") == "Failed"
 
 
 class StuckPods:

@@ -12,6 +12,7 @@ from http import HTTPStatus
 from slicewright.controller import own_annotations
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.gang_state import GangState
+from slicewright.controller.cache.owners import job_of
 from slicewright.controller.cache.suspensions import is_suspended, suspension_patch
 from slicewright.controller.kinds import JOB, kind_of
 from slicewright.kube.api import ApiError
@@ -100,13 +101,8 @@ class Stop:
     def _child_jobs(self) -> list[Json]:
         """Return the Jobs through which a top owner makes its pods. They obey a suspension of their own."""
         gang, jobs = self._state.gang, self._cache.informers[JOB]
-        found = {
-            reference["uid"]: jobs.get(f"{pod.obj['metadata']['namespace']}/{reference['name']}")
-            for pod in self.running
-            if pod.uid in gang.suspendable
-            for reference in pod.obj["metadata"].get("ownerReferences") or ()
-        }
-        return [job for uid, job in found.items() if job and uid_of(job) == uid and uid not in self._uids]
+        found = filter(None, (job_of(pod.obj, jobs) for pod in self.running if pod.uid in gang.suspendable))
+        return list({uid_of(job): job for job in found if uid_of(job) not in self._uids}.values())
 
     async def _suspend_all(self, owners: Iterable[Json]) -> None:
         try:
