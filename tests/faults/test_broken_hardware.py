@@ -132,13 +132,13 @@ async def test_with_the_charts_policy_a_slice_may_take_most_of_an_hour_to_form(c
 
 @on_testbed
 async def test_a_job_that_will_not_replace_its_stuck_pod_names_it_and_leaves_the_room_to_others(cluster):
-    await cluster.start(block("a", 1), gangSeconds=60)
+    await cluster.start(block("a", 1))
     await cluster.run(merged(tpu_job("train", "2x2x4"), {"spec": {"podReplacementPolicy": "Failed"}}))
     stuck, *_ = cluster.pods("train")
     cluster.kill_node(node_of(stuck))
     cluster.fail_slice(*cluster.slices())
     await cluster.event("PodStuck", "train", name_of(stuck))
-    await cluster.event("PlanFailed", "train", name_of(stuck))
+    await cluster.event("Waiting", "train", "will not replace it")
     await cluster.run(tpu_job("other", "2x4x4"))
     await cluster.finish("other")
     cluster.kubelets.end(stuck, "Failed")

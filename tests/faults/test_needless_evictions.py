@@ -100,6 +100,29 @@ async def test_a_gang_starts_when_the_rack_that_its_volume_reaches_falls_idle(cl
 
 
 @on_testbed
+async def test_a_gang_keeps_its_turn_for_the_rack_that_its_volume_reaches(cluster):
+    await cluster.start(rack("a", 2), rack("b", 2))
+    await cluster.run(gpu_job("first", 2, **on_rack("b")))
+    confine(cluster, "urgent", lambda node: node.startswith("b"))
+    cluster.create(urgent(2, **VOLUME), gpu_job("last", 2, **on_rack("b")))
+    await cluster.settle(quiet=150)
+    await cluster.finish("first")
+    await cluster.running("urgent", 2)
+    assert cluster.ever_bound("last") == set()
+
+
+@on_testbed
+async def test_a_gang_starts_on_nodes_that_the_scheduler_refused_before_its_volume_was_ready(cluster):
+    await cluster.start(rack("a", 2))
+    confine(cluster, "train", lambda _: False)
+    cluster.create(gpu_job("train", 2, **VOLUME))
+    await asyncio.sleep(200)
+    confine(cluster, "train", lambda _: True)
+    cluster.create(rack("b", 1))  # Any change to the cluster makes the scheduler try again.
+    assert len(await cluster.running("train", 2, seconds=60)) == 2
+
+
+@on_testbed
 async def test_a_gang_that_the_scheduler_refuses_everywhere_does_not_keep_others_out(cluster):
     await cluster.start(rack("a", 2))
     confine(cluster, "urgent", lambda _: False)
