@@ -106,6 +106,17 @@ def test_the_policy_reaches_both_the_service_and_the_scheduler(tmp_path):
     assert (extender["httpTimeout"], extender["managedResources"]) == ("115s", [{"name": "google.com/tpu"}])
 
 
+def test_the_policy_can_consent_to_spent_retries_and_shorten_the_wait_for_a_dead_node(tmp_path):
+    def read(**policy):
+        file = tmp_path / "policy.yaml"
+        file.write_text(render(policy=policy)["ConfigMap", "sw"]["data"]["policy.yaml"])
+        rules = manifests.read_policy_section(file, "cluster", LivePolicy)
+        return manifests.read_policy(file).spend_retries, rules.dead_node_seconds, rules.activation_seconds
+
+    assert read() == (False, 30, 3600)
+    assert read(spendRetries=True, cluster={"deadNodeSeconds": 5}) == (True, 5, 3600)
+
+
 def test_without_credentials_a_network_policy_keeps_strangers_out():
     peer = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "volcano-system"}}}
     objects = render(access={"insecure": True, "allowFrom": [peer]})

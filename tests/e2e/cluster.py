@@ -4,8 +4,9 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import pytest
 
@@ -18,7 +19,11 @@ from tests.e2e.fakes import FakeKubelets, FakeSliceController
 from tests.e2e.kube import EVENTS, JOBS, NODES, PODS, SLICES, RefusedError, collection_of
 from tests.e2e.objects import GPU, KUEUE, RANK, TPU, binding_denial_policy
 from tests.e2e.programs import eventually
+from tests.e2e.proxy import ApiProxy
 from tests.e2e.release import Release, Replica
+from tests.e2e.stand_ins import StandIn
+
+S = TypeVar("S", bound=StandIn)
 
 _CAPACITY = {TPU: 4, GPU: 8}
 _GANG_LABELS = ("batch.kubernetes.io/job-name", f"{KUEUE}/pod-group-name", "app")
@@ -52,27 +57,44 @@ class E2eCluster:
         self.plane, self.kube, self.folder = plane, plane.kube, folder
         self.release = Release(plane, folder)
         self.kubelets = FakeKubelets(self.kube)
-        self.gke = FakeSliceController(self.kube, lambda: self.kube.items(PODS))
+        self.gke = FakeSliceController(
+            self.kube, lambda: filter(self.kubelets.is_alive, self.kube.items(PODS))
+        )
+        self._extras = ExitStack()
 
-    def start(self, *objects: Iterable[dict], **cluster_policy: object) -> Replica:
+    def start(
+        self, *objects: Iterable[dict], through: ApiProxy | None = None, **cluster_policy: object
+    ) -> Replica:
         """Create the objects, and run one replica and the scheduler."""
         for each in objects:
             self.kube.create_all(each)
         self.release.install({"policy": {"cluster": cluster_policy}})
-        service = self.release.start_service()
+        service = self.release.start_service(through.url if through else "")
         self.scheduler = self.release.start_scheduler(service)
         service.wait_until(service.leads, "the service leads")
         return service
 
+    def proxy(self) -> ApiProxy:
+        """Return a proxy of the API server, to give to `start`."""
+        proxy = ApiProxy(self.plane.server, self.plane.authority)
+        self._extras.callback(proxy.stop)
+        return proxy
+
+    def stand_in(self, kind: type[S]) -> S:
+        running = kind(self.kube)
+        self._extras.callback(running.stop)
+        return running
+
     def stop(self) -> None:
         self.release.stop()
+        self._extras.close()
         self.kubelets.pods.stop()
         self.gke.slices.stop()
 
     def pods(self, gang: str) -> list[dict]:
-        """Return the gang's pods that have not ended, in rank order."""
+        """Return the gang's pods that have not ended or died with their node, in rank order."""
         found = (pod for pod in self.kubelets.pods.objects.values() if gang_of(pod) == gang)
-        active = (pod for pod in found if not _has_ended(pod))
+        active = (pod for pod in found if not _has_ended(pod) and self.kubelets.is_alive(pod))
         return sorted(active, key=lambda pod: int(_first_label(pod, _RANK_LABELS) or 0))
 
     def uids(self, gang: str) -> list[str]:
@@ -103,6 +125,14 @@ class E2eCluster:
 
         return eventually(nodes, f"{count} pods of {gang} run")
 
+    def restarted(self, gang: str, before: list[str]) -> list[str]:
+        """Wait until the gang runs with new pods in place of these UIDs, and return their nodes."""
+        eventually(
+            lambda: set(before).isdisjoint(pod["metadata"]["uid"] for pod in self.pods(gang)),
+            f"the old pods of {gang} are gone",
+        )
+        return self.running(gang, len(before))
+
     def gone(self, gang: str) -> None:
         eventually(lambda: not self.pods(gang), f"the pods of {gang} are gone")
 
@@ -132,6 +162,11 @@ class E2eCluster:
 
     def suspended(self) -> set[str]:
         return {name_of(job) for job in self.kube.items(JOBS) if job["spec"]["suspend"]}
+
+    def failures(self, job: str) -> int:
+        """Return how many failed pods the Job's controller has counted, or is about to."""
+        status = self.kube.get(f"{JOBS}/{job}")["status"]
+        return status.get("failed", 0) + len(status.get("uncountedTerminatedPods", {}).get("failed", ()))
 
     def slices(self) -> dict[str, dict]:
         return {name_of(each): each for each in self.kube.items(SLICES)}

@@ -32,11 +32,14 @@ class ControlPlane:
         self.folder, self._stack = folder, stack
         self.programs = find_programs()
         self._port = free_port()
-        self._authority = folder / "certificates" / "apiserver.crt"
+        self.server = f"https://127.0.0.1:{self._port}"
+        self.authority = folder / "certificates" / "apiserver.crt"
+        self.installed_values: dict | None = None
+        """The values of the helm release, which outlives each test."""
         self._audit_log = folder / "audit.jsonl"
         token = secrets.token_hex()
-        self.kube = Kube(f"https://127.0.0.1:{self._port}", self._authority, token)
-        self.admin_kubeconfig = self._write_kubeconfig("admin", token)
+        self.kube = Kube(self.server, self.authority, token)
+        self.admin_kubeconfig = self._write_kubeconfig("admin", token, self.server)
         self._api_server = self._start_api_server(self._start_etcd(), token, audit)
         self._await_api_server()
         self._install_definitions()
@@ -50,10 +53,10 @@ class ControlPlane:
             "--kube-api-burst=1000",
         )
 
-    def kubeconfig_of(self, account: str) -> Path:
+    def kubeconfig_of(self, account: str, proxy: str = "") -> Path:
         path = f"/api/v1/namespaces/{NAMESPACE}/serviceaccounts/{account}/token"
         reply = self.kube.call("POST", path, {"spec": {"expirationSeconds": 7200}})
-        return self._write_kubeconfig(account, reply["status"]["token"])
+        return self._write_kubeconfig(account, reply["status"]["token"], proxy or self.server)
 
     def restart_api_server(self) -> None:
         self._api_server.kill()
@@ -120,7 +123,7 @@ class ControlPlane:
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             f"--secure-port={self._port}",
-            f"--cert-dir={self._authority.parent}",
+            f"--cert-dir={self.authority.parent}",
             f"--token-auth-file={tokens}",
             "--authorization-mode=RBAC",
             f"--service-account-key-file={key}",
@@ -128,8 +131,8 @@ class ControlPlane:
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-cluster-ip-range=10.0.0.0/24",
             "--endpoint-reconciler-type=none",
-            # With no kubelet, nodes would stay tainted as not ready.
-            "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
+            # With no kubelet, nodes would stay tainted as not ready. Nor does anything release a volume.
+            "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount,StorageObjectInUseProtection",
             "--enable-admission-plugins=ExtendedResourceToleration",
             # Streamed lists need a newer etcd than conda-forge has.
             "--feature-gates=WatchList=false",
@@ -141,7 +144,7 @@ class ControlPlane:
 
     def _answers(self, path: str) -> bool:
         try:
-            return self._authority.exists() and self.kube.get(path) is not None
+            return self.authority.exists() and self.kube.get(path) is not None
         except (urllib3.exceptions.HTTPError, RefusedError):
             return False
 
@@ -158,8 +161,8 @@ class ControlPlane:
         path = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
         eventually(lambda: self._answers(path), f"{path} is served")
 
-    def _write_kubeconfig(self, user: str, token: str) -> Path:
-        cluster = {"server": f"https://127.0.0.1:{self._port}", "certificate-authority": str(self._authority)}
+    def _write_kubeconfig(self, user: str, token: str, server: str) -> Path:
+        cluster = {"server": server, "certificate-authority": str(self.authority)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",

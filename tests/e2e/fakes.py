@@ -1,6 +1,6 @@
-"""Fakes of the only two components that are not real in these tests: kubelets and GKE's slice controller."""
+"""Fakes of the two components that every test needs and cannot run: kubelets and GKE's slice controller."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 
 from tests.e2e.kube import NODES, PODS, SLICES, Kube, Watcher
@@ -9,24 +9,37 @@ from tests.e2e.objects import GKE
 _FINALIZER = "accelerator.gke.io/slice-finalizer"
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class FakeKubelets:
     """The kubelets of all nodes.
 
-    They start each bound pod, and end each deleted one that is not `lingering`.
+    They start each bound pod, and end each deleted one that is not `lingering` or on a `dead` node.
     """
 
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self.lingering: set[str] = set()
+        self.dead: set[str] = set()
         self.pods = Watcher(kube, PODS, self._reconcile)
 
     def end(self, name: str, phase: str) -> None:
         status = {"phase": phase, "conditions": [{"type": "Ready", "status": "False"}]}
         self._kube.patch(f"{PODS}/{name}/status", {"status": status})
+
+    def die(self, node: str) -> None:
+        """Stop one node's kubelet, and mark the node as the node lifecycle controller would."""
+        self.dead.add(node)
+        taints = self._kube.get(f"{NODES}/{node}")["spec"]["taints"]
+        taints.append({"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"})
+        condition = {"type": "Ready", "status": "Unknown", "lastTransitionTime": now()}
+        self._kube.patch(f"{NODES}/{node}/status", {"status": {"conditions": [condition]}})
+        self._kube.patch(f"{NODES}/{node}", {"spec": {"taints": taints}})
+
+    def is_alive(self, pod: dict) -> bool:
+        return pod["spec"].get("nodeName") not in self.dead
 
     def end_lingering(self) -> None:
         names, self.lingering = self.lingering, set()
@@ -35,14 +48,14 @@ class FakeKubelets:
 
     def _reconcile(self, pod: dict) -> None:
         name, uid, phase = pod["metadata"]["name"], pod["metadata"]["uid"], pod["status"]["phase"]
-        if not pod["spec"].get("nodeName") or name in self.lingering:
+        if not pod["spec"].get("nodeName") or name in self.lingering or not self.is_alive(pod):
             return
         if pod["metadata"].get("deletionGracePeriodSeconds"):
             self._kube.delete(f"{PODS}/{name}", gracePeriodSeconds=0, preconditions={"uid": uid})
         elif phase == "Pending" and "deletionTimestamp" not in pod["metadata"]:
             status = {
                 "phase": "Running",
-                "startTime": _now(),
+                "startTime": now(),
                 "conditions": [{"type": "Ready", "status": "True"}],
             }
             version = {"resourceVersion": pod["metadata"]["resourceVersion"]}
@@ -55,7 +68,7 @@ class FakeSliceController:
     It puts each new Slice in `initial_state`, and notes violations of GKE's rules.
     """
 
-    def __init__(self, kube: Kube, pods: Callable[[], list[dict]]) -> None:
+    def __init__(self, kube: Kube, pods: Callable[[], Iterable[dict]]) -> None:
         self._kube, self._pods = kube, pods
         self._hosts: dict[str, list[str]] = {}
         self.initial_state: Callable[[dict], str] = lambda _: "ACTIVE"
@@ -66,7 +79,7 @@ class FakeSliceController:
         ready = state == "ACTIVE"
         if ready:
             self._label(name, name, self._kube.get(f"{SLICES}/{name}")["spec"]["topology"])
-        condition = {"type": "Ready", "status": str(ready), "reason": state, "lastTransitionTime": _now()}
+        condition = {"type": "Ready", "status": str(ready), "reason": state, "lastTransitionTime": now()}
         self._kube.patch(f"{SLICES}/{name}/status", {"status": {"conditions": [condition]}})
 
     def _reconcile(self, obj: dict) -> None:

@@ -14,6 +14,9 @@ PODS = "/api/v1/namespaces/default/pods"
 EVENTS = "/api/v1/namespaces/default/events"
 JOBS = "/apis/batch/v1/namespaces/default/jobs"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+RAY_JOBS = "/apis/ray.io/v1/namespaces/default/rayjobs"
+VOLCANO_JOBS = "/apis/batch.volcano.sh/v1alpha1/namespaces/default/jobs"
+WORKLOADS = "/apis/kueue.x-k8s.io/v1beta2/namespaces/default/workloads"
 SLICES = "/apis/accelerator.gke.io/v1beta1/slices"
 
 
@@ -78,7 +81,7 @@ class Kube:
             return list(threads.map(self.create, objects))
 
     def watch(self, path: str, since: str) -> Iterable[dict]:
-        """Return watch events for about a second, so that a Watcher can be stopped."""
+        """Return watch events for about a second, so that a stopped Watcher's thread ends."""
         url = f"{self._server}{path}?watch=true&timeoutSeconds=1&resourceVersion={since}"
         response = self._pool.request("GET", url, headers=self._headers, preload_content=False)
         if response.status != 200:
@@ -97,16 +100,17 @@ class Watcher:
         self._objects: dict[str, dict] = {}
         self.history: list[tuple[str, dict]] = []
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=(self._list(),), daemon=True)
-        self._thread.start()
+        self._handling = threading.Lock()
+        threading.Thread(target=self._run, args=(self._list(),), daemon=True).start()
 
     @property
     def objects(self) -> dict[str, dict]:
         return self._objects.copy()
 
     def stop(self) -> None:
-        self._stopped.set()
-        self._thread.join()
+        """Handle no more events. The thread ends with its current watch, which nobody need wait for."""
+        with self._handling:
+            self._stopped.set()
 
     def _list(self) -> str:
         listed = self._kube.get(self._path)
@@ -131,6 +135,11 @@ class Watcher:
                 self._stopped.wait(0.2)
 
     def _on_event(self, change: str, obj: dict) -> None:
+        with self._handling:
+            if not self._stopped.is_set():
+                self._handle(change, obj)
+
+    def _handle(self, change: str, obj: dict) -> None:
         self.history.append((change, obj))
         if change == "DELETED":
             self._objects.pop(obj["metadata"]["name"], None)

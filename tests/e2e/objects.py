@@ -36,6 +36,10 @@ def definitions() -> Iterator[dict]:
     """Yield the CRDs to install. The others that the service knows are left out on purpose."""
     yield definition("accelerator.gke.io", "v1beta1", "Slice")
     yield definition("jobset.x-k8s.io", "v1alpha2", "JobSet", "Namespaced")
+    yield definition("batch.volcano.sh", "v1alpha1", "Job", "Namespaced")
+    yield definition("kubeflow.org", "v1", "JAXJob", "Namespaced")
+    for kind in ("RayJob", "RayCluster"):
+        yield definition("ray.io", "v1", kind, "Namespaced")
     for kind in ("ClusterQueue", "ResourceFlavor"):
         yield definition(KUEUE, "v1beta2", kind)
     for kind in ("LocalQueue", "Workload"):
@@ -118,6 +122,10 @@ def gpu_job(name: str, pods: int, *, queue: str = "", one_rack: bool = False, **
     return job(name, pods, template(GPU, 8, annotations=annotations, **options), queue)
 
 
+def with_spec(owner: dict, **fields) -> dict:
+    return owner | {"spec": owner["spec"] | fields}
+
+
 def in_group(owner: dict, group: str, size: int) -> dict:
     """Put the Job's pods in a Koordinator gang, and return the Job."""
     fields = {"name": group, "min-available": str(size)}
@@ -130,6 +138,13 @@ def pod(name: str, pod_template: dict, labels: dict | None = None) -> dict:
     annotations = pod_template["metadata"]["annotations"]
     bare = _object("v1", "Pod", name, namespace="default", labels=labels or {}, annotations=annotations)
     return bare | {"spec": pod_template["spec"]}
+
+
+def pod_of(owner: dict, name: str, pod_template: dict, labels: dict) -> dict:
+    """Return a pod that an existing object controls."""
+    made = pod(name, pod_template, labels)
+    made["metadata"]["ownerReferences"] = [reference_to(owner)]
+    return made
 
 
 def pod_group(name: str, count: int, pod_template: dict) -> list[dict]:
@@ -184,7 +199,7 @@ def jobs_of(job_set: dict) -> Iterator[dict]:
         labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in fields.items()}
         spec = deepcopy(replicated["template"]["spec"])
         spec["template"]["metadata"]["labels"] = labels
-        metadata = {"namespace": "default", "labels": labels, "ownerReferences": [_reference_to(job_set)]}
+        metadata = {"namespace": "default", "labels": labels, "ownerReferences": [reference_to(job_set)]}
         yield _object("batch/v1", "Job", f"{name}-workers-{index}", **metadata) | {"spec": spec}
 
 
@@ -195,17 +210,59 @@ def stateful_set(name: str, replicas: int) -> dict:
     return _object("apps/v1", "StatefulSet", name, namespace="default") | {"spec": spec}
 
 
-def admitted_by_kueue(gpu_job: dict) -> dict:
+def ray_job(name: str, *, priority: str = "low", **spec) -> dict:
+    """Return a RayJob of a head and one worker, each of which fills a node."""
+    member = {"template": template(GPU, 8, priority=priority)}
+    cluster = {"headGroupSpec": member, "workerGroupSpecs": [member | {"groupName": "gpu", "replicas": 1}]}
+    owner = _object("ray.io/v1", "RayJob", name, namespace="default")
+    return owner | {"spec": {"submissionMode": "HTTPMode", "rayClusterSpec": cluster} | spec}
+
+
+def volcano_job(name: str, pods: int) -> dict:
+    """Return a Volcano Job that restarts whenever a pod is evicted."""
+    return _object("batch.volcano.sh/v1alpha1", "Job", name, namespace="default") | {
+        "spec": {
+            "minAvailable": pods,
+            "maxRetry": 3,
+            "policies": [{"event": "PodEvicted", "action": "RestartJob"}],
+            "tasks": [{"name": "worker", "replicas": pods, "template": template(GPU, 8)}],
+        }
+    }
+
+
+def jax_job(name: str) -> dict:
+    """Return an owner of a kind that Slicewright does not read."""
+    return _object("kubeflow.org/v1", "JAXJob", name, namespace="default") | {"spec": {}}
+
+
+def volume_in_rack(name: str, rack_name: str) -> list[dict]:
+    """Return a PersistentVolume that only one rack reaches, and a claim of that name that is bound to it."""
+    size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteMany"]}
+    term = {"matchExpressions": [{"key": RACK, "operator": "In", "values": [rack_name]}]}
+    place = {"local": {"path": "/data"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+    bound = {"pv.kubernetes.io/bind-completed": "yes"}
+    claim = _object("v1", "PersistentVolumeClaim", name, namespace="default", annotations=bound)
+    return [
+        _object("v1", "PersistentVolume", name) | {"spec": modes | place | {"capacity": size}},
+        claim | {"spec": modes | {"volumeName": name, "resources": {"requests": size}}},
+    ]
+
+
+def admitted_by_kueue(job: dict) -> dict:
     """Return the admitted Workload that Kueue would keep for an existing Job."""
-    metadata, count = gpu_job["metadata"], gpu_job["spec"]["parallelism"]
+    metadata, count = job["metadata"], job["spec"]["parallelism"]
+    [(resource, amount)] = job["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"].items()
     queue = metadata["labels"][f"{KUEUE}/queue-name"]
-    owner = _reference_to(gpu_job)
+    owner = reference_to(job)
     pod_set = {"name": "main", "count": count}
-    assignment = pod_set | {"flavors": {GPU: "any"}, "resourceUsage": {GPU: str(8 * count)}}
+    assignment = pod_set | {
+        "flavors": {resource: "any"},
+        "resourceUsage": {resource: str(int(amount) * count)},
+    }
     since = {"status": "True", "lastTransitionTime": metadata["creationTimestamp"]}
     name = f"job-{metadata['name']}-1a2b3"
     return _object(f"{KUEUE}/v1beta2", "Workload", name, namespace="default", ownerReferences=[owner]) | {
-        "spec": {"queueName": queue, "podSets": [pod_set | {"template": gpu_job["spec"]["template"]}]},
+        "spec": {"queueName": queue, "podSets": [pod_set | {"template": job["spec"]["template"]}]},
         "status": {
             "admission": {"clusterQueue": queue, "podSetAssignments": [assignment]},
             "conditions": [since | {"type": each, "reason": each} for each in ("QuotaReserved", "Admitted")],
@@ -213,8 +270,8 @@ def admitted_by_kueue(gpu_job: dict) -> dict:
     }
 
 
-def foreign_slice(name: str, shape: str, partition: str) -> dict:
-    spec = {"type": "tpu7x", "topology": shape, "partitionIds": [partition]}
+def foreign_slice(name: str, shape: str, *partitions: str) -> dict:
+    spec = {"type": "tpu7x", "topology": shape, "partitionIds": list(partitions)}
     return _object("accelerator.gke.io/v1beta1", "Slice", name) | {"spec": spec}
 
 
@@ -231,7 +288,7 @@ def binding_denial_policy(pattern: str) -> list[dict]:
     ]
 
 
-def _reference_to(owner: dict) -> dict:
+def reference_to(owner: dict) -> dict:
     named = {key: owner["metadata"][key] for key in ("name", "uid")}
     return named | {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "controller": True}
 

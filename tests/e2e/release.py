@@ -86,17 +86,22 @@ class Release:
         self.replicas: list[Replica] = []
 
     def install(self, values: dict) -> None:
+        if values == self._plane.installed_values:
+            return
+        self._plane.installed_values = None
         (self._folder / "values.json").write_text(json.dumps(values))
         helm = [self._plane.programs / "helm", "--kubeconfig", self._plane.admin_kubeconfig]
         release = ["slicewright", ROOT / "deploy" / "chart", "--namespace", NAMESPACE]
-        flags = ["--install", "--reset-values", "--values", self._folder / "values.json"]
+        flags = ["--install", "--reset-values", "--history-max=2", "--values", self._folder / "values.json"]
         done = subprocess.run([*helm, "upgrade", *release, *flags], capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+        self._plane.installed_values = values
 
-    def start_service(self) -> Replica:
+    def start_service(self, proxy: str = "") -> Replica:
+        """Start a replica. With `proxy`, it reaches the API server through that address."""
         port, grpc_port = free_port(), free_port()
         replacements = {
-            "--in-cluster": f"--kubeconfig={self._plane.kubeconfig_of('slicewright')}",
+            "--in-cluster": f"--kubeconfig={self._plane.kubeconfig_of('slicewright', proxy)}",
             "0.0.0.0:50051": f"127.0.0.1:{grpc_port}",
             "0.0.0.0:8080": f"127.0.0.1:{port}",
             "$(POD_IP):8080": f"127.0.0.1:{port}",

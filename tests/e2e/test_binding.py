@@ -13,8 +13,10 @@ from tests.e2e.objects import (
     block,
     cube,
     gpu_job,
+    jax_job,
     pod,
     pod_group,
+    pod_of,
     rack,
     template,
     tpu_job,
@@ -121,6 +123,18 @@ def test_a_group_of_pods_waits_for_its_last_member(cluster):
     assert cluster.ever_bound("group") == set()
     cluster.kube.create(last)
     assert len(set(cluster.running("group", 3))) == 3
+
+
+def test_the_pods_of_an_unknown_kind_of_owner_start_together_or_say_why_not(cluster):
+    cluster.start(rack("a", 2))
+    owner = cluster.kube.create(jax_job("jax"))
+    for rank in range(4):
+        cluster.kube.create(pod_of(owner, f"jax-worker-{rank}", template(GPU, 8), {"app": "jax"}))
+        eventually(lambda made=rank + 1: len(cluster.pods("jax")) == made, "the pod exists")
+    cluster.waits("jax", "needs")
+    assert cluster.ever_bound("jax") == set()
+    cluster.kube.create_all(rack("b", 2))
+    assert len(set(cluster.running("jax", 4))) == 4
 
 
 def test_a_replaced_pod_returns_to_its_node_before_new_work_takes_it(cluster):

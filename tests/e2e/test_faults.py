@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.e2e.cluster import node_of
+from tests.e2e.cluster import name_of, node_of
 from tests.e2e.kube import JOBS, NODES
-from tests.e2e.objects import GPU, gpu_job, pod, rack, template
+from tests.e2e.objects import GPU, block, gpu_job, job_set, jobs_of, pod, rack, template
 from tests.e2e.programs import eventually
 
 pytestmark = pytest.mark.e2e
@@ -102,3 +102,19 @@ def test_after_an_api_server_restart_the_index_equals_a_fresh_list(cluster):
     cluster.scheduler.kill()
     cluster.release.start_scheduler(service)
     assert sorted(cluster.run(gpu_job("later", 3))) == ["a-2", "a-3", "b-1"]
+
+
+def test_a_kind_that_cannot_be_watched_pauses_only_its_own_gangs(cluster):
+    """A conversion webhook that is down makes the API server answer 500 for one CRD."""
+    proxy = cluster.proxy()
+    service = cluster.start(block("a", 1), rack("r", 2), through=proxy, preemptWithoutQueues=True)
+    cluster.run(gpu_job("victim", 2))
+    with proxy.refusing("^GET .*/jobsets", 500):
+        eventually(lambda: service.metric("stale_watches") == 1, "the watch is stale")
+        jobs = cluster.kube.create_all(jobs_of(cluster.kube.create(job_set("multi", "2x2x2", replicas=2))))
+        cluster.run(gpu_job("urgent", 2, priority="high"))
+        for job in jobs:
+            cluster.waits(name_of(job))
+            assert cluster.ever_bound(name_of(job)) == set()
+    assert len({node for job in jobs for node in cluster.running(name_of(job), 2)}) == 4
+    assert service.metric("stale_watches") == 0

@@ -129,17 +129,13 @@ def test_a_group_of_two_jobs_starts_whole_and_is_evicted_whole(cluster):
 
 
 def test_a_job_that_joins_a_running_group_gets_no_more_than_the_queue_has(cluster):
-    service = cluster.start(rack("a", 3), queues(GPU, team=16))
+    cluster.start(rack("a", 3), queues(GPU, team=16))
     cluster.run(in_group(gpu_job("first", 1, queue="team"), "group", 1))
     cluster.kube.create(in_group(gpu_job("joiner", 2, queue="team"), "group", 1))
     cluster.waits("joiner", "past its quota")
     assert cluster.ever_bound("joiner") == set()
     cluster.kube.delete(f"{JOBS}/joiner")
     cluster.gone("joiner")
-    # Only a group of one owner can take another, so the controller must first see the deletion.
-    eventually(
-        lambda: "default/first" in {each.name for each in service.entities()}, "the group has one owner"
-    )
     cluster.run(in_group(gpu_job("smaller", 1, queue="team"), "group", 1))
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.e2e.cluster import name_of
-from tests.e2e.kube import JOBS, SLICES
-from tests.e2e.objects import CUBE, GKE, block, foreign_slice, tpu_job
+from tests.e2e.kube import JOBS, PODS, SLICES
+from tests.e2e.objects import CUBE, GKE, block, foreign_slice, gpu_job, rack, tpu_job, with_spec
 from tests.e2e.programs import eventually
 
 pytestmark = pytest.mark.e2e
@@ -67,6 +67,50 @@ def test_a_slice_that_fails_under_a_job_is_replaced_and_the_job_restarts_whole(c
     cluster.running("train", 16)
     assert set(before).isdisjoint(cluster.uids("train"))
     assert only_slice(cluster)["metadata"]["uid"] != failed["metadata"]["uid"]
+
+
+def test_a_gang_restarts_when_its_slice_stays_unready_for_any_reason_but_not_after_a_blip(cluster):
+    states = {"first": "DEACTIVATING", "second": "INACTIVE", "third": "SliceCreationFailed"}
+    cluster.start(block("a", 1))
+    for name in (*states, "blip"):
+        cluster.run(with_spec(tpu_job(name, "2x2x2"), backoffLimit=0))
+    before = {name: cluster.uids(name) for name in (*states, "blip")}
+    slice_of = {each["metadata"]["labels"][USED_BY]: name for name, each in cluster.slices().items()}
+    cluster.gke.set_state(slice_of["blip"], "INACTIVE")
+    cluster.pause()
+    cluster.gke.set_state(slice_of["blip"], "ACTIVE")
+    for name, state in states.items():
+        cluster.gke.set_state(slice_of[name], state)
+
+    for name in states:
+        cluster.event("SliceFailed", name)
+        cluster.restarted(name, before[name])
+        assert cluster.failures(name) == 0
+    assert cluster.uids("blip") == before["blip"]
+
+
+def test_a_gang_goes_on_without_a_pod_that_stays_terminating_on_a_dead_host_and_names_it(cluster):
+    cluster.start(block("a", 2), deadNodeSeconds=2)
+    nodes = cluster.run(with_spec(tpu_job("train", "4x4x4"), backoffLimit=0))
+    stuck, before = name_of(cluster.pods("train")[5]), cluster.uids("train")
+    cluster.kubelets.die(nodes[5])
+    cluster.gke.set_state(name_of(only_slice(cluster)), "FAILED")
+
+    assert nodes[5] in cluster.event("PodStuck", "train", stuck)
+    assert set(cluster.restarted("train", before)).isdisjoint(nodes)
+    assert "deletionTimestamp" in cluster.kube.get(f"{PODS}/{stuck}")["metadata"]
+    assert cluster.failures("train") == 0
+
+
+def test_a_slice_with_no_partitions_stops_neither_preemption_nor_other_slices(cluster):
+    cluster.gke.initial_state = lambda each: "ACTIVE" if each["spec"]["partitionIds"] else "ACTIVATING"
+    cluster.start(block("a", 1), rack("r", 1), [foreign_slice("empty", "4x4x4")], preemptWithoutQueues=True)
+    cluster.run(gpu_job("gpu-victim", 1))
+    cluster.run(gpu_job("gpu-urgent", 1, priority="high"))
+    cluster.run(tpu_job("tpu-victim", "2x2x2"))
+    cluster.run(tpu_job("tpu-urgent", "4x4x4", priority="high"))
+    assert cluster.suspended() == {"gpu-victim", "tpu-victim"}
+    assert "deletionTimestamp" not in cluster.slices()["empty"]["metadata"]
 
 
 def test_a_slice_that_does_not_activate_in_time_is_replaced(cluster):

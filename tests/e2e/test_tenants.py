@@ -3,7 +3,7 @@
 import pytest
 
 from tests.e2e.cluster import name_of
-from tests.e2e.kube import JOBS, PODS, collection_of
+from tests.e2e.kube import JOBS, PODS, WORKLOADS, collection_of
 from tests.e2e.objects import (
     GPU,
     KUEUE,
@@ -90,7 +90,7 @@ def test_a_workload_that_kueue_admitted_is_charged_once_and_never_preempted(clus
     job = cluster.kube.create(gpu_job("admitted", 2, queue="team"))
     cluster.running("admitted", 2)
     workload = admitted_by_kueue(job)
-    path = f"/apis/{KUEUE}/v1beta2/namespaces/default/workloads/{name_of(cluster.kube.create(workload))}"
+    path = f"{WORKLOADS}/{name_of(cluster.kube.create(workload))}"
     cluster.kube.patch(f"{path}/status", {"status": workload["status"]})
     before = cluster.uids("admitted")
 
@@ -106,7 +106,7 @@ def test_a_job_that_kueue_has_just_admitted_is_placed_within_the_quota_that_it_h
     job = gpu_job("admitted", 2, queue="team")
     job["spec"]["suspend"] = True
     workload = admitted_by_kueue(cluster.kube.create(job))
-    path = f"/apis/{KUEUE}/v1beta2/namespaces/default/workloads/{name_of(cluster.kube.create(workload))}"
+    path = f"{WORKLOADS}/{name_of(cluster.kube.create(workload))}"
     cluster.kube.patch(f"{path}/status", {"status": workload["status"]})
     cluster.kube.create(gpu_job("rival", 1, queue="team", priority="high"))
     cluster.waits("rival")
