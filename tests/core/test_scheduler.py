@@ -11,6 +11,14 @@ from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
 from tests.scheduling import proved, scheduler_of
 
 
+def test_nodes_with_room_are_those_that_one_pod_could_have_now():
+    nodes = [node("free"), node("half"), node("full"), node("cordoned", cordoned=True)]
+    busy = [running(job("a", pods(1, gpus=4)), ["half"]), running(job("b"), ["full"])]
+    scheduler = scheduler_of(nodes, busy)
+    assert scheduler.nodes_with_room(pods(9, gpus=4)) == ["free", "half"]
+    assert scheduler.nodes_with_room(pods(1, gpus=8)) == ["free"]
+
+
 class Broken(Exception):
     pass
 

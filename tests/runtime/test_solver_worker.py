@@ -7,8 +7,9 @@ import signal
 import pytest
 import pytest_asyncio
 
-from slicewright.model import Fit, Method, Proof, Wait
+from slicewright.model import Drop, Fit, Method, Proof, Wait, Workload
 from slicewright.runtime import AbortedError, plan_call
+from slicewright.runtime.cycle_call import CycleCall
 from slicewright.runtime.solver_worker import SolverWorker
 from tests.builders import job, node, nodes_of, pods, running, victims_of
 from tests.runtime.harness import engine_with, objects, until
@@ -50,6 +51,13 @@ def after_each_answer(engine, monkeypatch, disturb):
 async def test_the_solver_proves_a_preemption(engine):
     decision = (await engine.reserve(URGENT, **BUDGET)).decision
     assert (victims_of(decision), decision.proof) == ({"t0"}, Proof(True, Method.SOLVER))
+
+
+async def test_a_cycle_starts_again_if_room_appears_while_the_solver_works(engine, monkeypatch):
+    engine.apply([URGENT, job("last")])
+    after_each_answer(engine, monkeypatch, lambda _: engine.observe([Drop(Workload, RUNNING[-1].name)]))
+    [(first, decision), *_] = await engine.cycle(CycleCall(engine, (), {}))
+    assert (first, nodes_of(decision), victims_of(decision)) == (URGENT, ["n4"], set())
 
 
 async def test_callers_that_race_for_one_victim_get_one_each(engine):

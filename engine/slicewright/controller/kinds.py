@@ -13,6 +13,8 @@ _BY_GROUP_AND_NAME = {
 } | {(each.group, each.name): each for each in (NODE, POD, DISRUPTION_BUDGET)}
 
 WATCHED = tuple(_BY_GROUP_AND_NAME.values())
+ESSENTIAL = (POD, NODE)
+"""Every decision depends on these. Another kind's stale watch pauses only the gangs that depend on it."""
 SUSPENDABLE = tuple(_BY_GROUP_AND_NAME[key] for key, each in manifests.KINDS.items() if each.switch)
 """The kinds that a gang's `Suspension` can name."""
 

@@ -15,12 +15,12 @@ from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.change_signal import ChangeSignal
 from slicewright.controller.eviction.evictor import Evictor
 from slicewright.controller.housekeeping import Housekeeping
-from slicewright.controller.kinds import SLICE, SUSPENDABLE, path_of
+from slicewright.controller.kinds import ESSENTIAL, SLICE, SUSPENDABLE, path_of
 from slicewright.controller.metrics import Metrics
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.scheduling_loop import SchedulingLoop
 from slicewright.kube.api import Api, ApiError
-from slicewright.kube.kinds import NODE, POD
+from slicewright.kube.kinds import POD
 from slicewright.kube.lease import Lease
 from slicewright.kube.writer import TermEnded, Writer
 from slicewright.runtime import Engine
@@ -32,8 +32,6 @@ _BATCH_SECONDS = 0.02
 _MAX_LAG_SECONDS = 0.5
 _RELIST_SECONDS = 5
 _RETRY_SECONDS = 2
-# Every decision depends on these. Another kind's stale watch pauses only the gangs that depend on it.
-_ESSENTIAL = (POD, NODE)
 
 
 class LiveMode:
@@ -72,7 +70,7 @@ class LiveMode:
                 await self._lead(api, lease, metrics)
 
     def _is_watching(self) -> bool:
-        return self.cache.informers.stale.isdisjoint(_ESSENTIAL)
+        return self.cache.informers.stale.isdisjoint(ESSENTIAL)
 
     async def _refresh_cache(self) -> None:
         """Apply the informers' changes to the cache, for ever.
@@ -101,12 +99,10 @@ class LiveMode:
         cache, informers, term = self.cache, self.cache.informers, lease.term
         if not await self._catch_up(api):
             return
-        lists = [informers.list_counts[kind] for kind in _ESSENTIAL]
+        lists = [informers.list_counts[kind] for kind in ESSENTIAL]
 
         def may_write() -> bool:
-            is_unbroken = self._is_watching() and lists == [
-                informers.list_counts[kind] for kind in _ESSENTIAL
-            ]
+            is_unbroken = self._is_watching() and lists == [informers.list_counts[kind] for kind in ESSENTIAL]
             return lease.held and lease.term == term and is_unbroken
 
         async def end_when_unsafe() -> None:

@@ -38,16 +38,21 @@ class SchedulingLoop:
         self._ttl = min(steps, MAX_TTL_SECONDS)
 
     def recover(self) -> None:
-        """Continue the stops and the plans that earlier leaders recorded, unless a gang is paused."""
+        """Continue the stops and the plans that earlier leaders recorded.
+
+        A paused gang's plan keeps its room. Its owner may show an old suspension, so its stop has to wait.
+        """
         cache = self._cache
         cache.refresh()
-        states = [state for state in cache.states.values() if not state.is_recovered and not state.paused]
+        states = [state for state in cache.states.values() if not state.is_recovered]
         for state in states:
-            state.is_recovered = True
-            self.context.evictor.finish_interrupted(state)
+            if not state.paused:
+                state.is_recovered = True
+                self.context.evictor.finish_interrupted(state)
         for state in states:
             is_leaving = state.gang.started and not state.is_running
             if not is_leaving and (texts := recorded_texts(state.gang, cache.signer)):
+                state.is_recovered = True
                 self._adopt(state, latest_hold(state.gang, texts))
         if not cache.is_current:
             cache.refresh()

@@ -6,7 +6,7 @@ import time
 
 from slicewright.controller.actuators.any_node import AnyNode
 from slicewright.controller.cache.object_feed import ObjectFeed
-from slicewright.controller.kinds import WATCHED
+from slicewright.controller.kinds import ESSENTIAL, WATCHED
 from slicewright.controller.metrics import Metrics
 from slicewright.controller.redaction import redact
 from slicewright.kube.informers import Informers
@@ -56,7 +56,7 @@ class ShadowMode:
             began = time.monotonic()
             self.feed.flush()
             self.is_ready = True
-            if seen != self._engine.revision and not self.informers.stale:
+            if seen != self._engine.revision and self.informers.stale.isdisjoint(ESSENTIAL):
                 seen = self._engine.revision
                 await self._decide()
             await asyncio.sleep(max(_PAUSE_SECONDS, 2 * (time.monotonic() - began)))

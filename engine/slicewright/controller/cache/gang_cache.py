@@ -16,6 +16,7 @@ from slicewright.controller.cache.stuck_pods import StuckPods
 from slicewright.controller.change_signal import ChangeSignal
 from slicewright.controller.kinds import (
     DISRUPTION_BUDGET,
+    ESSENTIAL,
     JOB,
     SLICE,
     SUSPENDABLE,
@@ -267,7 +268,9 @@ class GangCache:
         return workload or Drop(Workload, name)
 
     def _why_paused(self, state: GangState, found: GangObjects) -> str:
-        stale = (str(kind) for kind in self.informers.stale - {POD, NODE} if depends_on_kind(found, kind))
+        stale = (
+            str(kind) for kind in self.informers.stale.difference(ESSENTIAL) if depends_on_kind(found, kind)
+        )
         if kind := min(stale, default=""):
             return f"the watch of {kind} is not up to date"
         if state.uses_slices and SLICE not in self.informers.versions:
