@@ -1,6 +1,8 @@
 """Which gangs depend on an object or a kind. A stale watch or an unreadable object pauses only those."""
 
-from slicewright.controller.kinds import SLICE
+from collections.abc import Iterable, Set
+
+from slicewright.controller.kinds import ESSENTIAL, SLICE, find_kind
 from slicewright.kube.kinds import Kind
 from slicewright.manifests import GangObjects, Key, is_workload_kind
 from slicewright.manifests.names import KUEUE
@@ -10,7 +12,24 @@ from slicewright.model import Cluster
 _POD_DEFAULTS = ("PriorityClass", "RuntimeClass", "LimitRange")
 
 
-def depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
+def stale_dependency(gang: GangObjects, stale: Set[Kind]) -> str:
+    """Return a sentence that names a stale kind which the gang depends on, or ""."""
+    kind = min(
+        (str(each) for each in stale if each not in ESSENTIAL and _depends_on_kind(gang, each)), default=""
+    )
+    return kind and f"the watch of {kind} is not up to date"
+
+
+def unreadable_dependency(gang: GangObjects, unreadable: Iterable[Key], cluster: Cluster) -> str:
+    """Return a sentence that names an unreadable object which the gang depends on, or ""."""
+    for key in unreadable:
+        kind = find_kind(key.group, key.kind)
+        if kind and _depends_on_object(gang, kind, key, cluster):
+            return f"{key.kind} {key.name} cannot be read"
+    return ""
+
+
+def _depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
     """Whether a change to some object of this kind could change what is done with the gang."""
     workload, pods = gang.workload, [member.pod for member in gang.members]
     if kind is SLICE:
@@ -25,9 +44,9 @@ def depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
     return any(key[:2] == (kind.group, kind.name) for key in keys)
 
 
-def depends_on_object(gang: GangObjects, kind: Kind, key: Key, cluster: Cluster) -> bool:
+def _depends_on_object(gang: GangObjects, kind: Kind, key: Key, cluster: Cluster) -> bool:
     """Whether this object could change what is done with the gang."""
-    if key.namespace not in ("", gang.name.partition("/")[0]) or not depends_on_kind(gang, kind):
+    if key.namespace not in ("", gang.name.partition("/")[0]) or not _depends_on_kind(gang, kind):
         return False
     if kind.name == "PodGroup":
         return any(member.pod.body.group == key.name for member in gang.members)

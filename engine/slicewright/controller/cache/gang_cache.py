@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from slicewright.controller.cache import disruption_budgets, unmanaged_pods
-from slicewright.controller.cache.dependencies import depends_on_kind, depends_on_object
+from slicewright.controller.cache.deleted_owners import DeletedOwners
+from slicewright.controller.cache.dependencies import stale_dependency, unreadable_dependency
 from slicewright.controller.cache.gang_state import GangState, Plan
 from slicewright.controller.cache.gangs import LiveGang, read_gang
 from slicewright.controller.cache.object_feed import ObjectFeed
@@ -16,12 +17,10 @@ from slicewright.controller.cache.stuck_pods import StuckPods
 from slicewright.controller.change_signal import ChangeSignal
 from slicewright.controller.kinds import (
     DISRUPTION_BUDGET,
-    ESSENTIAL,
     JOB,
     SLICE,
     SUSPENDABLE,
     WATCHED,
-    find_kind,
     key_for,
 )
 from slicewright.controller.own_annotations import SUSPENDED, Signer
@@ -29,8 +28,8 @@ from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
 from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import NODE, POD, Kind
-from slicewright.kube.objects import Json, annotations_of, key_of, node_of, uid_of
-from slicewright.manifests import GangObjects, Key, SchedulerFilter, Update, is_workload_kind
+from slicewright.kube.objects import Json, annotations_of, key_of, node_of
+from slicewright.manifests import GangObjects, Key, SchedulerFilter, Update
 from slicewright.model import Change, Drop, Hold, InputError, Slice, Workload
 from slicewright.model.cluster import kind_of
 from slicewright.runtime import Engine
@@ -73,8 +72,7 @@ class GangCache:
         self._rejected: set[str] = set()
         """The gangs that the engine would not take."""
         self._cordoned: set[str] = set()
-        self._deleted_owners: dict[str, float] = {}
-        """When each owner was deleted, by UID, for as long as its pods may take to follow."""
+        self._deleted_owners = DeletedOwners(rules.gang_seconds)
 
     @property
     def is_current(self) -> bool:
@@ -116,8 +114,7 @@ class GangCache:
     def tick(self) -> None:
         """Mark as dirty the gangs that can change without a watch event."""
         self._dirty |= self._with_timers
-        since = time.monotonic() - self.rules.gang_seconds
-        self._deleted_owners = {uid: at for uid, at in self._deleted_owners.items() if at > since}
+        self._deleted_owners.expire()
         # An owner that joins a pod group loses its name, and no object of its own changes to say so.
         self._dirty.update(name for name in self.states if self.engine.catalog.gang(name) is None)
 
@@ -169,14 +166,11 @@ class GangCache:
         assert obj is not None
         self.feed.on_change(kind, before, after)
         self.slices.on_change(kind, before, after)
-        is_deleted = before is not None and (after is None or uid_of(after) != uid_of(before))
-        if before is not None and is_deleted and kind is not POD and is_workload_kind(key_for(before)):
-            self._deleted_owners[uid_of(before)] = time.monotonic()
+        self._deleted_owners.on_change(kind, before, after)
         if kind is POD:
             self.stuck.on_pod_change(before, after)
-            if any(
-                placeholders := [unmanaged_pods.placeholder(each, self.rules) for each in (before, after)]
-            ):
+            placeholders = [unmanaged_pods.placeholder(each, self.rules) for each in (before, after)]
+            if any(placeholders):
                 self.feed.on_change(POD, *placeholders)
         elif kind is DISRUPTION_BUDGET:
             namespace = obj["metadata"]["namespace"]
@@ -238,55 +232,48 @@ class GangCache:
 
     def _update_gang(self, name: str) -> Change | None:
         """Read one gang again, and return the change that the engine needs, if any."""
-        engine, found = self.engine, self.engine.catalog.gang(name)
-        gang = LiveGang(name) if found is None else read_gang(found, self.informers, self.rules, self.signer)
-        is_orphaned = gang.is_orphaned_by(self._deleted_owners)
-        gang = gang.leaving() if is_orphaned else gang
-        state = self.states.setdefault(name, GangState(LiveGang(name)))
-        state.update(gang, self.rules, time.monotonic())
-        state.stuck = next((str(each) for each in self.stuck.by_uid.values() if each.gang == name), "")
-        state.paused = self._why_paused(state, found) if found else ""
-        unreadable = self._unreadable_dependency(found) if found else ""
+        found = self.engine.catalog.gang(name)
+        state = self._read_state(name, found)
+        unreadable = unreadable_dependency(found, self.feed.unreadable, self.engine.cluster) if found else ""
         covering = list(self.budgets.get(name.partition("/")[0], {}).values())
-        is_spared = state.is_running and (bool(unreadable) or disruption_budgets.is_blocked(gang, covering))
-        workload = state.workload(self.rules, is_spared=is_spared, cannot_preempt=unreadable)
+        is_blocked = state.is_running and disruption_budgets.is_blocked(state.gang, covering)
+        workload = state.workload(
+            self.rules, is_spared=is_blocked or bool(unreadable), cannot_preempt=unreadable
+        )
         assignments = workload.admission.assignments if workload and workload.admission else ()
         state.nodes = frozenset(node for each in assignments for node in each.nodes)
-        (self._with_timers.add if state.has_timers or is_orphaned else self._with_timers.discard)(name)
         self._rejected.discard(name)
         if found is None and state.plan is None and not state.stopping:
             del self.states[name]
             self._with_timers.discard(name)
-        if name in engine.hold_store.records:
+        if name in self.engine.hold_store.records:
             # Once a pod is bound, the gang's admission covers all its planned nodes.
             if state.plan is None or workload is None or workload.admission is not None:
-                engine.release(name)
+                self.engine.release(name)
             else:
-                engine.amend(workload)
-        if workload == engine.cluster.workloads.get(name):
+                self.engine.amend(workload)
+        if workload == self.engine.cluster.workloads.get(name):
             return None
         return workload or Drop(Workload, name)
 
+    def _read_state(self, name: str, found: GangObjects | None) -> GangState:
+        gang = LiveGang(name) if found is None else read_gang(found, self.informers, self.rules, self.signer)
+        is_orphaned = self._deleted_owners.have_orphaned(gang)
+        state = self.states.setdefault(name, GangState(LiveGang(name)))
+        state.update(gang.leaving() if is_orphaned else gang, self.rules, time.monotonic())
+        state.stuck = next(map(str, self.stuck.of_gang(name)), "")
+        state.paused = self._why_paused(state, found) if found else ""
+        (self._with_timers.add if state.has_timers or is_orphaned else self._with_timers.discard)(name)
+        return state
+
     def _why_paused(self, state: GangState, found: GangObjects) -> str:
-        stale = (
-            str(kind) for kind in self.informers.stale.difference(ESSENTIAL) if depends_on_kind(found, kind)
-        )
-        if kind := min(stale, default=""):
-            return f"the watch of {kind} is not up to date"
+        if why := stale_dependency(found, self.informers.stale):
+            return why
         if state.uses_slices and SLICE not in self.informers.versions:
             return f"it asks for a dynamic slice, and this cluster has no {SLICE} resource"
-        stuck = (each for each in self.stuck.by_uid.values() if each.gang == state.name)
-        if not state.gang.started and (
-            pod := next((p for p in stuck if p.blocks_its_job(self.informers[JOB])), None)
-        ):
-            return f"{pod}, and its Job will not replace it until you force-delete it or its node"
-        return ""
-
-    def _unreadable_dependency(self, found: GangObjects) -> str:
-        for key in self.feed.unreadable:
-            kind = find_kind(key.group, key.kind)
-            if kind and depends_on_object(found, kind, key, self.engine.cluster):
-                return f"{key.kind} {key.name} cannot be read"
+        for pod in () if state.gang.started else self.stuck.of_gang(state.name):
+            if pod.blocks_its_job(self.informers[JOB]):
+                return f"{pod}, and its Job will not replace it until you force-delete it or its node"
         return ""
 
     def _observe(self, changes: list[Change]) -> None:

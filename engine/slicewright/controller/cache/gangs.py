@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -91,19 +90,6 @@ class LiveGang:
     @property
     def objects(self) -> list[Json]:
         return [*([self.owner] if self.owner else []), *(pod.obj for pod in self.pods)]
-
-    def is_orphaned_by(self, deleted: Collection[str]) -> bool:
-        """Whether it runs, and the garbage collector is about to remove it because these UIDs are gone."""
-
-        def is_orphan(obj: Json) -> bool:
-            owners = obj["metadata"].get("ownerReferences")
-            return bool(owners) and all(each.get("uid") in deleted for each in owners)
-
-        if not deleted or not (running := self.running):
-            return False
-        return (self.owner is not None and is_orphan(self.owner)) or all(
-            is_orphan(pod.obj) for pod in running
-        )
 
     def leaving(self) -> "LiveGang":
         """Return the gang as one that is being evicted."""

@@ -57,6 +57,9 @@ class StuckPods:
     def is_ignored(self, pod: Json) -> bool:
         return (found := self.by_uid.get(uid_of(pod))) is not None and found.is_ignored
 
+    def of_gang(self, name: str) -> list[StuckPod]:
+        return [each for each in self.by_uid.values() if each.gang == name]
+
     def update(self, now: float, gang_of: Callable[[Json], str]) -> Iterator[StuckPod]:
         """Yield each pod that has become stuck, run out of time, or stopped being stuck."""
         for uid in [uid for uid in self.by_uid if uid not in self._leaving]:
