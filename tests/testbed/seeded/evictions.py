@@ -83,7 +83,9 @@ class VainEvictions:
 
     def _on_stop(self, gang: Gang) -> None:
         now = time.monotonic()
-        if not gang.is_whole or self._has_failed(gang.bound.values(), gang.bound_since):
+        nodes = gang.bound.values()
+        has_dead_node = not all(_is_ready(self._cluster.kube.get("Node", each)) for each in nodes)
+        if not gang.is_whole or has_dead_node or self._has_failed(nodes, gang.bound_since):
             return
         # A request that was on its way may arrive after its plan is given up.
         recent = (plan for plan, at in self._erased_at.items() if at > now - _UNSEEN_SECONDS)
