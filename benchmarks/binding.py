@@ -72,7 +72,7 @@ def measure(folder: Path, rounds: int) -> dict[str, list[dict]]:
     A process's first gang only warms it up.
     """
     runs: dict[str, list[dict]] = {"stock": [], "slicewright": []}
-    with control_plane(folder, audit=False) as plane:
+    with control_plane(folder, for_tests=False) as plane:
         progress(f"creating {16 * CUBES:,} nodes")
         plane.kube.create_all(objects.block("a", CUBES))
         release = Release(plane, folder)

@@ -26,10 +26,13 @@ _AUDIT_POLICY = {
 
 
 class ControlPlane:
-    """The control plane's processes, with an administrator's client and the service's audit log."""
+    """The control plane's processes, with an administrator's client and the service's audit log.
 
-    def __init__(self, folder: Path, stack: ExitStack, audit: bool) -> None:
-        self.folder, self._stack = folder, stack
+    For tests, the processes are tuned for speed. For a benchmark they keep their defaults, and log no audit.
+    """
+
+    def __init__(self, folder: Path, stack: ExitStack, for_tests: bool) -> None:
+        self.folder, self._stack, self._for_tests = folder, stack, for_tests
         self.programs = find_programs()
         self._port = free_port()
         self.server = f"https://127.0.0.1:{self._port}"
@@ -40,7 +43,7 @@ class ControlPlane:
         token = secrets.token_hex()
         self.kube = Kube(self.server, self.authority, token)
         self.admin_kubeconfig = self._write_kubeconfig("admin", token, self.server)
-        self._api_server = self._start_api_server(self._start_etcd(), token, audit)
+        self._api_server = self._start_api_server(self._start_etcd(), token)
         self._await_api_server()
         self._install_definitions()
         self._start(
@@ -103,10 +106,11 @@ class ControlPlane:
             f"--listen-peer-urls={peers}",
             f"--initial-advertise-peer-urls={peers}",
             f"--initial-cluster=default={peers}",
+            *(["--unsafe-no-fsync"] if self._for_tests else []),
         )
         return clients
 
-    def _start_api_server(self, etcd: str, token: str, audit: bool) -> Process:
+    def _start_api_server(self, etcd: str, token: str) -> Process:
         tokens, key, policy = (self.folder / name for name in ("tokens.csv", "accounts.key", "audit.json"))
         tokens.write_text(f"{token},admin,admin,system:masters\n")
         policy.write_text(json.dumps(_AUDIT_POLICY))
@@ -117,6 +121,11 @@ class ControlPlane:
                 serialization.NoEncryption(),
             )
         )
+        test_flags = [
+            f"--audit-policy-file={policy}",
+            f"--audit-log-path={self._audit_log}",
+            "--delete-collection-workers=4",
+        ]
         return self._start(
             "kube-apiserver",
             f"--etcd-servers={etcd}",
@@ -136,7 +145,7 @@ class ControlPlane:
             "--enable-admission-plugins=ExtendedResourceToleration",
             # Streamed lists need a newer etcd than conda-forge has.
             "--feature-gates=WatchList=false",
-            *([f"--audit-policy-file={policy}", f"--audit-log-path={self._audit_log}"] if audit else []),
+            *(test_flags if self._for_tests else []),
         )
 
     def _await_api_server(self) -> None:
@@ -180,6 +189,6 @@ class ControlPlane:
 
 
 @contextmanager
-def control_plane(folder: Path, *, audit: bool = True) -> Iterator[ControlPlane]:
+def control_plane(folder: Path, *, for_tests: bool = True) -> Iterator[ControlPlane]:
     with ExitStack() as stack:
-        yield ControlPlane(folder, stack, audit)
+        yield ControlPlane(folder, stack, for_tests)

@@ -16,11 +16,12 @@ def start_pair(cluster, *objects, **policy):
     """Start a leader and a standby. The scheduler calls the standby, which forwards while the other leads."""
     for each in objects:
         cluster.kube.create_all(each)
-    cluster.release.install({"policy": {"cluster": {"leaseSeconds": 10} | policy}})
+    cluster.release.install({"policy": {"cluster": {"leaseSeconds": 8} | policy}})
     leader = cluster.release.start_service()
     leader.wait_until(leader.leads, "the first replica leads")
     standby = cluster.release.start_service()
-    cluster.release.start_scheduler(standby)
+    # Calls fail while nobody leads, and the scheduler would then back off for ten seconds more.
+    cluster.release.start_scheduler(standby, lambda config: config.update(podMaxBackoffSeconds=2))
     return leader, standby
 
 
@@ -99,7 +100,7 @@ def test_after_an_api_server_restart_the_index_equals_a_fresh_list(cluster):
     eventually(lambda: service.entities() == expected, "the index equals a fresh one")
 
     fresh.stop()
-    cluster.scheduler.kill()
+    cluster.scheduler.stop()
     cluster.release.start_scheduler(service)
     assert sorted(cluster.run(gpu_job("later", 3))) == ["a-2", "a-3", "b-1"]
 
