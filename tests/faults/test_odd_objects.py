@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from slicewright.model import Fit
-from tests.e2e.objects import GPU, block, foreign_slice, gpu_job, pod, queues, rack, template, tpu_job
+from tests.e2e.objects import GPU, KUEUE, block, foreign_slice, gpu_job, pod, queues, rack, template, tpu_job
 from tests.faults.scenes import Outage, custom, gpu_job_set, is_left_alone, on_rack, urgent
 from tests.testbed.api_rules import merged
 from tests.testbed.api_server import Fault
@@ -160,6 +160,34 @@ async def test_an_unreadable_queue_pauses_no_queue_that_shares_no_quota(cluster)
     await cluster.run(gpu_job("victim", 2, queue="team"))
     await cluster.run(urgent(2, queue="team"))
     assert cluster.suspended() == {"victim"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "is_needed"),
+    [
+        ("ResourceFlavor", "any", True),
+        ("ResourceFlavor", "unused", False),
+        ("ClusterQueue", "peer", True),
+        ("ClusterQueue", "unused", False),
+        ("Topology", "unused", False),
+    ],
+)
+@on_testbed
+async def test_an_unreadable_kueue_object_stops_preemption_only_where_it_is_used(
+    cluster, kind, name, is_needed
+):
+    await cluster.start(rack("a", 2), queues(GPU, team=16, peer=0))
+    await cluster.run(gpu_job("victim", 2, queue="team"))
+    nonsense = {"spec": {"nodeLabels": 1, "resourceGroups": 1, "levels": 1}}
+    if is_needed:
+        cluster.kube.patch(cluster.kube.get(kind, name, ""), nonsense)
+    else:
+        cluster.create(
+            {"apiVersion": f"{KUEUE}/v1beta2", "kind": kind, "metadata": {"name": name}} | nonsense
+        )
+    assert await is_left_alone(cluster, "victim", urgent(2, queue="team")) == is_needed
+    if is_needed:
+        await cluster.event("Waiting", "urgent", f"{kind} {name} cannot be read")
 
 
 @on_testbed

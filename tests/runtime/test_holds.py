@@ -241,3 +241,23 @@ async def test_a_decision_that_fails_its_audit_is_never_held(clock, monkeypatch)
     with pytest.raises(AuditError):
         await engine.reserve(B)
     assert (list(engine.cluster.holds), engine.audit_failures) == ([A.name], 1)
+
+
+@pytest.mark.parametrize("is_synced", [False, True])
+async def test_a_hold_gives_up_its_victims_once_its_workload_may_not_preempt(clock, is_synced):
+    urgent = job("urgent", priority=9)
+    engine = engine_with(clock, node("n"), running(A, ["n"]), urgent)
+    assert victims_of((await engine.reserve(urgent)).decision) == {"a"}
+    with_volume = replace(urgent, unevaluated=("a volume",))
+    if is_synced:
+        engine.sync(objects(with_volume))
+        assert engine.held_outcome(urgent.name) is None
+    decision = (await engine.reserve(with_volume)).decision
+    assert (type(decision.outcome), decision.proof.optimal) == (Wait, False)
+
+
+async def test_a_hold_is_not_called_optimal_once_its_workload_has_an_unevaluated_constraint(clock):
+    engine = engine_with(clock, node("n"))
+    assert (await engine.reserve(A)).decision.proof.optimal
+    decision = (await engine.reserve(replace(A, unevaluated=("a volume",)))).decision
+    assert (nodes_of(decision), decision.proof.optimal, decision.unevaluated) == (["n"], False, ("a volume",))

@@ -93,10 +93,12 @@ class Housekeeping:
         gang, writer = state.gang, self._context.writer
         if self._tidy.get(state) is gang or self._context.evictor.finish_interrupted(state):
             return
+        # Only the recorded plan tells a new leader which nodes are kept for a later stage.
+        keys = (STOPPING,) if state.awaits_later_stage else (HOLD_ANNOTATION, STOPPING)
         old = [
             (obj, key)
             for obj in gang.objects
-            for key in (HOLD_ANNOTATION, STOPPING)
+            for key in keys
             if self._cache.signer.read(obj, key) is not None and not is_terminating(obj)
         ]
         for obj, key in old:

@@ -13,7 +13,17 @@ from slicewright.controller.actuators.replacement_pods import place_replacements
 from slicewright.controller.actuators.wait_status import WaitStatus
 from slicewright.controller.cache.gang_state import GangState, Plan
 from slicewright.controller.eviction.limits import PreemptionLimits
-from slicewright.model import AuditError, Decision, Fit, Hold, Method, Preempt, SlicewrightError, Workload
+from slicewright.model import (
+    AuditError,
+    Decision,
+    Fit,
+    Hold,
+    Method,
+    Preempt,
+    SlicewrightError,
+    Wait,
+    Workload,
+)
 from slicewright.runtime.cycle_call import CycleCall
 from slicewright.runtime.engine import MAX_TTL_SECONDS
 
@@ -141,11 +151,20 @@ class SchedulingLoop:
             # The cycle may have ended early, so as not to keep this gang waiting for the solver.
             self._cache.changes += 1
         else:
-            note = note or (
-                "the nodes that the scheduler would not offer it are left out" if state.offers else ""
-            )
+            if isinstance(outcome, Wait):
+                note = note or self._hidden_cause(state, workload, outcome)
             self._wait_status.explain(state, outcome, note, workload.preemption_bar)
             self.told_to_wait.add(state.name)
+
+    def _hidden_cause(self, state: GangState, workload: Workload, wait: Wait) -> str:
+        """Return what the engine's message cannot say, as it sees only the effect."""
+        if state.offers:
+            return "its selector here leaves out the nodes that the scheduler would not offer it"
+        if workload.cannot_preempt and workload.cannot_preempt not in wait.message:
+            return f"it may not preempt: {workload.cannot_preempt}"
+        blockers = (self._cache.states.get(name) for name in wait.blockers)
+        spared = next((each for each in blockers if each and each.why_protected), None)
+        return f"{spared.name} is spared: {spared.why_protected}" if spared else ""
 
     def _report_bug(self, state: GangState, error: Exception) -> None:
         log.error("no decision for %s; please report this", state.name, exc_info=error)

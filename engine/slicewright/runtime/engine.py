@@ -165,6 +165,12 @@ class Engine(State):
         with self.one_revision() as hold_store:
             hold_store.amend(workload)
 
+    def prolong(self, name: str, seconds: float) -> None:
+        """Put off the expiry of the workload's hold, if it has one."""
+        with self.one_revision() as hold_store:
+            if record := hold_store.records.get(name):
+                hold_store.renew(record, record.hold.expires_at + seconds)
+
     def commit(self, name: str, epoch: str = "") -> None:
         """Count a held workload as running, until Sync shows it running or gone. This is safe to repeat."""
         if epoch and epoch != self.epoch:
@@ -233,6 +239,8 @@ class Engine(State):
             raise InputError(f"{workload.name}: {workload.error}")
         if not is_same_request(record.hold.workload, workload):
             raise ConflictError(f"{workload.name} has a hold for a different request; Release it first")
+        self.hold_store.follow_preemption_bar(workload)
+        self.close_revision()
         return record if record.admitted is not None or self._is_valid(record) else None
 
     def _is_valid(self, record: HoldRecord) -> bool:

@@ -135,7 +135,16 @@ class HoldStore:
         held = record.hold.workload
         if record.admitted is None and held != workload and is_same_request(*map(_amounts, (held, workload))):
             record.hold = replace(record.hold, workload=workload)
+            if held.unevaluated != workload.unevaluated:
+                record.decision = record.hold.decision
             self._apply([record.hold])
+
+    def follow_preemption_bar(self, workload: Workload) -> None:
+        """Let the workload's hold know what now keeps it from preempting, such as a new volume."""
+        held = self.records[workload.name].hold.workload
+        if held.preemption_bar != workload.preemption_bar or held.unevaluated != workload.unevaluated:
+            now = {name: getattr(workload, name) for name in ("unevaluated", "cannot_preempt", "warnings")}
+            self.amend(replace(held, **now))
 
     def commit(self, record: HoldRecord, now: int) -> None:
         """Count the workload as running where it was planned. The record keeps its expiry."""
@@ -239,6 +248,8 @@ class HoldStore:
             and not is_same_request(record.hold.workload, synced)
         ):
             self.release(record.name)
+        elif before is not None and before.preemption_bar != synced.preemption_bar:
+            self.follow_preemption_bar(synced)
 
     def _end_commit(self, name: str) -> bool:
         """Undo the workload's commit, and return whether there was one."""

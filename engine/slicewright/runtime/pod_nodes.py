@@ -36,6 +36,8 @@ class PodSlot:
     """When its node or its pod last changed."""
     pod: Pod | None = None
     requeued_at: float = -math.inf
+    offered: frozenset[str] = frozenset()
+    """The nodes that the scheduler last offered its pod, if the slot's node was not among them."""
 
 
 class PodNodes:
@@ -133,7 +135,7 @@ class PodNodes:
         return slot
 
     def _assign(self, pod: Pod, slot: PodSlot, now: float) -> None:
-        slot.pod, slot.since, slot.requeued_at = pod, now, -math.inf
+        slot.pod, slot.since, slot.requeued_at, slot.offered = pod, now, -math.inf, frozenset()
         self.by_uid[pod.uid] = slot
 
     def _unassign(self, slot: PodSlot, now: float) -> None:

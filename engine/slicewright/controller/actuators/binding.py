@@ -9,7 +9,7 @@ from slicewright.runtime.pod_nodes import Pod, PodSlot
 # The scheduler's view can lag ours, so a refusal is final only when it has lasted. It is expected of a gang
 # with constraints that we do not evaluate.
 _EXPECTED_REFUSAL_SECONDS = 1
-_REFUSAL_SECONDS = 10
+REFUSAL_SECONDS = 10
 
 
 class Binding:
@@ -20,9 +20,13 @@ class Binding:
 
     async def run(self) -> None:
         monitor, barrier = self._monitor, self._barrier
-        deadline = time.monotonic() + monitor.context.cache.rules.bind_seconds
+        rules = monitor.context.cache.rules
         self._state.reason = ""
         barrier.open()
+        if monitor.has_preempted:
+            # The victims would come back if the plan were given up only because the scheduler is away.
+            await monitor.until(self._has_heard, rules.gang_seconds - rules.bind_seconds)
+        deadline = time.monotonic() + rules.bind_seconds
         while not self._is_bound():
             in_time = await monitor.until(
                 lambda: self._may_release() or self._is_refused(), deadline - time.monotonic()
@@ -44,6 +48,9 @@ class Binding:
         is_gathered = self._barrier.all_have_arrived and self._has_all_pods()
         return is_gathered and context.reconciler.prepare(self._monitor.plan)
 
+    def _has_heard(self) -> bool:
+        return self._may_release() or bool(self._barrier.passed or self._barrier.refusals)
+
     def _has_all_pods(self) -> bool:
         pod_nodes = self._monitor.pod_nodes
         return not self._state.gang.why_incomplete or len(pod_nodes.by_uid) == pod_nodes.size
@@ -61,9 +68,9 @@ class Binding:
             (barrier.refusals[uid].since for uid in late if uid in barrier.refusals), default=now
         )
         if self._state.is_fully_evaluated:
-            return now >= refused_at + _REFUSAL_SECONDS
+            return now >= refused_at + REFUSAL_SECONDS
         # The scheduler makes no call for a pod that no node will take.
-        is_silent = bool(late) and now >= barrier.passed_at + _REFUSAL_SECONDS
+        is_silent = bool(late) and now >= barrier.passed_at + REFUSAL_SECONDS
         return is_silent or now >= refused_at + _EXPECTED_REFUSAL_SECONDS
 
     def _refusal(self) -> Abandoned:
@@ -74,15 +81,15 @@ class Binding:
             each for each in late if each[0].uid not in barrier.passed and not state.is_fully_evaluated
         ]
         witnesses = {} if state.uses_slices else {pod.pod_set: (pod, slot) for pod, slot in unheard + refused}
-        for pod, slot in witnesses.values():
-            self._rule_out_unoffered(pod, slot)
+        lessons = [self._rule_out_unoffered(pod, slot) for pod, slot in witnesses.values()]
         # If no pod came at all, the scheduler is at fault and not the nodes.
         has_heard = barrier.has_callers or self._monitor.has_bound_pods
         nodes = [slot.node for _, slot in refused or (late if has_heard else ())]
         why = f"the scheduler did not accept {abbreviated(nodes) or 'any node'} in time"
-        return Abandoned(why, "bind_timeout", nodes, pause=not witnesses or state.failures > 0)
+        return Abandoned(why, "bind_timeout", nodes, pause=not any(lessons), is_refusal=True)
 
-    def _rule_out_unoffered(self, pod: Pod, slot: PodSlot) -> None:
+    def _rule_out_unoffered(self, pod: Pod, slot: PodSlot) -> bool:
+        """Rule out the nodes that had room for the pod and were not offered. Return whether any is new."""
         monitor, refusal = self._monitor, self._barrier.refusals.get(pod.uid)
         [pod_set] = (each for each in monitor.plan.workload.pod_sets if each.name == pod.pod_set)
         with_room = monitor.plan.nodes.union(monitor.context.cache.engine.scheduler.nodes_with_room(pod_set))
@@ -90,4 +97,4 @@ class Binding:
         slots = monitor.pod_nodes.by_uid
         accepted = {slots[uid].node for uid in self._barrier.passed & slots.keys()}
         unoffered = with_room.difference(accepted, refusal.offered if refusal else ())
-        self._state.offers.rule_out(pod, unoffered, slot.node if refusal else "", time.monotonic())
+        return self._state.offers.rule_out(pod, unoffered, slot.node if refusal else "", time.monotonic())

@@ -6,8 +6,13 @@ import time
 from slicewright.controller.actuators.plan_monitor import Abandoned, PlanMonitor
 from slicewright.controller.cache.gang_state import GangState
 from slicewright.controller.kinds import DISRUPTION_BUDGET
+from slicewright.manifests import parse_time
 from slicewright.model import Preempt, Victim
 from slicewright.runtime.departures import names_to_leave
+from slicewright.runtime.engine import MAX_TTL_SECONDS
+
+# How long a kubelet may take to kill a pod whose grace period is over.
+_KILL_SECONDS = 60
 
 
 class Drain:
@@ -27,11 +32,15 @@ class Drain:
         if self._remaining():
             monitor.block("its victims have yet to leave")
         await self._dry_run()
+        monitor.check()
         deadline, tried = time.monotonic() + patience, set[str]()
         while self._remaining():
             monitor.block(self._reason())
             if not await monitor.until(self._has_news, deadline - time.monotonic()):
-                raise self._timed_out()
+                if not 0 < (grace := self._grace_left()) <= MAX_TTL_SECONDS:
+                    raise self._timed_out()
+                self._cache.engine.prolong(monitor.state.name, grace)
+                deadline = time.monotonic() + grace
             await monitor.check_afresh()
             if stopped := self._stop_next() - tried:
                 deadline, tried = time.monotonic() + patience, tried | stopped
@@ -80,6 +89,12 @@ class Drain:
             self._evictor.preempt(victim, monitor.state, monitor.is_valid)
         monitor.has_preempted = True
         return {victim.workload for victim in victims}
+
+    def _grace_left(self) -> float:
+        """Return how long the pods may still take by right. Other victims would be as slow, most likely."""
+        pods = (pod.obj for state in self._remaining() for pod in state.gang.bound if pod.terminating)
+        last = max((parse_time(pod["metadata"]["deletionTimestamp"]) for pod in pods), default=0)
+        return last + min(_KILL_SECONDS, self._cache.rules.drain_seconds) - time.time()
 
     def _timed_out(self) -> Abandoned:
         late = [state for state in self._remaining() if not state.is_running]

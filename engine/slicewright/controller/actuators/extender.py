@@ -75,6 +75,8 @@ class LiveExtender:
             launch.monitor.barrier.note_filter(uid, offered, is_partial=is_partial)
         elif state and state.offers.note(uid, offered):
             self._cache.mark_dirty(state)
+        elif state and state.pod_nodes and not is_partial and (slot := state.pod_nodes.by_uid.get(uid)):
+            slot.offered = frozenset(() if slot.node in offered else offered)
 
     async def bind_without_calls(self, pod: Object, answer: PodAnswer, offered: Sequence[str]) -> None:
         """Bind the pods that a scheduler with only the default plugins is sure to accept.

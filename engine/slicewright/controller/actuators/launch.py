@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _FALSE_STARTS = 5
 _FALSE_START_SECONDS = 1
 _PREEMPTION_BACKOFFS = 6
-# The scheduler's reason is unknown, and it would most likely refuse the next victims' nodes too.
+# The reason for a refusal is unknown, and would most likely hold after the next victims have gone too.
 _NO_PREEMPTION_AFTER_REFUSAL_SECONDS = 3600
 
 
@@ -50,9 +50,11 @@ class Launch:
             await self._abandon(cause)
         except Unwanted:
             await self._abandon(Abandoned("its request, its place or its victims have changed"))
-        except (ApiError, AuditError) as error:
-            problem = "audit" if isinstance(error, AuditError) else "write_refused"
-            await self._abandon(Abandoned(str(error), problem, pause=True))
+        except ApiError as error:
+            is_refusal = not (error.is_transient or error.is_outdated)
+            await self._abandon(Abandoned(str(error), "write_refused", pause=True, is_refusal=is_refusal))
+        except AuditError as error:
+            await self._abandon(Abandoned(str(error), "audit", pause=True))
         else:
             self._report_started(time.monotonic() - began)
         finally:
@@ -65,6 +67,7 @@ class Launch:
         if drain.running:
             # Only real pods show what admission adds to a template, and whether it admits them at all.
             await self._wait_for_pods()
+            await self._context.reconciler.try_creation(self.monitor.plan)
         await drain.run()
         await self._form_slices()
         await self._wait_for_pods()
@@ -149,8 +152,9 @@ class Launch:
         state.avoid(cause.avoid, now)
         state.retry_at = now + state.backoff / 2 if cause.pause else 0.0
         if self.monitor.has_preempted:
-            is_refused = cause.problem == "bind_timeout"
             pause = (
-                _NO_PREEMPTION_AFTER_REFUSAL_SECONDS if is_refused else _PREEMPTION_BACKOFFS * state.backoff
+                _NO_PREEMPTION_AFTER_REFUSAL_SECONDS
+                if cause.is_refusal
+                else _PREEMPTION_BACKOFFS * state.backoff
             )
             state.may_preempt_at = now + pause

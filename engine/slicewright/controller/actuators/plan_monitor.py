@@ -13,11 +13,19 @@ class Abandoned(Exception):
 
     `problem` is the label for the problems metric. Without one, the cluster or the gang merely changed, and
     the gang is planned again at once. `avoid` names the nodes to keep off, and `pause` asks for a backoff.
+    `is_refusal` says that the scheduler or the API server will not have the gang, for reasons of its own.
     """
 
-    def __init__(self, why: str, problem: str = "", avoid: Iterable[str] = (), pause: bool = False) -> None:
+    def __init__(
+        self,
+        why: str,
+        problem: str = "",
+        avoid: Iterable[str] = (),
+        pause: bool = False,
+        is_refusal: bool = False,
+    ) -> None:
         super().__init__(why)
-        self.problem, self.avoid, self.pause = problem, set(avoid), pause
+        self.problem, self.avoid, self.pause, self.is_refusal = problem, set(avoid), pause, is_refusal
 
 
 class PlanMonitor:

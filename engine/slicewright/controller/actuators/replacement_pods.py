@@ -5,7 +5,9 @@ from collections import Counter
 
 from slicewright.advice import repair
 from slicewright.controller.actuators.bind_barrier import requeue
+from slicewright.controller.actuators.binding import REFUSAL_SECONDS
 from slicewright.controller.actuators.context import LeaderContext
+from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.gang_state import GangState
 from slicewright.core.quota import QuotaTree
 from slicewright.model import Cluster
@@ -18,13 +20,18 @@ async def place_replacements(context: LeaderContext, state: GangState) -> None:
     if pod_nodes is None or state.paused:
         return
     for _, slot in pod_nodes.waiting:
+        patience = REFUSAL_SECONDS if slot.offered else cache.rules.bind_seconds
         if pod_nodes.has_terminating_pod(slot):
             slot.since = now
         elif slot.node and not state.uses_slices and not cache.can_take_pods(slot.node):
             slot.node = ""
-        elif slot.node and not state.uses_slices and now >= slot.since + cache.rules.bind_seconds:
-            state.avoid([slot.node], now)
-            slot.node = ""
+        elif (
+            slot.node
+            and not state.uses_slices
+            and now >= slot.since + min(patience, cache.rules.bind_seconds)
+        ):
+            state.avoid([slot.node, *_unoffered(cache, state, slot)], now)
+            slot.node, slot.offered = "", frozenset()
     is_full = len(pod_nodes.waiting) < len(state.gang.waiting)
     state.reason = "it is running, and cannot take more pods than it started with" if is_full else ""
     if any(not slot.node for _, slot in pod_nodes.waiting):
@@ -36,6 +43,14 @@ async def place_replacements(context: LeaderContext, state: GangState) -> None:
             state.reason = f"{slot.node}, a host of its slice, cannot take a pod"
         elif slot.node:
             requeue(context.writer, pod, slot, pod_nodes.size)
+
+
+def _unoffered(cache: GangCache, state: GangState, slot: PodSlot) -> set[str]:
+    """Return the nodes that have room for the slot's pod, and that the scheduler did not offer it."""
+    pod_sets = state.gang.workload.pod_sets if state.gang.workload and slot.offered else ()
+    own = (each for each in pod_sets if slot.pod and each.name == slot.pod.pod_set)
+    with_room = {node for each in own for node in cache.engine.scheduler.nodes_with_room(each)}
+    return with_room - slot.offered - state.nodes
 
 
 async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNodes) -> None:

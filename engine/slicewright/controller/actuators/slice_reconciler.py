@@ -75,6 +75,18 @@ class SliceReconciler:
         # A list does not short-circuit, so every Slice is requested at once.
         return all([self._ensure(plan, pod_set, wanted) for pod_set, wanted in plan.slices])  # noqa: C419
 
+    async def try_creation(self, plan: Plan) -> None:
+        """Create the plan's new Slices as a dry run. Raise the ApiError of a refusal that would last."""
+        for pod_set, wanted in plan.slices:
+            try:
+                if not wanted.reused:
+                    await self._post(plan, pod_set, wanted, dry_run=True)
+            except ApiError as error:
+                # A webhook may object only to the Slices that are still in the way.
+                may_pass = "admission webhook" in str(error) and self._conflicts(plan)
+                if not (error.is_transient or error.status == HTTPStatus.CONFLICT or may_pass):
+                    raise
+
     def failed(self, plan: Plan) -> list[SlicePlan]:
         """Return the plan's Slices that have failed."""
         return [
@@ -168,13 +180,20 @@ class SliceReconciler:
             return found is not None and found.ready
         return False
 
-    async def _create(self, plan: Plan, pod_set: str, wanted: SlicePlan) -> None:
+    async def _post(self, plan: Plan, pod_set: str, wanted: SlicePlan, *, dry_run: bool = False) -> None:
         version = self._cache.informers.versions.get(SLICE, SLICE.versions[0])
         body = _slice_for(plan, pod_set, wanted) | {"apiVersion": SLICE.api_version(version)}
+        await self._writer.call(
+            "POST",
+            SLICE.path(version),
+            body,
+            dry_run=dry_run,
+            is_wanted=lambda: wanted.name in self._slices.planned,
+        )
+
+    async def _create(self, plan: Plan, pod_set: str, wanted: SlicePlan) -> None:
         try:
-            await self._writer.call(
-                "POST", SLICE.path(version), body, is_wanted=lambda: wanted.name in self._slices.planned
-            )
+            await self._post(plan, pod_set, wanted)
         except ApiError as error:
             # A conflict answers a retry whose first reply was lost, or shows a Slice that we have yet to see.
             if error.status != HTTPStatus.CONFLICT:
@@ -182,7 +201,7 @@ class SliceReconciler:
                     self._refusals[wanted] = error
                 raise
         self._forming[wanted.name] = time.monotonic()
-        self._metrics.slices_created.labels(str(is_reusable(body)).lower()).inc()
+        self._metrics.slices_created.labels(str(not plan.workload.deletes_slices).lower()).inc()
         log.info("created Slice %s (%s) for %s", wanted.name, wanted.shape, plan.workload.name)
 
     async def _take_over(self, obj: Json, requested: Json) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Set
 from slicewright.controller.kinds import ESSENTIAL, SLICE, find_kind
 from slicewright.kube.kinds import Kind
 from slicewright.manifests import GangObjects, Key, is_workload_kind
-from slicewright.manifests.names import KUEUE
-from slicewright.model import Cluster
+from slicewright.manifests.names import KUEUE, PRIORITY_CLASS_LABEL
+from slicewright.model import Cluster, ClusterQueue
 
 # The API server writes what these say into each pod, so only a gang that has no pods yet needs them.
 _POD_DEFAULTS = ("PriorityClass", "RuntimeClass", "LimitRange")
@@ -52,10 +52,34 @@ def _depends_on_object(gang: GangObjects, kind: Kind, key: Key, cluster: Cluster
         return any(member.pod.body.group == key.name for member in gang.members)
     if is_workload_kind(key):
         return any(key in (each.key, each.meta.owner) for each in gang.objects)
-    queue = cluster.queue_of(gang.workload) if gang.workload else None
-    match kind.name:
-        case "LocalQueue":
-            return gang.workload is not None and gang.workload.queue == key.name
-        case "ClusterQueue" | "Cohort":
-            return queue is None or bool(queue.cohort) or queue.name == key.name
-    return True
+    if kind.name == "LocalQueue":
+        return gang.workload is not None and gang.workload.queue == key.name
+    if kind.name == "WorkloadPriorityClass":
+        return any(each.meta.labels.get(PRIORITY_CLASS_LABEL) == key.name for each in gang.objects)
+    if kind.group == KUEUE:
+        queue = cluster.queue_of(gang.workload) if gang.workload else None
+        return queue is None or key.name in _names_behind(queue, kind.name, cluster)
+    return kind.name != "Namespace" or gang.name.startswith(f"{key.name}/")
+
+
+def _names_behind(queue: ClusterQueue, kind: str, cluster: Cluster) -> Iterable[str]:
+    """Return the names of the objects of this kind that make up the queue's quota."""
+    flavors = [name for group in queue.resource_groups for name in group.flavors]
+    root = _root(queue.cohort, cluster)
+    match kind:
+        case "ResourceFlavor":
+            return flavors
+        case "Topology":
+            return (cluster.flavors[name].topology for name in flavors if name in cluster.flavors)
+        case "Cohort":
+            return (root, *(name for name in cluster.cohorts if _root(name, cluster) == root))
+        case "ClusterQueue":
+            peers = cluster.cluster_queues.values() if root else [queue]
+            return (each.name for each in peers if _root(each.cohort, cluster) == root)
+    return queue.admission_checks
+
+
+def _root(cohort: str, cluster: Cluster) -> str:
+    while cohort in cluster.cohorts and (parent := cluster.cohorts[cohort].parent):
+        cohort = parent
+    return cohort

@@ -237,9 +237,8 @@ class GangCache:
         unreadable = unreadable_dependency(found, self.feed.unreadable, self.engine.cluster) if found else ""
         covering = list(self.budgets.get(name.partition("/")[0], {}).values())
         is_blocked = state.is_running and disruption_budgets.is_blocked(state.gang, covering)
-        workload = state.workload(
-            self.rules, is_spared=is_blocked or bool(unreadable), cannot_preempt=unreadable
-        )
+        state.why_protected = "a disruption budget forbids its eviction" if is_blocked else unreadable
+        workload = state.workload(self.rules, cannot_preempt=unreadable)
         assignments = workload.admission.assignments if workload and workload.admission else ()
         state.nodes = frozenset(node for each in assignments for node in each.nodes)
         self._rejected.discard(name)

@@ -53,6 +53,8 @@ class GangState:
     """
     paused: str = ""
     """Why nothing is decided about it for now, such as a stale watch."""
+    why_protected: str = ""
+    """What in other objects keeps it from being a victim, or empty."""
     stuck: str = ""
     """A sentence that names one of its pods that is stuck on a dead node."""
     plan: Plan | None = None
@@ -134,7 +136,12 @@ class GangState:
         timers = (self.avoids_until, self.spared_until, self.retry_at, self.may_preempt_at, self.settles_at)
         if any(timers) or self.offers:
             return True
-        return self.pod_nodes is not None and any(slot.node and not slot.pod for slot in self.pod_nodes)
+        return any(slot.since != self.planned_at for slot in self._kept_slots())
+
+    @property
+    def awaits_later_stage(self) -> bool:
+        """Whether a node is kept for a pod that its owner has yet to create for the first time."""
+        return any(slot.since == self.planned_at for slot in self._kept_slots())
 
     def avoid(self, nodes: Iterable[str], now: float) -> None:
         """Count a failure, and avoid these nodes and those of earlier failures for one backoff."""
@@ -183,14 +190,11 @@ class GangState:
             if self.plan is None and not self.uses_slices:
                 self._release_expired_slots(self.pod_nodes, rules, now)
 
-    def workload(self, rules: LivePolicy, *, is_spared: bool, cannot_preempt: str) -> Workload | None:
-        """Return the workload that the engine should see, or None if it should see none.
-
-        The arguments are what other objects say about it, such as a disruption budget.
-        """
+    def workload(self, rules: LivePolicy, *, cannot_preempt: str) -> Workload | None:
+        """Return the workload that the engine should see, or None if it should see none."""
         gang, workload = self.gang, self.gang.workload
         if workload is not None and workload.admission is not None:
-            is_spared = is_spared or self.spared_until > 0 or not rules.evictions_per_minute
+            is_spared = bool(self.why_protected) or self.spared_until > 0 or not rules.evictions_per_minute
             protected = not gang.ours or gang.under_kueue or self.plan is not None or is_spared
             return replace(workload, admission=self._admission(workload.admission), protected=protected)
         if workload is None:
@@ -209,6 +213,9 @@ class GangState:
             pod_sets=tuple(pod_sets),
             cannot_preempt=workload.cannot_preempt or cannot_preempt or self._why_cannot_preempt(),
         )
+
+    def _kept_slots(self) -> list[PodSlot]:
+        return [slot for slot in self.pod_nodes or () if slot.node and not slot.pod]
 
     def _avoiding_failed_nodes(self, pod_set: PodSet) -> PodSet:
         nodes = self.offers.ruled_out(pod_set.name).union(self.avoided if self.avoids_until else ())
@@ -240,19 +247,16 @@ class GangState:
         return replace(found, phase=Phase.EVICTING) if self.stopping else found
 
     def _release_expired_slots(self, pod_nodes: PodNodes, rules: LivePolicy, now: float) -> None:
-        """Stop keeping nodes for pods that have not appeared in time.
+        """Stop keeping the nodes of lost pods that have not been replaced in time.
 
-        A slot that never had a pod belongs to a later stage, and gets as long as an owner has to create a
-        gang.
+        The node of a later stage is kept for as long as the owner asks for that pod, since the gang was
+        admitted whole, and nobody would be preempted for it again.
         """
-        for slot in pod_nodes:
-            never_taken = slot.since == self.planned_at
-            timeout = rules.gang_seconds if never_taken else rules.replacement_seconds
-            if slot.pod is None and slot.node:
-                if pod_nodes.has_terminating_pod(slot):
-                    slot.since = now
-                elif now >= slot.since + timeout:
-                    slot.node = ""
+        for slot in self._kept_slots():
+            if pod_nodes.has_terminating_pod(slot):
+                slot.since = now
+            elif slot.since != self.planned_at and now >= slot.since + rules.replacement_seconds:
+                slot.node = ""
 
 
 def _doubled(seconds: int, times: int) -> float:

@@ -85,7 +85,7 @@ class LiveGang:
     @property
     def subject(self) -> Json | None:
         """The object that Events about the whole gang are attached to."""
-        return self.owner or (self.pods[0].obj if self.pods else None)
+        return self.owner or next(iter(self.top_owners), self.pods[0].obj if self.pods else None)
 
     @property
     def objects(self) -> list[Json]:

@@ -27,6 +27,8 @@ class Offers:
 
     def __init__(self) -> None:
         self._by_pod_set: dict[str, _Exclusion] = {}
+        self._ever: set[str] = set()
+        """The nodes that have been ruled out, even those that were offered again."""
 
     def __bool__(self) -> bool:
         return bool(self._by_pod_set)
@@ -39,10 +41,12 @@ class Offers:
     def ruled_out(self, pod_set: str) -> set[str]:
         return found.nodes if (found := self._by_pod_set.get(pod_set)) else set()
 
-    def rule_out(self, pod: Pod, nodes: set[str], refused: str, now: float) -> None:
-        """Keep the pod's pod set off these nodes too."""
+    def rule_out(self, pod: Pod, nodes: set[str], refused: str, now: float) -> bool:
+        """Keep the pod's pod set off these nodes too. Return whether any is ruled out for the first time."""
+        is_new, self._ever = not nodes <= self._ever, self._ever | nodes
         nodes = nodes | self.ruled_out(pod.pod_set)
         self._by_pod_set[pod.pod_set] = _Exclusion(pod.uid, nodes, refused, now + _KEEP_SECONDS)
+        return is_new
 
     def note(self, uid: str, offered: Collection[str]) -> bool:
         """Allow the nodes that a waiting pod is offered again. Return whether any was ruled out."""
@@ -54,6 +58,8 @@ class Offers:
 
     def expire(self, waiting: Collection[Pod], now: float) -> None:
         """Forget what is old, or was learned from a pod that no longer waits."""
+        if any(each.expires_at <= now for each in self._by_pod_set.values()):
+            self._ever = set()
         uids = {pod.uid for pod in waiting} if self._by_pod_set else ()
         self._by_pod_set = {
             name: each
