@@ -122,8 +122,8 @@ def test_only_the_word_true_agrees():
     [
         ([IGNORE], False),
         ([on_exit("FailJob", "In", 42), IGNORE], False),
-        ([IGNORE, on_exit("FailJob", "NotIn", 42)], False),
-        ([on_exit("FailJob", "NotIn", 42), IGNORE], True),
+        ([IGNORE, on_exit("FailIndex", "NotIn", 42)], False),
+        ([on_exit("FailIndex", "NotIn", 42), IGNORE], True),
         ([on_exit("Count", "In", 137), IGNORE], True),
         ([on_exit("Ignore", "In", 137)], True),
         ([IGNORE | {"action": "Count"}, IGNORE], True),

@@ -17,6 +17,9 @@ def with_child_jobs(spec: WorkloadSpec, children: Sequence[Object], kind: Worklo
         for each in () if child.meta.terminating else child.body.pod_sets:
             if each.due is not None and each.due < each.count:
                 done[kind.position_of(child.meta).pod_set] += each.count - each.due
+    working = (child.body for child in children if not (child.meta.terminating or child.body.finished))
+    stopping = (spec.stopping or kind.stopping).with_parts(each.stopping for each in working if each.stopping)
+    spec = replace(spec, stopping=stopping)
     if not done:
         return spec
     pod_sets = (

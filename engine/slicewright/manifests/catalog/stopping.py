@@ -7,6 +7,7 @@ from slicewright.manifests.catalog.gang import Suspension
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.kinds import WRAPPER_KINDS
+from slicewright.manifests.kinds.job import DRAINING_QUEUE
 from slicewright.manifests.kinds.kueue import KUEUE_WORKLOAD
 from slicewright.manifests.kinds.other_owners import REPLACE_PODS, SCHEDULES
 from slicewright.manifests.names import SPEND_RETRIES_ANNOTATION
@@ -23,6 +24,8 @@ class Stop(NamedTuple):
     retry_risk: str
     """Why evicting the other pods would spend a retry, or empty."""
     wrappers: tuple[Object, ...]
+    why_never: str
+    """Why the gang would not come back from any stop, or empty. No consent overrides it."""
 
 
 class _Part(NamedTuple):
@@ -32,22 +35,31 @@ class _Part(NamedTuple):
     retry_risk: str
     suspension: Suspension | None = None
     wrapper: Object | None = None
+    ended_by_suspension: str = ""
+    ended_by_eviction: str = ""
 
 
 def stop_of(sources: GangSources, lookup: ObjectLookup) -> Stop:
     parts = [part for tree in sources.trees or [sources] for part in _parts(tree, lookup)]
     wrappers = tuple(part.wrapper for part in parts if part.wrapper)
+    why_never = ""
     if (kueue := sources.kueue) is not None:
-        # Kueue would resume an owner that anyone else suspended.
+        # Kueue would resume an owner that anyone else suspended, and an eviction frees none of its quota.
         is_agreed = _agrees([kueue, lookup.wrapper(sources.root)])
-        risk = "" if is_agreed else _first(part.retry_risk for part in parts)
-        parts = [_Part(sources.pods, risk, _suspension(KUEUE_WORKLOAD, kueue.key, risk))]
-    evicted = (part for part in parts if part.suspension is None)
+        risk = _first(part.ended_by_eviction or ("" if is_agreed else part.retry_risk) for part in parts)
+        if not kueue.body.spec.suspended:
+            why_never = _first(part.ended_by_suspension for part in parts)
+        suspension = None if why_never else _suspension(KUEUE_WORKLOAD, kueue.key, risk)
+        parts = [_Part(sources.pods, risk, suspension)]
+    evicted = [
+        part for part in parts if part.suspension is None and not all(pod.body.has_ended for pod in part.pods)
+    ]
     return Stop(
         tuple(dict.fromkeys(part.suspension for part in parts if part.suspension)),
         frozenset(pod.key for part in parts if part.suspension for pod in part.pods),
-        _first(part.retry_risk for part in evicted if not all(pod.body.has_ended for pod in part.pods)),
+        _first(part.retry_risk for part in evicted),
         wrappers,
+        why_never or _first(part.ended_by_eviction for part in evicted),
     )
 
 
@@ -60,16 +72,38 @@ def _parts(tree: GangSources, lookup: ObjectLookup) -> Iterator[_Part]:
         yield _Part(tree.pods, "")
         return
     stopping = (owner.body.stopping if owner else None) or kind.stopping
+    if _drains_a_queue(tree):
+        stopping = stopping.with_parts([DRAINING_QUEUE])
     parent = owner.meta.controller if owner else None
     wrapper = lookup.wrapper(parent)
-    risk = "" if _agrees([wrapper, owner, *tree.pods]) else stopping.retry_risk
+    risk = stopping.ended_by_eviction or (
+        "" if _agrees([wrapper, owner, *tree.pods]) else stopping.retry_risk
+    )
+    # An owner that is already suspended keeps its switch, by which it is resumed.
+    ended_by_suspension = "" if tree.owner_spec.suspended else stopping.ended_by_suspension
     suspension = None
     if parent is not None and parent[:2] in WRAPPER_KINDS:
         if _stays_suspended(wrapper, lookup):
             suspension = _suspension(WRAPPER_KINDS[parent[:2]], parent, risk)
     elif stopping.may_suspend and _stays_suspended(owner, lookup):
         suspension = _suspension(kind, tree.root, risk)
-    yield _Part(tree.pods, risk, suspension, wrapper)
+    if ended_by_suspension:
+        suspension = None
+    yield _Part(tree.pods, risk, suspension, wrapper, ended_by_suspension, stopping.ended_by_eviction)
+
+
+def _drains_a_queue(tree: GangSources) -> bool:
+    """Whether the pods show a work-queue Job with a success and with pods at work. A status lags them."""
+    queues = {each.name for each in tree.owner_spec.pod_sets if each.is_work_queue}
+    # A pod that exits with 0 because it was deleted has not emptied the queue.
+    drained = {
+        pod.meta.controller
+        for pod in tree.pods
+        if pod.body.phase == "Succeeded"
+        and not pod.meta.terminating
+        and tree.position_of(pod.meta).pod_set in queues
+    }
+    return bool(drained) and any(pod.meta.controller in drained for pod in tree.active_pods)
 
 
 def _parts_by_controller(pods: Iterable[Object]) -> Iterator[_Part]:

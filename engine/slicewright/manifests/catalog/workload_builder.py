@@ -98,6 +98,9 @@ class _WorkloadBuilder:
         workload, stop = None, stop_of(sources, self.lookup)
         if started or (is_wanted and has_pods):
             workload = self._workload(spec, pod_sets, members, started, stop.retry_risk)
+            if started and started.phase is Phase.RUNNING and (why := stop.why_never):
+                self._warn(f"it is never a victim, as {why}", self.is_live)
+                workload = replace(workload, protected=True, retry_risk=why)
         elif not self.active_pods and sources.group is None and not (sources.merged and self.is_live):
             return BuildResult.without_gang((), *self.warnings)
         elif not sources.pods and not pod_sets:

@@ -1,9 +1,10 @@
 """The types that every workload kind is read into, and helpers for the modules that read them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from slicewright.manifests.limits import MAX_REPLICA_WORKLOADS
 from slicewright.manifests.objects import Meta
@@ -31,6 +32,8 @@ class PodSetSpec(Struct, frozen=True):
     succeeded: int = 0
     due: int | None = None
     """The most pods that a Job's controller will still create at once, going by the Job's status."""
+    is_work_queue: bool = False
+    """Whether each of its Jobs creates no more pods once one has succeeded."""
 
 
 class Stopping(Struct, frozen=True):
@@ -40,6 +43,19 @@ class Stopping(Struct, frozen=True):
     """Whether the owner's controller obeys the kind's switch."""
     retry_risk: str = ""
     """Why evicting the pods would spend a retry, or empty if it would not."""
+    ended_by_suspension: str = ""
+    """Why a suspension would end its work for good, even one that Kueue makes, or empty."""
+    ended_by_eviction: str = ""
+    """Why evicting the pods would end its work for good, whatever retries it has left, or empty."""
+
+    def with_parts(self, parts: Iterable["Stopping"]) -> "Stopping":
+        """Return how the owner is stopped, given that what would end one of its parts would end it."""
+        every = (self, *parts)
+        return replace(
+            self,
+            ended_by_suspension=next(filter(None, (each.ended_by_suspension for each in every)), ""),
+            ended_by_eviction=next(filter(None, (each.ended_by_eviction for each in every)), ""),
+        )
 
 
 class Wrapper(Struct, frozen=True):

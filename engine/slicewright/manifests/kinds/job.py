@@ -1,5 +1,7 @@
 """Reads Kubernetes' own Job."""
 
+from collections.abc import Set
+
 from msgspec.structs import replace
 
 from slicewright.manifests.kinds.base import (
@@ -20,12 +22,22 @@ from slicewright.model import InputError
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _MIN_PARALLELISM = f"{KUEUE}/job-min-parallelism"
+_MAX_RULES = 20
+"""The API server refuses a pod failure policy with more rules."""
 _COUNTS_EVICTIONS = Stopping(True, "its Job counts an evicted pod as a failure")
+_DRAINED = "a pod of its work-queue Job has succeeded, so that Job would complete without the others"
+DRAINING_QUEUE = Stopping(ended_by_suspension=_DRAINED, ended_by_eviction=_DRAINED)
 # A process that is killed ends with 137 or 143. Many launchers catch SIGTERM and end with 1.
-_EXIT_CODES_OF_EVICTION = (1, 137, 143)
+# A container that never started has no exit code.
+_EXIT_CODES_OF_A_STOP = (1, 137, 143, None)
+_CONDITIONS_OF_A_STOP = frozenset(
+    {("PodScheduled", "True"), ("Ready", "False"), ("ContainersReady", "False")}
+)
+_CONDITIONS_OF_AN_EVICTION = _CONDITIONS_OF_A_STOP | {("DisruptionTarget", "True")}
 
 
 class _ExitCodes(Fields, frozen=True):
+    container_name: str = ""
     operator: str = "In"
     values: tuple[int, ...] = ()
 
@@ -40,16 +52,11 @@ class _FailureRule(Fields, frozen=True):
     on_exit_codes: _ExitCodes | None = None
     on_pod_conditions: tuple[_PodCondition, ...] = ()
 
-    @property
-    def matches_every_eviction(self) -> bool:
-        conditions = self.on_pod_conditions
-        return any(each.type == "DisruptionTarget" and each.status in ("True", True) for each in conditions)
-
-    @property
-    def may_match_an_eviction(self) -> bool:
+    def matches(self, container: str, code: int | None, conditions: Set[tuple[str, str]]) -> bool:
         if (codes := self.on_exit_codes) is None:
-            return self.matches_every_eviction
-        return any((code in codes.values) == (codes.operator == "In") for code in _EXIT_CODES_OF_EVICTION)
+            return any((each.type, str(each.status)) in conditions for each in self.on_pod_conditions)
+        is_about_it = code is not None and codes.container_name in ("", container)
+        return is_about_it and (code in codes.values) == (codes.operator == "In")
 
 
 class _PodFailurePolicy(Fields, frozen=True):
@@ -67,14 +74,36 @@ class JobSpec(Fields, frozen=True):
     pod_failure_policy: _PodFailurePolicy = _PodFailurePolicy()
 
     @property
-    def ignores_evictions(self) -> bool:
-        """Whether its pod failure policy ignores an evicted pod. The first rule that matches decides."""
-        for rule in self.pod_failure_policy.rules:
-            if rule.action != "Ignore" and rule.may_match_an_eviction:
-                return False
-            if rule.matches_every_eviction:
-                return True
-        return False
+    def stopping(self) -> Stopping:
+        """How its pod failure policy takes a suspension and an eviction.
+
+        A suspension takes the tracking finalizer off the pods, so they count neither as failed nor as
+        succeeded. Only FailJob rules are applied to pods without it.
+        """
+        if not self.pod_failure_policy.rules:
+            return _COUNTS_EVICTIONS
+        suspended, evicted = map(self._actions, (_CONDITIONS_OF_A_STOP, _CONDITIONS_OF_AN_EVICTION))
+        fatal = min(evicted & {"FailJob", "FailIndex"}, default="")
+        return Stopping(
+            may_suspend=True,
+            retry_risk="" if evicted == {"Ignore"} else _COUNTS_EVICTIONS.retry_risk,
+            ended_by_suspension="a FailJob rule of its Job may match a pod that a suspension deletes"
+            if "FailJob" in suspended
+            else "",
+            ended_by_eviction=fatal and f"a {fatal} rule of its Job may match an evicted pod",
+        )
+
+    def _actions(self, conditions: Set[tuple[str, str]]) -> set[str]:
+        """Return the actions that a stopped pod may meet. The first rule that matches decides."""
+        pod, rules = self.template.spec, self.pod_failure_policy.rules[:_MAX_RULES]
+        names = {each.name for each in (*pod.containers, *pod.init_containers)}
+        named = {rule.on_exit_codes.container_name for rule in rules if rule.on_exit_codes}
+        # The containers that no rule names all fare alike.
+        return {
+            next((rule.action for rule in rules if rule.matches(container, code, conditions)), "Count")
+            for container in {name if name in named else "" for name in names}
+            for code in _EXIT_CODES_OF_A_STOP
+        }
 
 
 class _Status(Conditions, frozen=True):
@@ -97,7 +126,12 @@ def job_pod_set(name: str, spec: JobSpec, field: str, replicas: int = 1) -> PodS
     limiting_field = "parallelism" if pods == spec.parallelism else "completions"
     template = with_slice_size_check(template, pods, f"{field}.{limiting_field}")
     return PodSetSpec(
-        name, replicas * pods, template, pods_per_replica=pods, completions=replicas * completions
+        name,
+        replicas * pods,
+        template,
+        pods_per_replica=pods,
+        completions=replicas * completions,
+        is_work_queue=spec.completions is None,
     )
 
 
@@ -110,12 +144,13 @@ def _read(manifest: _Job, meta: Meta) -> WorkloadSpec:
         if least > spec.parallelism:
             raise InputError(f"{field}: {least} must be at most spec.parallelism, {spec.parallelism}")
         pod_set = replace(pod_set, min_count=least)
+    is_draining = pod_set.is_work_queue and status.succeeded > 0
     return WorkloadSpec(
         pod_sets=(pod_set,),
         suspended=spec.suspend,
         finished=status.find("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget") is not None,
         running=status.ready > 0,
-        stopping=Stopping(may_suspend=True) if spec.ignores_evictions else None,
+        stopping=spec.stopping.with_parts([DRAINING_QUEUE] if is_draining else []),
         max_run_seconds=spec.active_deadline_seconds,
     )
 

@@ -17,6 +17,7 @@ from slicewright.model import InputError
 
 _PREFIX = "jobset.sigs.k8s.io"
 _EXCLUSIVE = f"alpha.{_PREFIX}/exclusive-topology"
+_COUNTS_EVICTIONS = Stopping(True, "the Jobs of its JobSet count an evicted pod as a failure")
 
 
 class _JobTemplate(Fields, frozen=True):
@@ -69,14 +70,14 @@ def _read(manifest: _JobSet, meta: Meta) -> WorkloadSpec:
         exclusive_topology(_EXCLUSIVE, key, each.template) for key, each in zip(keys, pod_sets, strict=True)
     )
     is_ordered = manifest.spec.startup_policy.startup_policy_order == "InOrder"
+    of_jobs = [job.template.spec.stopping for job in jobs]
+    stopping = _COUNTS_EVICTIONS if any(each.retry_risk for each in of_jobs) else Stopping(may_suspend=True)
     return WorkloadSpec(
         pod_sets=pod_sets,
         suspended=manifest.spec.suspend,
         finished=status.find("Completed", "Failed") is not None,
         running=any(each.ready for each in status.replicated_jobs_status),
-        stopping=Stopping(may_suspend=True)
-        if all(job.template.spec.ignores_evictions for job in jobs)
-        else None,
+        stopping=stopping.with_parts(of_jobs),
         # An exclusive Job's other pods are refused until its first is bound.
         starts_in_stages=any(keys) or is_ordered or any(job.depends_on for job in jobs),
         unevaluated=next(filter(None, exclusive), ()),
@@ -94,7 +95,7 @@ KINDS = (
         name="JobSet",
         versions=("v1alpha2",),
         switch=SPEC_SUSPEND,
-        stopping=Stopping(True, "the Jobs of its JobSet count an evicted pod as a failure"),
+        stopping=_COUNTS_EVICTIONS,
         schema=_JobSet,
         read=_read,
         position_of=_position,
