@@ -1,12 +1,14 @@
 """A busy or broken API server delays a preemption. It never turns one into something harsher."""
 
 import asyncio
+import json
 from itertools import pairwise
 
 import pytest
 
 from slicewright.kube.api import ApiError
-from slicewright.kube.objects import labels_of
+from slicewright.kube.objects import annotations_of, labels_of
+from slicewright.manifests import HOLD_ANNOTATION
 from tests.e2e.objects import budget, gpu_job, rack
 from tests.faults.scenes import (
     Outage,
@@ -219,3 +221,15 @@ async def test_a_binding_that_fails_for_a_while_costs_no_retry(cluster, fault):
     await cluster.running("train", 3)
     assert outage.times
     assert cluster.retries_spent("train") == 0
+
+
+@on_testbed
+async def test_a_binding_is_not_sent_again_to_a_node_that_has_died(cluster):
+    leader = await cluster.start(rack("a", 3))
+    leader.connection.intercept = Outage(lambda call: call.path.endswith("/binding"), Fault(503), seconds=8)
+    cluster.create(plain("train", 2))
+    await asyncio.sleep(4)
+    [recorded] = filter(None, (annotations_of(each).get(HOLD_ANNOTATION) for each in cluster.pods("train")))
+    cluster.kill_node(dead := json.loads(recorded)["podSets"][0]["nodes"][0])
+    assert dead not in await cluster.running("train", 2)
+    assert evictions(cluster) == []

@@ -134,11 +134,14 @@ class Writer:
                 raise ApiError(HTTPStatus.NOT_FOUND, f"{key_of(obj)} is gone") from None
             raise
 
-    async def bind(self, pod: Json, node: str, annotations: Mapping[str, str]) -> None:
+    async def bind(
+        self, pod: Json, node: str, annotations: Mapping[str, str], *, is_wanted: Callable[[], bool] = _always
+    ) -> None:
         metadata = {"name": pod["metadata"]["name"], "uid": uid_of(pod), "annotations": annotations}
         target = {"apiVersion": "v1", "kind": "Node", "name": node}
         try:
-            await self.call("POST", f"{self._path_of(pod)}/binding", {"metadata": metadata, "target": target})
+            body = {"metadata": metadata, "target": target}
+            await self.call("POST", f"{self._path_of(pod)}/binding", body, is_wanted=is_wanted)
         except ApiError as error:
             # This is the answer to a retry whose first reply was lost.
             if f'already assigned to node "{node}"' not in str(error):

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from slicewright.controller import own_annotations
 from slicewright.controller.change_signal import ChangeSignal
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import condition_of
-from slicewright.kube.writer import Writer
+from slicewright.kube.writer import Unwanted, Writer
 from slicewright.runtime.pod_nodes import Pod, PodNodes, PodSlot
 
 log = logging.getLogger(__name__)
@@ -30,8 +30,11 @@ class Refusal(NamedTuple):
 class BindBarrier:
     """The barrier at which one gang's bind calls wait. Once all have arrived, it creates the Bindings."""
 
-    def __init__(self, pod_nodes: PodNodes, writer: Writer, signal: ChangeSignal) -> None:
-        self._pod_nodes, self._writer, self._signal = pod_nodes, writer, signal
+    def __init__(
+        self, pod_nodes: PodNodes, writer: Writer, signal: ChangeSignal, is_wanted: Callable[[], bool]
+    ) -> None:
+        """A Binding is sent, or sent again, only while it `is_wanted`."""
+        self._pod_nodes, self._writer, self._signal, self._is_wanted = pod_nodes, writer, signal, is_wanted
         self._calls: dict[str, asyncio.Future[str]] = {}
         """The result that each blocked call waits for, by pod UID."""
         self._first_pod = ""
@@ -136,7 +139,7 @@ class BindBarrier:
         error = (
             ApiError(HTTPStatus.NOT_FOUND, "the pod is gone")
             if slot is None
-            else await bind_slot(self._writer, slot, size)
+            else await bind_slot(self._writer, slot, size, self._is_wanted)
         )
         if error:
             self.sent.discard(uid)
@@ -150,14 +153,19 @@ class BindBarrier:
             outcome.set_result(refusal)
 
 
-async def bind_slot(writer: Writer, slot: PodSlot, size: int) -> ApiError | None:
+async def bind_slot(
+    writer: Writer, slot: PodSlot, size: int, is_wanted: Callable[[], bool]
+) -> ApiError | None:
     """Bind the slot's pod to its node, and return the error if that fails. Its gang has `size` pods.
 
     Only a real Binding is reported as success, or the scheduler would count a pod that is not there.
     """
     assert slot.pod is not None
+    annotations = {own_annotations.PLANNED: _planned_annotation(slot, size)}
     try:
-        await writer.bind(slot.pod.obj, slot.node, {own_annotations.PLANNED: _planned_annotation(slot, size)})
+        await writer.bind(slot.pod.obj, slot.node, annotations, is_wanted=is_wanted)
+    except Unwanted:
+        return ApiError(0, "its place is no longer available")
     except ApiError as error:
         log.warning("%s", error)
         return error

@@ -114,7 +114,13 @@ class LiveExtender:
             return await launch.monitor.barrier.wait(uid)
         pod_nodes = self._cache.states[answer.workload].pod_nodes
         assert pod_nodes is not None
-        refusal = await bind_slot(loop.context.writer, pod_nodes.by_uid[uid], pod_nodes.size)
+        slot = pod_nodes.by_uid[uid]
+        refusal = await bind_slot(
+            loop.context.writer,
+            slot,
+            pod_nodes.size,
+            lambda: slot.node == node and self._cache.can_take_pods(node),
+        )
         loop.context.metrics.replacements.inc(not refusal)
         return str(refusal or "")
 

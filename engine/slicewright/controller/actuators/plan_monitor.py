@@ -36,13 +36,13 @@ class PlanMonitor:
         context.cache.begin_plan(state, plan)
         assert state.pod_nodes is not None
         self.pod_nodes = state.pod_nodes
-        self.barrier = BindBarrier(self.pod_nodes, context.writer, context.cache.signal)
+        self.barrier = BindBarrier(self.pod_nodes, context.writer, context.cache.signal, self.is_valid)
         self.outcome: Fit | Preempt = Fit(plan.placement)
         """The engine's hold as of the last check, with only those who have yet to leave."""
         self.has_preempted = False
         self.is_blocked = False
         """Whether it waits for something slow, so that a filter call should not wait for it."""
-        self._checked_revision = -1
+        self._checked_revision = self._checked_refresh = -1
 
     @property
     def has_bound_pods(self) -> bool:
@@ -51,15 +51,15 @@ class PlanMonitor:
     def check(self) -> None:
         """Raise Abandoned if the plan can no longer be carried out."""
         cache, gang = self.context.cache, self.state.gang
-        if gang.withdrawn or not gang.objects or self.state.stopping or self.state.plan is not self.plan:
+        if gang.withdrawn or not gang.subject or self.state.stopping or self.state.plan is not self.plan:
             raise Abandoned("it is no longer wanted")
         if failed := self.context.reconciler.failed(self.plan):
             raise Abandoned(f"{slice_names(failed)} FAILED", "slice_failed", self.hosts(failed))
         if self.has_bound_pods:
-            if lost := [
-                slot.node for _, slot in self.pod_nodes.waiting if not cache.can_take_pods(slot.node)
-            ]:
+            waiting = self.pod_nodes.waiting if self._checked_refresh != cache.refreshes else ()
+            if lost := [slot.node for _, slot in waiting if not cache.can_take_pods(slot.node)]:
                 raise Abandoned(f"{abbreviated(lost)} can no longer take a pod", "node_lost")
+            self._checked_refresh = cache.refreshes
         elif self._checked_revision != cache.engine.revision:
             if (outcome := cache.engine.held_outcome(gang.name)) is None:
                 raise Abandoned("its request, its place or its victims have changed")

@@ -91,7 +91,9 @@ class WaitStatus:
             status.quiet_until, status.pause = 0.0, _FIRST_PAUSE_SECONDS
         is_young = state.waiting_since is not None and now < state.waiting_since + _INITIAL_DELAY_SECONDS
         is_published = status.published and status.published[0] is gang and status.published[1] == reason
-        if is_young or is_published or status.is_writing or now < status.quiet_until:
+        # The writes that bind its pods remove the annotation from most of them.
+        is_binding = state.plan is not None and not reason
+        if is_young or is_binding or is_published or status.is_writing or now < status.quiet_until:
             return
         if reason and (gang.suspended_by_us or gang.waiting) and status.last_event != reason:
             status.last_event = reason
