@@ -18,7 +18,7 @@ from slicewright.controller.cache.gangs import INCOMPLETE
 from slicewright.kube.api import ApiError, with_retries
 from slicewright.kube.kinds import POD
 from slicewright.kube.writer import Unwanted
-from slicewright.model import AuditError
+from slicewright.model import AuditError, Fit
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +43,12 @@ class Launch:
         state, began = self._state, time.monotonic()
         try:
             await self._cache.refreshed()
-            if not self._is_half_bound:
-                await self._prepare()
+            try:
+                if not self._is_half_bound:
+                    await self._prepare()
+            except (Abandoned, Unwanted):
+                if not self._is_being_bound():
+                    raise
             await Binding(self.monitor).run()
         except Abandoned as cause:
             await self._abandon(cause)
@@ -72,6 +76,12 @@ class Launch:
         await self._form_slices()
         await self._wait_for_pods()
         await self._record()
+
+    def _is_being_bound(self) -> bool:
+        """Whether pods are bound as planned, as when the last leader's Bindings arrive after its term."""
+        monitor = self.monitor
+        is_on_plan = {pod.node for pod in self._state.gang.bound} <= monitor.plan.nodes
+        return self._state.is_running and is_on_plan and isinstance(monitor.outcome, Fit)
 
     async def _record(self) -> None:
         monitor = self.monitor
@@ -140,7 +150,8 @@ class Launch:
             await self._cache.until_seen(
                 POD, lambda: barrier.attempted.isdisjoint(pod.uid for pod in state.gang.waiting)
             )
-        is_rolled_back = state.is_running and context.evictor.restart(state, "RolledBack", str(cause))
+        is_half_bound = state.is_running and bool(state.gang.waiting or state.gang.why_incomplete)
+        is_rolled_back = is_half_bound and context.evictor.restart(state, "RolledBack", str(cause))
         context.metrics.plans.labels("rolled_back" if is_rolled_back else "abandoned").inc()
 
     def _back_off(self, cause: Abandoned) -> None:
