@@ -63,7 +63,8 @@ class Stop:
     def retry_risk(self) -> str:
         """Why the evictions that it needs would spend a retry that nobody has agreed to, or empty."""
         gang = self._state.gang
-        if self._cache.engine.policy.spend_retries or gang.workload is None:
+        # The policy's consent does not cover a job that would never come back. It is read as protected.
+        if gang.workload is None or (self._cache.engine.policy.spend_retries and not gang.workload.protected):
             return ""
         return gang.workload.retry_risk or (self._why_evicts_all and gang.suspension_risk)
 
