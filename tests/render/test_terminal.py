@@ -3,6 +3,7 @@
 import io
 
 import pytest
+from msgspec.structs import replace
 from rich.console import Console
 
 from slicewright import synthetic
@@ -85,3 +86,20 @@ def test_a_large_fleet_fits_a_screen_or_two(fleet):
     lines = drawn(status_view(Cluster(fleet()))).splitlines()
     assert len(lines) < 50
     assert max(map(len, lines)) <= 110
+
+
+def test_a_hard_constraint_is_shown_once_and_clear_of_its_heading(decisions):
+    warnings = (
+        "not evaluated: the size of X, which is not read",
+        "not evaluated for pod set main: host ports, preferred node affinity",
+        "no class: low",
+    )
+    hard = ("the size of X, which is not read", "host ports")
+    decision = replace(decisions[2], unevaluated=hard, warnings=warnings)
+    assert drawn(decision_view(decision)).splitlines()[1:] == [
+        "  why         needs 12 cubes",
+        "  unevaluated the size of X, which is not read",
+        "  unevaluated host ports",
+        "  warning     not evaluated for pod set main: preferred node affinity",
+        "  warning     no class: low",
+    ]

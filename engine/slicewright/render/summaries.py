@@ -75,8 +75,28 @@ def summarize_decision(decision: Decision, cluster: Cluster) -> DecisionSummary:
         facts += _preemption_facts(outcome, cluster)
         evictions = [_victim_row(victim, cluster) for victim in outcome.victims]
     return DecisionSummary(
-        decision.workload, _VERDICTS[type(outcome)], _proof(decision), facts, evictions, decision.warnings
+        decision.workload,
+        _VERDICTS[type(outcome)],
+        _proof(decision),
+        facts,
+        evictions,
+        _other_warnings(decision),
     )
+
+
+def _other_warnings(decision: Decision) -> tuple[str, ...]:
+    """Return the warnings, less the hard constraints, which have rows of their own."""
+    kept = []
+    for warning in decision.warnings:
+        about, _, listed = warning.partition(": ")
+        if not about.startswith("not evaluated"):
+            kept.append(warning)
+            continue
+        for constraint in decision.unevaluated:
+            listed = f", {listed}, ".replace(f", {constraint}, ", ", ")[2:-2]
+        if listed:
+            kept.append(f"{about}: {listed}")
+    return tuple(kept)
 
 
 def outcome_counts(decisions: Sequence[Decision]) -> str:

@@ -63,12 +63,13 @@ def decision_view(decision: Decision, cluster: Cluster | None = None) -> Lines:
     summary, view = summarize_decision(decision, cluster or Cluster()), Lines()
     verdict = plain(summary.verdict, _VERDICT_STYLES[summary.verdict])
     view.add(Text("  ").join([plain(summary.workload, "bold"), verdict, plain(summary.proof, "dim")]))
+    longest = max((len(heading) for heading, _ in summary.facts), default=0)
     for heading, sentence in summary.facts:
-        view.add(sentence, row_heading(heading))
+        view.add(sentence, row_heading(heading.ljust(longest)))
     for row in columns([list(map(plain, astuple(each))) for each in summary.evictions], right={1, 3}):
-        view.add(row, row_heading(""))
+        view.add(row, row_heading("".ljust(longest)))
     for warning in summary.warnings:
-        view.add(warning, row_heading("warning", "yellow"))
+        view.add(warning, row_heading("warning".ljust(longest), "yellow"))
     return view
 
 
@@ -137,7 +138,7 @@ def plain(text: Text | str, style: str = "") -> Text:
 
 def row_heading(word: str, style: str = "dim") -> Text:
     """Return a row's heading, indented and padded to the width of the heading column."""
-    return plain(f"  {word:<{_HEADING_WIDTH - 1}}", style)
+    return plain(f"  {word:<{_HEADING_WIDTH - 2}} ", style)
 
 
 def columns(table: list[list[Text]], right: Collection[int]) -> Iterator[Text]:
