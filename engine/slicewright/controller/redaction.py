@@ -48,6 +48,7 @@ _POD_SPEC = _PLACEMENT | {
 }
 _CONTAINER = {"name", "resources", "restartPolicy", "ports"}
 _CONTAINER_LISTS = {"containers", "initContainers", "sidecars"}
+_STATUS_LISTS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
 _CONDITION = {"type", "status", "reason", "lastTransitionTime"}
 _SPARK_SPEC = {
     "type",
@@ -118,7 +119,9 @@ def redact(kind: Kind, obj: Json) -> Json:
         return {
             "metadata": _metadata(metadata),
             "spec": _pod_spec(spec),
-            "status": _only(status, ("phase", "startTime")) | _conditions(status, ("Ready", "PodScheduled")),
+            "status": _only(status, ("phase", "startTime"))
+            | _conditions(status, ("Ready", "PodScheduled", "PodResizePending"))
+            | _resizes(spec, status),
         }
     if kind is NODE:
         # A node with no condition counts as ready, so one that lacks only Ready must keep another.
@@ -162,6 +165,31 @@ def _conditions(status: Any, types: tuple[str, ...] | None) -> Json:
     listed = _mappings(_mapping(status).get("conditions"))
     found = [_only(each, _CONDITION) for each in listed if types is None or each.get("type") in types]
     return {"conditions": found} if found else {}
+
+
+def _resizes(spec: Any, status: Any) -> Json:
+    """Return the amounts in the statuses of the containers that hold other than what they ask for."""
+    kept: Json = {}
+    for containers, statuses in _STATUS_LISTS.items():
+        asked = {name: _requests(each) for name, each in _by_name(_mapping(spec).get(containers)).items()}
+        for name, each in _by_name(_mapping(status).get(statuses)).items():
+            allocated, applied = _amounts(each.get("allocatedResources")), _requests(each)
+            if any(held and held != asked.get(name) for held in (allocated, applied)):
+                amounts = {"allocatedResources": allocated, "resources": {"requests": applied}}
+                kept.setdefault(statuses, []).append({"name": name} | amounts)
+    return kept
+
+
+def _requests(container: Json) -> Json:
+    return _amounts(_mapping(container.get("resources")).get("requests"))
+
+
+def _amounts(value: Any) -> Json:
+    return {name: each for name, each in _mapping(value).items() if isinstance(each, str | int | float)}
+
+
+def _by_name(listed: Any) -> dict[str, Json]:
+    return {each["name"]: each for each in _mappings(listed) if isinstance(each.get("name"), str)}
 
 
 def _pod_spec(spec: Any) -> Json:

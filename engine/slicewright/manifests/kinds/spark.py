@@ -173,7 +173,8 @@ def _pod_set(spec: _Spec, name: str, pods: _Pods, count: int) -> PodSetSpec:
         labels=given.labels | pods.labels, annotations=given.annotations | annotations
     )
     claims = spec.under(f"spark.kubernetes.{name}.volumes.persistentVolumeClaim.")
-    template = PodTemplate(metadata, pod).with_claims(claims or any(each.is_claimed for each in spec.volumes))
+    pod = replace(pod, volumes=(*pod.volumes, *spec.volumes))
+    template = PodTemplate(metadata, pod).with_claims(claims)
     return PodSetSpec(name, count, read_template(template, f"spec.{name}.template"))
 
 

@@ -1,12 +1,13 @@
 """Reads Pods and PodGroups."""
 
+from functools import partial
 from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.schema.base import Count, Fields, Kind, Manifest, decode
+from slicewright.manifests.schema.base import Conditions, Count, Fields, Kind, Manifest, decode
 from slicewright.manifests.schema.constraints import (
     Constraint,
     NetworkTopology,
@@ -16,6 +17,7 @@ from slicewright.manifests.schema.constraints import (
     volcano_topology,
 )
 from slicewright.manifests.schema.group_labels import POD_GROUP_APIS, named_group
+from slicewright.manifests.schema.resizes import ContainerStatus, as_held
 from slicewright.manifests.schema.templates import (
     PodSpec,
     PodTemplate,
@@ -52,9 +54,11 @@ class PodGroup(NamedTuple):
     unevaluated: tuple[Constraint, ...]
 
 
-class _Status(Fields, frozen=True):
+class _Status(Conditions, frozen=True):
     phase: str = "Pending"
     start_time: str | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
 class _Pod(Manifest, frozen=True):
@@ -101,6 +105,8 @@ class _PodGroup(Manifest, frozen=True):
 
 def _pod(manifest: _Pod, meta: Meta) -> Pod:
     spec, status = manifest.spec, manifest.status
+    if spec.node_name and (status.container_statuses or status.init_container_statuses):
+        spec = _while_resized(spec, status)
     metadata = TemplateMetadata(annotations=meta.annotations)
     started_at = optional_time(status.start_time, "status.startTime")
     return Pod(
@@ -109,6 +115,18 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
         status.phase,
         (meta.created_at or None) if started_at is None else started_at,
         named_group(meta.labels, meta.annotations, spec.scheduling_group.pod_group_name),
+    )
+
+
+def _while_resized(spec: PodSpec, status: _Status) -> PodSpec:
+    pending = status.find("PodResizePending")
+    held = partial(as_held, is_infeasible=pending is not None and pending.reason == "Infeasible")
+    return replace(
+        spec,
+        containers=held(spec.containers, status.container_statuses, "status.containerStatuses"),
+        init_containers=held(
+            spec.init_containers, status.init_container_statuses, "status.initContainerStatuses"
+        ),
     )
 
 

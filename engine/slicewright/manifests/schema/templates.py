@@ -23,15 +23,28 @@ _LARGEST_SHARED_BYTES = 16 * 1024
 _LONGEST_KEY = 317
 
 
-class Volume(Fields, frozen=True):
-    """A pod's volume. Only one that needs a PersistentVolumeClaim can limit the pod's nodes."""
+class Volume(Fields, frozen=True, omit_defaults=True):
+    """A pod's volume. Only a claim or an attached disk can limit the pod's nodes."""
 
     persistent_volume_claim: Fields | None = None
     ephemeral: Fields | None = None
+    # The scheduler keeps two users of one disk apart, or counts a node's disks against its attach limit.
+    aws_elastic_block_store: Fields | None = None
+    azure_disk: Fields | None = None
+    cinder: Fields | None = None
+    gce_persistent_disk: Fields | None = None
+    iscsi: Fields | None = None
+    portworx_volume: Fields | None = None
+    rbd: Fields | None = None
+    vsphere_volume: Fields | None = None
 
     @property
     def is_claimed(self) -> bool:
         return self.persistent_volume_claim is not None or self.ephemeral is not None
+
+    @property
+    def is_inline_disk(self) -> bool:
+        return not self.is_claimed and any(each is not None for each in msgspec.structs.astuple(self))
 
 
 class _Spread(Fields, frozen=True):
@@ -213,3 +226,4 @@ def _unevaluated(spec: PodSpec) -> Iterator[Constraint]:
         "host ports", any(each.host_port or (spec.host_network and each.container_port) for each in ports)
     )
     yield from hard("the topology of persistent volumes", any(each.is_claimed for each in spec.volumes))
+    yield from hard("inline disk volumes", any(each.is_inline_disk for each in spec.volumes))
