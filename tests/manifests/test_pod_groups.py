@@ -8,6 +8,8 @@ from slicewright import manifests
 from slicewright.model import Cluster
 from tests.builders import GPU
 from tests.manifests.documents import (
+    ago,
+    catalog_of,
     cluster_of,
     conditions,
     counts,
@@ -143,3 +145,13 @@ def test_any_history_gives_the_same_gangs_and_loses_no_pods_room(seed):
 def test_a_spark_role_joins_a_group_by_its_labels():
     spark = obj("SparkApplication", "etl", {"executor": {"labels": IN_GROUP}})
     assert counts(sole(spark, WORKERS, group(4))) == {"etl-driver": 1, "etl-executor": 1, "workers": 2}
+
+
+@pytest.mark.parametrize("end", ["Complete", "Failed"])
+@pytest.mark.parametrize(("age", "is_decided"), [(600, True), (400, False)])
+def test_a_finished_owner_counts_unless_it_is_from_an_earlier_run(end, age, is_decided):
+    pods = template() | {"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": "g"}}}
+    done = job("p", 2, pods, creationTimestamp=ago(900), status=conditions(end))  # 500 seconds ago.
+    rest = job("q", 2, pods, creationTimestamp=ago(age))
+    gang = catalog_of(obj("PodGroup", "g", {"minMember": 4}), done, rest).gang("default/g")
+    assert bool(gang and gang.workload) == is_decided

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from slicewright.manifests.catalog.inferred_spec import group_size, infer_spec
 from slicewright.manifests.catalog.merged_owners import with_pod_group
+from slicewright.manifests.catalog.pod_counts import still_needed
 from slicewright.manifests.catalog.ranks import pods_by_pod_set
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.kinds.base import WorkloadSpec
@@ -20,6 +21,8 @@ class GangSpec(NamedTuple):
     is_size_known: bool = True
     warning: str = ""
     """What the input lacks. In a live cluster that is expected, as it is on its way."""
+    why_last_run: str = ""
+    """Why a running gang could not start again, or empty."""
 
 
 def gang_spec(sources: GangSources, is_live: bool) -> GangSpec:
@@ -43,15 +46,21 @@ def gang_spec(sources: GangSources, is_live: bool) -> GangSpec:
 def _in_group(found: GangSpec, size: int | None, sources: GangSources, is_live: bool) -> GangSpec:
     """Check that the owners in the input declare as many pods as their group needs."""
     declared = sum(pod_set.count for pod_set in found.spec.pod_sets)
-    if sources.is_bound or found.spec.error:
+    if found.spec.error:
         return found
+    if sources.is_bound:
+        # Pods that are leaving drop out of the count, and a stop that has begun must be finished.
+        is_short = declared < (size or 0) and not any(pod.meta.terminating for pod in sources.active_pods)
+        why = f"its group has {declared} of {size} pods, and would not start again"
+        return found._replace(why_last_run=why) if is_short else found
     if size is None:
         warning = f"{sources.root} is not in the input, so these {declared} pods count as the whole gang"
         return found._replace(is_complete=not is_live, is_size_known=False, warning=warning)
     if declared < size:
         return found._replace(is_complete=False, warning=_too_few(declared, size))
     # In a live cluster, a gang with no single owner needs its pods to carry the hold annotation.
-    lacks_pods = is_live and sources.merged is not None and len(sources.active_pods) < max(size, 1)
+    due = sum(pod_set.count for pod_set in still_needed(found.spec, sources.owner_spec, found.pods))
+    lacks_pods = is_live and sources.merged is not None and len(sources.active_pods) < max(min(size, due), 1)
     return found._replace(is_complete=not lacks_pods)
 
 

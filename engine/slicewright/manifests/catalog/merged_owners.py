@@ -23,7 +23,7 @@ class MergedOwners(NamedTuple):
     pods: dict[str, list[Object]]
     """The pods by pod set name. Those that are in no pod set are under the empty name."""
     size: int | None
-    """How many pods the group needs, or None if nothing states it."""
+    """How many pods the group still needs, or None if nothing states it."""
     positions: dict[str, PodPosition]
     """Each pod's position within its own owner, by pod name."""
 
@@ -69,6 +69,9 @@ def merge_owners(
         size = group_size([*ownerless, *(pod for _, pods in owned for pod in pods)], group, pod_sets)
     except InputError as fault:
         size, error = 0, str(fault)
+    declared = sum(pod_set.count for pod_set in pod_sets)
+    if size and declared < size <= declared + _finished_pods([owner for owner, _ in owned], ownerless):
+        size = declared
     spec = WorkloadSpec(
         pod_sets=tuple(with_min_counts(pod_sets, size or 0, group)),
         suspended=bool(active) and not ownerless and all(each.suspended for each in active),
@@ -81,6 +84,21 @@ def merge_owners(
         error=error,
     )
     return MergedOwners(tuple(owner for owner, _ in owned), spec, by_pod_set, size, positions)
+
+
+def _finished_pods(owners: Sequence[Object], ownerless: Sequence[Object]) -> int:
+    """Count the pods of the finished owners that were in the group together with its other members.
+
+    An owner that finished before those were created is left from an earlier run under the same group name.
+    """
+    others = (*(each for each in owners if not each.body.finished), *ownerless)
+    began = min((each.meta.created_at for each in others), default=0)
+    return sum(
+        pod_set.count
+        for each in owners
+        if each.body.finished and (each.body.finished_at or each.meta.created_at) >= began
+        for pod_set in each.body.pod_sets
+    )
 
 
 def with_pod_group(given: WorkloadSpec, group: PodGroup, size: int) -> WorkloadSpec:

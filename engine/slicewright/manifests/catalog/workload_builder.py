@@ -98,7 +98,9 @@ class _WorkloadBuilder:
         workload, stop = None, stop_of(sources, self.lookup)
         if started or (is_wanted and has_pods):
             workload = self._workload(spec, pod_sets, members, started, stop.retry_risk)
-            if started and started.phase is Phase.RUNNING and (why := stop.why_never):
+            # A file may leave out some owners of a group, but a live cluster shows them all.
+            why = stop.why_never or (self.found.why_last_run if self.is_live else "")
+            if why and started and started.phase is Phase.RUNNING:
                 self._warn(f"it is never a victim, as {why}", self.is_live)
                 workload = replace(workload, protected=True, retry_risk=why)
         elif not self.active_pods and sources.group is None and not (sources.merged and self.is_live):

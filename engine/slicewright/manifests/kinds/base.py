@@ -72,6 +72,8 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
     """How many independent workloads the object stands for. None means that it is a single gang."""
     suspended: bool = False
     finished: bool = False
+    finished_at: int | None = None
+    """When it finished, if a condition says so."""
     running: bool = False
     """Whether the object's status says that some of its pods are ready."""
     stopping: Stopping | None = None

@@ -22,6 +22,7 @@ from slicewright.model import InputError
 
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 _MIN_PARALLELISM = f"{KUEUE}/job-min-parallelism"
+_ENDS = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
 _MAX_RULES = 20
 """The API server refuses a pod failure policy with more rules."""
 _COUNTS_EVICTIONS = Stopping(True, "its Job counts an evicted pod as a failure")
@@ -148,7 +149,8 @@ def _read(manifest: _Job, meta: Meta) -> WorkloadSpec:
     return WorkloadSpec(
         pod_sets=(pod_set,),
         suspended=spec.suspend,
-        finished=status.find("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget") is not None,
+        finished=status.find(*_ENDS) is not None,
+        finished_at=status.since(*_ENDS),
         running=status.ready > 0,
         stopping=spec.stopping.with_parts([DRAINING_QUEUE] if is_draining else []),
         max_run_seconds=spec.active_deadline_seconds,

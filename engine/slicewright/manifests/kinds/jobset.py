@@ -17,6 +17,7 @@ from slicewright.model import InputError
 
 _PREFIX = "jobset.sigs.k8s.io"
 _EXCLUSIVE = f"alpha.{_PREFIX}/exclusive-topology"
+_ENDS = ("Completed", "Failed")
 _COUNTS_EVICTIONS = Stopping(True, "the Jobs of its JobSet count an evicted pod as a failure")
 
 
@@ -75,7 +76,8 @@ def _read(manifest: _JobSet, meta: Meta) -> WorkloadSpec:
     return WorkloadSpec(
         pod_sets=pod_sets,
         suspended=manifest.spec.suspend,
-        finished=status.find("Completed", "Failed") is not None,
+        finished=status.find(*_ENDS) is not None,
+        finished_at=status.since(*_ENDS),
         running=any(each.ready for each in status.replicated_jobs_status),
         stopping=stopping.with_parts(of_jobs),
         # An exclusive Job's other pods are refused until its first is bound.

@@ -82,6 +82,7 @@ def _read(
         pod_sets=pod_sets,
         suspended=policy.suspend,
         finished=manifest.status.find("Succeeded", "Failed") is not None,
+        finished_at=manifest.status.since("Succeeded", "Failed"),
         running=manifest.status.find("Running") is not None,
         starts_in_stages=manifest.spec.launcher_creation_policy == "WaitForWorkersReady",
         priority_class=policy.scheduling_policy.priority_class,

@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from slicewright.manifests.objects import Meta
+from slicewright.manifests.times import optional_time
 from slicewright.model import InputError
 
 _Schema = TypeVar("_Schema")
@@ -89,6 +90,11 @@ class Conditions(Fields, frozen=True):
     def find(self, *types: str) -> Condition | None:
         """Return the first true condition that has one of these types."""
         return next((each for each in self.conditions if each.type in types and each.is_true), None)
+
+    def since(self, *types: str) -> int | None:
+        """Return when the condition that `find` returns became true, if it says."""
+        found = self.find(*types)
+        return optional_time(found.last_transition_time, "status.conditions") if found else None
 
 
 class Switch(NamedTuple):
