@@ -163,8 +163,11 @@ class SchedulingLoop:
         if workload.cannot_preempt and workload.cannot_preempt not in wait.message:
             return f"it may not preempt: {workload.cannot_preempt}"
         blockers = (self._cache.states.get(name) for name in wait.blockers)
-        spared = next((each for each in blockers if each and each.why_protected), None)
-        return f"{spared.name} is spared: {spared.why_protected}" if spared else ""
+        for each in filter(None, blockers):
+            known = each.gang.workload
+            if why := each.why_protected or (known and known.protected and known.retry_risk):
+                return f"{each.name} is spared: {why}"
+        return ""
 
     def _report_bug(self, state: GangState, error: Exception) -> None:
         log.error("no decision for %s; please report this", state.name, exc_info=error)
