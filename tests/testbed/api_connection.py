@@ -80,7 +80,9 @@ class Connection:
         loop.call_later(delay, self._serve, call, fault, reply)
         if fault is None:
             return await reply
-        return await asyncio.wait_for(reply, timeout.total)
+        # Python 3.11's wait_for swallows a cancellation that comes with the reply, and aiohttp does not.
+        async with asyncio.timeout(timeout.total):
+            return await reply
 
     def _serve(self, call, fault, reply):
         try:

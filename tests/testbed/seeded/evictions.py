@@ -39,6 +39,7 @@ class VainEvictions:
         self._cluster, self._gangs = cluster, gangs
         self._recorded: dict[str, _Plan] = {}
         """The plan on each object that has one, by UID."""
+        self._recorded_at: dict[_Plan, float] = {}
         self._erased_at: dict[_Plan, float] = {}
         self._failed_at: dict[str, float] = {}
         """When each node, or a Slice on it, last failed."""
@@ -79,18 +80,19 @@ class VainEvictions:
             hold = json.loads(text)
             victims = frozenset(each["workload"].partition("/")[2] for each in hold.get("victims", ()))
             nodes = frozenset(node for each in hold["podSets"] for node in each["nodes"])
-            self._recorded[uid_of(obj)] = _Plan(gang_of(obj), victims, nodes)
+            self._recorded[uid_of(obj)] = plan = _Plan(gang_of(obj), victims, nodes)
+            if plan != before:
+                self._recorded_at[plan] = time.monotonic()
 
     def _on_stop(self, gang: Gang) -> None:
         now = time.monotonic()
-        nodes = gang.bound.values()
-        has_dead_node = not all(_is_ready(self._cluster.kube.get("Node", each)) for each in nodes)
-        if not gang.is_whole or has_dead_node or self._has_failed(nodes, gang.bound_since):
+        if not gang.is_whole or self._is_broken(gang):
             return
         # A request that was on its way may arrive after its plan is given up.
         recent = (plan for plan, at in self._erased_at.items() if at > now - _UNSEEN_SECONDS)
-        plan = next((each for each in (*self._recorded.values(), *recent) if gang.name in each.victims), None)
-        if plan is None:
+        naming = [each for each in (*self._recorded.values(), *recent) if gang.name in each.victims]
+        # An older plan may still name an earlier run of the gang.
+        if (plan := max(naming, key=self._recorded_at.get, default=None)) is None:
             self.violations.append(f"{gang.name} was stopped, though it was whole and no plan's victim")
             return
         for earlier in self._open:
@@ -99,6 +101,16 @@ class VainEvictions:
                 self.violations.append(f"{gang.name} was stopped twice for {plan.gang}")
         self.preemptions += 1
         self._open.append(_Eviction(gang.name, plan, now))
+
+    def _is_broken(self, gang: Gang) -> bool:
+        """Whether one of its nodes or Slices is down, or has been since it was bound."""
+        kube, nodes = self._cluster.kube, {*gang.bound.values()}
+        slices = (name for name, hosts in self._cluster.gke.hosts.items() if not nodes.isdisjoint(hosts))
+        return (
+            any(_has_failed(kube.get("Slice", name)) for name in slices)
+            or not all(_is_ready(kube.get("Node", name)) for name in nodes)
+            or self._has_failed(nodes, gang.bound_since)
+        )
 
     def _is_excused(self, eviction: _Eviction) -> bool:
         is_deleted = self._deleted_at.get(eviction.plan.gang, 0) > eviction.at - _UNSEEN_SECONDS
