@@ -97,6 +97,7 @@ def test_the_policy_reaches_both_the_service_and_the_scheduler(tmp_path):
     assert manifests.read_policy_section(file, "cluster", LivePolicy) == LivePolicy(
         scheduler_names=("tpu", "gpu"),
         bind_seconds=100,
+        activation_seconds=3600,
         managed_resources=("google.com/tpu",),
         lease="system/sw",
     )
