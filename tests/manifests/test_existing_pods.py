@@ -102,6 +102,16 @@ def test_a_job_sets_progress_is_in_its_jobs():
     assert counts(sole(job_set, *jobs)) == {"workers": 0 + 1 + 2}
 
 
+@pytest.mark.parametrize("node", ["", "n1"])
+@pytest.mark.parametrize(("uid", "cpu"), [("0", 1000), (None, 4000)])
+def test_a_created_pod_asks_for_what_it_says_whatever_its_template_says_now(node, uid, cpu):
+    owner = job(pod_template=template({"cpu": "4"}))
+    limits = obj("LimitRange", "l", {"limits": [{"type": "Container", "defaultRequest": {"memory": "1"}}]})
+    own = indexed(owner, 0, node, requests={"cpu": "1"}, **({"uid": uid} if uid else {}))
+    (pod_set,) = sole(owner, own, limits).pod_sets
+    assert dict(pod_set.requests) == {"cpu": cpu} | ({} if uid else {"memory": 1})
+
+
 def test_a_slice_may_have_no_partition():
     empty = obj("Slice", "s", {"type": "tpu7x", "topology": "4x4x4", "partitionIds": []})
     assert cluster_of(empty).slices["s"].partition_ids == ()

@@ -14,8 +14,8 @@ def resolve(pod_set: PodSetSpec, requests: Amounts, pods: Sequence[Object], *, i
     """Return the pod set. `requests` are those of a future pod, and `pods` are those that have not ended."""
     template = pod_set.template
     if actual := {pod.body.template.requests for pod in pods}:
-        # Webhooks add sidecars, so a pod may take more than its template says.
-        most = Counter(dict(requests))
+        # A pod that the API server has created is final, whatever its template and the defaults say now.
+        most = Counter(dict(() if all(pod.meta.uid for pod in pods) else requests))
         for each in actual:
             most |= Counter(dict(each))
         requests = amounts(most)
