@@ -69,6 +69,7 @@ def test_a_share_is_what_is_borrowed_of_what_is_lendable_by_weight():
 
 REFUSING_QUEUES = {
     "no LocalQueue": (member("b", 8), "leads to no ClusterQueue"),
+    "no ClusterQueue at all": ([LocalQueue("default/a", "a")], "leads to no ClusterQueue"),
     "stopped": (member("a", 8, stopped=True), "not active"),
     "LocalQueue stopped": ([member("a", 8), LocalQueue("default/a", "a", stopped=True)], "is stopped"),
     "missing flavor": (member("a", 8)[:2], "not active"),

@@ -25,7 +25,7 @@ def is_active(cluster: Cluster, queue: ClusterQueue) -> bool:
 
 def queue_faults(context: AuditContext) -> Iterator[str]:
     cluster, workload, queue = context.cluster, context.workload, context.queue
-    if not cluster.cluster_queues or not workload.queue:
+    if not workload.queue or not (cluster.cluster_queues or cluster.local_queue_of(workload)):
         return
     if queue is None:
         yield f"LocalQueue {workload.queue} leads to no ClusterQueue"

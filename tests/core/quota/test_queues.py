@@ -9,6 +9,7 @@ from slicewright.core.index import Index
 from slicewright.core.quota.shares import share_of
 from slicewright.model import (
     AdmissionCheck,
+    ClusterQueue,
     Drop,
     Flavor,
     LocalQueue,
@@ -33,6 +34,7 @@ def using(name, gpus):
     [
         ([Drop(LocalQueue, LOCAL.name)], WaitCode.QUEUE_MISSING, "LocalQueue default/q"),
         ([replace(LOCAL, cluster_queue="other")], WaitCode.QUEUE_MISSING, "ClusterQueue other"),
+        ([Drop(ClusterQueue, QUEUE.name)], WaitCode.QUEUE_MISSING, "ClusterQueue q"),
         ([replace(LOCAL, stopped=True)], WaitCode.QUEUE_INACTIVE, "stopped"),
         ([replace(QUEUE, stopped=True)], WaitCode.QUEUE_INACTIVE, "stopped"),
         ([Drop(Flavor, FLAVOR)], WaitCode.QUEUE_INACTIVE, "ResourceFlavor default"),

@@ -9,12 +9,14 @@ _NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 
 def route(cluster: Cluster, tree: QuotaTree, workload: Workload) -> Queue | Wait | None:
     """Return the workload's queue, a Wait that says why no queue takes it, or None if it bypasses quota."""
-    if not tree.has_queues:
+    local = cluster.local_queue_of(workload)
+    # A LocalQueue shows that quotas are meant, even while the only ClusterQueue is being made again.
+    if not tree.has_queues and local is None:
         return tree.queues[""]
     if not workload.queue:
         return None
     namespace = workload.namespace
-    local, name = cluster.local_queue_of(workload), f"{namespace}/{workload.queue}"
+    name = f"{namespace}/{workload.queue}"
     if local is None:
         return _wait(WaitCode.QUEUE_MISSING, name, f"LocalQueue {name} does not exist")
     if (spec := cluster.queue_of(workload)) is None:
