@@ -322,3 +322,44 @@ async def test_a_victim_that_runs_again_elsewhere_is_left_alone_after_such_a_res
     cluster.kubelets.end_lingering()
     await cluster.running("urgent", 2)
     assert cluster.uids("quick") == before
+
+
+@pytest.mark.parametrize("how", ["deleted", "suspended"])
+@pytest.mark.parametrize("priority", ["low", "high"])
+@pytest.mark.parametrize("queue", ["", "team"])
+@on_testbed
+async def test_a_job_that_is_submitted_again_waits_for_its_last_run_to_leave(cluster, queue, priority, how):
+    await cluster.start(rack("a", 4), queues(GPU, team=32) if queue else (), preemptWithoutQueues=True)
+    cluster.kubelets.stop_seconds = 20
+    await cluster.run(gpu_job("bystander", 2, queue=queue))
+    nodes = await cluster.run(gpu_job("first", 2, queue=queue, priority=priority))
+    if how == "deleted":
+        cluster.kube.delete(cluster.kube.get("Job", "first"))
+    else:
+        cluster.kube.patch(cluster.kube.get("Job", "first"), {"spec": {"suspend": True}})
+    await asyncio.sleep(2)
+    assert await is_left_alone(cluster, "bystander", urgent(2, queue=queue))
+    assert await cluster.running("urgent", 2) == nodes
+
+
+@on_testbed
+async def test_a_job_that_will_take_an_hour_to_leave_is_not_waited_for(cluster):
+    await cluster.start(rack("a", 4), preemptWithoutQueues=True)
+    nodes = await cluster.run(gpu_job("victim", 2))
+    await cluster.run(urgent(2, "first", terminationGracePeriodSeconds=3600))
+    cluster.linger("first")
+    cluster.kube.delete(cluster.kube.get("Job", "first"))
+    await asyncio.sleep(2)
+    assert await cluster.run(urgent(2)) == nodes
+
+
+@on_testbed
+async def test_a_job_that_hangs_as_it_leaves_is_waited_for_only_once(cluster):
+    await cluster.start(rack("a", 4), preemptWithoutQueues=True, drainSeconds=100)
+    nodes = await cluster.run(gpu_job("victim", 2))
+    await cluster.run(urgent(2, "first"))
+    cluster.linger("first")
+    cluster.kube.delete(cluster.kube.get("Job", "first"))
+    await asyncio.sleep(2)
+    assert await cluster.run(urgent(2)) == nodes
+    assert len(cluster.events("PlanFailed")) == 1

@@ -123,7 +123,7 @@ class SchedulingLoop:
     async def _cycle(self) -> None:
         limits = PreemptionLimits(self._cache, self.context.evictor)
         while True:
-            call = CycleCall(self._engine, limits.spared, limits.barred)
+            call = CycleCall(self._engine, limits.spared, limits.barred, limits.leaving)
             turns = await self._engine.cycle(call)
             if not limits.tighten(turns):
                 break

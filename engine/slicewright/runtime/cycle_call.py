@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slicewright.audit import audit
 from slicewright.core.solver import Problem, Solution
 from slicewright.core.whatif.dry_run import DryRun
-from slicewright.model import AuditError, Decision, Fit, Invalid, Method, Preempt, Proof, Workload
+from slicewright.model import AuditError, Decision, Fit, Invalid, Method, Phase, Preempt, Proof, Workload
 from slicewright.runtime.solver_worker import Interrupted, SolutionCache, SolverWorker
 from slicewright.runtime.state import State
 
@@ -25,9 +25,14 @@ class CycleCall:
     The state may change while the solver works, and the cycle then starts again.
     """
 
-    def __init__(self, state: State, spared: Collection[str], barred: Mapping[str, str]) -> None:
-        """`spared` workloads are not victims, and those that are `barred` with a reason do not preempt."""
-        self._state, self._spared, self._barred = state, spared, barred
+    def __init__(
+        self, state: State, spared: Collection[str], barred: Mapping[str, str], leaving: Collection[str] = ()
+    ) -> None:
+        """`spared` workloads are not victims, and those that are `barred` with a reason do not preempt.
+
+        Any workload may wait for the room of one that is `leaving`, whatever its right to preempt that one.
+        """
+        self._state, self._spared, self._barred, self._leaving = state, spared, barred, leaving
         self._now = state.now()
         self._solutions, self._solved = SolutionCache(), Counter[Hashable]()
         self._revision = -1
@@ -68,6 +73,11 @@ class CycleCall:
         ]
         with DryRun(scheduler) as dry_run:
             dry_run.apply(replace(known[name], protected=True) for name in self._spared if name in known)
+            dry_run.apply(
+                replace(each, admission=replace(each.admission, phase=Phase.DRAINING))
+                for each in map(known.get, self._leaving)
+                if each and each.admission and each.admission.phase is Phase.EVICTING
+            )
             for workload, decided in scheduler.cycle(pending, self._now, decide=self._decide):
                 decision = self._audited(workload, decided)
                 turns.append((workload, decision))

@@ -5,14 +5,11 @@ import time
 
 from slicewright.controller.actuators.plan_monitor import Abandoned, PlanMonitor
 from slicewright.controller.cache.gang_state import GangState
+from slicewright.controller.cache.gangs import KILL_SECONDS
 from slicewright.controller.kinds import DISRUPTION_BUDGET
-from slicewright.manifests import parse_time
 from slicewright.model import Preempt, Victim
 from slicewright.runtime.departures import names_to_leave
 from slicewright.runtime.engine import MAX_TTL_SECONDS
-
-# How long a kubelet may take to kill a pod whose grace period is over.
-_KILL_SECONDS = 60
 
 
 class Drain:
@@ -92,9 +89,8 @@ class Drain:
 
     def _grace_left(self) -> float:
         """Return how long the pods may still take by right. Other victims would be as slow, most likely."""
-        pods = (pod.obj for state in self._remaining() for pod in state.gang.bound if pod.terminating)
-        last = max((parse_time(pod["metadata"]["deletionTimestamp"]) for pod in pods), default=0)
-        return last + min(_KILL_SECONDS, self._cache.rules.drain_seconds) - time.time()
+        last = max((state.gang.grace_ends_at for state in self._remaining()), default=0)
+        return last + min(KILL_SECONDS, self._cache.rules.drain_seconds) - time.time()
 
     def _timed_out(self) -> Abandoned:
         late = [state for state in self._remaining() if not state.is_running]

@@ -12,12 +12,14 @@ from slicewright.controller.cache.suspensions import is_suspended
 from slicewright.controller.kinds import find_kind
 from slicewright.controller.policy import LivePolicy
 from slicewright.kube.informers import Informers
-from slicewright.kube.objects import Json, is_terminating, uid_of
-from slicewright.manifests import Key
+from slicewright.kube.objects import Json, annotations_of, is_terminating, uid_of
+from slicewright.manifests import Key, parse_time
 from slicewright.model import Admission, Phase, PodSet, Workload
 from slicewright.runtime.pod_nodes import Pod
 
 INCOMPLETE = "not all of its pods exist yet"
+KILL_SECONDS = 60
+"""How long a kubelet may take to kill a pod whose grace period is over."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +68,18 @@ class LiveGang:
     def started(self) -> bool:
         """Whether any of its pods is bound."""
         return any(pod.node for pod in self.pods)
+
+    @property
+    def grace_ends_at(self) -> int:
+        """When the last grace period of its terminating pods ends, in Unix seconds. 0 if there is none."""
+        pods = (pod.obj for pod in self.bound if pod.terminating)
+        return max((parse_time(pod["metadata"]["deletionTimestamp"]) for pod in pods), default=0)
+
+    @property
+    def recorded_size(self) -> int:
+        """How many pods it had when it last ran whole, as far as its running pods say."""
+        texts = (annotations_of(pod.obj).get(own_annotations.PLANNED, "") for pod in self.running)
+        return min(filter(None, map(own_annotations.pod_count, texts)), default=0)
 
     @property
     def suspended_by_us(self) -> bool:

@@ -1,8 +1,11 @@
 """The limits that a live cluster sets on all the preemptions of one pass together."""
 
+import time
 from collections.abc import Iterable
+from functools import cached_property
 
 from slicewright.controller.cache.gang_cache import GangCache
+from slicewright.controller.cache.gangs import KILL_SECONDS
 from slicewright.controller.eviction.evictor import Evictor
 from slicewright.controller.kinds import DISRUPTION_BUDGET
 from slicewright.model import Decision, Preempt, Victim, Workload
@@ -19,6 +22,8 @@ class PreemptionLimits:
         self.spared = {each.name for each in states if each.paused and each.is_running} - taken
         self.barred: dict[str, str] = {}
         """Why each of these gangs may not preempt."""
+        self.leaving: set[str] = set()
+        """The gangs whose room is waited for, rather than taken from one that runs."""
         self.notes: dict[str, str] = {}
         """What to add to the reason of a gang that waits because a victim was spared."""
         if DISRUPTION_BUDGET in cache.informers.stale:
@@ -34,6 +39,9 @@ class PreemptionLimits:
             if not is_new_start(decision) or not isinstance(decision.outcome, Preempt):
                 continue
             victims = self._evictor.still_running(decision.outcome.victims)
+            if victims and self.leaving != self._soon_gone:
+                self.leaving = self._soon_gone
+                return True
             chosen += victims
             if victims and len(chosen) > most:
                 why = "it needs more victims than the policy's evictionsPerMinute allows within drainSeconds"
@@ -45,6 +53,18 @@ class PreemptionLimits:
                 self.notes[workload.name] = "disruption budgets forbid the victims that would do"
                 return True
         return False
+
+    @cached_property
+    def _soon_gone(self) -> set[str]:
+        """The gangs that are leaving anyway, and are due to have left within `gangSeconds`."""
+        now, patience = time.time(), self._cache.rules.gang_seconds
+        return {
+            state.name
+            for state in self._cache.states.values()
+            # The room of a gang that Kueue has preempted is meant for Kueue's preemptor.
+            if state.gang.ours and not (state.gang.under_kueue or state.is_running or state.spared_until)
+            if now - KILL_SECONDS < state.gang.grace_ends_at <= now + patience
+        }
 
     def _held_victims(self) -> list[Victim]:
         outcomes = (hold.outcome for hold in self._cache.engine.cluster.holds.values())
