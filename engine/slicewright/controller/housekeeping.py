@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from weakref import WeakKeyDictionary
 
+from slicewright.controller.actuators.bind_barrier import planned_patch
 from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.actuators.wait_status import WaitStatus
 from slicewright.controller.cache.gang_state import GangState
@@ -14,9 +15,10 @@ from slicewright.controller.cache.gangs import LiveGang
 from slicewright.controller.cache.slices import slice_state
 from slicewright.controller.cache.suspensions import is_suspended
 from slicewright.controller.kinds import SLICE, kind_of
-from slicewright.controller.own_annotations import PLANNED, STOPPING, SUSPENDED, pod_count, removal_patch
+from slicewright.controller.lost_pods import LostPods
+from slicewright.controller.own_annotations import STOPPING, SUSPENDED, removal_patch
 from slicewright.kube.api import ApiError
-from slicewright.kube.objects import Json, annotations_of, is_terminating, key_of, uid_of
+from slicewright.kube.objects import Json, is_terminating, key_of, uid_of
 from slicewright.manifests import HOLD_ANNOTATION
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ class Housekeeping:
     def __init__(self, context: LeaderContext, wait_status: WaitStatus) -> None:
         self._context, self._cache, self._wait_status = context, context.cache, wait_status
         self._tidy: WeakKeyDictionary[GangState, LiveGang] = WeakKeyDictionary()
-        self._short_since: WeakKeyDictionary[GangState, float] = WeakKeyDictionary()
+        self._lost_pods = LostPods(context.cache.rules.gang_seconds)
         self._in_flight: set[str] = set()
         self._named_pods: set[str] = set()
 
@@ -48,7 +50,8 @@ class Housekeeping:
                 if state.gang.ours:
                     self._wait_status.publish(state)
                 if _is_at_rest(state):
-                    self._restart_if_short(state)
+                    self._restart_if_lacking(state)
+                    self._record_size(state)
                     self._remove_old_annotations(state)
             self._end_suspensions()
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -69,13 +72,18 @@ class Housekeeping:
                     state.avoid(slices.hosts(found.partition_ids), time.monotonic())
                     context.metrics.problems.labels("slice_failed").inc()
 
-    def _restart_if_short(self, state: GangState) -> None:
+    def _restart_if_lacking(self, state: GangState) -> None:
         """Suspend a gang that has lacked a pod for `gangSeconds`, so that it waits without any room."""
-        gang, now = state.gang, time.monotonic()
-        if not (state.is_running and (gang.waiting or state.stuck) and _is_short(gang)):
-            self._short_since.pop(state, None)
-        elif now >= self._short_since.setdefault(state, now) + self._cache.rules.gang_seconds:
+        if self._lost_pods.is_lacking(state):
             self._context.evictor.restart(state, "RolledBack", "a pod that it lost could not be replaced")
+
+    def _record_size(self, state: GangState) -> None:
+        """Record that a gang has shrunk, or a new leader would take its extra pods for lost ones."""
+        gang = state.gang
+        if state.pod_nodes and gang.waiting and gang.recorded_size > state.size:
+            pod = gang.running[0]
+            patch = planned_patch(state.pod_nodes.by_uid[pod.uid], state.size)
+            self._write(pod.obj, partial(self._context.writer.annotate, pod.obj, patch))
 
     def _name_stuck_pods(self) -> None:
         stuck = self._cache.stuck.by_uid
@@ -147,13 +155,3 @@ class Housekeeping:
 
 def _is_at_rest(state: GangState) -> bool:
     return state.is_recovered and state.plan is None and not state.stopping and not state.paused
-
-
-def _is_short(gang: LiveGang) -> bool:
-    """Whether it has fewer pods than it started with and needs, and a suspension stops all of it."""
-    running, pod_sets = gang.running, gang.workload.pod_sets if gang.workload else ()
-    if any(each.min_count is not None for each in pod_sets) or any(
-        p.uid not in gang.suspendable for p in running
-    ):
-        return False
-    return any(pod_count(annotations_of(pod.obj).get(PLANNED, "")) > len(running) for pod in running)

@@ -97,15 +97,20 @@ class PodNodes:
         """Whether a pod of the gang is still terminating on the slot's node."""
         return any(pod.node == slot.node for pod in self._terminating)
 
+    def awaited(self, pod_set: str, count: int) -> set[PodSlot]:
+        """Return the slots that keep a node for a pod yet to come, if the pod set has `count` pods in all."""
+        slots = self.by_pod_set.get(pod_set, [])
+        missing = count - sum(slot.pod is not None for slot in slots)
+        return set([slot for slot in slots if slot.pod is None and slot.node][: max(0, missing)])
+
     def assignment(self, found: Assignment) -> Assignment:
         """Return the nodes of the pod set's bound pods, terminating or not, and those kept for others."""
         slots = self.by_pod_set.get(found.pod_set, [])
-        spare = found.count - sum(slot.pod is not None for slot in slots)
+        awaited = self.awaited(found.pod_set, found.count)
         terminating = Counter(pod.node for pod in self._terminating if pod.pod_set == found.pod_set)
         nodes = []
         for slot in slots:
-            is_awaited = slot.pod is None and slot.node and (spare := spare - 1) >= 0
-            nodes.append(slot.node if slot.pod or is_awaited else "")
+            nodes.append(slot.node if slot.pod or slot in awaited else "")
             if not (slot.pod and slot.pod.node):
                 terminating[nodes[-1]] -= 1
         # The engine keeps room for each entry with no node. That is only useful if a pod waits for one.

@@ -5,7 +5,15 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from slicewright.kube.objects import annotations_of, condition_of, has_ended, is_terminating, phase_of, uid_of
+from slicewright.kube.objects import (
+    annotations_of,
+    condition_of,
+    has_ended,
+    is_terminating,
+    node_of,
+    phase_of,
+    uid_of,
+)
 from tests.e2e.objects import RANK
 from tests.testbed.clock import timestamp
 from tests.testbed.stand_ins.reconciler import (
@@ -83,10 +91,10 @@ class JobController(Reconciler):
             )
         elif left <= 0 and not active:
             ending = condition("Failed", True, "FailedIndexes") if lost else condition("Complete", True)
-        if ending or spec.get("suspend"):
-            for pod in active:
-                self.server.delete(self._untrack(pod))
-        elif left > 0:
+        wanted = 0 if ending or spec.get("suspend") else spec.get("parallelism", 1)
+        for pod in sorted(active, key=lambda pod: (not node_of(pod), _index_of(pod)))[wanted:]:
+            self.server.delete(self._untrack(pod))
+        if wanted and left > 0:
             self._create_pods(job, tally, lost)
         self._report(job, tally, lost, ending)
 

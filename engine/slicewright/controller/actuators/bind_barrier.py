@@ -161,9 +161,8 @@ async def bind_slot(
     Only a real Binding is reported as success, or the scheduler would count a pod that is not there.
     """
     assert slot.pod is not None
-    annotations = {own_annotations.PLANNED: _planned_annotation(slot, size)}
     try:
-        await writer.bind(slot.pod.obj, slot.node, annotations, is_wanted=is_wanted)
+        await writer.bind(slot.pod.obj, slot.node, planned_patch(slot, size), is_wanted=is_wanted)
     except Unwanted:
         return ApiError(0, "its place is no longer available")
     except ApiError as error:
@@ -180,13 +179,9 @@ def requeue(writer: Writer, pod: Pod, slot: PodSlot, size: int) -> None:
     now = time.monotonic()
     if now >= slot.requeued_at + _REQUEUE_INTERVAL_SECONDS and condition_of(pod.obj, "PodScheduled"):
         slot.requeued_at = now
-        writer.spawn(
-            writer.annotate(
-                pod.obj,
-                {own_annotations.PLANNED: _planned_annotation(slot, size), own_annotations.WAITING: None},
-            )
-        )
+        writer.spawn(writer.annotate(pod.obj, {**planned_patch(slot, size), own_annotations.WAITING: None}))
 
 
-def _planned_annotation(slot: PodSlot, size: int) -> str:
-    return own_annotations.json_value(node=slot.node, rank=slot.rank, pods=size, at=round(time.time(), 3))
+def planned_patch(slot: PodSlot, size: int) -> dict[str, str]:
+    text = own_annotations.json_value(node=slot.node, rank=slot.rank, pods=size, at=round(time.time(), 3))
+    return {own_annotations.PLANNED: text}

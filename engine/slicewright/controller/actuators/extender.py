@@ -112,13 +112,13 @@ class LiveExtender:
             return ""
         if launch := loop.launches.get(answer.workload):
             return await launch.monitor.barrier.wait(uid)
-        pod_nodes = self._cache.states[answer.workload].pod_nodes
-        assert pod_nodes is not None
-        slot = pod_nodes.by_uid[uid]
+        state = self._cache.states[answer.workload]
+        assert state.pod_nodes is not None
+        slot = state.pod_nodes.by_uid[uid]
         refusal = await bind_slot(
             loop.context.writer,
             slot,
-            pod_nodes.size,
+            state.size,
             lambda: slot.node == node and self._cache.can_take_pods(node),
         )
         loop.context.metrics.replacements.inc(not refusal)

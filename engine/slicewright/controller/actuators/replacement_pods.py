@@ -10,7 +10,7 @@ from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.gang_state import GangState
 from slicewright.core.quota import QuotaTree
-from slicewright.model import Cluster
+from slicewright.model import Cluster, PodSet
 from slicewright.runtime.pod_nodes import PodNodes, PodSlot
 
 
@@ -40,9 +40,9 @@ async def place_replacements(context: LeaderContext, state: GangState) -> None:
         await _find_nodes(context, state, pod_nodes)
     for pod, slot in pod_nodes.waiting:
         if slot.node and not cache.can_take_pods(slot.node):
-            state.reason = f"{slot.node}, a host of its slice, cannot take a pod"
+            state.reason = f"{slot.node}, the node of a pod that it lost, cannot take a pod"
         elif slot.node:
-            requeue(context.writer, pod, slot, pod_nodes.size)
+            requeue(context.writer, pod, slot, state.size)
 
 
 def _unoffered(cache: GangCache, state: GangState, slot: PodSlot) -> set[str]:
@@ -55,7 +55,7 @@ def _unoffered(cache: GangCache, state: GangState, slot: PodSlot) -> set[str]:
 
 async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNodes) -> None:
     engine = context.cache.engine
-    may_have_grown = any(slot in state.unplanned and _needs_node(slot) for slot in pod_nodes)
+    may_have_grown = any(slot in state.without_quota and _needs_node(slot) for slot in pod_nodes)
     if may_have_grown and (queue := _queue_over_quota(engine.cluster, state.name)):
         state.reason = f"it is running, and its new pods would take queue {queue} past its quota"
         return
@@ -65,14 +65,22 @@ async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNo
     )
     if state.pod_nodes is not pod_nodes:
         return
-    for each in () if found.slices else found.replacements:
-        slots = pod_nodes.by_pod_set.get(each.pod_set, [])
-        if each.rank < len(slots) and _needs_node(slot := slots[each.rank]):
-            slot.node, slot.since = each.new_node, time.monotonic()
+    for pod_set in state.gang.workload.pod_sets if state.gang.workload and not found.slices else ():
+        nodes = {each.rank: each.new_node for each in found.replacements if each.pod_set == pod_set.name}
+        _give_nodes(pod_nodes.by_pod_set.get(pod_set.name, []), nodes, pod_set)
     if any(map(_needs_node, pod_nodes)):
         state.reason = f"a pod has lost its node: {found.message}"
     context.cache.mark_dirty(state)
     context.cache.refresh()
+
+
+def _give_nodes(slots: list[PodSlot], nodes: dict[int, str], pod_set: PodSet) -> None:
+    """Give each pod the node that was found for its rank, or else one for a rank that has no use for it."""
+    is_ranked = pod_set.slice or pod_set.topology.layers
+    unused = (nodes[each.rank] for each in slots if each.rank in nodes and not (each.pod or each.node))
+    for slot in filter(_needs_node, slots):
+        if node := nodes.get(slot.rank) or ("" if is_ranked else next(unused, "")):
+            slot.node, slot.since = node, time.monotonic()
 
 
 def _queue_over_quota(cluster: Cluster, name: str) -> str:

@@ -1,6 +1,7 @@
 """What the controller remembers about one gang, and the workload that the engine sees for it."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -62,8 +63,10 @@ class GangState:
     pod_nodes: PodNodes | None = None
     """The node of each pod, while the gang is being started or runs."""
     planned_at: float = 0.0
-    unplanned: frozenset[PodSlot] = frozenset()
-    """The slots that had no node when the gang was first seen running: it had lost pods, or had grown."""
+    size: int = 0
+    """How many pods it has run with. This falls when its owner asks for fewer."""
+    without_quota: set[PodSlot] = field(default_factory=set)
+    """The slots whose quota it may not have held all along, so that their next pods must be checked."""
     nodes: frozenset[str] = frozenset()
     """The nodes that the gang occupies."""
     stopping: bool = False
@@ -172,6 +175,7 @@ class GangState:
                 self.settles_at,
             )
         )
+        before = self.gang.workload
         self.gang = dataclasses.replace(gang, why_incomplete=INCOMPLETE) if self.settles_at else gang
         waiting = gang.waiting
         self.offers.expire(waiting, now)
@@ -184,10 +188,15 @@ class GangState:
             self.pod_nodes = None
         elif self.plan is None and admission and self._needs_new_slots(admission):
             self.pod_nodes = PodNodes(((each.pod_set, each.nodes) for each in admission.assignments), now)
-            self.unplanned = frozenset(slot for slot in self.pod_nodes if not slot.node)
-        if self.pod_nodes is not None:
-            self.pod_nodes.update(gang.pods, now)
-            if self.plan is None and not self.uses_slices:
+            self.size, self.without_quota = gang.recorded_size, set(self.pod_nodes)
+        if self.pod_nodes is None:
+            return
+        self.pod_nodes.update(gang.pods, now)
+        if self.plan is not None:
+            self.size, self.without_quota = self.pod_nodes.size, set()
+        elif gang.workload is not None:
+            self._follow_owner(self.pod_nodes, before, gang.workload)
+            if not self.uses_slices:
                 self._release_expired_slots(self.pod_nodes, rules, now)
 
     def workload(self, rules: LivePolicy, *, cannot_preempt: str) -> Workload | None:
@@ -245,6 +254,22 @@ class GangState:
         if self.pod_nodes is not None:
             found = replace(found, assignments=tuple(map(self.pod_nodes.assignment, found.assignments)))
         return replace(found, phase=Phase.EVICTING) if self.stopping else found
+
+    def _follow_owner(self, pod_nodes: PodNodes, before: Workload | None, after: Workload) -> None:
+        """Give up the nodes and the quota that were kept for pods which its owner no longer makes."""
+        asked = sum(each.count for each in after.pod_sets)
+        self.size = max(len(self.gang.running), min(self.size, asked))
+        requests = {each.name: Counter(dict(each.requests)) for each in (before or after).pod_sets}
+        for pod_set in () if self.uses_slices else after.pod_sets:
+            slots = pod_nodes.by_pod_set.get(pod_set.name, [])
+            is_larger = pod_set.name in requests and Counter(dict(pod_set.requests)) - requests[pod_set.name]
+            awaited = pod_nodes.awaited(pod_set.name, pod_set.count)
+            for slot in slots:
+                if slot.pod and slot.pod.node:
+                    self.without_quota.discard(slot)
+                elif is_larger or (len(slots) > pod_set.count and not slot.pod and slot not in awaited):
+                    slot.node = ""
+                    self.without_quota.add(slot)
 
     def _release_expired_slots(self, pod_nodes: PodNodes, rules: LivePolicy, now: float) -> None:
         """Stop keeping the nodes of lost pods that have not been replaced in time.
