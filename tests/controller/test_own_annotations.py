@@ -2,7 +2,7 @@
 
 import pytest
 
-from slicewright.controller.own_annotations import STOPPING, SUSPENDED, Signer, without_own_annotations
+from slicewright.controller.own_annotations import STOPPING, SUSPENDED, Signer
 from slicewright.manifests import CHECKPOINT_ANNOTATION, HOLD_ANNOTATION
 
 SIGNER = Signer(b"key")
@@ -46,6 +46,4 @@ def test_without_a_key_nothing_is_genuine():
 def test_of_our_names_only_the_checkpoint_is_a_users_to_set():
     theirs = {CHECKPOINT_ANNOTATION: "then", "example.com/note": "kept"}
     metadata = {"annotations": theirs | {HOLD_ANNOTATION: "{}"}, "labels": {"slicewright.dev/any": "x"}}
-    assert without_own_annotations({"metadata": metadata}) == {
-        "metadata": {"annotations": theirs, "labels": {}}
-    }
+    assert Signer().verified({"metadata": metadata}) == {"metadata": {"annotations": theirs, "labels": {}}}

@@ -110,3 +110,8 @@ async def is_left_alone(cluster, gang, newcomer):
     cluster.create(newcomer)
     await cluster.settle(quiet=90)
     return cluster.uids(gang) == before
+
+
+async def change_leader(cluster):
+    cluster.service.leader.kill()
+    await cluster.until(cluster.start_replica().leads, "another replica leads")

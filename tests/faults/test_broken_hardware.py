@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from slicewright.kube.objects import is_terminating, node_of
-from tests.e2e.objects import block, gpu_job, rack, tpu_job
+from tests.e2e.objects import block, gpu_job, in_group, rack, tpu_job
 from tests.e2e.programs import ROOT
 from tests.faults.scenes import fragile, urgent
 from tests.testbed.api_rules import merged
@@ -152,6 +152,31 @@ async def test_a_gang_whose_slice_is_deleted_restarts(cluster):
     cluster.kube.delete(cluster.slices()[name])
     await restarts(cluster, seconds=30)
     assert cluster.retries_spent("train") == 0
+
+
+@on_testbed
+async def test_a_gang_whose_slice_went_between_two_leaders_restarts(cluster):
+    name, _ = await run_on_a_slice(cluster)
+    cluster.checkers.remove(cluster.gke)
+    cluster.service.leader.kill()
+    cluster.kube.delete(cluster.slices()[name])
+    await cluster.until(lambda: not cluster.slices(), "the Slice is gone")
+    cluster.start_replica()
+    await restarts(cluster, seconds=60)
+    await cluster.event("SliceFailed", "train", "was deleted")
+
+
+@on_testbed
+async def test_a_failed_slice_is_noticed_after_its_gang_has_taken_another_name(cluster):
+    await cluster.start(
+        block("a", 1), (in_group(tpu_job(name, "2x2x4"), "both", 4) for name in ("a", "train"))
+    )
+    await cluster.running("train", 4)
+    cluster.kube.delete(cluster.kube.get("Job", "a"))
+    await cluster.settle()
+    [name] = {cluster.label("cloud.google.com/gke-tpu-slice")[node_of(pod)] for pod in cluster.pods("train")}
+    cluster.fail_slice(name)
+    await restarts(cluster, seconds=30)
 
 
 @pytest.mark.parametrize("state", ["FAILED", "SliceCreationFailed", "DEACTIVATING", "INACTIVE"])

@@ -13,6 +13,7 @@ from tests.faults.scenes import (
     VOLUME,
     Outage,
     custom,
+    fragile,
     has_recorded_plan,
     is_dry_run,
     is_left_alone,
@@ -340,6 +341,18 @@ async def test_a_job_that_is_submitted_again_waits_for_its_last_run_to_leave(clu
     await asyncio.sleep(2)
     assert await is_left_alone(cluster, "bystander", urgent(2, queue=queue))
     assert await cluster.running("urgent", 2) == nodes
+
+
+@on_testbed
+async def test_the_last_pods_of_a_failed_job_are_waited_for(cluster):
+    await cluster.start(rack("a", 4), preemptWithoutQueues=True)
+    cluster.kubelets.stop_seconds = 20
+    await cluster.run(gpu_job("bystander", 2))
+    await cluster.run(fragile(urgent(2, "first")))
+    cluster.kubelets.end(cluster.pods("first")[0], "Failed")
+    await asyncio.sleep(2)
+    assert await is_left_alone(cluster, "bystander", urgent(2))
+    await cluster.running("urgent", 2)
 
 
 @on_testbed

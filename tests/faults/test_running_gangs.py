@@ -6,7 +6,7 @@ import pytest
 
 from slicewright.kube.objects import node_of
 from tests.e2e.objects import GPU, gpu_job, job, queues, rack, template, with_spec
-from tests.faults.scenes import on_rack
+from tests.faults.scenes import change_leader, on_rack
 from tests.testbed.cluster import on_testbed
 
 LONG = 1000
@@ -18,11 +18,6 @@ def scale(cluster, name, pods):
 
 def bound(cluster, name):
     return [pod for pod in cluster.pods(name) if node_of(pod)]
-
-
-async def change_leader(cluster):
-    cluster.service.leader.kill()
-    await cluster.until(cluster.start_replica().leads, "another replica leads")
 
 
 @pytest.mark.parametrize("leader_changes", [False, True])

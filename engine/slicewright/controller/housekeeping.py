@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from slicewright.controller.actuators.bind_barrier import planned_patch
 from slicewright.controller.actuators.context import LeaderContext
+from slicewright.controller.actuators.planned_annotation import planned_patch
 from slicewright.controller.actuators.wait_status import WaitStatus
 from slicewright.controller.cache.gang_state import GangState
 from slicewright.controller.cache.gangs import LiveGang
@@ -34,6 +34,7 @@ class Housekeeping:
         self._context, self._cache, self._wait_status = context, context.cache, wait_status
         self._tidy: WeakKeyDictionary[GangState, LiveGang] = WeakKeyDictionary()
         self._lost_pods = LostPods(context.cache.rules.gang_seconds)
+        self._next_slice_check = 0.0
         self._in_flight: set[str] = set()
         self._named_pods: set[str] = set()
 
@@ -44,6 +45,7 @@ class Housekeeping:
             seen = cache.refreshes
             if SLICE not in cache.informers.stale:
                 self._restart_gangs_on_broken_slices()
+                self._restart_gangs_without_slices()
                 self._context.reconciler.reconcile_unused()
             self._name_stuck_pods()
             for state in cache.states.values():
@@ -62,7 +64,7 @@ class Housekeeping:
         slices, context = self._cache.slices, self._context
         for found in context.reconciler.broken():
             state, obj = slices.user_of(found), self._cache.informers[SLICE].get(found.name)
-            if state and state.is_running and state.gang.ours and _is_at_rest(state):
+            if state and _is_ours_to_stop(state):
                 how = (
                     f"is {slice_state(obj) or 'not Ready'}"
                     if obj and not is_terminating(obj)
@@ -72,6 +74,16 @@ class Housekeeping:
                     state.avoid(slices.hosts(found.partition_ids), time.monotonic())
                     context.metrics.problems.labels("slice_failed").inc()
 
+    def _restart_gangs_without_slices(self) -> None:
+        """Catch a Slice that went before anyone saw it go, as between two leaders."""
+        if time.monotonic() < self._next_slice_check:
+            return
+        self._next_slice_check = time.monotonic() + _RETRY_SECONDS
+        states = [each for each in self._cache.states.values() if each.uses_slices and _is_ours_to_stop(each)]
+        for state, node in self._cache.slices.outside_slices(states):
+            if self._context.evictor.restart(state, "SliceFailed", f"the Slice on {node} was deleted"):
+                self._context.metrics.problems.labels("slice_failed").inc()
+
     def _restart_if_lacking(self, state: GangState) -> None:
         """Suspend a gang that has lacked a pod for `gangSeconds`, so that it waits without any room."""
         if self._lost_pods.is_lacking(state):
@@ -79,11 +91,12 @@ class Housekeeping:
 
     def _record_size(self, state: GangState) -> None:
         """Record that a gang has shrunk, or a new leader would take its extra pods for lost ones."""
-        gang = state.gang
-        if state.pod_nodes and gang.waiting and gang.recorded_size > state.size:
-            pod = gang.running[0]
-            patch = planned_patch(state.pod_nodes.by_uid[pod.uid], state.size)
-            self._write(pod.obj, partial(self._context.writer.annotate, pod.obj, patch))
+        gang, pod_nodes = state.gang, state.pod_nodes
+        if pod_nodes and gang.waiting and (running := gang.running):
+            held = pod_nodes.with_quota()
+            if any(held[name] < count for name, count in gang.recorded.items()):
+                patch = planned_patch(state, self._cache.signer, pod_nodes.by_uid[running[0].uid])
+                self._write(running[0].obj, partial(self._context.writer.annotate, running[0].obj, patch))
 
     def _name_stuck_pods(self) -> None:
         stuck = self._cache.stuck.by_uid
@@ -155,3 +168,7 @@ class Housekeeping:
 
 def _is_at_rest(state: GangState) -> bool:
     return state.is_recovered and state.plan is None and not state.stopping and not state.paused
+
+
+def _is_ours_to_stop(state: GangState) -> bool:
+    return state.is_running and state.gang.ours and _is_at_rest(state)

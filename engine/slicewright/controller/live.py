@@ -59,6 +59,8 @@ class LiveMode:
         self.lease = lease = Lease(
             *rules.lease_in(api.namespace), rules.lease_seconds, address, signal.notify
         )
+        # With the key at hand, a standby need not read every pod again when it takes over.
+        self.cache.use_key((await own_annotations.existing_signer(api, rules)).key)
         await signal.until(lambda: self.cache.informers.synced)
         self.cache.refresh()
         self.is_ready = True
@@ -137,8 +139,8 @@ class LiveMode:
         """Fetch the signing key and the last leader's final writes. Return False if the key is missing."""
         cache, informers = self.cache, self.cache.informers
         try:
-            cache.signer.key = await own_annotations.fetch_key(
-                api, *cache.rules.lease_in(api.namespace), create=True
+            cache.use_key(
+                await own_annotations.fetch_key(api, *cache.rules.lease_in(api.namespace), create=True)
             )
         except ApiError as error:
             log.warning("cannot lead without the signing key: %s", error)

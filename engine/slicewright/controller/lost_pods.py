@@ -24,13 +24,12 @@ class LostPods:
         before = self._since.pop(state, {})
         if pod_nodes is None or not (gang.waiting or state.stuck) or not _may_be_suspended(gang):
             return False
-        unbound = (slot for slot in pod_nodes if not (slot.pod and slot.pod.node))
-        keys = ((slot, slot.pod.uid if slot.pod else "") for slot in unbound)
+        keys = ((slot, slot.pod.uid if slot.pod else "") for slot in pod_nodes if not slot.is_bound)
         self._since[state] = since = {key: before.get(key, now) for key in keys}
         overdue = [slot for (slot, _), at in since.items() if now >= at + self._seconds]
         # An owner that has made no pod for a slot may have no use for it, unless a stuck pod is in its way.
         is_wanted = bool(state.stuck) or any(slot.pod for slot in overdue)
-        return is_wanted and pod_nodes.size - len(overdue) < state.size
+        return is_wanted and pod_nodes.size - len(overdue) < min(gang.due, pod_nodes.with_quota().total())
 
 
 def _may_be_suspended(gang: LiveGang) -> bool:

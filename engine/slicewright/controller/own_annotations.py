@@ -8,10 +8,11 @@ from http import HTTPStatus
 
 import msgspec
 
+from slicewright.controller.policy import LivePolicy
 from slicewright.kube.api import Api, ApiError
 from slicewright.kube.kinds import SECRET
 from slicewright.kube.objects import Json, annotations_of, labels_of, uid_of
-from slicewright.manifests import CHECKPOINT_ANNOTATION, SPEND_RETRIES_ANNOTATION
+from slicewright.manifests import CHECKPOINT_ANNOTATION, PLANNED_ANNOTATION, SPEND_RETRIES_ANNOTATION
 
 PREFIX = "slicewright.dev/"
 
@@ -20,9 +21,10 @@ SUSPENDED = f"{PREFIX}suspended"
 """Set on an owner that we suspended, and so may resume."""
 STOPPING = f"{PREFIX}stopping"
 """Set on one pod of a gang that is being removed pod by pod. That pod is removed last."""
+PLANNED = PLANNED_ANNOTATION
+"""Set on each pod as it is bound. It names the quota that its gang holds."""
 
-# These are not signed. A forged one can affect only the gang that has it.
-PLANNED = f"{PREFIX}planned"
+# This is never read back.
 WAITING = f"{PREFIX}waiting"
 
 _SIGNATURE_VERSION = "v1"
@@ -51,20 +53,6 @@ def removal_patch(annotation: str) -> dict[str, str | None]:
     return {annotation: None, f"{annotation}-signature": None}
 
 
-def without_own_annotations(obj: Json, keep: tuple[str, ...] = ()) -> Json:
-    """Return the object without our annotations and labels, which a user could have forged.
-
-    Those that are the user's to set stay, and so do those in `keep`.
-    """
-    kept = (CHECKPOINT_ANNOTATION, SPEND_RETRIES_ANNOTATION, *keep)
-    cut = {
-        field: {key: value for key, value in found.items() if key in kept or not key.startswith(PREFIX)}
-        for field, found in (("annotations", annotations_of(obj)), ("labels", labels_of(obj)))
-        if any(key.startswith(PREFIX) for key in found)
-    }
-    return obj | {"metadata": obj["metadata"] | cut} if cut else obj
-
-
 class Signer:
     """The HMAC key that signs and verifies our annotations.
 
@@ -86,6 +74,23 @@ class Signer:
         given = annotations.get(f"{annotation}-signature", "").encode()
         return text if hmac.compare_digest(given, self._signature(obj, annotation, text).encode()) else None
 
+    def verified(self, obj: Json, *annotations: str) -> Json:
+        """Return the object without our annotations and labels, which a user could have forged.
+
+        Those that are the user's to set stay, and so do these `annotations` if their signatures are valid.
+        """
+        kept = (
+            CHECKPOINT_ANNOTATION,
+            SPEND_RETRIES_ANNOTATION,
+            *(each for each in annotations if self.read(obj, each)),
+        )
+        cut = {
+            field: {key: value for key, value in found.items() if key in kept or not key.startswith(PREFIX)}
+            for field, found in (("annotations", annotations_of(obj)), ("labels", labels_of(obj)))
+            if any(key.startswith(PREFIX) for key in found)
+        }
+        return obj | {"metadata": obj["metadata"] | cut} if cut else obj
+
     def _signature(self, obj: Json, annotation: str, text: str) -> str:
         message = "\n".join((uid_of(obj), annotation, text)).encode()
         return f"{_SIGNATURE_VERSION}:{hmac.new(self.key, message, hashlib.sha256).hexdigest()}"
@@ -106,3 +111,11 @@ async def fetch_key(api: Api, namespace: str, lease: str, *, create: bool) -> by
         version = {"resourceVersion": secret["metadata"]["resourceVersion"]}
         secret = await api.call("PATCH", path, {"metadata": version, "data": {"key": key}})
     return base64.b64decode((secret.get("data") or {}).get("key", ""))
+
+
+async def existing_signer(api: Api, rules: LivePolicy) -> Signer:
+    """Return a Signer with the leader's key, or with none if there is none that can be read."""
+    try:
+        return Signer(await fetch_key(api, *rules.lease_in(api.namespace), create=False))
+    except ApiError:
+        return Signer()

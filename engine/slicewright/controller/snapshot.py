@@ -10,11 +10,11 @@ from slicewright.controller.cache.stuck_pods import StuckPods
 from slicewright.controller.kinds import DISRUPTION_BUDGET, WATCHED, kind_of
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
-from slicewright.kube.api import Api, ApiError, connect
+from slicewright.kube.api import connect
 from slicewright.kube.informers import list_kind
 from slicewright.kube.kinds import NODE, POD
 from slicewright.kube.objects import Json, annotations_of, key_of
-from slicewright.manifests import HOLD_ANNOTATION
+from slicewright.manifests import HOLD_ANNOTATION, PLANNED_ANNOTATION
 
 
 class Snapshot(NamedTuple):
@@ -27,8 +27,8 @@ class Snapshot(NamedTuple):
 async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
     """List the cluster's objects.
 
-    Each kind is listed separately, so they are not all of one moment. A hold is kept only if its signature is
-    valid.
+    Each kind is listed separately, so they are not all of one moment. What the controller recorded is kept
+    only if its signature is valid.
     """
     async with connect(kubeconfig) as api:
         kinds = [kind for kind in WATCHED if kind is not DISRUPTION_BUDGET]
@@ -42,18 +42,14 @@ async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
             objects += listing.objects.values() if listing else ()
         objects, warnings = _without_stuck_pods(objects, rules)
         held = [obj for obj in objects if HOLD_ANNOTATION in annotations_of(obj)]
-        signer = await _signer(api, rules) if held else own_annotations.Signer()
+        is_signed = bool(held) or any(PLANNED_ANNOTATION in annotations_of(obj) for obj in objects)
+        signer = await own_annotations.existing_signer(api, rules) if is_signed else own_annotations.Signer()
     dropped = sum(signer.read(obj, HOLD_ANNOTATION) is None for obj in held)
     warning = (
         f"{dropped} holds are left out: they are forged, or the signing key beside the Lease cannot be read"
     )
     return Snapshot(
-        [
-            own_annotations.without_own_annotations(
-                obj, (HOLD_ANNOTATION,) if signer.read(obj, HOLD_ANNOTATION) else ()
-            )
-            for obj in objects
-        ],
+        [signer.verified(obj, HOLD_ANNOTATION, PLANNED_ANNOTATION) for obj in objects],
         [*warnings, warning] if dropped else warnings,
     )
 
@@ -68,12 +64,3 @@ def _without_stuck_pods(objects: list[Json], rules: LivePolicy) -> tuple[list[Js
         f"{each}; it is left out" for each in stuck.update(time.time(), lambda _: "") if each.is_ignored
     ]
     return [obj for obj in objects if not stuck.is_ignored(obj)], warnings
-
-
-async def _signer(api: Api, rules: LivePolicy) -> own_annotations.Signer:
-    try:
-        return own_annotations.Signer(
-            await own_annotations.fetch_key(api, *rules.lease_in(api.namespace), create=False)
-        )
-    except ApiError:
-        return own_annotations.Signer()

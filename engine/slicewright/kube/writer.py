@@ -135,7 +135,12 @@ class Writer:
             raise
 
     async def bind(
-        self, pod: Json, node: str, annotations: Mapping[str, str], *, is_wanted: Callable[[], bool] = _always
+        self,
+        pod: Json,
+        node: str,
+        annotations: Mapping[str, str | None],
+        *,
+        is_wanted: Callable[[], bool] = _always,
     ) -> None:
         metadata = {"name": pod["metadata"]["name"], "uid": uid_of(pod), "annotations": annotations}
         target = {"apiVersion": "v1", "kind": "Node", "name": node}

@@ -7,16 +7,24 @@
 """
 
 from slicewright.manifests.catalog import Catalog, Update
+from slicewright.manifests.catalog.admission import quota_usage
 from slicewright.manifests.catalog.gang import GangObjects, Member, SchedulerFilter, Suspension
 from slicewright.manifests.loading import Loaded, load
 from slicewright.manifests.names import (
     CHECKPOINT_ANNOTATION,
     HOLD_ANNOTATION,
+    PLANNED_ANNOTATION,
     SPEND_RETRIES_ANNOTATION,
     USED_BY_LABELS,
 )
 from slicewright.manifests.objects import Key, Object
-from slicewright.manifests.own_annotations import decode_hold, encode_hold
+from slicewright.manifests.own_annotations import (
+    AdmittedPodSet,
+    Planned,
+    decode_hold,
+    encode_hold,
+    encode_planned,
+)
 from slicewright.manifests.policy_file import read_policy, read_policy_section, write_policy
 from slicewright.manifests.reading import distinct, from_dict, read_files, read_text
 from slicewright.manifests.registry import KINDS, is_workload_kind, key_of
@@ -30,14 +38,17 @@ __all__ = [
     "CHECKPOINT_ANNOTATION",
     "HOLD_ANNOTATION",
     "KINDS",
+    "PLANNED_ANNOTATION",
     "SPEND_RETRIES_ANNOTATION",
     "USED_BY_LABELS",
+    "AdmittedPodSet",
     "Catalog",
     "GangObjects",
     "Key",
     "Loaded",
     "Member",
     "Object",
+    "Planned",
     "SchedulerFilter",
     "Suspension",
     "Update",
@@ -46,12 +57,14 @@ __all__ = [
     "dump_json",
     "dump_yaml",
     "encode_hold",
+    "encode_planned",
     "format_time",
     "from_dict",
     "is_workload_kind",
     "key_of",
     "load",
     "parse_time",
+    "quota_usage",
     "read_document",
     "read_files",
     "read_policy",

@@ -16,6 +16,7 @@ MANAGED_BY = ("app.kubernetes.io/managed-by", "slicewright")
 
 CHECKPOINT_ANNOTATION = "slicewright.dev/last-checkpoint"
 HOLD_ANNOTATION = "slicewright.dev/hold"
+PLANNED_ANNOTATION = "slicewright.dev/planned"
 SNAPSHOT_ANNOTATION = "slicewright.dev/snapshot"
 SPEND_RETRIES_ANNOTATION = "slicewright.dev/spend-retries"
 STATE_ANNOTATION = "slicewright.dev/state"

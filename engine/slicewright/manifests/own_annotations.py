@@ -53,6 +53,25 @@ class WorkloadState(Fields, frozen=True, omit_defaults=True):
     quota_reserved: bool = False
 
 
+class AdmittedPodSet(Fields, frozen=True, omit_defaults=True):
+    """How many pods of a pod set hold quota, and in which flavor of each resource."""
+
+    count: _Amount
+    flavors: dict[str, str] = {}
+
+
+class Planned(Fields, frozen=True, omit_defaults=True):
+    """A pod's place, and the quota that its gang holds. Without Kueue, no other object says that."""
+
+    node: str
+    rank: int
+    pods: int
+    at: float
+    """When it was written, in Unix seconds. Of a gang's pods, the latest counts."""
+    cluster_queue: str = ""
+    pod_sets: dict[str, AdmittedPodSet] = {}
+
+
 class _Snapshot(Fields, frozen=True):
     taken_at: str
 
@@ -97,6 +116,14 @@ def encode_state(state: WorkloadState) -> str:
 
 def decode_state(text: str | None) -> WorkloadState:
     return WorkloadState() if text is None else _decode(text, WorkloadState)
+
+
+def encode_planned(planned: Planned) -> str:
+    return _encode(planned)
+
+
+def decode_planned(text: str) -> Planned:
+    return _decode(text, Planned)
 
 
 def encode_snapshot(taken_at: int) -> str:

@@ -2,11 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from slicewright.model import Assignment, Placement
+from slicewright.model import Assignment, Placement, PodSet
 
 
 class Pod(NamedTuple):
@@ -35,9 +35,20 @@ class PodSlot:
     since: float
     """When its node or its pod last changed."""
     pod: Pod | None = None
+    has_quota: bool = True
+    """Whether the gang holds quota for the slot's pod. If not, the next one has to wait for that."""
     requeued_at: float = -math.inf
     offered: frozenset[str] = frozenset()
     """The nodes that the scheduler last offered its pod, if the slot's node was not among them."""
+
+    @property
+    def is_bound(self) -> bool:
+        return self.pod is not None and bool(self.pod.node)
+
+
+def is_ranked(pod_set: PodSet) -> bool:
+    """Whether a pod's rank says which slice or which topology domain it belongs in."""
+    return bool(pod_set.slice or pod_set.topology.layers)
 
 
 class PodNodes:
@@ -55,6 +66,18 @@ class PodNodes:
     @classmethod
     def planned(cls, placement: Placement, now: float = 0) -> Self:
         return cls(((each.name, each.nodes) for each in placement.pod_sets), now)
+
+    @classmethod
+    def admitted(
+        cls, assignments: Sequence[Assignment], pods: Sequence[Pod], with_quota: Mapping[str, int], now: float
+    ) -> Self:
+        """Return the slots of a running gang, of which the bound ones and so many in all hold quota."""
+        found = cls(((each.pod_set, each.nodes) for each in assignments), now)
+        found.update(pods, now)
+        for name, slots in found.by_pod_set.items():
+            for at, slot in enumerate(sorted(slots, key=lambda each: (not each.is_bound, not each.pod))):
+                slot.has_quota = slot.is_bound or at < with_quota.get(name, 0)
+        return found
 
     @property
     def size(self) -> int:
@@ -93,25 +116,37 @@ class PodNodes:
             if pod.uid not in self.by_uid and (other := next(free.get(pod.pod_set, iter(())), None)):
                 self._assign(pod, other, now)
 
+    def with_quota(self) -> Counter[str]:
+        """Return how many slots of each pod set hold quota."""
+        return Counter(
+            {name: sum(slot.has_quota for slot in slots) for name, slots in self.by_pod_set.items()}
+        )
+
+    def follow(self, before: Iterable[PodSet], after: Iterable[PodSet]) -> None:
+        """Give up the nodes and the quota that were kept for pods which the owner no longer makes."""
+        requests = {each.name: Counter(dict(each.requests)) for each in before}
+        for pod_set in after:
+            slots, asked = self.by_pod_set.get(pod_set.name, []), Counter(dict(pod_set.requests))
+            is_larger = bool(asked - requests.get(pod_set.name, asked))
+            awaited = self._awaited(pod_set.name, pod_set.count)
+            for slot in slots:
+                is_surplus = len(slots) > pod_set.count and not slot.pod and slot not in awaited
+                if is_surplus or (is_larger and not slot.is_bound):
+                    slot.node, slot.has_quota = "", False
+
     def has_terminating_pod(self, slot: PodSlot) -> bool:
         """Whether a pod of the gang is still terminating on the slot's node."""
         return any(pod.node == slot.node for pod in self._terminating)
 
-    def awaited(self, pod_set: str, count: int) -> set[PodSlot]:
-        """Return the slots that keep a node for a pod yet to come, if the pod set has `count` pods in all."""
-        slots = self.by_pod_set.get(pod_set, [])
-        missing = count - sum(slot.pod is not None for slot in slots)
-        return set([slot for slot in slots if slot.pod is None and slot.node][: max(0, missing)])
-
     def assignment(self, found: Assignment) -> Assignment:
         """Return the nodes of the pod set's bound pods, terminating or not, and those kept for others."""
         slots = self.by_pod_set.get(found.pod_set, [])
-        awaited = self.awaited(found.pod_set, found.count)
+        awaited = self._awaited(found.pod_set, found.count)
         terminating = Counter(pod.node for pod in self._terminating if pod.pod_set == found.pod_set)
         nodes = []
         for slot in slots:
             nodes.append(slot.node if slot.pod or slot in awaited else "")
-            if not (slot.pod and slot.pod.node):
+            if not slot.is_bound:
                 terminating[nodes[-1]] -= 1
         # The engine keeps room for each entry with no node. That is only useful if a pod waits for one.
         if not any(slot.pod and not slot.node for slot in slots):
@@ -123,12 +158,18 @@ class PodNodes:
         slots = self.by_pod_set.get(pod.pod_set, [])
         return slots[pod.rank] if 0 <= pod.rank < len(slots) else None
 
+    def _awaited(self, pod_set: str, count: int) -> set[PodSlot]:
+        """Return the slots that keep a node for a pod yet to come, if the pod set has `count` pods in all."""
+        slots = self.by_pod_set.get(pod_set, [])
+        missing = count - sum(slot.pod is not None for slot in slots)
+        return set([slot for slot in slots if slot.pod is None and slot.node][: max(0, missing)])
+
     def _slot_on_node(self, pod: Pod, now: float) -> PodSlot:
         """Return a slot for a bound pod, and set it to the pod's actual node, whatever was planned."""
         slots, own = self.by_pod_set.setdefault(pod.pod_set, []), self.own_slot(pod)
         if own and own.pod is None and own.node == pod.node:
             return own
-        open_slots = [slot for slot in slots if not (slot.pod and slot.pod.node)]
+        open_slots = [slot for slot in slots if not slot.is_bound]
         if not open_slots:
             slots.append(PodSlot(len(slots), pod.node, now))
             return slots[-1]
@@ -136,7 +177,7 @@ class PodNodes:
             open_slots, key=lambda each: (each.node != pod.node, each is not own, each.pod is not None)
         )
         self._unassign(slot, now)
-        slot.node = pod.node
+        slot.node, slot.has_quota = pod.node, True
         return slot
 
     def _assign(self, pod: Pod, slot: PodSlot, now: float) -> None:

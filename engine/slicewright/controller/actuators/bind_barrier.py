@@ -8,10 +8,12 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from slicewright.controller import own_annotations
-from slicewright.controller.change_signal import ChangeSignal
+from slicewright.controller.actuators.context import LeaderContext
+from slicewright.controller.actuators.planned_annotation import planned_patch
+from slicewright.controller.cache.gang_state import GangState
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import condition_of
-from slicewright.kube.writer import Unwanted, Writer
+from slicewright.kube.writer import Unwanted
 from slicewright.runtime.pod_nodes import Pod, PodNodes, PodSlot
 
 log = logging.getLogger(__name__)
@@ -31,10 +33,11 @@ class BindBarrier:
     """The barrier at which one gang's bind calls wait. Once all have arrived, it creates the Bindings."""
 
     def __init__(
-        self, pod_nodes: PodNodes, writer: Writer, signal: ChangeSignal, is_wanted: Callable[[], bool]
+        self, context: LeaderContext, state: GangState, pod_nodes: PodNodes, is_wanted: Callable[[], bool]
     ) -> None:
         """A Binding is sent, or sent again, only while it `is_wanted`."""
-        self._pod_nodes, self._writer, self._signal, self._is_wanted = pod_nodes, writer, signal, is_wanted
+        self._context, self._state, self._pod_nodes, self._is_wanted = context, state, pod_nodes, is_wanted
+        self._signal = context.cache.signal
         self._calls: dict[str, asyncio.Future[str]] = {}
         """The result that each blocked call waits for, by pod UID."""
         self._first_pod = ""
@@ -135,11 +138,11 @@ class BindBarrier:
         self._calls.clear()
 
     async def _bind(self, uid: str, outcome: asyncio.Future[str]) -> None:
-        slot, size = self._pod_nodes.by_uid.get(uid), self._pod_nodes.size
+        slot = self._pod_nodes.by_uid.get(uid)
         error = (
             ApiError(HTTPStatus.NOT_FOUND, "the pod is gone")
             if slot is None
-            else await bind_slot(self._writer, slot, size, self._is_wanted)
+            else await bind_slot(self._context, self._state, slot, self._is_wanted)
         )
         if error:
             self.sent.discard(uid)
@@ -154,15 +157,16 @@ class BindBarrier:
 
 
 async def bind_slot(
-    writer: Writer, slot: PodSlot, size: int, is_wanted: Callable[[], bool]
+    context: LeaderContext, state: GangState, slot: PodSlot, is_wanted: Callable[[], bool]
 ) -> ApiError | None:
-    """Bind the slot's pod to its node, and return the error if that fails. Its gang has `size` pods.
+    """Bind the slot's pod to its node, and return the error if that fails.
 
     Only a real Binding is reported as success, or the scheduler would count a pod that is not there.
     """
     assert slot.pod is not None
+    annotations = planned_patch(state, context.cache.signer, slot)
     try:
-        await writer.bind(slot.pod.obj, slot.node, planned_patch(slot, size), is_wanted=is_wanted)
+        await context.writer.bind(slot.pod.obj, slot.node, annotations, is_wanted=is_wanted)
     except Unwanted:
         return ApiError(0, "its place is no longer available")
     except ApiError as error:
@@ -171,7 +175,7 @@ async def bind_slot(
     return None
 
 
-def requeue(writer: Writer, pod: Pod, slot: PodSlot, size: int) -> None:
+def requeue(context: LeaderContext, state: GangState, pod: Pod, slot: PodSlot) -> None:
     """Annotate a refused pod, so that the scheduler tries it again.
 
     The scheduler leaves an unschedulable pod alone for minutes unless the pod changes.
@@ -179,9 +183,5 @@ def requeue(writer: Writer, pod: Pod, slot: PodSlot, size: int) -> None:
     now = time.monotonic()
     if now >= slot.requeued_at + _REQUEUE_INTERVAL_SECONDS and condition_of(pod.obj, "PodScheduled"):
         slot.requeued_at = now
-        writer.spawn(writer.annotate(pod.obj, {**planned_patch(slot, size), own_annotations.WAITING: None}))
-
-
-def planned_patch(slot: PodSlot, size: int) -> dict[str, str]:
-    text = own_annotations.json_value(node=slot.node, rank=slot.rank, pods=size, at=round(time.time(), 3))
-    return {own_annotations.PLANNED: text}
+        patch = planned_patch(state, context.cache.signer, slot) | {own_annotations.WAITING: None}
+        context.writer.spawn(context.writer.annotate(pod.obj, patch))

@@ -42,7 +42,7 @@ class Binding:
     def _may_release(self) -> bool:
         context = self._monitor.context
         for pod, slot in self._barrier.not_arrived:
-            requeue(context.writer, pod, slot, self._monitor.pod_nodes.size)
+            requeue(context, self._state, pod, slot)
         if self._is_bound():
             return True
         is_gathered = self._barrier.all_have_arrived and self._has_all_pods()

@@ -116,10 +116,7 @@ class LiveExtender:
         assert state.pod_nodes is not None
         slot = state.pod_nodes.by_uid[uid]
         refusal = await bind_slot(
-            loop.context.writer,
-            slot,
-            state.size,
-            lambda: slot.node == node and self._cache.can_take_pods(node),
+            loop.context, state, slot, lambda: slot.node == node and self._cache.can_take_pods(node)
         )
         loop.context.metrics.replacements.inc(not refusal)
         return str(refusal or "")

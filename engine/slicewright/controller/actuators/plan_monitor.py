@@ -36,7 +36,7 @@ class PlanMonitor:
         context.cache.begin_plan(state, plan)
         assert state.pod_nodes is not None
         self.pod_nodes = state.pod_nodes
-        self.barrier = BindBarrier(self.pod_nodes, context.writer, context.cache.signal, self.is_valid)
+        self.barrier = BindBarrier(context, state, self.pod_nodes, self.is_valid)
         self.outcome: Fit | Preempt = Fit(plan.placement)
         """The engine's hold as of the last check, with only those who have yet to leave."""
         self.has_preempted = False

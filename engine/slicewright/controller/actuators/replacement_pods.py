@@ -10,8 +10,9 @@ from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.gang_state import GangState
 from slicewright.core.quota import QuotaTree
-from slicewright.model import Cluster, PodSet
-from slicewright.runtime.pod_nodes import PodNodes, PodSlot
+from slicewright.manifests import quota_usage
+from slicewright.model import Cluster, PodSet, Usage
+from slicewright.runtime.pod_nodes import PodNodes, PodSlot, is_ranked
 
 
 async def place_replacements(context: LeaderContext, state: GangState) -> None:
@@ -42,7 +43,7 @@ async def place_replacements(context: LeaderContext, state: GangState) -> None:
         if slot.node and not cache.can_take_pods(slot.node):
             state.reason = f"{slot.node}, the node of a pod that it lost, cannot take a pod"
         elif slot.node:
-            requeue(context.writer, pod, slot, state.size)
+            requeue(context, state, pod, slot)
 
 
 def _unoffered(cache: GangCache, state: GangState, slot: PodSlot) -> set[str]:
@@ -54,50 +55,54 @@ def _unoffered(cache: GangCache, state: GangState, slot: PodSlot) -> set[str]:
 
 
 async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNodes) -> None:
-    engine = context.cache.engine
-    may_have_grown = any(slot in state.without_quota and _needs_node(slot) for slot in pod_nodes)
-    if may_have_grown and (queue := _queue_over_quota(engine.cluster, state.name)):
-        state.reason = f"it is running, and its new pods would take queue {queue} past its quota"
+    engine, workload = context.cache.engine, state.gang.workload
+    if state.pod_nodes is not pod_nodes or workload is None or workload.admission is None:
         return
+    needy = [slot for slot in pod_nodes if _needs_node(slot)]
+    new = Counter(slot.pod.pod_set for slot in needy if slot.pod and not slot.has_quota)
+    # Kueue has charged for every pod of a gang that it admitted.
+    more = (
+        () if state.gang.under_kueue else quota_usage(workload.admission.assignments, workload.pod_sets, new)
+    )
+    queue = workload.admission.cluster_queue
+    if is_over_quota := bool(new) and _is_over_quota(engine.cluster, queue, more):
+        state.reason = f"it is running, and its new pods would take queue {queue} past its quota"
+        if not (needy := [slot for slot in needy if slot.has_quota]):
+            return
     failed = sorted(state.avoided & engine.cluster.nodes.keys()) if state.avoids_until else []
     found = await engine.run_with_solver(
         lambda solve: repair(engine.scheduler, state.name, engine.now(), failed=failed, solve=solve)
     )
     if state.pod_nodes is not pod_nodes:
         return
-    for pod_set in state.gang.workload.pod_sets if state.gang.workload and not found.slices else ():
+    for pod_set in () if found.slices else workload.pod_sets:
         nodes = {each.rank: each.new_node for each in found.replacements if each.pod_set == pod_set.name}
-        _give_nodes(pod_nodes.by_pod_set.get(pod_set.name, []), nodes, pod_set)
-    if any(map(_needs_node, pod_nodes)):
+        _give_nodes([slot for slot in needy if slot.pod and slot.pod.pod_set == pod_set.name], nodes, pod_set)
+    if any(map(_needs_node, needy)) and not is_over_quota:
         state.reason = f"a pod has lost its node: {found.message}"
     context.cache.mark_dirty(state)
     context.cache.refresh()
 
 
 def _give_nodes(slots: list[PodSlot], nodes: dict[int, str], pod_set: PodSet) -> None:
-    """Give each pod the node that was found for its rank, or else one for a rank that has no use for it."""
-    is_ranked = pod_set.slice or pod_set.topology.layers
-    unused = (nodes[each.rank] for each in slots if each.rank in nodes and not (each.pod or each.node))
-    for slot in filter(_needs_node, slots):
-        if node := nodes.get(slot.rank) or ("" if is_ranked else next(unused, "")):
-            slot.node, slot.since = node, time.monotonic()
+    """Give each slot the node that was found for its rank, or else one for a rank that has no use for it."""
+    own = {slot: nodes.pop(slot.rank, "") for slot in slots}
+    unused = iter(() if is_ranked(pod_set) else nodes.values())
+    for slot in slots:
+        if node := own[slot] or next(unused, ""):
+            slot.node, slot.since, slot.has_quota = node, time.monotonic(), True
 
 
-def _queue_over_quota(cluster: Cluster, name: str) -> str:
-    """Return the workload's ClusterQueue if it uses more than it could ever borrow, or else "".
-
-    Pods that wait to join a running gang count as usage.
-    """
-    own = cluster.workloads[name].admission
-    if own is None or own.cluster_queue not in cluster.cluster_queues:
-        return ""
-    used = Counter[tuple[str, str]]()
+def _is_over_quota(cluster: Cluster, name: str, more: Usage) -> bool:
+    """Whether so much more would take the ClusterQueue past the most that it could ever borrow."""
+    if name not in cluster.cluster_queues:
+        return False
+    used = Counter(dict(more))
     for each in cluster.workloads.values():
-        if each.admission and each.admission.cluster_queue == own.cluster_queue:
+        if each.admission and each.admission.cluster_queue == name:
             used.update(dict(each.admission.usage))
     tree = QuotaTree(cluster, used)
-    queue = tree.queues[own.cluster_queue]
-    return queue.name if any(used[key] > queue.potential(tree.columns[key]) for key, _ in own.usage) else ""
+    return any(used[key] > tree.queues[name].potential(tree.columns[key]) for key, amount in more if amount)
 
 
 def _needs_node(slot: PodSlot) -> bool:

@@ -23,7 +23,7 @@ from slicewright.controller.kinds import (
     WATCHED,
     key_for,
 )
-from slicewright.controller.own_annotations import SUSPENDED, Signer
+from slicewright.controller.own_annotations import SUSPENDED
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
 from slicewright.kube.informers import Informers
@@ -52,11 +52,11 @@ class GangCache:
         engine.catalog.scheduler_filter = SchedulerFilter(scheduler_names=frozenset(rules.scheduler_names))
         self.feed = ObjectFeed(engine.catalog, self._apply_update, self._transform)
         self.informers = Informers(WATCHED, redact, self._on_change, self._on_stale)
-        self.signer = Signer()
+        self.signer = self.feed.signer
         self.states: dict[str, GangState] = {}
         """The state of each gang, by workload name."""
         self.stuck = StuckPods(self.informers[NODE], rules.dead_node_seconds)
-        self.slices = SliceCache(self.informers, self.states, self.stuck, rules)
+        self.slices = SliceCache(self.informers, self.states, self.state_for, self.stuck, rules)
         self.budgets: defaultdict[str, dict[str, disruption_budgets.DisruptionBudget]] = defaultdict(dict)
         """The disruption budgets, by namespace and then by key."""
         self.suspensions: dict[Key, Json] = {}
@@ -85,6 +85,13 @@ class GangCache:
     def can_take_pods(self, name: str) -> bool:
         node = self.engine.cluster.nodes.get(name)
         return node is not None and node.ready and not node.cordoned
+
+    def use_key(self, key: bytes) -> None:
+        """Sign and verify with this key. What the pods record is read again if it is a new one."""
+        if key != self.signer.key:
+            self.signer.key = key
+            for pod in self.informers[POD].values():
+                self.feed.on_change(POD, pod, pod)
 
     def mark_dirty(self, *states: GangState) -> None:
         """Have these gangs read again soon."""

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from slicewright.controller.cache.gangs import INCOMPLETE, LiveGang, is_managed
 from slicewright.controller.cache.offers import Offers
 from slicewright.controller.policy import LivePolicy
+from slicewright.manifests import quota_usage
 from slicewright.model import Admission, Phase, Placement, PodSet, Requirement, SlicePlan, Workload
 from slicewright.model.matching import NODE_NAME_FIELD
-from slicewright.runtime.pod_nodes import PodNodes, PodSlot
+from slicewright.runtime.pod_nodes import PodNodes, PodSlot, is_ranked
 
 _FIRST_BACKOFF_SECONDS = 5
 _FIRST_SPARED_SECONDS = 60
@@ -63,10 +64,6 @@ class GangState:
     pod_nodes: PodNodes | None = None
     """The node of each pod, while the gang is being started or runs."""
     planned_at: float = 0.0
-    size: int = 0
-    """How many pods it has run with. This falls when its owner asks for fewer."""
-    without_quota: set[PodSlot] = field(default_factory=set)
-    """The slots whose quota it may not have held all along, so that their next pods must be checked."""
     nodes: frozenset[str] = frozenset()
     """The nodes that the gang occupies."""
     stopping: bool = False
@@ -144,7 +141,8 @@ class GangState:
     @property
     def awaits_later_stage(self) -> bool:
         """Whether a node is kept for a pod that its owner has yet to create for the first time."""
-        return any(slot.since == self.planned_at for slot in self._kept_slots())
+        is_kept = any(slot.since == self.planned_at for slot in self._kept_slots())
+        return is_kept and len(self.gang.pods) < self.gang.due
 
     def avoid(self, nodes: Iterable[str], now: float) -> None:
         """Count a failure, and avoid these nodes and those of earlier failures for one backoff."""
@@ -186,18 +184,14 @@ class GangState:
         admission = gang.workload and gang.workload.admission
         if self.plan is None and not (gang.ours and self.is_running):
             self.pod_nodes = None
-        elif self.plan is None and admission and self._needs_new_slots(admission):
-            self.pod_nodes = PodNodes(((each.pod_set, each.nodes) for each in admission.assignments), now)
-            self.size, self.without_quota = gang.recorded_size, set(self.pod_nodes)
+        elif self.plan is None and admission and self._needs_new_slots(before, admission):
+            self.pod_nodes = PodNodes.admitted(admission.assignments, gang.pods, gang.recorded, now)
         if self.pod_nodes is None:
             return
         self.pod_nodes.update(gang.pods, now)
-        if self.plan is not None:
-            self.size, self.without_quota = self.pod_nodes.size, set()
-        elif gang.workload is not None:
-            self._follow_owner(self.pod_nodes, before, gang.workload)
-            if not self.uses_slices:
-                self._release_expired_slots(self.pod_nodes, rules, now)
+        if self.plan is None and gang.workload and not self.uses_slices:
+            self.pod_nodes.follow((before or gang.workload).pod_sets, gang.workload.pod_sets)
+            self._release_expired_slots(self.pod_nodes, rules, now)
 
     def workload(self, rules: LivePolicy, *, cannot_preempt: str) -> Workload | None:
         """Return the workload that the engine should see, or None if it should see none."""
@@ -205,7 +199,9 @@ class GangState:
         if workload is not None and workload.admission is not None:
             is_spared = bool(self.why_protected) or self.spared_until > 0 or not rules.evictions_per_minute
             protected = not gang.ours or gang.under_kueue or self.plan is not None or is_spared
-            return replace(workload, admission=self._admission(workload.admission), protected=protected)
+            return replace(
+                workload, admission=self._admission(workload, workload.admission), protected=protected
+            )
         if workload is None:
             return self.plan and self.plan.workload
         if self.plan is None and (not gang.can_be_planned or self.retry_at or self.paused or self.stopping):
@@ -240,9 +236,9 @@ class GangState:
             return f"the scheduler refused {node} for it, by a rule that Slicewright does not know"
         return "it did not start after its last preemption" if self.may_preempt_at else ""
 
-    def _needs_new_slots(self, admission: Admission) -> bool:
-        """Whether it is first seen running, or has been joined by pods that no owner had declared."""
-        if (known := self.pod_nodes) is None:
+    def _needs_new_slots(self, before: Workload | None, admission: Admission) -> bool:
+        """Whether it is first seen running, has other ranks, or has pods that no owner had declared."""
+        if (known := self.pod_nodes) is None or _ranked(before) != _ranked(self.gang.workload):
             return True
         return any(
             each.pod_set not in known.by_pod_set
@@ -250,26 +246,14 @@ class GangState:
             for each in admission.assignments
         )
 
-    def _admission(self, found: Admission) -> Admission:
+    def _admission(self, workload: Workload, found: Admission) -> Admission:
         if self.pod_nodes is not None:
+            if not self.gang.under_kueue:
+                # A pod that is being scaled away keeps its quota until it is gone.
+                counts = self.pod_nodes.with_quota() | Counter(pod.pod_set for pod in self.gang.bound)
+                found = replace(found, usage=quota_usage(found.assignments, workload.pod_sets, counts))
             found = replace(found, assignments=tuple(map(self.pod_nodes.assignment, found.assignments)))
         return replace(found, phase=Phase.EVICTING) if self.stopping else found
-
-    def _follow_owner(self, pod_nodes: PodNodes, before: Workload | None, after: Workload) -> None:
-        """Give up the nodes and the quota that were kept for pods which its owner no longer makes."""
-        asked = sum(each.count for each in after.pod_sets)
-        self.size = max(len(self.gang.running), min(self.size, asked))
-        requests = {each.name: Counter(dict(each.requests)) for each in (before or after).pod_sets}
-        for pod_set in () if self.uses_slices else after.pod_sets:
-            slots = pod_nodes.by_pod_set.get(pod_set.name, [])
-            is_larger = pod_set.name in requests and Counter(dict(pod_set.requests)) - requests[pod_set.name]
-            awaited = pod_nodes.awaited(pod_set.name, pod_set.count)
-            for slot in slots:
-                if slot.pod and slot.pod.node:
-                    self.without_quota.discard(slot)
-                elif is_larger or (len(slots) > pod_set.count and not slot.pod and slot not in awaited):
-                    slot.node = ""
-                    self.without_quota.add(slot)
 
     def _release_expired_slots(self, pod_nodes: PodNodes, rules: LivePolicy, now: float) -> None:
         """Stop keeping the nodes of lost pods that have not been replaced in time.
@@ -282,6 +266,11 @@ class GangState:
                 slot.since = now
             elif slot.since != self.planned_at and now >= slot.since + rules.replacement_seconds:
                 slot.node = ""
+
+
+def _ranked(workload: Workload | None) -> list[int]:
+    """Return the sizes of the pod sets in which a pod's rank says where it belongs."""
+    return [each.count for each in workload.pod_sets if is_ranked(each)] if workload else []
 
 
 def _doubled(seconds: int, times: int) -> float:

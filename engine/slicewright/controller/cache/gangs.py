@@ -2,7 +2,8 @@
 
 import dataclasses
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -12,7 +13,7 @@ from slicewright.controller.cache.suspensions import is_suspended
 from slicewright.controller.kinds import find_kind
 from slicewright.controller.policy import LivePolicy
 from slicewright.kube.informers import Informers
-from slicewright.kube.objects import Json, annotations_of, is_terminating, uid_of
+from slicewright.kube.objects import Json, is_terminating, uid_of
 from slicewright.manifests import Key, parse_time
 from slicewright.model import Admission, Phase, PodSet, Workload
 from slicewright.runtime.pod_nodes import Pod
@@ -51,6 +52,10 @@ class LiveGang:
     """Why some of its pods are not ready to be scheduled. It is empty if all are."""
     has_unknown_size: bool = False
     """Whether its owner is of a kind that we do not read."""
+    due: int = 0
+    """How many pods its owner has work for."""
+    recorded: Mapping[str, int] = field(default_factory=dict)
+    """How many pods of each pod set hold quota, as its bound pods record it."""
 
     @property
     def bound(self) -> list[Pod]:
@@ -74,12 +79,6 @@ class LiveGang:
         """When the last grace period of its terminating pods ends, in Unix seconds. 0 if there is none."""
         pods = (pod.obj for pod in self.bound if pod.terminating)
         return max((parse_time(pod["metadata"]["deletionTimestamp"]) for pod in pods), default=0)
-
-    @property
-    def recorded_size(self) -> int:
-        """How many pods it had when it last ran whole, as far as its running pods say."""
-        texts = (annotations_of(pod.obj).get(own_annotations.PLANNED, "") for pod in self.running)
-        return min(filter(None, map(own_annotations.pod_count, texts)), default=0)
 
     @property
     def suspended_by_us(self) -> bool:
@@ -147,6 +146,8 @@ def read_gang(
         or (owner is not None and is_terminating(owner)),
         why_incomplete=_why_incomplete(found, pods, rules),
         has_unknown_size=found.unknown_owner is not None,
+        due=sum(found.due.values()),
+        recorded=found.recorded,
     )
 
 
@@ -165,7 +166,7 @@ def _why_incomplete(found: manifests.GangObjects, pods: tuple[Pod, ...], rules: 
     if (workload := found.workload) is not None and active:
         present = Counter(pod.pod_set for pod in active)
         managed = [pod_set for pod_set in workload.pod_sets if is_managed(pod_set, rules)]
-        is_whole = all(present[each.name] >= each.count for each in managed)
+        is_whole = all(present[each.name] >= found.due[each.name] for each in managed)
         if workload.error or is_whole or found.starts_in_stages:
             return ""
     return INCOMPLETE

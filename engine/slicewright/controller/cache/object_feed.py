@@ -5,8 +5,8 @@ import logging
 from collections.abc import Callable
 
 from slicewright.controller import own_annotations
-from slicewright.kube.kinds import Kind
-from slicewright.kube.objects import Json
+from slicewright.kube.kinds import POD, Kind
+from slicewright.kube.objects import Json, node_of
 from slicewright.manifests import Catalog, Key, Object, Update, from_dict
 from slicewright.model import InputError
 
@@ -29,6 +29,7 @@ class ObjectFeed:
         self._catalog = catalog
         self._apply_update = apply_update
         self._transform = transform
+        self.signer = own_annotations.Signer()
         self._pending: dict[Key, tuple[Kind, Json | None]] = {}
         self._set_aside: dict[Key, tuple[Kind, Json | None]] = {}
         self.has_pending = asyncio.Event()
@@ -77,7 +78,9 @@ class ObjectFeed:
                 self.unreadable.pop(key, None)
 
     def _read(self, kind: Kind, obj: Json) -> Object:
-        return from_dict(self._transform(kind, own_annotations.without_own_annotations(obj)), "the cluster")
+        # A pod that waits is annotated again and again, and none of that must cost a read of its gang.
+        trusted = (own_annotations.PLANNED,) if kind is POD and node_of(obj) else ()
+        return from_dict(self._transform(kind, self.signer.verified(obj, *trusted)), "the cluster")
 
     def _apply(self, objects: list[Object], deletions: list[Key]) -> None:
         update = self._catalog.update(objects, deletions)

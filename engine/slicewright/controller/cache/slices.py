@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -42,8 +42,14 @@ class SliceCache:
     """The cluster's Slices, with indexes of each partition's hosts and each host's TPU pods."""
 
     def __init__(
-        self, informers: Informers, states: Mapping[str, GangState], stuck: StuckPods, rules: LivePolicy
+        self,
+        informers: Informers,
+        states: Mapping[str, GangState],
+        state_for: Callable[[Json], GangState | None],
+        stuck: StuckPods,
+        rules: LivePolicy,
     ) -> None:
+        self._state_for = state_for
         self._informers, self._states, self._stuck, self._rules = informers, states, stuck, rules
         self.observed: dict[str, Slice] = {}
         """The Slices as their objects describe them, by name."""
@@ -70,11 +76,31 @@ class SliceCache:
     def user_of(self, found: Slice) -> GangState | None:
         """Return the gang that runs on the Slice, if any."""
         state = self._states.get(found.owner)
+        if found.owner and state is None:
+            # A gang takes another name when an owner joins or leaves its pod group.
+            users = filter(None, map(self._state_for, self._pods_on(found)))
+            state = next((each for each in users if each.uses_slices), None)
         return state if state and not state.nodes.isdisjoint(self.hosts(found.partition_ids)) else None
 
     def has_pods(self, found: Slice) -> bool:
-        keys = (key for host in self.hosts(found.partition_ids) for key in self._tpu_pods.get(host, ()))
-        return not all(self._stuck.is_ignored(self._informers[POD][key]) for key in keys)
+        return not all(map(self._stuck.is_ignored, self._pods_on(found)))
+
+    def outside_slices(self, states: Iterable[GangState]) -> Iterator[tuple[GangState, str]]:
+        """Yield each gang that runs a pod which needs a Slice on a host that is in none, with that host."""
+        formed = {each for obj in self._informers[SLICE].values() for each in partitions_of(obj)}
+        nodes = self._informers[NODE]
+        for state in states:
+            pod_sets = state.gang.workload.pod_sets if state.gang.workload else ()
+            levels = {
+                each.name: each.slice.shape.level for each in pod_sets if each.slice and each.chips_per_pod
+            }
+            for pod in state.gang.running:
+                node = nodes.get(pod.node) if pod.pod_set in levels else None
+                # A host that is gone, or is being relabelled, says nothing about its Slice.
+                is_known = node and PARTITION_ID_LABELS[levels[pod.pod_set]] in labels_of(node)
+                if node and is_known and formed.isdisjoint(partition_ids_on(node)):
+                    yield state, pod.node
+                    break
 
     def plan_of(self, found: Slice) -> SlicePlan | None:
         plan = self.planned.get(found.name)
@@ -87,8 +113,10 @@ class SliceCache:
         away. A plan still waits for every overlapping Slice to be deleted, hidden or not.
         """
         obj = self._informers[SLICE].get(found.name)
-        if obj is None or not found.ours or self.user_of(found):
+        if obj is None or not found.ours:
             return found
+        if user := self.user_of(found):
+            return replace(found, owner=user.name)
         idle = replace(found, owner="") if found.owner else found
         if is_terminating(obj):
             age = time.time() - parse_time(obj["metadata"]["deletionTimestamp"])
@@ -96,6 +124,10 @@ class SliceCache:
         if plan := self.plan_of(found):
             return idle if plan.reused else None
         return idle if (found.ready and is_reusable(obj)) or self.has_pods(found) else None
+
+    def _pods_on(self, found: Slice) -> Iterator[Json]:
+        keys = (key for host in self.hosts(found.partition_ids) for key in self._tpu_pods.get(host, ()))
+        return (self._informers[POD][key] for key in keys)
 
 
 def partition_ids_on(node: Json) -> list[str]:

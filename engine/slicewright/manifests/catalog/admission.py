@@ -1,27 +1,36 @@
 """Builds the `Admission` of a started gang: the nodes and the quota that it holds."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from slicewright.manifests.catalog.gang import Member
 from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.pod_counts import pods_per_unit
 from slicewright.manifests.kinds.base import PodSetSpec
+from slicewright.manifests.names import PLANNED_ANNOTATION
 from slicewright.manifests.objects import Object
-from slicewright.model import Admission, Assignment, Phase, PodSet
+from slicewright.manifests.own_annotations import AdmittedPodSet, Planned, decode_planned
+from slicewright.model import Admission, Assignment, InputError, Phase, PodSet, Usage
 from slicewright.model.names import PODS
 from slicewright.model.resources import MAX_QUANTITY
 
 
-def from_kueue(reserved: Admission, members: Sequence[Member], lookup: ObjectLookup) -> Admission:
+def from_kueue(
+    reserved: Admission, pod_sets: Sequence[PodSetSpec], members: Sequence[Member], lookup: ObjectLookup
+) -> Admission:
     """Return Kueue's admission with node names: those Kueue chose, or else those the pods are bound to."""
+    # Kueue takes back the quota of each pod that succeeds, but its slice stays whole.
+    whole = {each.name: each.count for each in pod_sets if pods_per_unit(each) and each.min_count is None}
 
     def with_nodes(given: Assignment) -> Assignment:
         if given.nodes:
             return replace(given, nodes=lookup.node_names(given.nodes))
         if any(each.node and each.pod_set == given.pod_set for each in members):
-            return replace(_assignment(given.pod_set, given.count, members), flavors=given.flavors)
+            count = whole.get(given.pod_set, given.count)
+            return replace(_assignment(given.pod_set, count, members), flavors=given.flavors)
         return given
 
     return replace(reserved, assignments=tuple(map(with_nodes, reserved.assignments)))
@@ -48,27 +57,61 @@ def with_start_time(admission: Admission, members: Sequence[Member], created_at:
     return admission if first is None else replace(admission, reserved_at=first, has_start_time=True)
 
 
+def latest_record(pods: Iterable[Object]) -> Planned | None:
+    """Return what the controller last wrote on one of the gang's bound pods, if anything."""
+    records = []
+    for pod in pods:
+        if pod.body.node and (text := pod.meta.annotations.get(PLANNED_ANNOTATION)):
+            with suppress(InputError):
+                records.append(decode_planned(text))
+    return max(records, key=lambda each: each.at, default=None)
+
+
 def with_quota_usage(
-    admission: Admission, pod_sets: Sequence[PodSet], local_queue: str, lookup: ObjectLookup
+    admission: Admission,
+    pod_sets: Sequence[PodSet],
+    local_queue: str,
+    record: Planned | None,
+    lookup: ObjectLookup,
 ) -> Admission:
-    """Add the quota that the gang uses, charged to the flavors of the nodes that it runs on."""
-    queue = lookup.cluster_queue(local_queue)
+    """Add the quota that the gang uses: what the controller admitted, or else what its nodes imply.
+
+    Only the record is sure, as flavors may overlap, and nodes and LocalQueues may go while the gang runs.
+    """
+    queue = lookup.cluster_queue(record.cluster_queue if record else "", local_queue)
     if queue is None:
         return admission
-    requests = {each.name: {PODS: 1, **dict(each.requests)} for each in pod_sets}
-    assignments, usage = [], Counter[tuple[str, str]]()
+    recorded = record.pod_sets if record and record.cluster_queue == queue.name else {}
+    # A pod set changes its name when its owner is deleted, or is joined by another.
+    likely = {flavor for each in recorded.values() for flavor in each.flavors.values()}
+    requests = {each.name: {PODS, *dict(each.requests)} for each in pod_sets}
+    assignments, counts = [], {}
     for assignment in admission.assignments:
         asked, flavors = requests[assignment.pod_set], dict[str, str]()
+        admitted = recorded.get(assignment.pod_set, AdmittedPodSet(assignment.count))
         for group in queue.resource_groups:
             if covered := [resource for resource in group.resources if resource in asked]:
-                flavor = lookup.flavor_on(next(filter(None, assignment.nodes), ""), group.flavors)
+                flavor = next(filter(None, map(admitted.flavors.get, covered)), "") or lookup.flavor_on(
+                    assignment.nodes, sorted(group.flavors, key=lambda name: name not in likely)
+                )
                 flavors |= dict.fromkeys(covered, flavor)
-        usage.update(
-            {(flavor, resource): asked[resource] * assignment.count for resource, flavor in flavors.items()}
-        )
         assignments.append(replace(assignment, flavors=tuple(sorted(flavors.items()))))
-    held = tuple(sorted((key, min(amount, MAX_QUANTITY)) for key, amount in usage.items()))
-    return replace(admission, assignments=tuple(assignments), cluster_queue=queue.name, usage=held)
+        counts[assignment.pod_set] = max(admitted.count, sum(map(bool, assignment.nodes)))
+    usage = quota_usage(assignments, pod_sets, counts)
+    return replace(admission, assignments=tuple(assignments), cluster_queue=queue.name, usage=usage)
+
+
+def quota_usage(
+    assignments: Iterable[Assignment], pod_sets: Iterable[PodSet], counts: Mapping[str, int]
+) -> Usage:
+    """Return the quota that at most so many pods of each assignment take, in its flavors."""
+    requests = {each.name: {PODS: 1, **dict(each.requests)} for each in pod_sets}
+    usage = Counter[tuple[str, str]]()
+    for each in assignments:
+        for resource, flavor in each.flavors:
+            amount = requests[each.pod_set].get(resource, 0)
+            usage[flavor, resource] += amount * min(each.count, counts.get(each.pod_set, 0))
+    return tuple(sorted((key, min(amount, MAX_QUANTITY)) for key, amount in usage.items()))
 
 
 def unaccounted_pods(members: Sequence[Member], admission: Admission | None) -> Iterator[Object]:

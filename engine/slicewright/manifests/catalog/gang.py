@@ -64,6 +64,10 @@ class GangObjects(Struct, frozen=True):
     """The owner of its pods, if that is of a kind that we do not read. Its size is then unknown."""
     wrappers: tuple[Object, ...] = ()
     """The objects above its owners that are suspended in their place, such as a TrainJob."""
+    due: dict[str, int] = {}
+    """How many pods each pod set has work for. A slice that is partly done has room for more."""
+    recorded: dict[str, int] = {}
+    """How many pods of each pod set hold quota, if the controller has recorded that on a bound pod."""
 
     @property
     def objects(self) -> list[Object]:

@@ -146,14 +146,18 @@ class ObjectLookup:
     def has_local_queue(self, name: str) -> bool:
         return self._body(KUEUE, "LocalQueue", self._namespace, name) is not None
 
-    def cluster_queue(self, local_queue: str) -> ClusterQueue | None:
-        local = self._body(KUEUE, "LocalQueue", self._namespace, local_queue) if local_queue else None
-        found: ClusterQueue | None = local and self._body(KUEUE, "ClusterQueue", "", local.cluster_queue)
+    def cluster_queue(self, name: str, local_queue: str) -> ClusterQueue | None:
+        """Return the ClusterQueue of this name, or else the one that the LocalQueue leads to."""
+        found: ClusterQueue | None = self._body(KUEUE, "ClusterQueue", "", name) if name else None
+        if found is None and local_queue:
+            local = self._body(KUEUE, "LocalQueue", self._namespace, local_queue)
+            found = local and self._body(KUEUE, "ClusterQueue", "", local.cluster_queue)
         return found
 
-    def flavor_on(self, node_name: str, flavors: Sequence[str]) -> str:
-        """Return the first flavor whose labels the node has, or the first of all if none matches."""
-        node: Node | None = self._body("", "Node", "", node_name) if len(flavors) > 1 else None
+    def flavor_on(self, node_names: Sequence[str], flavors: Sequence[str]) -> str:
+        """Return the first flavor whose labels the first known node has, or the first of all if none has."""
+        nodes = (self._body("", "Node", "", name) for name in node_names if name)
+        node: Node | None = next(filter(None, nodes), None) if len(flavors) > 1 else None
         for name in flavors if node else ():
             flavor = self._body(KUEUE, "ResourceFlavor", "", name)
             if node and flavor and all(node.labels.get(key) == value for key, value in flavor.node_labels):

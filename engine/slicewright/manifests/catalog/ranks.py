@@ -86,4 +86,6 @@ def assign_ranks(
 def _wanted_rank(pod_set: PodSetSpec, position: PodPosition) -> int | None:
     if position.replica is None or (position.index is None and pod_set.pods_per_replica != 1):
         return position.index
-    return position.replica * pod_set.pods_per_replica + (position.index or 0)
+    # The replicas that have finished are no longer part of the pod set.
+    replica = position.replica - sum(each < position.replica for each in pod_set.finished_replicas or ())
+    return replica * pod_set.pods_per_replica + (position.index or 0)

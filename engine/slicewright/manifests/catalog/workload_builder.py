@@ -61,6 +61,7 @@ class _WorkloadBuilder:
         self.state = self.kueue.state if self.kueue else WorkloadState()
         self.is_live = lookup.is_live
         self.warnings: list[str] = []
+        self.record = admission.latest_record(self.active_pods)
 
     @cached_property
     def found(self) -> GangSpec:
@@ -77,7 +78,7 @@ class _WorkloadBuilder:
         spec = self.found.spec
         if self.found.warning:
             self._warn(self.found.warning, self.is_live)
-        pod_sets = list(still_needed(spec, self.owner_spec, self.found.pods))
+        pod_sets = list(still_needed(spec, sources, self.found.pods))
         if self.is_bound:
             pod_sets = list(cap_missing_pods(pod_sets, len(self.active_pods)))
         members = [
@@ -122,6 +123,8 @@ class _WorkloadBuilder:
             self.owner_spec.starts_in_stages,
             sources.unknown_owner,
             stop.wrappers,
+            {each.name: each.due or 0 for each in pod_sets},
+            {name: each.count for name, each in self.record.pod_sets.items()} if self.record else {},
         )
         unaccounted_pods = admission.unaccounted_pods(gang.members, started)
         created_at = min(each.meta.created_at for each in sources.objects)
@@ -138,7 +141,10 @@ class _WorkloadBuilder:
             and bool(self.sources.pods)
             and not self.active_pods
         )
-        return self.kueue is not None or self.owner_spec.finished or is_deleted or has_ended
+        # The controller waits for the room of a failed job's last pods, as for any gang that is leaving.
+        is_leaving = self.is_live and self.is_bound and all(pod.meta.terminating for pod in self.active_pods)
+        is_over = self.owner_spec.finished and not is_leaving
+        return self.kueue is not None or is_over or is_deleted or has_ended
 
     def _is_ours(self) -> bool:
         templates = [pod.body.template for pod in self.active_pods] or [
@@ -160,7 +166,7 @@ class _WorkloadBuilder:
             # Kueue has only granted quota. Where its pods go is still to be decided.
             if not is_placed and self.active_pods and reserved.phase is Phase.RUNNING and self._is_ours():
                 return None
-            started = admission.from_kueue(reserved, members, self.lookup)
+            started = admission.from_kueue(reserved, pod_sets, members, self.lookup)
             if unknown := [each.pod_set for each in started.assignments if each.count and not each.nodes]:
                 self._warn(
                     f"it holds quota, but the nodes of pod set {', '.join(unknown)} are not known, so they "
@@ -214,7 +220,7 @@ class _WorkloadBuilder:
         resolved = tuple(self._pod_set(pod_set, is_running=True) for pod_set in kept)
         started = admission.with_start_time(started, members, base.queued_at)
         if kueue is None:
-            started = admission.with_quota_usage(started, resolved, base.queue, self.lookup)
+            started = admission.with_quota_usage(started, resolved, base.queue, self.record, self.lookup)
         base = replace(
             base, pod_sets=resolved, admission=replace(started, checkpoint_at=self._last_checkpoint())
         )

@@ -34,6 +34,8 @@ class PodSetSpec(Struct, frozen=True):
     """The most pods that a Job's controller will still create at once, going by the Job's status."""
     is_work_queue: bool = False
     """Whether each of its Jobs creates no more pods once one has succeeded."""
+    finished_replicas: frozenset[int] | None = None
+    """The indexes of the replicas that have no work left, or None if nothing tells them apart."""
 
 
 class Stopping(Struct, frozen=True):
