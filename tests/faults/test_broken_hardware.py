@@ -167,6 +167,15 @@ async def test_a_gang_whose_slice_went_between_two_leaders_restarts(cluster):
 
 
 @on_testbed
+async def test_a_host_with_a_wrong_label_does_not_pass_for_a_deleted_slice(cluster):
+    _, [first, *_] = await run_on_a_slice(cluster)
+    before, label = cluster.uids("train"), "cloud.google.com/gke-tpu-partition-2x2x4-id"
+    cluster.kube.patch(cluster.kube.get("Node", node_of(first)), {"metadata": {"labels": {label: "other"}}})
+    await cluster.settle(quiet=60)
+    assert cluster.uids("train") == before
+
+
+@on_testbed
 async def test_a_failed_slice_is_noticed_after_its_gang_has_taken_another_name(cluster):
     await cluster.start(
         block("a", 1), (in_group(tpu_job(name, "2x2x4"), "both", 4) for name in ("a", "train"))

@@ -107,6 +107,19 @@ async def test_quota_that_falls_free_goes_to_a_growing_gang_or_a_waiting_one_but
 
 
 @on_testbed
+async def test_a_gang_that_is_scaled_up_again_between_two_leaders_waits_for_its_quota(cluster):
+    leader = await cluster.start(rack("a", 8), queues(GPU, team=32))
+    await cluster.run(gpu_job("train", 4, queue="team"))
+    cluster.kube.patch(cluster.kube.get("Job", "train"), {"spec": {"parallelism": 2}})
+    await cluster.run(gpu_job("other", 2, queue="team"))
+    await cluster.settle()
+    leader.kill()
+    cluster.kube.patch(cluster.kube.get("Job", "train"), {"spec": {"parallelism": 4}})
+    cluster.start_replica()
+    await cluster.waits("train", "past its quota")
+
+
+@on_testbed
 async def test_a_user_cannot_move_the_charge_to_another_queue(cluster):
     await cluster.start(rack("a", 2), queues(GPU, team=16, other=16))
     await cluster.run(gpu_job("train", 2, queue="team"))

@@ -1,6 +1,7 @@
 """A gang on slices or topology layers keeps its shape, and can start again, when some pods are done."""
 
 import asyncio
+from unittest.mock import patch
 
 import pytest
 
@@ -99,3 +100,22 @@ async def test_a_finished_job_of_a_job_set_frees_its_slice(cluster):
     freed = {*map(node_of, pods_of(cluster, "workers-0"))}
     end(cluster, "workers-0")
     assert set(await cluster.run(tpu_job("next", "2x4x4"))) == freed
+
+
+@on_testbed
+async def test_a_job_that_finishes_leaves_a_later_stage_its_slice(cluster):
+    owner = job_set("train", "2x2x4", 2)
+    [jobs] = owner["spec"]["replicatedJobs"]
+    late = jobs | {"name": "late", "dependsOn": [{"name": "workers", "status": "Ready"}]}
+    create = cluster.kube.create
+    await cluster.start(block("a", 1))
+    # The stand-in knows no start-up order, so the later Jobs are held back here.
+    with patch.object(cluster.kube, "create", lambda obj: obj if "-late-" in name_of(obj) else create(obj)):
+        cluster.create(with_spec(owner, replicatedJobs=[jobs, late]))
+        await cluster.running("train", 8)
+        cluster.create(tpu_job(name, "2x2x4") for name in ("second", "third"))
+        end(cluster, "workers-0")
+        await cluster.settle()
+    cluster.job_sets.enqueue(("JobSet", "train", "default"))
+    await cluster.running("train", 12)
+    assert cluster.events("RolledBack") == []

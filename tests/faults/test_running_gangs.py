@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from slicewright.kube.objects import node_of
-from tests.e2e.objects import GPU, gpu_job, job, queues, rack, template, with_spec
-from tests.faults.scenes import change_leader, on_rack
+from tests.e2e.objects import GPU, block, gpu_job, in_group, job, queues, rack, template, tpu_job, with_spec
+from tests.faults.scenes import Outage, change_leader, on_rack
+from tests.testbed.api_server import Fault
 from tests.testbed.cluster import on_testbed
 
 LONG = 1000
@@ -146,3 +147,26 @@ async def test_a_lost_pod_is_replaced_although_its_queue_has_shrunk(cluster):
     cluster.kill_node(lost)
     await asyncio.sleep(LONG)
     assert lost not in await cluster.running("train", 2)
+
+
+@on_testbed
+async def test_a_group_on_slices_starts_again_whole_when_a_member_is_submitted_again(cluster):
+    first, second = (in_group(tpu_job(name, "2x2x2"), "both", 4) for name in ("first", "second"))
+    await cluster.start(block("a", 1), first, second)
+    await cluster.running("first", 2)
+    cluster.kube.delete(cluster.kube.get("Job", "first"))
+    await cluster.settle()
+    cluster.create(first)
+    await cluster.running("first", 2, LONG)
+    await cluster.running("second", 2)
+
+
+@on_testbed
+async def test_a_new_leader_that_gets_the_signing_key_late_still_sees_a_lost_pod(cluster):
+    leader = await cluster.start(rack("a", 3))
+    lost, *_ = await cluster.run(gpu_job("train", 3))
+    cluster.kill_node(lost)
+    await asyncio.sleep(cluster.kubelets.toleration_seconds + 5)
+    leader.kill()
+    cluster.start_replica().connection.intercept = Outage(lambda call: "/secrets" in call.path, Fault(403), 1)
+    await cluster.until(cluster.suspended, "the gang is suspended", LONG)

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 0.25
 _RETRY_SECONDS = 10
+# Chores that look at every pod, or would write for each one that ends, are done only this often.
+_SWEEP_SECONDS = 10
 
 
 class Housekeeping:
@@ -34,18 +36,20 @@ class Housekeeping:
         self._context, self._cache, self._wait_status = context, context.cache, wait_status
         self._tidy: WeakKeyDictionary[GangState, LiveGang] = WeakKeyDictionary()
         self._lost_pods = LostPods(context.cache.rules.gang_seconds)
-        self._next_slice_check = 0.0
         self._in_flight: set[str] = set()
         self._named_pods: set[str] = set()
 
     async def run(self) -> None:
         """Do every chore after each refresh of the cache, for ever."""
-        cache = self._cache
+        cache, sweeps_at = self._cache, 0.0
         while True:
             seen = cache.refreshes
+            if is_sweep := time.monotonic() >= sweeps_at:
+                sweeps_at = time.monotonic() + _SWEEP_SECONDS
             if SLICE not in cache.informers.stale:
                 self._restart_gangs_on_broken_slices()
-                self._restart_gangs_without_slices()
+                if is_sweep:
+                    self._restart_gangs_without_slices()
                 self._context.reconciler.reconcile_unused()
             self._name_stuck_pods()
             for state in cache.states.values():
@@ -53,7 +57,8 @@ class Housekeeping:
                     self._wait_status.publish(state)
                 if _is_at_rest(state):
                     self._restart_if_lacking(state)
-                    self._record_size(state)
+                    if is_sweep or state.gang.waiting:
+                        self._record_size(state)
                     self._remove_old_annotations(state)
             self._end_suspensions()
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -76,9 +81,6 @@ class Housekeeping:
 
     def _restart_gangs_without_slices(self) -> None:
         """Catch a Slice that went before anyone saw it go, as between two leaders."""
-        if time.monotonic() < self._next_slice_check:
-            return
-        self._next_slice_check = time.monotonic() + _RETRY_SECONDS
         states = [each for each in self._cache.states.values() if each.uses_slices and _is_ours_to_stop(each)]
         for state, node in self._cache.slices.outside_slices(states):
             if self._context.evictor.restart(state, "SliceFailed", f"the Slice on {node} was deleted"):
@@ -92,7 +94,7 @@ class Housekeeping:
     def _record_size(self, state: GangState) -> None:
         """Record that a gang has shrunk, or a new leader would take its extra pods for lost ones."""
         gang, pod_nodes = state.gang, state.pod_nodes
-        if pod_nodes and gang.waiting and (running := gang.running):
+        if pod_nodes and (running := gang.running):
             held = pod_nodes.with_quota()
             if any(held[name] < count for name, count in gang.recorded.items()):
                 patch = planned_patch(state, self._cache.signer, pod_nodes.by_uid[running[0].uid])

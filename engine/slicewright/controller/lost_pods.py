@@ -29,7 +29,9 @@ class LostPods:
         overdue = [slot for (slot, _), at in since.items() if now >= at + self._seconds]
         # An owner that has made no pod for a slot may have no use for it, unless a stuck pod is in its way.
         is_wanted = bool(state.stuck) or any(slot.pod for slot in overdue)
-        return is_wanted and pod_nodes.size - len(overdue) < min(gang.due, pod_nodes.with_quota().total())
+        # A group of several owners needs each of them, even one that was deleted and has come back.
+        needed = gang.due if len(gang.top_owners) > 1 else min(gang.due, pod_nodes.with_quota().total())
+        return is_wanted and pod_nodes.size - len(overdue) < needed
 
 
 def _may_be_suspended(gang: LiveGang) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -67,18 +67,6 @@ class PodNodes:
     def planned(cls, placement: Placement, now: float = 0) -> Self:
         return cls(((each.name, each.nodes) for each in placement.pod_sets), now)
 
-    @classmethod
-    def admitted(
-        cls, assignments: Sequence[Assignment], pods: Sequence[Pod], with_quota: Mapping[str, int], now: float
-    ) -> Self:
-        """Return the slots of a running gang, of which the bound ones and so many in all hold quota."""
-        found = cls(((each.pod_set, each.nodes) for each in assignments), now)
-        found.update(pods, now)
-        for name, slots in found.by_pod_set.items():
-            for at, slot in enumerate(sorted(slots, key=lambda each: (not each.is_bound, not each.pod))):
-                slot.has_quota = slot.is_bound or at < with_quota.get(name, 0)
-        return found
-
     @property
     def size(self) -> int:
         return sum(map(len, self.by_pod_set.values()))
@@ -101,7 +89,8 @@ class PodNodes:
         self._terminating = [pod for pod in pods if pod.terminating and pod.node]
         active = {pod.uid: pod for pod in pods if not pod.terminating}
         for uid, slot in list(self.by_uid.items()):
-            if (pod := active.get(uid)) and pod.node in ("", slot.node):
+            pod, before = active.get(uid), slot.pod
+            if pod and before and pod.pod_set == before.pod_set and pod.node in ("", slot.node):
                 slot.pod = pod
             else:
                 self._unassign(slot, now)
@@ -115,6 +104,16 @@ class PodNodes:
         for pod in unassigned:
             if pod.uid not in self.by_uid and (other := next(free.get(pod.pod_set, iter(())), None)):
                 self._assign(pod, other, now)
+
+    def adopt(self, found: Assignment, pods: Sequence[Pod], with_quota: int, now: float) -> None:
+        """Make a running pod set's slots afresh. The bound ones hold quota, and so many do in all."""
+        for slot in self.by_pod_set.get(found.pod_set, ()):
+            self._unassign(slot, now)
+        slots = [PodSlot(rank, node, now) for rank, node in enumerate(found.nodes)]
+        self.by_pod_set[found.pod_set] = slots
+        self.update([pod for pod in pods if pod.pod_set in self.by_pod_set], now)
+        for at, slot in enumerate(sorted(slots, key=lambda each: (not each.is_bound, not each.pod))):
+            slot.has_quota = slot.is_bound or at < with_quota
 
     def with_quota(self) -> Counter[str]:
         """Return how many slots of each pod set hold quota."""

@@ -92,6 +92,8 @@ class GangCache:
             self.signer.key = key
             for pod in self.informers[POD].values():
                 self.feed.on_change(POD, pod, pod)
+            for state in self.states.values():
+                state.pod_nodes = None
 
     def mark_dirty(self, *states: GangState) -> None:
         """Have these gangs read again soon."""

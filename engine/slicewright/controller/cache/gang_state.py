@@ -12,7 +12,16 @@ from slicewright.controller.cache.gangs import INCOMPLETE, LiveGang, is_managed
 from slicewright.controller.cache.offers import Offers
 from slicewright.controller.policy import LivePolicy
 from slicewright.manifests import quota_usage
-from slicewright.model import Admission, Phase, Placement, PodSet, Requirement, SlicePlan, Workload
+from slicewright.model import (
+    Admission,
+    Assignment,
+    Phase,
+    Placement,
+    PodSet,
+    Requirement,
+    SlicePlan,
+    Workload,
+)
 from slicewright.model.matching import NODE_NAME_FIELD
 from slicewright.runtime.pod_nodes import PodNodes, PodSlot, is_ranked
 
@@ -184,8 +193,10 @@ class GangState:
         admission = gang.workload and gang.workload.admission
         if self.plan is None and not (gang.ours and self.is_running):
             self.pod_nodes = None
-        elif self.plan is None and admission and self._needs_new_slots(before, admission):
-            self.pod_nodes = PodNodes.admitted(admission.assignments, gang.pods, gang.recorded, now)
+        elif self.plan is None and admission:
+            self.pod_nodes = known = self.pod_nodes or PodNodes((), now)
+            for each in self._needing_new_slots(known, before, admission):
+                known.adopt(each, gang.pods, gang.recorded.get(each.pod_set, 0), now)
         if self.pod_nodes is None:
             return
         self.pod_nodes.update(gang.pods, now)
@@ -236,15 +247,18 @@ class GangState:
             return f"the scheduler refused {node} for it, by a rule that Slicewright does not know"
         return "it did not start after its last preemption" if self.may_preempt_at else ""
 
-    def _needs_new_slots(self, before: Workload | None, admission: Admission) -> bool:
-        """Whether it is first seen running, has other ranks, or has pods that no owner had declared."""
-        if (known := self.pod_nodes) is None or _ranked(before) != _ranked(self.gang.workload):
-            return True
-        return any(
-            each.pod_set not in known.by_pod_set
+    def _needing_new_slots(
+        self, known: PodNodes, before: Workload | None, found: Admission
+    ) -> list[Assignment]:
+        """Return the pod sets that are new, have other ranks, or have pods that no owner had declared."""
+        renumbered = {name for name, _ in _ranked(self.gang.workload) - _ranked(before)}
+        return [
+            each
+            for each in found.assignments
+            if each.pod_set not in known.by_pod_set
+            or each.pod_set in renumbered
             or (self.gang.has_unknown_size and each.count > len(known.by_pod_set[each.pod_set]))
-            for each in admission.assignments
-        )
+        ]
 
     def _admission(self, workload: Workload, found: Admission) -> Admission:
         if self.pod_nodes is not None:
@@ -268,9 +282,9 @@ class GangState:
                 slot.node = ""
 
 
-def _ranked(workload: Workload | None) -> list[int]:
-    """Return the sizes of the pod sets in which a pod's rank says where it belongs."""
-    return [each.count for each in workload.pod_sets if is_ranked(each)] if workload else []
+def _ranked(workload: Workload | None) -> set[tuple[str, int]]:
+    """Return the name and size of each pod set in which a pod's rank says where it belongs."""
+    return {(each.name, each.count) for each in workload.pod_sets if is_ranked(each)} if workload else set()
 
 
 def _doubled(seconds: int, times: int) -> float:

@@ -1,7 +1,7 @@
 """Slice objects: their state, who uses them, and which of them the engine sees."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
@@ -86,18 +86,22 @@ class SliceCache:
         return not all(map(self._stuck.is_ignored, self._pods_on(found)))
 
     def outside_slices(self, states: Iterable[GangState]) -> Iterator[tuple[GangState, str]]:
-        """Yield each gang that runs a pod which needs a Slice on a host that is in none, with that host."""
+        """Yield each gang that we bound and that has lost a Slice, with a host that is now in none."""
         formed = {each for obj in self._informers[SLICE].values() for each in partitions_of(obj)}
-        nodes = self._informers[NODE]
+        nodes, owned = self._informers[NODE], Counter[str]()
+        for found in self.observed.values():
+            owned[found.owner] += found.shape.chips
         for state in states:
-            pod_sets = state.gang.workload.pod_sets if state.gang.workload else ()
+            pod_sets = state.gang.workload.pod_sets if state.gang.workload and state.gang.recorded else ()
+            if owned[state.name] >= sum(each.count * each.chips_per_pod for each in pod_sets if each.slice):
+                continue
             levels = {
                 each.name: each.slice.shape.level for each in pod_sets if each.slice and each.chips_per_pod
             }
             for pod in state.gang.running:
                 node = nodes.get(pod.node) if pod.pod_set in levels else None
                 # A host that is gone, or is being relabelled, says nothing about its Slice.
-                is_known = node and PARTITION_ID_LABELS[levels[pod.pod_set]] in labels_of(node)
+                is_known = node and labels_of(node).get(PARTITION_ID_LABELS[levels[pod.pod_set]])
                 if node and is_known and formed.isdisjoint(partition_ids_on(node)):
                     yield state, pod.node
                     break
