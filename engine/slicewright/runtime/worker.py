@@ -9,6 +9,7 @@ import contextlib
 import logging
 import os
 import pickle
+import signal
 import sys
 import traceback
 from asyncio.subprocess import PIPE, Process
@@ -174,9 +175,10 @@ class Worker:
             answer.set_result(result)
 
     def _kill(self) -> None:
-        if self._process is not None:
+        # Process.kill would first reap a child that has just ended, and asyncio would then lose its status.
+        if self._process is not None and self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                self._process.kill()
+                os.kill(self._process.pid, signal.SIGKILL)
 
 
 def work(preload: str) -> None:
