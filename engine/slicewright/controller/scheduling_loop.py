@@ -88,29 +88,25 @@ class SchedulingLoop:
             launch = self._launch(state, Plan(hold.workload, hold.outcome.placement))
             launch.monitor.has_preempted = isinstance(hold.outcome, Preempt)
             if not gang.started:
-                self._engine.apply([self._with_leaving_victims_only(hold)])
+                self._restore(hold, launch)
         elif gang.started and gang.waiting:
             why = "it was bound in part, and its plan is lost"
             if self.context.evictor.restart(state, "RolledBack", why):
                 self.context.metrics.plans.labels("rolled_back").inc()
 
-    def _with_leaving_victims_only(self, hold: Hold) -> Hold:
-        """Return the hold without the victims that run.
+    def _restore(self, hold: Hold, launch: Launch) -> None:
+        """Give the engine a recorded hold, without the victims that may have left and started again since.
 
-        Such a one may have left and started again since. If its room is still needed, the hold is invalid,
-        and the next cycle chooses anew.
+        One that runs stays a victim only if it is in the plan's way. If that is not enough, the hold is
+        invalid, and the next cycle chooses anew.
         """
-        if not isinstance(hold.outcome, Preempt):
-            return hold
-        leaving = {
-            name for name, each in self._cache.states.items() if each.gang.started and not each.is_running
-        }
-        victims = tuple(each for each in hold.outcome.victims if each.workload in leaving)
-        awaits = tuple(name for name in hold.outcome.awaits if name in leaving)
-        placement = hold.outcome.placement
-        return replace(
-            hold, outcome=Preempt(placement, victims, awaits) if victims or awaits else Fit(placement)
-        )
+        started = [each for each in self._cache.states.values() if each.gang.started]
+        leaving = {each.name for each in started if not each.is_running}
+        self._engine.apply([_awaiting_only(hold, leaving)])
+        if not launch.monitor.is_valid():
+            nodes = launch.monitor.plan.nodes
+            in_the_way = {each.name for each in started if not nodes.isdisjoint(each.nodes)}
+            self._engine.apply([_awaiting_only(hold, leaving | in_the_way)])
 
     async def _place_replacements(self) -> None:
         for state in [each for each in self._cache.states.values() if each.has_replacement_pods]:
@@ -189,3 +185,12 @@ class SchedulingLoop:
 
         self.context.writer.spawn(run())
         return launch
+
+
+def _awaiting_only(hold: Hold, names: set[str]) -> Hold:
+    if not isinstance(hold.outcome, Preempt):
+        return hold
+    victims = tuple(each for each in hold.outcome.victims if each.workload in names)
+    awaits = tuple(name for name in hold.outcome.awaits if name in names)
+    placement = hold.outcome.placement
+    return replace(hold, outcome=Preempt(placement, victims, awaits) if victims or awaits else Fit(placement))

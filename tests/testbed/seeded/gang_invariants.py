@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 from slicewright.kube.objects import condition_of, has_ended, is_terminating, node_of
-from slicewright.model import Wait
+from slicewright.model import Preempt, Wait
 from tests.testbed.cluster import Testbed, gang_of, name_of
 from tests.testbed.seeded.gangs import Gang, Gangs, was_lost_with_its_node
 from tests.testbed.stand_ins.jobs import LAST_PAUSE_SECONDS
@@ -57,6 +57,18 @@ class SpentRetries:
         return [f"{gang_of(pod)} spent a retry on pod {name_of(pod)}" for pod in spent]
 
 
+def _would_loop(cluster: Testbed, name: str, outcome: object) -> bool:
+    """Whether the gang and one of its victims have each preempted the other, which no snapshot shows."""
+
+    def has_preempted(one: str, other: str) -> bool:
+        return any(f"for default/{one} " in each for each in cluster.events("Preempted", other))
+
+    victims = (
+        [each.workload.partition("/")[2] for each in outcome.victims] if isinstance(outcome, Preempt) else []
+    )
+    return any(has_preempted(name, each) and has_preempted(each, name) for each in victims)
+
+
 async def differences_from_plan(cluster: Testbed, gangs: Gangs) -> list[str]:
     """Return how a cluster at rest differs from what `plan` gives for its snapshot.
 
@@ -66,7 +78,7 @@ async def differences_from_plan(cluster: Testbed, gangs: Gangs) -> list[str]:
     found = [
         f"{name} does not run, but plan says {type(outcome).__name__}"
         for name, outcome in decisions.items()
-        if not isinstance(outcome, Wait)
+        if not isinstance(outcome, Wait) and not _would_loop(cluster, name, outcome)
     ]
     pods = (
         pod for pod in cluster.kube.list("Pod") if not (node_of(pod) or has_ended(pod) or is_terminating(pod))

@@ -20,6 +20,18 @@ def test_the_invariants_hold_under_random_faults(first):
     assert counts.keys() >= {*_MUST_HAPPEN}
 
 
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(3678, id="two queues reclaim the only large partition from each other"),
+        pytest.param(4285, id="the leader dies between two victims"),
+    ],
+)
+def test_a_rare_run_keeps_the_invariants(seed):
+    [outcome] = run_seeds([seed])
+    assert not outcome.violations, outcome.report()
+
+
 def test_a_seed_gives_the_same_run_whatever_ran_before():
     first, other, again = (each.history for each in run_seeds([1, 2, 1], verbose=True))
     assert first == again != other
