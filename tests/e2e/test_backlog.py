@@ -64,6 +64,8 @@ def test_48_jobs_with_900_pending_pods_of_mixed_priorities_all_run_with_no_bind_
     rested, left = time.monotonic(), set(SIZES)
     while left:
         for gang in eventually(lambda: running_gangs(cluster) & left, f"one of {sorted(left)} runs"):
+            # A gang that ends before the controller has seen it bound would not count as started.
+            cluster.event("Started", gang)
             cluster.finish(gang)
             left.remove(gang)
     rewrites = [len(texts) - 1 for texts in reasons_written(cluster).values()]
