@@ -14,8 +14,8 @@ from slicewright.controller.cache.gang_state import GangState
 from slicewright.controller.cache.gangs import LiveGang
 from slicewright.controller.cache.slices import slice_state
 from slicewright.controller.cache.suspensions import is_suspended
+from slicewright.controller.eviction.lost_pods import LostPods
 from slicewright.controller.kinds import SLICE, kind_of
-from slicewright.controller.lost_pods import LostPods
 from slicewright.controller.own_annotations import STOPPING, SUSPENDED, removal_patch
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import Json, is_terminating, key_of, uid_of

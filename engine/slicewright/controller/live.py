@@ -60,7 +60,8 @@ class LiveMode:
             *rules.lease_in(api.namespace), rules.lease_seconds, address, signal.notify
         )
         # With the key at hand, a standby need not read every pod again when it takes over.
-        self.cache.use_key((await own_annotations.existing_signer(api, rules)).key)
+        signer = await own_annotations.existing_signer(api, *rules.lease_in(api.namespace))
+        self.cache.use_key(signer.key)
         await signal.until(lambda: self.cache.informers.synced)
         self.cache.refresh()
         self.is_ready = True

@@ -8,7 +8,6 @@ from http import HTTPStatus
 
 import msgspec
 
-from slicewright.controller.policy import LivePolicy
 from slicewright.kube.api import Api, ApiError
 from slicewright.kube.kinds import SECRET
 from slicewright.kube.objects import Json, annotations_of, labels_of, uid_of
@@ -113,9 +112,9 @@ async def fetch_key(api: Api, namespace: str, lease: str, *, create: bool) -> by
     return base64.b64decode((secret.get("data") or {}).get("key", ""))
 
 
-async def existing_signer(api: Api, rules: LivePolicy) -> Signer:
+async def existing_signer(api: Api, namespace: str, lease: str) -> Signer:
     """Return a Signer with the leader's key, or with none if there is none that can be read."""
     try:
-        return Signer(await fetch_key(api, *rules.lease_in(api.namespace), create=False))
+        return Signer(await fetch_key(api, namespace, lease, create=False))
     except ApiError:
         return Signer()

@@ -42,8 +42,9 @@ async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
             objects += listing.objects.values() if listing else ()
         objects, warnings = _without_stuck_pods(objects, rules)
         held = [obj for obj in objects if HOLD_ANNOTATION in annotations_of(obj)]
-        is_signed = bool(held) or any(PLANNED_ANNOTATION in annotations_of(obj) for obj in objects)
-        signer = await own_annotations.existing_signer(api, rules) if is_signed else own_annotations.Signer()
+        signer = own_annotations.Signer()
+        if held or any(PLANNED_ANNOTATION in annotations_of(obj) for obj in objects):
+            signer = await own_annotations.existing_signer(api, *rules.lease_in(api.namespace))
     dropped = sum(signer.read(obj, HOLD_ANNOTATION) is None for obj in held)
     warning = (
         f"{dropped} holds are left out: they are forged, or the signing key beside the Lease cannot be read"
