@@ -25,6 +25,7 @@ def test_the_invariants_hold_under_random_faults(first):
     [
         pytest.param(3678, id="two queues reclaim the only large partition from each other"),
         pytest.param(4285, id="the leader dies between two victims"),
+        pytest.param(5580, id="the creation of a Slice is retried after its plan has ended"),
     ],
 )
 def test_a_rare_run_keeps_the_invariants(seed):

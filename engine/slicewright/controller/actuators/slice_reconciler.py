@@ -188,7 +188,8 @@ class SliceReconciler:
             SLICE.path(version),
             body,
             dry_run=dry_run,
-            is_wanted=lambda: wanted.name in self._slices.planned,
+            # A later plan may give the same name to other partitions.
+            is_wanted=lambda: self._slices.planned.get(wanted.name) == wanted,
         )
 
     async def _create(self, plan: Plan, pod_set: str, wanted: SlicePlan) -> None:
