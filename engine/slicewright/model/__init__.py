@@ -28,6 +28,7 @@ from slicewright.model.decision import (
 from slicewright.model.errors import AuditError, InputError, LimitError, SlicewrightError
 from slicewright.model.hardware import Node, Occupant, Slice
 from slicewright.model.matching import NodeFilter, Requirement, Taint, Toleration
+from slicewright.model.pods import HostPort, PodAffinityTerm, PodInfo, SpreadConstraint
 from slicewright.model.policy import Policy
 from slicewright.model.queues import (
     AdmissionCheck,
@@ -74,6 +75,7 @@ __all__ = [
     "FlavorResource",
     "Fungibility",
     "Hold",
+    "HostPort",
     "InputError",
     "Invalid",
     "Layer",
@@ -87,6 +89,8 @@ __all__ = [
     "Outcome",
     "Phase",
     "Placement",
+    "PodAffinityTerm",
+    "PodInfo",
     "PodSet",
     "PodSetPlacement",
     "Policy",
@@ -102,6 +106,7 @@ __all__ = [
     "SlicePlan",
     "SliceRequest",
     "SlicewrightError",
+    "SpreadConstraint",
     "Taint",
     "Tier",
     "Toleration",

@@ -43,6 +43,11 @@ class Placement(Struct, frozen=True):
     cluster_queue: str = ""
     usage: Usage = ()
     """The quota that the workload will hold."""
+    bind_order: tuple[tuple[str, int], ...] = ()
+    """Every pod as (pod set, rank), in an order in which each meets its affinity and spread as it arrives.
+
+    It is empty if any order will do.
+    """
 
 
 class Protection(IntEnum):
@@ -122,6 +127,8 @@ class WaitCode(Enum):
     """Some nodes have too little of one resource left."""
     SLICE_IN_THE_WAY = "SLICE_IN_THE_WAY"
     """Some nodes are in Slices that may not be reused or deleted."""
+    POD_CONSTRAINT = "POD_CONSTRAINT"
+    """Pod affinity, spread, a host port, a volume or exclusive topology rules out some nodes."""
     PREEMPTION_NOT_PERMITTED = "PREEMPTION_NOT_PERMITTED"
     OUT_OF_TIME = "OUT_OF_TIME"
     """The time budget ended before an answer was found. One may exist."""

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from slicewright.model.matching import Taint
+from slicewright.model.pods import PodInfo
 from slicewright.model.resources import Amounts
 from slicewright.model.shape import Shape
 
@@ -32,6 +33,7 @@ class Occupant(Struct, frozen=True, gc=False):
     """The pod's namespace/name."""
     node: str
     requests: Amounts = ()
+    pod: PodInfo = PodInfo()
 
 
 class Slice(Struct, frozen=True):

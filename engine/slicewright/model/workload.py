@@ -8,12 +8,14 @@ from msgspec import Struct
 from slicewright.model.errors import InputError, LimitError
 from slicewright.model.matching import NodeFilter
 from slicewright.model.names import CPU, TPU
+from slicewright.model.pods import PodInfo
 from slicewright.model.resources import MAX_QUANTITY, Amounts, Usage, is_accelerator
 from slicewright.model.shape import CHIPS_PER_HOST, Shape
 
 MAX_PODS = 1_000_000
 MAX_POD_SETS = 1_000
 _MILLICORES_PER_SIZE = 32_000
+_NO_INFO = PodInfo()
 
 
 class Layer(Struct, frozen=True):
@@ -54,7 +56,7 @@ class SliceRequest(Struct, frozen=True):
 
 
 class PodSet(Struct, frozen=True, cache_hash=True):
-    """A set of identical pods. Each has a rank, which is its index from 0."""
+    """A set of pods with the same requests. Each has a rank, which is its index from 0."""
 
     name: str
     count: int
@@ -72,6 +74,14 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     """The fewest pods that the set may start with. None means that it needs all `count`."""
     fixed_tolerations: bool = False
     """Whether its pods exist, so that neither a flavor nor the API server will add a toleration."""
+    pods: tuple[PodInfo, ...] = ()
+    """The labels and constraints of each pod, in rank order. The last entry stands for all later ranks."""
+    exclusive: Layer | None = None
+    """Keeps each run of ranks in one domain of a label, and no two of its runs in the same one.
+
+    This is how JobSet places exclusive Jobs, and how slices take static TPU pools. Unlike `topology`, it
+    reads the label by itself and not as a level of a Topology, and it applies on dynamic slices too.
+    """
 
     def __post_init__(self) -> None:
         if self.count < 0:
@@ -89,6 +99,14 @@ class PodSet(Struct, frozen=True, cache_hash=True):
                     f"use a slice size that divides {outer}"
                 )
             outer = layer.size
+        if self.exclusive and (self.exclusive.size < 1 or self.count % self.exclusive.size):
+            raise InputError(
+                f"pod set {self.name}: {self.count} pods do not divide into exclusive groups of "
+                f"{self.exclusive.size}"
+            )
+
+    def pod(self, rank: int) -> PodInfo:
+        return self.pods[min(rank, len(self.pods) - 1)] if self.pods else _NO_INFO
 
     @property
     def chips_per_pod(self) -> int:
