@@ -43,6 +43,7 @@ from slicewright.model.queues import (
     ResourceGroup,
     Topology,
 )
+from slicewright.model.resource_quotas import QuotaCharge, ResourceQuota
 from slicewright.model.resources import Amounts, FlavorResource, Usage, amounts
 from slicewright.model.shape import Shape
 from slicewright.model.workload import (
@@ -99,8 +100,10 @@ __all__ = [
     "Proof",
     "Protection",
     "Quota",
+    "QuotaCharge",
     "Requirement",
     "ResourceGroup",
+    "ResourceQuota",
     "Shape",
     "Slice",
     "SlicePlan",

@@ -16,6 +16,7 @@ from slicewright.model.queues import (
     Namespace,
     Topology,
 )
+from slicewright.model.resource_quotas import ResourceQuota
 from slicewright.model.workload import Workload
 
 Entity: TypeAlias = (
@@ -31,6 +32,7 @@ Entity: TypeAlias = (
     | Topology
     | AdmissionCheck
     | Namespace
+    | ResourceQuota
 )
 """Anything that a Cluster stores. An entity is identified by its type and its name."""
 
@@ -69,6 +71,7 @@ class Cluster:
         self.topologies: dict[str, Topology] = {}
         self.admission_checks: dict[str, AdmissionCheck] = {}
         self.namespaces: dict[str, Namespace] = {}
+        self.resource_quotas: dict[str, ResourceQuota] = {}
         self._by_kind: dict[type, dict[str, Any]] = {
             Node: self.nodes,
             Occupant: self.occupants,
@@ -82,6 +85,7 @@ class Cluster:
             Topology: self.topologies,
             AdmissionCheck: self.admission_checks,
             Namespace: self.namespaces,
+            ResourceQuota: self.resource_quotas,
         }
         for entity in entities:
             self.apply(entity)

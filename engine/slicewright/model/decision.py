@@ -129,6 +129,8 @@ class WaitCode(Enum):
     """Some nodes are in Slices that may not be reused or deleted."""
     POD_CONSTRAINT = "POD_CONSTRAINT"
     """Pod affinity, spread, a host port, a volume or exclusive topology rules out some nodes."""
+    RESOURCE_QUOTA = "RESOURCE_QUOTA"
+    """A ResourceQuota of its namespace would refuse some of its pods."""
     PREEMPTION_NOT_PERMITTED = "PREEMPTION_NOT_PERMITTED"
     OUT_OF_TIME = "OUT_OF_TIME"
     """The time budget ended before an answer was found. One may exist."""

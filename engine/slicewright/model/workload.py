@@ -9,6 +9,7 @@ from slicewright.model.errors import InputError, LimitError
 from slicewright.model.matching import NodeFilter
 from slicewright.model.names import CPU, TPU
 from slicewright.model.pods import PodInfo
+from slicewright.model.resource_quotas import QuotaCharge
 from slicewright.model.resources import MAX_QUANTITY, Amounts, Usage, is_accelerator
 from slicewright.model.shape import CHIPS_PER_HOST, Shape
 
@@ -181,6 +182,11 @@ class Workload(Struct, frozen=True):
     """Why stopping it would spend one of its retries. If so, it is a victim only under `spend_retries`."""
     quota_reserved: bool = False
     """Whether Kueue has reserved its quota, so that it waits only for nodes and goes before the others."""
+    quota_charges: tuple[QuotaCharge, ...] = ()
+    """What its pods count for in ResourceQuotas.
+
+    The pods of a pod set that is not listed count by their requests, and exist only once it has started.
+    """
 
     def __post_init__(self) -> None:
         if not -(2**31) <= self.priority < 2**31:

@@ -6,6 +6,7 @@ from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.holders import HolderIndex
 from slicewright.core.index.holds import Holds
 from slicewright.core.index.node_table import MAX_RESOURCES, fit_in_columns
+from slicewright.core.index.resource_quotas import ResourceQuotas
 from slicewright.core.quota import QuotaTree
 from slicewright.kernels import Candidates, GangPlacer, Sites, SlicePlacer, VictimSearch, VictimSet
 from slicewright.model import (
@@ -18,6 +19,7 @@ from slicewright.model import (
     Node,
     Occupant,
     Policy,
+    ResourceQuota,
     Slice,
     Workload,
 )
@@ -97,6 +99,7 @@ class Index:
         self.fleet = fleet = Fleet(self._wanted_resources)
         self.holder_index = HolderIndex(fleet, self.policy.spend_retries)
         self.holds = Holds(self.cluster, self.holder_index)
+        self.resource_quotas = ResourceQuotas(self.cluster)
         self.slice_placer, self.gang_placer = SlicePlacer(fleet.cubes.kernel), GangPlacer(fleet.hosts)
         self.candidates = Candidates(fleet.holders)
         self.victim_set, self.sites = VictimSet(self.candidates), Sites(fleet.cubes.kernel, self.candidates)
@@ -115,6 +118,7 @@ class Index:
         elif kind is Workload:
             self.holder_index.set_workload(after.name, self.cluster.workloads.get(after.name))
             self.holds.refresh(after.name)
+            self.resource_quotas.refresh_workload(after.name)
         elif kind is Slice:
             self.fleet.slice_table.set_slice(after.name, self.cluster.slices.get(after.name))
         elif kind is Hold:
@@ -122,6 +126,8 @@ class Index:
         elif kind is Occupant:
             old = before if isinstance(before, Occupant) else None
             self.fleet.replace_occupant(old, self.cluster.occupants.get(after.name))
+        elif kind is ResourceQuota:
+            self.resource_quotas.refresh_quota(after.name)
         elif kind in (LocalQueue, Namespace):
             self.config_version += 1
         else:
