@@ -89,7 +89,7 @@ def _build_tree(
     main: GangSources, workloads: Sequence[Object], lookup: ObjectLookup
 ) -> Iterator[BuildResult]:
     if main.pods and is_node_bound(main.pods[0]) and not workloads:
-        yield BuildResult.without_gang(main.pods)
+        yield BuildResult.without_gang(main.pods, lookup)
     elif main.kind is not None and main.kind.replica_of is not None:
         yield from (build_gang(each, lookup) for each in _replicas(main, main.kind, workloads))
     else:

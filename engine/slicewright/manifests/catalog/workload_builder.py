@@ -12,6 +12,7 @@ from slicewright.manifests.catalog.gang import GangObjects, Member
 from slicewright.manifests.catalog.gang_spec import GangSpec, gang_spec
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_counts import cap_missing_pods, still_needed
+from slicewright.manifests.catalog.pod_infos import occupant_info, pod_infos
 from slicewright.manifests.catalog.pod_sets import resolve
 from slicewright.manifests.catalog.ranks import NO_RANK, assign_ranks
 from slicewright.manifests.catalog.sources import GangSources
@@ -36,17 +37,20 @@ class BuildResult(NamedTuple):
     created_at: int = 0
 
     @classmethod
-    def without_gang(cls, pods: Iterable[Object], *warnings: str) -> "BuildResult":
-        return cls(None, _occupants(pods), warnings)
+    def without_gang(cls, pods: Iterable[Object], lookup: ObjectLookup, *warnings: str) -> "BuildResult":
+        return cls(None, _occupants(pods, lookup), warnings)
 
 
 def build_gang(sources: GangSources, lookup: ObjectLookup) -> BuildResult:
     return _WorkloadBuilder(sources, lookup).build() if sources.objects else BuildResult(None)
 
 
-def _occupants(pods: Iterable[Object]) -> tuple[Occupant, ...]:
+def _occupants(pods: Iterable[Object], lookup: ObjectLookup) -> tuple[Occupant, ...]:
     bound = (pod for pod in pods if pod.body.node and not pod.body.has_ended)
-    return tuple(Occupant(pod.key.path, pod.body.node, pod.body.template.requests) for pod in bound)
+    return tuple(
+        Occupant(pod.key.path, pod.body.node, pod.body.template.requests, occupant_info(pod, lookup))
+        for pod in bound
+    )
 
 
 class _WorkloadBuilder:
@@ -70,10 +74,10 @@ class _WorkloadBuilder:
     def build(self) -> BuildResult:
         sources, kueue = self.sources, self.kueue
         if self._has_finished() or (kueue is None and not self._is_ours()):
-            return BuildResult.without_gang(self.active_pods)
+            return BuildResult.without_gang(self.active_pods, self.lookup)
         if self.owner_spec.running and not (self.owner_spec.suspended or sources.pods or kueue):
             return BuildResult.without_gang(
-                (), f"{self.subject}: it runs, but its pods are not in the input; it is left out"
+                (), self.lookup, f"{self.subject}: it runs, but its pods are not in the input; it is left out"
             )
         spec = self.found.spec
         if self.found.warning:
@@ -105,7 +109,7 @@ class _WorkloadBuilder:
                 self._warn(f"it is never a victim, as {why}", self.is_live)
                 workload = replace(workload, protected=True, retry_risk=why)
         elif not self.active_pods and sources.group is None and not (sources.merged and self.is_live):
-            return BuildResult.without_gang((), *self.warnings)
+            return BuildResult.without_gang((), self.lookup, *self.warnings)
         elif not sources.pods and not pod_sets:
             self._warn("none of its pods is in the input, so there is nothing to decide", self.is_live)
         gang = GangObjects(
@@ -128,7 +132,7 @@ class _WorkloadBuilder:
         )
         unaccounted_pods = admission.unaccounted_pods(gang.members, started)
         created_at = min(each.meta.created_at for each in sources.objects)
-        return BuildResult(gang, _occupants(unaccounted_pods), tuple(self.warnings), created_at)
+        return BuildResult(gang, _occupants(unaccounted_pods, self.lookup), tuple(self.warnings), created_at)
 
     def _has_finished(self) -> bool:
         if self.kueue is not None and not self.kueue.spec.finished:
@@ -214,10 +218,10 @@ class _WorkloadBuilder:
         ]
         if started is None:
             try:
-                return self._pending(base, spec, kept)
+                return self._pending(base, spec, kept, members)
             except InputError as error:
                 return replace(base, error=f"{self.subject}: {error}")
-        resolved = tuple(self._pod_set(pod_set, is_running=True) for pod_set in kept)
+        resolved = tuple(self._pod_set(pod_set, members, is_running=True) for pod_set in kept)
         started = admission.with_start_time(started, members, base.queued_at)
         if kueue is None:
             started = admission.with_quota_usage(started, resolved, base.queue, self.record, self.lookup)
@@ -230,13 +234,15 @@ class _WorkloadBuilder:
             self._warn(f"{error}. Until then it is never a victim")
             return replace(base, protected=True)
 
-    def _pending(self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]) -> Workload:
+    def _pending(
+        self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec], members: Sequence[Member]
+    ) -> Workload:
         if error := spec.error or next(
             (pod_set.template.error for pod_set in pod_sets if pod_set.template.error), ""
         ):
             raise InputError(error)
         base = self._with_priority_and_limit(base, spec, pod_sets)
-        resolved = tuple(self._pod_set(pod_set, is_running=False) for pod_set in pod_sets)
+        resolved = tuple(self._pod_set(pod_set, members, is_running=False) for pod_set in pod_sets)
         return replace(base, pod_sets=resolved)
 
     def _with_priority_and_limit(
@@ -272,10 +278,11 @@ class _WorkloadBuilder:
             cannot_preempt=priorities.why_cannot_preempt(spec.priority_class, templates, self.lookup),
         )
 
-    def _pod_set(self, pod_set: PodSetSpec, *, is_running: bool) -> PodSet:
+    def _pod_set(self, pod_set: PodSetSpec, members: Sequence[Member], *, is_running: bool) -> PodSet:
         is_from_pods = self.kueue is None and not self.owner_spec.pod_sets
         requests = pod_set.template.requests if is_from_pods else self.lookup.requests(pod_set.template)
         resolved = resolve(pod_set, requests, self._pods_of(pod_set.name), is_running=is_running)
+        resolved = replace(resolved, pods=pod_infos(pod_set, members, self.sources, self.lookup, is_running))
         return (
             replace(resolved, fixed_tolerations=True)
             if pod_set.name in self.state.fixed_tolerations

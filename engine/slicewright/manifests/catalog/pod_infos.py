@@ -1,0 +1,93 @@
+"""Makes the `PodInfo` of each pod: from the Pod if it exists, and else from its template."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from slicewright.manifests.catalog.gang import Member
+from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.sources import GangSources
+from slicewright.manifests.kinds.base import PodSetSpec
+from slicewright.manifests.objects import Object
+from slicewright.manifests.schema.templates import Template
+from slicewright.model import InputError, PodInfo
+
+
+class PodSource(NamedTuple):
+    """What is known of one pod, which may not exist yet."""
+
+    template: Template
+    """The Pod's own, or else its pod set's."""
+    pod: Object | None
+    gang: GangSources | None = None
+    """None for a pod that only takes up room. It then has no pod set and no rank either."""
+    pod_set: PodSetSpec | None = None
+    rank: int = 0
+    is_running: bool = True
+    """Whether its gang has started."""
+
+
+class Addition(NamedTuple):
+    """A source of labels and constraints other than the pod's own fields."""
+
+    applies: Callable[[Template], object]
+    """A quick test. `read` is called for each pod whose template passes it."""
+    read: Callable[[PodSource, ObjectLookup], PodInfo]
+    """Returns what to add. An InputError makes a pending gang invalid, and adds nothing to a started one."""
+
+
+_ADDITIONS: tuple[Addition, ...] = ()
+_NOTHING = PodInfo()
+
+
+def pod_infos(
+    pod_set: PodSetSpec, members: Sequence[Member], gang: GangSources, lookup: ObjectLookup, is_running: bool
+) -> tuple[PodInfo, ...]:
+    """Return the value of `PodSet.pods`. `members` are the pods of the whole gang."""
+    pods = {each.rank: each.pod for each in members if each.pod_set == pod_set.name and each.rank >= 0}
+    templates = [pod_set.template, *(pod.body.template for pod in pods.values())]
+    if not any(each.applies(template) for each in _ADDITIONS for template in templates):
+        return ()
+    infos = []
+    for rank in range(max(pod_set.count, max(pods, default=-1) + 1)):
+        pod = pods.get(rank)
+        template = pod.body.template if pod else pod_set.template
+        source = PodSource(template, pod, gang, pod_set, rank, is_running)
+        infos.append(_with_additions(_NOTHING, source, lookup))
+    return _shortened(infos)
+
+
+def occupant_info(pod: Object, lookup: ObjectLookup) -> PodInfo:
+    return _with_additions(_NOTHING, PodSource(pod.body.template, pod), lookup)
+
+
+def _with_additions(info: PodInfo, source: PodSource, lookup: ObjectLookup) -> PodInfo:
+    for addition in _ADDITIONS:
+        if addition.applies(source.template):
+            try:
+                info = merged(info, addition.read(source, lookup))
+            except InputError:
+                if not source.is_running:
+                    raise
+    return info
+
+
+def merged(info: PodInfo, more: PodInfo) -> PodInfo:
+    if more == _NOTHING:
+        return info
+    return PodInfo(
+        tuple(sorted(dict(info.labels + more.labels).items())) if more.labels else info.labels,
+        info.affinity + more.affinity,
+        info.anti_affinity + more.anti_affinity,
+        info.spread + more.spread,
+        info.host_ports + more.host_ports,
+        info.node_selectors + more.node_selectors,
+        info.terminating,
+    )
+
+
+def _shortened(infos: list[PodInfo]) -> tuple[PodInfo, ...]:
+    """Drop the entries that repeat the last one, and let equal entries be one object."""
+    while len(infos) > 1 and infos[-1] == infos[-2]:
+        infos.pop()
+    shared: dict[PodInfo, PodInfo] = {}
+    return () if infos == [_NOTHING] else tuple(shared.setdefault(each, each) for each in infos)
