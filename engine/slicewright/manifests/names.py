@@ -14,6 +14,7 @@ USED_BY_LABELS = ("kueue.gke.io/tpu-slice-used-by-namespace", "kueue.gke.io/tpu-
 OWNER_ANNOTATIONS = (f"{SLICE_GROUP}/owner-workload-namespace", f"{SLICE_GROUP}/owner-workload-name")
 MANAGED_BY = ("app.kubernetes.io/managed-by", "slicewright")
 
+BUDGET_ANNOTATION = "slicewright.dev/covers"
 CHECKPOINT_ANNOTATION = "slicewright.dev/last-checkpoint"
 HOLD_ANNOTATION = "slicewright.dev/hold"
 PLANNED_ANNOTATION = "slicewright.dev/planned"

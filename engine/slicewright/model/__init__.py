@@ -25,6 +25,7 @@ from slicewright.model.decision import (
     WaitCode,
     WaitReason,
 )
+from slicewright.model.disruption import DisruptionBudget
 from slicewright.model.errors import AuditError, InputError, LimitError, SlicewrightError
 from slicewright.model.hardware import Node, Occupant, Slice
 from slicewright.model.matching import NodeFilter, Requirement, Taint, Toleration
@@ -69,6 +70,7 @@ __all__ = [
     "ClusterQueue",
     "Cohort",
     "Decision",
+    "DisruptionBudget",
     "Drop",
     "Entity",
     "Fit",

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from msgspec import Struct
 
 from slicewright.model.decision import Hold
+from slicewright.model.disruption import DisruptionBudget
 from slicewright.model.hardware import Node, Occupant, Slice
 from slicewright.model.queues import (
     AdmissionCheck,
@@ -32,6 +33,7 @@ Entity: TypeAlias = (
     | Topology
     | AdmissionCheck
     | Namespace
+    | DisruptionBudget
     | ResourceQuota
 )
 """Anything that a Cluster stores. An entity is identified by its type and its name."""
@@ -72,6 +74,7 @@ class Cluster:
         self.admission_checks: dict[str, AdmissionCheck] = {}
         self.namespaces: dict[str, Namespace] = {}
         self.resource_quotas: dict[str, ResourceQuota] = {}
+        self.disruption_budgets: dict[str, DisruptionBudget] = {}
         self._by_kind: dict[type, dict[str, Any]] = {
             Node: self.nodes,
             Occupant: self.occupants,
@@ -85,6 +88,7 @@ class Cluster:
             Topology: self.topologies,
             AdmissionCheck: self.admission_checks,
             Namespace: self.namespaces,
+            DisruptionBudget: self.disruption_budgets,
             ResourceQuota: self.resource_quotas,
         }
         for entity in entities:

@@ -134,6 +134,8 @@ class WaitCode(Enum):
     PREEMPTION_NOT_PERMITTED = "PREEMPTION_NOT_PERMITTED"
     OUT_OF_TIME = "OUT_OF_TIME"
     """The time budget ended before an answer was found. One may exist."""
+    DISRUPTION_BUDGET = "DISRUPTION_BUDGET"
+    """A PodDisruptionBudget does not allow the evictions that would make room."""
 
 
 class WaitReason(Struct, frozen=True):

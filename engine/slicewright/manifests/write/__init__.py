@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from slicewright.manifests.write.disruption_budgets import budget_object
 from slicewright.manifests.write.fields import Json
 from slicewright.manifests.write.hardware import (
     formed_slice_object,
@@ -13,7 +14,7 @@ from slicewright.manifests.write.hardware import (
 )
 from slicewright.manifests.write.queues import queue_object
 from slicewright.manifests.write.workloads import workload_object
-from slicewright.model import Entity, Hold, Node, Occupant, Slice, Workload
+from slicewright.model import DisruptionBudget, Entity, Hold, Node, Occupant, Slice, Workload
 
 __all__ = ["slice_object", "write_objects"]
 
@@ -37,6 +38,8 @@ def write_objects(entities: Iterable[Entity], *, adapted: bool = False) -> Itera
                 yield occupant_object(entity)
             case Slice():
                 yield formed_slice_object(entity)
+            case DisruptionBudget():
+                yield budget_object(entity)
             case _:
                 yield queue_object(entity)
     for name, hold in holds.items():
