@@ -36,9 +36,11 @@ def test_filter_passes_each_pod_its_own_node(serve):
 
 def test_filter_answers_with_nodes_when_it_was_sent_nodes(serve):
     pods = gang("train", 2)
-    body = {"Pod": sent(pods[1]), "Nodes": {"items": [{"metadata": {"name": name}} for name in NODES]}}
+    # The scheduler scores the objects that it gets back, so they must be whole.
+    nodes = {name: {"metadata": {"name": name}, "status": {"allocatable": {"cpu": "4"}}} for name in NODES}
+    body = {"Pod": sent(pods[1]), "Nodes": {"items": list(nodes.values())}}
     reply = serve(rack("a", 2), pods).call("/extender/filter", body | {"NodeNames": None})
-    assert reply == {"Nodes": {"items": [{"metadata": {"name": "a2"}}]}}
+    assert reply == {"Nodes": {"items": [nodes["a2"]]}}
 
 
 @pytest.mark.parametrize(

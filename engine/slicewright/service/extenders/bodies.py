@@ -23,7 +23,8 @@ class Named(Struct):
 
 
 class NodeList(Struct):
-    items: list[Named] | None = None
+    items: list[Raw] | None = None
+    """The nodes stay raw, because the scheduler goes on to score the objects that it gets back."""
 
 
 class PodAndNodes(Struct, rename="pascal"):
@@ -37,7 +38,10 @@ class PodAndNodes(Struct, rename="pascal"):
     def offered(self) -> list[str]:
         if self.node_names is not None:
             return self.node_names
-        return [node.metadata.name for node in (self.nodes and self.nodes.items) or ()]
+        return list(self.nodes_by_name())
+
+    def nodes_by_name(self) -> dict[str, Raw]:
+        return {parse(node, Named).metadata.name: node for node in (self.nodes and self.nodes.items) or ()}
 
 
 class ProposedVictim(Struct):

@@ -42,7 +42,8 @@ class KubeScheduler:
                 await self._verbs.bind_without_calls(pod, answer, offered)
         reply: dict[str, Any] = {}
         if request.node_names is None:
-            reply["Nodes"] = {"items": [{"metadata": {"name": name}} for name in passed]}
+            nodes = request.nodes_by_name()
+            reply["Nodes"] = {"items": [nodes[name] for name in passed]}
         else:
             reply["NodeNames"] = passed
         if not passed:
