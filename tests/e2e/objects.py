@@ -37,7 +37,7 @@ def definitions() -> Iterator[dict]:
     yield definition("accelerator.gke.io", "v1beta1", "Slice")
     yield definition("jobset.x-k8s.io", "v1alpha2", "JobSet", "Namespaced")
     yield definition("batch.volcano.sh", "v1alpha1", "Job", "Namespaced")
-    yield definition("kubeflow.org", "v1", "JAXJob", "Namespaced")
+    yield definition("kubeflow.org", "v1", "MXJob", "Namespaced")
     for kind in ("RayJob", "RayCluster"):
         yield definition("ray.io", "v1", kind, "Namespaced")
     for kind in ("ClusterQueue", "ResourceFlavor"):
@@ -230,9 +230,9 @@ def volcano_job(name: str, pods: int) -> dict:
     }
 
 
-def jax_job(name: str) -> dict:
+def mx_job(name: str) -> dict:
     """Return an owner of a kind that Slicewright does not read."""
-    return _object("kubeflow.org/v1", "JAXJob", name, namespace="default") | {"spec": {}}
+    return _object("kubeflow.org/v1", "MXJob", name, namespace="default") | {"spec": {}}
 
 
 def volume_in_rack(name: str, rack_name: str) -> list[dict]:

@@ -13,7 +13,7 @@ from tests.e2e.objects import (
     block,
     cube,
     gpu_job,
-    jax_job,
+    mx_job,
     pod,
     pod_group,
     pod_of,
@@ -127,14 +127,14 @@ def test_a_group_of_pods_waits_for_its_last_member(cluster):
 
 def test_the_pods_of_an_unknown_kind_of_owner_start_together_or_say_why_not(cluster):
     cluster.start(rack("a", 2))
-    owner = cluster.kube.create(jax_job("jax"))
+    owner = cluster.kube.create(mx_job("mx"))
     for rank in range(4):
-        cluster.kube.create(pod_of(owner, f"jax-worker-{rank}", template(GPU, 8), {"app": "jax"}))
-        eventually(lambda made=rank + 1: len(cluster.pods("jax")) == made, "the pod exists")
-    cluster.waits("jax", "needs")
-    assert cluster.ever_bound("jax") == set()
+        cluster.kube.create(pod_of(owner, f"mx-worker-{rank}", template(GPU, 8), {"app": "mx"}))
+        eventually(lambda made=rank + 1: len(cluster.pods("mx")) == made, "the pod exists")
+    cluster.waits("mx", "needs")
+    assert cluster.ever_bound("mx") == set()
     cluster.kube.create_all(rack("b", 2))
-    assert len(set(cluster.running("jax", 4))) == 4
+    assert len(set(cluster.running("mx", 4))) == 4
 
 
 def test_a_replaced_pod_returns_to_its_node_before_new_work_takes_it(cluster):

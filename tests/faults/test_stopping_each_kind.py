@@ -40,6 +40,8 @@ CAN_BE_SUSPENDED = {
         lambda kube: KubeflowOperator(kube, "MPIJob"),
         kubeflow_job("MPIJob", "victim", Launcher=1, Worker=1),
     ),
+    "JAXJob": (lambda kube: KubeflowOperator(kube, "JAXJob"), kubeflow_job("JAXJob", "victim", Worker=2)),
+    "TFJob": (lambda kube: KubeflowOperator(kube, "TFJob"), kubeflow_job("TFJob", "victim", PS=1, Worker=1)),
     "RayCluster": (RayClusterController, ray_cluster("victim")),
     "RayJob": (RayJobController, ray_job("victim", shutdownAfterJobFinishes=True)),
 }
@@ -51,8 +53,8 @@ COUNTS_AN_EVICTION = {
         volcano_job("victim", 2, policies=[{"event": "*", "action": "AbortJob"}]),
     ),
     "kind that is not read": (
-        lambda kube: KubeflowOperator(kube, "JAXJob"),
-        kubeflow_job("JAXJob", "victim", Worker=2),
+        lambda kube: KubeflowOperator(kube, "MXJob"),
+        kubeflow_job("MXJob", "victim", Worker=2),
     ),
 }
 

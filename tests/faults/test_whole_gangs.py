@@ -94,14 +94,14 @@ async def test_the_pods_of_a_pod_group_start_together(cluster, api_version, grou
 
 @on_testbed
 async def test_the_pods_of_an_unknown_owner_wait_until_all_fit(cluster):
-    KubeflowOperator(cluster.kube, "JAXJob")
-    await cluster.start(rack("a", 2), kubeflow_job("JAXJob", "train", Worker=4))
+    KubeflowOperator(cluster.kube, "MXJob")
+    await cluster.start(rack("a", 2), kubeflow_job("MXJob", "train", Worker=4))
     await cluster.settle()
     await cluster.waits("train")
     assert cluster.ever_bound("train") == set()
     cluster.create(rack("b", 2))
     await cluster.running("train", 4)
-    assert any("JAXJob" in each["message"] for each in cluster.kube.list("Event"))
+    assert any("MXJob" in each["message"] for each in cluster.kube.list("Event"))
 
 
 @on_testbed

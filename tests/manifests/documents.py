@@ -14,9 +14,14 @@ API_VERSIONS = {
     **dict.fromkeys(("Pod", "Node", "LimitRange", "Service"), "v1"),
     **dict.fromkeys(("Deployment", "StatefulSet", "ReplicaSet", "DaemonSet"), "apps/v1"),
     **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
-    **dict.fromkeys(("RayJob", "RayCluster"), "ray.io/v1"),
-    **dict.fromkeys(("PyTorchJob", "MPIJob", "TFJob"), "kubeflow.org/v1"),
-    "TrainJob": "trainer.kubeflow.org/v1alpha1",
+    **dict.fromkeys(("RayJob", "RayCluster", "RayService"), "ray.io/v1"),
+    **dict.fromkeys(
+        ("PyTorchJob", "MPIJob", "JAXJob", "TFJob", "XGBoostJob", "PaddleJob", "MXJob"), "kubeflow.org/v1"
+    ),
+    **dict.fromkeys(
+        ("TrainJob", "TrainingRuntime", "ClusterTrainingRuntime"), "trainer.kubeflow.org/v1alpha1"
+    ),
+    "AppWrapper": "workload.codeflare.dev/v1beta2",
     "JobSet": "jobset.x-k8s.io/v1alpha2",
     "LeaderWorkerSet": "leaderworkerset.x-k8s.io/v1",
     "SparkApplication": "sparkoperator.k8s.io/v1beta2",

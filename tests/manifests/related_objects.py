@@ -17,7 +17,7 @@ from tests.manifests.documents import (
 
 _TRAIN = job(pods=2, labels={QUEUE: "lq"})
 _SET = obj("JobSet", "set", {"replicatedJobs": [{"name": "main", "template": _TRAIN}]})
-_FOREIGN = obj("TFJob", "tf")
+_FOREIGN = obj("MXJob", "mx")
 _GROUP = {"scheduling.x-k8s.io/pod-group": "train"}
 _RAY = {
     "headGroupSpec": {"template": template()},
@@ -60,7 +60,7 @@ DOCUMENTS = [
     kueue_workload("w", hosts=["a"], owner=_REPLICA),
     kueue_workload("w2", is_admitted=True, owner=_TRAIN),
     kueue_workload("leaderworkerset-serve-0-ab", hosts=["a"], owner=_SERVE),
-    pod("tf-0", "a", owner=_FOREIGN),
+    pod("mx-0", "a", owner=_FOREIGN),
     _RAY_JOB,
     _RAY_CLUSTER,
     pod("head", "a", owner=_RAY_CLUSTER, labels={"ray.io/node-type": "head"}),

@@ -118,13 +118,13 @@ def test_a_kueue_workload_takes_precedence_over_its_owner():
 
 
 def test_a_kind_that_is_not_read_counts_through_its_kueue_workload():
-    owner = obj("TFJob", "tf", labels={QUEUE: "lq"})
+    owner = obj("MXJob", "mx", labels={QUEUE: "lq"})
     documents = owner, pod("a", "n1", owner=owner), pod("b", "n2", owner=owner)
-    assert nodes(sole(*documents, kueue_workload("tfjob-tf", 2, is_admitted=True, owner=owner))) == [
+    assert nodes(sole(*documents, kueue_workload("mxjob-mx", 2, is_admitted=True, owner=owner))) == [
         "n1",
         "n2",
     ]
-    assert "TFJob default/tf" in warnings_of(*documents)
+    assert "MXJob default/mx" in warnings_of(*documents)
 
 
 def test_the_jobs_of_a_cron_job_are_separate():

@@ -149,7 +149,7 @@ def test_every_job_of_a_job_set_must_ignore_evictions():
         (obj("ReplicaSet", "r"), "p", False),
         (obj("ReplicationController", "r", api_version="v1"), "p", False),
         (obj("Workflow", "r", api_version="argoproj.io/v1alpha1"), "p", True),
-        (obj("TFJob", "r"), "r", True),
+        (obj("MXJob", "r"), "r", True),
     ],
 )
 def test_pods_whose_owner_is_not_read(owner, name, is_a_risk):
@@ -213,7 +213,7 @@ def test_a_queued_train_job_that_was_never_created_is_named():
     assert not warnings_of(obj("TrainJob", "top", labels=labels, uid="1"))
 
 
-@pytest.mark.parametrize("owner", [job(), obj("TFJob", "train"), obj("TrainJob", "train")])
+@pytest.mark.parametrize("owner", [job(), obj("MXJob", "train"), obj("TrainJob", "train")])
 def test_a_gang_under_kueue_stops_through_its_workload(owner):
     queued = kueue_workload("train", is_admitted=True, owner=owner)
     gang = gang_of(*running(owner), queued)
@@ -242,8 +242,8 @@ def test_a_pod_group_has_a_suspension_for_each_owner():
         "plain": False,
     }
     assert not gang.workload.retry_risk
-    foreign = pod("foreign", "n", labels=IN_GROUP, owner=obj("TFJob", "tf"))
-    assert "TFJob tf" in gang_of(first, second, *pods, foreign, name="g").workload.retry_risk
+    foreign = pod("foreign", "n", labels=IN_GROUP, owner=obj("MXJob", "mx"))
+    assert "MXJob mx" in gang_of(first, second, *pods, foreign, name="g").workload.retry_risk
 
 
 @pytest.mark.parametrize("groups", [[], [obj("PodGroup", "g", {"minMember": 2})]])

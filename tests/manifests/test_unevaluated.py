@@ -256,27 +256,25 @@ def test_a_bound_pods_anti_affinity_binds_the_pods_that_it_selects(other, is_rep
         assert bool(cluster_of(gang, other).workloads["default/train"].unevaluated) == is_repelled
 
 
-JAX = obj("JAXJob", "jax", api_version="kubeflow.org/v1")
-JAX_PODS = [pod(f"jax-{index}", owner=JAX) for index in range(4)]
+MX = obj("MXJob", "mx", api_version="kubeflow.org/v1")
+MX_PODS = [pod(f"mx-{index}", owner=MX) for index in range(4)]
 
 
 @pytest.mark.parametrize("is_live", [False, True])
 def test_the_pods_of_an_owner_that_is_not_read_are_one_gang(is_live):
-    gang = gang_of(JAX, *JAX_PODS, name="jax", is_live=is_live)
+    gang = gang_of(MX, *MX_PODS, name="mx", is_live=is_live)
     assert (gang.unknown_owner, counts(gang.workload)) == (
-        ("kubeflow.org", "JAXJob", "default", "jax"),
+        ("kubeflow.org", "MXJob", "default", "mx"),
         {"main": 4},
     )
-    assert_left_out(
-        gang.workload, "the size of JAXJob jax, which is of a kind that is not read", is_hard=True
-    )
+    assert_left_out(gang.workload, "the size of MXJob mx, which is of a kind that is not read", is_hard=True)
 
 
 def test_such_a_gang_has_its_owners_uid():
     reference = {
         "apiVersion": "kubeflow.org/v1",
-        "kind": "JAXJob",
-        "name": "jax",
+        "kind": "MXJob",
+        "name": "mx",
         "uid": "j",
         "controller": True,
     }
@@ -299,13 +297,11 @@ def test_independent_pods_stay_apart(reference):
 
 
 def test_a_pod_group_or_kueue_says_what_such_pods_are():
-    grouped = [pod(name, owner=JAX, labels=IN_GROUP) for name in "ab"]
+    grouped = [pod(name, owner=MX, labels=IN_GROUP) for name in "ab"]
     gang = gang_of(*grouped, obj("PodGroup", "g", {"minMember": 2}), name="g")
     assert (gang.unknown_owner, gang.workload.unevaluated) == (None, ())
-    one_each = [kueue_workload(f"w{index}", owner=each) for index, each in enumerate(JAX_PODS)]
-    assert sorted(cluster_of(*JAX_PODS, *one_each).workloads) == [
-        f"default/jax-{index}" for index in range(4)
-    ]
+    one_each = [kueue_workload(f"w{index}", owner=each) for index, each in enumerate(MX_PODS)]
+    assert sorted(cluster_of(*MX_PODS, *one_each).workloads) == [f"default/mx-{index}" for index in range(4)]
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -313,12 +309,12 @@ def test_any_history_gives_the_same_workloads(seed):
     top = obj("TrainJob", "top", {"suspend": True}, uid="t")
     job_set = obj("JobSet", "set", owner_of("JobSet")["spec"], owner=top)
     queued = [
-        kueue_workload("w0", owner=JAX_PODS[0]),
-        kueue_workload("w1", owner=JAX),
+        kueue_workload("w0", owner=MX_PODS[0]),
+        kueue_workload("w1", owner=MX),
         kueue_workload("w2", owner=top),
     ]
     guards = [repeller(), repeller("twin"), repeller("far", namespace="other", namespaceSelector={})]
-    everything = objects(WEB, *guards, *JAX_PODS, *queued, top, job_set, pod("set-0", "b", owner=job_set))
+    everything = objects(WEB, *guards, *MX_PODS, *queued, top, job_set, pod("set-0", "b", owner=job_set))
     rng, catalog, cluster, present = random.Random(seed), manifests.Catalog(), Cluster(), {}
     for _ in range(60):
         added, deleted = rng.sample(everything, 2), [each.key for each in rng.sample(everything, 2)]

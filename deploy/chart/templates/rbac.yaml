@@ -20,7 +20,7 @@ rules:
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [list, watch]}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs, jaxjobs, tfjobs, xgboostjobs, paddlejobs], verbs: [list, watch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
   - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
@@ -46,7 +46,7 @@ rules:
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [patch]}
   - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [patch]}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [patch]}
-  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs], verbs: [patch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs, jaxjobs, tfjobs, xgboostjobs, paddlejobs], verbs: [patch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
   {{- end }}

@@ -1,6 +1,7 @@
-"""Reads Kubeflow's PyTorchJob and MPIJob."""
+"""Reads Kubeflow's PyTorchJob, MPIJob, JAXJob, TFJob, XGBoostJob and PaddleJob, which have one shape."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from slicewright.manifests.kinds.base import (
     PodPosition,
@@ -44,6 +45,10 @@ class _RunPolicy(Fields, frozen=True):
 class _Spec(Fields, frozen=True):
     pytorch_replica_specs: dict[str, _Replicas] = {}
     mpi_replica_specs: dict[str, _Replicas] = {}
+    jax_replica_specs: dict[str, _Replicas] = {}
+    tf_replica_specs: dict[str, _Replicas] = {}
+    xgb_replica_specs: dict[str, _Replicas] = {}
+    paddle_replica_specs: dict[str, _Replicas] = {}
     run_policy: _RunPolicy = _RunPolicy()
     launcher_creation_policy: str = ""
 
@@ -53,19 +58,12 @@ class _TrainingJob(Manifest, frozen=True):
     status: Conditions = Conditions()
 
 
-def _pytorch(manifest: _TrainingJob, _: Meta) -> WorkloadSpec:
-    return _read(
-        manifest, manifest.spec.pytorch_replica_specs, ("Master", "Worker"), "spec.pytorchReplicaSpecs"
-    )
-
-
-def _mpi(manifest: _TrainingJob, _: Meta) -> WorkloadSpec:
-    return _read(manifest, manifest.spec.mpi_replica_specs, ("Launcher", "Worker"), "spec.mpiReplicaSpecs")
-
-
-def _read(
-    manifest: _TrainingJob, specs: Mapping[str, _Replicas], names: tuple[str, ...], field: str
-) -> WorkloadSpec:
+def _read(framework: str, names: tuple[str, ...], manifest: _TrainingJob, _: Meta) -> WorkloadSpec:
+    given: Mapping[str, _Replicas] = getattr(manifest.spec, f"{framework}_replica_specs")
+    field = f"spec.{framework}ReplicaSpecs"
+    # The operator accepts a role in any case.
+    roles = {name.lower(): name for name in names}
+    specs = {roles.get(name.lower(), name): spec for name, spec in given.items()}
     if not specs:
         raise InputError(f"{field}: is missing or empty; give {' or '.join(names)}")
     for name in specs:
@@ -76,10 +74,12 @@ def _read(
         for name in names
         if (spec := specs.get(name))
     )
-    if len(pod_sets) == 2 and _joins_its_workers(*pod_sets):
-        pod_sets = in_one_slice(_SLICE_GROUP, *pod_sets)
+    by_name = {each.name: each for each in pod_sets}
+    first, workers = pod_sets[0], by_name.get("worker")
+    if workers is not None and workers is not first and _joins_its_workers(first, workers):
+        by_name |= {each.name: each for each in in_one_slice(_SLICE_GROUP, first, workers)}
     return WorkloadSpec(
-        pod_sets=pod_sets,
+        pod_sets=tuple(by_name.values()),
         suspended=policy.suspend,
         finished=manifest.status.find("Succeeded", "Failed") is not None,
         finished_at=manifest.status.since("Succeeded", "Failed"),
@@ -105,24 +105,33 @@ def _position(pod: Meta) -> PodPosition:
     return PodPosition(pod_set.lower(), first_index(pod, f"{_PREFIX}/replica-index"))
 
 
+def _kind(
+    name: str, framework: str, *roles: str, versions: tuple[str, ...] = ("v1",), risk: str = ""
+) -> WorkloadKind:
+    return WorkloadKind(
+        group="kubeflow.org",
+        name=name,
+        versions=versions,
+        switch=_SWITCH,
+        stopping=Stopping(True, risk or f"its {name} counts an evicted pod as a failure"),
+        schema=_TrainingJob,
+        read=partial(_read, framework, roles),
+        position_of=_position,
+    )
+
+
 KINDS = (
-    WorkloadKind(
-        group="kubeflow.org",
-        name="PyTorchJob",
-        switch=_SWITCH,
-        stopping=Stopping(True, "its PyTorchJob counts an evicted pod as a failure"),
-        schema=_TrainingJob,
-        read=_pytorch,
-        position_of=_position,
-    ),
-    WorkloadKind(
-        group="kubeflow.org",
-        name="MPIJob",
+    _kind("PyTorchJob", "pytorch", "Master", "Worker"),
+    _kind(
+        "MPIJob",
+        "mpi",
+        "Launcher",
+        "Worker",
         versions=("v2beta1", "v1"),
-        switch=_SWITCH,
-        stopping=Stopping(True, "an eviction fails the launcher of its MPIJob"),
-        schema=_TrainingJob,
-        read=_mpi,
-        position_of=_position,
+        risk="an eviction fails the launcher of its MPIJob",
     ),
+    _kind("JAXJob", "jax", "Worker"),
+    _kind("TFJob", "tf", "Chief", "Master", "PS", "Worker", "Evaluator"),
+    _kind("XGBoostJob", "xgb", "Master", "Worker"),
+    _kind("PaddleJob", "paddle", "Master", "Worker"),
 )

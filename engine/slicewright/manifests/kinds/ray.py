@@ -28,10 +28,16 @@ _JOB_RISK = "an eviction fails its RayJob, or counts against its backoffLimit"
 
 class _Group(Fields, frozen=True):
     group_name: str = ""
-    replicas: Count = 1
+    replicas: Count = 0
+    min_replicas: Count = 0
+    max_replicas: Count = 2**31 - 1
     num_of_hosts: Count = 1
     suspend: bool = False
     template: PodTemplate = PodTemplate()
+
+    @property
+    def desired_replicas(self) -> int:
+        return 0 if self.suspend else min(max(self.replicas, self.min_replicas), self.max_replicas)
 
 
 class _AutoscalerOptions(Fields, frozen=True):
@@ -86,7 +92,7 @@ def _cluster(spec: _ClusterSpec, field: str, sidecars: tuple[Container, ...] = (
         template = read_template(group.template, f"{where}.template")
         if hosts > 1:
             template = with_slice_size_check(template, hosts, f"{where}.numOfHosts")
-        count = 0 if group.suspend else group.replicas * hosts
+        count = group.desired_replicas * hosts
         pod_sets.append(PodSetSpec(group.group_name.lower(), count, template, pods_per_replica=hosts))
     growth = soft("workers that Ray's autoscaler adds later", spec.enable_in_tree_autoscaling)
     return WorkloadSpec(pod_sets=tuple(pod_sets), suspended=spec.suspend, unevaluated=growth)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from slicewright.manifests.kinds.base import (
     PodPosition,
     PodSetSpec,
@@ -33,19 +35,32 @@ class _Policy(Fields, frozen=True):
     events: tuple[str, ...] = ()
 
 
+class _Partitions(SubGroups, frozen=True):
+    partition_size: Count = 0
+    min_partitions: Count = 0
+
+
 class _Task(Fields, frozen=True):
     name: str = ""
     replicas: Count = 0
     min_available: Count | None = None
-    partition_policy: SubGroups | None = None
+    partition_policy: _Partitions | None = None
     template: PodTemplate = PodTemplate()
     policies: tuple[_Policy, ...] = ()
     depends_on: Fields | None = None
+
+    @property
+    def minimum(self) -> int:
+        if self.min_available is not None:
+            return self.min_available
+        partitions = self.partition_policy or _Partitions()
+        return partitions.min_partitions * partitions.partition_size or self.replicas
 
 
 class _Spec(Fields, frozen=True):
     tasks: tuple[_Task, ...] = ()
     min_available: Count = 0
+    scheduler_name: str = "volcano"
     priority_class_name: str = ""
     network_topology: NetworkTopology | None = None
     queue: str = ""
@@ -88,7 +103,7 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
         raise InputError(
             f"spec.minAvailable: {spec.min_available} is more than the tasks' {sum(counts)} pods"
         )
-    floors = [task.replicas if task.min_available is None else task.min_available for task in spec.tasks]
+    floors = [task.minimum for task in spec.tasks]
     if 0 < spec.min_available < sum(floors):
         # Volcano then checks the job's minimum alone.
         floors = [0] * len(floors)
@@ -97,7 +112,7 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
         PodSetSpec(
             task.name.lower() or f"default{index}",
             task.replicas,
-            read_template(task.template.with_claims(spec.volumes), f"spec.tasks[{index}].template"),
+            read_template(_template(task, spec), f"spec.tasks[{index}].template"),
             least if least < task.replicas else None,
         )
         for index, (task, least) in enumerate(zip(spec.tasks, shares, strict=True))
@@ -110,13 +125,22 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
     )
     return WorkloadSpec(
         pod_sets=pod_sets,
-        finished=phase in ("Completing", "Completed", "Failed", "Aborted", "Terminating", "Terminated"),
+        # `vcctl job suspend` aborts a Job, and it can be resumed.
+        suspended=phase in ("Aborting", "Aborted"),
+        finished=phase in ("Completing", "Completed", "Failed", "Terminating", "Terminated"),
         running=phase == "Running",
         stopping=Stopping(retry_risk=_retry_risk(spec)),
         starts_in_stages=any(task.depends_on for task in spec.tasks),
         priority_class=spec.priority_class_name,
         unevaluated=unevaluated,
     )
+
+
+def _template(task: _Task, spec: _Spec) -> PodTemplate:
+    """Return a task's template with what the Job adds to it."""
+    template = task.template.with_claims(spec.volumes)
+    scheduler = template.spec.scheduler_name or spec.scheduler_name
+    return replace(template, spec=replace(template.spec, scheduler_name=scheduler))
 
 
 def _retry_risk(spec: _Spec) -> str:
