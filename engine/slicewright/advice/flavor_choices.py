@@ -13,6 +13,7 @@ from slicewright.core.whatif.node_usage import quota_holders
 from slicewright.core.whatif.pod_sets import flavor_levels, untolerated, with_flavors
 from slicewright.model import Cluster, FlavorResource, PodSet, Policy, ResourceGroup, Usage, Wait, Workload
 from slicewright.model.names import PODS
+from slicewright.model.resources import needs_quota
 from slicewright.model.workload import gangs_of
 
 _MAX_CHOICES = 64
@@ -61,8 +62,8 @@ def flavor_choices(cluster: Cluster, policy: Policy, workload: Workload, now: in
         return FlavorChoices([FlavoredWorkload(stand_in(cluster, workload, {}), {})])
     counted = {each.name: _counted(policy, each) for each in workload.pod_sets}
     groups = queue.spec.resource_groups
-    uncovered = {each for taken in counted.values() for each in taken}.difference(
-        [PODS], *(group.resources for group in groups)
+    uncovered = {each for taken in counted.values() for each in taken if needs_quota(each)}.difference(
+        *(group.resources for group in groups)
     )
     if uncovered and not policy.ignore_undeclared_resources:
         return FlavorChoices([], refusal=f"queue {queue.name} does not cover {min(uncovered)}")

@@ -25,7 +25,8 @@ class PlacedPodSet:
         tolerations = (*self.spec.node_filter.tolerations, *added)
         for taint in taints:
             is_for_resource = "/" in taint.key and dict(self.spec.requests).get(taint.key)
-            implied = may_gain and is_for_resource and taint.effect == "NoSchedule"
+            is_stated = is_for_resource and taint.key not in self.spec.claimed
+            implied = may_gain and is_stated and taint.effect == "NoSchedule"
             tolerated = implied or any(toleration.tolerates(taint) for toleration in tolerations)
             if taint.effect != "PreferNoSchedule" and not tolerated:
                 return taint

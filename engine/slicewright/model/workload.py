@@ -10,7 +10,7 @@ from slicewright.model.matching import NodeFilter
 from slicewright.model.names import CPU, TPU
 from slicewright.model.pods import PodInfo
 from slicewright.model.resource_quotas import QuotaCharge
-from slicewright.model.resources import MAX_QUANTITY, Amounts, Usage, is_accelerator
+from slicewright.model.resources import MAX_QUANTITY, Amounts, Usage, accelerators_in
 from slicewright.model.shape import CHIPS_PER_HOST, Shape
 
 MAX_PODS = 1_000_000
@@ -83,6 +83,8 @@ class PodSet(Struct, frozen=True, cache_hash=True):
     This is how JobSet places exclusive Jobs, and how slices take static TPU pools. Unlike `topology`, it
     reads the label by itself and not as a level of a Topology, and it applies on dynamic slices too.
     """
+    claimed: tuple[str, ...] = ()
+    """The extended resources in `requests` that only stand for claimed devices. They imply no toleration."""
 
     def __post_init__(self) -> None:
         if self.count < 0:
@@ -207,15 +209,14 @@ class Workload(Struct, frozen=True):
 
     @property
     def size(self) -> int:
-        """The number of its chips or GPUs. With neither, it is one for every 32 cores, rounded up."""
+        """The number of its accelerators. With none, it is one for every 32 cores, rounded up."""
         admitted = {each.pod_set: each.count for each in self.admission.assignments} if self.admission else {}
         accelerators = millicores = 0
         for pod_set in self.pod_sets:
             count = admitted.get(pod_set.name, pod_set.count)
+            accelerators += count * accelerators_in(pod_set.requests)
             for resource, amount in pod_set.requests:
-                if is_accelerator(resource):
-                    accelerators += count * amount
-                elif resource == CPU:
+                if resource == CPU:
                     millicores += count * amount
         return accelerators or -(-millicores // _MILLICORES_PER_SIZE)
 

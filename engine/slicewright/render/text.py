@@ -40,7 +40,8 @@ def percent(part: float, whole: float) -> str:
 def unit_of(resource: str) -> str:
     """Return the word for one unit of a resource, such as "chip" or "core"."""
     if is_accelerator(resource):
-        return "chip" if resource == TPU else "GPU"
+        is_gpu = any(word in resource for word in ("gpu", "nvidia.com", "amd.com"))
+        return "chip" if resource == TPU else "GPU" if is_gpu else "accelerator"
     return "core" if resource == CPU else resource
 
 

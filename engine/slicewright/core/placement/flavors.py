@@ -23,6 +23,7 @@ from slicewright.model import (
     WaitReason,
 )
 from slicewright.model.names import HOSTNAME_LABEL, PODS
+from slicewright.model.resources import needs_quota
 
 MAX_CHOICES = 256
 
@@ -82,7 +83,7 @@ def tolerations_of(spec: PodSet, flavors: Iterable[Flavor] = ()) -> tuple[Tolera
     stated = spec.node_filter.tolerations
     if spec.fixed_tolerations:
         return stated
-    extended = (name for name, amount in spec.requests if "/" in name and amount)
+    extended = (name for name, amount in spec.requests if "/" in name and amount and name not in spec.claimed)
     implied = (Toleration(name, "Exists", effect="NoSchedule") for name in extended)
     return (*stated, *implied, *(each for flavor in flavors for each in flavor.tolerations))
 
@@ -99,7 +100,7 @@ def flavor_choices(
     counted = [_quota_resources(policy, spec) for spec in gang]
     asked = set[str]().union(*counted)
     groups = [group for group in queue.resource_groups if asked.intersection(group.resources)]
-    uncovered = sorted(asked.difference((PODS,), *(group.resources for group in groups)))
+    uncovered = sorted(filter(needs_quota, asked.difference(*(group.resources for group in groups))))
     if uncovered and not policy.ignore_undeclared_resources:
         reasons = tuple([WaitReason(WaitCode.RESOURCE_NOT_COVERED, resource) for resource in uncovered])
         return Wait(

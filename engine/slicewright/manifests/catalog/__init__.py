@@ -22,6 +22,7 @@ from slicewright.manifests import limits
 from slicewright.manifests.catalog.gang import GangObjects, SchedulerFilter
 from slicewright.manifests.catalog.gang_names import GangNames, entities_of
 from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
+from slicewright.manifests.catalog.node_resources import NodeResources
 from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
 from slicewright.manifests.catalog.pod_groups import PodGroupIndex
 from slicewright.manifests.catalog.split_gangs import build_gangs
@@ -36,7 +37,7 @@ from slicewright.model import Change, Drop, Entity, Hold, LimitError, Node, Occu
 _Edits: TypeAlias = Mapping[Key, Object | None]
 _Identity: TypeAlias = tuple[type[Entity], str]
 
-_ENTITIES = frozenset(get_args(Entity))
+_ENTITIES = frozenset(get_args(Entity)) - {Node}
 
 
 class Update(NamedTuple):
@@ -61,6 +62,7 @@ class Catalog:
         self._trees = OwnerTrees(self._objects)
         self._pod_groups = PodGroupIndex(self._objects, self._trees)
         self._index = ObjectIndex(self._objects)
+        self._nodes = NodeResources(self._objects, ())
         self._gang_names = GangNames()
         self._occupants: dict[Key, list[str]] = {}
         self._slices_by_owner = MultiMap[str, Key]()
@@ -128,12 +130,13 @@ class Catalog:
                 roots.update(dict.fromkeys(self._index.record_pod_change(before, after)))
             elif not is_workload_kind(key):
                 changes += _direct_change(before, after)
+                self._nodes.record_change(key, before, after)
                 roots.update(dict.fromkeys(self._index.record_change(key, before, after)))
         for key in related:
             self._trees.record_change(key, undo[key], edits[key])
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         derived = self._derive(roots, slices, warnings)
-        changes += self._diff_derived(derived)
+        changes = [*self._nodes.take_changes(), *changes, *self._diff_derived(derived)]
         return Update(changes, warnings, list(self._all_names_of(in_gangs) | touched), undo)
 
     def _derive(
@@ -209,7 +212,7 @@ class Catalog:
 
 
 def _direct_change(before: Object | None, after: Object | None) -> tuple[Change, ...]:
-    """Return the change for an object whose body is already an entity, such as a Node."""
+    """Return the change for an object whose body is already an entity, such as a ClusterQueue."""
     if after is not None:
         is_new = type(after.body) in _ENTITIES and (before is None or before.body != after.body)
         return (after.body,) if is_new else ()
