@@ -189,6 +189,11 @@ class Workload(Struct, frozen=True):
 
     The pods of a pod set that is not listed count by their requests, and exist only once it has started.
     """
+    joins: str = ""
+    """The name of the running workload that these pods are added to, as by an autoscaler, or empty.
+
+    They keep the flavors and the topology of its pod sets of the same names, and never preempt it.
+    """
 
     def __post_init__(self) -> None:
         if not -(2**31) <= self.priority < 2**31:

@@ -15,6 +15,7 @@ from slicewright.core.placement.flavors import (
     usage_of,
 )
 from slicewright.core.placement.gang import Gang
+from slicewright.core.placement.growth import HeldFlavors, held_flavors
 from slicewright.core.placement.identical_pods import IdenticalPods
 from slicewright.core.placement.levels import Levels, levels_of
 from slicewright.core.placement.node_gang import NodeGang
@@ -23,7 +24,7 @@ from slicewright.core.placement.slice_plans import slices_named
 from slicewright.core.quota import Queue
 from slicewright.core.quota.routing import route
 from slicewright.kernels import QuotaCharge
-from slicewright.model import PodSet, Usage, Wait, Workload
+from slicewright.model import PodSet, Usage, Wait, WaitCode, WaitReason, Workload
 from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
 from slicewright.model.shape import CHIPS_PER_HOST, MAX_DOCUMENTED_CUBES
 from slicewright.model.workload import gangs_of
@@ -160,19 +161,20 @@ class FlavorOptionsCache:
 
     def __init__(self, index: Index) -> None:
         self._index, self._config_version = index, index.config_version
-        self._cache: dict[tuple[str, str, tuple[PodSet, ...]], FlavorOptions | Wait] = {}
+        self._cache: dict[tuple[str, str, tuple[PodSet, ...], HeldFlavors], FlavorOptions | Wait] = {}
         self._pod_sets_kept = 0
 
     def of(self, workload: Workload) -> FlavorOptions | Wait:
         """Return the workload's flavor options, or a Wait if its queue cannot admit it in any flavor."""
         if self._config_version != self._index.config_version:
             self._clear()
-        key = (workload.namespace, workload.queue, workload.pod_sets)
+        held = held_flavors(self._index, workload) if workload.joins else ()
+        key = (workload.namespace, workload.queue, workload.pod_sets, held)
         flavor_options = self._cache.get(key)
         if flavor_options is None:
             if len(self._cache) >= _MAX_CACHE_ENTRIES or self._pod_sets_kept > _MAX_POD_SETS_KEPT:
                 self._clear()
-            flavor_options = self._cache[key] = self._build(workload)
+            flavor_options = self._cache[key] = self._build(workload, held)
             self._pod_sets_kept += len(workload.pod_sets) * (
                 1 if isinstance(flavor_options, Wait) else len(flavor_options.assignments)
             )
@@ -181,7 +183,7 @@ class FlavorOptionsCache:
     def _clear(self) -> None:
         self._cache, self._pod_sets_kept, self._config_version = {}, 0, self._index.config_version
 
-    def _build(self, workload: Workload) -> FlavorOptions | Wait:
+    def _build(self, workload: Workload, held: HeldFlavors) -> FlavorOptions | Wait:
         index = self._index
         queue = route(index.cluster, index.quota, workload)
         if isinstance(queue, Wait):
@@ -191,6 +193,11 @@ class FlavorOptionsCache:
             choices = flavor_choices(index.cluster, index.policy, spec, gang)
             if isinstance(choices, Wait):
                 return choices
+            if held and not (choices := [each for each in choices if _keeps_to(held, each)]):
+                message = (
+                    f"its queue no longer offers pod set {gang[-1].name} the flavors of {workload.joins}"
+                )
+                return Wait(message, (WaitReason(WaitCode.NO_FLAVOR, gang[-1].name),))
             by_gang.append(choices)
         combinations, is_complete = combine_choices(by_gang)
         return FlavorOptions(
@@ -202,6 +209,16 @@ class FlavorOptionsCache:
             any(each.min_count not in (None, each.count) for each in workload.pod_sets),
             tuple(_warnings([each for choice in combinations[0] for each in choice])),
         )
+
+
+def _keeps_to(held: HeldFlavors, choice: FlavorChoice) -> bool:
+    chosen = {each.spec.name: dict(each.flavors) for each in choice}
+    return all(
+        chosen[name].get(resource, flavor) == flavor
+        for name, pairs in held
+        if name in chosen
+        for resource, flavor in pairs
+    )
 
 
 def _warnings(pod_sets: Sequence[FlavoredPodSet]) -> Iterator[str]:

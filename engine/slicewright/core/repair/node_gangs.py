@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from slicewright.core.repair.damage import GangPod, PodSetState, ReplacementSpec, ReplacementUnit, resized
-from slicewright.core.whatif.pod_sets import same_domain
-from slicewright.model import Layer, Requirement, TopologyRequest
+from slicewright.core.whatif.pod_sets import nearby_domains, same_domain
+from slicewright.model import Layer, TopologyRequest
 from slicewright.model.matching import Term
-from slicewright.model.names import HOSTNAME_LABEL
 
 
 def node_specs(gang: Sequence[PodSetState]) -> Iterator[tuple[ReplacementSpec, ReplacementUnit]]:
@@ -17,7 +16,8 @@ def node_specs(gang: Sequence[PodSetState]) -> Iterator[tuple[ReplacementSpec, R
         yield _whole_gang(gang, required)
         return
     within = same_domain(anchor, gang[0].levels, required) if anchor and required else ()
-    nearby = _nearby(gang)
+    healthy = [node for member in gang for node in member.healthy.values()]
+    nearby = nearby_domains(healthy, gang[0].levels, gang[0].pod_set.topology.preferred)
     for member in gang:
         for spec, unit in _specs_in_run(member, member.pods, member.pod_set.topology.layers, within):
             yield spec._replace(nearby=nearby), unit
@@ -69,17 +69,3 @@ def _with_parent_levels(member: PodSetState, layers: Sequence[Layer], count: int
         for level in member.levels[: member.levels.index(layer.level) + 1]:
             sizes.setdefault(level, count)
     return tuple(Layer(level, size) for level, size in sizes.items())
-
-
-def _nearby(gang: Sequence[PodSetState]) -> tuple[Term, ...]:
-    """Return terms that select the domains which the gang already spans, from its preferred level up."""
-    preferred, levels = gang[0].pod_set.topology.preferred, gang[0].levels
-    nodes = [node for member in gang for node in member.healthy.values()]
-    if not preferred or not nodes:
-        return ()
-    spanned = tuple(
-        Requirement(level, "In", tuple(sorted({node.labels.get(level, "") for node in nodes})))
-        for level in levels[: levels.index(preferred) + 1]
-        if level != HOSTNAME_LABEL
-    )
-    return tuple(spanned[:depth] for depth in range(len(spanned), 0, -1))

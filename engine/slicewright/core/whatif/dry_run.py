@@ -28,7 +28,11 @@ class DryRun:
 
     def carry_out(self, workload: Workload, decision: Decision, now: int) -> None:
         """Start the workload, if the decision does. No later decision may take it as a victim."""
-        self.apply(self._scheduler.enact(replace(workload, protected=True), decision, now))
+        changes = self._scheduler.enact(replace(workload, protected=True), decision, now)
+        self.apply(changes)
+        # Added pods leave with their gang.
+        if changes and (gang := self._scheduler.cluster.workloads.get(workload.joins)):
+            self.apply([replace(gang, protected=True)])
 
     def undo(self) -> Iterable[Change]:
         """Undo everything so far, and return the changes that would do it again."""

@@ -1,6 +1,6 @@
 """Helpers that build flavors and topology domains into a pod set's node filter, so that it needs no queue."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
@@ -65,6 +65,18 @@ def same_domain(node: Node, levels: tuple[str, ...], level: str) -> Term:
     A domain is identified by its whole path: rack 1 of one spine is not rack 1 of another.
     """
     return tuple(same_label(node, label) for label in levels[: levels.index(level) + 1])
+
+
+def nearby_domains(nodes: Collection[Node], levels: tuple[str, ...], preferred: str) -> tuple[Term, ...]:
+    """Return terms that select the domains which the nodes span, from the preferred level up."""
+    if not preferred or not nodes:
+        return ()
+    spanned = tuple(
+        Requirement(level, "In", tuple(sorted({node.labels.get(level, "") for node in nodes})))
+        for level in levels[: levels.index(preferred) + 1]
+        if level != HOSTNAME_LABEL
+    )
+    return tuple(spanned[:depth] for depth in range(len(spanned), 0, -1))
 
 
 def untolerated(pod_set: PodSet, taints: Iterable[Taint]) -> list[Taint]:

@@ -1,0 +1,102 @@
+"""The decision for pods that are added to a running gang. The gang's topology becomes their node filter."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from slicewright.core.index import Index
+from slicewright.core.placement.growth import placed_before
+from slicewright.core.whatif.pod_sets import (
+    levels_of,
+    nearby_domains,
+    same_domain,
+    same_label,
+    with_requirements,
+)
+from slicewright.model import Decision, Fit, Node, PodSet, Proof, Requirement, Wait, Workload
+from slicewright.model.matching import NODE_NAME_FIELD, Term
+from slicewright.model.names import BLOCK_LABEL, HOSTNAME_LABEL, PARTITION_ID_LABELS
+
+
+def decide_added(
+    index: Index, added: Workload, budget_ms: int, decide: Callable[[Workload, int], Decision]
+) -> Decision:
+    """Decide a workload that `joins` another. `decide` takes a workload and a budget."""
+    if why := _why_not_now(index, added):
+        decision = Decision(added.name, Wait(why), Proof(optimal=True), added.warnings)
+        return decision.leaving_out(added.unevaluated)
+    places = [_GangPlace(index, added, each) for each in added.pod_sets]
+    within = replace(added, pod_sets=tuple(_limited(each.pod_set, each.required()) for each in places))
+    undo = index.apply([replace(index.cluster.workloads[added.joins], protected=True)])
+    try:
+        for near in () if added.name in index.holds.in_force else _near_the_gang(within, places):
+            # A preference is worth no victim, and none of the solver's time.
+            if isinstance((decision := decide(near, 0)).outcome, Fit) and decision.proof.is_finished:
+                return decision
+        return decide(within, budget_ms)
+    finally:
+        index.apply(undo)
+
+
+def _why_not_now(index: Index, added: Workload) -> str:
+    holder = index.holder_index.holder_of.get(added.joins)
+    if holder is None or index.holder_index.is_leaving(holder):
+        return (
+            f"its pods are added to {added.joins}, which {'does not run' if holder is None else 'is leaving'}"
+        )
+    admission, queue = index.holder_index.workload_of[holder].admission, index.cluster.queue_of(added)
+    if admission and queue and admission.cluster_queue not in ("", queue.name):
+        return f"{added.joins} runs in queue {admission.cluster_queue}, and its new pods are in {queue.name}"
+    return ""
+
+
+class _GangPlace:
+    """Where the gang is, as one pod set of the added pods sees it."""
+
+    def __init__(self, index: Index, added: Workload, pod_set: PodSet) -> None:
+        cluster, before = index.cluster, placed_before(index, added, pod_set)
+        self.pod_set = pod_set
+        self._nodes = [cluster.nodes[name] for each in before for name in each.nodes if name in cluster.nodes]
+        own = (name for each in before if each.pod_set == pod_set.name for name in each.nodes)
+        self._own = [cluster.nodes[name] for name in own if name in cluster.nodes]
+        flavors = [pair for each in before for pair in each.flavors]
+        self._levels = levels_of(cluster, index.policy, pod_set, flavors)
+
+    def required(self) -> Term:
+        """Return requirements for the gang's required domain, and against those of its exclusive runs."""
+        level, exclusive = self.pod_set.topology.required, self.pod_set.exclusive
+        term: Term = ()
+        if level and self._nodes and not self.pod_set.slice:
+            term = same_domain(self._nodes[0], self._levels, level)
+        elif self._nodes and level in (BLOCK_LABEL, *PARTITION_ID_LABELS):
+            term = (same_label(self._nodes[0], level),)
+        return (*term, _outside(self._own, exclusive.level)) if exclusive and self._own else term
+
+    def preferred(self) -> tuple[Term, ...]:
+        level = "" if self.pod_set.slice else self.pod_set.topology.preferred
+        return nearby_domains(self._nodes, self._levels, level)
+
+
+def _outside(nodes: Sequence[Node], label: str) -> Requirement:
+    if label in (HOSTNAME_LABEL, NODE_NAME_FIELD):
+        return Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted({node.name for node in nodes})))
+    return Requirement(label, "NotIn", tuple(sorted({node.labels.get(label, "") for node in nodes})))
+
+
+def _near_the_gang(added: Workload, places: Sequence[_GangPlace]) -> Iterator[Workload]:
+    """Yield the whole workload within the domains that the gang spans already, the closest first."""
+    terms = [each.preferred() for each in places]
+    for step in range(max(map(len, terms), default=0)):
+        pod_sets = (
+            _limited(replace(pod_set, min_count=None), own[step] if step < len(own) else ())
+            for pod_set, own in zip(added.pod_sets, terms, strict=True)
+        )
+        yield replace(added, pod_sets=tuple(pod_sets), cannot_preempt="it only prefers these nodes")
+
+
+def _limited(pod_set: PodSet, term: Term) -> PodSet:
+    """Return the pod set with only these nodes to go to, and with the same domains to spread over."""
+    if not term or not any(each.spread for each in pod_set.pods):
+        return with_requirements(pod_set, term)
+    pods = (replace(each, node_selectors=(*each.node_selectors, (term,))) for each in pod_set.pods)
+    return replace(pod_set, pods=tuple(pods))
