@@ -5,6 +5,8 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from slicewright.model.errors import InputError
+
 NODE_NAME_FIELD = "metadata.name"
 """The requirement key that matches a node's name, as `matchFields` does, and not a label."""
 
@@ -35,6 +37,20 @@ class Requirement(Struct, frozen=True):
 
 Term: TypeAlias = tuple[Requirement, ...]
 """A list of requirements that must all hold."""
+
+
+def checked_requirement(requirement: Requirement, field: str) -> Requirement:
+    """Return the requirement, or raise InputError if Kubernetes would refuse it."""
+    operator, values = requirement.operator, requirement.values
+    if not requirement.key:
+        raise InputError(f"{field}.key: is missing; name a label")
+    if operator in ("In", "NotIn") and not values:
+        raise InputError(f"{field}.values: {operator} needs at least one value")
+    if operator in ("Exists", "DoesNotExist") and values:
+        raise InputError(f"{field}.values: {operator} takes no values; remove them, or use In")
+    if operator in ("Gt", "Lt") and not (len(values) == 1 and values[0].lstrip("+-").isdecimal()):
+        raise InputError(f"{field}.values: {operator} takes exactly one whole number")
+    return requirement
 
 
 def term_accepts(term: Term, labels: Mapping[str, str]) -> bool:

@@ -83,6 +83,8 @@ def write_placement(placement: Placement, message: pb.Placement) -> None:
         message.delete_slices.extend(placement.delete_slices)
     for (flavor, resource), amount in placement.usage:
         message.usage.add(flavor=flavor, resource=resource, amount=int64(amount))
+    for name, rank in placement.bind_order:
+        message.bind_order.add(pod_set=name, rank=rank)
 
 
 def write_slice(plan: SlicePlan, message: pb.Slice) -> None:
@@ -148,6 +150,7 @@ def read_placement(message: pb.Placement) -> Placement:
         tuple(message.delete_slices),
         message.cluster_queue,
         tuple(((use.flavor, use.resource), use.amount) for use in message.usage),
+        tuple((pod.pod_set, pod.rank) for pod in message.bind_order),
     )
 
 

@@ -1,7 +1,7 @@
 """Conversions between pending workloads and protobuf messages."""
 
+from collections.abc import Iterable
 from functools import lru_cache
-from typing import TypeVar, get_args
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
@@ -10,7 +10,7 @@ from slicewright.model import (
     Layer,
     NodeFilter,
     PodSet,
-    Requirement,
+    QuotaCharge,
     Shape,
     SliceRequest,
     Toleration,
@@ -18,11 +18,10 @@ from slicewright.model import (
     Workload,
     amounts,
 )
-from slicewright.model.matching import Operator, Term
 from slicewright.model.workload import MAX_POD_SETS
 from slicewright.v1 import workload_pb2 as pb
-
-_Word = TypeVar("_Word", bound=str)
+from slicewright.wire.matching import one_of, read_node_affinity, write_terms
+from slicewright.wire.pods import read_pods, write_pod
 
 _MAX_NAME = 512
 _MAX_CACHED_BYTES = 4096
@@ -72,6 +71,7 @@ def read_workload(message: pb.Workload, now: int) -> Workload:
             cannot_preempt=message.cannot_preempt,
             retry_risk=message.retry_risk,
             quota_reserved=message.quota_reserved,
+            quota_charges=_read_charges(charges, pod_sets) if (charges := message.quota_charges) else (),
         )
     except InputError as error:
         return Workload(name, (), message.queue, message.priority, now, error=str(error))
@@ -82,6 +82,22 @@ def _max_run_seconds(message: pb.Workload) -> int:
     if not 0 < seconds <= _LONGEST_RUN_SECONDS:
         raise InputError("max_run must be more than zero and at most 100 years; leave it unset for no limit")
     return seconds
+
+
+def _read_charges(
+    messages: Iterable[pb.QuotaCharge], pod_sets: tuple[PodSet, ...]
+) -> tuple[QuotaCharge, ...]:
+    charges, unlisted = [], {each.name for each in pod_sets}
+    for at, each in enumerate(messages):
+        if (name := each.pod_set or "main") not in unlisted:
+            raise InputError(f"quota_charges[{at}].pod_set: {name[:60]!r} must name one of pod_sets, once")
+        unlisted.remove(name)
+        for field, least in (("created", each.created), ("usage", min(each.usage.values(), default=0))):
+            if least < 0:
+                raise InputError(f"quota_charges[{at}].{field}: {least} cannot be negative")
+        scopes = tuple(sorted(each.scopes.items()))
+        charges.append(QuotaCharge(name, amounts(each.usage), each.created, scopes, tuple(each.unset)))
+    return tuple(charges)
 
 
 def _shared_pod_set(message: pb.PodSet) -> PodSet:
@@ -103,10 +119,12 @@ def _read_pod_set(message: pb.PodSet) -> PodSet:
     try:
         node_filter = NodeFilter(
             tuple(sorted(message.node_selector.items())),
-            tuple(map(_read_term, message.affinity)) or None,
+            read_node_affinity(message.affinity) or None,
             tuple(map(_read_toleration, message.tolerations)),
         )
         tpu_slice = _read_slice(message.slice) if message.HasField("slice") else None
+        pods = read_pods(message.pods)
+        exclusive = _read_exclusive(message.exclusive) if message.HasField("exclusive") else None
     except InputError as error:
         raise InputError(f"pod set {name}: {error}") from None
     layers = tuple(Layer(layer.level, layer.size) for layer in topology.layers)
@@ -121,7 +139,17 @@ def _read_pod_set(message: pb.PodSet) -> PodSet:
         tpu_slice,
         message.min_count if message.HasField("min_count") else None,
         message.fixed_tolerations,
+        pods,
+        exclusive,
     )
+
+
+def _read_exclusive(message: pb.TopologyRequest.Layer) -> Layer:
+    if not message.level:
+        raise InputError("exclusive.level: is empty; name a node label")
+    if message.size < 1:
+        raise InputError(f"exclusive.size: is {message.size}; give the number of pods in each domain")
+    return Layer(message.level, message.size)
 
 
 def _read_slice(message: pb.SliceRequest) -> SliceRequest:
@@ -131,29 +159,13 @@ def _read_slice(message: pb.SliceRequest) -> SliceRequest:
         raise InputError(f"slice.topology: {error}") from None
 
 
-def _read_term(message: pb.NodeSelectorTerm) -> Term:
-    operators: tuple[Operator, ...] = get_args(Operator)
-    return tuple(
-        Requirement(each.key, _one_of(operators, each.operator, "affinity.operator"), tuple(each.values))
-        for each in message.requirements
-    )
-
-
 def _read_toleration(message: pb.Toleration) -> Toleration:
     return Toleration(
         message.key,
-        _one_of(("Equal", "Exists", "Gt", "Lt"), message.operator, "tolerations.operator"),
+        one_of(("Equal", "Exists", "Gt", "Lt"), message.operator, "tolerations.operator"),
         message.value,
-        _one_of(_EFFECTS, message.effect, "tolerations.effect"),
+        one_of(_EFFECTS, message.effect, "tolerations.effect"),
     )
-
-
-def _one_of(choices: tuple[_Word, ...], given: str, field: str) -> _Word:
-    """Return the choice that equals `given`, or the first choice if `given` is empty."""
-    for choice in choices:
-        if given in ("", choice):
-            return choice
-    raise InputError(f"{field}: {given[:60]!r} is not known; write one of {', '.join(filter(None, choices))}")
 
 
 def workload_message(workload: Workload) -> pb.Workload:
@@ -174,6 +186,14 @@ def workload_message(workload: Workload) -> pb.Workload:
         message.queued_at.seconds = workload.queued_at
     if workload.max_run_seconds is not None:
         message.max_run.seconds = workload.max_run_seconds
+    for each in workload.quota_charges:
+        message.quota_charges.add(
+            pod_set=each.pod_set,
+            usage=dict(each.usage),
+            created=each.created,
+            scopes=dict(each.scopes),
+            unset=each.unset,
+        )
     return message
 
 
@@ -196,12 +216,13 @@ def _pod_set_message(pod_set: PodSet) -> pb.PodSet:
             message.topology.layers.add(level=layer.level, size=layer.size)
     if node_filter.affinity is not None:
         # No terms match nothing, but on the wire they mean no affinity. One empty term matches nothing too.
-        for term in node_filter.affinity or ((),):
-            requirements = message.affinity.add().requirements
-            for each in term:
-                requirements.add(key=each.key, operator=each.operator, values=each.values)
+        write_terms(node_filter.affinity or ((),), message.affinity)
     for given in node_filter.tolerations:
         message.tolerations.add(
             key=given.key, operator=given.operator, value=given.value, effect=given.effect
         )
+    for pod in pod_set.pods:
+        write_pod(pod, message.pods.add())
+    if pod_set.exclusive is not None:
+        message.exclusive.level, message.exclusive.size = pod_set.exclusive.level, pod_set.exclusive.size
     return message

@@ -78,7 +78,7 @@ func (x Tier_Protection) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Tier_Protection.Descriptor instead.
 func (Tier_Protection) EnumDescriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{10, 0}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{11, 0}
 }
 
 type WaitReason_Code int32
@@ -114,6 +114,12 @@ const (
 	WaitReason_PREEMPTION_NOT_PERMITTED WaitReason_Code = 16
 	// The budget ended before an answer was found. One may exist.
 	WaitReason_OUT_OF_TIME WaitReason_Code = 17
+	// Pod affinity, spread, a host port, a volume or exclusive topology rules out some nodes.
+	WaitReason_POD_CONSTRAINT WaitReason_Code = 18
+	// A ResourceQuota of its namespace would refuse some of its pods.
+	WaitReason_RESOURCE_QUOTA WaitReason_Code = 19
+	// A PodDisruptionBudget does not allow the evictions that would make room.
+	WaitReason_DISRUPTION_BUDGET WaitReason_Code = 20
 )
 
 // Enum value maps for WaitReason_Code.
@@ -137,6 +143,9 @@ var (
 		15: "SLICE_IN_THE_WAY",
 		16: "PREEMPTION_NOT_PERMITTED",
 		17: "OUT_OF_TIME",
+		18: "POD_CONSTRAINT",
+		19: "RESOURCE_QUOTA",
+		20: "DISRUPTION_BUDGET",
 	}
 	WaitReason_Code_value = map[string]int32{
 		"CODE_UNSPECIFIED":         0,
@@ -157,6 +166,9 @@ var (
 		"SLICE_IN_THE_WAY":         15,
 		"PREEMPTION_NOT_PERMITTED": 16,
 		"OUT_OF_TIME":              17,
+		"POD_CONSTRAINT":           18,
+		"RESOURCE_QUOTA":           19,
+		"DISRUPTION_BUDGET":        20,
 	}
 )
 
@@ -184,7 +196,7 @@ func (x WaitReason_Code) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use WaitReason_Code.Descriptor instead.
 func (WaitReason_Code) EnumDescriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{11, 0}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{12, 0}
 }
 
 type Proof_Method int32
@@ -240,7 +252,7 @@ func (x Proof_Method) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Proof_Method.Descriptor instead.
 func (Proof_Method) EnumDescriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{12, 0}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{13, 0}
 }
 
 // What to do with one pending workload.
@@ -619,7 +631,10 @@ type Placement struct {
 	// Empty for a workload that bypasses quota.
 	ClusterQueue string `protobuf:"bytes,3,opt,name=cluster_queue,json=clusterQueue,proto3" json:"cluster_queue,omitempty"`
 	// The quota that the workload will hold.
-	Usage         []*QuotaUse `protobuf:"bytes,4,rep,name=usage,proto3" json:"usage,omitempty"`
+	Usage []*QuotaUse `protobuf:"bytes,4,rep,name=usage,proto3" json:"usage,omitempty"`
+	// Every pod, in an order in which each meets its affinity and spread as it arrives. Bind them in this
+	// order. Empty if any order will do.
+	BindOrder     []*PodRank `protobuf:"bytes,5,rep,name=bind_order,json=bindOrder,proto3" json:"bind_order,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -682,6 +697,67 @@ func (x *Placement) GetUsage() []*QuotaUse {
 	return nil
 }
 
+func (x *Placement) GetBindOrder() []*PodRank {
+	if x != nil {
+		return x.BindOrder
+	}
+	return nil
+}
+
+// One pod of a placement.
+type PodRank struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	PodSet string                 `protobuf:"bytes,1,opt,name=pod_set,json=podSet,proto3" json:"pod_set,omitempty"`
+	// Its index in that pod set's `nodes`. Always set, so that JSON shows a rank of 0.
+	Rank          *int32 `protobuf:"varint,2,opt,name=rank,proto3,oneof" json:"rank,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodRank) Reset() {
+	*x = PodRank{}
+	mi := &file_slicewright_v1_decision_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodRank) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodRank) ProtoMessage() {}
+
+func (x *PodRank) ProtoReflect() protoreflect.Message {
+	mi := &file_slicewright_v1_decision_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodRank.ProtoReflect.Descriptor instead.
+func (*PodRank) Descriptor() ([]byte, []int) {
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *PodRank) GetPodSet() string {
+	if x != nil {
+		return x.PodSet
+	}
+	return ""
+}
+
+func (x *PodRank) GetRank() int32 {
+	if x != nil && x.Rank != nil {
+		return *x.Rank
+	}
+	return 0
+}
+
 type PodSetPlacement struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -697,7 +773,7 @@ type PodSetPlacement struct {
 
 func (x *PodSetPlacement) Reset() {
 	*x = PodSetPlacement{}
-	mi := &file_slicewright_v1_decision_proto_msgTypes[6]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -709,7 +785,7 @@ func (x *PodSetPlacement) String() string {
 func (*PodSetPlacement) ProtoMessage() {}
 
 func (x *PodSetPlacement) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_decision_proto_msgTypes[6]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -722,7 +798,7 @@ func (x *PodSetPlacement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodSetPlacement.ProtoReflect.Descriptor instead.
 func (*PodSetPlacement) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{6}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PodSetPlacement) GetName() string {
@@ -768,7 +844,7 @@ type Slice struct {
 
 func (x *Slice) Reset() {
 	*x = Slice{}
-	mi := &file_slicewright_v1_decision_proto_msgTypes[7]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -780,7 +856,7 @@ func (x *Slice) String() string {
 func (*Slice) ProtoMessage() {}
 
 func (x *Slice) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_decision_proto_msgTypes[7]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -793,7 +869,7 @@ func (x *Slice) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Slice.ProtoReflect.Descriptor instead.
 func (*Slice) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{7}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Slice) GetName() string {
@@ -836,7 +912,7 @@ type QuotaUse struct {
 
 func (x *QuotaUse) Reset() {
 	*x = QuotaUse{}
-	mi := &file_slicewright_v1_decision_proto_msgTypes[8]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -848,7 +924,7 @@ func (x *QuotaUse) String() string {
 func (*QuotaUse) ProtoMessage() {}
 
 func (x *QuotaUse) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_decision_proto_msgTypes[8]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -861,7 +937,7 @@ func (x *QuotaUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaUse.ProtoReflect.Descriptor instead.
 func (*QuotaUse) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{8}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *QuotaUse) GetFlavor() string {
@@ -903,7 +979,7 @@ type Victim struct {
 
 func (x *Victim) Reset() {
 	*x = Victim{}
-	mi := &file_slicewright_v1_decision_proto_msgTypes[9]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -915,7 +991,7 @@ func (x *Victim) String() string {
 func (*Victim) ProtoMessage() {}
 
 func (x *Victim) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_decision_proto_msgTypes[9]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -928,7 +1004,7 @@ func (x *Victim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Victim.ProtoReflect.Descriptor instead.
 func (*Victim) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{9}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Victim) GetWorkload() string {
@@ -977,7 +1053,7 @@ type Tier struct {
 
 func (x *Tier) Reset() {
 	*x = Tier{}
-	mi := &file_slicewright_v1_decision_proto_msgTypes[10]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -989,7 +1065,7 @@ func (x *Tier) String() string {
 func (*Tier) ProtoMessage() {}
 
 func (x *Tier) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_decision_proto_msgTypes[10]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1002,7 +1078,7 @@ func (x *Tier) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tier.ProtoReflect.Descriptor instead.
 func (*Tier) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{10}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Tier) GetProtection() Tier_Protection {
@@ -1035,7 +1111,7 @@ type WaitReason struct {
 
 func (x *WaitReason) Reset() {
 	*x = WaitReason{}
-	mi := &file_slicewright_v1_decision_proto_msgTypes[11]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1047,7 +1123,7 @@ func (x *WaitReason) String() string {
 func (*WaitReason) ProtoMessage() {}
 
 func (x *WaitReason) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_decision_proto_msgTypes[11]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1060,7 +1136,7 @@ func (x *WaitReason) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitReason.ProtoReflect.Descriptor instead.
 func (*WaitReason) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{11}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WaitReason) GetCode() WaitReason_Code {
@@ -1113,7 +1189,7 @@ type Proof struct {
 
 func (x *Proof) Reset() {
 	*x = Proof{}
-	mi := &file_slicewright_v1_decision_proto_msgTypes[12]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1125,7 +1201,7 @@ func (x *Proof) String() string {
 func (*Proof) ProtoMessage() {}
 
 func (x *Proof) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_decision_proto_msgTypes[12]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1138,7 +1214,7 @@ func (x *Proof) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof.ProtoReflect.Descriptor instead.
 func (*Proof) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{12}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Proof) GetOptimal() bool {
@@ -1180,7 +1256,7 @@ type Proof_Bound struct {
 
 func (x *Proof_Bound) Reset() {
 	*x = Proof_Bound{}
-	mi := &file_slicewright_v1_decision_proto_msgTypes[14]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1192,7 +1268,7 @@ func (x *Proof_Bound) String() string {
 func (*Proof_Bound) ProtoMessage() {}
 
 func (x *Proof_Bound) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_decision_proto_msgTypes[14]
+	mi := &file_slicewright_v1_decision_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1205,7 +1281,7 @@ func (x *Proof_Bound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Proof_Bound.ProtoReflect.Descriptor instead.
 func (*Proof_Bound) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{12, 0}
+	return file_slicewright_v1_decision_proto_rawDescGZIP(), []int{13, 0}
 }
 
 func (x *Proof_Bound) GetTier() *Tier {
@@ -1248,12 +1324,18 @@ const file_slicewright_v1_decision_proto_rawDesc = "" +
 	"\areasons\x18\x02 \x03(\v2\x1a.slicewright.v1.WaitReasonR\areasons\x12\x1a\n" +
 	"\bblockers\x18\x03 \x03(\tR\bblockers\"#\n" +
 	"\aInvalid\x12\x18\n" +
-	"\amessage\x18\x01 \x01(\tR\amessage\"\xc1\x01\n" +
+	"\amessage\x18\x01 \x01(\tR\amessage\"\xf9\x01\n" +
 	"\tPlacement\x12:\n" +
 	"\bpod_sets\x18\x01 \x03(\v2\x1f.slicewright.v1.PodSetPlacementR\apodSets\x12#\n" +
 	"\rdelete_slices\x18\x02 \x03(\tR\fdeleteSlices\x12#\n" +
 	"\rcluster_queue\x18\x03 \x01(\tR\fclusterQueue\x12.\n" +
-	"\x05usage\x18\x04 \x03(\v2\x18.slicewright.v1.QuotaUseR\x05usage\"\xee\x01\n" +
+	"\x05usage\x18\x04 \x03(\v2\x18.slicewright.v1.QuotaUseR\x05usage\x126\n" +
+	"\n" +
+	"bind_order\x18\x05 \x03(\v2\x17.slicewright.v1.PodRankR\tbindOrder\"D\n" +
+	"\aPodRank\x12\x17\n" +
+	"\apod_set\x18\x01 \x01(\tR\x06podSet\x12\x17\n" +
+	"\x04rank\x18\x02 \x01(\x05H\x00R\x04rank\x88\x01\x01B\a\n" +
+	"\x05_rank\"\xee\x01\n" +
 	"\x0fPodSetPlacement\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05nodes\x18\x02 \x03(\tR\x05nodes\x12-\n" +
@@ -1288,14 +1370,14 @@ const file_slicewright_v1_decision_proto_rawDesc = "" +
 	"\x04FREE\x10\x01\x12\x0f\n" +
 	"\vRECLAIMABLE\x10\x02\x12\x0f\n" +
 	"\vOTHER_QUEUE\x10\x03\x12\r\n" +
-	"\tOWN_QUEUE\x10\x04\"\xb4\x04\n" +
+	"\tOWN_QUEUE\x10\x04\"\xf3\x04\n" +
 	"\n" +
 	"WaitReason\x123\n" +
 	"\x04code\x18\x01 \x01(\x0e2\x1f.slicewright.v1.WaitReason.CodeR\x04code\x12\x18\n" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x12\x16\n" +
 	"\x06needed\x18\x03 \x01(\x03R\x06needed\x12\x1c\n" +
 	"\tavailable\x18\x04 \x01(\x03R\tavailable\x12\x14\n" +
-	"\x05count\x18\x05 \x01(\x03R\x05count\"\x8a\x03\n" +
+	"\x05count\x18\x05 \x01(\x03R\x05count\"\xc9\x03\n" +
 	"\x04Code\x12\x14\n" +
 	"\x10CODE_UNSPECIFIED\x10\x00\x12\x11\n" +
 	"\rQUEUE_MISSING\x10\x01\x12\x12\n" +
@@ -1315,7 +1397,10 @@ const file_slicewright_v1_decision_proto_rawDesc = "" +
 	"\x0eRESOURCE_SHORT\x10\x0e\x12\x14\n" +
 	"\x10SLICE_IN_THE_WAY\x10\x0f\x12\x1c\n" +
 	"\x18PREEMPTION_NOT_PERMITTED\x10\x10\x12\x0f\n" +
-	"\vOUT_OF_TIME\x10\x11\"\xc3\x02\n" +
+	"\vOUT_OF_TIME\x10\x11\x12\x12\n" +
+	"\x0ePOD_CONSTRAINT\x10\x12\x12\x12\n" +
+	"\x0eRESOURCE_QUOTA\x10\x13\x12\x15\n" +
+	"\x11DISRUPTION_BUDGET\x10\x14\"\xc3\x02\n" +
 	"\x05Proof\x12\x18\n" +
 	"\aoptimal\x18\x01 \x01(\bR\aoptimal\x124\n" +
 	"\x06method\x18\x02 \x01(\x0e2\x1c.slicewright.v1.Proof.MethodR\x06method\x121\n" +
@@ -1347,7 +1432,7 @@ func file_slicewright_v1_decision_proto_rawDescGZIP() []byte {
 }
 
 var file_slicewright_v1_decision_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_slicewright_v1_decision_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_slicewright_v1_decision_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_slicewright_v1_decision_proto_goTypes = []any{
 	(Tier_Protection)(0),    // 0: slicewright.v1.Tier.Protection
 	(WaitReason_Code)(0),    // 1: slicewright.v1.WaitReason.Code
@@ -1358,41 +1443,43 @@ var file_slicewright_v1_decision_proto_goTypes = []any{
 	(*Wait)(nil),            // 6: slicewright.v1.Wait
 	(*Invalid)(nil),         // 7: slicewright.v1.Invalid
 	(*Placement)(nil),       // 8: slicewright.v1.Placement
-	(*PodSetPlacement)(nil), // 9: slicewright.v1.PodSetPlacement
-	(*Slice)(nil),           // 10: slicewright.v1.Slice
-	(*QuotaUse)(nil),        // 11: slicewright.v1.QuotaUse
-	(*Victim)(nil),          // 12: slicewright.v1.Victim
-	(*Tier)(nil),            // 13: slicewright.v1.Tier
-	(*WaitReason)(nil),      // 14: slicewright.v1.WaitReason
-	(*Proof)(nil),           // 15: slicewright.v1.Proof
-	nil,                     // 16: slicewright.v1.PodSetPlacement.FlavorsEntry
-	(*Proof_Bound)(nil),     // 17: slicewright.v1.Proof.Bound
+	(*PodRank)(nil),         // 9: slicewright.v1.PodRank
+	(*PodSetPlacement)(nil), // 10: slicewright.v1.PodSetPlacement
+	(*Slice)(nil),           // 11: slicewright.v1.Slice
+	(*QuotaUse)(nil),        // 12: slicewright.v1.QuotaUse
+	(*Victim)(nil),          // 13: slicewright.v1.Victim
+	(*Tier)(nil),            // 14: slicewright.v1.Tier
+	(*WaitReason)(nil),      // 15: slicewright.v1.WaitReason
+	(*Proof)(nil),           // 16: slicewright.v1.Proof
+	nil,                     // 17: slicewright.v1.PodSetPlacement.FlavorsEntry
+	(*Proof_Bound)(nil),     // 18: slicewright.v1.Proof.Bound
 }
 var file_slicewright_v1_decision_proto_depIdxs = []int32{
 	4,  // 0: slicewright.v1.Decision.fit:type_name -> slicewright.v1.Fit
 	5,  // 1: slicewright.v1.Decision.preempt:type_name -> slicewright.v1.Preempt
 	6,  // 2: slicewright.v1.Decision.wait:type_name -> slicewright.v1.Wait
 	7,  // 3: slicewright.v1.Decision.invalid:type_name -> slicewright.v1.Invalid
-	15, // 4: slicewright.v1.Decision.proof:type_name -> slicewright.v1.Proof
+	16, // 4: slicewright.v1.Decision.proof:type_name -> slicewright.v1.Proof
 	8,  // 5: slicewright.v1.Fit.placement:type_name -> slicewright.v1.Placement
 	8,  // 6: slicewright.v1.Preempt.placement:type_name -> slicewright.v1.Placement
-	12, // 7: slicewright.v1.Preempt.victims:type_name -> slicewright.v1.Victim
-	14, // 8: slicewright.v1.Wait.reasons:type_name -> slicewright.v1.WaitReason
-	9,  // 9: slicewright.v1.Placement.pod_sets:type_name -> slicewright.v1.PodSetPlacement
-	11, // 10: slicewright.v1.Placement.usage:type_name -> slicewright.v1.QuotaUse
-	10, // 11: slicewright.v1.PodSetPlacement.slices:type_name -> slicewright.v1.Slice
-	16, // 12: slicewright.v1.PodSetPlacement.flavors:type_name -> slicewright.v1.PodSetPlacement.FlavorsEntry
-	13, // 13: slicewright.v1.Victim.tier:type_name -> slicewright.v1.Tier
-	0,  // 14: slicewright.v1.Tier.protection:type_name -> slicewright.v1.Tier.Protection
-	1,  // 15: slicewright.v1.WaitReason.code:type_name -> slicewright.v1.WaitReason.Code
-	2,  // 16: slicewright.v1.Proof.method:type_name -> slicewright.v1.Proof.Method
-	17, // 17: slicewright.v1.Proof.bound:type_name -> slicewright.v1.Proof.Bound
-	13, // 18: slicewright.v1.Proof.Bound.tier:type_name -> slicewright.v1.Tier
-	19, // [19:19] is the sub-list for method output_type
-	19, // [19:19] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	13, // 7: slicewright.v1.Preempt.victims:type_name -> slicewright.v1.Victim
+	15, // 8: slicewright.v1.Wait.reasons:type_name -> slicewright.v1.WaitReason
+	10, // 9: slicewright.v1.Placement.pod_sets:type_name -> slicewright.v1.PodSetPlacement
+	12, // 10: slicewright.v1.Placement.usage:type_name -> slicewright.v1.QuotaUse
+	9,  // 11: slicewright.v1.Placement.bind_order:type_name -> slicewright.v1.PodRank
+	11, // 12: slicewright.v1.PodSetPlacement.slices:type_name -> slicewright.v1.Slice
+	17, // 13: slicewright.v1.PodSetPlacement.flavors:type_name -> slicewright.v1.PodSetPlacement.FlavorsEntry
+	14, // 14: slicewright.v1.Victim.tier:type_name -> slicewright.v1.Tier
+	0,  // 15: slicewright.v1.Tier.protection:type_name -> slicewright.v1.Tier.Protection
+	1,  // 16: slicewright.v1.WaitReason.code:type_name -> slicewright.v1.WaitReason.Code
+	2,  // 17: slicewright.v1.Proof.method:type_name -> slicewright.v1.Proof.Method
+	18, // 18: slicewright.v1.Proof.bound:type_name -> slicewright.v1.Proof.Bound
+	14, // 19: slicewright.v1.Proof.Bound.tier:type_name -> slicewright.v1.Tier
+	20, // [20:20] is the sub-list for method output_type
+	20, // [20:20] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_slicewright_v1_decision_proto_init() }
@@ -1406,13 +1493,14 @@ func file_slicewright_v1_decision_proto_init() {
 		(*Decision_Wait)(nil),
 		(*Decision_Invalid)(nil),
 	}
+	file_slicewright_v1_decision_proto_msgTypes[6].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_slicewright_v1_decision_proto_rawDesc), len(file_slicewright_v1_decision_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -51,6 +51,9 @@ type Workload struct {
 	RetryRisk string `protobuf:"bytes,11,opt,name=retry_risk,json=retryRisk,proto3" json:"retry_risk,omitempty"`
 	// Its quota is reserved already, so it is decided before the pending workloads that have none.
 	QuotaReserved bool `protobuf:"varint,12,opt,name=quota_reserved,json=quotaReserved,proto3" json:"quota_reserved,omitempty"`
+	// What its pods count for in ResourceQuotas. The pods of a pod set that is not listed count by their
+	// requests, and do not exist yet.
+	QuotaCharges  []*QuotaCharge `protobuf:"bytes,13,rep,name=quota_charges,json=quotaCharges,proto3" json:"quota_charges,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,7 +172,98 @@ func (x *Workload) GetQuotaReserved() bool {
 	return false
 }
 
-// Identical pods, ranked from 0.
+func (x *Workload) GetQuotaCharges() []*QuotaCharge {
+	if x != nil {
+		return x.QuotaCharges
+	}
+	return nil
+}
+
+// What each pod of one pod set counts for in the ResourceQuotas of its namespace.
+type QuotaCharge struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means "main".
+	PodSet string `protobuf:"bytes,1,opt,name=pod_set,json=podSet,proto3" json:"pod_set,omitempty"`
+	// Of one pod, under every name that `spec.hard` may use, such as "pods", "cpu" and "limits.cpu".
+	// All that count cpu are in millicores.
+	Usage map[string]int64 `protobuf:"bytes,2,rep,name=usage,proto3" json:"usage,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	// How many of the pods exist, and so are in the quota's `status.used` already.
+	Created int32 `protobuf:"varint,3,opt,name=created,proto3" json:"created,omitempty"`
+	// The scopes that the pods are in. "PriorityClass" has the class's name; "Terminating", "BestEffort" and
+	// "CrossNamespacePodAffinity" have "".
+	Scopes map[string]string `protobuf:"bytes,4,rep,name=scopes,proto3" json:"scopes,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The cpu and memory resources that some container leaves out. A quota on one of them refuses the pod.
+	Unset         []string `protobuf:"bytes,5,rep,name=unset,proto3" json:"unset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuotaCharge) Reset() {
+	*x = QuotaCharge{}
+	mi := &file_slicewright_v1_workload_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuotaCharge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuotaCharge) ProtoMessage() {}
+
+func (x *QuotaCharge) ProtoReflect() protoreflect.Message {
+	mi := &file_slicewright_v1_workload_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuotaCharge.ProtoReflect.Descriptor instead.
+func (*QuotaCharge) Descriptor() ([]byte, []int) {
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *QuotaCharge) GetPodSet() string {
+	if x != nil {
+		return x.PodSet
+	}
+	return ""
+}
+
+func (x *QuotaCharge) GetUsage() map[string]int64 {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+func (x *QuotaCharge) GetCreated() int32 {
+	if x != nil {
+		return x.Created
+	}
+	return 0
+}
+
+func (x *QuotaCharge) GetScopes() map[string]string {
+	if x != nil {
+		return x.Scopes
+	}
+	return nil
+}
+
+func (x *QuotaCharge) GetUnset() []string {
+	if x != nil {
+		return x.Unset
+	}
+	return nil
+}
+
+// Pods with the same requests, ranked from 0.
 type PodSet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unique in the workload. Empty means "main".
@@ -188,13 +282,18 @@ type PodSet struct {
 	MinCount *int32 `protobuf:"varint,9,opt,name=min_count,json=minCount,proto3,oneof" json:"min_count,omitempty"`
 	// The pods exist, so they gain no toleration from a flavor or for an extended resource.
 	FixedTolerations bool `protobuf:"varint,10,opt,name=fixed_tolerations,json=fixedTolerations,proto3" json:"fixed_tolerations,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The labels and constraints of each pod, in rank order. The last entry stands for all later ranks.
+	Pods []*PodInfo `protobuf:"bytes,11,rep,name=pods,proto3" json:"pods,omitempty"`
+	// Keeps each run of `size` ranks in one domain of `level`, and no two of its runs in the same one.
+	// This is how JobSet places exclusive Jobs, and how slices take static TPU pools.
+	Exclusive     *TopologyRequest_Layer `protobuf:"bytes,12,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodSet) Reset() {
 	*x = PodSet{}
-	mi := &file_slicewright_v1_workload_proto_msgTypes[1]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -206,7 +305,7 @@ func (x *PodSet) String() string {
 func (*PodSet) ProtoMessage() {}
 
 func (x *PodSet) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_workload_proto_msgTypes[1]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -219,7 +318,7 @@ func (x *PodSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodSet.ProtoReflect.Descriptor instead.
 func (*PodSet) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{1}
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *PodSet) GetName() string {
@@ -292,6 +391,20 @@ func (x *PodSet) GetFixedTolerations() bool {
 	return false
 }
 
+func (x *PodSet) GetPods() []*PodInfo {
+	if x != nil {
+		return x.Pods
+	}
+	return nil
+}
+
+func (x *PodSet) GetExclusive() *TopologyRequest_Layer {
+	if x != nil {
+		return x.Exclusive
+	}
+	return nil
+}
+
 // The pod set takes as many slices of this shape as its chips fill.
 type SliceRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -305,7 +418,7 @@ type SliceRequest struct {
 
 func (x *SliceRequest) Reset() {
 	*x = SliceRequest{}
-	mi := &file_slicewright_v1_workload_proto_msgTypes[2]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -317,7 +430,7 @@ func (x *SliceRequest) String() string {
 func (*SliceRequest) ProtoMessage() {}
 
 func (x *SliceRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_workload_proto_msgTypes[2]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -330,7 +443,7 @@ func (x *SliceRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SliceRequest.ProtoReflect.Descriptor instead.
 func (*SliceRequest) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{2}
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *SliceRequest) GetTopology() string {
@@ -362,7 +475,7 @@ type TopologyRequest struct {
 
 func (x *TopologyRequest) Reset() {
 	*x = TopologyRequest{}
-	mi := &file_slicewright_v1_workload_proto_msgTypes[3]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -374,7 +487,7 @@ func (x *TopologyRequest) String() string {
 func (*TopologyRequest) ProtoMessage() {}
 
 func (x *TopologyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_workload_proto_msgTypes[3]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -387,7 +500,7 @@ func (x *TopologyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopologyRequest.ProtoReflect.Descriptor instead.
 func (*TopologyRequest) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{3}
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *TopologyRequest) GetRequired() string {
@@ -428,7 +541,7 @@ type NodeSelectorTerm struct {
 
 func (x *NodeSelectorTerm) Reset() {
 	*x = NodeSelectorTerm{}
-	mi := &file_slicewright_v1_workload_proto_msgTypes[4]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -440,7 +553,7 @@ func (x *NodeSelectorTerm) String() string {
 func (*NodeSelectorTerm) ProtoMessage() {}
 
 func (x *NodeSelectorTerm) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_workload_proto_msgTypes[4]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -453,7 +566,7 @@ func (x *NodeSelectorTerm) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSelectorTerm.ProtoReflect.Descriptor instead.
 func (*NodeSelectorTerm) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{4}
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *NodeSelectorTerm) GetRequirements() []*NodeSelectorTerm_Requirement {
@@ -477,7 +590,7 @@ type Toleration struct {
 
 func (x *Toleration) Reset() {
 	*x = Toleration{}
-	mi := &file_slicewright_v1_workload_proto_msgTypes[5]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -489,7 +602,7 @@ func (x *Toleration) String() string {
 func (*Toleration) ProtoMessage() {}
 
 func (x *Toleration) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_workload_proto_msgTypes[5]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -502,7 +615,7 @@ func (x *Toleration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Toleration.ProtoReflect.Descriptor instead.
 func (*Toleration) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{5}
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Toleration) GetKey() string {
@@ -533,6 +646,430 @@ func (x *Toleration) GetEffect() string {
 	return ""
 }
 
+// One pod's labels, and the hard constraints that its PodSet does not give.
+type PodInfo struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Labels map[string]string      `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Required pod affinity. A pod counts only if it matches all the terms.
+	Affinity []*PodAffinityTerm `protobuf:"bytes,2,rep,name=affinity,proto3" json:"affinity,omitempty"`
+	// Required pod anti-affinity. Once the pod is held or runs, it also keeps away the pods that it selects.
+	AntiAffinity []*PodAffinityTerm `protobuf:"bytes,3,rep,name=anti_affinity,json=antiAffinity,proto3" json:"anti_affinity,omitempty"`
+	// Only the constraints with `whenUnsatisfiable: DoNotSchedule`.
+	Spread    []*SpreadConstraint `protobuf:"bytes,4,rep,name=spread,proto3" json:"spread,omitempty"`
+	HostPorts []*HostPort         `protobuf:"bytes,5,rep,name=host_ports,json=hostPorts,proto3" json:"host_ports,omitempty"`
+	// The nodes that each of its volumes and devices allows. A node must match every selector.
+	NodeSelectors []*NodeSelector `protobuf:"bytes,6,rep,name=node_selectors,json=nodeSelectors,proto3" json:"node_selectors,omitempty"`
+	// It is being deleted. It then counts for affinity and ports, but not for spread.
+	Terminating   bool `protobuf:"varint,7,opt,name=terminating,proto3" json:"terminating,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodInfo) Reset() {
+	*x = PodInfo{}
+	mi := &file_slicewright_v1_workload_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodInfo) ProtoMessage() {}
+
+func (x *PodInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_slicewright_v1_workload_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodInfo.ProtoReflect.Descriptor instead.
+func (*PodInfo) Descriptor() ([]byte, []int) {
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *PodInfo) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *PodInfo) GetAffinity() []*PodAffinityTerm {
+	if x != nil {
+		return x.Affinity
+	}
+	return nil
+}
+
+func (x *PodInfo) GetAntiAffinity() []*PodAffinityTerm {
+	if x != nil {
+		return x.AntiAffinity
+	}
+	return nil
+}
+
+func (x *PodInfo) GetSpread() []*SpreadConstraint {
+	if x != nil {
+		return x.Spread
+	}
+	return nil
+}
+
+func (x *PodInfo) GetHostPorts() []*HostPort {
+	if x != nil {
+		return x.HostPorts
+	}
+	return nil
+}
+
+func (x *PodInfo) GetNodeSelectors() []*NodeSelector {
+	if x != nil {
+		return x.NodeSelectors
+	}
+	return nil
+}
+
+func (x *PodInfo) GetTerminating() bool {
+	if x != nil {
+		return x.Terminating
+	}
+	return false
+}
+
+// As in a pod's spec, with `matchLabelKeys` and `mismatchLabelKeys` folded into the selector.
+type PodAffinityTerm struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The node label whose values are the domains. It must be set. "metadata.name" makes each node a
+	// domain, and "" makes the whole cluster one.
+	TopologyKey *string `protobuf:"bytes,1,opt,name=topology_key,json=topologyKey,proto3,oneof" json:"topology_key,omitempty"`
+	// Unset selects no pod, and an empty one every pod.
+	LabelSelector *LabelSelector `protobuf:"bytes,2,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
+	// With neither this nor `namespace_selector`, the term covers the workload's own namespace.
+	Namespaces []string `protobuf:"bytes,3,rep,name=namespaces,proto3" json:"namespaces,omitempty"`
+	// Selects further namespaces, by the labels of the Namespaces that came by Sync. An empty one selects all.
+	NamespaceSelector *LabelSelector `protobuf:"bytes,4,opt,name=namespace_selector,json=namespaceSelector,proto3" json:"namespace_selector,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
+}
+
+func (x *PodAffinityTerm) Reset() {
+	*x = PodAffinityTerm{}
+	mi := &file_slicewright_v1_workload_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodAffinityTerm) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodAffinityTerm) ProtoMessage() {}
+
+func (x *PodAffinityTerm) ProtoReflect() protoreflect.Message {
+	mi := &file_slicewright_v1_workload_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodAffinityTerm.ProtoReflect.Descriptor instead.
+func (*PodAffinityTerm) Descriptor() ([]byte, []int) {
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *PodAffinityTerm) GetTopologyKey() string {
+	if x != nil && x.TopologyKey != nil {
+		return *x.TopologyKey
+	}
+	return ""
+}
+
+func (x *PodAffinityTerm) GetLabelSelector() *LabelSelector {
+	if x != nil {
+		return x.LabelSelector
+	}
+	return nil
+}
+
+func (x *PodAffinityTerm) GetNamespaces() []string {
+	if x != nil {
+		return x.Namespaces
+	}
+	return nil
+}
+
+func (x *PodAffinityTerm) GetNamespaceSelector() *LabelSelector {
+	if x != nil {
+		return x.NamespaceSelector
+	}
+	return nil
+}
+
+// As in a pod's spec, with `matchLabelKeys` folded into the selector.
+type SpreadConstraint struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	TopologyKey string                 `protobuf:"bytes,1,opt,name=topology_key,json=topologyKey,proto3" json:"topology_key,omitempty"`
+	// Unset means 1.
+	MaxSkew *int32 `protobuf:"varint,2,opt,name=max_skew,json=maxSkew,proto3,oneof" json:"max_skew,omitempty"`
+	// If it is unset or empty, no running pod counts.
+	LabelSelector *LabelSelector `protobuf:"bytes,3,opt,name=label_selector,json=labelSelector,proto3" json:"label_selector,omitempty"`
+	// Unset means 1.
+	MinDomains *int32 `protobuf:"varint,4,opt,name=min_domains,json=minDomains,proto3,oneof" json:"min_domains,omitempty"`
+	// "Honor" (also when empty) or "Ignore".
+	NodeAffinityPolicy string `protobuf:"bytes,5,opt,name=node_affinity_policy,json=nodeAffinityPolicy,proto3" json:"node_affinity_policy,omitempty"`
+	// "Ignore" (also when empty) or "Honor".
+	NodeTaintsPolicy string `protobuf:"bytes,6,opt,name=node_taints_policy,json=nodeTaintsPolicy,proto3" json:"node_taints_policy,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *SpreadConstraint) Reset() {
+	*x = SpreadConstraint{}
+	mi := &file_slicewright_v1_workload_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SpreadConstraint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SpreadConstraint) ProtoMessage() {}
+
+func (x *SpreadConstraint) ProtoReflect() protoreflect.Message {
+	mi := &file_slicewright_v1_workload_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SpreadConstraint.ProtoReflect.Descriptor instead.
+func (*SpreadConstraint) Descriptor() ([]byte, []int) {
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *SpreadConstraint) GetTopologyKey() string {
+	if x != nil {
+		return x.TopologyKey
+	}
+	return ""
+}
+
+func (x *SpreadConstraint) GetMaxSkew() int32 {
+	if x != nil && x.MaxSkew != nil {
+		return *x.MaxSkew
+	}
+	return 0
+}
+
+func (x *SpreadConstraint) GetLabelSelector() *LabelSelector {
+	if x != nil {
+		return x.LabelSelector
+	}
+	return nil
+}
+
+func (x *SpreadConstraint) GetMinDomains() int32 {
+	if x != nil && x.MinDomains != nil {
+		return *x.MinDomains
+	}
+	return 0
+}
+
+func (x *SpreadConstraint) GetNodeAffinityPolicy() string {
+	if x != nil {
+		return x.NodeAffinityPolicy
+	}
+	return ""
+}
+
+func (x *SpreadConstraint) GetNodeTaintsPolicy() string {
+	if x != nil {
+		return x.NodeTaintsPolicy
+	}
+	return ""
+}
+
+// A port that a pod takes on its node.
+type HostPort struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Port  int32                  `protobuf:"varint,1,opt,name=port,proto3" json:"port,omitempty"`
+	// "TCP" (also when empty), "UDP" or "SCTP".
+	Protocol string `protobuf:"bytes,2,opt,name=protocol,proto3" json:"protocol,omitempty"`
+	// Empty and "0.0.0.0" mean every address.
+	HostIp        string `protobuf:"bytes,3,opt,name=host_ip,json=hostIp,proto3" json:"host_ip,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostPort) Reset() {
+	*x = HostPort{}
+	mi := &file_slicewright_v1_workload_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostPort) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostPort) ProtoMessage() {}
+
+func (x *HostPort) ProtoReflect() protoreflect.Message {
+	mi := &file_slicewright_v1_workload_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostPort.ProtoReflect.Descriptor instead.
+func (*HostPort) Descriptor() ([]byte, []int) {
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *HostPort) GetPort() int32 {
+	if x != nil {
+		return x.Port
+	}
+	return 0
+}
+
+func (x *HostPort) GetProtocol() string {
+	if x != nil {
+		return x.Protocol
+	}
+	return ""
+}
+
+func (x *HostPort) GetHostIp() string {
+	if x != nil {
+		return x.HostIp
+	}
+	return ""
+}
+
+// Matches the labels that meet everything in it.
+type LabelSelector struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	MatchLabels map[string]string      `protobuf:"bytes,1,rep,name=match_labels,json=matchLabels,proto3" json:"match_labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The operators "Gt" and "Lt" are not allowed here.
+	MatchExpressions []*NodeSelectorTerm_Requirement `protobuf:"bytes,2,rep,name=match_expressions,json=matchExpressions,proto3" json:"match_expressions,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *LabelSelector) Reset() {
+	*x = LabelSelector{}
+	mi := &file_slicewright_v1_workload_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LabelSelector) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LabelSelector) ProtoMessage() {}
+
+func (x *LabelSelector) ProtoReflect() protoreflect.Message {
+	mi := &file_slicewright_v1_workload_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LabelSelector.ProtoReflect.Descriptor instead.
+func (*LabelSelector) Descriptor() ([]byte, []int) {
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *LabelSelector) GetMatchLabels() map[string]string {
+	if x != nil {
+		return x.MatchLabels
+	}
+	return nil
+}
+
+func (x *LabelSelector) GetMatchExpressions() []*NodeSelectorTerm_Requirement {
+	if x != nil {
+		return x.MatchExpressions
+	}
+	return nil
+}
+
+// Matches a node that matches one of the terms. With no term, it matches none.
+type NodeSelector struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Terms         []*NodeSelectorTerm    `protobuf:"bytes,1,rep,name=terms,proto3" json:"terms,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NodeSelector) Reset() {
+	*x = NodeSelector{}
+	mi := &file_slicewright_v1_workload_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NodeSelector) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NodeSelector) ProtoMessage() {}
+
+func (x *NodeSelector) ProtoReflect() protoreflect.Message {
+	mi := &file_slicewright_v1_workload_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NodeSelector.ProtoReflect.Descriptor instead.
+func (*NodeSelector) Descriptor() ([]byte, []int) {
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *NodeSelector) GetTerms() []*NodeSelectorTerm {
+	if x != nil {
+		return x.Terms
+	}
+	return nil
+}
+
 // Each run of `size` consecutive ranks lies in one domain of `level`.
 type TopologyRequest_Layer struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -544,7 +1081,7 @@ type TopologyRequest_Layer struct {
 
 func (x *TopologyRequest_Layer) Reset() {
 	*x = TopologyRequest_Layer{}
-	mi := &file_slicewright_v1_workload_proto_msgTypes[8]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -556,7 +1093,7 @@ func (x *TopologyRequest_Layer) String() string {
 func (*TopologyRequest_Layer) ProtoMessage() {}
 
 func (x *TopologyRequest_Layer) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_workload_proto_msgTypes[8]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -569,7 +1106,7 @@ func (x *TopologyRequest_Layer) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TopologyRequest_Layer.ProtoReflect.Descriptor instead.
 func (*TopologyRequest_Layer) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{3, 0}
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{4, 0}
 }
 
 func (x *TopologyRequest_Layer) GetLevel() string {
@@ -599,7 +1136,7 @@ type NodeSelectorTerm_Requirement struct {
 
 func (x *NodeSelectorTerm_Requirement) Reset() {
 	*x = NodeSelectorTerm_Requirement{}
-	mi := &file_slicewright_v1_workload_proto_msgTypes[9]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +1148,7 @@ func (x *NodeSelectorTerm_Requirement) String() string {
 func (*NodeSelectorTerm_Requirement) ProtoMessage() {}
 
 func (x *NodeSelectorTerm_Requirement) ProtoReflect() protoreflect.Message {
-	mi := &file_slicewright_v1_workload_proto_msgTypes[9]
+	mi := &file_slicewright_v1_workload_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +1161,7 @@ func (x *NodeSelectorTerm_Requirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeSelectorTerm_Requirement.ProtoReflect.Descriptor instead.
 func (*NodeSelectorTerm_Requirement) Descriptor() ([]byte, []int) {
-	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{4, 0}
+	return file_slicewright_v1_workload_proto_rawDescGZIP(), []int{5, 0}
 }
 
 func (x *NodeSelectorTerm_Requirement) GetKey() string {
@@ -652,7 +1189,7 @@ var File_slicewright_v1_workload_proto protoreflect.FileDescriptor
 
 const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x03\n" +
+	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfa\x03\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\bpod_sets\x18\x02 \x03(\v2\x16.slicewright.v1.PodSetR\apodSets\x12\x14\n" +
@@ -667,7 +1204,21 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	" \x01(\tR\rcannotPreempt\x12\x1d\n" +
 	"\n" +
 	"retry_risk\x18\v \x01(\tR\tretryRisk\x12%\n" +
-	"\x0equota_reserved\x18\f \x01(\bR\rquotaReserved\"\x8b\x05\n" +
+	"\x0equota_reserved\x18\f \x01(\bR\rquotaReserved\x12@\n" +
+	"\rquota_charges\x18\r \x03(\v2\x1b.slicewright.v1.QuotaChargeR\fquotaCharges\"\xca\x02\n" +
+	"\vQuotaCharge\x12\x17\n" +
+	"\apod_set\x18\x01 \x01(\tR\x06podSet\x12<\n" +
+	"\x05usage\x18\x02 \x03(\v2&.slicewright.v1.QuotaCharge.UsageEntryR\x05usage\x12\x18\n" +
+	"\acreated\x18\x03 \x01(\x05R\acreated\x12?\n" +
+	"\x06scopes\x18\x04 \x03(\v2'.slicewright.v1.QuotaCharge.ScopesEntryR\x06scopes\x12\x14\n" +
+	"\x05unset\x18\x05 \x03(\tR\x05unset\x1a8\n" +
+	"\n" +
+	"UsageEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a9\n" +
+	"\vScopesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x05\n" +
 	"\x06PodSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x05R\x05count\x12@\n" +
@@ -679,7 +1230,9 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\vtolerations\x18\b \x03(\v2\x1a.slicewright.v1.TolerationR\vtolerations\x12 \n" +
 	"\tmin_count\x18\t \x01(\x05H\x00R\bminCount\x88\x01\x01\x12+\n" +
 	"\x11fixed_tolerations\x18\n" +
-	" \x01(\bR\x10fixedTolerations\x1a;\n" +
+	" \x01(\bR\x10fixedTolerations\x12+\n" +
+	"\x04pods\x18\v \x03(\v2\x17.slicewright.v1.PodInfoR\x04pods\x12C\n" +
+	"\texclusive\x18\f \x01(\v2%.slicewright.v1.TopologyRequest.LayerR\texclusive\x1a;\n" +
 	"\rRequestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a?\n" +
@@ -710,7 +1263,49 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x1a\n" +
 	"\boperator\x18\x02 \x01(\tR\boperator\x12\x14\n" +
 	"\x05value\x18\x03 \x01(\tR\x05value\x12\x16\n" +
-	"\x06effect\x18\x04 \x01(\tR\x06effectb\x06proto3"
+	"\x06effect\x18\x04 \x01(\tR\x06effect\"\xde\x03\n" +
+	"\aPodInfo\x12;\n" +
+	"\x06labels\x18\x01 \x03(\v2#.slicewright.v1.PodInfo.LabelsEntryR\x06labels\x12;\n" +
+	"\baffinity\x18\x02 \x03(\v2\x1f.slicewright.v1.PodAffinityTermR\baffinity\x12D\n" +
+	"\ranti_affinity\x18\x03 \x03(\v2\x1f.slicewright.v1.PodAffinityTermR\fantiAffinity\x128\n" +
+	"\x06spread\x18\x04 \x03(\v2 .slicewright.v1.SpreadConstraintR\x06spread\x127\n" +
+	"\n" +
+	"host_ports\x18\x05 \x03(\v2\x18.slicewright.v1.HostPortR\thostPorts\x12C\n" +
+	"\x0enode_selectors\x18\x06 \x03(\v2\x1c.slicewright.v1.NodeSelectorR\rnodeSelectors\x12 \n" +
+	"\vterminating\x18\a \x01(\bR\vterminating\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfe\x01\n" +
+	"\x0fPodAffinityTerm\x12&\n" +
+	"\ftopology_key\x18\x01 \x01(\tH\x00R\vtopologyKey\x88\x01\x01\x12D\n" +
+	"\x0elabel_selector\x18\x02 \x01(\v2\x1d.slicewright.v1.LabelSelectorR\rlabelSelector\x12\x1e\n" +
+	"\n" +
+	"namespaces\x18\x03 \x03(\tR\n" +
+	"namespaces\x12L\n" +
+	"\x12namespace_selector\x18\x04 \x01(\v2\x1d.slicewright.v1.LabelSelectorR\x11namespaceSelectorB\x0f\n" +
+	"\r_topology_key\"\xbe\x02\n" +
+	"\x10SpreadConstraint\x12!\n" +
+	"\ftopology_key\x18\x01 \x01(\tR\vtopologyKey\x12\x1e\n" +
+	"\bmax_skew\x18\x02 \x01(\x05H\x00R\amaxSkew\x88\x01\x01\x12D\n" +
+	"\x0elabel_selector\x18\x03 \x01(\v2\x1d.slicewright.v1.LabelSelectorR\rlabelSelector\x12$\n" +
+	"\vmin_domains\x18\x04 \x01(\x05H\x01R\n" +
+	"minDomains\x88\x01\x01\x120\n" +
+	"\x14node_affinity_policy\x18\x05 \x01(\tR\x12nodeAffinityPolicy\x12,\n" +
+	"\x12node_taints_policy\x18\x06 \x01(\tR\x10nodeTaintsPolicyB\v\n" +
+	"\t_max_skewB\x0e\n" +
+	"\f_min_domains\"S\n" +
+	"\bHostPort\x12\x12\n" +
+	"\x04port\x18\x01 \x01(\x05R\x04port\x12\x1a\n" +
+	"\bprotocol\x18\x02 \x01(\tR\bprotocol\x12\x17\n" +
+	"\ahost_ip\x18\x03 \x01(\tR\x06hostIp\"\xfd\x01\n" +
+	"\rLabelSelector\x12Q\n" +
+	"\fmatch_labels\x18\x01 \x03(\v2..slicewright.v1.LabelSelector.MatchLabelsEntryR\vmatchLabels\x12Y\n" +
+	"\x11match_expressions\x18\x02 \x03(\v2,.slicewright.v1.NodeSelectorTerm.RequirementR\x10matchExpressions\x1a>\n" +
+	"\x10MatchLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"F\n" +
+	"\fNodeSelector\x126\n" +
+	"\x05terms\x18\x01 \x03(\v2 .slicewright.v1.NodeSelectorTermR\x05termsb\x06proto3"
 
 var (
 	file_slicewright_v1_workload_proto_rawDescOnce sync.Once
@@ -724,38 +1319,66 @@ func file_slicewright_v1_workload_proto_rawDescGZIP() []byte {
 	return file_slicewright_v1_workload_proto_rawDescData
 }
 
-var file_slicewright_v1_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_slicewright_v1_workload_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_slicewright_v1_workload_proto_goTypes = []any{
 	(*Workload)(nil),                     // 0: slicewright.v1.Workload
-	(*PodSet)(nil),                       // 1: slicewright.v1.PodSet
-	(*SliceRequest)(nil),                 // 2: slicewright.v1.SliceRequest
-	(*TopologyRequest)(nil),              // 3: slicewright.v1.TopologyRequest
-	(*NodeSelectorTerm)(nil),             // 4: slicewright.v1.NodeSelectorTerm
-	(*Toleration)(nil),                   // 5: slicewright.v1.Toleration
-	nil,                                  // 6: slicewright.v1.PodSet.RequestsEntry
-	nil,                                  // 7: slicewright.v1.PodSet.NodeSelectorEntry
-	(*TopologyRequest_Layer)(nil),        // 8: slicewright.v1.TopologyRequest.Layer
-	(*NodeSelectorTerm_Requirement)(nil), // 9: slicewright.v1.NodeSelectorTerm.Requirement
-	(*timestamppb.Timestamp)(nil),        // 10: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),          // 11: google.protobuf.Duration
+	(*QuotaCharge)(nil),                  // 1: slicewright.v1.QuotaCharge
+	(*PodSet)(nil),                       // 2: slicewright.v1.PodSet
+	(*SliceRequest)(nil),                 // 3: slicewright.v1.SliceRequest
+	(*TopologyRequest)(nil),              // 4: slicewright.v1.TopologyRequest
+	(*NodeSelectorTerm)(nil),             // 5: slicewright.v1.NodeSelectorTerm
+	(*Toleration)(nil),                   // 6: slicewright.v1.Toleration
+	(*PodInfo)(nil),                      // 7: slicewright.v1.PodInfo
+	(*PodAffinityTerm)(nil),              // 8: slicewright.v1.PodAffinityTerm
+	(*SpreadConstraint)(nil),             // 9: slicewright.v1.SpreadConstraint
+	(*HostPort)(nil),                     // 10: slicewright.v1.HostPort
+	(*LabelSelector)(nil),                // 11: slicewright.v1.LabelSelector
+	(*NodeSelector)(nil),                 // 12: slicewright.v1.NodeSelector
+	nil,                                  // 13: slicewright.v1.QuotaCharge.UsageEntry
+	nil,                                  // 14: slicewright.v1.QuotaCharge.ScopesEntry
+	nil,                                  // 15: slicewright.v1.PodSet.RequestsEntry
+	nil,                                  // 16: slicewright.v1.PodSet.NodeSelectorEntry
+	(*TopologyRequest_Layer)(nil),        // 17: slicewright.v1.TopologyRequest.Layer
+	(*NodeSelectorTerm_Requirement)(nil), // 18: slicewright.v1.NodeSelectorTerm.Requirement
+	nil,                                  // 19: slicewright.v1.PodInfo.LabelsEntry
+	nil,                                  // 20: slicewright.v1.LabelSelector.MatchLabelsEntry
+	(*timestamppb.Timestamp)(nil),        // 21: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),          // 22: google.protobuf.Duration
 }
 var file_slicewright_v1_workload_proto_depIdxs = []int32{
-	1,  // 0: slicewright.v1.Workload.pod_sets:type_name -> slicewright.v1.PodSet
-	10, // 1: slicewright.v1.Workload.queued_at:type_name -> google.protobuf.Timestamp
-	11, // 2: slicewright.v1.Workload.max_run:type_name -> google.protobuf.Duration
-	6,  // 3: slicewright.v1.PodSet.requests:type_name -> slicewright.v1.PodSet.RequestsEntry
-	2,  // 4: slicewright.v1.PodSet.slice:type_name -> slicewright.v1.SliceRequest
-	3,  // 5: slicewright.v1.PodSet.topology:type_name -> slicewright.v1.TopologyRequest
-	7,  // 6: slicewright.v1.PodSet.node_selector:type_name -> slicewright.v1.PodSet.NodeSelectorEntry
-	4,  // 7: slicewright.v1.PodSet.affinity:type_name -> slicewright.v1.NodeSelectorTerm
-	5,  // 8: slicewright.v1.PodSet.tolerations:type_name -> slicewright.v1.Toleration
-	8,  // 9: slicewright.v1.TopologyRequest.layers:type_name -> slicewright.v1.TopologyRequest.Layer
-	9,  // 10: slicewright.v1.NodeSelectorTerm.requirements:type_name -> slicewright.v1.NodeSelectorTerm.Requirement
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	2,  // 0: slicewright.v1.Workload.pod_sets:type_name -> slicewright.v1.PodSet
+	21, // 1: slicewright.v1.Workload.queued_at:type_name -> google.protobuf.Timestamp
+	22, // 2: slicewright.v1.Workload.max_run:type_name -> google.protobuf.Duration
+	1,  // 3: slicewright.v1.Workload.quota_charges:type_name -> slicewright.v1.QuotaCharge
+	13, // 4: slicewright.v1.QuotaCharge.usage:type_name -> slicewright.v1.QuotaCharge.UsageEntry
+	14, // 5: slicewright.v1.QuotaCharge.scopes:type_name -> slicewright.v1.QuotaCharge.ScopesEntry
+	15, // 6: slicewright.v1.PodSet.requests:type_name -> slicewright.v1.PodSet.RequestsEntry
+	3,  // 7: slicewright.v1.PodSet.slice:type_name -> slicewright.v1.SliceRequest
+	4,  // 8: slicewright.v1.PodSet.topology:type_name -> slicewright.v1.TopologyRequest
+	16, // 9: slicewright.v1.PodSet.node_selector:type_name -> slicewright.v1.PodSet.NodeSelectorEntry
+	5,  // 10: slicewright.v1.PodSet.affinity:type_name -> slicewright.v1.NodeSelectorTerm
+	6,  // 11: slicewright.v1.PodSet.tolerations:type_name -> slicewright.v1.Toleration
+	7,  // 12: slicewright.v1.PodSet.pods:type_name -> slicewright.v1.PodInfo
+	17, // 13: slicewright.v1.PodSet.exclusive:type_name -> slicewright.v1.TopologyRequest.Layer
+	17, // 14: slicewright.v1.TopologyRequest.layers:type_name -> slicewright.v1.TopologyRequest.Layer
+	18, // 15: slicewright.v1.NodeSelectorTerm.requirements:type_name -> slicewright.v1.NodeSelectorTerm.Requirement
+	19, // 16: slicewright.v1.PodInfo.labels:type_name -> slicewright.v1.PodInfo.LabelsEntry
+	8,  // 17: slicewright.v1.PodInfo.affinity:type_name -> slicewright.v1.PodAffinityTerm
+	8,  // 18: slicewright.v1.PodInfo.anti_affinity:type_name -> slicewright.v1.PodAffinityTerm
+	9,  // 19: slicewright.v1.PodInfo.spread:type_name -> slicewright.v1.SpreadConstraint
+	10, // 20: slicewright.v1.PodInfo.host_ports:type_name -> slicewright.v1.HostPort
+	12, // 21: slicewright.v1.PodInfo.node_selectors:type_name -> slicewright.v1.NodeSelector
+	11, // 22: slicewright.v1.PodAffinityTerm.label_selector:type_name -> slicewright.v1.LabelSelector
+	11, // 23: slicewright.v1.PodAffinityTerm.namespace_selector:type_name -> slicewright.v1.LabelSelector
+	11, // 24: slicewright.v1.SpreadConstraint.label_selector:type_name -> slicewright.v1.LabelSelector
+	20, // 25: slicewright.v1.LabelSelector.match_labels:type_name -> slicewright.v1.LabelSelector.MatchLabelsEntry
+	18, // 26: slicewright.v1.LabelSelector.match_expressions:type_name -> slicewright.v1.NodeSelectorTerm.Requirement
+	5,  // 27: slicewright.v1.NodeSelector.terms:type_name -> slicewright.v1.NodeSelectorTerm
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_slicewright_v1_workload_proto_init() }
@@ -763,14 +1386,16 @@ func file_slicewright_v1_workload_proto_init() {
 	if File_slicewright_v1_workload_proto != nil {
 		return
 	}
-	file_slicewright_v1_workload_proto_msgTypes[1].OneofWrappers = []any{}
+	file_slicewright_v1_workload_proto_msgTypes[2].OneofWrappers = []any{}
+	file_slicewright_v1_workload_proto_msgTypes[8].OneofWrappers = []any{}
+	file_slicewright_v1_workload_proto_msgTypes[9].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_slicewright_v1_workload_proto_rawDesc), len(file_slicewright_v1_workload_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from slicewright.manifests.schema.base import Fields, one_of
 from slicewright.model import InputError, Requirement, Taint, Toleration
-from slicewright.model.matching import NODE_NAME_FIELD, Term
+from slicewright.model.matching import NODE_NAME_FIELD, Term, checked_requirement
 
 _LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _NODE_OPERATORS = (*_LABEL_OPERATORS, "Gt", "Lt")
@@ -125,13 +125,5 @@ def _requirements(expressions: Sequence[Expression], operators: Sequence[str], f
 
 
 def _requirement(expression: Expression, operators: Sequence[str], field: str) -> Requirement:
-    operator, values = one_of(expression.operator, operators, f"{field}.operator"), expression.values
-    if not expression.key:
-        raise InputError(f"{field}.key: is missing; name a label")
-    if operator in ("In", "NotIn") and not values:
-        raise InputError(f"{field}.values: {operator} needs at least one value")
-    if operator in ("Exists", "DoesNotExist") and values:
-        raise InputError(f"{field}.values: {operator} takes no values; remove them, or use In")
-    if operator in ("Gt", "Lt") and not (len(values) == 1 and values[0].lstrip("+-").isdecimal()):
-        raise InputError(f"{field}.values: {operator} takes exactly one whole number")
-    return Requirement(expression.key, operator, values)
+    operator = one_of(expression.operator, operators, f"{field}.operator")
+    return checked_requirement(Requirement(expression.key, operator, expression.values), field)
