@@ -8,12 +8,14 @@ from typing import Annotated, TypeAlias, TypeVar
 import msgspec
 
 from slicewright.manifests.schema.base import Fields, Int32, decode
+from slicewright.manifests.stored_pods import StoredCharge, StoredPods
 from slicewright.manifests.times import format_time, parse_time
 from slicewright.model import (
     Fit,
     Hold,
     InputError,
     Placement,
+    PodInfo,
     PodSetPlacement,
     Preempt,
     Protection,
@@ -51,6 +53,9 @@ class WorkloadState(Fields, frozen=True, omit_defaults=True):
     fixed_tolerations: tuple[str, ...] = ()
     """The names of the pod sets whose tolerations are fixed."""
     quota_reserved: bool = False
+    pod_sets: dict[str, StoredPods] = {}
+    """The labels and constraints of the pod sets that have any. They replace whatever a template says."""
+    quota_charges: tuple[StoredCharge, ...] = ()
 
 
 class AdmittedPodSet(Fields, frozen=True, omit_defaults=True):
@@ -108,6 +113,8 @@ class _Hold(Fields, frozen=True, omit_defaults=True):
     usage: _Usage = ()
     victims: tuple[_Victim, ...] | None = None
     awaits: tuple[str, ...] = ()
+    bind_order: tuple[int, ...] = ()
+    """Each pod as its position among the pods of all the pod sets, which is short."""
 
 
 def encode_state(state: WorkloadState) -> str:
@@ -116,6 +123,15 @@ def encode_state(state: WorkloadState) -> str:
 
 def decode_state(text: str | None) -> WorkloadState:
     return WorkloadState() if text is None else _decode(text, WorkloadState)
+
+
+def encode_occupant(pod: PodInfo) -> str:
+    """Return the value of the state annotation for a pod that only takes up room."""
+    return _encode(StoredPods.of((pod,)))
+
+
+def decode_occupant(text: str) -> PodInfo:
+    return next(iter(_decode(text, StoredPods).infos()), PodInfo())
 
 
 def encode_planned(planned: Planned) -> str:
@@ -142,6 +158,7 @@ def encode_hold(hold: Hold) -> str:
         _PodSet(each.name, each.nodes, tuple(map(_stored_slice, each.slices)), dict(each.flavors))
         for each in placement.pod_sets
     )
+    positions = {pod: at for at, pod in enumerate(_pods(pod_sets))} if placement.bind_order else {}
     return _encode(
         _Hold(
             hold.expires_at,
@@ -152,6 +169,7 @@ def encode_hold(hold: Hold) -> str:
             placement.usage,
             tuple(map(_stored_victim, outcome.victims)) if isinstance(outcome, Preempt) else None,
             outcome.awaits if isinstance(outcome, Preempt) else (),
+            tuple(positions[pod] for pod in placement.bind_order),
         )
     )
 
@@ -173,11 +191,19 @@ def decode_hold(text: str, workload: Workload) -> Hold:
         PodSetPlacement(each.name, each.nodes, tuple(map(_slice, each.slices)), tuple(each.flavors.items()))
         for each in stored.pod_sets
     )
-    placement = Placement(pod_sets, stored.delete_slices, stored.cluster_queue, stored.usage)
+    pods = _pods(stored.pod_sets) if stored.bind_order else []
+    if sorted(stored.bind_order) != list(range(len(pods))):
+        raise InputError("bindOrder: must list each pod once")
+    order = tuple(pods[at] for at in stored.bind_order)
+    placement = Placement(pod_sets, stored.delete_slices, stored.cluster_queue, stored.usage, order)
     if stored.victims is None:
         return Hold(workload, Fit(placement), stored.expires_at, stored.optimal)
     outcome = Preempt(placement, tuple(map(_victim, stored.victims)), stored.awaits)
     return Hold(workload, outcome, stored.expires_at, stored.optimal)
+
+
+def _pods(pod_sets: tuple[_PodSet, ...]) -> list[tuple[str, int]]:
+    return [(each.name, rank) for each in pod_sets for rank in range(len(each.nodes))]
 
 
 def _stored_slice(plan: SlicePlan) -> _Slice:

@@ -1,9 +1,10 @@
 """Writes Nodes, Slices, and the pods that only take up room."""
 
-from slicewright.manifests.names import MANAGED_BY, OWNER_ANNOTATIONS, SLICE_GROUP
+from slicewright.manifests.names import MANAGED_BY, OWNER_ANNOTATIONS, SLICE_GROUP, STATE_ANNOTATION
+from slicewright.manifests.own_annotations import encode_occupant
 from slicewright.manifests.schema.slices import SLICE_TYPE, slice_owner_labels
 from slicewright.manifests.write.fields import Json, containers, header, non_empty, quantities, taints
-from slicewright.model import Node, Occupant, Slice, SlicePlan
+from slicewright.model import Node, Occupant, PodInfo, Slice, SlicePlan
 
 
 def node_object(node: Node) -> Json:
@@ -19,7 +20,8 @@ def node_object(node: Node) -> Json:
 def occupant_object(occupant: Occupant) -> Json:
     """Write an occupant as a static pod, which is owned by its node."""
     owner = {"apiVersion": "v1", "kind": "Node", "name": occupant.node, "controller": True}
-    return header("v1", "Pod", occupant.name, ownerReferences=[owner]) | {
+    annotations = {} if occupant.pod == PodInfo() else {STATE_ANNOTATION: encode_occupant(occupant.pod)}
+    return header("v1", "Pod", occupant.name, annotations=annotations, ownerReferences=[owner]) | {
         "spec": {"nodeName": occupant.node, "containers": containers(occupant.requests)},
         "status": {"phase": "Running"},
     }

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from slicewright.manifests import names
 from slicewright.manifests.own_annotations import WorkloadState, encode_hold, encode_state
+from slicewright.manifests.stored_pods import StoredCharge, StoredPods
 from slicewright.manifests.times import format_time
 from slicewright.manifests.write.fields import (
     Json,
@@ -53,6 +54,12 @@ def workload_object(workload: Workload, hold: Hold | None, adapted: bool) -> Jso
         retry_risk=workload.retry_risk,
         fixed_tolerations=tuple(each.name for each in workload.pod_sets if each.fixed_tolerations),
         quota_reserved=workload.quota_reserved,
+        pod_sets={
+            each.name: StoredPods.of(each.pods, each.exclusive)
+            for each in workload.pod_sets
+            if each.pods or each.exclusive
+        },
+        quota_charges=tuple(map(StoredCharge.of, workload.quota_charges)),
     )
     annotations, status = {}, {}
     if admission is not None:
