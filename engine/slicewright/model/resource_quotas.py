@@ -41,7 +41,8 @@ class QuotaCharge(Struct, frozen=True):
     scopes: Labels = ()
     """The scopes that the pods are in, as labels.
 
-    `PriorityClass` has the class's name. `Terminating`, `BestEffort` and `CrossNamespacePodAffinity` are empty.
+    `PriorityClass` has the class's name. `Terminating`, `BestEffort` and `CrossNamespacePodAffinity` have
+    no value.
     """
     unset: tuple[str, ...] = ()
     """The cpu and memory resources that some container leaves out. A quota on one of them refuses the pod."""

@@ -72,9 +72,9 @@ def _turns(
 def _can_block_queue(cluster: Cluster, workload: Workload, wait: Wait) -> bool:
     """Return whether a waiting workload blocks a StrictFIFO queue.
 
-    As in Kueue, it does not if the queue refuses it outright.
+    As in Kueue, it does not if the queue refuses it outright. Nor does one whose pods may not be created.
     """
-    refusals = (WaitCode.NAMESPACE_REFUSED, WaitCode.QUEUE_INACTIVE)
+    refusals = (WaitCode.NAMESPACE_REFUSED, WaitCode.QUEUE_INACTIVE, WaitCode.RESOURCE_QUOTA)
     local = cluster.local_queue_of(workload)
     return not (local and local.stopped) and not any(reason.code in refusals for reason in wait.reasons)
 

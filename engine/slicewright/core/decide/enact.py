@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from slicewright.core.quota.resource_quotas import charges_of
 from slicewright.model import (
     Admission,
     Assignment,
@@ -38,6 +39,9 @@ def enact(cluster: Cluster, workload: Workload, decision: Decision, now: int) ->
     assignments = tuple(
         [Assignment(each.name, len(each.nodes), each.nodes, each.flavors) for each in placed.pod_sets]
     )
+    if cluster.resource_quotas:
+        # The quotas' `used` does not count the pods that it has yet to create.
+        workload = replace(workload, quota_charges=charges_of(workload))
     changes.append(
         replace(workload, admission=Admission(assignments, now, placed.cluster_queue, placed.usage))
     )

@@ -1,6 +1,7 @@
 """The choice among a workload's flavor assignments, following Kueue's `flavorFungibility` rules."""
 
 from slicewright.core.decide.attempt import Attempt, Mode
+from slicewright.core.decide.namespace_quota import quota_wait
 from slicewright.core.decide.wait_reasons import explain_wait
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.first_fit_flavors import first_fit_assignment
@@ -17,6 +18,8 @@ def scan_flavors(
     context: DecisionContext, flavor_options: FlavorOptions, explain: bool
 ) -> tuple[Outcome, Proof]:
     """Return the best outcome in any flavor assignment, and its proof."""
+    if context.index.cluster.resource_quotas and (refused := quota_wait(context.index, context.workload)):
+        return refused
     if (
         flavor_options.first_fit_wins
         and context.kernels

@@ -1,34 +1,58 @@
-"""The ResourceQuotas of each namespace, and the started workloads whose pods they do not count yet."""
+"""The ResourceQuotas of each namespace, and the started workloads that they limit."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from slicewright.model import Cluster, ResourceQuota, Workload
 
 
+@dataclass(slots=True)
+class _LimitedNamespace:
+    quotas: dict[str, ResourceQuota] = field(default_factory=dict)
+    started: dict[str, Workload] = field(default_factory=dict)
+    starting: dict[str, Workload] = field(default_factory=dict)
+
+
 class ResourceQuotas:
-    """The cluster's ResourceQuotas and starting workloads, by namespace."""
+    """The quotas and the started workloads of each namespace that has a ResourceQuota."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._quotas: dict[str, dict[str, ResourceQuota]] = {}
-        self._starting: dict[str, dict[str, Workload]] = {}
+        self._namespaces: dict[str, _LimitedNamespace] = {}
 
     def of(self, namespace: str) -> list[ResourceQuota]:
-        return [quota for _, quota in sorted(self._quotas.get(namespace, {}).items())]
+        found = self._namespaces.get(namespace)
+        return [found.quotas[name] for name in sorted(found.quotas)] if found else []
 
-    def starting(self, namespace: str) -> dict[str, Workload]:
+    def started(self, namespace: str) -> Collection[Workload]:
+        return self._namespaces[namespace].started.values()
+
+    def starting(self, namespace: str) -> Collection[Workload]:
         """Return the started workloads that have pods still to create."""
-        return self._starting.get(namespace, {})
+        return self._namespaces[namespace].starting.values()
 
     def refresh_quota(self, name: str) -> None:
-        quotas = self._quotas.setdefault(name.partition("/")[0], {})
-        quotas.pop(name, None)
+        namespace = name.partition("/")[0]
         if quota := self._cluster.resource_quotas.get(name):
-            quotas[name] = quota
+            if namespace not in self._namespaces:
+                self._namespaces[namespace] = _LimitedNamespace()
+                for each in self._cluster.workloads:
+                    if each.startswith(f"{namespace}/"):
+                        self.refresh_workload(each)
+            self._namespaces[namespace].quotas[name] = quota
+        elif found := self._namespaces.get(namespace):
+            found.quotas.pop(name, None)
+            if not found.quotas:
+                del self._namespaces[namespace]
 
     def refresh_workload(self, name: str) -> None:
-        if self._starting:
-            self._starting.get(name.partition("/")[0], {}).pop(name, None)
+        if not self._namespaces or not (found := self._namespaces.get(name.partition("/")[0])):
+            return
+        found.started.pop(name, None)
+        found.starting.pop(name, None)
         workload = self._cluster.workloads.get(name)
-        if workload and workload.quota_charges and workload.admission:
+        if workload and workload.admission:
+            found.started[name] = workload
             counts = {each.pod_set: each.count for each in workload.admission.assignments}
             if any(each.created < counts.get(each.pod_set, 0) for each in workload.quota_charges):
-                self._starting.setdefault(workload.namespace, {})[name] = workload
+                found.starting[name] = workload

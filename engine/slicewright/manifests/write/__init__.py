@@ -13,8 +13,9 @@ from slicewright.manifests.write.hardware import (
     slice_object,
 )
 from slicewright.manifests.write.queues import queue_object
+from slicewright.manifests.write.resource_quotas import resource_quota_object
 from slicewright.manifests.write.workloads import workload_object
-from slicewright.model import DisruptionBudget, Entity, Hold, Node, Occupant, Slice, Workload
+from slicewright.model import DisruptionBudget, Entity, Hold, Node, Occupant, ResourceQuota, Slice, Workload
 
 __all__ = ["slice_object", "write_objects"]
 
@@ -40,6 +41,8 @@ def write_objects(entities: Iterable[Entity], *, adapted: bool = False) -> Itera
                 yield formed_slice_object(entity)
             case DisruptionBudget():
                 yield budget_object(entity)
+            case ResourceQuota():
+                yield resource_quota_object(entity)
             case _:
                 yield queue_object(entity)
     for name, hold in holds.items():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from slicewright.core.decide.amounts import format_amount
 from slicewright.core.decide.wait_reasons.builder import WaitExplanation, count_of, join_names
 from slicewright.core.decide.wait_reasons.nodes import explain_node_shortage
 from slicewright.core.decide.wait_reasons.preemption import explain_preemption
@@ -12,7 +13,6 @@ from slicewright.core.placement.node_gang import NodeGang
 from slicewright.core.placement.search import place_by_kernels
 from slicewright.core.placement.slice_gang import SliceGang
 from slicewright.model import Wait, WaitCode, WaitReason, Workload
-from slicewright.model.names import CPU
 
 _ASSIGNMENTS_EXPLAINED = 3
 _BLOCKERS_NAMED = 8
@@ -103,25 +103,15 @@ def _explain_quota(
             is_short, most = True, queue.potential(column)
             explanation.is_unresolvable |= amount > most
             left = (
-                f"can never have more than {_format_quantity(resource, most)}"
+                f"can never have more than {format_amount(resource, most)}"
                 if amount > most
-                else f"has {_format_quantity(resource, available)} left"
+                else f"has {format_amount(resource, available)} left"
             )
             explanation.start_sentence(
-                f"needs {_format_quantity(resource, amount)} {resource} in flavor {flavor}; "
+                f"needs {format_amount(resource, amount)} {resource} in flavor {flavor}; "
                 f"queue {queue.name} {left}"
             )
             explanation.reasons.append(
                 WaitReason(WaitCode.QUOTA_SHORT, f"{flavor}/{resource}", amount, available)
             )
     return is_short
-
-
-def _format_quantity(resource: str, amount: int) -> str:
-    """Format an amount as a manifest would, such as 1500m or 2Gi."""
-    if resource == CPU:
-        return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    for suffix, unit in (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20)) if "/" not in resource else ():
-        if amount and amount % unit == 0:
-            return f"{amount // unit}{suffix}"
-    return str(amount)
