@@ -15,7 +15,7 @@ from slicewright.model import (
     Toleration,
 )
 from slicewright.v1 import workload_pb2 as pb
-from tests.builders import NOW, RACK, SPINE, TPU, job, pods, tpu_job, tpu_pods
+from tests.builders import GPU, NOW, RACK, SPINE, TPU, job, pods, tpu_job, tpu_pods
 from tests.wire.samples import CHARGE, RANKS
 
 PICKY = NodeFilter(
@@ -33,6 +33,8 @@ WORKLOADS = {
     "pods that exist": job("a", replace(pods(), fixed_tolerations=True)),
     "pod constraints": job("a", replace(pods(4), pods=RANKS, exclusive=Layer(RACK, 2))),
     "quota charges": job("a", quota_charges=(CHARGE,)),
+    "claimed devices": job("a", replace(pods(), claimed=(GPU,))),
+    "added pods": job("a", joins="default/b"),
     "a run time": job("a", max_run_seconds=90),
     "a template too large to cache": job("a", pods(selector={f"label-{n}": "x" * 60 for n in range(99)})),
 }
@@ -42,6 +44,20 @@ WORKLOADS = {
 def test_workloads_come_back_equal(workload):
     workload = replace(workload, queued_at=NOW - 5)
     assert wire.read_workload(wire.workload_message(workload), NOW) == workload
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "unsent"),
+    [
+        (Workload, pb.Workload, {"admission", "protected", "warnings", "error"}),
+        (PodSet, pb.PodSet, set()),
+        (PodInfo, pb.PodInfo, set()),
+        (QuotaCharge, pb.QuotaCharge, set()),
+    ],
+)
+def test_no_field_of_a_request_is_missing_from_its_message(ours, theirs, unsent):
+    renamed = {"max_run_seconds", "node_filter"}
+    assert set(ours.__struct_fields__) - renamed - theirs.DESCRIPTOR.fields_by_name.keys() == unsent
 
 
 def test_defaults():
@@ -109,6 +125,7 @@ FAULTS = {
     "node_selectors[0].terms[0].requirements[0].values": with_pod(
         node_selectors=[{"terms": [{"requirements": [{"key": "a", "operator": "Lt", "values": ["x"]}]}]}]
     ),
+    "joins: 'b/' is not a name": {"pod_sets": [{"count": 1}], "joins": "b/"},
     "exclusive.level": {"pod_sets": [{"count": 2, "exclusive": {"size": 2}}]},
     "exclusive.size": {"pod_sets": [{"count": 2, "exclusive": {"level": RACK}}]},
     "exclusive groups of 2": {"pod_sets": [{"count": 3, "exclusive": {"level": RACK, "size": 2}}]},

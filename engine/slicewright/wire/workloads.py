@@ -72,6 +72,7 @@ def read_workload(message: pb.Workload, now: int) -> Workload:
             retry_risk=message.retry_risk,
             quota_reserved=message.quota_reserved,
             quota_charges=_read_charges(charges, pod_sets) if (charges := message.quota_charges) else (),
+            joins=qualified_name(joins, "joins") if (joins := message.joins) else "",
         )
     except InputError as error:
         return Workload(name, (), message.queue, message.priority, now, error=str(error))
@@ -141,6 +142,7 @@ def _read_pod_set(message: pb.PodSet) -> PodSet:
         message.fixed_tolerations,
         pods,
         exclusive,
+        tuple(message.claimed),
     )
 
 
@@ -181,6 +183,7 @@ def workload_message(workload: Workload) -> pb.Workload:
         cannot_preempt=workload.cannot_preempt,
         retry_risk=workload.retry_risk,
         quota_reserved=workload.quota_reserved,
+        joins=workload.joins,
     )
     if workload.queued_at:
         message.queued_at.seconds = workload.queued_at
@@ -206,6 +209,7 @@ def _pod_set_message(pod_set: PodSet) -> pb.PodSet:
         node_selector=dict(node_filter.selector),
         min_count=pod_set.min_count,
         fixed_tolerations=pod_set.fixed_tolerations,
+        claimed=pod_set.claimed,
     )
     if pod_set.slice is not None:
         message.slice.topology, message.slice.name = str(pod_set.slice.shape), pod_set.slice.name

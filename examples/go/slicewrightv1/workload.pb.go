@@ -53,7 +53,10 @@ type Workload struct {
 	QuotaReserved bool `protobuf:"varint,12,opt,name=quota_reserved,json=quotaReserved,proto3" json:"quota_reserved,omitempty"`
 	// What its pods count for in ResourceQuotas. The pods of a pod set that is not listed count by their
 	// requests, and do not exist yet.
-	QuotaCharges  []*QuotaCharge `protobuf:"bytes,13,rep,name=quota_charges,json=quotaCharges,proto3" json:"quota_charges,omitempty"`
+	QuotaCharges []*QuotaCharge `protobuf:"bytes,13,rep,name=quota_charges,json=quotaCharges,proto3" json:"quota_charges,omitempty"`
+	// The running workload that these pods are added to, as by an autoscaler: "namespace/name". They keep the
+	// flavors and the topology of its pod sets of the same names, and never preempt it.
+	Joins         string `protobuf:"bytes,14,opt,name=joins,proto3" json:"joins,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,6 +182,13 @@ func (x *Workload) GetQuotaCharges() []*QuotaCharge {
 	return nil
 }
 
+func (x *Workload) GetJoins() string {
+	if x != nil {
+		return x.Joins
+	}
+	return ""
+}
+
 // What each pod of one pod set counts for in the ResourceQuotas of its namespace.
 type QuotaCharge struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -286,7 +296,9 @@ type PodSet struct {
 	Pods []*PodInfo `protobuf:"bytes,11,rep,name=pods,proto3" json:"pods,omitempty"`
 	// Keeps each run of `size` ranks in one domain of `level`, and no two of its runs in the same one.
 	// This is how JobSet places exclusive Jobs, and how slices take static TPU pools.
-	Exclusive     *TopologyRequest_Layer `protobuf:"bytes,12,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
+	Exclusive *TopologyRequest_Layer `protobuf:"bytes,12,opt,name=exclusive,proto3" json:"exclusive,omitempty"`
+	// The extended resources in `requests` that only stand for claimed devices. They imply no toleration.
+	Claimed       []string `protobuf:"bytes,13,rep,name=claimed,proto3" json:"claimed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -401,6 +413,13 @@ func (x *PodSet) GetPods() []*PodInfo {
 func (x *PodSet) GetExclusive() *TopologyRequest_Layer {
 	if x != nil {
 		return x.Exclusive
+	}
+	return nil
+}
+
+func (x *PodSet) GetClaimed() []string {
+	if x != nil {
+		return x.Claimed
 	}
 	return nil
 }
@@ -1189,7 +1208,7 @@ var File_slicewright_v1_workload_proto protoreflect.FileDescriptor
 
 const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xfa\x03\n" +
+	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x04\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\bpod_sets\x18\x02 \x03(\v2\x16.slicewright.v1.PodSetR\apodSets\x12\x14\n" +
@@ -1205,7 +1224,8 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\n" +
 	"retry_risk\x18\v \x01(\tR\tretryRisk\x12%\n" +
 	"\x0equota_reserved\x18\f \x01(\bR\rquotaReserved\x12@\n" +
-	"\rquota_charges\x18\r \x03(\v2\x1b.slicewright.v1.QuotaChargeR\fquotaCharges\"\xca\x02\n" +
+	"\rquota_charges\x18\r \x03(\v2\x1b.slicewright.v1.QuotaChargeR\fquotaCharges\x12\x14\n" +
+	"\x05joins\x18\x0e \x01(\tR\x05joins\"\xca\x02\n" +
 	"\vQuotaCharge\x12\x17\n" +
 	"\apod_set\x18\x01 \x01(\tR\x06podSet\x12<\n" +
 	"\x05usage\x18\x02 \x03(\v2&.slicewright.v1.QuotaCharge.UsageEntryR\x05usage\x12\x18\n" +
@@ -1218,7 +1238,7 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a9\n" +
 	"\vScopesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfd\x05\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x97\x06\n" +
 	"\x06PodSet\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05count\x18\x02 \x01(\x05R\x05count\x12@\n" +
@@ -1232,7 +1252,8 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\x11fixed_tolerations\x18\n" +
 	" \x01(\bR\x10fixedTolerations\x12+\n" +
 	"\x04pods\x18\v \x03(\v2\x17.slicewright.v1.PodInfoR\x04pods\x12C\n" +
-	"\texclusive\x18\f \x01(\v2%.slicewright.v1.TopologyRequest.LayerR\texclusive\x1a;\n" +
+	"\texclusive\x18\f \x01(\v2%.slicewright.v1.TopologyRequest.LayerR\texclusive\x12\x18\n" +
+	"\aclaimed\x18\r \x03(\tR\aclaimed\x1a;\n" +
 	"\rRequestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x03R\x05value:\x028\x01\x1a?\n" +
