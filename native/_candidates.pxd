@@ -27,6 +27,7 @@ cdef struct Candidate:
     int64_t protection
     int64_t forbids_borrowing
     int64_t state
+    int64_t budget  # Of the disruption budgets that it takes from, the one with least left, or -1.
 
 
 cdef class PreemptionRights:
@@ -44,6 +45,9 @@ cdef class Candidates:
     cdef int32_t[::1] of_holder
     cdef int32_t[::1] queue_protection
     cdef int64_t[::1] ranks
+    # The pods that each disruption budget allows. A VictimSet takes from it, and puts back.
+    cdef int64_t[::1] budgets_left
+    cdef bint has_budgets
     # How many holders there were at the last `collect`.
     cdef int holder_count
     cdef readonly int count, tier_count

@@ -12,7 +12,7 @@ from libc.stdint cimport uint8_t
 from libc.string cimport memmove
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int128, int_array, struct_array
-from slicewright.kernels._holders cimport charge_of
+from slicewright.kernels._holders cimport charge_of, disruptions_of
 from slicewright.kernels._quota_ledger cimport QuotaLedger, amount_in
 
 
@@ -37,13 +37,22 @@ cdef class Candidates:
         self.holders = holders
         self.rows = struct_array(sizeof(Candidate), 8)
         self.of_holder, self.queue_protection, self.ranks = int_array(4), int_array(4), int_array(8)
+        self.budgets_left = int_array(8)
 
-    def collect(self, PreemptionRights rights, const uint8_t[::1] active_queues):
-        """Replace the candidates by those of this preemptor."""
+    def collect(self, PreemptionRights rights, const uint8_t[::1] active_queues, list budgets_left):
+        """Replace the candidates by those of this preemptor.
+
+        `budgets_left` has the pods that each disruption budget allows. If it is empty, budgets are ignored.
+        """
         cdef QuotaLedger ledger = self.holders.ledger
-        cdef int account, holder, candidate, lowest_with_room = rights.queue
+        cdef int account, budget, holder, candidate, lowest_with_room = rights.queue
         self.rights, self.count, self.tier_count = rights, 0, 0
         self.any_forbids_borrowing = False
+        self.has_budgets = len(budgets_left) > 0
+        if len(budgets_left) > self.budgets_left.shape[0]:
+            self.budgets_left = grown(self.budgets_left.base, len(budgets_left))
+        for budget in range(len(budgets_left)):
+            self.budgets_left[budget] = budgets_left[budget]
         if ledger.accounts > self.queue_protection.shape[0]:
             self.queue_protection = grown(self.queue_protection.base, ledger.accounts)
         if self.holders.count >= self.rows.shape[0]:
@@ -120,7 +129,8 @@ cdef class Candidates:
     cdef int _add_if_candidate(self, int number) except -1:
         cdef Holder* holder = &self.holders.rows[number]
         cdef PreemptionRights rights = self.rights
-        cdef int entry, position, later, protection
+        cdef int entry, position, later, protection, budget = NONE
+        cdef QuotaCharge pods
         cdef bint forbids_borrowing = False
         cdef int64_t rank
         cdef int128 cost = 0
@@ -143,6 +153,13 @@ cdef class Candidates:
                     break
             else:
                 return 0
+        if holder.has_disruptions and self.has_budgets and not holder.evicting:
+            pods = disruptions_of(self.holders, number)
+            for entry in range(pods.length):
+                if pods.amounts[entry] > self.budgets_left[pods.columns[entry]]:
+                    return 0
+                if budget == NONE or self.budgets_left[pods.columns[entry]] < self.budgets_left[budget]:
+                    budget = pods.columns[entry]
         if not holder.evicting:
             cost = <int128> holder.size * (max(0, rights.now - holder.saved_at) + rights.restart_seconds)
             cost += rights.victim_charge
@@ -155,6 +172,7 @@ cdef class Candidates:
         self.rows[self.count] = Candidate(
             rank=rank, cost=max(<int64_t> cost, 1), tie_break=holder.tie_break, tier=0, holder=number,
             queue=holder.queue, protection=protection, forbids_borrowing=forbids_borrowing, state=UNDECIDED,
+            budget=budget,
         )
         self.of_holder[number] = self.count
         self.count += 1

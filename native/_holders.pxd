@@ -15,6 +15,7 @@ cdef struct Holder:
     int64_t saved_at
     int64_t size
     int64_t tie_break
+    int64_t has_disruptions
 
 
 cdef class HolderTable:
@@ -22,9 +23,14 @@ cdef class HolderTable:
     cdef readonly QuotaLedger ledger
     cdef Holder[::1] rows
     cdef list charges
+    cdef list disruptions
     cdef int count
     cdef list free_rows
 
 
 cdef inline QuotaCharge charge_of(HolderTable holders, int holder):
     return <QuotaCharge> holders.charges[holder]
+
+
+cdef inline QuotaCharge disruptions_of(HolderTable holders, int holder):
+    return <QuotaCharge> holders.disruptions[holder]

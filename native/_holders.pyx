@@ -19,7 +19,7 @@ cdef class HolderTable:
     def __init__(self, HostTable hosts, QuotaLedger ledger):
         self.hosts, self.ledger = hosts, ledger
         self.rows = struct_array(sizeof(Holder), 8)
-        self.charges, self.free_rows = [], []
+        self.charges, self.disruptions, self.free_rows = [], [], []
 
     def add(self):
         """Return the number of a new holder, which holds nothing yet and is not preemptible."""
@@ -31,13 +31,14 @@ cdef class HolderTable:
             self.rows = grown(self.rows.base, holder + 1)
         self.rows[holder].queue = NONE
         self.charges.append(NOTHING)
+        self.disruptions.append(NOTHING)
         self.count += 1
         return holder
 
     def remove(self, int holder):
         self.hosts.vacate(holder)
         self.set_charge(holder, NONE, NOTHING)
-        self.rows[holder] = Holder(NONE, 0, False, 0, False, 0, 0, 0, 0, 0, 0)
+        self.rows[holder] = Holder(NONE, 0, False, 0, False, 0, 0, 0, 0, 0, 0, False)
         self.free_rows.append(holder)
 
     def make_preemptible(
@@ -53,6 +54,11 @@ cdef class HolderTable:
     def set_claims(self, int holder, int claims):
         """Record how many holds name the holder as a victim. While any does, nobody else may evict it."""
         self.rows[holder].claims = claims
+
+    def set_disruptions(self, int holder, QuotaCharge pods):
+        """Record how many pods its eviction takes from each disruption budget. A column is a budget."""
+        self.rows[holder].has_disruptions = pods.length > 0
+        self.disruptions[holder] = pods
 
     def set_charge(self, int holder, int queue, QuotaCharge charge):
         if not self.rows[holder].gone_count:

@@ -7,6 +7,7 @@ from slicewright.kernels._victim_set cimport Shortfall, VictimSet
 cdef struct Item:
     # All but the last field are the sort key.
     int64_t queue
+    int64_t budget
     int64_t gain
     int64_t rank
     int64_t cost
@@ -26,10 +27,11 @@ cdef class Knapsack:
     cdef int put(self, int candidate, int64_t gain, int64_t cost) noexcept
     cdef int pack(self, CostCurve curve) except -1
     cdef int _add_run(
-        self, CostCurve curve, int first, int end, int64_t besides_largest, int64_t in_all
+        self, CostCurve curve, int first, int end, int64_t besides_largest, int64_t in_all, int64_t at_most
     ) except -1
     cdef int _add(self, CostCurve curve, Item* item, int64_t highest) except -1
     cdef void _gain_limits(self, int first, int end, int64_t* besides_largest, int64_t* in_all) noexcept
+    cdef int64_t _budget_limit(self, int first, int end) noexcept
     cdef int cover(self, Shortfall shortfall, CostCurve curve) except -1
 
 

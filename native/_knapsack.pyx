@@ -1,8 +1,9 @@
 """The knapsack problem of the victim search: the cheapest items whose gains add up to at least a target.
 
 Each item is a candidate, with a gain that does not depend on which others are taken. The items are added to a
-cost curve one queue at a time. A queue's gain is capped, because it may lose victims only while it borrows.
-The cap can be too generous but never too strict, so the result is a lower bound.
+cost curve in runs that share a queue and a disruption budget. A run's gain is capped, because its queue may
+lose victims only while it borrows, and its budget only so many pods. The cap can be too generous but never
+too strict, so the result is a lower bound.
 """
 
 cimport cython
@@ -20,7 +21,7 @@ cdef enum:
 
 
 cdef int by_queue_and_gain(const void* left, const void* right) noexcept nogil:
-    return compare(left, right, 5)
+    return compare(left, right, 6)
 
 
 cdef int128 gcd(int128 left, int128 right) noexcept:
@@ -48,14 +49,14 @@ cdef class Knapsack:
         """Append an item, and return its position."""
         cdef Candidate* row = &self.victim_set.candidates.rows[candidate]
         cdef int queue = NONE if row.protection == OWN_QUEUE else row.queue
-        self.items[self.count] = Item(queue, gain, row.rank, cost, row.tie_break, candidate)
+        self.items[self.count] = Item(queue, row.budget, gain, row.rank, cost, row.tie_break, candidate)
         self.count += 1
         return self.count - 1
 
     cdef int pack(self, CostCurve curve) except -1:
         """Add the items to the curve."""
         cdef int item, first = 0, end, cheapest = 0
-        cdef int64_t besides_largest, in_all
+        cdef int64_t besides_largest, in_all, at_most
         if curve.limit == 1 and self.count:
             for item in range(self.count):
                 if compare(&self.items[item].rank, &self.items[cheapest].rank, 3) < 0:
@@ -65,22 +66,23 @@ cdef class Knapsack:
         qsort(&self.items[0], self.count, sizeof(Item), by_queue_and_gain)
         while first < self.count:
             end = first + 1
-            while end < self.count and self.items[end].queue == self.items[first].queue:
+            while end < self.count and compare(&self.items[end], &self.items[first], 2) == 0:
                 end += 1
             self._gain_limits(first, end, &besides_largest, &in_all)
-            if max(besides_largest + 1, in_all) >= curve.limit:
-                self._add_run(curve, first, end, UNLIMITED, UNLIMITED)
+            at_most = self._budget_limit(first, end)
+            if min(max(besides_largest + 1, in_all), at_most) >= curve.limit:
+                self._add_run(curve, first, end, UNLIMITED, UNLIMITED, UNLIMITED)
             else:
                 self.of_queue.reset(curve.limit, curve.width)
-                self._add_run(self.of_queue, first, end, besides_largest, in_all)
+                self._add_run(self.of_queue, first, end, besides_largest, in_all, at_most)
                 curve.merge(self.of_queue)
             first = end
         return 0
 
     cdef int _add_run(
-        self, CostCurve curve, int first, int end, int64_t besides_largest, int64_t in_all
+        self, CostCurve curve, int first, int end, int64_t besides_largest, int64_t in_all, int64_t at_most
     ) except -1:
-        """Add one queue's items to the curve, within the limits that `_gain_limits` found.
+        """Add one run of items to the curve, within the limits of `_gain_limits` and `_budget_limit`.
 
         The items are sorted by gain, so each is the largest so far. Among items of equal gain, only the
         cheapest few can matter.
@@ -92,7 +94,7 @@ cdef class Knapsack:
             item = &self.items[position]
             if position == first or item.gain != (item - 1).gain:
                 gained = 0
-            highest = max(in_all, besides_largest + item.gain if besides_largest >= 0 else 0)
+            highest = min(at_most, max(in_all, besides_largest + item.gain if besides_largest >= 0 else 0))
             if gained < min(curve.limit, highest):
                 self._add(curve, item, highest)
                 gained += item.gain
@@ -145,6 +147,17 @@ cdef class Knapsack:
                 besides_largest[0] = max(
                     besides_largest[0], <int64_t> min(left * best_gain // best_usage, <int128> UNLIMITED)
                 )
+
+    cdef int64_t _budget_limit(self, int first, int end) noexcept:
+        """Return the most that a run can gain: what is left of its budget, spent at the best item's rate."""
+        cdef int item, budget = self.items[first].budget
+        cdef int64_t left, most = 0
+        if budget == NONE:
+            return UNLIMITED
+        left = self.victim_set.candidates.budgets_left[budget]
+        for item in range(first, end):
+            most = max(most, left * self.items[item].gain // self.victim_set.disruptions(self.items[item].candidate))
+        return min(most, <int64_t> UNLIMITED)
 
     cdef int cover(self, Shortfall shortfall, CostCurve curve) except -1:
         """Fill the curve so that its last entry is a lower bound on the cost of making up a shortfall."""

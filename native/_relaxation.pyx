@@ -255,11 +255,17 @@ cdef class Relaxation:
         add_freed(self.sites, at_most, entry.allocation, -1)
         self._try_subsets(left - 1, available, at_most, base, trace)
         add_freed(self.sites, at_most, entry.allocation, 1)
+        if not self.victim_set.budgets_allow(entry.candidate, False):
+            return 0
         add_freed(self.sites, available, entry.allocation, 1)
         self.cost[tier] += self._cost_per_item(entry.candidate)
-        self._try_subsets(
-            left - 1, available, at_most, base, self.choice_log.link(entry.candidate, trace, EMPTY)
-        )
+        self.victim_set.book_disruptions(entry.candidate, -1)
+        try:
+            self._try_subsets(
+                left - 1, available, at_most, base, self.choice_log.link(entry.candidate, trace, EMPTY)
+            )
+        finally:
+            self.victim_set.book_disruptions(entry.candidate, 1)
         self.cost[tier] -= self._cost_per_item(entry.candidate)
         add_freed(self.sites, available, entry.allocation, -1)
         return 0

@@ -39,10 +39,14 @@ cdef class VictimSet:
     cdef void take(self, int candidate) noexcept
     cdef void undo_to(self, int count) noexcept
     cdef void _book(self, int candidate, int sign) noexcept
+    cdef void book_disruptions(self, int candidate, int sign) noexcept
+    cdef bint budgets_allow(self, int candidate, bint is_taken) noexcept
+    cdef int64_t disruptions(self, int candidate) noexcept
     cdef int128 usage(self, int candidate, int column) noexcept
     cdef void update_limits(self, const int64_t* to_beat) noexcept
     cdef bint may_take(self, int candidate) noexcept
     cdef bint may_take_together(self, const int32_t* members, int count) noexcept
+    cdef bint _budgets_allow_together(self, const int32_t* members, int count) noexcept
     cdef int find_violators(self) noexcept
     cdef bint _path_borrows(self, int candidate) noexcept
     cdef int find_shortfalls(self) noexcept

@@ -1,7 +1,8 @@
-"""Tracks the victims that a search has taken, and checks them against Kueue's quota rules.
+"""Tracks the victims that a search has taken, and checks them against the rules on whole sets.
 
-There are two rules. A victim in another queue may be evicted only while that queue and its cohorts borrow, up
-to the cohort that it shares with the preemptor. And the preemptor's request must fit once all have gone.
+There are three rules. A victim in another queue may be evicted only while that queue and its cohorts borrow,
+up to the cohort that it shares with the preemptor. The preemptor's request must fit once all have gone. And
+no disruption budget may lose more pods than it allows.
 
 Taking a victim removes its usage from the shared ledger, so every search ends by putting all of them back.
 """
@@ -10,7 +11,7 @@ cimport cython
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int_array, saturated, struct_array
 from slicewright.kernels._candidates cimport OWN_QUEUE, TAKEN, UNDECIDED, Candidate
-from slicewright.kernels._holders cimport charge_of
+from slicewright.kernels._holders cimport charge_of, disruptions_of
 from slicewright.kernels._quota_ledger cimport QuotaCharge, amount_in, balance_of
 
 
@@ -94,6 +95,7 @@ cdef class VictimSet:
         self.taken[self.count] = candidate
         self.count += 1
         self._book(candidate, -1)
+        self.book_disruptions(candidate, -1)
 
     cdef void undo_to(self, int count) noexcept:
         """Put back the most recently taken victims until `count` are left."""
@@ -104,10 +106,36 @@ cdef class VictimSet:
             row.state = UNDECIDED
             self.cost[row.tier] -= row.cost
             self._book(self.taken[self.count], 1)
+            self.book_disruptions(self.taken[self.count], 1)
 
     cdef void _book(self, int candidate, int sign) noexcept:
         cdef Candidate* row = &self.candidates.rows[candidate]
         self.ledger.book(row.queue, charge_of(self.candidates.holders, row.holder), sign)
+
+    cdef void book_disruptions(self, int candidate, int sign) noexcept:
+        """Take the candidate's pods from its disruption budgets if `sign` is -1, or put them back if 1."""
+        cdef int entry
+        if self.candidates.rows[candidate].budget == NONE:
+            return
+        cdef QuotaCharge pods = disruptions_of(self.candidates.holders, self.candidates.rows[candidate].holder)
+        for entry in range(pods.length):
+            self.candidates.budgets_left[pods.columns[entry]] += sign * <int64_t> pods.amounts[entry]
+
+    cdef bint budgets_allow(self, int candidate, bint is_taken) noexcept:
+        """Return whether the candidate's disruption budgets allow it to go with the victims taken."""
+        cdef int entry
+        if self.candidates.rows[candidate].budget == NONE:
+            return True
+        cdef QuotaCharge pods = disruptions_of(self.candidates.holders, self.candidates.rows[candidate].holder)
+        for entry in range(pods.length):
+            if self.candidates.budgets_left[pods.columns[entry]] < (0 if is_taken else pods.amounts[entry]):
+                return False
+        return True
+
+    cdef int64_t disruptions(self, int candidate) noexcept:
+        """Return the pods that the candidate takes from the budget that its row names."""
+        cdef Candidate* row = &self.candidates.rows[candidate]
+        return <int64_t> amount_in(disruptions_of(self.candidates.holders, row.holder), row.budget)
 
     cdef int128 usage(self, int candidate, int column) noexcept:
         return amount_in(charge_of(self.candidates.holders, self.candidates.rows[candidate].holder), column)
@@ -139,6 +167,8 @@ cdef class VictimSet:
             return False
         if row.tier == self.limit_tier and row.cost > self.limit_cost:
             return False
+        if row.budget != NONE and not self.budgets_allow(candidate, False):
+            return False
         if row.protection == OWN_QUEUE:
             return True
         for position in range(self.first_borrowing[row.queue], self.first_borrowing[row.queue + 1]):
@@ -150,10 +180,12 @@ cdef class VictimSet:
         return False
 
     cdef bint may_take_together(self, const int32_t* members, int count) noexcept:
-        """Return False if some queue borrows too little to lose all its undecided `members`."""
+        """Return False if some queue or disruption budget cannot lose all its undecided `members`."""
         cdef int member, other, position
         cdef Candidate* row
         cdef Borrowing borrowing
+        if self.candidates.has_budgets and not self._budgets_allow_together(members, count):
+            return False
         for member in range(count - 1):
             row = &self.candidates.rows[members[member]]
             if row.protection == OWN_QUEUE or row.state != UNDECIDED:
@@ -170,12 +202,31 @@ cdef class VictimSet:
                 return False
         return True
 
-    cdef int find_violators(self) noexcept:
-        """List in `violators` the victims that break the borrowing rule in every order, and count them.
+    cdef bint _budgets_allow_together(self, const int32_t* members, int count) noexcept:
+        cdef int member
+        cdef bint allowed = True
+        for member in range(count):
+            if self.candidates.rows[members[member]].state == UNDECIDED:
+                allowed = allowed and self.budgets_allow(members[member], False)
+                self.book_disruptions(members[member], -1)
+        for member in range(count):
+            if self.candidates.rows[members[member]].state == UNDECIDED:
+                self.book_disruptions(members[member], 1)
+        return allowed
 
-        The order is built backwards: any victim that could have gone last is put back, until none can be.
+    cdef int find_violators(self) noexcept:
+        """List in `violators` some victims that may not all go, and count them.
+
+        They overdraw a disruption budget, or break the borrowing rule in every order. The order is built
+        backwards: any victim that could have gone last is put back, until none can be.
         """
-        cdef int position, others = 0, violators, before = NONE
+        cdef int position, others = 0, violators = 0, before = NONE
+        for position in range(self.count if self.candidates.has_budgets else 0):
+            if not self.budgets_allow(self.taken[position], True):
+                self.violators[violators] = self.taken[position]
+                violators += 1
+        if violators:
+            return violators
         for position in range(self.count):
             if self.candidates.rows[self.taken[position]].protection != OWN_QUEUE:
                 self.violators[others] = self.taken[position]

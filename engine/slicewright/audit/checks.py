@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence, Set
 
 from slicewright.audit.context import AuditContext
+from slicewright.audit.disruption_budgets import budget_faults
 from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import capacity_faults, eligibility_faults
 from slicewright.audit.placed_pod_set import PlacedPodSet, gangs
@@ -32,8 +33,9 @@ def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     ]
     preempt = outcome if isinstance(outcome, Preempt) else Preempt(outcome.placement, ())
     gone = {*(victim.workload for victim in preempt.victims), *preempt.awaits} & context.admissions.keys()
+    over_budget = list(budget_faults(context, (victim.workload for victim in preempt.victims)))
     if decision.proof.method is Method.HOLD:
-        return list(_hold_faults(context, preempt, pod_sets, gone))
+        return [*over_budget, *_hold_faults(context, preempt, pod_sets, gone)]
     faults = [*queue_faults(context), *flavor_faults(context, pod_sets)]
     faults = faults or list(_quota_faults(context, preempt, pod_sets, gone))
     if outcome is preempt and not (preempt.victims or preempt.awaits):
@@ -41,6 +43,7 @@ def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     existing = ExistingSlices(context, pod_sets, outcome.placement.delete_slices, gone)
     return [
         *faults,
+        *over_budget,
         *_room_faults(context, pod_sets, gone),
         *existing.faults(),
         *_gang_faults(context, pod_sets),

@@ -88,6 +88,8 @@ def _departures(context: DecisionContext, hold: Hold) -> _Departures | None:
         else:
             # It is too late to spare it, and to give up its room would make the eviction vain.
             awaits.add(victim.workload)
+    if context.index.budgets.exceeded_by([running[victim.workload] for victim in victims]):
+        return None
     return _Departures(tuple(victims), awaits, _waited_for(hold).difference(running))
 
 

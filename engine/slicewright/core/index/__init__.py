@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from slicewright.core.index.disruption_budgets import DisruptionBudgets
 from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.holders import HolderIndex
 from slicewright.core.index.holds import Holds
@@ -12,6 +13,7 @@ from slicewright.kernels import Candidates, GangPlacer, Sites, SlicePlacer, Vict
 from slicewright.model import (
     Change,
     Cluster,
+    DisruptionBudget,
     Entity,
     Hold,
     LocalQueue,
@@ -100,6 +102,7 @@ class Index:
         self.holder_index = HolderIndex(fleet, self.policy.spend_retries)
         self.holds = Holds(self.cluster, self.holder_index)
         self.resource_quotas = ResourceQuotas(self.cluster)
+        self.budgets = DisruptionBudgets(fleet.holders, self.holder_index)
         self.slice_placer, self.gang_placer = SlicePlacer(fleet.cubes.kernel), GangPlacer(fleet.hosts)
         self.candidates = Candidates(fleet.holders)
         self.victim_set, self.sites = VictimSet(self.candidates), Sites(fleet.cubes.kernel, self.candidates)
@@ -117,6 +120,7 @@ class Index:
             self.fleet.set_node(after.name, self.cluster.nodes.get(after.name))
         elif kind is Workload:
             self.holder_index.set_workload(after.name, self.cluster.workloads.get(after.name))
+            self.budgets.workload_changed(after.name)
             self.holds.refresh(after.name)
             self.resource_quotas.refresh_workload(after.name)
         elif kind is Slice:
@@ -128,6 +132,8 @@ class Index:
             self.fleet.replace_occupant(old, self.cluster.occupants.get(after.name))
         elif kind is ResourceQuota:
             self.resource_quotas.refresh_quota(after.name)
+        elif kind is DisruptionBudget:
+            self.budgets.set_budget(after.name, self.cluster.disruption_budgets.get(after.name))
         elif kind in (LocalQueue, Namespace):
             self.config_version += 1
         else:

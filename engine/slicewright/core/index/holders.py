@@ -31,6 +31,7 @@ class HolderIndex:
         self.spared: set[int] = set()
         """The holders that are no victims only because stopping them would spend a retry."""
         self._draining: set[int] = set()
+        self._evicting: set[int] = set()
         self._claims = Counter[tuple[str, str]]()
         """How many holds have each (name, uid) as a victim. An empty uid stands for any."""
         self._claimed: set[int] = set()
@@ -40,6 +41,10 @@ class HolderIndex:
     def draining(self) -> list[int]:
         """Return the draining holders that no hold has claimed. Any workload may wait for their room."""
         return [holder for holder in self._draining if holder not in self._claimed]
+
+    def leaving(self) -> set[int]:
+        """Return the holders for which `is_leaving` is true."""
+        return self._draining | self._evicting | self._claimed
 
     def is_leaving(self, holder: int) -> bool:
         """Return whether the holder is a workload that is being evicted, or is the victim of a hold."""
@@ -68,6 +73,7 @@ class HolderIndex:
             self.remove(holder)
             del self.workload_of[holder]
             self._draining.discard(holder)
+            self._evicting.discard(holder)
             self._claimed.discard(holder)
             self.spared.discard(holder)
             self.incomplete.discard(name)
@@ -136,6 +142,7 @@ class HolderIndex:
         self.holder_of[workload.name], self.workload_of[holder] = holder, workload
         is_draining = admission.phase is Phase.DRAINING
         (self._draining.add if is_draining else self._draining.discard)(holder)
+        (self._evicting.add if admission.phase is Phase.EVICTING else self._evicting.discard)(holder)
         if self._claims:
             self._set_claims(holder, workload)
         self.spared.discard(holder)

@@ -38,12 +38,20 @@ class PreemptionContext:
     """
 
     def __init__(
-        self, decision: DecisionContext, assignment: FlavorAssignment, queue: Queue, has_room: bool
+        self,
+        decision: DecisionContext,
+        assignment: FlavorAssignment,
+        queue: Queue,
+        has_room: bool,
+        *,
+        ignore_budgets: bool = False,
     ) -> None:
         self.decision, self.assignment, self.queue, self.index = decision, assignment, queue, decision.index
         self.rights = rights = rights_of(decision, assignment, queue, has_room)
         self.candidates, quota = self.index.candidates, self.index.quota
-        self.candidates.collect(rights, quota.active_queues)
+        self.budgets_left = [] if ignore_budgets else self.index.budgets.left()
+        """The pods that each disruption budget allows, by its number."""
+        self.candidates.collect(rights, quota.active_queues, self.budgets_left)
         self.tiers = [tier for tier in self.candidates.tiers() if tier[0]]
         self.forced = [
             each for each in decision.must_leave if not self.index.fleet.hosts.all_assumed_gone((each,))
@@ -66,6 +74,10 @@ class PreemptionContext:
     def allows(self, victims: list[int]) -> bool:
         """Return whether these victims satisfy every rule other than room on the nodes."""
         return self.index.victim_set.allow(victims, self.fair_share_check)
+
+    def disruptions(self, holder: int) -> dict[int, int]:
+        """Return the pods that evicting the candidate takes from each disruption budget."""
+        return self.index.budgets.pods(holder) if self.budgets_left else {}
 
     def lost_work(self, holder: int) -> int | None:
         """Return the accelerator-seconds that an eviction loses, or None if one is under way already."""

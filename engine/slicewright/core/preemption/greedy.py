@@ -124,9 +124,13 @@ class _VictimSequence:
             context.index.fleet.holders.charge,
         )
         self.taken: list[int] = []
+        self._budgets_left = context.budgets_left.copy()
 
     def take(self, holder: int) -> bool:
-        """Take the holder, unless it is in another queue that no longer borrows or that fairness protects."""
+        """Take the holder, unless a disruption budget, its queue's nominal quota or fairness protects it."""
+        disruptions = self._context.disruptions(holder)
+        if disruptions and any(pods > self._budgets_left[each] for each, pods in disruptions.items()):
+            return False
         queue, charge = self._charge(holder)
         ledger, path = self._quota.ledger, self._quota.accounts[queue].path_from(self._context.queue)
         if not all(ledger.is_borrowing(account.number, self._context.rights.must_borrow) for account in path):
@@ -141,6 +145,8 @@ class _VictimSequence:
             ledger.book(queue, charge, 1)
             self.taken.pop()
             return False
+        for budget, pods in disruptions.items():
+            self._budgets_left[budget] -= pods
         return True
 
     def close(self) -> None:

@@ -40,6 +40,20 @@ def victim_problem(context: PreemptionContext, budget_ms: int, to_beat: TierCost
         context.candidates.tier_count,
         _quota_rules(context, in_tree, accounts, columns) if index.quota.has_queues else None,
         to_beat,
+        budgets=_budgets(context, holders),
+    )
+
+
+def _budgets(context: PreemptionContext, holders: list[int]) -> tuple[problem.Budget, ...]:
+    """Return the disruption budgets that these candidates could overdraw, in order of name."""
+    budgets, takers = context.index.budgets, dict[int, list[tuple[int, int]]]()
+    for position, holder in enumerate(holders):
+        for number, pods in context.disruptions(holder).items():
+            takers.setdefault(number, []).append((position, pods))
+    return tuple(
+        problem.Budget(context.budgets_left[number], tuple(takers[number]))
+        for number in sorted(takers, key=budgets.name_of)
+        if sum(pods for _, pods in takers[number]) > context.budgets_left[number]
     )
 
 

@@ -39,8 +39,9 @@ def _slice_answers(problem: Problem, variables: Variables, values: Sequence[int]
         )
         slices = [gang.reusable[at][1] for at in reused]
         rest = set(taken[index]).difference(*slices)
-        # Each block supplies a multiple of the slice size, so no slice cut from this order spans two blocks.
-        ordered = [at for _, at in sorted((gang.partitions[at].block, at) for at in rest)]
+        # Each reservation of a block supplies a multiple of the slice size, so no slice spans two of them.
+        places = sorted((gang.partitions[at].block, gang.partitions[at].reservation, at) for at in rest)
+        ordered = [at for *_, at in places]
         slices += [tuple(ordered[start : start + gang.size]) for start in range(0, len(ordered), gang.size)]
         ids = tuple(tuple(gang.partitions[at].id for at in partitions) for partitions in slices)
         answers[index] = SliceAnswer(ids, leaders.get(index, ""))

@@ -13,15 +13,15 @@ from slicewright.core.solver.variables import Variables
 
 def place_every_slice(program: Program, problem: Problem, variables: Variables) -> None:
     for index, gang in variables.slice_gangs.items():
-        placed = total(count for (owner, _, _), count in variables.slices.items() if owner == index)
+        placed = total(count for (owner, *_), count in variables.slices.items() if owner == index)
         program.require_equal(placed, ONE * gang.slices)
 
 
-def fill_slices_within_blocks(program: Program, problem: Problem, variables: Variables) -> None:
-    """Take from each block exactly the partitions of the gang's slices that lie in it."""
+def fill_slices_within_reservations(program: Program, problem: Problem, variables: Variables) -> None:
+    """Take from each reservation of a block exactly the partitions of the gang's slices that lie in it."""
     taken = defaultdict(list)
     for use, count in variables.uses():
-        taken[use.gang, use.scope, use.block].append(count)
+        taken[use.gang, use.scope, use.block, use.reservation].append(count)
     for place, slices in variables.slices.items():
         program.require_equal(total(taken[place]), slices * variables.slice_gangs[place[0]].size)
 
@@ -30,7 +30,7 @@ def keep_slices_in_one_scope(program: Program, problem: Problem, variables: Vari
     """Keep all of a gang's slices in one domain of its required topology."""
     for index, gang in variables.slice_gangs.items():
         by_scope = defaultdict(list)
-        for (owner, scope, _), count in variables.slices.items():
+        for (owner, scope, *_), count in variables.slices.items():
             if owner == index:
                 by_scope[scope].append(count)
         for counts in by_scope.values() if len(by_scope) > 1 and gang.slices > 1 else ():
@@ -93,6 +93,11 @@ def free_taken_hosts(program: Program, problem: Problem, variables: Variables) -
             )
 
 
+def respect_disruption_budgets(program: Program, problem: Problem, variables: Variables) -> None:
+    for budget in problem.budgets:
+        program.require(budget.left - weighted((pods, variables.evicted[each]) for each, pods in budget.pods))
+
+
 def place_every_pod(program: Program, problem: Problem, variables: Variables) -> None:
     for member, by_cell in zip(variables.members, variables.pods, strict=True):
         program.require_equal(total(by_cell.values()), ONE * member.pods.count)
@@ -150,13 +155,14 @@ def respect_host_capacity(program: Program, problem: Problem, variables: Variabl
 
 PLACEMENT_RULES = (
     place_every_slice,
-    fill_slices_within_blocks,
+    fill_slices_within_reservations,
     keep_slices_in_one_scope,
     place_leaders,
     reuse_whole_slices,
     keep_slices_apart,
     free_taken_sites,
     free_taken_hosts,
+    respect_disruption_budgets,
     place_every_pod,
     give_pods_room,
     keep_layers_whole,

@@ -35,7 +35,7 @@ def placement_costs(program: Program, variables: Variables) -> list[Linear]:
             program,
             ((use.breaks_cube, count) for use, count in variables.uses() if use.breaks_cube is not None),
         ),
-        _distinct(program, ((block, count) for (_, _, block), count in variables.slices.items())),
+        _distinct(program, ((block, count) for (_, _, block, _), count in variables.slices.items())),
         *(_domains_spanned(variables, level) for level in range(counted_levels)),
     ]
 

@@ -65,6 +65,8 @@ class Partition(Struct, frozen=True):
     """The whole free cube that it is a part of, if any."""
     idle_slices: tuple[int, ...] = ()
     """The idle Slices that it overlaps. Taking it deletes each one that is not reused."""
+    reservation: int = 0
+    """The partitions of one slice share their block and their reservation."""
 
 
 class Leader(Struct, frozen=True):
@@ -103,6 +105,14 @@ class Candidate(Struct, frozen=True):
     """True if evicting it requires the preemptor's queue to end within its nominal quota."""
     is_forced: bool = False
     """True if every answer must evict it."""
+
+
+class Budget(Struct, frozen=True):
+    """A disruption budget."""
+
+    left: int
+    pods: tuple[tuple[int, int], ...]
+    """(candidate, the pods that its eviction takes from `left`) pairs."""
 
 
 class AccountSpec(Struct, frozen=True):
@@ -167,6 +177,7 @@ class Problem(Struct, frozen=True):
     quota: QuotaRules | None = None
     to_beat: tuple[int, ...] | None = None
     """The cost of an answer that the caller already has. Only a cheaper answer is returned."""
+    budgets: tuple[Budget, ...] = ()
 
 
 class NodeAnswer(Struct, frozen=True):

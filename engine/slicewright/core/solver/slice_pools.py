@@ -18,6 +18,7 @@ class SliceUse(NamedTuple):
     """The position of the leader's host among the partition's hosts, or None if the leader is elsewhere."""
     scope: int
     block: int
+    reservation: int
     degraded: bool = False
     breaks_cube: int | None = None
     idle_slices: tuple[int, ...] = ()
@@ -105,7 +106,8 @@ class _UseFinder:
 
     def _use(self, partition: Partition, shortfalls: Shortfalls, leader_at: int | None) -> SliceUse:
         block = partition.block if self._has_placement_cost or self._gang.size > 1 else 0
-        use = SliceUse(self._index, shortfalls, leader_at, partition.scope, block)
+        reservation = partition.reservation if self._gang.size > 1 else 0
+        use = SliceUse(self._index, shortfalls, leader_at, partition.scope, block, reservation)
         if self._has_placement_cost:
             return use._replace(
                 degraded=partition.degraded,

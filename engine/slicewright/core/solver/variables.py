@@ -53,7 +53,7 @@ class Variables:
         node_hosts = {host for member in self.members for host in member.pods.hosts}
         self.sites = [self._take_sites(pool) for pool in slice_pools(problem, node_hosts, program.deadline)]
         self.slices = self._count_slices()
-        """The number of slices in each (gang, scope, block)."""
+        """The number of slices in each (gang, scope, block, reservation)."""
         self.reused = self._reuse_flags() if has_placement_cost else {}
         """For each (gang, position in its `reusable`), a flag that is set if that Slice is reused."""
 
@@ -105,10 +105,12 @@ class Variables:
             counts.append(self._program.integer(min(len(pool.sites), wanted)))
         return TakenSites(pool, counts)
 
-    def _count_slices(self) -> dict[tuple[int, int, int], Linear]:
-        offered: dict[tuple[int, int, int], int] = defaultdict(int)
+    def _count_slices(self) -> dict[tuple[int, int, int, int], Linear]:
+        offered: dict[tuple[int, int, int, int], int] = defaultdict(int)
         for pool, _ in self.sites:
-            for place in dict.fromkeys((use.gang, use.scope, use.block) for use in pool.uses):
+            for place in dict.fromkeys(
+                (use.gang, use.scope, use.block, use.reservation) for use in pool.uses
+            ):
                 offered[place] += len(pool.sites)
         gangs = self.slice_gangs
         return {
@@ -121,7 +123,8 @@ class Variables:
             (index, position): self._program.flag()
             for index, gang in self.slice_gangs.items()
             for position, (_, partitions) in enumerate(gang.reusable)
-            if len(partitions) == gang.size and len({gang.partitions[at].block for at in partitions}) == 1
+            if len(partitions) == gang.size
+            and len({(gang.partitions[at].block, gang.partitions[at].reservation) for at in partitions}) == 1
         }
 
     def _take_hosts(self, pool: HostPool) -> TakenHosts:
