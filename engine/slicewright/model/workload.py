@@ -194,6 +194,8 @@ class Workload(Struct, frozen=True):
 
     They keep the flavors and the topology of its pod sets of the same names, and never preempt it.
     """
+    cannot_start: str = ""
+    """Why it waits whatever room there is, such as a missing PersistentVolumeClaim. Empty if nothing."""
 
     def __post_init__(self) -> None:
         if not -(2**31) <= self.priority < 2**31:

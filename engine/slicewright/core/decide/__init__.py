@@ -10,7 +10,7 @@ from slicewright.core.decide.partial_admission import largest_admission
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptionsCache
 from slicewright.core.placement.slice_plans import resolve_existing_slices
-from slicewright.model import Decision, InputError, Invalid, Proof, Wait, Workload
+from slicewright.model import Decision, InputError, Invalid, Proof, Wait, WaitCode, WaitReason, Workload
 
 _PROVED = Proof(optimal=True)
 
@@ -21,6 +21,9 @@ def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain:
     if workload.error:
         return _invalid(workload, workload.error)
     index.set_time(context.now)
+    if workload.cannot_start:
+        wait = Wait(workload.cannot_start, (WaitReason(WaitCode.POD_CONSTRAINT),))
+        return Decision(workload.name, wait, _PROVED, workload.warnings).leaving_out(workload.unevaluated)
     try:
         if workload.name in index.holds.in_force or workload.name in index.holder_index.holder_of:
             decision = _decide_excluding_self(context, options_cache, explain)
