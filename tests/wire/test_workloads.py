@@ -10,9 +10,13 @@ from slicewright.model import (
     Layer,
     NodeFilter,
     PodAffinityTerm,
+    PodInfo,
+    PodSet,
+    QuotaCharge,
     Requirement,
     SpreadConstraint,
     Toleration,
+    Workload,
 )
 from slicewright.v1 import workload_pb2 as pb
 from tests.builders import GPU, NOW, RACK, SPINE, TPU, job, pods, tpu_job, tpu_pods

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slicewright.manifests.schema.base import Count, Fields
-from slicewright.model import Layer, PodInfo, QuotaCharge, amounts
+from slicewright.model import Layer, PodInfo, PodSet, QuotaCharge, amounts
 from slicewright.model.matching import Operator
 from slicewright.model.resources import MAX_QUANTITY
 
@@ -72,19 +72,22 @@ class _Layer(Fields, frozen=True):
 
 
 class StoredPods(Fields, frozen=True, omit_defaults=True):
-    """A pod set's `pods` and `exclusive`. What its ranks have in common is stored once."""
+    """A pod set's `pods`, `exclusive` and `claimed`. What its ranks have in common is stored once."""
 
     labels: dict[str, str] = {}
     constraints: tuple[_Constraints, ...] = ()
     pods: tuple[_Pod, ...] = ()
     exclusive: _Layer | None = None
+    claimed: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if any(pod.constraints >= len(self.constraints) for pod in self.pods):
             raise ValueError("a pod names constraints that are not listed")
 
     @classmethod
-    def of(cls, pods: Sequence[PodInfo], exclusive: Layer | None = None) -> Self:
+    def of(
+        cls, pods: Sequence[PodInfo], exclusive: Layer | None = None, claimed: tuple[str, ...] = ()
+    ) -> Self:
         common = set(pods[0].labels).intersection(*(pod.labels for pod in pods)) if pods else set()
         indexes: dict[PodInfo, int] = {}
         ranks = tuple(
@@ -95,7 +98,9 @@ class StoredPods(Fields, frozen=True, omit_defaults=True):
             for pod in pods
         )
         constraints = tuple(_convert(each, _Constraints) for each in indexes)
-        return cls(dict(sorted(common)), constraints, ranks, exclusive and _convert(exclusive, _Layer))
+        return cls(
+            dict(sorted(common)), constraints, ranks, exclusive and _convert(exclusive, _Layer), claimed
+        )
 
     def infos(self) -> tuple[PodInfo, ...]:
         unlabelled = [_convert(each, PodInfo) for each in self.constraints]
@@ -104,8 +109,9 @@ class StoredPods(Fields, frozen=True, omit_defaults=True):
             for pod in self.pods
         )
 
-    def layer(self) -> Layer | None:
-        return self.exclusive and _convert(self.exclusive, Layer)
+    def restore(self, pod_set: PodSet) -> PodSet:
+        exclusive = self.exclusive and _convert(self.exclusive, Layer)
+        return replace(pod_set, pods=self.infos(), exclusive=exclusive, claimed=self.claimed)
 
 
 class StoredCharge(Fields, frozen=True, omit_defaults=True):

@@ -55,9 +55,9 @@ def workload_object(workload: Workload, hold: Hold | None, adapted: bool) -> Jso
         fixed_tolerations=tuple(each.name for each in workload.pod_sets if each.fixed_tolerations),
         quota_reserved=workload.quota_reserved,
         pod_sets={
-            each.name: StoredPods.of(each.pods, each.exclusive)
+            each.name: StoredPods.of(each.pods, each.exclusive, each.claimed)
             for each in workload.pod_sets
-            if each.pods or each.exclusive
+            if each.pods or each.exclusive or each.claimed
         },
         quota_charges=tuple(map(StoredCharge.of, workload.quota_charges)),
     )
