@@ -10,6 +10,7 @@ ATTACH_LIMIT_PREFIX = "attachable-volumes-"
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 BLOCK_LABEL = "cloud.google.com/gce-topology-block"
+RESERVATION_LABEL = "cloud.google.com/reservation-name"
 SLICE_NAME_LABEL = "cloud.google.com/gke-tpu-slice"
 SLICE_SHAPE_LABEL = "cloud.google.com/gke-tpu-topology"
 

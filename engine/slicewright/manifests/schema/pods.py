@@ -39,6 +39,8 @@ class Pod(Struct, frozen=True, gc=False):
     """The pod's start time, or else its creation time. None if it has neither."""
     group: str = ""
     """The pod group that the pod names. Kueue's own group label is not considered here."""
+    ready: bool | None = None
+    """Its Ready condition, or None if it has none."""
 
     @property
     def has_ended(self) -> bool:
@@ -55,7 +57,7 @@ class PodGroup(NamedTuple):
 
 
 class _Status(Conditions, frozen=True):
-    phase: str = "Pending"
+    phase: str = ""
     start_time: str | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -112,9 +114,10 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
     return Pod(
         read_template(PodTemplate(metadata, replace(spec, node_name="")), ""),
         spec.node_name,
-        status.phase,
+        status.phase or ("Running" if spec.node_name else "Pending"),
         (meta.created_at or None) if started_at is None else started_at,
         named_group(meta.labels, meta.annotations, spec.scheduling_group.pod_group_name),
+        ready=next((each.is_true for each in status.conditions if each.type == "Ready"), None),
     )
 
 
