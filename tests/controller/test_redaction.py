@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from slicewright import manifests
-from slicewright.controller.kinds import TRAIN_JOB, find_kind
+from slicewright.controller.kinds import find_kind
 from slicewright.controller.redaction import redact
 from slicewright.kube.kinds import POD
 from tests.builders import cube, flatten, hosts, queue, running, slice_on, tpu_job
@@ -67,6 +67,12 @@ SPECS = {
         "executor": {"template": {"spec": {"hostAliases": [{"ip": SECRET}]}}},
         "driver": SPARK_ROLE,
     },
+    ("workload.codeflare.dev", "AppWrapper"): {
+        "components": [
+            {"template": {"apiVersion": "batch/v1", "kind": "Job", "spec": {"template": TEMPLATE}}},
+            {"template": {"kind": "Other", "data": SECRET, "spec": [TEMPLATE]}, "podSets": [{"path": "p"}]},
+        ]
+    },
     ("apps", "StatefulSet"): {"template": TEMPLATE, "volumeClaimTemplates": [TEMPLATE]},
     ("batch.volcano.sh", "Job"): {"plugins": {"ssh": [SECRET]}, "tasks": [{"template": TEMPLATE}]},
 }
@@ -79,11 +85,6 @@ def test_no_secret_is_kept(kind, spec):
     assert SECRET not in json.dumps(kept)
     assert kept["metadata"]["labels"] == {"env": "prod"}
     assert "nvidia.com/gpu" in json.dumps(kept)
-
-
-def test_a_train_job_keeps_only_its_switch():
-    spec = {"suspend": True, "initializer": {"model": {"storageUri": f"s3://key:{SECRET}@bucket"}}}
-    assert redact(TRAIN_JOB, {"metadata": METADATA, "spec": spec})["spec"] == {"suspend": True}
 
 
 def test_a_volume_keeps_only_its_kind():

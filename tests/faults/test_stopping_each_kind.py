@@ -104,8 +104,8 @@ async def test_a_train_job_is_suspended_itself_and_not_through_its_job_set(clust
 
 @on_testbed
 async def test_a_job_set_is_spared_if_an_unknown_owner_would_undo_its_suspension(cluster):
-    JobSetWrapper(cluster.kube, "AppWrapper", gpu_job_set("victim", 1, 2))
-    await run_victim(cluster, custom("workload.codeflare.dev/v1beta2", "AppWrapper", "victim", {}))
+    JobSetWrapper(cluster.kube, "Pipeline", gpu_job_set("victim", 1, 2))
+    await run_victim(cluster, custom("example.com/v1", "Pipeline", "victim", {}))
     assert await is_left_alone(cluster, "victim", urgent(2))
 
 

@@ -13,7 +13,7 @@ from tests.manifests.documents import (
     warnings_of,
 )
 from tests.manifests.owners import owner_of, replicated, running
-from tests.manifests.test_stopping import AGREES, APP_WRAPPER, IGNORE, failure_policy, on_exit
+from tests.manifests.test_stopping import AGREES, IGNORE, UNKNOWN_PARENT, failure_policy, on_exit
 
 FAIL_FAST = on_exit("FailJob", "NotIn", 0, 42)
 SHIELD = on_exit("Count", "In", 1, 137, 143)
@@ -69,7 +69,7 @@ def test_a_rule_for_one_container_does_not_shield_another(names, how):
 
 def test_a_job_that_can_only_be_evicted_is_spared_if_that_would_fail_it():
     policy = failure_policy(IGNORE | {"action": "FailJob"})
-    assert how_stopped(*running(job(spec=policy, owner=APP_WRAPPER, annotations=AGREES))) == "never"
+    assert how_stopped(*running(job(spec=policy, owner=UNKNOWN_PARENT, annotations=AGREES))) == "never"
 
 
 def test_one_job_of_a_job_set_rules_out_the_suspension_of_all():

@@ -16,7 +16,6 @@ from tests.manifests.documents import (
     objects,
     pod,
     template,
-    warnings_of,
 )
 from tests.manifests.owners import gang_name, owner_of, replicated, running, task
 
@@ -24,7 +23,7 @@ AGREES = {manifests.SPEND_RETRIES_ANNOTATION: "true"}
 SUSPEND, RUN_POLICY = ("spec", "suspend"), ("spec", "runPolicy", "suspend")
 IGNORE = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
 RESTART = {"event": "PodEvicted", "action": "RestartJob"}
-APP_WRAPPER = obj("AppWrapper", "outer", api_version="workload.codeflare.dev/v1beta2")
+UNKNOWN_PARENT = obj("Pipeline", "outer", api_version="example.com/v1")
 IN_GROUP = {"scheduling.x-k8s.io/pod-group": "g"}
 
 
@@ -177,7 +176,7 @@ def test_no_suspension_is_offered_that_a_parent_would_undo():
     assert switches(gang_of(*running(job(owner=obj("CronJob", "nightly"))))) == [
         ("Job", "train", SUSPEND, True)
     ]
-    wrapped = gang_of(*running(job(owner=APP_WRAPPER)))
+    wrapped = gang_of(*running(job(owner=UNKNOWN_PARENT)))
     assert (wrapped.suspensions, bool(wrapped.workload.retry_risk)) == ((), True)
     served = gang_of(*running(owner_of("RayCluster", owner=obj("RayService", "s", api_version="ray.io/v1"))))
     assert (served.suspensions, served.workload.retry_risk) == ((), "")
@@ -204,13 +203,7 @@ def test_a_train_job_is_suspended_in_place_of_its_job_set():
     assert not catalog.gang("default/train").suspensions[0].retry_risk
     assert catalog.update(objects(top | {"spec": {"suspend": True}})).workloads == ["default/train"]
     assert catalog.gang("default/train").suspended
-    assert not gang_of(obj("TrainJob", "top", owner=APP_WRAPPER), *below).suspensions
-
-
-def test_a_queued_train_job_that_was_never_created_is_named():
-    labels = {"kueue.x-k8s.io/queue-name": "lq"}
-    assert "only its Kueue Workload counts" in warnings_of(obj("TrainJob", "top", labels=labels))
-    assert not warnings_of(obj("TrainJob", "top", labels=labels, uid="1"))
+    assert not gang_of(obj("TrainJob", "top", owner=UNKNOWN_PARENT), *below).suspensions
 
 
 @pytest.mark.parametrize("owner", [job(), obj("MXJob", "train"), obj("TrainJob", "train")])

@@ -18,10 +18,13 @@ rules:
   - {apiGroups: [batch, batch.volcano.sh], resources: [jobs], verbs: [list, watch]}
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
-  - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [list, watch]}
+  - {apiGroups: [ray.io], resources: [rayjobs, rayclusters, rayservices], verbs: [list, watch]}
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [list, watch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs, jaxjobs, tfjobs, xgboostjobs, paddlejobs], verbs: [list, watch]}
-  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
+  - apiGroups: [trainer.kubeflow.org]
+    resources: [trainjobs, trainingruntimes, clustertrainingruntimes]
+    verbs: [list, watch]
+  - {apiGroups: [workload.codeflare.dev], resources: [appwrappers], verbs: [list, watch]}
   - apiGroups: [scheduling.k8s.io, scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
@@ -48,6 +51,7 @@ rules:
   - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [patch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs, mpijobs, jaxjobs, tfjobs, xgboostjobs, paddlejobs], verbs: [patch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [patch]}
+  - {apiGroups: [workload.codeflare.dev], resources: [appwrappers], verbs: [patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [patch]}
   {{- end }}
 ---

@@ -24,6 +24,8 @@ JOB = _BY_GROUP_AND_NAME["batch", "Job"]
 JOB_SET = _BY_GROUP_AND_NAME["jobset.x-k8s.io", "JobSet"]
 RAY_JOB = _BY_GROUP_AND_NAME["ray.io", "RayJob"]
 TRAIN_JOB = _BY_GROUP_AND_NAME["trainer.kubeflow.org", "TrainJob"]
+RAY_SERVICE = _BY_GROUP_AND_NAME["ray.io", "RayService"]
+APP_WRAPPER = _BY_GROUP_AND_NAME["workload.codeflare.dev", "AppWrapper"]
 SPARK = _BY_GROUP_AND_NAME["sparkoperator.k8s.io", "SparkApplication"]
 
 

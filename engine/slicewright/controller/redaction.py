@@ -9,9 +9,11 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from slicewright.controller.kinds import SPARK, TRAIN_JOB
+from slicewright.controller.kinds import APP_WRAPPER, JOB, RAY_SERVICE, SPARK, TRAIN_JOB, find_kind
 from slicewright.kube.kinds import NODE, POD, Kind
 from slicewright.kube.objects import Json
+from slicewright.manifests import Key, is_workload_kind
+from slicewright.manifests.schema.pod_specs import holds_pod_spec, is_pod_spec
 
 _METADATA = {
     "name",
@@ -50,6 +52,16 @@ _CONTAINER = {"name", "resources", "restartPolicy", "ports"}
 _CONTAINER_LISTS = {"containers", "initContainers", "sidecars"}
 _STATUS_LISTS = {"containers": "containerStatuses", "initContainers": "initContainerStatuses"}
 _CONDITION = {"type", "status", "reason", "lastTransitionTime"}
+_TRAIN_JOB_SPEC = {
+    "suspend",
+    "runtimeRef",
+    "activeDeadlineSeconds",
+    "labels",
+    "annotations",
+    "podSpecOverrides",
+    "podTemplateOverrides",
+    "runtimePatches",
+}
 _SPARK_SPEC = {
     "type",
     "mode",
@@ -134,7 +146,16 @@ def redact(kind: Kind, obj: Json) -> Json:
     if kind is SPARK:
         obj = obj | {"spec": _spark_spec(spec)}
     elif kind is TRAIN_JOB:
-        obj = obj | {"spec": _only(spec, ("suspend",))}
+        obj = obj | {"spec": _train_job_spec(spec)}
+    elif kind is RAY_SERVICE:
+        obj = obj | {"spec": _only(spec, ("rayClusterConfig", "suspend"))}
+    elif kind is APP_WRAPPER:
+        return {
+            "metadata": _metadata(metadata),
+            "spec": _only(spec, ("suspend",))
+            | {"components": [_component(each) for each in _mappings(_mapping(spec).get("components"))]},
+            "status": _only(status, ("phase",)),
+        }
     return {key: _cleaned(key, value) for key, value in obj.items()}
 
 
@@ -197,6 +218,45 @@ def _pod_spec(spec: Any) -> Json:
     return _only(spec, _POD_SPEC) | {key: _cleaned(key, value) for key, value in lists.items()}
 
 
+def _train_job_spec(spec: Any) -> Json:
+    kept = _only(spec, _TRAIN_JOB_SPEC)
+    kept["trainer"] = _only(_mapping(spec).get("trainer"), ("numNodes", "resourcesPerNode"))
+    # These are parts of pod specs, which need not have containers.
+    kept["podSpecOverrides"] = [
+        _only(each, ("targetJobs",)) | _pod_spec(each) for each in _mappings(kept.get("podSpecOverrides"))
+    ]
+    return kept
+
+
+def _component(component: Json) -> Json:
+    """Return a component of an AppWrapper. It can be any object, even a Secret."""
+    template = _mapping(component.get("template"))
+    named = {
+        key: each for key, each in _only(template, ("apiVersion", "kind")).items() if isinstance(each, str)
+    }
+    group, name = named.get("apiVersion", "").rpartition("/")[0], named.get("kind", "")
+    kind = JOB if (group, name) == ("apps", "Deployment") else find_kind(group, name)
+    is_read = kind is not None and kind is not APP_WRAPPER and is_workload_kind(Key(group, name, "", ""))
+    kept = redact(kind, template) if kind and is_read else _only_pod_templates(template)
+    metadata = _metadata(template.get("metadata")) | _only(template.get("metadata"), ("generateName",))
+    return {
+        "podSets": [_only(each, ("path", "replicas")) for each in _mappings(component.get("podSets"))],
+        "template": kept | named | {"metadata": metadata},
+    }
+
+
+def _only_pod_templates(value: Any, depth: int = 0) -> Any:
+    """Return the pod templates in an object of any kind, each in its place."""
+    if depth == _MAX_DEPTH or not holds_pod_spec(value):
+        return {}
+    if isinstance(value, list):
+        return [_only_pod_templates(each, depth + 1) for each in value]
+    if is_pod_spec(value):
+        return _pod_spec(value)
+    kept = {key: _only_pod_templates(each, depth + 1) for key, each in value.items() if holds_pod_spec(each)}
+    return kept | ({"metadata": _metadata(value["metadata"])} if "metadata" in value else {})
+
+
 def _spark_spec(spec: Any) -> Json:
     kept = _only(spec, _SPARK_SPEC)
     for role, pods in _only(spec, ("driver", "executor")).items():
@@ -233,6 +293,6 @@ def _cleaned(key: str, value: Any, depth: int = 0) -> Any:
         return [_cleaned("", each, depth + 1) for each in value]
     if not isinstance(value, dict) or key in _FREE_MAPS:
         return value
-    if "containers" in value:
+    if "containers" in value and "targetJobs" not in value:
         return _pod_spec(value)
     return {name: _cleaned(name, each, depth + 1) for name, each in value.items() if name not in _DROPPED}

@@ -10,7 +10,6 @@ import msgspec
 from msgspec.structs import replace
 
 from slicewright.manifests import limits
-from slicewright.manifests.kinds.base import Wrapper
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.names import KUEUE, QUEUE_LABEL, SNAPSHOT_ANNOTATION
 from slicewright.manifests.objects import Key, Meta, Object
@@ -100,15 +99,13 @@ def distinct(objects: Iterable[Object]) -> list[Object]:
 def reason_skipped(skipped: Object) -> str:
     """Return a warning about an object that is skipped, or "" if it is read or is clearly irrelevant."""
     group, kind = skipped.key[:2]
-    # A wrapper that has not been created has no child yet to read its pods from.
-    is_bare_wrapper = type(skipped.body) is Wrapper and not skipped.meta.uid
-    if skipped.body is not None and not is_bare_wrapper:
+    if skipped.body is not None:
         return ""
     if not kind:
         return f"{skipped.source}: it is empty; did the command that wrote it fail?"
-    if (group, kind) in KINDS and not is_bare_wrapper:
+    if (group, kind) in KINDS:
         return ""
-    if group in _GROUPS and not is_bare_wrapper and (meant := _SPELLINGS.get(_normalized(kind))):
+    if group in _GROUPS and (meant := _SPELLINGS.get(_normalized(kind))):
         return (
             f"{skipped}: it is skipped; did you mean kind {meant.name} of {meant.group or 'apiVersion v1'}?"
         )

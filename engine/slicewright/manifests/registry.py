@@ -2,6 +2,7 @@
 
 from slicewright.manifests.kinds import WORKLOAD_KINDS, WRAPPER_KINDS
 from slicewright.manifests.kinds.kueue import KUEUE_WORKLOAD
+from slicewright.manifests.kinds.train_job import RUNTIMES
 from slicewright.manifests.objects import Key
 from slicewright.manifests.quota import kueue
 from slicewright.manifests.schema import pod_defaults, pods
@@ -20,8 +21,12 @@ _ALL = (
     *pod_defaults.KINDS,
     *WORKLOAD_KINDS.values(),
     *WRAPPER_KINDS.values(),
+    *RUNTIMES,
 )
 KINDS: dict[tuple[str, str], Kind] = {(kind.group, kind.name): kind for kind in _ALL}
+_OF_WORKLOADS = frozenset(
+    (*WORKLOAD_KINDS, *WRAPPER_KINDS, *(key for key in KINDS if key[1] in ("Workload", "Pod", "PodGroup")))
+)
 _USUAL_GROUPS = {kind.name: kind.group for kind in reversed(_ALL)}
 
 
@@ -40,4 +45,4 @@ def key_of(api_version: str, kind: str, namespace: str, name: str) -> Key:
 
 def is_workload_kind(key: Key) -> bool:
     """Whether an object of this kind can be a workload or a part of one."""
-    return key[:2] in WORKLOAD_KINDS or (key[:2] in KINDS and key.kind in ("Workload", "Pod", "PodGroup"))
+    return key[:2] in _OF_WORKLOADS

@@ -26,7 +26,6 @@ from slicewright.manifests.catalog.node_resources import NodeResources
 from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
 from slicewright.manifests.catalog.pod_groups import PodGroupIndex
 from slicewright.manifests.catalog.split_gangs import build_gangs
-from slicewright.manifests.kinds import WRAPPER_KINDS
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
@@ -115,8 +114,7 @@ class Catalog:
 
     def _apply(self, edits: _Edits, warnings: list[str]) -> Update:
         related = [key for key in edits if is_workload_kind(key)]
-        in_gangs = [*related, *(key for key in edits if key[:2] in WRAPPER_KINDS)]
-        touched = self._all_names_of(in_gangs)
+        touched = self._all_names_of(related)
         undo, changes, roots, slices = dict[Key, Object | None](), list[Change](), dict[Key, None](), []
         for key, after in edits.items():
             before = undo[key] = self._objects.pop(key, None)
@@ -137,7 +135,7 @@ class Catalog:
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         derived = self._derive(roots, slices, warnings)
         changes = [*self._nodes.take_changes(), *changes, *self._diff_derived(derived)]
-        return Update(changes, warnings, list(self._all_names_of(in_gangs) | touched), undo)
+        return Update(changes, warnings, list(self._all_names_of(related) | touched), undo)
 
     def _derive(
         self, roots: Iterable[Key], slices: list[Key], warnings: list[str]

@@ -60,7 +60,8 @@ def _in_group(found: GangSpec, size: int | None, sources: GangSources, is_live: 
         return found._replace(is_complete=False, warning=_too_few(declared, size))
     # In a live cluster, a gang with no single owner needs its pods to carry the hold annotation.
     due = sum(pod_set.due or 0 for pod_set in still_needed(found.spec, sources, found.pods))
-    lacks_pods = is_live and sources.merged is not None and len(sources.active_pods) < max(min(size, due), 1)
+    has_no_owner = sources.merged is not None and sources.identity is None
+    lacks_pods = is_live and has_no_owner and len(sources.active_pods) < max(min(size, due), 1)
     return found._replace(is_complete=not lacks_pods)
 
 

@@ -6,7 +6,6 @@ from typing import Any
 from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.owner_trees import MultiMap
 from slicewright.manifests.catalog.repulsions import ANY_NAMESPACE, Repulsions
-from slicewright.manifests.kinds import WRAPPER_KINDS
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.quantities import Exact
@@ -40,8 +39,7 @@ class ObjectIndex:
 
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> Iterator[Key]:
         """Update the indexes for one changed object, and yield the roots of the trees to rebuild."""
-        # Of a wrapper, the metadata is read too.
-        if before and after and before.body == after.body and key[:2] not in WRAPPER_KINDS:
+        if before and after and before.body == after.body:
             return
         yield from self._readers[key]
         if key.kind in _LISTED_KINDS:
@@ -130,12 +128,9 @@ class ObjectLookup:
             found = min(defaults, key=lambda each: each.value, default=None)
         return str(found.preemption_policy) if found else ""
 
-    def wrapper(self, key: Key | None) -> Object | None:
-        """Return the object with this key if it is a wrapper, such as a TrainJob."""
-        if key is None or key[:2] not in WRAPPER_KINDS:
-            return None
-        self.reads.add(key)
-        return self._index.objects.get(key)
+    def body(self, key: Key) -> Any:
+        """Return the body of an object that is no part of a workload, or None if there is none."""
+        return self._body(*key)
 
     def repulsions(self) -> list[Repulsion]:
         """Return the anti-affinity terms of bound pods that apply in this namespace."""

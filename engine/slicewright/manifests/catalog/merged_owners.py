@@ -42,7 +42,8 @@ def merge_owners(
     pod_sets, by_pod_set, positions = list[PodSetSpec](), {"": list[Object]()}, dict[str, PodPosition]()
     active = [owner.body for owner, _ in owned if not owner.body.finished]
     for owner, pods in owned:
-        position_of, given = WORKLOAD_KINDS[owner.key[:2]].position_of, owner.body
+        kind, given = WORKLOAD_KINDS.get(owner.key[:2]), owner.body
+        position_of = kind.position_of if kind else position_in_group
         positions |= {pod.key.name: position_of(pod.meta) for pod in pods}
         if given.finished:
             by_pod_set[""] += pods
@@ -115,5 +116,5 @@ def _renamed_for_owner(pod_set: PodSetSpec, name: str, owner: Object) -> PodSetS
     if template.error:
         template = replace(template, error=f"{owner}: {template.error}")
     return replace(
-        pod_set, name=name, count=pod_set.count if replicas is None else replicas, template=template
+        pod_set, name=name, count=pod_set.count * (1 if replicas is None else replicas), template=template
     )

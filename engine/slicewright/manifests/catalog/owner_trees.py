@@ -12,6 +12,7 @@ from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import label_or_annotation
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.kinds.other_owners import INDEPENDENT_PODS
+from slicewright.manifests.kinds.wrappers import Wrapper
 from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.schema.group_labels import KUEUE_GROUP_KEY
 from slicewright.manifests.schema.pods import Pod, PodGroup
@@ -21,6 +22,7 @@ _Value = TypeVar("_Value", bound=Hashable)
 
 _MAX_OWNER_DEPTH = 8
 _POD = ("", "Pod")
+_OWNER_KINDS = frozenset((*WORKLOAD_KINDS, *WRAPPER_KINDS))
 _NAMED_BY_LABEL = [kind for kind in WORKLOAD_KINDS.values() if kind.name_label]
 
 
@@ -62,7 +64,7 @@ def is_node_bound(pod: Object) -> bool:
 def unknown_owner_of(pod: Object) -> Key | None:
     """Return the pod's controller, if we do not read its kind and its pods may need each other."""
     owner = pod.meta.controller if isinstance(pod.body, Pod) else None
-    return None if owner is None or owner[:2] in WORKLOAD_KINDS or owner[:2] in INDEPENDENT_PODS else owner
+    return None if owner is None or owner[:2] in _OWNER_KINDS or owner[:2] in INDEPENDENT_PODS else owner
 
 
 class OwnerTrees:
@@ -79,6 +81,8 @@ class OwnerTrees:
         self._objects = objects
         self._children = MultiMap[Key, Key]()
         self._kueue_workloads = MultiMap[Key, Key]()
+        self._wrappers = MultiMap[Key, Key]()
+        """The wrappers that would create each object. They lead to the root while that object is missing."""
         self._dirty: dict[Key, None] = {}
 
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> None:
@@ -87,7 +91,10 @@ class OwnerTrees:
         if before and after and _parent_and_type(before) == _parent_and_type(after):
             return
         for each, is_added in ((before, False), (after, True)):
-            if each is not None and (parent := _parent(each)) is not None:
+            for child in _declared_children(each):
+                (self._wrappers.add if is_added else self._wrappers.discard)(child, key)
+                self._mark_descendants(child)
+            if each is not None and (parent := parent_of(each)) is not None:
                 (self._children.add if is_added else self._children.discard)(parent, key)
                 if isinstance(each.body, KueueWorkload):
                     (self._kueue_workloads.add if is_added else self._kueue_workloads.discard)(parent, key)
@@ -112,6 +119,7 @@ class OwnerTrees:
     def _mark_descendants(self, key: Key) -> None:
         level = [key]
         for _ in range(_MAX_OWNER_DEPTH):
+            level += [key for each in level for key in _declared_children(self._objects.get(each))]
             if not (level := [child for parent in level for child in self._children[parent]]):
                 return
             self._dirty.update(dict.fromkeys(level))
@@ -119,12 +127,14 @@ class OwnerTrees:
     def _root(self, start: Object) -> Key:
         current = start
         for _ in range(_MAX_OWNER_DEPTH):
-            parent = _parent(current)
+            parent = parent_of(current)
             if parent is None or not self._is_followed(current, parent):
                 is_group = isinstance(current.body, PodGroup)
                 return group_key(current.key.namespace, current.key.name) if is_group else current.key
-            if parent not in self._objects or parent[:2] in WRAPPER_KINDS:
-                return parent
+            if parent not in self._objects:
+                if parent not in self._wrappers:
+                    return parent
+                parent = min(self._wrappers[parent])
             current = self._objects[parent]
         return start.key
 
@@ -137,14 +147,19 @@ class OwnerTrees:
         if parent == unknown_owner_of(child) and child.key not in self._kueue_workloads:
             return True
         is_group = parent == group_key(parent.namespace, parent.name)
-        return is_group or parent[:2] in WORKLOAD_KINDS or parent in self._kueue_workloads
+        is_known = parent[:2] in _OWNER_KINDS or parent in self._kueue_workloads or parent in self._wrappers
+        return is_group or is_known
 
 
 def _parent_and_type(each: Object) -> object:
-    return _parent(each), type(each.body)
+    return parent_of(each), type(each.body), _declared_children(each)
 
 
-def _parent(each: Object) -> Key | None:
+def _declared_children(each: Object | None) -> list[Key]:
+    return [child.key for child in each.body.children] if each and type(each.body) is Wrapper else []
+
+
+def parent_of(each: Object) -> Key | None:
     """Return the key of the object's parent in its tree: an owner, a pod group, or None."""
     meta, owner = each.meta, each.meta.owner
     if isinstance(each.body, KueueWorkload):
@@ -157,7 +172,7 @@ def _parent(each: Object) -> Key | None:
     for kind in _NAMED_BY_LABEL:
         if (name := meta.labels.get(kind.name_label)) and each.key[:2] != (kind.group, kind.name):
             return Key(kind.group, kind.name, meta.namespace, name)
-    if not isinstance(each.body, Pod) or (owner is not None and owner[:2] in WORKLOAD_KINDS):
+    if not isinstance(each.body, Pod) or (owner is not None and owner[:2] in _OWNER_KINDS):
         return owner
     if group := label_or_annotation(meta, KUEUE_GROUP_KEY) or each.body.group:
         return group_key(meta.namespace, group)

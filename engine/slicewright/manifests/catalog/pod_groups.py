@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees, group_key
-from slicewright.manifests.kinds import WORKLOAD_KINDS
+from slicewright.manifests.kinds import WORKLOAD_KINDS, WRAPPER_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.kinds.kueue import KueueWorkload
@@ -54,11 +54,14 @@ class PodGroupIndex:
     def _group_named_by(self, root: Key) -> str:
         """Return the name of the pod group that a tree joins, or "" if it is built on its own."""
         kind = WORKLOAD_KINDS.get(root[:2])
-        if kind is None or (kind.replica_of is not None and kind is not DEPLOYMENT):
+        joins = kind is not None and (kind.replica_of is None or kind is DEPLOYMENT)
+        if not joins and root[:2] not in WRAPPER_KINDS:
             return ""
-        owner = self._objects.get(root)
-        spec: WorkloadSpec = owner.body if owner else WorkloadSpec()
-        names = {pod_set.template.group for pod_set in spec.pod_sets}
+        owners = [self._objects[root]] if root in self._objects else []
+        if not joins:
+            owners = [*self._members(root), *(child for each in owners for child in each.body.children)]
+        specs = (each.body for each in owners if isinstance(each.body, WorkloadSpec) and each.body.pod_sets)
+        names = {pod_set.template.group for spec in specs for pod_set in spec.pod_sets}
         for each in self._members(root):
             if isinstance(each.body, KueueWorkload):
                 return ""  # Kueue admits and evicts it on its own.

@@ -32,6 +32,12 @@ class GangSources:
     """The merged owners of a pod group. It is set instead of `owner`."""
     trees: list["GangSources"] = field(default_factory=list)
     """The owner trees that were merged."""
+    top_wrapper: Key | None = None
+    """The topmost wrapper above its owners, such as a TrainJob."""
+    wrappers: tuple[Object, ...] = ()
+    """The wrappers that are in the input, the topmost first."""
+    identity: Object | None = None
+    """The wrapper that stands for the gang, if its owners come and go or do not exist yet."""
 
     @property
     def owners(self) -> list[Object]:
@@ -40,7 +46,7 @@ class GangSources:
     @cached_property
     def objects(self) -> list[Object]:
         """The objects whose labels and annotations apply to the gang, highest precedence first."""
-        return list(filter(None, (self.kueue, *self.owners, self.group, *self.pods[:1])))
+        return list(filter(None, (self.kueue, *self.wrappers, *self.owners, self.group, *self.pods[:1])))
 
     @property
     def unknown_owner(self) -> Key | None:
@@ -65,16 +71,20 @@ class GangSources:
     @property
     def subject(self) -> Object:
         """The object that messages about the gang name."""
-        return self.owner or (self.group if self.merged else None) or self.objects[0]
+        return self.identity or self.owner or (self.group if self.merged else None) or self.objects[0]
 
     @property
     def uid(self) -> str:
+        if self.identity:
+            return self.identity.meta.uid
         if self.unknown_owner:
             return self.pods[0].meta.owner_uid
         return self.subject.meta.uid if self.owner or self.kueue or len(self.pods) == 1 else ""
 
     @property
     def created_at(self) -> int:
+        if self.identity:
+            return self.identity.meta.created_at
         return min(
             each.meta.created_at for each in ([self.owner] if self.owner else self.pods or self.owners)
         )

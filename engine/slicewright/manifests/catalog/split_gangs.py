@@ -15,7 +15,8 @@ from slicewright.manifests.catalog.owner_trees import deployment_of, is_node_bou
 from slicewright.manifests.catalog.pod_counts import with_child_jobs
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.workload_builder import BuildResult, build_gang
-from slicewright.manifests.kinds import WORKLOAD_KINDS
+from slicewright.manifests.catalog.wrapped import unwrap
+from slicewright.manifests.kinds import WORKLOAD_KINDS, WRAPPER_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import WorkloadKind, WorkloadSpec, label_or_annotation
 from slicewright.manifests.kinds.kueue import KueueWorkload
@@ -28,17 +29,31 @@ def build_gangs(
     root: Key, trees: Mapping[Key, Sequence[Object]], lookup: ObjectLookup
 ) -> Iterator[BuildResult]:
     """Build the gangs of `root`. `trees` has the root's own tree and, for a pod group, its member trees."""
-    main, workloads = _classify(root, trees.get(root, ()), lookup)
-    group_trees = [_classify(key, objects, lookup)[0] for key, objects in trees.items() if key != root]
+    if root[:2] in WRAPPER_KINDS:
+        for each, own in _wrapped_gangs(root, trees[root], lookup):
+            yield from _build_tree(each, own, lookup)
+        return
+    main, workloads = _classify(root, trees.get(root, ()))
+    group_trees = [
+        each for key, objects in trees.items() if key != root for each in _sources(key, objects, lookup)
+    ]
     main.group = main.group or next((each.group for each in group_trees if each.group), None)
     if workloads or not group_trees:
         for each in (main, *group_trees):
             yield from _build_tree(each, workloads if each is main else (), lookup)
-    elif len(group_trees) == 1 and not main.pods and group_trees[0].kind is not DEPLOYMENT:
-        group_trees[0].group = main.group
-        yield build_gang(group_trees[0], lookup)
+    elif len(trees.keys() - {root}) == 1 and not main.pods and group_trees[0].kind is not DEPLOYMENT:
+        for each in group_trees:
+            each.group = main.group
+            yield build_gang(each, lookup)
     else:
-        yield build_gang(_merge_trees(main, group_trees), lookup)
+        yield build_gang(
+            _merge_trees(main, [one for each in group_trees for one in each.trees or [each]]), lookup
+        )
+
+
+def _sources(root: Key, objects: Sequence[Object], lookup: ObjectLookup) -> list[GangSources]:
+    gangs = _wrapped_gangs(root, objects, lookup) if root[:2] in WRAPPER_KINDS else [_classify(root, objects)]
+    return [each for each, _ in gangs]
 
 
 def _merge_trees(main: GangSources, group_trees: Sequence[GangSources]) -> GangSources:
@@ -57,7 +72,7 @@ def _merge_trees(main: GangSources, group_trees: Sequence[GangSources]) -> GangS
     )
 
 
-def _classify(root: Key, objects: Sequence[Object], lookup: ObjectLookup) -> tuple[GangSources, list[Object]]:
+def _classify(root: Key, objects: Sequence[Object]) -> tuple[GangSources, list[Object]]:
     """Sort a tree's objects by type. Return them as one gang's sources, with the Kueue Workloads apart."""
     main = GangSources(root, root.name, WORKLOAD_KINDS.get(root[:2]))
     workloads, children = [], []
@@ -69,20 +84,60 @@ def _classify(root: Key, objects: Sequence[Object], lookup: ObjectLookup) -> tup
         elif isinstance(each.body, PodGroup):
             main.group = each
         elif each.key == root:
-            main.owner = _under_its_wrapper(each, lookup)
-        else:
+            main.owner = each
+        elif isinstance(each.body, WorkloadSpec):
             children.append(each)
     if main.kind and main.owner and children:
         main.owner = replace(main.owner, body=with_child_jobs(main.owner.body, children, main.kind))
     return main, workloads
 
 
-def _under_its_wrapper(owner: Object, lookup: ObjectLookup) -> Object:
-    """Return the owner, as suspended if its wrapper is. The wrapper's controller is about to make it so."""
-    wrapper = lookup.wrapper(owner.meta.controller)
-    if wrapper is None or not wrapper.body.suspended:
-        return owner
-    return replace(owner, body=replace(owner.body, suspended=True))
+def _wrapped_gangs(
+    root: Key, objects: Sequence[Object], lookup: ObjectLookup
+) -> list[tuple[GangSources, list[Object]]]:
+    """Return the sources of each gang below a wrapper, with its Kueue Workloads."""
+    found = unwrap(root, objects, lookup)
+    wrapper = next((each for each in found.wrappers if each.key == root), None)
+    gangs = [_classify(key, members) for key, members in found.trees.items()]
+    if not gangs and wrapper and wrapper.body.error:
+        invalid = replace(wrapper, body=WorkloadSpec(error=wrapper.body.error))
+        gangs = [(GangSources(root, root.name, owner=invalid), [])]
+    for each, _ in gangs:
+        each.top_wrapper, each.wrappers, each.group = root, found.wrappers, each.group or found.group
+        each.identity = wrapper if each.root in found.stand_ins else None
+    is_one_gang = WRAPPER_KINDS[root[:2]].is_one_gang
+    if not is_one_gang and not found.workloads:
+        return gangs
+    trees, workloads = [each for each, _ in gangs], [each for _, own in gangs for each in own]
+    if len(trees) == 1 and (trees[0].root == root or (trees[0].kind and not trees[0].kind.replica_of)):
+        whole = trees[0]
+    else:
+        whole = _merge_components(root, trees, wrapper, is_queued=bool(found.workloads or workloads))
+        whole.top_wrapper, whole.wrappers, whole.group = root, found.wrappers, found.group
+    if is_one_gang or whole.owner is None:
+        whole.name, whole.identity = root.name, wrapper
+    return [(whole, [*found.workloads, *workloads])]
+
+
+def _merge_components(
+    root: Key, trees: list[GangSources], wrapper: Object | None, *, is_queued: bool
+) -> GangSources:
+    """Combine the trees below a wrapper into one gang, which needs all their pods."""
+    pods = [pod for tree in trees for pod in tree.pods]
+    if is_queued or not trees:
+        # The Kueue Workload gives the pod sets.
+        return GangSources(root, root.name, pods=pods, trees=trees)
+    owned = [(tree.owner, tree.pods if tree.owner.body.pod_sets else []) for tree in trees if tree.owner]
+    matched = {pod.key for _, own in owned for pod in own}
+    merged = merge_owners(owned, [pod for pod in pods if pod.key not in matched], None)
+    spec = merged.spec
+    if wrapper is not None:
+        state = wrapper.body
+        spec = replace(
+            spec, suspended=state.suspended, finished=state.finished, error=spec.error or state.error
+        )
+    size = sum(each.count if each.min_count is None else each.min_count for each in spec.pod_sets)
+    return GangSources(root, root.name, pods=pods, merged=merged._replace(spec=spec, size=size), trees=trees)
 
 
 def _build_tree(
@@ -101,7 +156,11 @@ def _with_workloads(main: GangSources, workloads: Sequence[Object]) -> Iterator[
     ordered = sorted(workloads, key=_precedence)
     if ordered:
         main.kueue = ordered[0]
-        if main.owner is None and not any(pod.key == main.root for pod in main.pods):
+        if (
+            main.owner is None
+            and main.identity is None
+            and not any(pod.key == main.root for pod in main.pods)
+        ):
             main.name = ordered[0].key.name
     yield main
     for other in ordered[1:]:

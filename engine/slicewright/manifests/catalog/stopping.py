@@ -34,18 +34,18 @@ class _Part(NamedTuple):
     pods: Sequence[Object]
     retry_risk: str
     suspension: Suspension | None = None
-    wrapper: Object | None = None
     ended_by_suspension: str = ""
     ended_by_eviction: str = ""
 
 
 def stop_of(sources: GangSources, lookup: ObjectLookup) -> Stop:
     parts = [part for tree in sources.trees or [sources] for part in _parts(tree, lookup)]
-    wrappers = tuple(part.wrapper for part in parts if part.wrapper)
+    above = {each.key: each for tree in (sources, *sources.trees) for each in tree.wrappers}
+    wrappers = tuple(above.values())
     why_never = ""
     if (kueue := sources.kueue) is not None:
         # Kueue would resume an owner that anyone else suspended, and an eviction frees none of its quota.
-        is_agreed = _agrees([kueue, lookup.wrapper(sources.root)])
+        is_agreed = _agrees([kueue, *wrappers])
         risk = _first(part.ended_by_eviction or ("" if is_agreed else part.retry_risk) for part in parts)
         if not kueue.body.spec.suspended:
             why_never = _first(part.ended_by_suspension for part in parts)
@@ -54,8 +54,13 @@ def stop_of(sources: GangSources, lookup: ObjectLookup) -> Stop:
     evicted = [
         part for part in parts if part.suspension is None and not all(pod.body.has_ended for pod in part.pods)
     ]
+    # The parts below one wrapper share its switch, with the risk of any of them.
+    switches: dict[Key, Suspension] = {}
+    for each in filter(None, (part.suspension for part in parts)):
+        if each.key not in switches or each.retry_risk:
+            switches[each.key] = each
     return Stop(
-        tuple(dict.fromkeys(part.suspension for part in parts if part.suspension)),
+        tuple(switches.values()),
         frozenset(pod.key for part in parts if part.suspension for pod in part.pods),
         _first(part.retry_risk for part in evicted),
         wrappers,
@@ -64,6 +69,21 @@ def stop_of(sources: GangSources, lookup: ObjectLookup) -> Stop:
 
 
 def _parts(tree: GangSources, lookup: ObjectLookup) -> Iterator[_Part]:
+    parts = list(_own_parts(tree, lookup))
+    if (top := tree.top_wrapper) is None:
+        yield from parts
+        return
+    kind, wrapper = WRAPPER_KINDS[top[:2]], next((each for each in tree.wrappers if each.key == top), None)
+    for part in parts or [_Part((), "")]:
+        risk = part.ended_by_eviction or ("" if _agrees(tree.wrappers) else part.retry_risk)
+        # A child that is deleted and made again does not remember how its pods ended.
+        ended = "" if kind.is_one_gang else part.ended_by_suspension
+        suspension = _suspension(kind, top, risk) if _stays_suspended(wrapper, lookup) and not ended else None
+        yield _Part(part.pods, risk, suspension, ended, part.ended_by_eviction)
+
+
+def _own_parts(tree: GangSources, lookup: ObjectLookup) -> Iterator[_Part]:
+    """Yield the parts of a tree as if no wrapper were above it."""
     kind, owner = tree.kind, tree.owner
     if kind is None or (owner is None and not any(pod.meta.owner for pod in tree.pods)):
         yield from _parts_by_controller(tree.pods)
@@ -74,22 +94,12 @@ def _parts(tree: GangSources, lookup: ObjectLookup) -> Iterator[_Part]:
     stopping = (owner.body.stopping if owner else None) or kind.stopping
     if _drains_a_queue(tree):
         stopping = stopping.with_parts([DRAINING_QUEUE])
-    parent = owner.meta.controller if owner else None
-    wrapper = lookup.wrapper(parent)
-    risk = stopping.ended_by_eviction or (
-        "" if _agrees([wrapper, owner, *tree.pods]) else stopping.retry_risk
-    )
+    risk = stopping.ended_by_eviction or ("" if _agrees([owner, *tree.pods]) else stopping.retry_risk)
     # An owner that is already suspended keeps its switch, by which it is resumed.
     ended_by_suspension = "" if tree.owner_spec.suspended else stopping.ended_by_suspension
-    suspension = None
-    if parent is not None and parent[:2] in WRAPPER_KINDS:
-        if _stays_suspended(wrapper, lookup):
-            suspension = _suspension(WRAPPER_KINDS[parent[:2]], parent, risk)
-    elif stopping.may_suspend and _stays_suspended(owner, lookup):
-        suspension = _suspension(kind, tree.root, risk)
-    if ended_by_suspension:
-        suspension = None
-    yield _Part(tree.pods, risk, suspension, wrapper, ended_by_suspension, stopping.ended_by_eviction)
+    may_suspend = stopping.may_suspend and _stays_suspended(owner, lookup) and not ended_by_suspension
+    suspension = _suspension(kind, tree.root, risk) if may_suspend else None
+    yield _Part(tree.pods, risk, suspension, ended_by_suspension, stopping.ended_by_eviction)
 
 
 def _drains_a_queue(tree: GangSources) -> bool:

@@ -51,12 +51,14 @@ class _Status(Conditions, frozen=True):
     replicated_jobs_status: tuple[_JobStatus, ...] = ()
 
 
-class _JobSet(Manifest, frozen=True):
+class JobSetManifest(Manifest, frozen=True):
+    """A JobSet, as it is written."""
+
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
 
-def _read(manifest: _JobSet, meta: Meta) -> WorkloadSpec:
+def _read(manifest: JobSetManifest, meta: Meta) -> WorkloadSpec:
     jobs, status = manifest.spec.replicated_jobs, manifest.status
     if not jobs or not all(job.name for job in jobs):
         raise InputError("spec.replicatedJobs: list at least one job, each with a name")
@@ -91,16 +93,15 @@ def _position(pod: Meta) -> PodPosition:
     return PodPosition(pod_set, first_index(pod, COMPLETION_INDEX), first_index(pod, f"{_PREFIX}/job-index"))
 
 
-KINDS = (
-    WorkloadKind(
-        group="jobset.x-k8s.io",
-        name="JobSet",
-        versions=("v1alpha2",),
-        switch=SPEC_SUSPEND,
-        stopping=_COUNTS_EVICTIONS,
-        schema=_JobSet,
-        read=_read,
-        position_of=_position,
-        name_label=f"{_PREFIX}/jobset-name",
-    ),
+JOB_SET = WorkloadKind(
+    group="jobset.x-k8s.io",
+    name="JobSet",
+    versions=("v1alpha2",),
+    switch=SPEC_SUSPEND,
+    stopping=_COUNTS_EVICTIONS,
+    schema=JobSetManifest,
+    read=_read,
+    position_of=_position,
+    name_label=f"{_PREFIX}/jobset-name",
 )
+KINDS = (JOB_SET,)
