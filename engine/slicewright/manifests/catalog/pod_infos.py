@@ -28,7 +28,7 @@ def pod_infos(
         template = pod.body.template if pod else pod_set.template
         source = PodSource(template, pod, gang, pod_set, rank, is_running)
         infos.append(_with_additions(_NOTHING, source, lookup))
-    return _shortened(infos)
+    return shortened(infos)
 
 
 def occupant_info(pod: Object, lookup: ObjectLookup) -> PodInfo:
@@ -60,7 +60,7 @@ def merged(info: PodInfo, more: PodInfo) -> PodInfo:
     )
 
 
-def _shortened(infos: list[PodInfo]) -> tuple[PodInfo, ...]:
+def shortened(infos: list[PodInfo]) -> tuple[PodInfo, ...]:
     """Drop the entries that repeat the last one, and let equal entries be one object."""
     while len(infos) > 1 and infos[-1] == infos[-2]:
         infos.pop()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from slicewright.manifests import names
 from slicewright.manifests.catalog.gang_spec import GangSpec
 from slicewright.manifests.catalog.inferred_spec import group_size
@@ -14,7 +16,7 @@ from slicewright.manifests.objects import Meta, Object
 from slicewright.manifests.schema.constraints import Constraint, hard, in_metadata
 from slicewright.manifests.schema.templates import TemplateMetadata
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
-from slicewright.model import InputError
+from slicewright.model import InputError, Workload
 
 
 class Unevaluated(NamedTuple):
@@ -46,6 +48,13 @@ def unevaluated(
     )
     every = (*of_gang, *(each for own in of_pod_sets.values() for each in own))
     return Unevaluated(warnings, _names([each for each in every if each.is_hard]))
+
+
+def leaving_out(workload: Workload, constraints: Sequence[str]) -> Workload:
+    """Return the workload with further hard constraints that are not evaluated."""
+    new = [each for each in constraints if each not in workload.unevaluated]
+    warnings = (*workload.warnings, *(f"not evaluated: {each}" for each in new))
+    return replace(workload, warnings=warnings, unevaluated=(*workload.unevaluated, *new))
 
 
 def _names(constraints: Sequence[Constraint]) -> tuple[str, ...]:

@@ -12,15 +12,21 @@ from slicewright.manifests.kinds.base import (
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.templates import PodTemplate, read_template
+from slicewright.manifests.schema.volumes import ClaimTemplate, ordinal_claims
 
 _REPLACES_PODS = Stopping()
 """Neither kind can be suspended, and both replace an evicted pod any number of times."""
 
 
+class _Ordinals(Fields, frozen=True):
+    start: Count = 0
+
+
 class _Spec(Fields, frozen=True):
     replicas: Count = 1
     template: PodTemplate = PodTemplate()
-    volume_claim_templates: tuple[Fields, ...] = ()
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
+    ordinals: _Ordinals = _Ordinals()
     pod_management_policy: str = ""
 
 
@@ -34,9 +40,13 @@ class _Replicated(Manifest, frozen=True):
     status: _Status = _Status()
 
 
-def _stateful_set(manifest: _Replicated, _: Meta) -> WorkloadSpec:
-    template = manifest.spec.template.with_claims(manifest.spec.volume_claim_templates)
-    pod_set = PodSetSpec(MAIN, manifest.spec.replicas, read_template(template, "spec.template"))
+def _stateful_set(manifest: _Replicated, meta: Meta) -> WorkloadSpec:
+    spec = manifest.spec
+    claims = ordinal_claims(
+        spec.volume_claim_templates, "spec.volumeClaimTemplates", spec.ordinals.start, meta.name
+    )
+    template = read_template(spec.template.without_volumes(claims), "spec.template")
+    pod_set = PodSetSpec(MAIN, spec.replicas, template.with_volumes(claims))
     return WorkloadSpec(
         pod_sets=(pod_set,),
         running=manifest.status.ready_replicas > 0,

@@ -15,7 +15,8 @@ from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.constraints import (
     Constraint,
 )
-from slicewright.manifests.schema.templates import PodTemplate, read_template
+from slicewright.manifests.schema.templates import PodTemplate, Template, read_template
+from slicewright.manifests.schema.volumes import ClaimTemplate, ordinal_claims
 from slicewright.model import InputError
 
 _PREFIX = "leaderworkerset.sigs.k8s.io"
@@ -30,7 +31,7 @@ class _Group(Fields, frozen=True):
     leader_template: PodTemplate | None = None
     worker_template: PodTemplate = PodTemplate()
     sub_group_policy: Fields | None = None
-    volume_claim_templates: tuple[Fields, ...] = ()
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     max_group_restarts: Count | None = None
 
 
@@ -53,13 +54,12 @@ def _read(manifest: _LeaderWorkerSet, meta: Meta) -> WorkloadSpec:
     group, field = manifest.spec.leader_worker_template, "spec.leaderWorkerTemplate"
     if group.size < 1:
         raise InputError(f"{field}.size: must be at least 1, as it includes the leader")
-    claims = group.volume_claim_templates
-    worker = read_template(group.worker_template.with_claims(claims), f"{field}.workerTemplate")
+    worker = _template(group, group.worker_template, "workerTemplate", int(group.leader_template is not None))
     pod_sets: tuple[PodSetSpec, ...] = (
         PodSetSpec(MAIN, group.size, with_slice_size_check(worker, group.size, f"{field}.size")),
     )
     if group.leader_template is not None:
-        leader = read_template(group.leader_template.with_claims(claims), f"{field}.leaderTemplate")
+        leader = _template(group, group.leader_template, "leaderTemplate", 0)
         pod_sets = (PodSetSpec("leader", 1, leader), PodSetSpec("worker", group.size - 1, worker))
         if leader.slice and worker.slice:
             pod_sets = in_one_slice(_SLICE_GROUP, *pod_sets)
@@ -74,6 +74,12 @@ def _read(manifest: _LeaderWorkerSet, meta: Meta) -> WorkloadSpec:
         starts_in_stages=_EXCLUSIVE in meta.annotations or manifest.spec.startup_policy == "LeaderReady",
         unevaluated=unevaluated,
     )
+
+
+def _template(group: _Group, template: PodTemplate, name: str, first_ordinal: int) -> Template:
+    field = "spec.leaderWorkerTemplate"
+    claims = ordinal_claims(group.volume_claim_templates, f"{field}.volumeClaimTemplates", first_ordinal)
+    return read_template(template.without_volumes(claims), f"{field}.{name}").with_volumes(claims)
 
 
 def _position(pod: Meta) -> PodPosition:

@@ -22,6 +22,7 @@ from slicewright.manifests.schema.constraints import (
     volcano_topology,
 )
 from slicewright.manifests.schema.templates import PodTemplate, read_template
+from slicewright.manifests.schema.volumes import ClaimedVolume, ClaimFields, Origin, read_claim_spec
 from slicewright.model import InputError
 
 _UNKNOWN_POLICIES = Stopping(
@@ -57,6 +58,11 @@ class _Task(Fields, frozen=True):
         return partitions.min_partitions * partitions.partition_size or self.replicas
 
 
+class _Volume(Fields, frozen=True):
+    volume_claim_name: str = ""
+    volume_claim: ClaimFields = ClaimFields()
+
+
 class _Spec(Fields, frozen=True):
     tasks: tuple[_Task, ...] = ()
     min_available: Count = 0
@@ -64,7 +70,7 @@ class _Spec(Fields, frozen=True):
     priority_class_name: str = ""
     network_topology: NetworkTopology | None = None
     queue: str = ""
-    volumes: tuple[Fields, ...] = ()
+    volumes: tuple[_Volume, ...] = ()
     policies: tuple[_Policy, ...] = ()
 
 
@@ -112,7 +118,7 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
         PodSetSpec(
             task.name.lower() or f"default{index}",
             task.replicas,
-            read_template(_template(task, spec), f"spec.tasks[{index}].template"),
+            read_template(_template(task, spec), f"spec.tasks[{index}].template").with_volumes(_claims(spec)),
             least if least < task.replicas else None,
         )
         for index, (task, least) in enumerate(zip(spec.tasks, shares, strict=True))
@@ -138,9 +144,19 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
 
 def _template(task: _Task, spec: _Spec) -> PodTemplate:
     """Return a task's template with what the Job adds to it."""
-    template = task.template.with_claims(spec.volumes)
+    template = task.template
     scheduler = template.spec.scheduler_name or spec.scheduler_name
     return replace(template, spec=replace(template.spec, scheduler_name=scheduler))
+
+
+def _claims(spec: _Spec) -> list[ClaimedVolume]:
+    """Return the claims that every pod mounts. Volcano makes one for a volume that names none."""
+    claims = []
+    for index, each in enumerate(spec.volumes):
+        field = f"spec.volumes[{index}].volumeClaim"
+        made = ClaimedVolume(f"volumes[{index}]", Origin.GANG, read_claim_spec(each.volume_claim, {}, field))
+        claims.append(ClaimedVolume(each.volume_claim_name) if each.volume_claim_name else made)
+    return claims
 
 
 def _retry_risk(spec: _Spec) -> str:

@@ -31,12 +31,14 @@ class _NodeTerm(Fields, frozen=True):
     match_fields: tuple[Expression, ...] = ()
 
 
-class _NodeSelector(Fields, frozen=True):
+class NodeSelector(Fields, frozen=True):
+    """A Kubernetes node selector, as it is written."""
+
     node_selector_terms: tuple[_NodeTerm, ...] = ()
 
 
 class _NodeAffinity(Fields, frozen=True):
-    required_during_scheduling_ignored_during_execution: _NodeSelector | None = None
+    required_during_scheduling_ignored_during_execution: NodeSelector | None = None
     preferred_during_scheduling_ignored_during_execution: tuple[Fields, ...] = ()
 
 
@@ -49,11 +51,15 @@ class PodAffinityTerm(Fields, frozen=True):
     topology_key: str = ""
 
 
+class _PreferredTerm(Fields, frozen=True):
+    pod_affinity_term: PodAffinityTerm = PodAffinityTerm()
+
+
 class PodAffinity(Fields, frozen=True):
     """A pod's `podAffinity` or `podAntiAffinity`."""
 
     required_during_scheduling_ignored_during_execution: tuple[PodAffinityTerm, ...] = ()
-    preferred_during_scheduling_ignored_during_execution: tuple[Fields, ...] = ()
+    preferred_during_scheduling_ignored_during_execution: tuple[_PreferredTerm, ...] = ()
 
 
 class Affinity(Fields, frozen=True):
@@ -62,6 +68,17 @@ class Affinity(Fields, frozen=True):
     node_affinity: _NodeAffinity = _NodeAffinity()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
+
+    @property
+    def crosses_namespaces(self) -> bool:
+        """Whether any term, required or preferred, says which namespaces it covers."""
+        terms: list[PodAffinityTerm] = []
+        for rules in (self.pod_affinity, self.pod_anti_affinity):
+            terms += rules.required_during_scheduling_ignored_during_execution
+            terms += (
+                each.pod_affinity_term for each in rules.preferred_during_scheduling_ignored_during_execution
+            )
+        return any(each.namespaces or each.namespace_selector is not None for each in terms)
 
 
 class TaintFields(Fields, frozen=True):
@@ -88,8 +105,14 @@ def read_affinity(affinity: Affinity, field: str) -> tuple[Term, ...] | None:
     required = affinity.node_affinity.required_during_scheduling_ignored_during_execution
     if required is None:
         return None
-    field += ".nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms"
-    return tuple(_node_term(term, f"{field}[{at}]") for at, term in enumerate(required.node_selector_terms))
+    return read_node_selector(
+        required, f"{field}.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+def read_node_selector(selector: NodeSelector, field: str) -> tuple[Term, ...]:
+    terms = enumerate(selector.node_selector_terms)
+    return tuple(_node_term(term, f"{field}.nodeSelectorTerms[{at}]") for at, term in terms)
 
 
 def read_taints(taints: Sequence[TaintFields], field: str) -> tuple[Taint, ...]:

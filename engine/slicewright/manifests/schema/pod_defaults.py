@@ -9,7 +9,8 @@ from slicewright.manifests.names import KUEUE, KUEUE_VERSIONS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Exact, Quantity, exact_quantities
 from slicewright.manifests.schema.base import Fields, Int32, Kind, Manifest
-from slicewright.model import InputError
+from slicewright.manifests.schema.matching import TolerationFields, read_tolerations
+from slicewright.model import InputError, NodeFilter
 
 
 class PriorityClass(Struct, frozen=True):
@@ -20,16 +21,20 @@ class PriorityClass(Struct, frozen=True):
     preemption_policy: str = ""
 
 
-class DefaultRequests(Struct, frozen=True):
-    """The requests that a LimitRange gives to a container that has neither a request nor a limit."""
+class ContainerDefaults(Struct, frozen=True):
+    """What a LimitRange gives to a container."""
 
     requests: dict[str, Exact]
+    """They apply where it has neither a request nor a limit."""
+    limits: dict[str, Exact]
 
 
-class Overhead(Struct, frozen=True):
-    """The requests that a RuntimeClass adds to each pod."""
+class RuntimeClass(Struct, frozen=True):
+    """What a RuntimeClass adds to each pod."""
 
     requests: dict[str, Exact]
+    """Its overhead."""
+    node_filter: NodeFilter
 
 
 class _PriorityClass(Manifest, frozen=True):
@@ -58,7 +63,13 @@ class _Overhead(Fields, frozen=True):
     pod_fixed: dict[str, Quantity] = {}
 
 
+class _Scheduling(Fields, frozen=True):
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[TolerationFields, ...] = ()
+
+
 class _RuntimeClass(Manifest, frozen=True):
+    scheduling: _Scheduling = _Scheduling()
     overhead: _Overhead = _Overhead()
 
 
@@ -68,21 +79,37 @@ def _priority_class(manifest: _PriorityClass, _: Meta) -> PriorityClass:
     return PriorityClass(manifest.value, manifest.global_default, manifest.preemption_policy)
 
 
-def _limit_range(manifest: _LimitRange, _: Meta) -> DefaultRequests:
+def _limit_range(manifest: _LimitRange, _: Meta) -> ContainerDefaults:
     requests: dict[str, Exact] = {}
+    limits: dict[str, Exact] = {}
     for index, limit in enumerate(manifest.spec.limits):
         if limit.type == "Container":
             # The API server fills in a missing defaultRequest from these, the last first.
             sources = {"min": limit.min, "max": limit.max, "default": limit.default}
             for name, values in (sources | {"defaultRequest": limit.default_request}).items():
-                requests |= exact_quantities(values, f"spec.limits[{index}].{name}")
-    return DefaultRequests(requests)
+                given = exact_quantities(values, f"spec.limits[{index}].{name}")
+                requests |= given
+                limits |= given if name in ("max", "default") else {}
+    return ContainerDefaults(requests, limits)
 
 
-def _runtime_class(manifest: _RuntimeClass, _: Meta) -> Overhead:
-    return Overhead(exact_quantities(manifest.overhead.pod_fixed, "overhead.podFixed"))
+def _runtime_class(manifest: _RuntimeClass, _: Meta) -> RuntimeClass:
+    scheduling = manifest.scheduling
+    tolerations = read_tolerations(scheduling.tolerations, "scheduling.tolerations")
+    return RuntimeClass(
+        exact_quantities(manifest.overhead.pod_fixed, "overhead.podFixed"),
+        NodeFilter(tuple(sorted(scheduling.node_selector.items())), tolerations=tolerations),
+    )
 
 
+RUNTIME_CLASS = Kind(
+    group="node.k8s.io",
+    name="RuntimeClass",
+    is_built_in=True,
+    schema=_RuntimeClass,
+    read=_runtime_class,
+    is_namespaced=False,
+)
 KINDS = (
     Kind(
         group="scheduling.k8s.io",
@@ -100,13 +127,6 @@ KINDS = (
         read=_priority_class,
         is_namespaced=False,
     ),
-    Kind(
-        group="node.k8s.io",
-        name="RuntimeClass",
-        is_built_in=True,
-        schema=_RuntimeClass,
-        read=_runtime_class,
-        is_namespaced=False,
-    ),
+    RUNTIME_CLASS,
     Kind(group="", name="LimitRange", is_built_in=True, schema=_LimitRange, read=_limit_range),
 )

@@ -64,6 +64,8 @@ class PodResources(Struct, frozen=True):
     pod_requests: Requests = {}
     pod_limits: Requests = {}
     overhead: Requests = {}
+    limits: tuple[Requests, ...] = ()
+    """The limits of each container, and then of each init container. Only a ResourceQuota counts them."""
 
     def total(self, defaults: Requests | None = None, class_overhead: Requests | None = None) -> Amounts:
         """Return the pod's total requests, given LimitRange defaults and RuntimeClass overhead."""
@@ -79,6 +81,16 @@ class PodResources(Struct, frozen=True):
         total = _counter({**self.pod_limits, **(running | starting), **self.pod_requests})
         total += _counter(self.overhead or class_overhead or {})
         return amounts({resource: rounded(amount, resource) for resource, amount in total.items()})
+
+    def total_limits(self, defaults: Requests, class_overhead: Requests | None = None) -> Amounts:
+        """Return the pod's total limits. Overhead adds only to a resource that has one."""
+        count = len(self.containers)
+        sidecars = (is_sidecar for _, is_sidecar in self.init_containers)
+        limits = PodResources(
+            self.limits[:count], tuple(zip(self.limits[count:], sidecars, strict=True)), self.pod_limits
+        )
+        limited, overhead = dict(limits.total(defaults)), self.overhead or class_overhead or {}
+        return limits.total(defaults, {name: each for name, each in overhead.items() if name in limited})
 
 
 def read_pod_resources(
@@ -104,6 +116,7 @@ def read_pod_resources(
         _pod_level(pod_requests),
         _pod_level(pod_limits),
         exact_quantities(overhead, f"{field}.overhead"),
+        tuple(exact_quantities(each.resources.limits, field) for each in (*containers, *init_containers)),
     )
 
 

@@ -1,6 +1,6 @@
 """Reads a pod or a pod template into a `Template`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from difflib import get_close_matches
 from functools import lru_cache
 
@@ -16,35 +16,12 @@ from slicewright.manifests.schema.matching import Affinity, TolerationFields, re
 from slicewright.manifests.schema.pod_affinity import Repulsion, affinity_constraints, repulsions
 from slicewright.manifests.schema.requests import Container, PodResources, Resources, read_pod_resources
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS, read_slice, read_topology
+from slicewright.manifests.schema.volumes import ClaimedVolume, Disk, Volume, read_volumes
 from slicewright.model import Amounts, InputError, NodeFilter, Requirement, SliceRequest, TopologyRequest
 from slicewright.model.matching import NODE_NAME_FIELD
 
 _LARGEST_SHARED_BYTES = 16 * 1024
 _LONGEST_KEY = 317
-
-
-class Volume(Fields, frozen=True, omit_defaults=True):
-    """A pod's volume. Only a claim or an attached disk can limit the pod's nodes."""
-
-    persistent_volume_claim: Fields | None = None
-    ephemeral: Fields | None = None
-    # The scheduler keeps two users of one disk apart, or counts a node's disks against its attach limit.
-    aws_elastic_block_store: Fields | None = None
-    azure_disk: Fields | None = None
-    cinder: Fields | None = None
-    gce_persistent_disk: Fields | None = None
-    iscsi: Fields | None = None
-    portworx_volume: Fields | None = None
-    rbd: Fields | None = None
-    vsphere_volume: Fields | None = None
-
-    @property
-    def is_claimed(self) -> bool:
-        return self.persistent_volume_claim is not None or self.ephemeral is not None
-
-    @property
-    def is_inline_disk(self) -> bool:
-        return not self.is_claimed and any(each is not None for each in msgspec.structs.astuple(self))
 
 
 class _Spread(Fields, frozen=True):
@@ -97,11 +74,17 @@ class PodTemplate(Fields, frozen=True):
     metadata: TemplateMetadata = TemplateMetadata()
     spec: PodSpec = PodSpec()
 
+    def without_volumes(self, claims: Sequence[ClaimedVolume]) -> "PodTemplate":
+        """Return the template without the volumes that a StatefulSet replaces with its own claims."""
+        names = {each.name for each in claims}
+        volumes = tuple(Volume() if each.name in names else each for each in self.spec.volumes)
+        return PodTemplate(self.metadata, msgspec.structs.replace(self.spec, volumes=volumes))
+
     def with_claims(self, has_claims: object) -> "PodTemplate":
         """Return the template with a claimed volume, if its owner will add any to the pods."""
         if not has_claims:
             return self
-        volumes = (*self.spec.volumes, Volume(persistent_volume_claim=Fields()))
+        volumes = (*self.spec.volumes, msgspec.convert({"persistentVolumeClaim": {}}, Volume))
         return PodTemplate(self.metadata, msgspec.structs.replace(self.spec, volumes=volumes))
 
 
@@ -130,6 +113,18 @@ class Template(Struct, frozen=True, kw_only=True):
     """The metadata that its pods will get. It too is empty for a Pod."""
     error: str = ""
     """An error in the placement constraints. The requests stay valid, so a running pod keeps its room."""
+    volumes: tuple[ClaimedVolume | Disk, ...] = ()
+    has_cross_namespace_affinity: bool = False
+
+    def with_volumes(self, volumes: Sequence[ClaimedVolume | Disk]) -> "Template":
+        """Return the template with further volumes."""
+        if not volumes:
+            return self
+        return msgspec.structs.replace(
+            self,
+            volumes=(*self.volumes, *volumes),
+            unevaluated=(*self.unevaluated, *hard("the topology of persistent volumes")),
+        )
 
 
 def read_template(template: PodTemplate, field: str) -> Template:
@@ -139,11 +134,19 @@ def read_template(template: PodTemplate, field: str) -> Template:
         sorted(each for each in given.items() if each[0] in PLACEMENT_ANNOTATIONS or _is_misspelt(each[0]))
     )
     prefix = f"{field}." if field else ""
+    if volumes := spec.volumes:
+        # The names of volumes differ between pods that are otherwise alike.
+        spec = msgspec.structs.replace(spec, volumes=())
     json = msgspec.json.encode(spec)
     if len(json) + sum(len(value) for _, value in annotations) > _LARGEST_SHARED_BYTES:
         found = _template(spec, dict(annotations), prefix)
     else:
         found = _shared_template(json, annotations, prefix)
+    if volumes:
+        try:
+            found = found.with_volumes(list(read_volumes(volumes, f"{prefix}spec.volumes")))
+        except InputError as error:
+            found = msgspec.structs.replace(found, error=str(error))
     return _with_metadata(found, template, prefix) if field else found
 
 
@@ -196,6 +199,7 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
             *_misspellings(annotations),
         ),
         repulsions=tuple(repulsions(spec.affinity, is_on_slice)),
+        has_cross_namespace_affinity=spec.affinity.crosses_namespaces,
         is_gated_by_kueue=any(gate.name.startswith(f"{KUEUE}/") for gate in spec.scheduling_gates),
     )
     field = f"{prefix}metadata.annotations"
@@ -225,5 +229,3 @@ def _unevaluated(spec: PodSpec) -> Iterator[Constraint]:
     yield from hard(
         "host ports", any(each.host_port or (spec.host_network and each.container_port) for each in ports)
     )
-    yield from hard("the topology of persistent volumes", any(each.is_claimed for each in spec.volumes))
-    yield from hard("inline disk volumes", any(each.is_inline_disk for each in spec.volumes))
