@@ -15,6 +15,8 @@ cdef class CubeMasks:
     cdef int32_t[::1] degraded
     cdef int32_t[::1] order
     cdef int32_t[::1] block_starts
+    cdef int32_t[::1] reservations
+    cdef bint has_shared_block  # Whether some block has cubes of several reservations.
     cdef int32_t[::1] slice_on_host
     cdef SliceRow[::1] slice_rows
     cdef uint16_t[::1] repeats

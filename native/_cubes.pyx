@@ -24,7 +24,7 @@ cdef class CubeMasks:
         self.repeats = np.zeros(1, dtype=np.uint16)
         self.slice_on_host = np.full(1, NONE, dtype=np.int32)
         self.slice_rows = struct_array(sizeof(SliceRow), 4)
-        self.set_order([], [0])
+        self.set_order([], [0], [])
 
     def set_cube(self, int cube, members, schedulable, bint degraded):
         """Set a cube's hosts, in order of position.
@@ -63,13 +63,16 @@ cdef class CubeMasks:
         """Return the mask of hosts with the same free resources and the same holders as the host before."""
         return partition_mask(0, CUBE_LEVEL) & ~self.distinct_hosts(cube, 0, CUBE_LEVEL)
 
-    def set_order(self, order, block_starts):
-        """Set the order of the cubes, which is by block and then by name.
+    def set_order(self, order, block_starts, reservations):
+        """Set the order of the cubes, which is by block, then by reservation and then by name.
 
         `block_starts` has the index in `order` at which each block begins, and then the length of `order`.
+        `reservations` numbers the pairs of block and reservation from 0, with an entry for each of `order`.
         """
         self.order = np.array(order, dtype=np.int32)
         self.block_starts = np.array(block_starts, dtype=np.int32)
+        self.reservations = np.array(reservations, dtype=np.int32)
+        self.has_shared_block = len(set(reservations)) >= len(block_starts)
 
     def set_slice(self, int slice_number, int level, int shape):
         """Record a Slice's level and the shape that may reuse it. With shape -1, nothing may reuse it."""

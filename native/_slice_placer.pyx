@@ -3,7 +3,8 @@
 Every free partition is a slot. Slots whose costs depend on each other form a group: those of one cube, or
 those of one idle Slice that spans several cubes. A group is sorted so that its cheapest n slots are its first
 n, which gives its cost curve directly. The groups' curves are merged into one for each block, and the blocks'
-curves into the answer.
+curves into the answer. A slice of several cubes lies in one reservation, so each reservation of a block
+counts only in whole slices.
 """
 
 cimport cython
@@ -38,7 +39,7 @@ cdef struct Slot:
     int32_t hole
     int32_t place
     int32_t cube
-    int32_t block
+    int32_t reservation
     int32_t enclosing  # An idle Slice that covers whole cubes or more than this slot, or -1.
     int32_t deletions  # How many idle Slices inside this slot would have to be deleted.
     int32_t reuses
@@ -59,16 +60,14 @@ cdef class SlicePlacer:
 
     cdef CubeMasks cubes
     cdef ChoiceLog choice_log
-    cdef CostCurve group, block, total
+    cdef CostCurve group, reservation, block, total
     cdef Slot[::1] slots
     cdef int count, reusable
     cdef SliceDemand demand
 
     def __init__(self, CubeMasks cubes):
         self.cubes, self.choice_log = cubes, ChoiceLog()
-        self.group, self.block, self.total = (
-            CostCurve(self.choice_log), CostCurve(self.choice_log), CostCurve(self.choice_log)
-        )
+        self.group, self.reservation, self.block, self.total = [CostCurve(self.choice_log) for _ in range(4)]
         self.slots = struct_array(sizeof(Slot), 4)
 
     def place(self, SliceDemand demand, const uint16_t[::1] usable, int reusable=ANY_SLICE):
@@ -89,20 +88,19 @@ cdef class SlicePlacer:
             for rank in range(cubes.block_starts[block], cubes.block_starts[block + 1]):
                 cube = cubes.order[rank]
                 if usable[cube] & cubes.hosts.vacant[cube]:
-                    self._add_slots(block, rank, usable[cube] & cubes.hosts.vacant[cube])
+                    self._add_slots(rank, usable[cube] & cubes.hosts.vacant[cube])
             if self.count - first < (demand.need if demand.one_block else demand.size):
                 self.count = first
                 continue
             self._fill_block_curve(first)
             self.block.add_fixed_cost(BLOCKS, 1)
             self.block.add_fixed_cost(BLOCK_ROOM, self.count - first)
-            if demand.one_block:
+            if not demand.one_block:
+                self.total.merge(self.block)
+            elif self.block.reach == demand.need:
                 self.total.add_alternative(
                     demand.need, cost_at(self.block, demand.need), self.block.traces[demand.need]
                 )
-            else:
-                self.block.round_to(demand.size)
-                self.total.merge(self.block)
         return self._slices(self.total.traces[demand.need]) if self.total.reach == demand.need else None
 
     def free_slots(self, SliceDemand demand, const uint16_t[::1] usable):
@@ -119,10 +117,10 @@ cdef class SlicePlacer:
         self.count = 0
         for rank in range(self.cubes.order.shape[0]):
             cube = self.cubes.order[rank]
-            self._add_slots(NONE, rank, usable[cube] & self.cubes.hosts.vacant[cube])
+            self._add_slots(rank, usable[cube] & self.cubes.hosts.vacant[cube])
         return self.count
 
-    cdef int _add_slots(self, int block, int rank, unsigned int starts) except -1:
+    cdef int _add_slots(self, int rank, unsigned int starts) except -1:
         cdef CubeMasks cubes = self.cubes
         cdef int start, position, cube = cubes.order[rank], first = self.count, level = self.demand.level
         cdef Slot* slot
@@ -138,7 +136,8 @@ cdef class SlicePlacer:
                     break
             else:
                 slot = &self.slots[self.count]
-                slot.cube, slot.block, slot.place = cube, block, rank * HOSTS_PER_CUBE + start
+                slot.cube, slot.place = cube, rank * HOSTS_PER_CUBE + start
+                slot.reservation = cubes.reservations[rank]
                 slot.hole = self._hole(cube, start)
                 slot.in_free_cube = level < CUBE_LEVEL and slot.hole == HOSTS_PER_CUBE
                 self._read_idle_slices(slot, start)
@@ -210,29 +209,45 @@ cdef class SlicePlacer:
             slot.group, slot.rank_class = rank, -1 if slot.reuses else deletions
 
     cdef int _fill_block_curve(self, int first) except -1:
+        """Fill `block` with the cost of whole slices among the slots from `first` on."""
         cdef int end
-        self._name_groups_by_place(first)
-        qsort(&self.slots[first], self.count - first, sizeof(Slot), by_rank)
+        if self.demand.size == 1 or self.slots[first].reservation == self.slots[self.count - 1].reservation:
+            return self._fill_with_slices(self.block, first, self.count)
         self.block.reset(self.demand.need, WIDTH)
         while first < self.count:
             end = first + 1
-            while end < self.count and self.slots[end].group == self.slots[first].group:
+            while end < self.count and self.slots[end].reservation == self.slots[first].reservation:
                 end += 1
-            self._fill_group_curve(first, end)
-            self.block.merge(self.group)
+            self._fill_with_slices(self.reservation, first, end)
+            self.block.merge(self.reservation)
             first = end
         return 0
 
-    cdef void _name_groups_by_place(self, int first) noexcept:
+    cdef int _fill_with_slices(self, CostCurve curve, int first, int stop) except -1:
+        cdef int end
+        self._name_groups_by_place(first, stop)
+        qsort(&self.slots[first], stop - first, sizeof(Slot), by_rank)
+        curve.reset(self.demand.need, WIDTH)
+        while first < stop:
+            end = first + 1
+            while end < stop and self.slots[end].group == self.slots[first].group:
+                end += 1
+            self._fill_group_curve(first, end)
+            curve.merge(self.group)
+            first = end
+        curve.round_to(self.demand.size)
+        return 0
+
+    cdef void _name_groups_by_place(self, int first, int end) noexcept:
         """Renumber the groups that are named after a Slice, using the place of their first slot.
 
         A Slice's number depends on the order of events, so it must not decide a tie.
         """
         cdef int slot, other, group
-        for slot in range(first, self.count):
+        for slot in range(first, end):
             group = self.slots[slot].group
             if group < 0:
-                for other in range(slot, self.count):
+                for other in range(slot, end):
                     if self.slots[other].group == group:
                         self.slots[other].group = self.slots[slot].place // HOSTS_PER_CUBE + (
                             self.demand.level == CUBE_LEVEL
@@ -272,13 +287,14 @@ cdef class SlicePlacer:
         return 0
 
     cdef list _slices(self, int trace):
-        cdef int entry, item, size = self.demand.size
+        cdef int entry, item, reused, size = self.demand.size
         cdef Slot* slot
         cdef list keys = [], slices
         for entry in range(self.choice_log.list_items(trace)):
             item = self.choice_log.items[entry]
             slot = &self.slots[item // 2]
-            keys.append((slot.block, slot.group + 1 if item % 2 and size > 1 else 0, slot.place, slot.cube))
+            reused = slot.group + 1 if item % 2 and size > 1 else 0
+            keys.append((slot.reservation, reused, slot.place, slot.cube))
         keys.sort()
         slices = [[] for _ in range(len(keys) // size)]
         for entry in range(len(keys)):

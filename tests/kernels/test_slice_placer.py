@@ -67,7 +67,7 @@ class Case:
         schedulable = [sum(1 << start for start in starts_of(level)) for level in range(CUBE + 1)]
         for cube in self.cubes:
             cubes.set_cube(cube, sorted(rows_of(cube, 0, CUBE)), schedulable, self.degraded[cube])
-        cubes.set_order(self.cubes, [0, self.block_of.count(0), len(self.cubes)])
+        cubes.set_order(self.cubes, [0, self.block_of.count(0), len(self.cubes)], self.block_of)
         for slice_number, (level, slots) in enumerate(self.idle):
             cubes.set_slice(slice_number, level, shape_of(level, len(slots)))
             for row in (row for slot in slots for row in rows_of(*slot, level)):

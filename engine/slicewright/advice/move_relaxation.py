@@ -19,6 +19,7 @@ from slicewright.model.names import (
     PARTITION_ID_LABELS,
     PARTITION_STATE_LABELS,
     PODS,
+    RESERVATION_LABEL,
     TPU,
 )
 from slicewright.model.shape import CHIPS_PER_HOST
@@ -66,7 +67,9 @@ def _units(sandbox: MoveSandbox, workload: Workload) -> Iterator[tuple[_Unit, in
             if slices > 1 and required in (BLOCK_LABEL, *PARTITION_ID_LABELS):
                 batches[_Unit(pods, shape.level, (required,), slices * shape.partitions)] += 1
             else:
-                batches[_Unit(pods, shape.level, (BLOCK_LABEL,), shape.partitions)] += slices
+                batches[_Unit(pods, shape.level, (BLOCK_LABEL, RESERVATION_LABEL), shape.partitions)] += (
+                    slices
+                )
             continue
         for pod, member in zip(pods, gang, strict=True):
             asked, levels = member.topology, sandbox.policy.topology_levels

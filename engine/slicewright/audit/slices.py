@@ -9,7 +9,12 @@ from slicewright.audit.partitions import block_of, partitions_of
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.topology import is_in_runs
 from slicewright.model import Node, SlicePlan, SliceRequest
-from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS
+from slicewright.model.names import (
+    BLOCK_LABEL,
+    PARTITION_ID_LABELS,
+    PARTITION_STATE_LABELS,
+    RESERVATION_LABEL,
+)
 from slicewright.model.shape import CHIPS_PER_HOST
 
 _SLICE_NAME = re.compile(r"[a-z]([-a-z0-9]{0,47}[a-z0-9])?")
@@ -53,6 +58,8 @@ def _rank_faults(
 ) -> Iterator[str]:
     if len(set(map(block_of, ranks))) > 1:
         yield f"slice {plan.name} spans blocks"
+    if _spans_domains(ranks, RESERVATION_LABEL):
+        yield f"slice {plan.name} spans reservations"
     if not len(set(plan.partition_ids)) == len(plan.partition_ids) == plan.shape.partitions:
         yield f"slice {plan.name} does not list {plan.shape.partitions} different partitions"
         return

@@ -12,6 +12,7 @@ from slicewright.model.names import (
     PARTITION_ID_LABELS,
     PARTITION_SHAPES,
     PARTITION_STATE_LABELS,
+    RESERVATION_LABEL,
 )
 from slicewright.model.shape import HOSTS_PER_CUBE
 
@@ -39,6 +40,7 @@ class Cube:
         "id",
         "ids",
         "names",
+        "reservation",
         "rows",
         "schedulable",
         "warnings",
@@ -51,6 +53,8 @@ class Cube:
         self.names = tuple([members[row].name for row in self.rows])
         blocks = {node.labels.get(BLOCK_LABEL, "") for node in members.values()}
         self.block = min(blocks, default="")
+        reservations = [members[row].labels.get(RESERVATION_LABEL, "") for row in self.rows]
+        self.reservation = min(reservations, default="")
         self.schedulable = [0] * len(LEVELS)
         """For each level, the mask of the partitions that could form a slice."""
         self.degraded = [0] * len(LEVELS)
@@ -70,8 +74,13 @@ class Cube:
         down = sum(1 << position for position, node in enumerate(nodes) if not node.ready or node.cordoned)
         for level in LEVELS:
             self._classify_partitions(
-                level, [node.labels.get(PARTITION_STATE_LABELS[level]) for node in nodes], down
+                level, [node.labels.get(PARTITION_STATE_LABELS[level]) for node in nodes], reservations, down
             )
+
+    @property
+    def slice_domain(self) -> tuple[str, str]:
+        """Its block and its reservation. GKE joins only cubes that share both."""
+        return self.block, self.reservation
 
     def runs(self, level: int) -> Iterator[tuple[int, int]]:
         """Yield the first position and the number of hosts of each partition of the level."""
@@ -111,7 +120,9 @@ class Cube:
                 return f"one of its {PARTITION_SHAPES[level]} partitions lies in two larger ones"
         return ""
 
-    def _classify_partitions(self, level: int, states: list[str | None], down: int) -> None:
+    def _classify_partitions(
+        self, level: int, states: list[str | None], reservations: list[str], down: int
+    ) -> None:
         size = 1 << level
         for start, hosts in self.runs(level):
             state = states[start]
@@ -119,6 +130,8 @@ class Cube:
                 self._mark_contradictory(level, start, f"{hosts} nodes carry its id")
             elif states[start : start + hosts].count(state) != hosts:
                 self._mark_contradictory(level, start, "its nodes give it different states")
+            elif reservations[start : start + hosts].count(reservations[start]) != hosts:
+                self._mark_contradictory(level, start, "its nodes name different reservations")
             elif state not in (HEALTHY, DEGRADED):
                 self.defects[level, start] = state or "UNSET"
             elif hosts < size:

@@ -19,7 +19,9 @@ class CubeTable:
         self.kernel = CubeMasks(nodes.hosts)
         self.at: list[Cube] = []
         self.blocks: dict[str, list[int]] = {}
-        """The cube numbers of each block. Blocks and cubes are both in name order."""
+        """The cube numbers of each block. Blocks are in name order, and cubes by reservation and name."""
+        self.slice_domains: dict[tuple[str, str], list[int]] = {}
+        """The cube numbers of each (block, reservation), in the same order."""
         self._nodes = nodes
         self._numbers: dict[str, int] = {}
         self._free_numbers: list[int] = []
@@ -44,7 +46,7 @@ class CubeTable:
             before, after = self.at[number], self._read(cube_id)
             self.at[number] = after
             changed.add(number)
-            reorder |= (before.id, before.block) != (after.id, after.block)
+            reorder |= (before.id, before.slice_domain) != (after.id, after.slice_domain)
             if (before.rows, before.ids) != (after.rows, after.ids):
                 moved |= self._move_partitions(number, before.partitions(), after.partitions(), changed)
         for number in changed:
@@ -112,8 +114,17 @@ class CubeTable:
         self.kernel.set_cube(number, cube.rows, cube.schedulable, bool(cube.degraded[CUBE_LEVEL]))
 
     def _reorder(self) -> None:
-        order = sorted(self._numbers.values(), key=lambda number: (self.at[number].block, self.at[number].id))
+        order = sorted(
+            self._numbers.values(), key=lambda number: (self.at[number].slice_domain, self.at[number].id)
+        )
         self.blocks = {
             block: list(run) for block, run in groupby(order, lambda number: self.at[number].block)
         }
-        self.kernel.set_order(order, list(accumulate(map(len, self.blocks.values()), initial=0)))
+        self.slice_domains = {
+            domain: list(run) for domain, run in groupby(order, lambda number: self.at[number].slice_domain)
+        }
+        self.kernel.set_order(
+            order,
+            list(accumulate(map(len, self.blocks.values()), initial=0)),
+            [position for position, cubes in enumerate(self.slice_domains.values()) for _ in cubes],
+        )

@@ -201,6 +201,7 @@ class SliceGang(Gang[SliceNodeChoice]):
     ) -> problem.SliceGangSpec:
         fleet, cubes = self._fleet, self._fleet.cubes.at
         blocks = {block: position for position, block in enumerate(fleet.cubes.blocks)}
+        reservations = {domain: position for position, domain in enumerate(fleet.cubes.slice_domains)}
         slots = context.index.slice_placer.free_slots(self.demand, self.usable(context))
         if self.name_is_in_use(context):
             slots = []
@@ -230,6 +231,7 @@ class SliceGang(Gang[SliceNodeChoice]):
                     self._is_degraded(cube),
                     cube if self._breaks_cube(cube) else None,
                     tuple(sorted(indexed.number for indexed in slices_to_delete(context, under))),
+                    reservation=reservations[cubes[cube].slice_domain],
                 )
             )
         kept = sorted(
@@ -307,14 +309,14 @@ class SliceGang(Gang[SliceNodeChoice]):
         return context.index.slice_placer.place(self.demand, self.usable(context), reusable_number)
 
     def _place_first_fit(self, context: DecisionContext) -> SliceNodeChoice | None:
-        """Fill the blocks with the most free partitions first, in order of name.
+        """Fill the reservations with the most free partitions first, in order of name.
 
         This is the fallback for thousands of slices, which the kernel cannot optimise in time.
         """
         cubes, slices = self._fleet.cubes.at, list[list[Slot]]()
         free = context.index.slice_placer.free_slots(self.demand, self.usable(context))
-        blocks = [list(slots) for _, slots in groupby(free, lambda slot: cubes[slot[0]].block)]
-        for slots in sorted(blocks, key=len, reverse=True):
+        domains = [list(slots) for _, slots in groupby(free, lambda slot: cubes[slot[0]].slice_domain)]
+        for slots in sorted(domains, key=len, reverse=True):
             slices += [slots[end - self.size : end] for end in range(self.size, len(slots) + 1, self.size)]
         return self._complete_choice(slices[: self.slices]) if len(slices) >= self.slices else None
 
@@ -362,7 +364,8 @@ class SliceGang(Gang[SliceNodeChoice]):
     def _locate(self, slices: Sequence[Sequence[str]]) -> list[list[Slot]] | None:
         """Return the slots of these partition ids.
 
-        Return None unless they are the right number of different partitions, with each slice in one block.
+        Return None unless they are the right number of different partitions, with each slice in one block
+        and one reservation.
         """
         table = self._fleet.cubes
         found = [[slot for each in ids if (slot := table.locate(self.level, each))] for ids in slices]
@@ -370,7 +373,9 @@ class SliceGang(Gang[SliceNodeChoice]):
         if not is_whole or [len(slots) for slots in found] != [self.size] * self.slices:
             return None
         return (
-            found if all(len({table.at[cube].block for cube, _ in slots}) == 1 for slots in found) else None
+            found
+            if all(len({table.at[cube].slice_domain for cube, _ in slots}) == 1 for slots in found)
+            else None
         )
 
     def _are_free(self, context: DecisionContext, slices: list[list[Slot]]) -> bool:

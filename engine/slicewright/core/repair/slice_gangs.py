@@ -24,6 +24,7 @@ from slicewright.model.names import (
     HEALTHY,
     PARTITION_ID_LABELS,
     PARTITION_STATE_LABELS,
+    RESERVATION_LABEL,
 )
 from slicewright.model.shape import CHIPS_PER_HOST
 
@@ -105,9 +106,9 @@ class SliceDamage:
                 yield self._spec([replica], self._request.shape, scope)
                 continue
             cubes = self._count_with_chips(replica.to_replace) // self._per_partition
-            block = (same_label(replica.kept[0], BLOCK_LABEL),)
+            beside = tuple(same_label(replica.kept[0], label) for label in (RESERVATION_LABEL, BLOCK_LABEL))
             shape = Shape(4, 4, 4 * cubes) if self._request.shape.partitions > 1 else self._request.shape
-            yield self._spec([replica], shape, tuple(dict.fromkeys(scope + block)))
+            yield self._spec([replica], shape, tuple(dict.fromkeys(scope + beside)))
 
     def _spec(
         self, replicas: Sequence[_Replica], shape: Shape, within: Term, required: str = ""

@@ -3,6 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from slicewright.core.decide.wait_reasons.builder import (
@@ -27,11 +28,14 @@ _Cause = tuple[WaitCode, str]
 
 
 class _Block(NamedTuple):
-    """A block's cubes, with how many of its partitions the gang could use and how many of those are free."""
+    """A block's cubes, or those of one of its reservations, and the partitions that the gang could use."""
 
     usable: int
     free: int
     cubes: list[int]
+    usable_slices: int
+    """How many whole slices the usable partitions make."""
+    free_slices: int
 
 
 _PHRASES = {
@@ -59,15 +63,10 @@ def explain_slice_shortage(context: DecisionContext, gang: SliceGang, explanatio
     explanation.start_sentence(_describe_request(context, gang))
     free = Counter(cube for cube, _ in context.index.slice_placer.free_slots(gang.demand, usable))
     whole = needed if _is_in_one_block(gang) else gang.size
-    blocks = [
-        _Block(
-            sum([usable[cube].bit_count() for cube in cubes]),
-            sum([free[cube] for cube in cubes if cube in free]),
-            cubes,
-        )
-        for cubes in fleet.cubes.blocks.values()
-    ]
-    blocks.sort(key=lambda block: (block.usable < whole, -block.free, -block.usable))
+    is_split = _reservations_matter(fleet, gang)
+    groups = fleet.cubes.slice_domains if is_split and gang.slices == 1 else fleet.cubes.blocks
+    blocks = [_block(fleet, gang, cubes, usable, free) for cubes in groups.values()]
+    blocks.sort(key=lambda block: (block.usable_slices * gang.size < whole, -block.free, -block.usable))
     considered = blocks[:1] if _is_in_one_block(gang) else blocks
     available = sum(block.free for block in considered)
     explanation.reasons.append(WaitReason(WaitCode.NO_ROOM, gang.workers[0].spec.name, needed, available))
@@ -75,21 +74,22 @@ def explain_slice_shortage(context: DecisionContext, gang: SliceGang, explanatio
         explanation.start_sentence("no node has TPU7x partition labels")
         explanation.mark_unresolvable()
         return
-    explanation.start_sentence(_describe_free(gang, considered))
+    explanation.start_sentence(_describe_free(gang, considered, is_split))
     causes = Counter(_causes(context, gang, [cube for block in considered for cube in block.cubes], usable))
     ranked = sorted(causes.items(), key=lambda item: (-item[1], item[0][0].value, item[0][1]))
     for (code, subject), count in ranked:
         clause = f"{count}{' more' if available else ''} {by_number(count, *_PHRASES[code]).format(subject)}"
         explanation.add_cause(clause, WaitReason(code, subject, count=count))
-    step = 1 if _is_in_one_block(gang) else gang.size
-    most = sum(block.usable // step * step for block in considered)
+    most = sum(block.usable_slices * gang.size for block in considered)
     if most < needed:
-        most = max(block.usable for block in blocks) if _is_in_one_block(gang) else most
+        if _is_in_one_block(gang):
+            in_slices = is_split and gang.slices > 1
+            most = max(each.usable_slices * gang.size if in_slices else each.usable for each in blocks)
         explanation.mark_unresolvable(
             f"even with nothing running only {most} would be usable" if most > available else NO_HELP
         )
         return
-    for _, _, cubes in (block for block in blocks[:_BLOCKS_SEARCHED_FOR_BLOCKERS] if block.usable >= whole):
+    for cubes in (block.cubes for block in blocks[:_BLOCKS_SEARCHED_FOR_BLOCKERS] if block.usable >= whole):
         explanation.add_holders_on(
             context, [row for cube in cubes if usable[cube] for row in fleet.cubes.at[cube].rows]
         )
@@ -141,6 +141,20 @@ def _explain_request(context: DecisionContext, gang: SliceGang, explanation: Wai
     return True
 
 
+def _block(
+    fleet: Fleet, gang: SliceGang, cubes: list[int], usable: "array[int]", free: Counter[int]
+) -> _Block:
+    runs = [list(run) for _, run in groupby(cubes, lambda cube: fleet.cubes.at[cube].reservation)]
+    usable_in = [sum([usable[cube].bit_count() for cube in run]) for run in runs]
+    free_in = [sum([free[cube] for cube in run if cube in free]) for run in runs]
+    usable_slices, free_slices = (sum(count // gang.size for count in each) for each in (usable_in, free_in))
+    return _Block(sum(usable_in), sum(free_in), cubes, usable_slices, free_slices)
+
+
+def _reservations_matter(fleet: Fleet, gang: SliceGang) -> bool:
+    return gang.size > 1 and len(fleet.cubes.slice_domains) > len(fleet.cubes.blocks)
+
+
 def _is_in_one_block(gang: SliceGang) -> bool:
     return bool(gang.scope) or (gang.slices == 1 and gang.size > 1)
 
@@ -155,16 +169,25 @@ def _describe_request(context: DecisionContext, gang: SliceGang) -> str:
         return f"needs {need} in the existing {by_number(len(names), 'Slice', 'Slices')} {join_names(names)}"
     if gang.scope in PARTITION_ID_LABELS:
         return f"needs {need} in one {PARTITION_SHAPES[PARTITION_ID_LABELS.index(gang.scope)]} partition"
+    if _reservations_matter(context.index.fleet, gang):
+        if gang.slices == 1:
+            return f"needs {need} in one block and one reservation"
+        if gang.scope:
+            return f"needs {need} in one block, {gang.size} in one reservation for each slice"
+        return f"needs {need}, {gang.size} in one block and one reservation for each slice"
     if _is_in_one_block(gang):
         return f"needs {need} in one block"
     return f"needs {need}, {gang.size} in one block for each slice" if gang.size > 1 else f"needs {need}"
 
 
-def _describe_free(gang: SliceGang, blocks: list[_Block]) -> str:
-    free, slices = sum(block.free for block in blocks), sum(block.free // gang.size for block in blocks)
-    if _is_in_one_block(gang):
-        return f"the best block has {number_or_none(free)} free"
+def _describe_free(gang: SliceGang, blocks: list[_Block], is_split: bool) -> str:
+    free, slices = sum(block.free for block in blocks), sum(block.free_slices for block in blocks)
     supply = f"{number_or_none(free)} {'are' if free > 1 else 'is'} free"
+    if _is_in_one_block(gang):
+        best = "reservation" if is_split and gang.slices == 1 else "block"
+        supply = f"the best {best} has {number_or_none(free)} free"
+        if not is_split or gang.slices == 1:
+            return supply
     return supply if slices * gang.size == free else f"{supply} (enough for {count_of(slices, 'slice')})"
 
 
