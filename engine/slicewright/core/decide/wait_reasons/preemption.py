@@ -1,6 +1,7 @@
 """The explanation of why preemption does not give a workload what it lacks."""
 
 from slicewright.core.decide.wait_reasons.builder import WaitExplanation, count_of
+from slicewright.core.decide.wait_reasons.disruption_budgets import explain_budgets
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.preemption.context import PreemptionContext
@@ -44,6 +45,10 @@ def explain_preemption(
         explanation.reasons.append(WaitReason(WaitCode.PREEMPTION_NOT_PERMITTED, queue, count=len(blockers)))
     elif context.index.policy.victim_order == "greedy":
         explanation.add_conclusion("the greedy order found no victims")
+    if proved and assignment.queue and not (cause or bar) and context.index.cluster.disruption_budgets:
+        unlimited = PreemptionContext(context, assignment, assignment.queue, has_room, ignore_budgets=True)
+        limited = [running[holder].name for holder in explain_budgets(unlimited, explanation)]
+        explanation.blockers = list(dict.fromkeys([*limited, *explanation.blockers]))
     if spared:
         explanation.start_sentence(_retry_sentence(running[spared[0]], len(spared) - 1))
 
