@@ -51,6 +51,7 @@ def faults(
     awaits: Sequence[str] = (),
     policy: Policy = DEFAULTS,
     method: Method = Method.KERNEL,
+    order: Sequence[tuple[str, int]] = (),
 ) -> str:
     """Return the audit's faults for placing each pod set on these nodes. The last one gets `slices`."""
     cluster = Cluster(flatten(entities))
@@ -65,7 +66,7 @@ def faults(
     ]
     usage = usage_of(context, [PlacedPodSet(cluster, *each) for each in listed])
     queue = context.queue.name if context.queue else ""
-    placement = Placement(tuple(each for _, each in listed), tuple(delete), queue, usage)
+    placement = Placement(tuple(each for _, each in listed), tuple(delete), queue, usage, tuple(order))
     waits = tuple(map(full_name, awaits))
     outcome = Preempt(placement, tuple(victims), waits) if victims or awaits else Fit(placement)
     decision = Decision(workload.name, outcome, Proof(True, method)).leaving_out(workload.unevaluated)

@@ -7,6 +7,7 @@ from slicewright.audit.disruption_budgets import budget_faults
 from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import capacity_faults, eligibility_faults
 from slicewright.audit.placed_pod_set import PlacedPodSet, gangs
+from slicewright.audit.pod_constraints import pod_faults
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_faults, usage_of
 from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.audit.slices import slice_faults
@@ -47,6 +48,7 @@ def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
         *_room_faults(context, pod_sets, gone),
         *existing.faults(),
         *_gang_faults(context, pod_sets),
+        *pod_faults(context, pod_sets, outcome.placement.bind_order, gone),
     ]
 
 
@@ -131,6 +133,7 @@ def _hold_faults(
     in_the_end = list(_room_faults(context, pod_sets, {*gone, *context.claimed, *evicted}))
     yield from in_the_end or capacity_faults(context, pod_sets, {*gone, *context.draining}, by_holds=False)
     yield from _gang_faults(context, pod_sets)
+    yield from pod_faults(context, pod_sets, outcome.placement.bind_order, gone)
 
 
 def _departure_faults(context: AuditContext, hold: Hold, outcome: Preempt) -> Iterator[str]:

@@ -1,11 +1,12 @@
 """The inputs that every check of the audit shares."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 
 from slicewright.audit.lookup import Lookup
 from slicewright.audit.partitions import Partitions
+from slicewright.audit.selectors import Label, repelled_labels
 from slicewright.model import (
     Admission,
     Amounts,
@@ -14,6 +15,7 @@ from slicewright.model import (
     Hold,
     Occupant,
     Phase,
+    PodInfo,
     Policy,
     Preempt,
     Victim,
@@ -21,14 +23,31 @@ from slicewright.model import (
 )
 from slicewright.model.names import PODS
 
+HolderKey = str | Label | None
+"""A node that a holder has a pod on, a label that its anti-affinity repels, or REPELS."""
 
-def _nodes_of(workload: Workload) -> set[str]:
-    assignments = workload.admission.assignments if workload.admission else ()
-    return {node for assignment in assignments for node in assignment.nodes}
+REPELS = None
+"""The key of every holder that has anti-affinity."""
 
 
-_WORKLOADS_BY_NODE = Lookup(lambda cluster: cluster.workloads, _nodes_of)
-_OCCUPANTS_BY_NODE = Lookup[Occupant](lambda cluster: cluster.occupants, lambda occupant: [occupant.node])
+def _keys(nodes: Iterable[str], infos: Iterable[PodInfo]) -> set[HolderKey]:
+    repelled = repelled_labels(infos)
+    return {*nodes, *repelled, REPELS} if repelled else {*nodes}
+
+
+def _keys_of_workload(workload: Workload) -> set[HolderKey]:
+    if workload.admission is None:
+        return set()
+    nodes = [node for assignment in workload.admission.assignments for node in assignment.nodes]
+    return _keys(nodes, [info for spec in workload.pod_sets for info in spec.pods])
+
+
+# Every audit needs both kinds of key, and a second lookup would compare the whole cluster a second time.
+_WORKLOADS = Lookup(lambda cluster: cluster.workloads, _keys_of_workload)
+_OCCUPANTS = Lookup[HolderKey, Occupant](
+    lambda cluster: cluster.occupants,
+    lambda each: _keys([each.node], [each.pod]) if each.pod.anti_affinity else [each.node],
+)
 
 
 class AuditContext:
@@ -105,13 +124,15 @@ class AuditContext:
         return taken
 
     @cached_property
-    def _holders_by_node(self) -> tuple[Mapping[str, Sequence[Workload]], Mapping[str, Sequence[Occupant]]]:
-        return _WORKLOADS_BY_NODE(self.cluster), _OCCUPANTS_BY_NODE(self.cluster)
+    def holders(
+        self,
+    ) -> tuple[Mapping[HolderKey, Sequence[Workload]], Mapping[HolderKey, Sequence[Occupant]]]:
+        return _WORKLOADS(self.cluster), _OCCUPANTS(self.cluster)
 
     def _pods_touching(
         self, nodes: Set[str], gone: Set[str], holds: Sequence[Hold]
     ) -> Iterator[tuple[Amounts, tuple[str, ...]]]:
-        workloads, occupants = self._holders_by_node
+        workloads, occupants = self.holders
         for name in {each.name for node in nodes for each in workloads.get(node, ())}.difference(gone):
             for assignment in self.admissions[name].assignments:
                 yield _requests(self.cluster.workloads[name], assignment.pod_set), assignment.nodes

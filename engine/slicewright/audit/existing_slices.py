@@ -10,7 +10,9 @@ from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.model import Node, Slice, SlicePlan
 from slicewright.model.names import SLICE_NAME_LABEL, TPU
 
-_SLICES_BY_PARTITION_ID = Lookup[Slice](lambda cluster: cluster.slices, lambda each: set(each.partition_ids))
+_SLICES_BY_PARTITION_ID = Lookup[str, Slice](
+    lambda cluster: cluster.slices, lambda each: set(each.partition_ids)
+)
 
 
 class ExistingSlices:

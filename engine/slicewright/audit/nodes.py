@@ -5,26 +5,35 @@ from collections.abc import Iterator, Sequence, Set
 
 from slicewright.audit.context import AuditContext, demand
 from slicewright.audit.placed_pod_set import PlacedPodSet
-from slicewright.model import Node
-from slicewright.model.matching import NODE_NAME_FIELD, term_accepts
+from slicewright.model import Flavor, Node, NodeFilter
+from slicewright.model.matching import NODE_NAME_FIELD, Term, term_accepts
 from slicewright.model.names import PODS
 
 
 def refusal(placed: PlacedPodSet, node: Node) -> str | None:
     """Return why the pods may not run on the node, or None. This does not check for room."""
-    wanted = placed.spec.node_filter
     if not node.ready or node.cordoned:
         return "is cordoned" if node.ready else "is not Ready"
-    for key, value in (*wanted.selector, *(pair for each in placed.flavors for pair in each.node_labels)):
-        if node.labels.get(key) != value:
-            return f"lacks the label {key}={value}"
-    if wanted.affinity is not None:
-        fields = {**node.labels, NODE_NAME_FIELD: node.name}
-        if not any(term and term_accepts(term, fields) for term in wanted.affinity):
-            return "matches no term of the node affinity"
+    if reason := label_mismatch(node, placed.spec.node_filter, placed.flavors):
+        return reason
     if node.taints and (taint := placed.untolerated(node.taints)):
         return f"has the untolerated taint {taint.key}"
     return None
+
+
+def label_mismatch(node: Node, wanted: NodeFilter, flavors: Sequence[Flavor]) -> str | None:
+    """Return why the node fails the node selector, the flavors' labels or the node affinity, or None."""
+    for key, value in (*wanted.selector, *(pair for each in flavors for pair in each.node_labels)):
+        if node.labels.get(key) != value:
+            return f"lacks the label {key}={value}"
+    if wanted.affinity is not None and not matches_any_term(node, wanted.affinity):
+        return "matches no term of the node affinity"
+    return None
+
+
+def matches_any_term(node: Node, terms: Sequence[Term]) -> bool:
+    fields = {**node.labels, NODE_NAME_FIELD: node.name}
+    return any(term and term_accepts(term, fields) for term in terms)
 
 
 def eligibility_faults(pod_sets: Sequence[PlacedPodSet]) -> Iterator[str]:

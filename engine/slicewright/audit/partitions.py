@@ -19,7 +19,7 @@ Partition = tuple[int, str]
 """A partition's level and id."""
 
 
-def _nodes_by(label: str) -> Lookup[Node]:
+def _nodes_by(label: str) -> Lookup[str, Node]:
     return Lookup(lambda cluster: cluster.nodes, lambda node: filter(None, [node.labels.get(label)]))
 
 

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from slicewright.audit.context import AuditContext, demand
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.quota_usage import cohorts_from
+from slicewright.audit.selectors import namespace_labels
 from slicewright.model import Cluster, ClusterQueue, FlavorResource, Placement, Usage
 from slicewright.model.matching import term_accepts
-from slicewright.model.names import PODS
+from slicewright.model.resources import needs_quota
 
 
 def is_active(cluster: Cluster, queue: ClusterQueue) -> bool:
@@ -34,8 +35,7 @@ def queue_faults(context: AuditContext) -> Iterator[str]:
         yield f"LocalQueue {workload.queue} is stopped"
     if not is_active(cluster, queue):
         yield f"queue {queue.name} is not active"
-    namespace = cluster.namespaces.get(workload.namespace)
-    labels = {"kubernetes.io/metadata.name": workload.namespace, **(namespace.labels if namespace else {})}
+    labels = namespace_labels(cluster, workload.namespace)
     if queue.namespace_selector is None or not term_accepts(queue.namespace_selector, labels):
         yield f"queue {queue.name} does not select namespace {workload.namespace}"
 
@@ -50,7 +50,7 @@ def flavor_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> It
         for resource in _counted(context, placed):
             group, flavor = groups.get(resource), placed.flavor_of.get(resource)
             if group is None:
-                if resource != PODS and not context.policy.ignore_undeclared_resources:
+                if needs_quota(resource) and not context.policy.ignore_undeclared_resources:
                     yield f"queue {context.queue.name} does not cover {resource}"
             elif flavor is None or flavor not in group.flavors:
                 yield f"pod set {placed.name} has none of its queue's flavors for {resource}"

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from slicewright.audit.context import AuditContext
 from slicewright.audit.placed_pod_set import PlacedPodSet
-from slicewright.model import Node, Topology
+from slicewright.model import Node, PodSet, Topology
 from slicewright.model.names import HOSTNAME_LABEL
 
 Domain = tuple[str | None, ...]
@@ -44,6 +44,11 @@ def is_topology_aware(placed: PlacedPodSet) -> bool:
     return bool(spec.slice or spec.topology.levels or any(flavor.topology for flavor in placed.flavors))
 
 
+def has_distinct_ranks(spec: PodSet) -> bool:
+    """Return whether it matters which rank gets which node. Ranks may then leave a domain and come back."""
+    return spec.exclusive is not None or len(spec.pods) > 1
+
+
 def is_in_runs(values: Sequence[Hashable]) -> bool:
     """Return whether equal values are all next to each other."""
     return sum(1 for _ in groupby(values)) == len(set(values))
@@ -75,7 +80,7 @@ def _layer_faults(placed: PlacedPodSet, levels: tuple[str, ...]) -> Iterator[str
                     f"in one domain of {layer.level}"
                 )
                 break
-    for level in levels if asked.levels else ():
+    for level in levels if asked.levels and not has_distinct_ranks(placed.spec) else ():
         if not is_in_runs(_domains(placed, levels, level)):
             yield f"the ranks of pod set {placed.name} leave a domain of {level} and come back to it"
 
