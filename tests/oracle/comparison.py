@@ -4,8 +4,11 @@ from collections.abc import Sequence
 
 from slicewright.audit.checks import decision_faults
 from slicewright.audit.context import AuditContext
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.model import Decision, Fit, Preempt
+from tests.oracle.arrivals import Arrivals, has_pod_constraints
 from tests.oracle.costs import PlacementCost, victim_cost
+from tests.oracle.placements import nodes_by_pod_set
 from tests.oracle.search import PlainAssignment, resized
 
 
@@ -22,7 +25,7 @@ def objective_value(context: AuditContext, decision: Decision) -> tuple[object, 
 
 def disagreements(context: AuditContext, decision: Decision, right: Sequence[Decision]) -> list[str]:
     """Return what is wrong with a decision. A valid one passes if it is optimal or does not claim to be."""
-    if faults := decision_faults(context, decision):
+    if faults := decision_faults(context, decision) or _arrival_faults(context, decision):
         return faults
     if not decision.proof.optimal:
         return _bound_disagreements(context, decision)
@@ -30,6 +33,25 @@ def disagreements(context: AuditContext, decision: Decision, right: Sequence[Dec
     if found not in best:
         return [f"claims that {found} is optimal, but brute force finds {best}"]
     return [f"the victim {name} could be spared" for name in _spare_victims(context, decision)]
+
+
+def _arrival_faults(context: AuditContext, decision: Decision) -> list[str]:
+    """Check the rules between pods without the audit, which also tries only two orders of an empty one."""
+    outcome = decision.outcome
+    if not isinstance(outcome, Fit | Preempt) or not has_pod_constraints(context):
+        return []
+    gone = (
+        {*(each.workload for each in outcome.victims), *outcome.awaits}
+        if isinstance(outcome, Preempt)
+        else set()
+    )
+    listed = zip(context.workload.pod_sets, outcome.placement.pod_sets, strict=True)
+    arrivals = Arrivals(context, [PlacedPodSet(context.cluster, *each) for each in listed], gone)
+    nodes, order = nodes_by_pod_set(outcome.placement.pod_sets), outcome.placement.bind_order
+    if not arrivals.are_compatible(nodes):
+        return ["its pods break a constraint that the audit missed"]
+    works = arrivals.works(nodes, order) if order else arrivals.every_order_works(nodes)
+    return [] if works else [f"its bind order {order} does not work"]
 
 
 def _spare_victims(context: AuditContext, decision: Decision) -> list[str]:

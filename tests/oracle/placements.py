@@ -1,8 +1,8 @@
 """Enumerates every placement of a workload. The audit's rules say which are valid."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence, Set
-from itertools import combinations
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import combinations, permutations, product
 
 from msgspec.structs import replace
 
@@ -11,11 +11,12 @@ from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.nodes import refusal
 from slicewright.audit.partitions import block_of, partitions_holding, partitions_of
 from slicewright.audit.placed_pod_set import PlacedPodSet
-from slicewright.audit.topology import domain_of, levels_of, topology_faults
+from slicewright.audit.topology import domain_of, has_distinct_ranks, levels_of, topology_faults
 from slicewright.model import Node, Placement, PodSet, PodSetPlacement, SlicePlan
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS, PODS, TPU
 from slicewright.model.shape import CHIPS_PER_HOST
 from slicewright.model.workload import gangs_of
+from tests.oracle.arrivals import Arrivals, has_pod_constraints
 
 Flavors = Mapping[str, tuple[tuple[str, str], ...]]
 """The (resource, flavor) pairs of each pod set."""
@@ -31,8 +32,21 @@ class Placements:
         self._context, self._flavors, self._gone = context, flavors, gone
         self._specs = {spec.name: spec for spec in context.workload.pod_sets}
         self._taken = context.taken_on(set(context.cluster.nodes), gone)
+        unplaced = [self._placed(self._at(spec, ())) for spec in self._specs.values()]
+        self._arrivals = Arrivals(context, unplaced, gone) if has_pod_constraints(context) else None
 
     def __iter__(self) -> Iterator[Placement]:
+        return self.that_can_arrive(self.unordered())
+
+    def that_can_arrive(self, placements: Iterable[Placement]) -> Iterator[Placement]:
+        """Yield those whose pods meet their affinity and spread in some order, with that order."""
+        for each in placements:
+            order = self._arrivals.order(nodes_by_pod_set(each.pod_sets)) if self._arrivals else ()
+            if order is not None:
+                yield replace(each, bind_order=order)
+
+    def unordered(self) -> Iterator[Placement]:
+        """Yield the placements that meet all but affinity and spread. No eviction can spoil one of these."""
         for partial in self._extend((), gangs_of(self._context.workload.pod_sets)):
             by_name = {each.name: each for each in partial}
             deleted = {name for each in partial for plan in each.slices for name in self._in_way(each, plan)}
@@ -54,23 +68,33 @@ class Placements:
         levels = levels_of(self._context, self._placed(self._at(spec, ())))
         nodes = self.eligible(spec)
         nodes.sort(key=lambda node: [str(domain_of(node, levels, level)) for level in levels])
-        rooms = [(node.name, self.room(partial, spec, node)) for node in nodes]
-        for names in _spreads(spec.count, [each for each in rooms if each[1]]):
-            longer = (*partial, self._at(spec, names))
-            if not any(topology_faults(self._context, [self._placed(each) for each in longer[-done - 1 :]])):
-                yield from self._on_nodes(longer, gang, done + 1)
+        rooms = [(node.name, self.room(partial, spec, node)) for node in nodes if self._suits_any(spec, node)]
+        for spread in _spreads(spec.count, [each for each in rooms if each[1]]):
+            for names in dict.fromkeys(permutations(spread)) if has_distinct_ranks(spec) else [spread]:
+                longer = (*partial, self._at(spec, names))
+                placed = map(self._placed, longer[-done - 1 :])
+                if self._are_compatible(longer) and not any(topology_faults(self._context, list(placed))):
+                    yield from self._on_nodes(longer, gang, done + 1)
+
+    def _suits_any(self, spec: PodSet, node: Node) -> bool:
+        arrivals = self._arrivals
+        return not arrivals or any(arrivals.allows(spec.name, rank, node.name) for rank in range(spec.count))
+
+    def _are_compatible(self, partial: Partial) -> bool:
+        return not self._arrivals or self._arrivals.are_compatible(nodes_by_pod_set(partial))
 
     def _on_slices(self, partial: Partial, gang: tuple[PodSet, ...]) -> Iterator[Partial]:
         *leaders, workers = gang
         assert workers.slice
         chips = sum(spec.count * spec.chips_per_pod for spec in gang)
-        for chosen in combinations(self._slices(gang), chips // workers.slice.shape.chips):
+        choices = combinations(self._slices(gang), chips // workers.slice.shape.chips)
+        for chosen in _in_every_order(choices) if has_distinct_ranks(workers) else choices:
             nodes = tuple(name for each in chosen for name in each.nodes)
             plans = tuple(each.slices[0] for each in chosen)
             if not self._meets_required(workers, nodes):
                 continue
             for led in self._with_leader(leaders, self._at(workers, nodes, plans)):
-                if self._fits(partial, led):
+                if self._are_compatible((*partial, *led)) and self._fits(partial, led):
                     yield (*partial, *led)
 
     def _with_leader(self, leaders: Sequence[PodSet], workers: PodSetPlacement) -> Iterator[Partial]:
@@ -187,6 +211,24 @@ class Placements:
 
     def _placed(self, placement: PodSetPlacement) -> PlacedPodSet:
         return PlacedPodSet(self._context.cluster, self._specs[placement.name], placement)
+
+
+def nodes_by_pod_set(pod_sets: Partial) -> dict[str, Sequence[str]]:
+    return {each.name: each.nodes for each in pod_sets}
+
+
+def _in_every_order(choices: Iterable[Partial]) -> Iterator[Partial]:
+    """Yield each choice of slices with the slices, and the hosts of each, in every order."""
+
+    def orders(single: PodSetPlacement) -> Iterator[PodSetPlacement]:
+        assert len(single.slices[0].partition_ids) == 1, "a slice of several cubes has too many orders"
+        pods = Counter(single.nodes)
+        for hosts in permutations(pods):
+            yield replace(single, nodes=tuple(host for host in hosts for _ in range(pods[host])))
+
+    for chosen in choices:
+        for ordered in permutations(chosen):
+            yield from product(*map(orders, ordered))
 
 
 def _spreads(pods: int, rooms: Sequence[tuple[str, int]]) -> Iterator[tuple[str, ...]]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence, Set
 from functools import cached_property
 from itertools import combinations, product
+from math import lcm
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -69,6 +70,7 @@ def _pod_counts(workload: Workload) -> Iterator[tuple[int, ...]]:
     def counts(spec: PodSet) -> range:
         run = spec.topology.layers[0].size if spec.topology.layers else 1
         step = spec.slice.shape.chips // spec.chips_per_pod if spec.slice and spec.min_count else run
+        step = lcm(step, spec.exclusive.size if spec.exclusive else 1)
         return range(spec.count, (spec.min_count or spec.count) - 1, -step)
 
     return product(*map(counts, workload.pod_sets))
@@ -132,10 +134,9 @@ class PlainAssignment:
             return []
         now = QuotaUsage(context, context.queue, set()) if context.queue else None
         if not (now and any(now.shortfalls(self._usage))):
-            placement = min(
-                Placements(context, self._flavors, set()), key=PlacementCost(context), default=None
-            )
-            if placement:
+            placements = Placements(context, self._flavors, set())
+            cheapest_first = sorted(placements.unordered(), key=PlacementCost(context))
+            if placement := next(placements.that_can_arrive(cheapest_first), None):
                 return [Answer(Fit(self._charged(placement)), _FIT, self._height(set()))]
         return list(self._cheapest())
 
@@ -159,7 +160,8 @@ class PlainAssignment:
             each for each in map(self.rules.as_victim, context.admissions) if isinstance(each, Victim)
         ]
         everyone = {*context.draining, *(victim.workload for victim in candidates)}
-        if not any(Placements(context, self._flavors, everyone)):
+        # An eviction can break an affinity or a spread, so those two rule out no subset of the victims.
+        if not any(Placements(context, self._flavors, everyone).unordered()):
             return
         subsets = (each for size in range(len(candidates) + 1) for each in combinations(candidates, size))
         for victims in sorted(subsets, key=lambda each: victim_cost(context.policy, each)):

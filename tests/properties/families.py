@@ -10,6 +10,7 @@ from tests.oracle.search import best_decisions
 from tests.properties import variants
 from tests.properties.huge import huge_scenario
 from tests.properties.random_gpus import gpu_scenario, quota_scenario
+from tests.properties.random_pods import RULES, constrained_gpus, constrained_slices
 from tests.properties.random_tpus import tpu_scenario
 from tests.properties.scenario import Scenario
 
@@ -32,6 +33,15 @@ FAMILIES: dict[str, Callable[[Random], Scenario]] = {
     "queue-options": variants.queue_options,
 }
 
+CONSTRAINED: dict[str, Callable[[Random], Scenario]] = {
+    **{rule: partial(constrained_gpus, rules=[rule]) for rule in RULES},
+    "mixed": constrained_gpus,
+    "mixed-slices": constrained_slices,
+}
+"""The families whose pods have constraints. Only the tests of single decisions and of holds use them."""
+
+EVERY_FAMILY = FAMILIES | CONSTRAINED
+
 
 def seeds(count: int) -> range:
     """Return the seeds of `count` scenarios. SEED_FACTOR=100 in the environment gives 100 times as many."""
@@ -46,7 +56,7 @@ def scenario_with_optimum(family: str, seed: int) -> tuple[Scenario, list[Decisi
     """
     rng = Random(f"{family} {seed}")
     while True:
-        scenario = FAMILIES[family](rng)
+        scenario = EVERY_FAMILY[family](rng)
         right = best_decisions(scenario.audit_context())
         if rng.random() < _keep_probability(right[0]):
             return scenario, right

@@ -31,7 +31,7 @@ from tests.properties.random_queues import (
 from tests.properties.scenario import Scenario
 
 _POOL = "example.com/pool"
-_ZONE = "example.com/zone"
+ZONE = "example.com/zone"
 _MOST_WORKLOADS = 9
 
 
@@ -88,7 +88,7 @@ def _random_nodes(rng: Random, pools: Sequence[str]) -> list[Node]:
         for rack, size in enumerate(racks):
             pool = rng.choice(pools)
             for _ in range(size):
-                labels = {SPINE: f"s{spine}", RACK: f"r{rack}", _POOL: pool, _ZONE: rng.choice("12")}
+                labels = {SPINE: f"s{spine}", RACK: f"r{rack}", _POOL: pool, ZONE: rng.choice("12")}
                 fault = [{}, {"ready": False}, {"cordoned": True}, {"taints": (Taint("reserved"),)}]
                 extra = {PODS: 2} if chance(rng, 0.1) else {}
                 name, gpus = f"n{numbers.pop()}", rng.choice([8, 8, 8, 4])
@@ -136,13 +136,13 @@ def _random_pod_set(rng: Random, name: str, *, most: int) -> PodSet:
         name=name,
         gpus=rng.choice([1, 2, 2, 4] if shares_a_node else [0, 2, 4, 4, 8, 8]),
         cpu=rng.choice([1000, 1000, 4000, 7000]),
-        selector={_ZONE: "1"} if chance(rng, 0.1) else {},
+        selector={ZONE: "1"} if chance(rng, 0.1) else {},
         tolerations=(Toleration("reserved", "Exists"),) if chance(rng, 0.3) else (),
         **topology,
     )
     if chance(rng, 0.1):
         terms = (
-            (Requirement(_ZONE, "Gt", ("1",)),),
+            (Requirement(ZONE, "Gt", ("1",)),),
             (Requirement("metadata.name", "In", ("n1", "n2", "n3")),),
         )
         pod_set = replace(pod_set, node_filter=replace(pod_set.node_filter, affinity=terms))

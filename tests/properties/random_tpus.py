@@ -50,6 +50,44 @@ _TOLERATES_ALL = (Toleration(operator="Exists"),)
 def tpu_scenario(rng: Random, *, fair: bool = False, several: bool = False) -> Scenario:
     """Return a random TPU scenario. With `several`, the pending workload has more than one pod set."""
     nodes = _random_fleet(rng)
+    entities = _filled(rng, nodes, fair=fair)
+    idle = [each for each in entities if isinstance(each, Slice) and not each.owner]
+    pod_sets = _several_pod_sets(rng) if several else [_one_pod_set(rng, idle)]
+    policy = random_policy(rng, fair=fair)
+    return Scenario(entities, policy, as_pending(rng, job("new", *pod_sets), queue_names(entities)))
+
+
+def small_tpu_scenario(rng: Random) -> Scenario:
+    """Return a scenario with parts of two cubes and at most four pods, so that every order can be tried."""
+    nodes = [
+        host
+        for index, block in enumerate(["b0", rng.choice(["b0", "b1"])])
+        for host in sorted(cube(f"{block}c{index}", block=block), key=lambda host: host.name)[:4]
+    ]
+    entities = _filled(rng, nodes, fair=False)
+    pair = tpu_pods("2x2x2", name="workers", group="g")
+    leader = replace(
+        pods(name="leader", gpus=0, cpu=1000, group="g", tolerations=_TOLERATES_ALL), slice=pair.slice
+    )
+    pod_sets = rng.choice(
+        [
+            [tpu_pods("2x2x1", slices=rng.randint(1, 3))],
+            [tpu_pods("2x2x1", chips=2, slices=rng.randint(1, 2))],
+            [tpu_pods("2x2x2")],
+            [tpu_pods("2x2x2", slices=2)],
+            [replace(tpu_pods("2x2x2", slices=2), min_count=2)],
+            [tpu_pods("2x2x4")],
+            [pods(name="head", gpus=0, cpu=1000, tolerations=_TOLERATES_ALL), tpu_pods("2x2x2")],
+            [leader, pair],
+            [replace(leader, requests=pair.requests), replace(pair, count=1)],
+        ]
+    )
+    policy = random_policy(rng, fair=False)
+    return Scenario(entities, policy, as_pending(rng, job("new", *pod_sets), queue_names(entities)))
+
+
+def _filled(rng: Random, nodes: Sequence[Node], *, fair: bool) -> list[Entity]:
+    """Return the nodes with queues, and with what runs on them."""
     entities: list[Entity] = [*nodes, node("cpu1", gpus=0, cpu=8000)]
     if fair or chance(rng, 0.8):
         capacity, step = {TPU: 4 * len(nodes), CPU: 200_000 * len(nodes)}, {TPU: 16, CPU: 1000}
@@ -57,11 +95,7 @@ def tpu_scenario(rng: Random, *, fair: bool = False, several: bool = False) -> S
             Flavor(FLAVOR),
             *random_queues(rng, [ResourceGroup((TPU, CPU), (FLAVOR,))], capacity, step),
         ]
-    queues = queue_names(entities)
-    entities += _FleetFiller(rng, nodes, queues).fill()
-    idle = [each for each in entities if isinstance(each, Slice) and not each.owner]
-    pod_sets = _several_pod_sets(rng) if several else [_one_pod_set(rng, idle)]
-    return Scenario(entities, random_policy(rng, fair=fair), as_pending(rng, job("new", *pod_sets), queues))
+    return [*entities, *_FleetFiller(rng, nodes, queue_names(entities)).fill()]
 
 
 def _random_fleet(rng: Random) -> list[Node]:
