@@ -39,6 +39,7 @@ WORKLOADS = {
     "quota charges": job("a", quota_charges=(CHARGE,)),
     "claimed devices": job("a", replace(pods(), claimed=(GPU,))),
     "added pods": job("a", joins="default/b"),
+    "a missing claim": job("a", cannot_start="its claim is missing"),
     "a run time": job("a", max_run_seconds=90),
     "a template too large to cache": job("a", pods(selector={f"label-{n}": "x" * 60 for n in range(99)})),
 }
@@ -61,7 +62,7 @@ def test_workloads_come_back_equal(workload):
 )
 def test_no_field_of_a_request_is_missing_from_its_message(ours, theirs, unsent):
     renamed = {"max_run_seconds", "node_filter"}
-    assert set(ours.__struct_fields__) - renamed - theirs.DESCRIPTOR.fields_by_name.keys() == unsent
+    assert set(ours.__struct_fields__) - renamed - set(theirs.DESCRIPTOR.fields_by_name) == unsent
 
 
 def test_defaults():

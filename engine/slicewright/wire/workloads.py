@@ -73,6 +73,7 @@ def read_workload(message: pb.Workload, now: int) -> Workload:
             quota_reserved=message.quota_reserved,
             quota_charges=_read_charges(charges, pod_sets) if (charges := message.quota_charges) else (),
             joins=qualified_name(joins, "joins") if (joins := message.joins) else "",
+            cannot_start=message.cannot_start,
         )
     except InputError as error:
         return Workload(name, (), message.queue, message.priority, now, error=str(error))
@@ -184,6 +185,7 @@ def workload_message(workload: Workload) -> pb.Workload:
         retry_risk=workload.retry_risk,
         quota_reserved=workload.quota_reserved,
         joins=workload.joins,
+        cannot_start=workload.cannot_start,
     )
     if workload.queued_at:
         message.queued_at.seconds = workload.queued_at

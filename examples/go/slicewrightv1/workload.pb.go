@@ -56,7 +56,9 @@ type Workload struct {
 	QuotaCharges []*QuotaCharge `protobuf:"bytes,13,rep,name=quota_charges,json=quotaCharges,proto3" json:"quota_charges,omitempty"`
 	// The running workload that these pods are added to, as by an autoscaler: "namespace/name". They keep the
 	// flavors and the topology of its pod sets of the same names, and never preempt it.
-	Joins         string `protobuf:"bytes,14,opt,name=joins,proto3" json:"joins,omitempty"`
+	Joins string `protobuf:"bytes,14,opt,name=joins,proto3" json:"joins,omitempty"`
+	// Why it must wait whatever room there is, such as a missing claim. Empty if it need not.
+	CannotStart   string `protobuf:"bytes,15,opt,name=cannot_start,json=cannotStart,proto3" json:"cannot_start,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -185,6 +187,13 @@ func (x *Workload) GetQuotaCharges() []*QuotaCharge {
 func (x *Workload) GetJoins() string {
 	if x != nil {
 		return x.Joins
+	}
+	return ""
+}
+
+func (x *Workload) GetCannotStart() string {
+	if x != nil {
+		return x.CannotStart
 	}
 	return ""
 }
@@ -1208,7 +1217,7 @@ var File_slicewright_v1_workload_proto protoreflect.FileDescriptor
 
 const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"\n" +
-	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\x04\n" +
+	"\x1dslicewright/v1/workload.proto\x12\x0eslicewright.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\x04\n" +
 	"\bWorkload\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x121\n" +
 	"\bpod_sets\x18\x02 \x03(\v2\x16.slicewright.v1.PodSetR\apodSets\x12\x14\n" +
@@ -1225,7 +1234,8 @@ const file_slicewright_v1_workload_proto_rawDesc = "" +
 	"retry_risk\x18\v \x01(\tR\tretryRisk\x12%\n" +
 	"\x0equota_reserved\x18\f \x01(\bR\rquotaReserved\x12@\n" +
 	"\rquota_charges\x18\r \x03(\v2\x1b.slicewright.v1.QuotaChargeR\fquotaCharges\x12\x14\n" +
-	"\x05joins\x18\x0e \x01(\tR\x05joins\"\xca\x02\n" +
+	"\x05joins\x18\x0e \x01(\tR\x05joins\x12!\n" +
+	"\fcannot_start\x18\x0f \x01(\tR\vcannotStart\"\xca\x02\n" +
 	"\vQuotaCharge\x12\x17\n" +
 	"\apod_set\x18\x01 \x01(\tR\x06podSet\x12<\n" +
 	"\x05usage\x18\x02 \x03(\v2&.slicewright.v1.QuotaCharge.UsageEntryR\x05usage\x12\x18\n" +
