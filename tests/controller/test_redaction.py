@@ -87,10 +87,10 @@ def test_no_secret_is_kept(kind, spec):
     assert "nvidia.com/gpu" in json.dumps(kept)
 
 
-def test_a_volume_keeps_only_its_kind():
+def test_a_volume_keeps_only_its_kind_or_its_claim():
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "c"}}, *POD_SPEC["volumes"]]
     kept = redact(POD, {"metadata": METADATA, "spec": {"volumes": volumes}})
-    assert kept["spec"] == {"volumes": [{"persistentVolumeClaim": {}}, {"flexVolume": {}}]}
+    assert kept["spec"] == {"volumes": [volumes[0], {"flexVolume": {}}]}
 
 
 def with_one_part_replaced(value, odd):

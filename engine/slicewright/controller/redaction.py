@@ -10,6 +10,12 @@ from collections.abc import Collection
 from typing import Any
 
 from slicewright.controller.kinds import APP_WRAPPER, JOB, RAY_SERVICE, SPARK, TRAIN_JOB, find_kind
+from slicewright.controller.storage_redaction import (
+    STORAGE_FIELDS,
+    pruned,
+    redact_claim_template,
+    redact_volume,
+)
 from slicewright.kube.kinds import NODE, POD, Kind
 from slicewright.kube.objects import Json
 from slicewright.manifests import Key, is_workload_kind
@@ -31,6 +37,8 @@ _ANNOTATION = re.compile(
     r"([^/]*\.)?(slicewright\.dev|x-k8s\.io|sigs\.k8s\.io|scheduling\.k8s\.io|batch\.kubernetes\.io"
     r"|volcano\.sh|koordinator\.sh|accelerator\.gke\.io|slice\.gke\.io|kueue\.gke\.io)/"
     r"|cloud\.google\.com/gke-tpu-|kubernetes\.io/config\.(mirror|source)$"
+    r"|(pv\.kubernetes\.io/bind-completed|volume\.kubernetes\.io/selected-node"
+    r"|volume\.beta\.kubernetes\.io/storage-class|storageclass\.(beta\.)?kubernetes\.io/is-default-class)$"
 )
 _PLACEMENT = {"nodeSelector", "affinity", "tolerations", "schedulerName", "priorityClassName"}
 _POD_SPEC = _PLACEMENT | {
@@ -92,10 +100,10 @@ _SPARK_SETTING = re.compile(
     r"(instances|(request\.|limit\.)?cores|(pyspark\.)?memory|memoryOverhead(Factor)?|minMemoryOverhead"
     r"|resource\.gpu\.(amount|vendor)|node\.selector\..+)"
     r"|memory\.offHeap\.(enabled|size)|dynamicAllocation\.(enabled|(initial|min|max)Executors)"
-    r"|kubernetes\.(driver|executor)\.volumes\.persistentVolumeClaim\..+\.(options\.claimName|mount\.path))"
+    r"|kubernetes\.(driver|executor)\.volumes\.persistentVolumeClaim\..+\.(options\.(claimName|storageClass|sizeLimit)|mount\.path))"
 )
 _SPARK_ANNOTATION = re.compile(r"spark\.kubernetes\.(driver|executor)\.annotation\.(.+)")
-_VOLUME_LISTS = {"volumes", "volumeClaimTemplates"}
+_VOLUME_LISTS = {"volumes": redact_volume, "volumeClaimTemplates": redact_claim_template}
 _MAX_DEPTH = 64
 # Keys of these maps are the user's own words: a label may well be called "env".
 _FREE_MAPS = {
@@ -107,6 +115,8 @@ _FREE_MAPS = {
     "limits",
     "clusterSelector",
     "minTaskMember",
+    "hard",
+    "used",
 }
 _DROPPED = {
     "env",
@@ -143,6 +153,8 @@ def redact(kind: Kind, obj: Json) -> Json:
             "spec": _only(spec, ("taints", "unschedulable")),
             "status": _only(status, ("allocatable", "capacity")) | conditions,
         }
+    if kind.name in STORAGE_FIELDS:
+        return {"metadata": _metadata(metadata), **pruned(obj, STORAGE_FIELDS[kind.name])}
     if kind is SPARK:
         obj = obj | {"spec": _spark_spec(spec)}
     elif kind is TRAIN_JOB:
@@ -214,7 +226,7 @@ def _by_name(listed: Any) -> dict[str, Json]:
 
 
 def _pod_spec(spec: Any) -> Json:
-    lists = _only(spec, _CONTAINER_LISTS | _VOLUME_LISTS)
+    lists = _only(spec, {*_CONTAINER_LISTS, *_VOLUME_LISTS})
     return _only(spec, _POD_SPEC) | {key: _cleaned(key, value) for key, value in lists.items()}
 
 
@@ -278,11 +290,7 @@ def _cleaned(key: str, value: Any, depth: int = 0) -> Any:
     if key in _CONTAINER_LISTS:
         return [_only(each, _CONTAINER) for each in _mappings(value)]
     if key in _VOLUME_LISTS:
-        # Only the kind of a volume is kept, as in {"persistentVolumeClaim": {}}.
-        return [
-            {name: {} for name, source in each.items() if isinstance(source, dict)}
-            for each in _mappings(value)
-        ]
+        return [_VOLUME_LISTS[key](each) for each in _mappings(value)]
     if key == "metadata":
         return _metadata(value)
     if key == "annotations":

@@ -5,9 +5,10 @@ from slicewright.manifests.kinds.kueue import KUEUE_WORKLOAD
 from slicewright.manifests.kinds.train_job import RUNTIMES
 from slicewright.manifests.objects import Key
 from slicewright.manifests.quota import kueue
-from slicewright.manifests.schema import pod_defaults, pods
+from slicewright.manifests.schema import pod_defaults, pods, storage
 from slicewright.manifests.schema.base import Kind
 from slicewright.manifests.schema.nodes import NODE
+from slicewright.manifests.schema.resource_quotas import RESOURCE_QUOTA
 from slicewright.manifests.schema.slices import SLICE
 
 DEFAULT_NAMESPACE = "default"
@@ -19,6 +20,8 @@ _ALL = (
     *pods.KINDS,
     *kueue.KINDS,
     *pod_defaults.KINDS,
+    *storage.KINDS,
+    RESOURCE_QUOTA,
     *WORKLOAD_KINDS.values(),
     *WRAPPER_KINDS.values(),
     *RUNTIMES,

@@ -6,10 +6,12 @@ from slicewright.controller.kinds import ESSENTIAL, SLICE, find_kind
 from slicewright.kube.kinds import Kind
 from slicewright.manifests import GangObjects, Key, is_workload_kind
 from slicewright.manifests.names import KUEUE, PRIORITY_CLASS_LABEL
+from slicewright.manifests.schema import storage
 from slicewright.model import Cluster, ClusterQueue
 
-# The API server writes what these say into each pod, so only a gang that has no pods yet needs them.
-_POD_DEFAULTS = ("PriorityClass", "RuntimeClass", "LimitRange")
+# The API server applies these as it creates a pod, so only a gang that has no pods yet needs them.
+_POD_ADMISSION = ("PriorityClass", "RuntimeClass", "LimitRange", "ResourceQuota")
+_STORAGE = frozenset(kind.name for kind in storage.KINDS)
 
 
 def stale_dependency(gang: GangObjects, stale: Set[Kind]) -> str:
@@ -38,8 +40,11 @@ def _depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
         return gang.kueue is not None or bool(workload and workload.queue)
     if kind.name == "PodGroup":
         return any(pod.body.group for pod in pods)
-    if kind.name in _POD_DEFAULTS:
+    if kind.name in _POD_ADMISSION:
         return not pods
+    if kind.name in _STORAGE:
+        declared = gang.owner.body.pod_sets if gang.owner and not pods else ()
+        return any(each.template.volumes for each in (*declared, *(pod.body for pod in pods)))
     keys = (key for each in gang.objects for key in (each.key, each.meta.owner) if key)
     return any(key[:2] == (kind.group, kind.name) for key in keys)
 

@@ -25,18 +25,31 @@ from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
 from slicewright.manifests.catalog.node_resources import NodeResources
 from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
 from slicewright.manifests.catalog.pod_groups import PodGroupIndex
+from slicewright.manifests.catalog.quota_charges import ResourceQuotas
 from slicewright.manifests.catalog.split_gangs import build_gangs
+from slicewright.manifests.catalog.storage_index import AttachLimits
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.reading import reason_skipped
 from slicewright.manifests.registry import is_workload_kind
-from slicewright.model import Change, Drop, Entity, Hold, LimitError, Node, Occupant, Slice, Workload
+from slicewright.model import (
+    Change,
+    Drop,
+    Entity,
+    Hold,
+    LimitError,
+    Node,
+    Occupant,
+    ResourceQuota,
+    Slice,
+    Workload,
+)
 
 _Edits: TypeAlias = Mapping[Key, Object | None]
 _Identity: TypeAlias = tuple[type[Entity], str]
 
-_ENTITIES = frozenset(get_args(Entity)) - {Node}
+_ENTITIES = frozenset(get_args(Entity)) - {Node, ResourceQuota}
 
 
 class Update(NamedTuple):
@@ -61,7 +74,8 @@ class Catalog:
         self._trees = OwnerTrees(self._objects)
         self._pod_groups = PodGroupIndex(self._objects, self._trees)
         self._index = ObjectIndex(self._objects)
-        self._nodes = NodeResources(self._objects, ())
+        self._nodes = NodeResources(self._objects, (AttachLimits(self._objects, self._index.storage),))
+        self._quotas = ResourceQuotas(self._index)
         self._gang_names = GangNames()
         self._occupants: dict[Key, list[str]] = {}
         self._slices_by_owner = MultiMap[str, Key]()
@@ -135,6 +149,7 @@ class Catalog:
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         derived = self._derive(roots, slices, warnings)
         changes = [*self._nodes.take_changes(), *changes, *self._diff_derived(derived)]
+        changes += self._quotas.changes(edits, self._gang_names.gangs)
         return Update(changes, warnings, list(self._all_names_of(related) | touched), undo)
 
     def _derive(

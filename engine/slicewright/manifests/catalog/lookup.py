@@ -1,15 +1,20 @@
 """Lookups of the other objects that a workload depends on: priority classes, defaults, queues and nodes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.owner_trees import MultiMap
 from slicewright.manifests.catalog.repulsions import ANY_NAMESPACE, Repulsions
+from slicewright.manifests.catalog.storage_index import StorageIndex
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.quantities import Exact
+from slicewright.manifests.schema.base import Kind
 from slicewright.manifests.schema.pod_affinity import Repulsion
+from slicewright.manifests.schema.pod_defaults import RUNTIME_CLASS, RuntimeClass
+from slicewright.manifests.schema.storage import CSI_NODE
 from slicewright.manifests.schema.templates import Template
 from slicewright.model import Amounts, ClusterQueue, InputError, Node
 from slicewright.model.names import HOSTNAME_LABEL
@@ -18,6 +23,18 @@ _SCHEDULING = "scheduling.k8s.io"
 _BUILT_IN_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 _LISTED_KINDS = ("PriorityClass", "LimitRange")
 """The kinds that are listed as a whole, and not only fetched by name."""
+_COUNTED_KINDS = frozenset(
+    (
+        "PersistentVolumeClaim",
+        "PersistentVolume",
+        "StorageClass",
+        "CSIDriver",
+        "CSINode",
+        "RuntimeClass",
+        "ResourceQuota",
+    )
+)
+"""The kinds of which it matters whether there is any. A key with the name "*" stands for that."""
 _ALIASES = Key("", "hostname", "", "")
 """A pseudo-key that stands for the hostname labels of all nodes."""
 _REPULSIONS = Key("", "anti-affinity", "", "")
@@ -34,13 +51,19 @@ class ObjectIndex:
         self.aliases = MultiMap[str, str]()
         """Node names by hostname label, for the nodes whose label differs from their name."""
         self.repulsions = Repulsions()
+        self.storage = StorageIndex()
+        self.counts = Counter[Key]()
         self._readers = MultiMap[Key, Key]()
         self._reads: dict[Key, set[Key]] = {}
 
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> Iterator[Key]:
         """Update the indexes for one changed object, and yield the roots of the trees to rebuild."""
+        if key.kind in _COUNTED_KINDS:
+            yield from self._count(key, _is_counted(after) - _is_counted(before))
         if before and after and before.body == after.body:
             return
+        for changed in self.storage.record_change(key, before, after) if key.kind != "Node" else ():
+            yield from self._readers[changed]
         yield from self._readers[key]
         if key.kind in _LISTED_KINDS:
             (self.listed.add if after else self.listed.discard)(kind_key := key._replace(name=""), key)
@@ -55,6 +78,8 @@ class ObjectIndex:
         """Update the indexes for one changed pod, and yield the roots of the other trees to rebuild."""
         for namespace in sorted(self.repulsions.record_change(before, after)):
             yield from self._readers[_REPULSIONS._replace(namespace=namespace)]
+        for changed in self.storage.record_pod_change(before, after):
+            yield from self._readers[changed]
 
     def record_reads(self, root: Key, reads: set[Key]) -> None:
         """Replace the set of keys that the tree of `root` depends on."""
@@ -65,6 +90,17 @@ class ObjectIndex:
             self._readers.add(key, root)
         if reads:
             self._reads[root] = reads
+
+    def _count(self, key: Key, change: int) -> Iterator[Key]:
+        for namespace in dict.fromkeys(("", key.namespace)) if change else ():
+            self.counts[counted := Key(key.group, key.kind, namespace, "*")] += change
+            if self.counts[counted] == max(change, 0):
+                yield from self._readers[counted]
+
+
+def _is_counted(each: Object | None) -> bool:
+    """Whether an object counts. A CSINode does only as a sign that the input is a whole cluster's."""
+    return each is not None and (each.key.kind != CSI_NODE.name or bool(each.meta.uid))
 
 
 def _alias(node: Object | None) -> str:
@@ -86,16 +122,47 @@ class ObjectLookup:
         self._index = index
         self._namespace = namespace
 
+    @property
+    def namespace(self) -> str:
+        return self._namespace
+
     def requests(self, template: Template) -> Amounts:
         """Return the requests of a future pod of the template, with the defaults the API server will add."""
-        defaults: dict[str, Exact] = {}
+        defaults, overhead = self.container_defaults()[0], self.overhead(template)
+        return template.resources.total(defaults, overhead) if defaults or overhead else template.requests
+
+    def container_defaults(self) -> tuple[dict[str, Exact], dict[str, Exact]]:
+        """Return the requests and the limits that the namespace's LimitRanges give to a container."""
+        requests: dict[str, Exact] = {}
+        limits: dict[str, Exact] = {}
         for limit_range in reversed(self._all("", "LimitRange", self._namespace)):
-            defaults |= limit_range.requests
-        name = template.runtime_class
-        overhead = self._body("node.k8s.io", "RuntimeClass", "", name) if name else None
-        if not defaults and overhead is None:
-            return template.requests
-        return template.resources.total(defaults, overhead and overhead.requests)
+            requests |= limit_range.requests
+            limits |= limit_range.limits
+        return requests, limits
+
+    def overhead(self, template: Template) -> dict[str, Exact] | None:
+        found = self.runtime_class(template.runtime_class) if template.runtime_class else None
+        return found.requests if found else None
+
+    def runtime_class(self, name: str) -> RuntimeClass | None:
+        found: RuntimeClass | None = self._body(RUNTIME_CLASS.group, RUNTIME_CLASS.name, "", name)
+        return found
+
+    def has_any(self, kind: Kind, namespace: str = "") -> bool:
+        self.reads.add(key := Key(kind.group, kind.name, namespace, "*"))
+        return self._index.counts[key] > 0
+
+    def lists_all(self, kind: Kind) -> bool:
+        """Whether an object of this kind that is not there does not exist.
+
+        A file with none of the kind may have left them out, unless it is a snapshot of a whole cluster.
+        """
+        return self.is_live or self.has_any(kind) or self.has_any(CSI_NODE)
+
+    def storage(self, fact: Key) -> StorageIndex:
+        """Return the storage index, from which to read the fact that this pseudo-key stands for."""
+        self.reads.add(fact)
+        return self._index.storage
 
     def workload_priority(self, name: str) -> int | None:
         """Return the value of a WorkloadPriorityClass, or None if there is no such class."""
@@ -121,12 +188,15 @@ class ObjectLookup:
 
     def preemption_policy(self, name: str) -> str:
         """Return the preemption policy of a PriorityClass, or of the default class if `name` is empty."""
-        if name:
-            found = self._body(_SCHEDULING, "PriorityClass", "", name)
-        else:
-            defaults = (each for each in self._all(_SCHEDULING, "PriorityClass", "") if each.is_default)
-            found = min(defaults, key=lambda each: each.value, default=None)
+        name = name or self.default_priority_class()
+        found = self._body(_SCHEDULING, "PriorityClass", "", name) if name else None
         return str(found.preemption_policy) if found else ""
+
+    def default_priority_class(self) -> str:
+        """Return the name of the PriorityClass that a pod gets if it names none, or "" if there is none."""
+        self.reads.add(kind_key := Key(_SCHEDULING, "PriorityClass", "", ""))
+        classes = ((self._index.objects[key].body, key.name) for key in self._index.listed[kind_key])
+        return min(((each.value, name) for each, name in classes if each.is_default), default=(0, ""))[1]
 
     def body(self, key: Key) -> Any:
         """Return the body of an object that is no part of a workload, or None if there is none."""
