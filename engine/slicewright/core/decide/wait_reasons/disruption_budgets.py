@@ -30,7 +30,8 @@ def explain_budgets(unlimited: PreemptionContext, explanation: WaitExplanation) 
         else:
             explanation.start_sentence(
                 f"evicting {join_names([running[each].name for each in under])} would take "
-                f"{count_of(pods, 'pod')} from disruption budget {name}, which has {left[number] or 'none'} left"
+                f"{count_of(pods, 'pod')} from disruption budget {name}, "
+                f"which has {left[number] or 'none'} left"
             )
         explanation.reasons.append(
             WaitReason(WaitCode.DISRUPTION_BUDGET, name, pods, left[number], len(under))
