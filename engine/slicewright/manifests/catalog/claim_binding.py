@@ -56,6 +56,7 @@ class Claims:
 
     def __init__(self, lookup: ObjectLookup) -> None:
         self._lookup = lookup
+        self._alike: dict[ClaimSpec, Binding] = {}
 
     def get(self, name: str) -> Claim | None:
         found: Claim | None = self._body(CLAIM, name, self._lookup.namespace)
@@ -89,7 +90,11 @@ class Claims:
             return Binding(
                 (selected, *self._provisioning(class_name, found, spec)), found.driver, topology_keys=None
             )
-        return self._first_consumer(class_name, found, spec, kept[:1])
+        if kept:
+            return self._first_consumer(class_name, found, spec, kept[:1])
+        if spec not in self._alike:
+            self._alike[spec] = self._first_consumer(class_name, found, spec, ())
+        return self._alike[spec]
 
     def future_binding(self, name: str, spec: ClaimSpec) -> Binding:
         """Return the binding of a claim that is made along with its pod."""

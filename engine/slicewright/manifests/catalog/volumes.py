@@ -8,8 +8,9 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
 from itertools import count
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -43,7 +44,8 @@ _NO_NODE = PodInfo(node_selectors=((),))
 _MANY_NODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
 
-class _Use(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Use:
     """One pod's use of one claim."""
 
     claim: str
@@ -57,8 +59,9 @@ class _Use(NamedTuple):
     is_ephemeral: bool = False
 
 
-class _Pod(NamedTuple):
-    """The volumes of one pod, which may not exist yet."""
+@dataclass(frozen=True, eq=False)
+class _Pod:
+    """The volumes of one pod, which may not exist yet. Pods that have the same are one object."""
 
     uses: tuple[_Use, ...]
     disks: tuple[Disk, ...]
@@ -99,6 +102,7 @@ class _Reader:
     def __init__(self, lookup: ObjectLookup, gang: str, *, is_started: bool) -> None:
         self._claims, self._gang, self._is_started = Claims(lookup), gang, is_started
         self._uses: dict[tuple[str, ClaimedVolume], _Use] = {}
+        self._pods: dict[object, _Pod] = {}
 
     def pod_set(self, spec: PodSetSpec, members: Sequence[Member]) -> list[_Pod]:
         pods = {each.rank: each.pod for each in members if each.pod_set == spec.name and each.rank >= 0}
@@ -118,7 +122,8 @@ class _Reader:
                 key = self._claim_name(volume, pod, rank), volume
                 uses.append(self._uses.get(key) or self._uses.setdefault(key, self._use(*key)))
         disks = (each for each in volumes if isinstance(each, Disk))
-        return _Pod(tuple(dict.fromkeys(uses)), tuple(dict.fromkeys(disks)), bool(pod and pod.body.node))
+        fields = tuple(dict.fromkeys(uses)), tuple(dict.fromkeys(disks)), bool(pod and pod.body.node)
+        return self._pods.get(fields) or self._pods.setdefault(fields, _Pod(*fields))
 
     def _claim_name(self, volume: ClaimedVolume, pod: Object | None, rank: int) -> str:
         if volume.origin is Origin.USER or not volume.name:
@@ -195,7 +200,8 @@ class _GangVolumes:
     def _pod_set(self, pod_set: PodSet) -> PodSet:
         if not (pods := self._pods.get(pod_set.name)):
             return pod_set
-        infos = [merged(pod_set.pod(rank), self.info(pod)) for rank, pod in enumerate(pods)]
+        with_own = cache(lambda info, pod: merged(info, self.info(pod)))
+        infos = [with_own(pod_set.pod(rank), pod) for rank, pod in enumerate(pods)]
         return replace(pod_set, requests=self.with_attachments(pod_set.requests, pods), pods=shortened(infos))
 
     def _refusals(self, pod_sets: Sequence[PodSet]) -> Iterator[str]:
