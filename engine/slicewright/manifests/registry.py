@@ -7,6 +7,7 @@ from slicewright.manifests.objects import Key
 from slicewright.manifests.quota import kueue
 from slicewright.manifests.schema import pod_defaults, pods, storage
 from slicewright.manifests.schema.base import Kind
+from slicewright.manifests.schema.disruption_budgets import DISRUPTION_BUDGET
 from slicewright.manifests.schema.nodes import NODE
 from slicewright.manifests.schema.resource_quotas import RESOURCE_QUOTA
 from slicewright.manifests.schema.slices import SLICE
@@ -22,6 +23,7 @@ _ALL = (
     *pod_defaults.KINDS,
     *storage.KINDS,
     RESOURCE_QUOTA,
+    DISRUPTION_BUDGET,
     *WORKLOAD_KINDS.values(),
     *WRAPPER_KINDS.values(),
     *RUNTIMES,

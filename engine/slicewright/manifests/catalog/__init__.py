@@ -19,6 +19,7 @@ from typing import NamedTuple, TypeAlias, get_args
 from msgspec.structs import replace as replaced
 
 from slicewright.manifests import limits
+from slicewright.manifests.catalog.disruption_budgets import BudgetIndex
 from slicewright.manifests.catalog.gang import GangObjects, SchedulerFilter
 from slicewright.manifests.catalog.gang_names import GangNames, entities_of
 from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
@@ -35,6 +36,7 @@ from slicewright.manifests.reading import reason_skipped
 from slicewright.manifests.registry import is_workload_kind
 from slicewright.model import (
     Change,
+    DisruptionBudget,
     Drop,
     Entity,
     Hold,
@@ -77,6 +79,7 @@ class Catalog:
         self._nodes = NodeResources(self._objects, (AttachLimits(self._objects, self._index.storage),))
         self._quotas = ResourceQuotas(self._index)
         self._gang_names = GangNames()
+        self._budgets = BudgetIndex(self._objects, self._trees, self._gang_names)
         self._occupants: dict[Key, list[str]] = {}
         self._slices_by_owner = MultiMap[str, Key]()
         self._derived: dict[_Identity, Entity] = {}
@@ -147,6 +150,7 @@ class Catalog:
         for key in related:
             self._trees.record_change(key, undo[key], edits[key])
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
+        self._budgets.record_changes(undo)
         derived = self._derive(roots, slices, warnings)
         changes = [*self._nodes.take_changes(), *changes, *self._diff_derived(derived)]
         changes += self._quotas.changes(edits, self._gang_names.gangs)
@@ -177,6 +181,10 @@ class Catalog:
             gone.append((Slice, key.name))
             if key in self._objects:
                 found.append(self._with_gang_as_owner(self._objects[key].body))
+        is_live = self.scheduler_filter.scheduler_names is not None
+        for name, budget in self._budgets.derive(released, assigned, is_live=is_live):
+            gone.append((DisruptionBudget, name))
+            found += [budget] if budget else []
         return dict.fromkeys(gone) | {(type(entity), entity.name): entity for entity in found}
 
     def _diff_derived(self, derived: Mapping[_Identity, Entity | None]) -> list[Change]:
