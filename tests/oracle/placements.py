@@ -13,7 +13,14 @@ from slicewright.audit.partitions import block_of, partitions_holding, partition
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.topology import domain_of, has_distinct_ranks, levels_of, topology_faults
 from slicewright.model import Node, Placement, PodSet, PodSetPlacement, SlicePlan
-from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS, PODS, TPU
+from slicewright.model.names import (
+    BLOCK_LABEL,
+    PARTITION_ID_LABELS,
+    PARTITION_STATE_LABELS,
+    PODS,
+    RESERVATION_LABEL,
+    TPU,
+)
 from slicewright.model.shape import CHIPS_PER_HOST
 from slicewright.model.workload import gangs_of
 from tests.oracle.arrivals import Arrivals, has_pod_constraints
@@ -120,7 +127,7 @@ class Placements:
         partitions = self._partitions(workers)
         for ids in combinations(partitions, shape.partitions):
             hosts = [host for each in ids for host in partitions[each]]
-            if len(set(map(block_of, hosts))) > 1:
+            if len({(block_of(host), host.labels.get(RESERVATION_LABEL, "")) for host in hosts}) > 1:
                 continue
             same = (
                 old for old in self._context.cluster.slices.values() if set(old.partition_ids) == set(ids)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slicewright.audit.context import AuditContext
+from slicewright.audit.disruption_budgets import budget_faults
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_of
 from slicewright.audit.quota_usage import QuotaUsage
@@ -146,7 +147,7 @@ class PlainAssignment:
             with self._quota_usage.without(victims):
                 if any(self._quota_usage.shortfalls(self._usage)):
                     return False
-        return not any(self.rules.faults_of_set(victims))
+        return not any(self.rules.faults_of_set(victims)) and not any(budget_faults(self._context, victims))
 
     def place_after(self, victims: Set[str]) -> Placement | None:
         """Return a placement once these victims have gone, or None if they may not go or nothing fits."""

@@ -1,7 +1,7 @@
 """Replays the arrival of a gang's pods, to check pod affinity and topology spread as kube-scheduler does."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Protocol
 
 from slicewright.audit.context import AuditContext
@@ -122,11 +122,32 @@ class _Affinity:
 
 
 class _Domains:
-    """The nodes that count for a spread constraint, by name, with the domain of each."""
+    """The domains of a spread constraint. A node counts even if it is full, cordoned or not Ready."""
 
-    def __init__(self, nodes: Iterable[Node], key: str) -> None:
-        self.of = {node.name: domain(node, key) for node in nodes}
-        self.number = len(set(self.of.values()))
+    def __init__(
+        self, cluster: Cluster, placed: PlacedPodSet, constraint: SpreadConstraint, keys: Sequence[str]
+    ) -> None:
+        self._placed, self._constraint, self._keys = placed, constraint, keys
+        # No flavor adds its labels to the selector of a pod that exists.
+        self._flavors = () if placed.spec.fixed_tolerations else placed.flavors
+        found: set[str | None] = {None}
+        for node in cluster.nodes.values():
+            if domain(node, constraint.topology_key) not in found:
+                found.add(self.of(node))
+        self.number = len(found) - 1
+
+    def of(self, node: Node) -> str | None:
+        """Return the node's domain, or None if the node does not count."""
+        placed, constraint = self._placed, self._constraint
+        is_left_out = (
+            any(domain(node, key) is None for key in self._keys)
+            or (
+                constraint.honors_node_affinity
+                and label_mismatch(node, placed.spec.node_filter, self._flavors)
+            )
+            or (constraint.honors_taints and placed.untolerated(node.taints))
+        )
+        return None if is_left_out else domain(node, constraint.topology_key)
 
 
 class _Spread:
@@ -149,7 +170,7 @@ class _Spread:
             self.add(node)
 
     def add(self, node: Node) -> None:
-        if (value := self._domains.of.get(node.name)) is not None:
+        if (value := self._domains.of(node)) is not None:
             self._domains_with[self._pods_in[value]] -= 1
             self._pods_in[value] += 1
             self._domains_with[self._pods_in[value]] += 1
@@ -192,27 +213,11 @@ def _rules(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> dict[tupl
             for each in info.spread:
                 scope = placed.name, keys, each.topology_key, each.honors_node_affinity, each.honors_taints
                 if scope not in domains:
-                    domains[scope] = _Domains(_spread_nodes(cluster, placed, each, keys), each.topology_key)
+                    domains[scope] = _Domains(cluster, placed, each, keys)
                 if (scope, each) not in spreads:
                     spreads[scope, each] = _Spread(namespace, each, domains[scope])
                 rules.append(spreads[scope, each])
     return found
-
-
-def _spread_nodes(
-    cluster: Cluster, placed: PlacedPodSet, constraint: SpreadConstraint, keys: Sequence[str]
-) -> Iterable[Node]:
-    """Return the nodes that count for the constraint, be they full, cordoned or not Ready."""
-    nodes: Iterable[Node] = cluster.nodes.values()
-    for key in keys:
-        nodes = [node for node in nodes if domain(node, key) is not None]
-    if constraint.honors_node_affinity:
-        # No flavor adds its labels to the selector of a pod that exists.
-        flavors = () if placed.spec.fixed_tolerations else placed.flavors
-        nodes = [node for node in nodes if not label_mismatch(node, placed.spec.node_filter, flavors)]
-    if constraint.honors_taints:
-        nodes = [node for node in nodes if not (node.taints and placed.untolerated(node.taints))]
-    return nodes
 
 
 def _counted_by(rules: Sequence[_Rule], gang: Gang, others: OtherPods) -> dict[PodInfo, list[_Rule]]:

@@ -10,6 +10,7 @@ from slicewright.audit.placed_pod_set import PlacedPodSet, gangs
 from slicewright.audit.pod_constraints import pod_faults
 from slicewright.audit.queueing import flavor_faults, queue_faults, usage_faults, usage_of
 from slicewright.audit.quota_usage import QuotaUsage
+from slicewright.audit.resource_quotas import resource_quota_faults
 from slicewright.audit.slices import slice_faults
 from slicewright.audit.topology import is_topology_aware, topology_faults
 from slicewright.audit.victims import PreemptionRules, queue_rules, victim_faults
@@ -45,6 +46,7 @@ def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     return [
         *faults,
         *over_budget,
+        *resource_quota_faults(context, outcome.placement),
         *_room_faults(context, pod_sets, gone),
         *existing.faults(),
         *_gang_faults(context, pod_sets),
@@ -57,6 +59,8 @@ def _structure_faults(context: AuditContext, placement: Placement) -> Iterator[s
     workload = context.workload
     if workload.error:
         yield f"an invalid workload is placed: {workload.error}"
+    if workload.cannot_start:
+        yield f"a workload that cannot start is placed: {workload.cannot_start}"
     if [each.name for each in placement.pod_sets] != [each.name for each in workload.pod_sets]:
         yield "the placement does not list the workload's pod sets in their order"
         return
