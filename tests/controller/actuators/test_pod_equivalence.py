@@ -2,7 +2,7 @@
 
 import pytest
 
-from slicewright.controller.actuators.pod_equivalence import are_alike, has_plain_volumes
+from slicewright.controller.actuators.pod_equivalence import are_alike, has_plain_volumes, needs_devices
 
 
 def member(rank, **spec):
@@ -56,3 +56,19 @@ def test_anti_affinity_to_only_some_of_the_pods_tells_them_apart(selector, alike
 )
 def test_only_known_volumes_do_without_the_scheduler(kind, plain):
     assert has_plain_volumes(member(0, volumes=[{kind: {}}])) == plain
+
+
+@pytest.mark.parametrize(
+    ("limits", "allocatable", "claims", "needed"),
+    [
+        ({"nvidia.com/gpu": "8"}, {"nvidia.com/gpu": "8"}, [], False),
+        ({"cpu": "1", "nvidia.com/gpu": "0"}, {}, [], False),
+        ({"nvidia.com/gpu": "8"}, {}, [], True),
+        ({"nvidia.com/gpu": "8"}, {"nvidia.com/gpu": "0"}, [], True),
+        ({"deviceclass.resource.kubernetes.io/gpu": "1"}, {"nvidia.com/gpu": "8"}, [], True),
+        ({}, {}, [{"name": "gpu", "resourceClaimTemplateName": "gpu"}], True),
+    ],
+)
+def test_the_scheduler_allocates_claims_and_what_no_device_plugin_offers(limits, allocatable, claims, needed):
+    pod = {"spec": {"containers": [{"resources": {"limits": limits}}], "resourceClaims": claims}}
+    assert needs_devices(pod, {"status": {"allocatable": allocatable}}) == needed

@@ -14,10 +14,11 @@ from slicewright.controller.actuators.plan_monitor import PlanMonitor
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.unmanaged_pods import is_managed_pod
 from slicewright.kube.api import ApiError
-from slicewright.kube.kinds import POD
+from slicewright.kube.kinds import NODE, POD
 from slicewright.kube.objects import Json, node_of, uid_of
 from slicewright.manifests import Key, Object
 from slicewright.runtime import NotFoundError, PodAnswer, UnavailableError
+from slicewright.runtime.pod_nodes import Pod, PodSlot
 
 _WATCH_LAG_SECONDS = 2.0
 # A refusal costs each pod several writes, so a new gang's first call waits for the plan. Filter calls are
@@ -160,6 +161,7 @@ class LiveExtender:
         return (
             _MIN_PODS_TO_BATCH <= len(pods) == len(nodes)
             and nodes.issubset(offered)
+            and not _need_devices(launch.monitor, barrier.not_arrived)
             and pod_equivalence.are_alike(pods, self._cache.informers[POD].values())
         )
 
@@ -198,6 +200,12 @@ class LiveExtender:
         raise UnavailableError("this replica does not lead, or has lost a watch; call again")
 
 
+def _need_devices(monitor: PlanMonitor, pods: Sequence[tuple[Pod, PodSlot]]) -> bool:
+    """Whether a direct Binding would skip an allocation, without which the kubelet refuses a pod."""
+    nodes = monitor.context.cache.informers[NODE]
+    return any(pod_equivalence.needs_devices(pod.obj, nodes.get(slot.node)) for pod, slot in pods)
+
+
 def _is_overlooked(monitor: PlanMonitor, offered: set[str]) -> bool:
     """Whether the gang waits only for the scheduler, which has no reason to refuse it that we do not know."""
     barrier, state, waited = monitor.barrier, monitor.state, time.monotonic() - monitor.barrier.opened_at
@@ -209,5 +217,6 @@ def _is_overlooked(monitor: PlanMonitor, offered: set[str]) -> bool:
         and state.is_fully_evaluated
         and not state.gang.why_incomplete
         and all(pod_equivalence.has_plain_volumes(pod.obj) for pod, _ in late)
+        and not _need_devices(monitor, late)
         and (waited >= _OVERLOOKED_UNOFFERED_SECONDS or all(slot.node in offered for _, slot in late))
     )

@@ -41,6 +41,21 @@ def has_plain_volumes(pod: Json) -> bool:
     return all(volume.keys() <= _PLAIN_VOLUME_FIELDS for volume in pod["spec"].get("volumes") or ())
 
 
+def needs_devices(pod: Json, node: Json | None) -> bool:
+    """Whether the scheduler has to allocate devices before it binds the pod to this node.
+
+    It does so for claims, and for an extended resource that no device plugin offers there.
+    """
+    spec, offered = pod["spec"], ((node or {}).get("status") or {}).get("allocatable") or {}
+    containers = (*spec.get("containers", ()), *spec.get("initContainers", ()))
+    return bool(spec.get("resourceClaims")) or any(
+        "/" in name and str(amount) != "0" and str(offered.get(name, 0)) == "0"
+        for container in containers
+        for field in ("requests", "limits")
+        for name, amount in ((container.get("resources") or {}).get(field) or {}).items()
+    )
+
+
 def _depends_on_others(spec: Json) -> bool:
     affinity = spec.get("affinity") or {}
     return any(map(affinity.get, ("podAffinity", "podAntiAffinity"))) or any(
