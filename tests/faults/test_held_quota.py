@@ -99,7 +99,7 @@ async def test_quota_that_falls_free_goes_to_a_growing_gang_or_a_waiting_one_but
     await cluster.run(gpu_job("first", 2, queue="team"))
     cluster.kube.patch(cluster.kube.get("Job", "train"), {"spec": {"parallelism": 4}})
     cluster.create(gpu_job("second", 2, queue="team"))
-    await cluster.waits("train", "past its quota")
+    await cluster.waits("train", "queue team has 0 left")
     assert await charged(cluster, "train") == ("team", {"any": 16})
     await cluster.finish("first")
     await cluster.settle()
@@ -116,7 +116,7 @@ async def test_a_gang_that_is_scaled_up_again_between_two_leaders_waits_for_its_
     leader.kill()
     cluster.kube.patch(cluster.kube.get("Job", "train"), {"spec": {"parallelism": 4}})
     cluster.start_replica()
-    await cluster.waits("train", "past its quota")
+    await cluster.waits("train", "queue team has 0 left")
 
 
 @on_testbed

@@ -116,7 +116,7 @@ async def test_a_job_that_is_scaled_down_and_up_again_waits_for_its_quota(cluste
     await asyncio.sleep(pause)
     await cluster.run(gpu_job("other", 2, queue="team", **on_rack("b")))
     scale(cluster, "train", 4)
-    await cluster.waits("train", "past its quota")
+    await cluster.waits("train", "queue team has 0 left")
     await asyncio.sleep(LONG)
     assert len(bound(cluster, "train")) == 2
     await cluster.finish("other")

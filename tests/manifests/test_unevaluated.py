@@ -159,8 +159,6 @@ GATHER = f"{KOORDINATOR}/network-topology-spec"
         (pod("p", labels={"quota.scheduling.koordinator.sh/name": "koordinator-default-quota"}), "", False),
         (pod("p", annotations={GATHER: '{"gatherStrategy":[{"strategy":"MustGather"}]}'}), GATHER, True),
         (pod("p", annotations={GATHER: '{"gatherStrategy":[{"strategy":"PreferGather"}]}'}), GATHER, False),
-        (owner_of("RayCluster", {"enableInTreeAutoscaling": True}), "autoscaler adds later", False),
-        (owner_of("SparkApplication", {"dynamicAllocation": {"enabled": True}}), "adds later", False),
         (
             job(annotations={"kueue.x-k8s.io/podset-required-topology": "rack"}),
             "move it to the pod template",

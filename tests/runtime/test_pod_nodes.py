@@ -33,7 +33,7 @@ def test_a_replacement_takes_the_slot_of_its_rank_which_is_counted_once():
     pod_nodes = assigned([pod("old", 1, "b")], [pod("old", 1, "b", terminating=True), pod("new", 1)])
     assert nodes_by_uid(pod_nodes) == {"new": "b"}
     assert pod_nodes.has_terminating_pod(pod_nodes.by_uid["new"])
-    assert pod_nodes.assignment(Assignment("main", 3)).nodes == NODES
+    assert pod_nodes.places(Assignment("main", 3)) == list(zip(NODES, range(3), strict=True))
 
 
 def test_a_pod_that_was_bound_off_the_plan_is_where_it_is():

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -92,13 +93,14 @@ class Housekeeping:
             self._context.evictor.restart(state, "RolledBack", "a pod that it lost could not be replaced")
 
     def _record_size(self, state: GangState) -> None:
-        """Record that a gang has shrunk, or a new leader would take its extra pods for lost ones."""
+        """Record the gang's size. Only then do the pods beyond it count as added, and wait their turn."""
         gang, pod_nodes = state.gang, state.pod_nodes
-        if pod_nodes and (running := gang.running):
-            held = pod_nodes.with_quota()
-            if any(held[name] < count for name, count in gang.recorded.items()):
-                patch = planned_patch(state, self._cache.signer, pod_nodes.by_uid[running[0].uid])
-                self._write(running[0].obj, partial(self._context.writer.annotate, running[0].obj, patch))
+        if not (pod_nodes and gang.running and (gang.recorded or gang.waiting)):
+            return
+        if state.admitted_counts() != +Counter(gang.recorded):
+            pod = gang.running[0]
+            patch = planned_patch(state, self._cache.signer, pod_nodes.by_uid[pod.uid])
+            self._write(pod.obj, partial(self._context.writer.annotate, pod.obj, patch))
 
     def _name_stuck_pods(self) -> None:
         stuck = self._cache.stuck.by_uid

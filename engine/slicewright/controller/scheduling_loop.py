@@ -7,7 +7,7 @@ import time
 from msgspec.structs import replace
 
 from slicewright.controller.actuators.context import LeaderContext
-from slicewright.controller.actuators.hold_annotations import latest_hold, recorded_texts
+from slicewright.controller.actuators.hold_annotations import TOO_LARGE, latest_hold, recorded_texts
 from slicewright.controller.actuators.launch import Launch
 from slicewright.controller.actuators.replacement_pods import place_replacements
 from slicewright.controller.actuators.wait_status import WaitStatus
@@ -63,7 +63,7 @@ class SchedulingLoop:
             is_leaving = state.gang.started and not state.is_running
             if not is_leaving and (texts := recorded_texts(state.gang, cache.signer)):
                 state.is_recovered = True
-                self._adopt(state, latest_hold(state.gang, texts))
+                self._adopt(state, texts)
         if not cache.is_current:
             cache.refresh()
 
@@ -80,16 +80,19 @@ class SchedulingLoop:
             cache.signal.notify()
             await asyncio.sleep(time.monotonic() - began)
 
-    def _adopt(self, state: GangState, hold: Hold | None) -> None:
-        """Resume a recorded plan if it is still usable, or else roll back a gang that is half bound."""
-        gang = state.gang
+    def _adopt(self, state: GangState, texts: list[str]) -> None:
+        """Resume a recorded plan if it is still usable, or else roll back a gang that is half bound.
+
+        A plan for another size is no reason to. The gang may have started whole, and have grown since.
+        """
+        gang, hold = state.gang, latest_hold(state.gang, texts)
         if hold is not None and (gang.started or hold.expires_at > self._engine.clock()):
             log.info("carrying on with the plan of %s", state.name)
             launch = self._launch(state, Plan(hold.workload, hold.outcome.placement))
             launch.monitor.has_preempted = isinstance(hold.outcome, Preempt)
             if not gang.started:
                 self._restore(hold, launch)
-        elif gang.started and gang.waiting:
+        elif gang.started and gang.waiting and TOO_LARGE in texts:
             why = "it was bound in part, and its plan is lost"
             if self.context.evictor.restart(state, "RolledBack", why):
                 self.context.metrics.plans.labels("rolled_back").inc()

@@ -22,6 +22,7 @@ from slicewright.core.quota.shares import share_of
 from slicewright.core.solver import Solve
 from slicewright.core.whatif.changes import Decide, Standing
 from slicewright.core.whatif.dry_run import DryRun
+from slicewright.core.whatif.growth import decide_added
 from slicewright.kernels import ResourceVector
 from slicewright.model import Change, Cluster, Decision, Entity, PodSet, Policy, Wait, Workload
 
@@ -84,9 +85,14 @@ class Scheduler:
             error = f"it needs over {MAX_RESOURCES} kinds of resource, counting cpu, memory, pods and TPUs"
             workload = replace(workload, error=error)
         budget = index.policy.budget_ms if budget_ms is None else budget_ms
-        return run_decision(
-            DecisionContext(index, workload, now, solve, budget, self._kernels), self._options_cache, explain
-        )
+        if workload.joins and not workload.error:
+            index.set_time(now)
+            return decide_added(index, workload, budget, partial(self._search, now, solve, explain))
+        return self._search(now, solve, explain, workload, budget)
+
+    def _search(self, now: int, solve: Solve, explain: bool, workload: Workload, budget_ms: int) -> Decision:
+        context = DecisionContext(self._index, workload, now, solve, budget_ms, self._kernels)
+        return run_decision(context, self._options_cache, explain)
 
     def cycle(
         self,

@@ -24,6 +24,7 @@ from slicewright.manifests.own_annotations import (
     decode_hold,
     encode_hold,
     encode_planned,
+    is_hold_of_added_pods,
 )
 from slicewright.manifests.policy_file import read_policy, read_policy_section, write_policy
 from slicewright.manifests.reading import distinct, from_dict, read_files, read_text
@@ -60,6 +61,7 @@ __all__ = [
     "encode_planned",
     "format_time",
     "from_dict",
+    "is_hold_of_added_pods",
     "is_workload_kind",
     "key_of",
     "load",

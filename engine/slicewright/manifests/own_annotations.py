@@ -115,6 +115,7 @@ class _Hold(Fields, frozen=True, omit_defaults=True):
     awaits: tuple[str, ...] = ()
     bind_order: tuple[int, ...] = ()
     """Each pod as its position among the pods of all the pod sets, which is short."""
+    adds_pods: bool = False
 
 
 def encode_state(state: WorkloadState) -> str:
@@ -170,6 +171,7 @@ def encode_hold(hold: Hold) -> str:
             tuple(map(_stored_victim, outcome.victims)) if isinstance(outcome, Preempt) else None,
             outcome.awaits if isinstance(outcome, Preempt) else (),
             tuple(positions[pod] for pod in placement.bind_order),
+            bool(hold.workload.joins),
         )
     )
 
@@ -180,6 +182,8 @@ def decode_hold(text: str, workload: Workload) -> Hold:
     Raises InputError if it is of another version, or was planned for other pod sets than the workload has.
     """
     stored = _decode(text, _Hold)
+    if stored.adds_pods != bool(workload.joins):
+        raise InputError("it was planned before its pod joined or left a running gang")
     if [each.name for each in stored.pod_sets] != [each.name for each in workload.pod_sets] or not all(
         (wanted.count if wanted.min_count is None else wanted.min_count) <= len(placed.nodes) <= wanted.count
         for wanted, placed in zip(workload.pod_sets, stored.pod_sets, strict=True)
@@ -200,6 +204,13 @@ def decode_hold(text: str, workload: Workload) -> Hold:
         return Hold(workload, Fit(placement), stored.expires_at, stored.optimal)
     outcome = Preempt(placement, tuple(map(_victim, stored.victims)), stored.awaits)
     return Hold(workload, outcome, stored.expires_at, stored.optimal)
+
+
+def is_hold_of_added_pods(text: str) -> bool:
+    try:
+        return _decode(text, _Hold).adds_pods
+    except InputError:
+        return False
 
 
 def _pods(pod_sets: tuple[_PodSet, ...]) -> list[tuple[str, int]]:

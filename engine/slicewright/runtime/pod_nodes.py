@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple, Self
 
 from slicewright.model import Assignment, Placement, PodSet
@@ -36,7 +37,7 @@ class PodSlot:
     """When its node or its pod last changed."""
     pod: Pod | None = None
     has_quota: bool = True
-    """Whether the gang holds quota for the slot's pod. If not, the next one has to wait for that."""
+    """False if its pod asks for more than the one before it, and has yet to be given that."""
     requeued_at: float = -math.inf
     offered: frozenset[str] = frozenset()
     """The nodes that the scheduler last offered its pod, if the slot's node was not among them."""
@@ -48,7 +49,7 @@ class PodSlot:
 
 def is_ranked(pod_set: PodSet) -> bool:
     """Whether a pod's rank says which slice or which topology domain it belongs in."""
-    return bool(pod_set.slice or pod_set.topology.layers)
+    return bool(pod_set.slice or pod_set.topology.layers or pod_set.exclusive)
 
 
 class PodNodes:
@@ -105,15 +106,29 @@ class PodNodes:
             if pod.uid not in self.by_uid and (other := next(free.get(pod.pod_set, iter(())), None)):
                 self._assign(pod, other, now)
 
-    def adopt(self, found: Assignment, pods: Sequence[Pod], with_quota: int, now: float) -> None:
-        """Make a running pod set's slots afresh. The bound ones hold quota, and so many do in all."""
+    def adopt(self, found: Assignment, pods: Sequence[Pod], now: float) -> None:
+        """Make a running pod set's slots afresh."""
         for slot in self.by_pod_set.get(found.pod_set, ()):
             self._unassign(slot, now)
-        slots = [PodSlot(rank, node, now) for rank, node in enumerate(found.nodes)]
-        self.by_pod_set[found.pod_set] = slots
+        self.by_pod_set[found.pod_set] = [PodSlot(rank, node, now) for rank, node in enumerate(found.nodes)]
         self.update([pod for pod in pods if pod.pod_set in self.by_pod_set], now)
-        for at, slot in enumerate(sorted(slots, key=lambda each: (not each.is_bound, not each.pod))):
-            slot.has_quota = slot.is_bound or at < with_quota
+
+    def take_in(self, pod: Pod, node: str, now: float) -> None:
+        """Give an added pod a slot on the node that it is being bound to."""
+        if pod.uid not in self.by_uid:
+            slots = self.by_pod_set.setdefault(pod.pod_set, [])
+            slots.append(PodSlot(len(slots), node, now))
+            self._assign(pod, slots[-1], now)
+        self.by_uid[pod.uid].node = pod.node or node
+
+    def remove(self, pod_set: str, unwanted: Collection[PodSlot], now: float) -> None:
+        """Give up these slots, with their nodes and their quota."""
+        if unwanted:
+            for slot in unwanted:
+                self._unassign(slot, now)
+            self.by_pod_set[pod_set] = [slot for slot in self.by_pod_set[pod_set] if slot not in unwanted]
+            for rank, slot in enumerate(self.by_pod_set[pod_set]):
+                slot.rank = rank
 
     def with_quota(self) -> Counter[str]:
         """Return how many slots of each pod set hold quota."""
@@ -121,46 +136,56 @@ class PodNodes:
             {name: sum(slot.has_quota for slot in slots) for name, slots in self.by_pod_set.items()}
         )
 
-    def follow(self, before: Iterable[PodSet], after: Iterable[PodSet]) -> None:
-        """Give up the nodes and the quota that were kept for pods which the owner no longer makes."""
-        requests = {each.name: Counter(dict(each.requests)) for each in before}
-        for pod_set in after:
-            slots, asked = self.by_pod_set.get(pod_set.name, []), Counter(dict(pod_set.requests))
-            is_larger = bool(asked - requests.get(pod_set.name, asked))
-            awaited = self._awaited(pod_set.name, pod_set.count)
-            for slot in slots:
-                is_surplus = len(slots) > pod_set.count and not slot.pod and slot not in awaited
-                if is_surplus or (is_larger and not slot.is_bound):
+    def follow(self, before: Iterable[PodSet], after: Iterable[PodSet], now: float) -> None:
+        """Give up the slots of pods that the owner no longer makes, or that it now makes larger."""
+        earlier, wanted = {each.name: each for each in before}, {each.name: each for each in after}
+        for name, slots in list(self.by_pod_set.items()):
+            pod_set = wanted.get(name, PodSet(name, 0))
+            if len(slots) > pod_set.count:
+                empty = [slot for slot in reversed(slots) if not slot.pod]
+                empty.sort(key=lambda slot: bool(slot.node))
+                self.remove(name, set(empty[: len(slots) - pod_set.count]), now)
+            asked, was_asked = (
+                Counter(dict(each.requests)) for each in (pod_set, earlier.get(name, pod_set))
+            )
+            if asked - was_asked and not pod_set.slice:
+                unbound = {slot for slot in self.by_pod_set[name] if not slot.is_bound}
+                # The ranks around such a pod need it, so it cannot wait in the queue as an added one.
+                for slot in unbound if is_ranked(pod_set) else ():
                     slot.node, slot.has_quota = "", False
+                self.remove(name, () if is_ranked(pod_set) else unbound, now)
 
     def has_terminating_pod(self, slot: PodSlot) -> bool:
         """Whether a pod of the gang is still terminating on the slot's node."""
         return any(pod.node == slot.node for pod in self._terminating)
 
-    def assignment(self, found: Assignment) -> Assignment:
-        """Return the nodes of the pod set's bound pods, terminating or not, and those kept for others."""
+    def places(self, found: Assignment) -> list[tuple[str, int]]:
+        """Return the node and the rank of each bound pod, terminating or not, and of each that is to come."""
         slots = self.by_pod_set.get(found.pod_set, [])
         awaited = self._awaited(found.pod_set, found.count)
-        terminating = Counter(pod.node for pod in self._terminating if pod.pod_set == found.pod_set)
-        nodes = []
-        for slot in slots:
-            nodes.append(slot.node if slot.pod or slot in awaited else "")
-            if not slot.is_bound:
-                terminating[nodes[-1]] -= 1
+        taken = {slot.pod.rank for slot in slots if slot.pod}
+        free = (rank for rank in count() if rank not in taken)
+        places = [
+            (slot.node, slot.pod.rank) if slot.pod else (slot.node if slot in awaited else "", next(free))
+            for slot in slots
+        ]
+        kept = Counter(node for slot, (node, _) in zip(slots, places, strict=True) if not slot.is_bound)
         # The engine keeps room for each entry with no node. That is only useful if a pod waits for one.
         if not any(slot.pod and not slot.node for slot in slots):
-            nodes = [node for node in nodes if node]
-        nodes += terminating.elements()
-        return Assignment(found.pod_set, len(nodes), tuple(nodes), found.flavors)
+            places = [place for place in places if place[0]]
+        for pod in (pod for pod in self._terminating if pod.pod_set == found.pod_set):
+            kept[pod.node] -= 1
+            places += [(pod.node, pod.rank)] if kept[pod.node] < 0 else []
+        return places
 
     def own_slot(self, pod: Pod) -> PodSlot | None:
         slots = self.by_pod_set.get(pod.pod_set, [])
         return slots[pod.rank] if 0 <= pod.rank < len(slots) else None
 
-    def _awaited(self, pod_set: str, count: int) -> set[PodSlot]:
-        """Return the slots that keep a node for a pod yet to come, if the pod set has `count` pods in all."""
+    def _awaited(self, pod_set: str, pods: int) -> set[PodSlot]:
+        """Return the slots that keep a node for a pod yet to come, if the pod set has so many in all."""
         slots = self.by_pod_set.get(pod_set, [])
-        missing = count - sum(slot.pod is not None for slot in slots)
+        missing = pods - sum(slot.pod is not None for slot in slots)
         return set([slot for slot in slots if slot.pod is None and slot.node][: max(0, missing)])
 
     def _slot_on_node(self, pod: Pod, now: float) -> PodSlot:

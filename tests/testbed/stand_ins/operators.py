@@ -27,7 +27,7 @@ class Operator(Reconciler):
         self._serial = itertools.count()
 
     def places(self, owner: dict):
-        """Yield the template and the labels of each pod."""
+        """Yield the template and the labels of each pod. A pod whose place is no longer listed is removed."""
         raise NotImplementedError
 
     def is_suspended(self, owner: dict) -> bool:
@@ -52,7 +52,10 @@ class Operator(Reconciler):
         if self.is_suspended(owner) or any(map(is_terminating, self._dependents.of(owner))):
             return
         app = {"app": owner["metadata"].get("labels", {}).get("app", name)}
-        for place, (template, labels) in enumerate(self.places(owner)):
+        places = [*self.places(owner)]
+        for place in [each for each in expected if each >= len(places)]:
+            self.server.delete(active[expected.pop(place)])
+        for place, (template, labels) in enumerate(places):
             if place not in expected:
                 pod = child_of(owner, "v1", "Pod", f"{name}-{next(self._serial):05x}", template, labels | app)
                 expected[place] = uid_of(self.server.create(pod))
@@ -106,7 +109,28 @@ class RayClusterController(Operator):
         yield owner["spec"]["headGroupSpec"]["template"], {"ray.io/node-type": "head"}
         for group in owner["spec"]["workerGroupSpecs"]:
             labels = {"ray.io/node-type": "worker", "ray.io/group": group["groupName"]}
-            yield from [(group["template"], labels)] * group["replicas"]
+            hosts = group.get("numOfHosts", 1)
+            for replica, host in itertools.product(range(group["replicas"]), range(hosts)):
+                indexes = {
+                    "ray.io/worker-group-replica-index": str(replica),
+                    "ray.io/replica-host-index": str(host),
+                }
+                yield group["template"], labels | (indexes if hosts > 1 else {})
+
+
+class SparkOperator(Operator):
+    """It stands in for the driver too, which makes as many executors as the test has put in the status."""
+
+    group, kind = "sparkoperator.k8s.io", "SparkApplication"
+
+    def is_suspended(self, owner: dict) -> bool:
+        return owner["spec"].get("suspend", False)
+
+    def places(self, owner: dict):
+        spec = owner["spec"]
+        executors = owner.get("status", {}).get("executors", spec["executor"]["instances"])
+        for role in ("driver", *["executor"] * executors):
+            yield spec[role]["template"], {"spark-role": role}
 
 
 class RayJobController(Reconciler):

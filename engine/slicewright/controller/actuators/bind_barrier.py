@@ -51,6 +51,7 @@ class BindBarrier:
         """The UIDs of the pods whose Binding was created, or is being created."""
         self.attempted: set[str] = set()
         """Those, and the pods whose Binding may have been created although the call failed."""
+        state.attempted = self.attempted
 
     @property
     def has_callers(self) -> bool:
@@ -123,7 +124,7 @@ class BindBarrier:
         """Create the Binding of every pod that has arrived, and answer its call."""
         calls, self._calls = self._calls, {}
         self.sent |= calls.keys()
-        self.attempted |= calls.keys()
+        self.attempted.update(calls)
         try:
             await asyncio.gather(*(self._bind(uid, outcome) for uid, outcome in calls.items()))
         finally:

@@ -36,7 +36,7 @@ class Binding:
             if not in_time or self._is_refused():
                 raise self._refusal()
             await monitor.check_afresh()
-            if barrier.all_have_arrived and self._has_all_pods():
+            if barrier.all_have_arrived and self._has_all_pods() and not self._state.has_joined:
                 await barrier.release()
 
     def _may_release(self) -> bool:
@@ -56,7 +56,9 @@ class Binding:
         return not self._state.gang.why_incomplete or len(pod_nodes.by_uid) == pod_nodes.size
 
     def _is_bound(self) -> bool:
-        return self._state.gang.started and self._has_all_pods() and not self._monitor.pod_nodes.waiting
+        """Added pods are done once their gang has them. It treats any that is not bound as a replacement."""
+        is_whole = self._state.gang.started and self._has_all_pods() and not self._monitor.pod_nodes.waiting
+        return is_whole or self._state.has_joined
 
     def _is_refused(self) -> bool:
         """Whether to give up before `bindSeconds`. A plan that has cost something gets all of that time."""

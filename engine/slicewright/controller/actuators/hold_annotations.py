@@ -9,14 +9,14 @@ from slicewright.controller import own_annotations
 from slicewright.controller.cache.gangs import LiveGang
 from slicewright.kube.objects import Json, uid_of
 from slicewright.kube.writer import Writer
-from slicewright.manifests import HOLD_ANNOTATION, decode_hold, encode_hold
+from slicewright.manifests import HOLD_ANNOTATION, decode_hold, encode_hold, is_hold_of_added_pods
 from slicewright.model import Hold, InputError
 
 log = logging.getLogger(__name__)
 
 # All the annotations of an object share 256 KiB.
 _MAX_BYTES = 200_000
-_TOO_LARGE = "too large to record"
+TOO_LARGE = "too large to record"
 
 
 class HoldAnnotation:
@@ -31,7 +31,7 @@ class HoldAnnotation:
     async def write(self, gang: LiveGang, hold: Hold, is_wanted: Callable[[], bool]) -> None:
         """Store the hold, unless an object of the gang that still exists already has it."""
         text = encode_hold(hold)
-        text = text if len(text) <= _MAX_BYTES else _TOO_LARGE
+        text = text if len(text) <= _MAX_BYTES else TOO_LARGE
         candidates = [
             *(pod.obj for pod in gang.waiting),
             *([gang.owner] if gang.suspended_by_us and gang.owner else []),
@@ -48,8 +48,12 @@ class HoldAnnotation:
 
 
 def recorded_texts(gang: LiveGang, signer: own_annotations.Signer) -> list[str]:
-    """Return the text of each hold annotation on the gang's objects that has a valid signature."""
-    return [text for obj in gang.objects if (text := signer.read(obj, HOLD_ANNOTATION)) is not None]
+    """Return the text of each hold annotation on the gang's objects that has a valid signature.
+
+    A pod keeps the hold that it was added with for a while, and that says nothing about the gang it joined.
+    """
+    texts = (text for obj in gang.objects if (text := signer.read(obj, HOLD_ANNOTATION)) is not None)
+    return [text for text in texts if gang.joins or not is_hold_of_added_pods(text)]
 
 
 def latest_hold(gang: LiveGang, texts: list[str]) -> Hold | None:

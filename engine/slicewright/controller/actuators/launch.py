@@ -81,11 +81,14 @@ class Launch:
         """Whether pods are bound as planned, as when the last leader's Bindings arrive after its term."""
         monitor = self.monitor
         is_on_plan = {pod.node for pod in self._state.gang.bound} <= monitor.plan.nodes
-        return self._state.is_running and is_on_plan and isinstance(monitor.outcome, Fit)
+        is_started = self._state.is_running and is_on_plan and isinstance(monitor.outcome, Fit)
+        return is_started or self._state.has_joined
 
     async def _record(self) -> None:
         monitor = self.monitor
         monitor.check()
+        if self._state.has_joined:
+            raise Abandoned("its pods are bound already")
         hold = self._cache.engine.cluster.holds[self._state.name]
         await self._persist(lambda: self._hold_annotation.write(self._state.gang, hold, monitor.is_valid))
         monitor.check()
@@ -126,9 +129,8 @@ class Launch:
         slices = [each for _, each in self.monitor.plan.slices]
         where = slice_names(slices) if slices else abbreviated(slot.node for slot in pod_nodes)
         log.info("started %s on %s", state.name, where)
-        context.writer.record_event(
-            state.gang.subject, "Started", f"Bound {len(pod_nodes.by_uid)} pods on {where}"
-        )
+        gang, reason = (state.joins.gang, "Grew") if state.joins else (state.gang, "Started")
+        context.writer.record_event(gang.subject, reason, f"Bound {len(pod_nodes.by_uid)} pods on {where}")
         context.metrics.plans.labels("started").inc()
         context.metrics.start_seconds.observe(seconds)
 

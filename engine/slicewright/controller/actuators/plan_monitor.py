@@ -51,6 +51,8 @@ class PlanMonitor:
     def check(self) -> None:
         """Raise Abandoned if the plan can no longer be carried out."""
         cache, gang = self.context.cache, self.state.gang
+        if self.state.has_joined and self.state.joins and self.state.joins.is_running:
+            return
         if gang.withdrawn or not gang.subject or self.state.stopping or self.state.plan is not self.plan:
             raise Abandoned("it is no longer wanted")
         if failed := self.context.reconciler.failed(self.plan):

@@ -1,6 +1,7 @@
 """The annotation that each pod gets with its Binding: its place, and the quota that its gang holds."""
 
 import time
+from collections import Counter
 
 from slicewright.controller.cache.gang_state import GangState
 from slicewright.controller.own_annotations import PLANNED, Signer
@@ -11,19 +12,19 @@ from slicewright.runtime.pod_nodes import PodSlot
 def planned_patch(state: GangState, signer: Signer, slot: PodSlot) -> dict[str, str | None]:
     """Return the signed annotation for the slot's pod."""
     assert slot.pod is not None
-    queue, pod_sets, workload = "", {}, state.gang.workload
-    if state.plan is not None:
-        placed = state.plan.placement
-        queue = placed.cluster_queue
-        pod_sets = {
-            each.name: AdmittedPodSet(len(each.nodes), dict(each.flavors)) for each in placed.pod_sets
-        }
-    elif state.pod_nodes and workload and (held := workload.admission):
-        queue, counts = held.cluster_queue, state.pod_nodes.with_quota()
-        pod_sets = {
-            each.pod_set: AdmittedPodSet(counts[each.pod_set], dict(each.flavors))
-            for each in held.assignments
-        }
+    queue, flavors, counts = "", dict[str, dict[str, str]](), Counter[str]()
+    running = state.joins or state
+    if running.plan is None and running.gang.workload and (held := running.gang.workload.admission):
+        queue, counts = held.cluster_queue, running.admitted_counts()
+        flavors = {each.pod_set: dict(each.flavors) for each in held.assignments}
+    for planning in (running, *sorted(running.growing, key=lambda each: each.name)):
+        # An addition counts from its first Binding on, and not while its pods are only being woken.
+        if planning.plan and (planning.attempted or not planning.joins):
+            placed = planning.plan.placement
+            queue = placed.cluster_queue
+            flavors |= {each.name: dict(each.flavors) for each in placed.pod_sets}
+            counts |= Counter({each.name: len(each.nodes) for each in placed.pod_sets})
+    pod_sets = {name: AdmittedPodSet(counts[name], own) for name, own in flavors.items()}
     pods = sum(each.count for each in pod_sets.values())
     planned = Planned(slot.node, slot.rank, pods, round(time.time(), 3), queue, pod_sets)
     return signer.signed(slot.pod.obj, PLANNED, encode_planned(planned))

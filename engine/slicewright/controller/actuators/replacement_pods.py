@@ -34,7 +34,7 @@ async def place_replacements(context: LeaderContext, state: GangState) -> None:
             state.avoid([slot.node, *_unoffered(cache, state, slot)], now)
             slot.node, slot.offered = "", frozenset()
     is_full = len(pod_nodes.waiting) < len(state.gang.waiting)
-    state.reason = "it is running, and cannot take more pods than it started with" if is_full else ""
+    state.reason = "it is running, and has no place for this pod" if is_full else ""
     if any(not slot.node for _, slot in pod_nodes.waiting):
         cache.mark_dirty(state)
         cache.refresh()
@@ -66,7 +66,7 @@ async def _find_nodes(context: LeaderContext, state: GangState, pod_nodes: PodNo
     )
     queue = workload.admission.cluster_queue
     if is_over_quota := bool(new) and _is_over_quota(engine.cluster, queue, more):
-        state.reason = f"it is running, and its new pods would take queue {queue} past its quota"
+        state.reason = f"it is running, and its larger pods would take queue {queue} past its quota"
         if not (needy := [slot for slot in needy if slot.has_quota]):
             return
     failed = sorted(state.avoided & engine.cluster.nodes.keys()) if state.avoids_until else []

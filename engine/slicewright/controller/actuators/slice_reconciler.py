@@ -172,7 +172,7 @@ class SliceReconciler:
         if obj is None:
             self._creating[wanted.name] = set(self._slices.hosts(wanted.partition_ids))
             self._write(wanted.name, partial(self._create, plan, pod_set, wanted))
-        elif found and found.ours and (found.owner != plan.workload.name or _idle_since(obj) is not None):
+        elif found and found.ours and (found.owner != plan.owner or _idle_since(obj) is not None):
             self._write(
                 wanted.name, partial(self._take_over, obj, _slice_for(plan, pod_set, wanted)["metadata"])
             )
@@ -279,7 +279,7 @@ class SliceReconciler:
 
 
 def _slice_for(plan: Plan, pod_set: str, wanted: SlicePlan) -> Json:
-    obj = slice_object(wanted, plan.workload.name, pod_set)
+    obj = slice_object(wanted, plan.owner, pod_set)
     if plan.workload.deletes_slices:
         obj["metadata"]["labels"] = labels_of(obj) | {ENFORCE_DELETION_LABEL: "true"}
     return obj

@@ -140,6 +140,9 @@ class GangCache:
                 name for name in self.states if is_news or name.partition("/")[0] in namespaces
             )
         dirty, self._dirty = self._dirty, set()
+        # Added pods depend on their gang, whose name sorts first.
+        for gang in filter(None, map(self.engine.catalog.gang, list(dirty))):
+            dirty.update(each.name for each in gang.additions)
         self._observe([change for name in sorted(dirty) if (change := self._update_gang(name)) is not None])
         self._observe(list(self._slice_changes()))
         self._cordon_unaccounted_nodes()
@@ -152,6 +155,8 @@ class GangCache:
         """Note that the gang's plan is being carried out, with the nodes and Slices that it names."""
         state.plan, state.planned_at = plan, time.monotonic()
         state.pod_nodes = PodNodes.planned(plan.placement, state.planned_at)
+        if state.joins:
+            state.joins.growing.add(state)
         self.slices.planned |= {each.name: each for _, each in plan.slices}
         self.mark_dirty(state)
 
@@ -159,7 +164,9 @@ class GangCache:
         """Forget the gang's plan, whether or not the gang started. The next refresh releases its hold."""
         for _, each in state.plan.slices if state.plan else ():
             self.slices.planned.pop(each.name, None)
-        state.plan = None
+        state.plan, state.attempted, state.has_joined = None, frozenset(), False
+        if state.joins:
+            state.joins.growing.discard(state)
         self.changes += 1
         self.mark_dirty(state)
 
@@ -268,6 +275,7 @@ class GangCache:
         gang = LiveGang(name) if found is None else read_gang(found, self.informers, self.rules, self.signer)
         is_orphaned = self._deleted_owners.have_orphaned(gang)
         state = self.states.setdefault(name, GangState(LiveGang(name)))
+        state.joins = self.states.get(gang.joins, state.joins)
         state.update(gang.leaving() if is_orphaned else gang, self.rules, time.monotonic())
         state.stuck = next(map(str, self.stuck.of_gang(name)), "")
         state.paused = self._why_paused(state, found) if found else ""
@@ -277,6 +285,10 @@ class GangCache:
     def _why_paused(self, state: GangState, found: GangObjects) -> str:
         if why := stale_dependency(found, self.informers.stale):
             return why
+        if (gang := state.joins) and (gang.plan or not (gang.is_running and gang.gang.ours)):
+            return f"its pods are added to {gang.name}, which is starting or leaving"
+        if gang and gang.paused:
+            return gang.paused
         if state.uses_slices and SLICE not in self.informers.versions:
             return f"it asks for a dynamic slice, and this cluster has no {SLICE} resource"
         for pod in () if state.gang.started else self.stuck.of_gang(state.name):

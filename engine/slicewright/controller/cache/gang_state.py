@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +14,6 @@ from slicewright.controller.policy import LivePolicy
 from slicewright.manifests import quota_usage
 from slicewright.model import (
     Admission,
-    Assignment,
     Phase,
     Placement,
     PodSet,
@@ -23,7 +22,7 @@ from slicewright.model import (
     Workload,
 )
 from slicewright.model.matching import NODE_NAME_FIELD
-from slicewright.runtime.pod_nodes import PodNodes, PodSlot, is_ranked
+from slicewright.runtime.pod_nodes import Pod, PodNodes, PodSlot, is_ranked
 
 _FIRST_BACKOFF_SECONDS = 5
 _FIRST_SPARED_SECONDS = 60
@@ -37,6 +36,11 @@ class Plan(NamedTuple):
 
     workload: Workload
     placement: Placement
+
+    @property
+    def owner(self) -> str:
+        """The name of the gang that will run on its Slices."""
+        return self.workload.joins or self.workload.name
 
     @property
     def nodes(self) -> set[str]:
@@ -73,6 +77,14 @@ class GangState:
     pod_nodes: PodNodes | None = None
     """The node of each pod, while the gang is being started or runs."""
     planned_at: float = 0.0
+    attempted: Set[str] = frozenset()
+    """The UIDs of the pods for which its plan has sent a Binding."""
+    joins: "GangState | None" = None
+    """If it consists of added pods, the gang that they were added to."""
+    growing: set["GangState"] = field(default_factory=set)
+    """Those of its additions that have a plan."""
+    has_joined: bool = False
+    """Whether the gang that its pods were added to has taken them in."""
     nodes: frozenset[str] = frozenset()
     """The nodes that the gang occupies."""
     stopping: bool = False
@@ -155,6 +167,17 @@ class GangState:
         is_kept = any(slot.since == self.planned_at for slot in self._kept_slots())
         return is_kept and len(self.gang.pods) < self.gang.due
 
+    def admitted_counts(self) -> Counter[str]:
+        """Return how many pods of each pod set the running gang has, or is just taking in."""
+        admission = self.gang.workload and self.gang.workload.admission
+        slots = self.pod_nodes.by_pod_set if self.pod_nodes else {}
+        names = (each.pod_set for each in admission.assignments) if admission else ()
+        counts = Counter({name: len(slots.get(name, ())) for name in names})
+        for addition in self.growing:
+            if addition.plan and addition.attempted and not addition.has_joined:
+                counts.update({each.name: len(each.nodes) for each in addition.plan.placement.pod_sets})
+        return +counts
+
     def avoid(self, nodes: Iterable[str], now: float) -> None:
         """Count a failure, and avoid these nodes and those of earlier failures for one backoff."""
         self.failures += 1
@@ -196,15 +219,16 @@ class GangState:
         if self.plan is None and not (gang.ours and self.is_running):
             self.pod_nodes = None
         elif self.plan is None and admission:
-            self.pod_nodes = known = self.pod_nodes or PodNodes((), now)
-            for each in self._needing_new_slots(known, before, admission):
-                known.adopt(each, gang.pods, gang.recorded.get(each.pod_set, 0), now)
-        if self.pod_nodes is None:
+            self.pod_nodes = self.pod_nodes or PodNodes((), now)
+            self._add_slots(self.pod_nodes, before, admission, now)
+        # Bindings that are under way still need the slots of pods that have joined another gang.
+        if self.pod_nodes is None or self.has_joined:
             return
         self.pod_nodes.update(gang.pods, now)
-        if self.plan is None and gang.workload and not self.uses_slices:
-            self.pod_nodes.follow((before or gang.workload).pod_sets, gang.workload.pod_sets)
-            self._release_expired_slots(self.pod_nodes, rules, now)
+        if self.plan is None and gang.workload:
+            self.pod_nodes.follow((before or gang.workload).pod_sets, gang.workload.pod_sets, now)
+            if not self.uses_slices:
+                self._release_expired_slots(self.pod_nodes, rules, now)
 
     def workload(self, rules: LivePolicy, *, cannot_preempt: str) -> Workload | None:
         """Return the workload that the engine should see, or None if it should see none."""
@@ -212,11 +236,9 @@ class GangState:
         if workload is not None and workload.admission is not None:
             is_spared = bool(self.why_protected) or self.spared_until > 0 or not rules.evictions_per_minute
             protected = not gang.ours or gang.under_kueue or self.plan is not None or is_spared
-            return replace(
-                workload, admission=self._admission(workload, workload.admission), protected=protected
-            )
+            return replace(self._as_running(workload, workload.admission), protected=protected)
         if workload is None:
-            return self.plan and self.plan.workload
+            return None if self.joins else self.plan and self.plan.workload
         if self.plan is None and (not gang.can_be_planned or self.retry_at or self.paused or self.stopping):
             return (
                 replace(workload, admission=gang.kueue_admission, protected=True)
@@ -249,27 +271,58 @@ class GangState:
             return f"the scheduler refused {node} for it, by a rule that Slicewright does not know"
         return "it did not start after its last preemption" if self.may_preempt_at else ""
 
-    def _needing_new_slots(
-        self, known: PodNodes, before: Workload | None, found: Admission
-    ) -> list[Assignment]:
-        """Return the pod sets that are new, have other ranks, or have pods that no owner had declared."""
-        renumbered = {name for name, _ in _ranked(self.gang.workload) - _ranked(before)}
-        return [
-            each
-            for each in found.assignments
-            if each.pod_set not in known.by_pod_set
-            or each.pod_set in renumbered
-            or (self.gang.has_unknown_size and each.count > len(known.by_pod_set[each.pod_set]))
-        ]
+    def _add_slots(self, known: PodNodes, before: Workload | None, found: Admission, now: float) -> None:
+        """Make slots for the pod sets that are new or have other ranks, and for the pods that have joined.
 
-    def _admission(self, workload: Workload, found: Admission) -> Admission:
+        No other pod gets one. The record on the pods may still count slots that were given up.
+        """
+        gang, joined = self.gang, self._joined_pods()
+        ranked = dict(_ranked(gang.workload))
+        renumbered = {name for name, _ in _ranked(gang.workload) - _ranked(before)}
+        for each in found.assignments:
+            name = each.pod_set
+            size = len(known.by_pod_set.get(name, ())) + sum(pod.pod_set == name for pod, _ in joined)
+            size = max(size, sum(pod.pod_set == name for pod in gang.running)) if name in renumbered else size
+            if (
+                name not in known.by_pod_set
+                or (name in renumbered and ranked[name] <= size)
+                or (gang.under_kueue and each.count > size)
+            ):
+                known.adopt(each, gang.pods, now)
+                if not (gang.recorded or gang.under_kueue or name in ranked):
+                    known.remove(name, {slot for slot in known.by_pod_set[name] if not slot.is_bound}, now)
+        for pod, node in joined:
+            known.take_in(pod, node, now)
+
+    def _joined_pods(self) -> list[tuple[Pod, str]]:
+        """Return the added pods that have become members by their plan, each with its planned node."""
+        members = {pod.uid: pod for pod in self.gang.pods if not pod.terminating} if self.growing else {}
+        joined = []
+        for addition in sorted(self.growing, key=lambda each: each.name):
+            slots = addition.pod_nodes.by_uid if addition.pod_nodes and not addition.has_joined else {}
+            own = [(members[uid], slot.node) for uid, slot in slots.items() if uid in members]
+            if own and (addition.attempted or any(pod.node for pod, _ in own)):
+                addition.has_joined = True
+                joined += own
+        return joined
+
+    def _as_running(self, workload: Workload, found: Admission) -> Workload:
+        """Return the workload with the nodes and the quota of its slots."""
+        pod_sets = workload.pod_sets
         if self.pod_nodes is not None:
             if not self.gang.under_kueue:
                 # A pod that is being scaled away keeps its quota until it is gone.
                 counts = self.pod_nodes.with_quota() | Counter(pod.pod_set for pod in self.gang.bound)
-                found = replace(found, usage=quota_usage(found.assignments, workload.pod_sets, counts))
-            found = replace(found, assignments=tuple(map(self.pod_nodes.assignment, found.assignments)))
-        return replace(found, phase=Phase.EVICTING) if self.stopping else found
+                found = replace(found, usage=quota_usage(found.assignments, pod_sets, counts))
+            places = {each.pod_set: self.pod_nodes.places(each) for each in found.assignments}
+            assignments = (
+                replace(each, count=len(own), nodes=tuple(node for node, _ in own))
+                for each, own in zip(found.assignments, places.values(), strict=True)
+            )
+            found = replace(found, assignments=tuple(assignments))
+            pod_sets = tuple(_in_order(each, places.get(each.name, ())) for each in pod_sets)
+        found = replace(found, phase=Phase.EVICTING) if self.stopping else found
+        return replace(workload, pod_sets=pod_sets, admission=found)
 
     def _release_expired_slots(self, pod_nodes: PodNodes, rules: LivePolicy, now: float) -> None:
         """Stop keeping the nodes of lost pods that have not been replaced in time.
@@ -282,6 +335,20 @@ class GangState:
                 slot.since = now
             elif slot.since != self.planned_at and now >= slot.since + rules.replacement_seconds:
                 slot.node = ""
+        # A lost pod looks like one that the autoscaler has taken away. The next one waits its turn.
+        for pod_set in self.gang.workload.pod_sets if self.gang.workload else ():
+            if pod_set.name in self.gang.least and not is_ranked(pod_set):
+                slots = pod_nodes.by_pod_set.get(pod_set.name, [])
+                unused = [slot for slot in slots if not slot.pod and not slot.node]
+                spare = max(0, len(slots) - self.gang.least[pod_set.name])
+                pod_nodes.remove(pod_set.name, set(unused[:spare]), now)
+
+
+def _in_order(pod_set: PodSet, places: Iterable[tuple[str, int]]) -> PodSet:
+    """Return the pod set with each pod's labels and constraints at the position of its node."""
+    if len(pod_set.pods) < 2:
+        return pod_set
+    return replace(pod_set, pods=tuple(pod_set.pod(rank) for _, rank in places))
 
 
 def _ranked(workload: Workload | None) -> set[tuple[str, int]]:

@@ -56,6 +56,14 @@ class LiveGang:
     """How many pods its owner has work for."""
     recorded: Mapping[str, int] = field(default_factory=dict)
     """How many pods of each pod set hold quota, as its bound pods record it."""
+    least: Mapping[str, int] = field(default_factory=dict)
+    """The fewest pods that the autoscaler keeps, for each pod set that has one."""
+    is_short: bool = False
+    """Whether it runs with fewer pods than its pod group needs."""
+    additions: tuple[str, ...] = ()
+    """The names of the gangs that its added pods form until they are bound."""
+    joins: str = ""
+    """For such a gang, the name of the one that runs."""
 
     @property
     def bound(self) -> list[Pod]:
@@ -148,6 +156,10 @@ def read_gang(
         has_unknown_size=found.unknown_owner is not None,
         due=sum(found.due.values()),
         recorded=found.recorded,
+        least=found.least,
+        is_short=found.is_short,
+        additions=tuple(each.name for each in found.additions),
+        joins=found.joins,
     )
 
 

@@ -87,7 +87,7 @@ class Evictor:
 
         def report() -> None:
             self._recent.append(now := time.monotonic())
-            preemptor.preempted_at[state.name] = now
+            (preemptor.joins or preemptor).preempted_at[state.name] = now
             lost = victim.lost_accelerator_seconds
             cost = f"({victim.reason.value}); {lost} accelerator-seconds of work are lost"
             log.info("preempted %s for %s %s", state.name, preemptor.name, cost)

@@ -44,7 +44,10 @@ class PreemptionLimits:
             if victims and self.leaving != self._soon_gone:
                 self.leaving = self._soon_gone
                 return True
-            if other := next((each.workload for each in victims if self._is_loop(workload.name, each)), ""):
+            if other := next(
+                (each.workload for each in victims if self._is_loop(workload.joins or workload.name, each)),
+                "",
+            ):
                 self.barred[workload.name] = f"it and {other} have preempted each other within the last hour"
                 return True
             chosen += victims

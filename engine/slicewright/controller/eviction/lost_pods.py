@@ -7,6 +7,9 @@ from slicewright.controller.cache.gang_state import GangState
 from slicewright.controller.cache.gangs import LiveGang
 from slicewright.runtime.pod_nodes import PodSlot
 
+_Lack = tuple[PodSlot | None, str]
+"""A slot with the UID of the pod that waits in it. No slot stands for a member of the pod group."""
+
 
 class LostPods:
     """For how long each slot of a running gang has had no bound pod.
@@ -16,22 +19,31 @@ class LostPods:
 
     def __init__(self, seconds: int) -> None:
         self._seconds = seconds
-        self._since: WeakKeyDictionary[GangState, dict[tuple[PodSlot, str], float]] = WeakKeyDictionary()
+        self._since: WeakKeyDictionary[GangState, dict[_Lack, float]] = WeakKeyDictionary()
 
     def is_lacking(self, state: GangState) -> bool:
         """Whether the gang has been below its size for the set time. Call this after each change."""
         gang, pod_nodes, now = state.gang, state.pod_nodes, time.monotonic()
         before = self._since.pop(state, {})
-        if pod_nodes is None or not (gang.waiting or state.stuck) or not _may_be_suspended(gang):
+        is_waiting = gang.waiting or state.stuck or (gang.is_short and gang.additions)
+        if pod_nodes is None or not is_waiting or not _may_be_suspended(gang):
             return False
-        keys = ((slot, slot.pod.uid if slot.pod else "") for slot in pod_nodes if not slot.is_bound)
+        keys: list[_Lack] = [
+            (slot, slot.pod.uid if slot.pod else "")
+            for name, slots in pod_nodes.by_pod_set.items()
+            if name not in gang.least or sum(slot.is_bound for slot in slots) < gang.least[name]
+            for slot in slots
+            if not slot.is_bound
+        ]
+        # A group of several owners needs each of them, even one that was deleted and has come back.
+        keys += [(None, "")] if gang.is_short and gang.additions else []
         self._since[state] = since = {key: before.get(key, now) for key in keys}
         overdue = [slot for (slot, _), at in since.items() if now >= at + self._seconds]
+        if None in overdue:
+            return not state.growing
         # An owner that has made no pod for a slot may have no use for it, unless a stuck pod is in its way.
-        is_wanted = bool(state.stuck) or any(slot.pod for slot in overdue)
-        # A group of several owners needs each of them, even one that was deleted and has come back.
-        needed = gang.due if len(gang.top_owners) > 1 else min(gang.due, pod_nodes.with_quota().total())
-        return is_wanted and pod_nodes.size - len(overdue) < needed
+        is_wanted = bool(state.stuck) or any(slot and slot.pod for slot in overdue)
+        return is_wanted and pod_nodes.size - len(overdue) < min(gang.due, pod_nodes.with_quota().total())
 
 
 def _may_be_suspended(gang: LiveGang) -> bool:

@@ -46,6 +46,7 @@ class Stop:
         self.has_begun = False
         self._is_wanted = lambda: self.has_begun or is_wanted()
         self._uids = {uid_of(obj) for obj in (*state.gang.objects, *state.gang.top_owners)}
+        self._uids.update(uid for addition in state.growing for uid in addition.attempted)
         self._written: set[str] = set()
         """The UIDs of the objects that it has suspended or evicted."""
         self._reaches_jobs = False

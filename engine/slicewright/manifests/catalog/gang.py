@@ -68,6 +68,14 @@ class GangObjects(Struct, frozen=True):
     """How many pods each pod set has work for. A slice that is partly done has room for more."""
     recorded: dict[str, int] = {}
     """How many pods of each pod set hold quota, if the controller has recorded that on a bound pod."""
+    least: dict[str, int] = {}
+    """The fewest pods that the autoscaler keeps, for each pod set that has one."""
+    is_short: bool = False
+    """Whether it runs with fewer pods than its pod group needs."""
+    additions: tuple["GangObjects", ...] = ()
+    """The pods that its owner has added since it started. They are not its members until they are bound."""
+    joins: str = ""
+    """For an addition, the name of the running gang."""
 
     @property
     def objects(self) -> list[Object]:

@@ -57,11 +57,12 @@ class GangNames:
     def release(self, requested: str) -> Iterator[GangObjects]:
         """Remove and yield the gangs that were assigned a name for `requested`."""
         for name in self._assigned.pop(requested, ()):
-            gang = self.gangs.pop(name)
             del self._roots[name]
-            for key in _keys(gang):
-                self.by_object.pop(key, None)
-            yield gang
+            for gang in (self.gangs[name], *self.gangs[name].additions):
+                del self.gangs[gang.name]
+                for key in _keys(gang):
+                    self.by_object.pop(key, None)
+                yield gang
 
     def assign(self, requested: str) -> Iterator[GangObjects]:
         """Give a unique name to each gang that wants `requested`, and yield the named gangs."""
@@ -77,11 +78,13 @@ class GangNames:
                 # No Kubernetes name has a colon.
                 name = f"{requested}:{root.kind.lower()}"
                 name += f"-{seniority}" if name in self.gangs else ""
-                gang = replace(gang, name=name, workload=gang.workload and replace(gang.workload, name=name))
-            self.gangs[name], self._roots[name] = gang, root
+                gang = _renamed(gang, name)
+            self._roots[name] = root
             self._assigned.setdefault(requested, []).append(name)
-            self.by_object.update(dict.fromkeys(_keys(gang), name))
-            yield gang
+            for one in (gang, *gang.additions):
+                self.gangs[one.name] = one
+                self.by_object.update(dict.fromkeys(_keys(one), one.name))
+                yield one
 
 
 def entities_of(gang: GangObjects, warnings: list[str]) -> Iterator[Entity]:
@@ -99,6 +102,12 @@ def entities_of(gang: GangObjects, warnings: list[str]) -> Iterator[Entity]:
                 warnings.append(f"{each}: metadata.annotations[{HOLD_ANNOTATION}]: is ignored: {error}")
     if holds:
         yield max(holds, key=lambda hold: hold.expires_at)
+
+
+def _renamed(gang: GangObjects, name: str, joins: str = "") -> GangObjects:
+    additions = (_renamed(each, name + each.name.removeprefix(gang.name), name) for each in gang.additions)
+    workload = gang.workload and replace(gang.workload, name=name, joins=joins)
+    return replace(gang, name=name, workload=workload, additions=tuple(additions), joins=joins)
 
 
 def _keys(gang: GangObjects) -> list[Key]:

@@ -24,7 +24,7 @@ def with_child_jobs(spec: WorkloadSpec, children: Sequence[Object], kind: Worklo
                     finished[position.pod_set].add(position.replica)
     working = (child.body for child in children if not (child.meta.terminating or child.body.finished))
     stopping = (spec.stopping or kind.stopping).with_parts(each.stopping for each in working if each.stopping)
-    spec = replace(spec, stopping=stopping)
+    spec = replace(spec, stopping=stopping, pod_sets=_as_scaled_down(spec.pod_sets, children))
     if not done:
         return spec
     pod_sets = (
@@ -36,6 +36,19 @@ def with_child_jobs(spec: WorkloadSpec, children: Sequence[Object], kind: Worklo
         for each in spec.pod_sets
     )
     return replace(spec, pod_sets=tuple(pod_sets))
+
+
+def _as_scaled_down(pod_sets: tuple[PodSetSpec, ...], children: Sequence[Object]) -> tuple[PodSetSpec, ...]:
+    """Ray's autoscaler edits the RayCluster, and not the object that made it."""
+    wanted = Counter[str]()
+    for child in children:
+        for each in () if child.meta.terminating else child.body.pod_sets:
+            if each.autoscales_from is not None:
+                wanted[each.name] += each.count
+    return tuple(
+        replace(each, count=min(each.count, wanted[each.name])) if each.name in wanted else each
+        for each in pod_sets
+    )
 
 
 def still_needed(

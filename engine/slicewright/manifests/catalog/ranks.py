@@ -68,7 +68,7 @@ def assign_ranks(
     for is_leaving in (False, True):
         rest = []
         turn = [pod for pod in pods if pod.meta.terminating == is_leaving]
-        for pod in sorted(turn, key=lambda each: (not each.body.node, len(each.key.name), each.key.name)):
+        for pod in sorted(turn, key=_bound_and_oldest_first):
             rank = wanted[pod.key]
             if rank is None or rank >= size or rank in taken:
                 rest.append(pod)
@@ -81,6 +81,11 @@ def assign_ranks(
             taken.update([rank] if has_place else ())
             members.append(Member(pod, pod_set.name, rank, pod.body.node))
     return sorted(members, key=lambda member: (member.rank == NO_RANK, member.rank))
+
+
+def _bound_and_oldest_first(pod: Object) -> tuple[bool, int, int, str]:
+    """A sort key by which a new pod never takes the rank of one that waits."""
+    return not pod.body.node, 0 if pod.body.node else pod.meta.created_at, len(pod.key.name), pod.key.name
 
 
 def _wanted_rank(pod_set: PodSetSpec, position: PodPosition) -> int | None:

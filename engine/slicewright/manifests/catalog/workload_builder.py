@@ -1,5 +1,6 @@
 """Builds one workload from its owner, its Kueue Workload and its pods. Any of the three may be missing."""
 
+import dataclasses
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -7,14 +8,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slicewright.manifests import names
-from slicewright.manifests.catalog import admission, priorities
+from slicewright.manifests.catalog import admission, growth, priorities
 from slicewright.manifests.catalog.gang import GangObjects, Member
 from slicewright.manifests.catalog.gang_spec import GangSpec, gang_spec
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_counts import cap_missing_pods, still_needed
 from slicewright.manifests.catalog.pod_infos import occupant_info, pod_infos
 from slicewright.manifests.catalog.pod_sets import resolve
-from slicewright.manifests.catalog.ranks import NO_RANK, assign_ranks
+from slicewright.manifests.catalog.ranks import NO_RANK
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.stopping import stop_of
 from slicewright.manifests.catalog.unevaluated import unevaluated
@@ -85,13 +86,9 @@ class _WorkloadBuilder:
         pod_sets = list(still_needed(spec, sources, self.found.pods))
         if self.is_bound:
             pod_sets = list(cap_missing_pods(pod_sets, len(self.active_pods)))
-        members = [
-            member
-            for pod_set in pod_sets
-            for member in assign_ranks(
-                pod_set, pod_set.count, self._pods_of(pod_set.name), sources.position_of
-            )
-        ]
+        parts, added = self._without_added_pods(pod_sets)
+        pod_sets = [part.pod_set for part in parts]
+        members = [member for part in parts for member in part.members()]
         unmatched = [Member(pod, "", NO_RANK, pod.body.node) for pod in self._pods_of("")]
         started = self._admission(pod_sets, members)
         is_wanted = self.found.is_complete and not (kueue and kueue.spec.suspended)
@@ -129,10 +126,44 @@ class _WorkloadBuilder:
             stop.wrappers,
             {each.name: each.due or 0 for each in pod_sets},
             {name: each.count for name, each in self.record.pod_sets.items()} if self.record else {},
+            least={each.name: each.autoscales_from for each in pod_sets if each.autoscales_from is not None},
+            is_short=sum(each.count for each in pod_sets) < ((sources.merged and sources.merged.size) or 0),
+            additions=tuple(self._addition(part, workload) for part in added if workload),
         )
         unaccounted_pods = admission.unaccounted_pods(gang.members, started)
         created_at = min(each.meta.created_at for each in sources.objects)
         return BuildResult(gang, _occupants(unaccounted_pods, self.lookup), tuple(self.warnings), created_at)
+
+    def _without_added_pods(self, pod_sets: list[PodSetSpec]) -> tuple[list[growth.Part], list[growth.Part]]:
+        """Return each pod set with its pods, and apart from them the pods that were added while it runs."""
+        sources = self.sources
+        parts = [growth.Part(each, self._pods_of(each.name), sources.position_of) for each in pod_sets]
+        if not growth.may_grow(sources):
+            return parts, []
+        splits = [growth.split(part, sources, self.record) for part in parts]
+        admitted = {each.admitted.pod_set.name: list(each.admitted.pods) for each in splits}
+        self.found = self.found._replace(pods=self.found.pods | admitted)
+        return [each.admitted for each in splits], [part for each in splits for part in each.added]
+
+    def _addition(self, part: growth.Part, gang: Workload) -> GangObjects:
+        """Return added pods as a gang. It has a workload once they all exist."""
+        pod_set, members, first = part.pod_set, part.members(), part.pods[0]
+        # No Kubernetes name has a plus sign.
+        name, workload = f"{gang.name}+{first.key.name}", None
+        if len(members) == pod_set.count:
+            builder = _WorkloadBuilder(dataclasses.replace(self.sources, pods=list(part.pods)), self.lookup)
+            spec = replace(self.found.spec, pod_sets=(pod_set,))
+            builder.found = self.found._replace(spec=spec, pods={pod_set.name: list(part.pods)})
+            workload = replace(
+                builder._workload(spec, [pod_set], members, None, ""),
+                name=name,
+                queue=gang.queue,
+                priority=gang.priority,
+                queued_at=max(gang.queued_at, first.meta.created_at),
+                uid=first.meta.uid,
+                joins=gang.name,
+            )
+        return GangObjects(name, workload, tuple(members), due={pod_set.name: pod_set.count}, joins=gang.name)
 
     def _has_finished(self) -> bool:
         if self.kueue is not None and not self.kueue.spec.finished:

@@ -36,6 +36,8 @@ class PodSetSpec(Struct, frozen=True):
     """Whether each of its Jobs creates no more pods once one has succeeded."""
     finished_replicas: frozenset[int] | None = None
     """The indexes of the replicas that have no work left, or None if nothing tells them apart."""
+    autoscales_from: int | None = None
+    """The fewest pods that its autoscaler keeps, or None if it has none. There may be more than `count`."""
 
 
 class Stopping(Struct, frozen=True):

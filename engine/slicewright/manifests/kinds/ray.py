@@ -14,9 +14,6 @@ from slicewright.manifests.kinds.base import (
 from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest
-from slicewright.manifests.schema.constraints import (
-    soft,
-)
 from slicewright.manifests.schema.requests import Container, Resources, read_requests
 from slicewright.manifests.schema.templates import PodSpec, PodTemplate, read_template
 from slicewright.model import InputError
@@ -93,9 +90,13 @@ def _cluster(spec: _ClusterSpec, field: str, sidecars: tuple[Container, ...] = (
         if hosts > 1:
             template = with_slice_size_check(template, hosts, f"{where}.numOfHosts")
         count = group.desired_replicas * hosts
-        pod_sets.append(PodSetSpec(group.group_name.lower(), count, template, pods_per_replica=hosts))
-    growth = soft("workers that Ray's autoscaler adds later", spec.enable_in_tree_autoscaling)
-    return WorkloadSpec(pod_sets=tuple(pod_sets), suspended=spec.suspend, unevaluated=growth)
+        least = min(count, group.min_replicas * hosts) if spec.enable_in_tree_autoscaling else None
+        pod_sets.append(
+            PodSetSpec(
+                group.group_name.lower(), count, template, pods_per_replica=hosts, autoscales_from=least
+            )
+        )
+    return WorkloadSpec(pod_sets=tuple(pod_sets), suspended=spec.suspend)
 
 
 def _ray_cluster(manifest: _RayCluster, _: Meta) -> WorkloadSpec:

@@ -19,7 +19,6 @@ from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Quantity, exact_quantity, parse_jvm_size
 from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest, whole_number, within
 from slicewright.manifests.schema.constraints import (
-    soft,
     volcano_queue,
 )
 from slicewright.manifests.schema.matching import Affinity, TolerationFields
@@ -119,32 +118,31 @@ def _read(manifest: _Application, _: Meta) -> WorkloadSpec:
     if spec.mode != "cluster":
         raise InputError("spec.mode: only an application in `cluster` mode can be scheduled; try cluster")
     is_dynamic = spec.dynamic_allocation.enabled or spec.is_on("dynamicAllocation.enabled")
+    executors, least = _executors(spec, is_dynamic)
     queue = spec.batch_scheduler_options.queue if spec.batch_scheduler == "volcano" else ""
     return WorkloadSpec(
         pod_sets=(
             _pod_set(spec, "driver", spec.driver, 1),
-            _pod_set(spec, "executor", spec.executor, _executors(spec, is_dynamic)),
+            replace(_pod_set(spec, "executor", spec.executor, executors), autoscales_from=least),
         ),
         suspended=spec.suspend,
         finished=state in ("COMPLETED", "FAILED"),
         running=state == "RUNNING",
         starts_in_stages=True,
-        unevaluated=(
-            *soft("executors that dynamic allocation adds later", is_dynamic),
-            *volcano_queue(queue),
-        ),
+        unevaluated=volcano_queue(queue),
     )
 
 
-def _executors(spec: _Spec, is_dynamic: bool) -> int:
+def _executors(spec: _Spec, is_dynamic: bool) -> tuple[int, int | None]:
+    """Return how many executors it starts with, and the fewest that any dynamic allocation keeps."""
     instances = spec.setting("executor.instances", _count, spec.executor.instances)
     if not is_dynamic:
-        return 1 if instances is None else instances
+        return 1 if instances is None else instances, None
     initial = spec.setting(
         "dynamicAllocation.initialExecutors", _count, spec.dynamic_allocation.initial_executors
     )
     least = spec.setting("dynamicAllocation.minExecutors", _count, spec.dynamic_allocation.min_executors)
-    return max(instances or 0, initial or 0, least or 0)
+    return max(instances or 0, initial or 0, least or 0), least or 0
 
 
 def _pod_set(spec: _Spec, name: str, pods: _Pods, count: int) -> PodSetSpec:
