@@ -32,7 +32,7 @@ def pod_infos(
 
 
 def occupant_info(pod: Object, lookup: ObjectLookup) -> PodInfo:
-    return _with_additions(_NOTHING, PodSource(pod.body.template, pod), lookup)
+    return pod.body.stored or _with_additions(_NOTHING, PodSource(pod.body.template, pod), lookup)
 
 
 def _with_additions(info: PodInfo, source: PodSource, lookup: ObjectLookup) -> PodInfo:

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slicewright.manifests.names import STATE_ANNOTATION
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.schema.base import Conditions, Count, Fields, Kind, Manifest, decode
+from slicewright.manifests.own_annotations import decode_occupant
+from slicewright.manifests.schema.base import Conditions, Count, Fields, Kind, Manifest, decode, within
 from slicewright.manifests.schema.constraints import (
     Constraint,
     NetworkTopology,
@@ -26,7 +28,7 @@ from slicewright.manifests.schema.templates import (
     read_template,
 )
 from slicewright.manifests.times import optional_time
-from slicewright.model import InputError
+from slicewright.model import InputError, PodInfo
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -41,6 +43,8 @@ class Pod(Struct, frozen=True, gc=False):
     """The pod group that the pod names. Kueue's own group label is not considered here."""
     ready: bool | None = None
     """Its Ready condition, or None if it has none."""
+    stored: PodInfo | None = None
+    """The labels and constraints that a snapshot recorded for a pod that only takes up room."""
 
     @property
     def has_ended(self) -> bool:
@@ -118,7 +122,16 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
         (meta.created_at or None) if started_at is None else started_at,
         named_group(meta.labels, meta.annotations, spec.scheduling_group.pod_group_name),
         ready=next((each.is_true for each in status.conditions if each.type == "Ready"), None),
+        stored=_stored(meta) if spec.node_name else None,
     )
+
+
+def _stored(meta: Meta) -> PodInfo | None:
+    """Only a snapshot's pods have no UID. Any other could use the annotation to hide from the rules."""
+    if meta.uid or (text := meta.annotations.get(STATE_ANNOTATION)) is None:
+        return None
+    with within(f"metadata.annotations[{STATE_ANNOTATION}]"):
+        return decode_occupant(text)
 
 
 def _while_resized(spec: PodSpec, status: _Status) -> PodSpec:
