@@ -156,7 +156,7 @@ def test_a_fault_is_named(load, complaint):
     [
         ("", "it is empty"),
         (NODE.replace("Node", "node"), "did you mean kind Node"),
-        (NODE.replace("Node", "Job"), "did you mean kind Job of batch"),
+        (NODE.replace("Node", "Job"), "did you mean kind Job of apiVersion batch/v1"),
     ],
 )
 def test_a_skipped_object_that_looks_relevant_gets_a_warning(tmp_path, text, warning):

@@ -54,6 +54,8 @@ class Object(Struct, frozen=True, gc=False):
     """The file and line that the object came from, for messages."""
     body: Any = None
     """What the kind's `read` returned, such as a Node or a WorkloadSpec. None if the kind is skipped."""
+    warnings: tuple[str, ...] = ()
+    """What in it is probably a mistake, or why it matters that it is skipped."""
 
     def __str__(self) -> str:
         return f"{self.source}: {self.key}" if self.source else str(self.key)

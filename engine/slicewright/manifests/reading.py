@@ -4,14 +4,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any
-from unicodedata import normalize
 
 import msgspec
 from msgspec.structs import replace
 
 from slicewright.manifests import limits
 from slicewright.manifests.kinds.kueue import KueueWorkload
-from slicewright.manifests.names import KUEUE, QUEUE_LABEL, SNAPSHOT_ANNOTATION
+from slicewright.manifests.names import SNAPSHOT_ANNOTATION
+from slicewright.manifests.near_misses.fields import field_warnings
+from slicewright.manifests.near_misses.kinds import why_it_matters
 from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.registry import DEFAULT_NAMESPACE, KINDS, group_of, key_of
 from slicewright.manifests.schema.base import Fields, Kind, Manifest, Metadata, decode, within
@@ -25,6 +26,7 @@ from slicewright.model import InputError, LimitError
 
 # This annotation is dropped, as it repeats the whole object, environment variables included.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_UNNAMED = "unnamed"
 _NODES = msgspec.json.Decoder(NodeManifest)
 
 
@@ -96,40 +98,19 @@ def distinct(objects: Iterable[Object]) -> list[Object]:
     return list(found.values())
 
 
-def reason_skipped(skipped: Object) -> str:
-    """Return a warning about an object that is skipped, or "" if it is read or is clearly irrelevant."""
-    group, kind = skipped.key[:2]
-    if skipped.body is not None:
-        return ""
-    if not kind:
-        return f"{skipped.source}: it is empty; did the command that wrote it fail?"
-    if (group, kind) in KINDS:
-        return ""
-    if group in _GROUPS and (meant := _SPELLINGS.get(_normalized(kind))):
-        return (
-            f"{skipped}: it is skipped; did you mean kind {meant.name} of {meant.group or 'apiVersion v1'}?"
-        )
-    if (group, kind) == (f"config.{KUEUE}", "Configuration"):
-        return f"{skipped.source}: Kueue's Configuration is not read; use --fair-sharing or a policy file"
-    if QUEUE_LABEL in skipped.meta.labels:
-        return f"{skipped}: it names a queue, but this kind is not read; only its Kueue Workload counts"
-    return ""
-
-
-def _normalized(kind: str) -> str:
-    return normalize("NFKC", kind).casefold().strip(" .").removesuffix("s")
-
-
-_SPELLINGS = {_normalized(kind.name): kind for kind in reversed(KINDS.values())}
-# A misspelt kind is reported only in these groups, as others have their own kinds named Node or Job.
-# scheduling.k8s.io is left out because it has its own Workload.
-_GROUPS = {group for group, _ in KINDS} - {"scheduling.k8s.io"}
+def warnings_about(found: Object) -> list[str]:
+    """Return the object's warnings, each with where it came from."""
+    subject = found if found.key.kind and found.key.name != _UNNAMED else found.source
+    return [f"{subject}: {each}" for each in found.warnings]
 
 
 def _file_objects(path: str, budget: ByteBudget) -> Iterator[Object]:
     documents = file_documents(path, budget)
     if (first := next(documents, None)) is None:
-        yield Object(Key("", "", "", path), Meta(path, is_generated=True), display_name(path))
+        warning = "it is empty; did the command that wrote it fail?"
+        yield Object(
+            Key("", "", "", path), Meta(path, is_generated=True), display_name(path), None, (warning,)
+        )
     else:
         yield from _objects(chain([first], documents))
 
@@ -163,7 +144,8 @@ def _quick_node(json: bytes, source: str) -> Object | None:
         if manifest.kind != NODE.name or manifest.api_version != "v1" or not name:
             return None
         meta = Meta(name, labels=manifest.metadata.labels)
-        return Object(Key("", NODE.name, "", name), meta, source, NODE.read(manifest, meta))
+        body = NODE.read(manifest, meta)
+        return Object(Key("", NODE.name, "", name), meta, source, body, _near_misses(json, NODE, manifest))
     except (msgspec.DecodeError, UnicodeError, InputError):
         return None
 
@@ -218,7 +200,13 @@ def _object(json: bytes, source: str, given: _Type) -> Object:
         body = kind.read(manifest, meta)
     except InputError as error:
         return _invalid_object(json, source, kind, error)
-    return Object(Key(kind.group, kind.name, meta.namespace, meta.name), meta, source, body)
+    key = Key(kind.group, kind.name, meta.namespace, meta.name)
+    return Object(key, meta, source, body, _near_misses(json, kind, manifest))
+
+
+def _near_misses(json: bytes, kind: Kind, manifest: Any) -> tuple[str, ...]:
+    # An API server keeps no unknown field, so what it has stored needs no check.
+    return () if manifest.metadata.uid else field_warnings(json, kind)
 
 
 def _skipped(json: bytes, source: str, given: _Type) -> Object:
@@ -227,10 +215,11 @@ def _skipped(json: bytes, source: str, given: _Type) -> Object:
         metadata = decode(json, Manifest).metadata
     except InputError:
         metadata = Metadata()
-    key = key_of(given.api_version, given.kind, metadata.namespace, metadata.name or "unnamed")
+    key = key_of(given.api_version, given.kind, metadata.namespace, metadata.name or _UNNAMED)
     ours = {name: text for name, text in metadata.annotations.items() if name == SNAPSHOT_ANNOTATION}
     meta = Meta(key.name, key.namespace, labels=metadata.labels, annotations=ours, is_generated=True)
-    return Object(key, meta, source)
+    warning = why_it_matters(key, metadata, json)
+    return Object(key, meta, source, None, (warning,) if warning else ())
 
 
 def _invalid_object(json: bytes, source: str, kind: Kind, error: InputError) -> Object:
@@ -245,7 +234,9 @@ def _invalid_object(json: bytes, source: str, kind: Kind, error: InputError) -> 
     with within(f"{source}: {key}"):
         if kind.read_invalid is None:
             raise error
-        return Object(key, meta, source, kind.read_invalid(json, meta, str(error)))
+        return Object(
+            key, meta, source, kind.read_invalid(json, meta, str(error)), field_warnings(json, kind)
+        )
 
 
 def _meta(metadata: Any, kind: Kind) -> Meta:

@@ -32,7 +32,7 @@ from slicewright.manifests.catalog.storage_index import AttachLimits
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
-from slicewright.manifests.reading import reason_skipped
+from slicewright.manifests.reading import warnings_about
 from slicewright.manifests.registry import is_workload_kind
 from slicewright.model import (
     Change,
@@ -105,11 +105,11 @@ class Catalog:
         With `replace`, every other object is deleted too. The update is applied whole or not at all.
         """
         edits: dict[Key, Object | None] = dict.fromkeys(self._objects if replace else deletions)
-        warnings = []
+        warnings: list[str] = []
         for each in objects:
             edits[each.key] = None if each.body is None else each
-            if type(each.body) is not Node and (reason := reason_skipped(each)):
-                warnings.append(reason)
+            if each.warnings:
+                warnings += warnings_about(each)
         self._check_limits(edits)
         return self._apply(edits, warnings)
 

@@ -103,12 +103,12 @@ def _under(child: Object, wrappers: Sequence[Object]) -> Object:
         return child
     bodies: list[Wrapper] = [each.body for each in wrappers]
     is_suspended = any(each.suspended for each in bodies)
-    limits = (each.max_run_seconds for each in (*bodies, spec) if each.max_run_seconds is not None)
+    limits = (spec.max_run_seconds, *(each.max_run_seconds for each in bodies))
     spec = replace(
         spec,
         suspended=spec.suspended or is_suspended,
         finished=spec.finished or any(each.finished for each in bodies),
-        max_run_seconds=min(limits, default=None),
+        max_run_seconds=min((each for each in limits if each is not None), default=None),
     )
     # A child that a suspension deletes will be made again.
     is_deleted = any(each.meta.terminating for each in wrappers) or (

@@ -11,6 +11,7 @@ from slicewright.model import Node, Taint
 
 class _Metadata(Fields, frozen=True):
     name: str = ""
+    uid: str = ""
     labels: dict[str, str] = {}
 
 

@@ -1,0 +1,56 @@
+"""Says why an object of a kind that we do not read may matter."""
+
+import msgspec
+
+from slicewright.manifests.names import KUEUE, QUEUE_LABEL
+from slicewright.manifests.near_misses.spelling import is_within, meant_by, plain
+from slicewright.manifests.objects import Key
+from slicewright.manifests.registry import KINDS
+from slicewright.manifests.schema.base import Kind, Metadata
+from slicewright.manifests.schema.pod_specs import holds_pod_spec
+
+_GROUPS = {group for group, _ in KINDS}
+_NAMES = dict.fromkeys(name for _, name in KINDS)
+_REAL_LOOKALIKES = {("scheduling.k8s.io", "Workload"), ("resource.k8s.io", "ResourceClass")}
+
+
+def why_it_matters(key: Key, metadata: Metadata, json: bytes) -> str:
+    """Return a warning about a skipped object, or "" if it is clearly irrelevant."""
+    if meant := _meant_kind(key.group, key.kind):
+        version = f"{meant.group}/{meant.versions[0]}".removeprefix("/")
+        return f"it is skipped; did you mean kind {meant.name} of apiVersion {version}?"
+    if key[:2] == (f"config.{KUEUE}", "Configuration"):
+        return "Kueue's Configuration is not read; use --fair-sharing or a policy file"
+    if QUEUE_LABEL in metadata.labels:
+        return "it names a queue, but this kind is not read; only its Kueue Workload counts"
+    # A ReplicaSet or a ControllerRevision only repeats the template of its owner.
+    is_copy = any(
+        each.controller and each.api_version.startswith("apps/") for each in metadata.owner_references
+    )
+    if b'"containers"' in json and not is_copy and _holds_pod_spec(json):
+        return "it holds a pod template, but this kind is not read; only the pods that it has made count"
+    return ""
+
+
+def _holds_pod_spec(json: bytes) -> bool:
+    try:
+        return holds_pod_spec(msgspec.json.decode(json))
+    except (msgspec.DecodeError, UnicodeError):
+        return False
+
+
+def _meant_kind(group: str, name: str) -> Kind | None:
+    """Return the kind that was probably meant. Other projects have their own kinds named Node or Job."""
+    if (group, name) in _REAL_LOOKALIKES:
+        return None
+    meant = meant_by(name, _NAMES)
+    alike = [kind for kind in KINDS.values() if kind.name == meant]
+    in_a_near_group = (kind for kind in alike if _is_near(group, kind.group))
+    return next(in_a_near_group, alike[0] if alike and group in _GROUPS else None)
+
+
+def _is_near(group: str, known: str) -> bool:
+    if group in _GROUPS or not known:
+        return group == known or (group, known) == ("core", "")
+    written, wanted = (plain(each.replace("x-k8s", "k8s").replace("sigs.", "")) for each in (group, known))
+    return is_within(written, wanted, 2 if len(wanted) >= 12 else 1) or group == known.partition(".")[0]

@@ -1,0 +1,46 @@
+"""The real fields that we do not read, but that look like a misspelt or misplaced one that we do."""
+
+ANYWHERE = frozenset(
+    {
+        "apiVersion",
+        "creationTimestamp",
+        "deletionTimestamp",
+        "generateName",
+        "image",
+        "key",
+        "kind",
+        "metadata",
+        "mode",
+        "name",
+        "namespace",
+        "ownerReferences",
+        "restartPolicy",
+        "selector",
+        "status",
+        "type",
+        "uid",
+        "value",
+    }
+)
+"""So many mappings have these that none is reported as misplaced."""
+
+_RAY_GROUP = {"labels", "priority", "resources"}
+_SPARK_ROLE = {"hostNetwork", "ports", "priorityClassName", "schedulerName"}
+_REAL = {
+    "Workload spec": {"priorityClassName"},
+    "JobSet spec": {"activeDeadlineSeconds"},
+    "SparkApplication spec": {"volumes"},
+    "batchSchedulerOptions": {"priorityClassName", "resources"},
+    "driver": _SPARK_ROLE,
+    "executor": _SPARK_ROLE,
+    "headGroupSpec": _RAY_GROUP,
+    "workerGroupSpecs": _RAY_GROUP,
+    "components": {"annotations"},
+    "podSets": {"annotations"},
+}
+"""The fields by the field that holds them, which may follow the name of a kind."""
+
+
+def is_real(kind: str, path: str, name: str) -> bool:
+    holder = path.rpartition(".")[2].partition("[")[0]
+    return name in _REAL.get(holder, ()) or name in _REAL.get(f"{kind} {holder}", ())

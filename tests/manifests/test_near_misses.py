@@ -1,0 +1,136 @@
+"""What is almost a field, a kind or a key that we read is named, and what is real is not."""
+
+import json
+
+import pytest
+
+from slicewright import manifests
+from slicewright.manifests.near_misses.spelling import is_within
+from tests.builders import GPU
+from tests.manifests.documents import container, job, obj, pod, template, warnings_of
+from tests.manifests.owners import SPECS, owner_of, replicated, task
+
+
+def with_container(**fields):
+    return job(pod_template={"spec": {"containers": [{"name": "main", **fields}]}})
+
+
+def with_pods(**fields):
+    return job(pod_template=template(**fields))
+
+
+TOLERATION = {"key": "a", "operater": "Exists"}
+POD = "spec.template.spec"
+WRAPPED = obj("AppWrapper", "a", {"components": [{"template": job(spec={"Completions": 2})}]})
+
+
+@pytest.mark.parametrize(
+    ("document", "warning"),
+    [
+        (obj("Job", "a", {"paralellism": 2}), "spec.paralellism: is ignored; did you mean parallelism?"),
+        (with_pods(nodeselector={}), f"{POD}.nodeselector: is ignored; did you mean nodeSelector?"),
+        (with_pods(priority_class_name="a"), "did you mean priorityClassName?"),
+        (with_pods(tolerations=[TOLERATION]), f"{POD}.tolerations[0].operater: is ignored; did you mean"),
+        (with_container(resource={}), f"{POD}.containers[0].resource: is ignored; did you mean resources?"),
+        (with_container(resources={"limts": {GPU: 1}}), "did you mean limits?"),
+        (with_container(resources={"example.com/fpga": 1}), "move it under limits or requests"),
+        (with_container(limits={GPU: 1}), f"move it to {POD}.containers[0].resources.limits"),
+        (with_container(nodeSelector={}), f"move it to {POD}.nodeSelector"),
+        (job(spec={"tolerations": []}), f"spec.tolerations: is ignored; move it to {POD}.tolerations"),
+        (with_pods(completions=2), f"{POD}.completions: is ignored; move it to spec.completions"),
+        (with_pods(nodeAffinity={}), f"move it to {POD}.affinity.nodeAffinity"),
+        (job(pod_template=template() | {"annotations": {}}), "move it to spec.template.metadata.annotations"),
+        (job() | {"suspend": True}, "suspend: is ignored; move it to spec.suspend"),
+        (owner_of("JobSet", {"replicatedJobs": [replicated(replica=2)]}), "did you mean replicas?"),
+        (owner_of("PyTorchJob", {"suspend": True}), "move it to spec.runPolicy.suspend"),
+        (owner_of("MPIJob", {"mpiReplicaSpecs": {"Worker": {"replcas": 2}}}), "Specs.Worker.replcas: is"),
+        (obj("Node", "a", status={"alocatable": {}}), "did you mean allocatable?"),
+        (obj("ClusterQueue", "a", {"reclaimWithinCohort": "Any"}), "spec.preemption.reclaimWithinCohort"),
+        (WRAPPED, "spec.components[0].template.spec.Completions: is ignored; did you mean completions?"),
+    ],
+)
+def test_a_misspelt_or_misplaced_field_is_named(document, warning):
+    (found,) = warnings_of(document).splitlines()
+    assert warning in found
+    assert found.startswith(f"test: {document['kind']} ")
+
+
+def test_each_of_a_run_of_nodes_is_checked():
+    text = "\n".join(map(json.dumps, [obj("Node", "a"), obj("Node", "b", {"taint": []})]))
+    update = manifests.Catalog().update(manifests.read_text(text, "nodes"))
+    assert ["Node b: spec.taint" in each for each in update.warnings] == [True]
+
+
+REAL_CONTAINER = container(
+    image="i", imagePullPolicy="Never", ports=[{"name": "p", "containerPort": 1}], env=[]
+)
+REAL_TEMPLATE = {
+    "metadata": {"name": "p", "generateName": "p-", "creationTimestamp": None},
+    "spec": {"containers": [REAL_CONTAINER], "restartPolicy": "Never", "hostIPC": True, "hostname": "h"},
+}
+RAY_GROUP = {"template": template(), "resources": {"CPU": "1"}, "labels": {"a": "b"}, "rayStartParams": {}}
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        *(owner_of(kind) for kind in SPECS),
+        job(pod_template=REAL_TEMPLATE, spec={"completionMode": "Indexed", "selector": {}}),
+        job(spec={"parallellism": 3}),
+        job(spec={"completion": 3}, uid="stored"),
+        owner_of("RayCluster", {"headGroupSpec": RAY_GROUP}),
+        owner_of("VolcanoJob", {"maxRetry": 1, "minSuccess": 1, "tasks": [task(maxRetry=1)]}),
+        owner_of("SparkApplication", {"dynamicAllocation": {"maxExecutors": 2}, "volumes": []}),
+        pod("p", spec={"volumes": [{"name": "v", "hostPath": {"path": "/", "type": ""}}]}),
+    ],
+)
+def test_a_real_field_or_a_harmless_one_is_not_named(document):
+    assert not warnings_of(document)
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "meant"),
+    [
+        ("jobset.x-k8s.io/v1alpha2", "Jobset", "JobSet of apiVersion jobset.x-k8s.io/v1alpha2"),
+        ("jobset.sigs.k8s.io/v1alpha2", "JobSet", "JobSet of apiVersion jobset.x-k8s.io/v1alpha2"),
+        ("batch/v1", "JobSet", "JobSet of apiVersion jobset.x-k8s.io/v1alpha2"),
+        ("v1", "Job", "Job of apiVersion batch/v1"),
+        ("app/v1", "Deployment", "Deployment of apiVersion apps/v1"),
+        ("core/v1", "Pod", "Pod of apiVersion v1"),
+        ("kueue.k8s.io/v1beta2", "ClusterQeueu", "ClusterQueue of"),
+        ("leaderworkerset.x-k8s.io/v1", "LeaderWorkSet", "LeaderWorkerSet of"),
+        ("batch.volcano.io/v1alpha1", "Job", "Job of apiVersion batch.volcano.sh/v1alpha1"),
+        ("scheduling.k8s.io/v1", "PriorityClasses", "PriorityClass of"),
+        ("scheduling.k8s.io/v1alpha2", "Workload", None),
+        ("longhorn.io/v1beta2", "Node", None),
+        ("scheduling.run.ai/v2alpha2", "PodGroup", None),
+        ("batch/v1", "CronJob", None),
+        ("v1", "Service", None),
+    ],
+)
+def test_a_misspelt_kind_or_api_group_is_named(version, kind, meant):
+    found = warnings_of(obj(kind, "a", api_version=version))
+    assert f"did you mean kind {meant}" in found if meant else not found
+
+
+def test_any_other_object_with_a_pod_template_is_named():
+    nightly = obj("CronJob", "nightly", {"jobTemplate": {"spec": job()["spec"]}})
+    cliques = obj(
+        "Cliques", "c", {"cliques": [{"podSpec": template()["spec"]}]}, api_version="example.com/v1"
+    )
+    assert "CronJob default/nightly: it holds a pod template" in warnings_of(nightly)
+    assert "Cliques default/c: it holds a pod template" in warnings_of(cliques)
+
+
+def test_what_only_looks_like_a_pod_template_or_repeats_one_is_not_named():
+    revision = obj("ReplicaSet", "web-5f", {"template": template()}, owner=obj("Deployment", "web"))
+    metrics = obj("PodMetrics", "p", api_version="metrics.k8s.io/v1beta1") | {"containers": [{"usage": {}}]}
+    schema = obj("Definition", "d", {"properties": {"containers": {"type": "array"}}}, api_version="a.io/v1")
+    assert not warnings_of(revision, metrics, schema)
+
+
+@pytest.mark.parametrize(
+    ("written", "slips"), [("queue", 0), ("qeuue", 1), ("queu", 1), ("queues", 1), ("kueue", 1), ("uqeeu", 2)]
+)
+def test_the_slips_between_two_words_are_counted(written, slips):
+    assert [is_within(written, "queue", each) for each in range(3)] == [each >= slips for each in range(3)]
