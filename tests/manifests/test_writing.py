@@ -9,23 +9,29 @@ import yaml
 from msgspec.structs import replace
 
 from slicewright import manifests, synthetic
+from slicewright.manifests.names import STATE_ANNOTATION
 from slicewright.model import (
     AdmissionCheck,
     Cluster,
+    DisruptionBudget,
+    Fit,
     Flavor,
     Hold,
     InputError,
     Layer,
     Namespace,
+    Node,
     NodeFilter,
     Occupant,
     Phase,
     Placement,
+    PodInfo,
     PodSet,
     PodSetPlacement,
     Preempt,
     Protection,
     Requirement,
+    ResourceQuota,
     Shape,
     SlicePlan,
     Taint,
@@ -41,6 +47,7 @@ from slicewright.model.matching import NODE_NAME_FIELD
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, TPU
 from tests import builders as b
 from tests.manifests.documents import cluster_of, job, warnings_of
+from tests.wire.samples import CHARGE, POD, RANKS
 
 URGENT = b.tpu_job("urgent", "2x2x2", queue="team", uid="u", max_run_seconds=60, deletes_slices=True)
 PLAN = SlicePlan("s", Shape.parse("2x2x2"), ("1e5",), reused=True)
@@ -87,7 +94,36 @@ ENTITIES = b.flatten(
     URGENT,
     HOLD,
 )
+DEVICES = 'deviceclass.resource.kubernetes.io/gpu.nvidia.com where device.attributes["a"].b == "c"'
+RANKED = b.job(
+    "ranked",
+    PodSet("main", 4, pods=RANKS, exclusive=Layer(b.RACK, 2)),
+    PodSet("plain", 1),
+    PodSet("dra", 1, (("attachable-volumes-csi-x", 1), (DEVICES, 2), (b.GPU, 2)), claimed=(b.GPU,)),
+    quota_charges=(CHARGE,),
+)
+ORDERED = Placement(
+    (
+        PodSetPlacement("main", tuple("aabb")),
+        PodSetPlacement("plain", ("a",)),
+        PodSetPlacement("dra", ("b",)),
+    ),
+    bind_order=(("dra", 0), ("main", 0), ("main", 2), ("plain", 0), ("main", 1), ("main", 3)),
+)
+ORDERED_HOLD = Hold(RANKED, Fit(ORDERED), b.NOW)
+CONSTRAINED = [
+    Node("a", allocatable={DEVICES: 8, "attachable-volumes-csi-x": 3}),
+    Occupant("kube-system/agent", "a", ((DEVICES, 1),), POD),
+    Occupant("default/member", "a", pod=PodInfo((("kueue.x-k8s.io/pod-group-name", "group"),))),
+    b.running(b.job("started", PodSet("main", 4, pods=RANKS), quota_charges=(CHARGE,)), ["a", "", "b", "a"]),
+    b.job("started+worker", joins="default/started", cannot_start="its claim is missing"),
+    ResourceQuota("default/compute", (("limits.cpu", 4000),), (("limits.cpu", 500),)),
+    DisruptionBudget("default/most", 1, (("default/started", 3),)),
+    RANKED,
+    ORDERED_HOLD,
+]
 SCENES = {
+    "pod constraints": lambda: CONSTRAINED,
     "by hand": lambda: ENTITIES,
     "generated": lambda: synthetic.tpu_fleet(blocks=1, cubes=8, fill=0.8, queues=3),
 }
@@ -122,6 +158,8 @@ def test_kueue_is_told_of_partitions_in_its_own_terms():
     [
         ({"version": 2}, "version 2"),
         ({"podSets": [{"name": "main", "nodes": ["a"]}]}, "other pod sets"),
+        ({"bindOrder": [0, 0]}, "bindOrder"),
+        ({"bindOrder": [0, 2]}, "bindOrder"),
         ({"expiresAt": "soon"}, "expiresAt"),
     ],
 )
@@ -135,6 +173,51 @@ def test_a_victim_with_no_uid_is_stored_as_it_always_was():
     text = manifests.encode_hold(hold)
     assert "uid" not in json.loads(text)["victims"][0]
     assert manifests.decode_hold(text, URGENT) == hold
+
+
+def test_what_uses_no_pod_constraints_is_stored_without_their_fields():
+    occupant, workload = manifests.write_objects([HOLD, Occupant("kube-system/logs", "a")])
+    assert "annotations" not in occupant["metadata"]
+    assert list(workload["metadata"]["annotations"]) == [manifests.HOLD_ANNOTATION]
+    assert "bindOrder" not in manifests.encode_hold(HOLD)
+
+
+def test_a_hold_does_not_grow_with_the_labels_of_its_pods():
+    bare = replace(RANKED, pod_sets=tuple(replace(each, pods=()) for each in RANKED.pod_sets))
+    assert manifests.encode_hold(ORDERED_HOLD) == manifests.encode_hold(replace(ORDERED_HOLD, workload=bare))
+
+
+def test_what_ranks_have_in_common_is_stored_once():
+    ranks = tuple(replace(POD, labels=(*POD.labels, ("rank", str(rank)))) for rank in range(100))
+    (written,) = manifests.write_objects([b.job("wide", PodSet("main", 100, pods=ranks))])
+    state = written["metadata"]["annotations"][STATE_ANNOTATION]
+    assert (state.count('"train"'), state.count("10.0.0.1")) == (1, 1)
+
+
+def test_a_pod_of_a_real_cluster_cannot_hide_its_labels_behind_the_state_annotation():
+    (written,) = manifests.write_objects([Occupant("default/agent", "a", pod=POD)])
+    written["metadata"] |= {"uid": "given-by-the-api-server", "labels": {"app": "real"}}
+    read = cluster_of(written).occupants["default/agent"]
+    del written["metadata"]["annotations"]
+    assert read == cluster_of(written).occupants["default/agent"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "complaint"),
+    [
+        ({"pods": [{"constraints": 1}], "constraints": [{}]}, "not listed"),
+        ({"constraints": [{"hostPorts": [{"port": 0, "protocol": "TCP"}]}]}, "port"),
+        ({"exclusive": {"level": "rack", "size": 3}}, "exclusive groups of 3"),
+    ],
+)
+def test_damaged_pods_make_only_their_workload_invalid(stored, complaint):
+    damaged, sound = manifests.write_objects([RANKED, URGENT])
+    damaged["metadata"]["annotations"][STATE_ANNOTATION] = json.dumps(
+        {"version": 1, "podSets": {"main": stored}}
+    )
+    workloads = cluster_of(damaged, sound).workloads
+    assert complaint in workloads[RANKED.name].error
+    assert workloads[URGENT.name] == URGENT
 
 
 def test_a_damaged_hold_does_not_stop_its_workload():

@@ -6,6 +6,7 @@ Each value is versioned JSON. Its schema is separate from the model, so that eit
 from typing import Annotated, TypeAlias, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from slicewright.manifests.schema.base import Fields, Int32, decode
 from slicewright.manifests.stored_pods import StoredCharge, StoredPods
@@ -55,7 +56,24 @@ class WorkloadState(Fields, frozen=True, omit_defaults=True):
     quota_reserved: bool = False
     pod_sets: dict[str, StoredPods] = {}
     """The labels and constraints of the pod sets that have any. They replace whatever a template says."""
-    quota_charges: tuple[StoredCharge, ...] = ()
+    quota_charges: tuple[StoredCharge, ...] | None = None
+    """None leaves them to be worked out from the templates."""
+    cannot_start: str = ""
+    joins: str = ""
+
+    def restore(self, workload: Workload) -> Workload:
+        """Return the workload with what is stored of its pods, in place of what its objects imply."""
+        if self.pod_sets:
+            pod_sets = (
+                self.pod_sets[each.name].restore(each) if each.name in self.pod_sets else each
+                for each in workload.pod_sets
+            )
+            workload = replace(workload, pod_sets=tuple(pod_sets))
+        if self.quota_charges is not None:
+            workload = replace(workload, quota_charges=tuple(each.charge() for each in self.quota_charges))
+        if self.cannot_start or self.joins:
+            workload = replace(workload, cannot_start=self.cannot_start, joins=self.joins)
+        return workload
 
 
 class AdmittedPodSet(Fields, frozen=True, omit_defaults=True):

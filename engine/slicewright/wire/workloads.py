@@ -89,11 +89,10 @@ def _max_run_seconds(message: pb.Workload) -> int:
 def _read_charges(
     messages: Iterable[pb.QuotaCharge], pod_sets: tuple[PodSet, ...]
 ) -> tuple[QuotaCharge, ...]:
-    charges, unlisted = [], {each.name for each in pod_sets}
+    charges, names = [], {each.name for each in pod_sets}
     for at, each in enumerate(messages):
-        if (name := each.pod_set or "main") not in unlisted:
-            raise InputError(f"quota_charges[{at}].pod_set: {name[:60]!r} must name one of pod_sets, once")
-        unlisted.remove(name)
+        if (name := each.pod_set or "main") not in names:
+            raise InputError(f"quota_charges[{at}].pod_set: {name[:60]!r} is not the name of a pod set")
         for field, least in (("created", each.created), ("usage", min(each.usage.values(), default=0))):
             if least < 0:
                 raise InputError(f"quota_charges[{at}].{field}: {least} cannot be negative")

@@ -99,7 +99,7 @@ class _WorkloadBuilder:
         )
         workload, stop = None, stop_of(sources, self.lookup)
         if started or (is_wanted and has_pods):
-            workload = self._workload(spec, pod_sets, members, started, stop.retry_risk)
+            workload = self._restored(self._workload(spec, pod_sets, members, started, stop.retry_risk))
             # A file may leave out some owners of a group, but a live cluster shows them all.
             why = stop.why_never or (self.found.why_last_run if self.is_live else "")
             if why and started and started.phase is Phase.RUNNING:
@@ -264,6 +264,17 @@ class _WorkloadBuilder:
         except InputError as error:
             self._warn(f"{error}. Until then it is never a victim")
             return replace(base, protected=True)
+
+    def _restored(self, workload: Workload) -> Workload:
+        """Return the workload with what a snapshot recorded of its pods."""
+        try:
+            return self.state.restore(workload)
+        except InputError as error:
+            why = f"metadata.annotations[{names.STATE_ANNOTATION}]: {error}"
+        if workload.admission is None:
+            return replace(workload, error=f"{self.subject}: {why}")
+        self._warn(f"{why}. Its pods' labels and constraints are ignored")
+        return workload
 
     def _pending(
         self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec], members: Sequence[Member]

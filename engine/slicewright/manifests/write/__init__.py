@@ -27,6 +27,7 @@ def write_objects(entities: Iterable[Entity], *, adapted: bool = False) -> Itera
     """
     workloads: dict[str, Workload] = {}
     holds: dict[str, Hold] = {}
+    with_quota: set[str] = set()
     for entity in entities:
         match entity:
             case Workload():
@@ -42,6 +43,7 @@ def write_objects(entities: Iterable[Entity], *, adapted: bool = False) -> Itera
             case DisruptionBudget():
                 yield budget_object(entity)
             case ResourceQuota():
+                with_quota.add(entity.namespace)
                 yield resource_quota_object(entity)
             case _:
                 yield queue_object(entity)
@@ -49,4 +51,4 @@ def write_objects(entities: Iterable[Entity], *, adapted: bool = False) -> Itera
         if name not in workloads or workloads[name].admission is None:
             workloads[name] = replace(hold.workload, admission=None)
     for name, workload in workloads.items():
-        yield workload_object(workload, holds.get(name), adapted)
+        yield workload_object(workload, holds.get(name), adapted, workload.namespace in with_quota)

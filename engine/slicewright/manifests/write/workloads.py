@@ -43,8 +43,9 @@ from slicewright.model.names import (
 )
 
 
-def workload_object(workload: Workload, hold: Hold | None, adapted: bool) -> Json:
+def workload_object(workload: Workload, hold: Hold | None, adapted: bool, has_resource_quota: bool) -> Json:
     admission = workload.admission
+    charges = tuple(map(StoredCharge.of, workload.quota_charges))
     state = WorkloadState(
         workload.protected,
         warnings=workload.warnings,
@@ -59,7 +60,10 @@ def workload_object(workload: Workload, hold: Hold | None, adapted: bool) -> Jso
             for each in workload.pod_sets
             if each.pods or each.exclusive or each.claimed
         },
-        quota_charges=tuple(map(StoredCharge.of, workload.quota_charges)),
+        # Under a ResourceQuota, a reader would work out the charges of a workload that stores none.
+        quota_charges=charges if charges or has_resource_quota else None,
+        cannot_start=workload.cannot_start,
+        joins=workload.joins,
     )
     annotations, status = {}, {}
     if admission is not None:
