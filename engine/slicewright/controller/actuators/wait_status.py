@@ -33,6 +33,7 @@ _LASTING_CODES = {
     WaitCode.NO_FLAVOR,
     WaitCode.BEHIND_QUEUE_HEAD,
     WaitCode.QUOTA_SHORT,
+    WaitCode.RESOURCE_QUOTA,
 }
 
 

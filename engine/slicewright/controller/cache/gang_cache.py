@@ -12,6 +12,7 @@ from slicewright.controller.cache.gang_state import GangState, Plan
 from slicewright.controller.cache.gangs import LiveGang, read_gang
 from slicewright.controller.cache.object_feed import ObjectFeed
 from slicewright.controller.cache.owners import with_scheduler
+from slicewright.controller.cache.quota_refusals import awaits_pods, quota_refusal
 from slicewright.controller.cache.slices import SliceCache
 from slicewright.controller.cache.stuck_pods import StuckPods
 from slicewright.controller.change_signal import ChangeSignal
@@ -30,7 +31,7 @@ from slicewright.kube.informers import Informers
 from slicewright.kube.kinds import NODE, POD, Kind
 from slicewright.kube.objects import Json, annotations_of, key_of, node_of
 from slicewright.manifests import GangObjects, Key, SchedulerFilter, Update
-from slicewright.model import Change, Drop, Hold, InputError, Slice, Workload
+from slicewright.model import Change, Drop, Hold, InputError, ResourceQuota, Slice, Workload
 from slicewright.model.cluster import kind_of
 from slicewright.runtime import Engine
 from slicewright.runtime.pod_nodes import PodNodes
@@ -223,6 +224,8 @@ class GangCache:
         if by_kind[object]:
             self.engine.apply(by_kind[object])
         self._dirty.update(update.workloads, (change.name for change in by_kind[Workload]))
+        if any(kind_of(change) is ResourceQuota for change in by_kind[object]):
+            self._dirty.update(name for name, state in self.states.items() if awaits_pods(state.gang))
         for change in by_kind[Slice]:
             self.slices.observed.pop(change.name, None)
             if isinstance(change, Slice):
@@ -277,7 +280,9 @@ class GangCache:
         state = self.states.setdefault(name, GangState(LiveGang(name)))
         state.joins = self.states.get(gang.joins, state.joins)
         state.update(gang.leaving() if is_orphaned else gang, self.rules, time.monotonic())
-        state.stuck = next(map(str, self.stuck.of_gang(name)), "")
+        state.stuck = next(map(str, self.stuck.of_gang(name)), "") or quota_refusal(
+            state.gang, self.engine.cluster
+        )
         state.paused = self._why_paused(state, found) if found else ""
         (self._with_timers.add if state.has_timers or is_orphaned else self._with_timers.discard)(name)
         return state

@@ -15,7 +15,7 @@ from slicewright.manifests.schema.requests import PodResources, Requests
 from slicewright.manifests.schema.resource_quotas import PRIORITY_CLASS_SCOPE, RESOURCE_QUOTA, UncountedQuota
 from slicewright.manifests.schema.storage import Claim
 from slicewright.manifests.schema.templates import Template
-from slicewright.model import Change, Drop, QuotaCharge, ResourceQuota, Workload, amounts
+from slicewright.model import Change, Drop, Phase, QuotaCharge, ResourceQuota, Workload, amounts
 from slicewright.model.matching import term_accepts
 from slicewright.model.names import CPU, MEMORY, PODS
 from slicewright.model.resource_quotas import pod_usage
@@ -34,13 +34,14 @@ def with_quota_charges(
     """Return the workload with its charges, if its namespace has a quota. `job_class` is its owner's."""
     if workload.quota_charges or not lookup.has_any(RESOURCE_QUOTA, lookup.namespace):
         return workload
+    # A gang that is leaving makes no more pods, and an input may leave out those of one that runs.
+    is_settled = workload.admission and (workload.admission.phase is not Phase.RUNNING or not members)
     charges = []
     for spec in specs:
         pods = [each.pod for each in members if each.pod_set == spec.name]
         present = sum(_exists(pod) and not pod.meta.terminating for pod in pods)
         due = spec.count if spec.due is None else min(spec.due, spec.count)
-        # An input may leave out the pods of a gang that runs.
-        missing = 0 if workload.admission and not members else max(0, due - present)
+        missing = 0 if is_settled else max(0, due - present)
         # A real pod shows what webhooks will add to the next.
         real = next((pod for pod in pods if pod.meta.uid), None)
         charge = _charge(real.body.template, None) if real else _charge(spec.template, lookup, job_class)
