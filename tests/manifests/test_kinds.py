@@ -97,7 +97,6 @@ def test_ray_adds_its_sidecars_to_the_head():
     workload = sole(obj("RayJob", "a", spec))
     assert requests_of(workload) == {"cpu": 2000, "memory": 712 * MIB}
     assert "submitter" not in counts(workload)
-    assert "autoscaler" in workload.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -158,7 +157,6 @@ def test_dynamic_allocation_starts_at_its_largest_lower_bound():
     spec = {"dynamicAllocation": {"enabled": True, "minExecutors": 3}, "executor": {"instances": 2}}
     workload = sole(obj("SparkApplication", "a", spec))
     assert counts(workload) == {"driver": 1, "executor": 3}
-    assert "dynamic allocation" in workload.warnings[0]
 
 
 SIDECAR, SETUP = container({"cpu": 1}, restartPolicy="Always"), container({"cpu": 4})
@@ -199,10 +197,8 @@ def test_topology_annotations():
 
 def test_every_constraint_that_is_not_evaluated_is_named():
     spec = {
-        "affinity": {
-            "podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{"topologyKey": "a"}]}
-        },
-        "topologySpreadConstraints": [{"maxSkew": 1}],
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}},
+        "topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}],
         "resourceClaims": [{"name": "a"}],
     }
     (warning,) = sole(job(pod_template=template(**spec))).warnings

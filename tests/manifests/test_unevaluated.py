@@ -6,11 +6,8 @@ import pytest
 
 from slicewright import manifests
 from slicewright.model import Cluster
-from slicewright.model.names import SLICE_NAME_LABEL, TPU
 from tests.manifests.documents import (
-    SHAPE,
     cluster_of,
-    container,
     counts,
     gang_of,
     indexed,
@@ -23,19 +20,14 @@ from tests.manifests.documents import (
     sole,
     template,
 )
-from tests.manifests.owners import owner_of, replicated, task
+from tests.manifests.owners import owner_of, task
 
 REQUIRED, PREFERRED = (f"{each}DuringSchedulingIgnoredDuringExecution" for each in ("required", "preferred"))
 TERM = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "rack"}
 CLAIM = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
 VOLUMES = "the topology of persistent volumes"
-EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 KOORDINATOR = "gang.scheduling.koordinator.sh"
 IN_GROUP = {"scheduling.x-k8s.io/pod-group": "g"}
-
-
-def with_port(port, **fields):
-    return [container({}, ports=[port], **fields)]
 
 
 def assert_left_out(workload, name, is_hard):
@@ -47,26 +39,19 @@ def assert_left_out(workload, name, is_hard):
 @pytest.mark.parametrize(
     ("spec", "name", "is_hard"),
     [
-        ({"affinity": {"podAffinity": {REQUIRED: [TERM]}}}, "pod affinity", True),
-        ({"affinity": {"podAffinity": {PREFERRED: [{"weight": 1}]}}}, "pod affinity", False),
-        ({"affinity": {"podAntiAffinity": {REQUIRED: [TERM], PREFERRED: [{}]}}}, "pod anti-affinity", True),
+        ({"affinity": {"podAffinity": {PREFERRED: [{"weight": 1}]}}}, "preferred pod affinity", False),
+        (
+            {"affinity": {"podAntiAffinity": {REQUIRED: [TERM], PREFERRED: [{}]}}},
+            "preferred pod anti-affinity",
+            False,
+        ),
         ({"affinity": {"nodeAffinity": {PREFERRED: [{"weight": 1}]}}}, "preferred node affinity", False),
         (
-            {"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]},
-            "topology spread constraints",
-            True,
-        ),
-        (
             {"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]},
-            "topology spread constraints",
+            "topology spread with ScheduleAnyway",
             False,
         ),
         ({"resourceClaims": [{"name": "gpu"}]}, "resource claims", True),
-        ({"containers": with_port({"hostPort": 80})}, "host ports", True),
-        ({"containers": with_port({"containerPort": 80})}, "", False),
-        ({"containers": with_port({"containerPort": 80}), "hostNetwork": True}, "host ports", True),
-        ({"initContainers": with_port({"hostPort": 80}, restartPolicy="Always")}, "host ports", True),
-        ({"initContainers": with_port({"hostPort": 80})}, "", False),
         ({"volumes": [CLAIM]}, VOLUMES, True),
         ({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {}}}]}, VOLUMES, True),
         ({"volumes": [{"name": "shm", "emptyDir": {}}]}, "", False),
@@ -85,7 +70,6 @@ def test_the_warning_names_the_pod_set_and_each_constraint():
     )
 
 
-SUB_GROUPS = {"leaderWorkerTemplate": {"workerTemplate": template(), "subGroupPolicy": {"subGroupSize": 1}}}
 SPARK_CLAIM = "spark.kubernetes.driver.volumes.persistentVolumeClaim.data.options.claimName"
 GATHER = f"{KOORDINATOR}/network-topology-spec"
 
@@ -107,22 +91,6 @@ GATHER = f"{KOORDINATOR}/network-topology-spec"
         (
             owner_of("SparkApplication", {"driver": {"template": {"spec": {"volumes": [CLAIM]}}}}),
             VOLUMES,
-            True,
-        ),
-        (owner_of("JobSet", annotations={EXCLUSIVE: "rack"}), EXCLUSIVE, True),
-        (
-            owner_of("JobSet", {"replicatedJobs": [replicated(annotations={EXCLUSIVE: "rack"})]}),
-            EXCLUSIVE,
-            True,
-        ),
-        (owner_of("LeaderWorkerSet", SUB_GROUPS), "subGroupPolicy", False),
-        (
-            owner_of(
-                "LeaderWorkerSet",
-                SUB_GROUPS,
-                annotations={"leaderworkerset.sigs.k8s.io/subgroup-exclusive-topology": "rack"},
-            ),
-            "subGroupPolicy",
             True,
         ),
         (
@@ -197,24 +165,6 @@ def test_a_pod_groups_constraint(spec, annotations, name):
 
 
 @pytest.mark.parametrize(
-    ("key", "is_hard"), [(SLICE_NAME_LABEL, False), ("cloud.google.com/gke-nodepool", True)]
-)
-def test_a_dynamic_slice_is_exclusive_only_by_slice(key, is_hard):
-    on_slice = template({TPU: 4}, {SHAPE: "2x2x1"})
-    job_set = owner_of(
-        "JobSet",
-        {"replicatedJobs": [replicated(job_spec={"template": on_slice})]},
-        annotations={EXCLUSIVE: key},
-    )
-    others = {"matchExpressions": [{"key": "jobset.sigs.k8s.io/job-key", "operator": "Exists"}]}
-    terms = {REQUIRED: [{"labelSelector": others, "topologyKey": key}]}
-    added = {"affinity": {"podAffinity": terms, "podAntiAffinity": terms}}
-    leader = pod("leader", owner=job_set, requests={TPU: 4}, annotations={SHAPE: "2x2x1"}, spec=added)
-    expected = (EXCLUSIVE, "pod affinity", "pod anti-affinity") if is_hard else ()
-    assert sole(job_set, leader).unevaluated == expected
-
-
-@pytest.mark.parametrize(
     ("size", "is_hard"), [({}, True), ({"min-available": "1"}, False), ({"min-available": "2"}, True)]
 )
 def test_members_of_its_group_that_are_decided_apart(size, is_hard):
@@ -226,32 +176,6 @@ def test_members_of_its_group_that_are_decided_apart(size, is_hard):
 
 def test_a_gang_whose_owner_is_missing_has_an_unknown_size():
     assert_left_out(sole(indexed(job(), 0)), "the size of Job train, which is not in the input", is_hard=True)
-
-
-def repeller(name="guard", node="a", namespace="default", phase="Running", **term):
-    affinity = {"podAntiAffinity": {REQUIRED: [TERM | term]}}
-    return pod(name, node, namespace=namespace, phase=phase, spec={"affinity": affinity})
-
-
-WEB = job(pod_template=template() | {"metadata": {"labels": {"app": "web"}}})
-
-
-@pytest.mark.parametrize(
-    ("other", "is_repelled"),
-    [
-        (repeller(), True),
-        (repeller(node=""), False),
-        (repeller(phase="Succeeded"), False),
-        (repeller(labelSelector={"matchLabels": {"app": "db"}}), False),
-        (repeller(labelSelector=None), False),
-        (repeller(namespace="other"), False),
-        (repeller(namespace="other", namespaces=["default"]), True),
-        (repeller(namespace="other", namespaceSelector={}), True),
-    ],
-)
-def test_a_bound_pods_anti_affinity_binds_the_pods_that_it_selects(other, is_repelled):
-    for gang in (WEB, pod("train", labels={"app": "web"})):
-        assert bool(cluster_of(gang, other).workloads["default/train"].unevaluated) == is_repelled
 
 
 MX = obj("MXJob", "mx", api_version="kubeflow.org/v1")
@@ -311,8 +235,7 @@ def test_any_history_gives_the_same_workloads(seed):
         kueue_workload("w1", owner=MX),
         kueue_workload("w2", owner=top),
     ]
-    guards = [repeller(), repeller("twin"), repeller("far", namespace="other", namespaceSelector={})]
-    everything = objects(WEB, *guards, *MX_PODS, *queued, top, job_set, pod("set-0", "b", owner=job_set))
+    everything = objects(*MX_PODS, *queued, top, job_set, pod("set-0", "b", owner=job_set))
     rng, catalog, cluster, present = random.Random(seed), manifests.Catalog(), Cluster(), {}
     for _ in range(60):
         added, deleted = rng.sample(everything, 2), [each.key for each in rng.sample(everything, 2)]

@@ -91,6 +91,7 @@ _SPARK_ROLE = _PLACEMENT | {
     "gpu",
     "labels",
     "annotations",
+    "hostNetwork",
     "template",
     "sidecars",
     "initContainers",
@@ -99,6 +100,7 @@ _SPARK_SETTING = re.compile(
     r"spark\.((kubernetes\.)?((driver|executor)\.)?"
     r"(instances|(request\.|limit\.)?cores|(pyspark\.)?memory|memoryOverhead(Factor)?|minMemoryOverhead"
     r"|resource\.gpu\.(amount|vendor)|node\.selector\..+)"
+    r"|kubernetes\.(driver|executor)\.label\..+|(driver|ui|(driver\.)?blockManager)\.port"
     r"|memory\.offHeap\.(enabled|size)|dynamicAllocation\.(enabled|(initial|min|max)Executors)"
     r"|kubernetes\.(driver|executor)\.volumes\.persistentVolumeClaim\..+\.(options\.(claimName|storageClass|sizeLimit)|mount\.path))"
 )

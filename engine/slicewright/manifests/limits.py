@@ -15,6 +15,8 @@ MAX_ASSIGNED_PODS = 10_000_000
 """How many pods the topology assignments of all Kueue Workloads may hold together."""
 MAX_MISSING_PODS = 10_000
 """How many missing pods a started gang keeps a place for."""
+MAX_DISTINCT_PODS = 20_000
+"""How many pods of one template, which do not exist yet, may each have their own constraints."""
 MAX_DEPTH = 200
 MAX_LIST_DEPTH = 4
 MAX_ALIAS_BYTES = 16 * MIB

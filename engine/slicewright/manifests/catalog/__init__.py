@@ -141,14 +141,13 @@ class Catalog:
             if key.kind == "Slice":
                 slices.append(key)
                 self._index_slice(key, before, after)
-            elif key.kind == "Pod" and not key.group:
-                roots.update(dict.fromkeys(self._index.record_pod_change(before, after)))
             elif not is_workload_kind(key):
                 changes += _direct_change(before, after)
                 self._nodes.record_change(key, before, after)
                 roots.update(dict.fromkeys(self._index.record_change(key, before, after)))
         for key in related:
             self._trees.record_change(key, undo[key], edits[key])
+            roots.update(dict.fromkeys(self._index.record_rules(undo[key], edits[key])))
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         self._budgets.record_changes(undo)
         derived = self._derive(roots, slices, warnings)

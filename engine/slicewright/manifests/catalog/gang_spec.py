@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from slicewright.manifests.catalog.inferred_spec import group_size, infer_spec
 from slicewright.manifests.catalog.merged_owners import with_pod_group
 from slicewright.manifests.catalog.pod_counts import still_needed
@@ -27,7 +29,7 @@ class GangSpec(NamedTuple):
 
 def gang_spec(sources: GangSources, is_live: bool) -> GangSpec:
     """Return the spec that the Kueue Workload or the owners declare, or else the one that the pods imply."""
-    given: WorkloadSpec = sources.kueue.body.spec if sources.kueue else sources.owner_spec
+    given: WorkloadSpec = _as_queued(sources) if sources.kueue else sources.owner_spec
     if sources.merged:
         return _in_group(GangSpec(given, sources.merged.pods), sources.merged.size, sources, is_live)
     if not given.pod_sets and sources.active_pods and (sources.is_bound or not given.error):
@@ -41,6 +43,21 @@ def gang_spec(sources: GangSources, is_live: bool) -> GangSpec:
     size = max((pod_set.template.group_size or 0 for pod_set in given.pod_sets), default=0)
     found = GangSpec(given, pods)
     return _in_group(found, size, sources, is_live) if size and not is_decided_alone else found
+
+
+def _as_queued(sources: GangSources) -> WorkloadSpec:
+    """Return the spec of the Kueue Workload, with what only the owner says about its pods."""
+    assert sources.kueue is not None
+    spec: WorkloadSpec = sources.kueue.body.spec
+    if not (declared := {each.name: each for each in sources.owner_spec.pod_sets}):
+        return spec
+    pod_sets = (
+        replace(each, controller=own.controller, pods_per_replica=own.pods_per_replica)
+        if (own := declared.get(each.name))
+        else each
+        for each in spec.pod_sets
+    )
+    return replace(spec, pod_sets=tuple(pod_sets))
 
 
 def _in_group(found: GangSpec, size: int | None, sources: GangSources, is_live: bool) -> GangSpec:

@@ -6,13 +6,12 @@ from typing import Any
 
 from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.owner_trees import MultiMap
-from slicewright.manifests.catalog.repulsions import ANY_NAMESPACE, Repulsions
+from slicewright.manifests.catalog.selected_labels import SelectedLabels
 from slicewright.manifests.catalog.storage_index import StorageIndex
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.quantities import Exact
 from slicewright.manifests.schema.base import Kind
-from slicewright.manifests.schema.pod_affinity import Repulsion
 from slicewright.manifests.schema.pod_defaults import RUNTIME_CLASS, RuntimeClass
 from slicewright.manifests.schema.storage import CSI_NODE
 from slicewright.manifests.schema.templates import Template
@@ -37,8 +36,8 @@ _COUNTED_KINDS = frozenset(
 """The kinds of which it matters whether there is any. A key with the name "*" stands for that."""
 _ALIASES = Key("", "hostname", "", "")
 """A pseudo-key that stands for the hostname labels of all nodes."""
-_REPULSIONS = Key("", "anti-affinity", "", "")
-"""A pseudo-key that, given a namespace, stands for the anti-affinity that bound pods direct at it."""
+_SELECTED = Key("", "selected-label", "", "")
+"""A pseudo-key that, given the key of a pod label as its name, stands for whether some rule reads that."""
 
 
 class ObjectIndex:
@@ -50,7 +49,7 @@ class ObjectIndex:
         """The objects of each listed kind. The index key is the objects' key with an empty name."""
         self.aliases = MultiMap[str, str]()
         """Node names by hostname label, for the nodes whose label differs from their name."""
-        self.repulsions = Repulsions()
+        self.selected_labels = SelectedLabels()
         self.storage = StorageIndex()
         self.counts = Counter[Key]()
         self._readers = MultiMap[Key, Key]()
@@ -74,12 +73,10 @@ class ObjectIndex:
                 self.aliases.add(new, key.name)
             yield from self._readers[_ALIASES]
 
-    def record_pod_change(self, before: Object | None, after: Object | None) -> Iterator[Key]:
-        """Update the indexes for one changed pod, and yield the roots of the other trees to rebuild."""
-        for namespace in sorted(self.repulsions.record_change(before, after)):
-            yield from self._readers[_REPULSIONS._replace(namespace=namespace)]
-        for changed in self.storage.record_pod_change(before, after):
-            yield from self._readers[changed]
+    def record_rules(self, before: Object | None, after: Object | None) -> Iterator[Key]:
+        """Update the indexes for one changed pod or owner, and yield the roots of other trees to rebuild."""
+        for key in self.selected_labels.record_change(before, after):
+            yield from self._readers[_SELECTED._replace(name=key)]
 
     def record_reads(self, root: Key, reads: set[Key]) -> None:
         """Replace the set of keys that the tree of `root` depends on."""
@@ -202,11 +199,10 @@ class ObjectLookup:
         """Return the body of an object that is no part of a workload, or None if there is none."""
         return self._body(*key)
 
-    def repulsions(self) -> list[Repulsion]:
-        """Return the anti-affinity terms of bound pods that apply in this namespace."""
-        namespaces = (self._namespace, ANY_NAMESPACE)
-        self.reads.update(_REPULSIONS._replace(namespace=each) for each in namespaces)
-        return [term for each in namespaces for term in self._index.repulsions[each]]
+    def is_label_selected(self, key: str) -> bool:
+        """Whether an affinity term or a spread constraint of any pod or template reads this pod label."""
+        self.reads.add(Key(_SELECTED.group, _SELECTED.kind, "", key))
+        return key in self._index.selected_labels
 
     def has_local_queue(self, name: str) -> bool:
         return self._body(KUEUE, "LocalQueue", self._namespace, name) is not None

@@ -10,6 +10,7 @@ from slicewright.manifests.catalog.ranks import pods_by_pod_set, position_in_gro
 from slicewright.manifests.kinds import WORKLOAD_KINDS
 from slicewright.manifests.kinds.base import MAIN, PodPosition, PodSetSpec, WorkloadSpec
 from slicewright.manifests.objects import Meta, Object
+from slicewright.manifests.schema.constraints import Constraint
 from slicewright.manifests.schema.pods import PodGroup
 from slicewright.model import InputError
 from slicewright.model.workload import MAX_POD_SETS
@@ -115,6 +116,16 @@ def _renamed_for_owner(pod_set: PodSetSpec, name: str, owner: Object) -> PodSetS
     template, replicas = pod_set.template, owner.body.replicas
     if template.error:
         template = replace(template, error=f"{owner}: {template.error}")
+    controller = replace(pod_set.controller, owner=pod_set.controller.owner or owner.meta)
+    if (replicas or 0) > 1 and controller.exclusive:
+        # The pod set now holds the pods of several groups.
+        left_out = (Constraint(each.annotation) for each in controller.exclusive)
+        template = replace(template, unevaluated=(*template.unevaluated, *left_out))
+        controller = replace(controller, exclusive=())
     return replace(
-        pod_set, name=name, count=pod_set.count * (1 if replicas is None else replicas), template=template
+        pod_set,
+        name=name,
+        count=pod_set.count * (1 if replicas is None else replicas),
+        template=template,
+        controller=controller,
     )

@@ -10,6 +10,8 @@ from slicewright.manifests.kinds.base import PodSetSpec, WorkloadKind, WorkloadS
 from slicewright.manifests.kinds.tpu_slices import pods_per_slice
 from slicewright.manifests.limits import MAX_MISSING_PODS
 from slicewright.manifests.objects import Object
+from slicewright.manifests.schema.tpu_pools import static_slice_chips
+from slicewright.model.names import TPU
 
 
 def with_child_jobs(spec: WorkloadSpec, children: Sequence[Object], kind: WorkloadKind) -> WorkloadSpec:
@@ -81,9 +83,13 @@ def still_needed(
 
 
 def pods_per_unit(pod_set: PodSetSpec) -> int:
-    """Return how many pods share a slice or a topology layer's domain, or 0 if their ranks do not matter."""
-    layers = pod_set.template.topology.layers
-    return pods_per_slice(pod_set.template) or (layers[0].size if layers else 0)
+    """Return how many pods share a slice or a domain of their own, or 0 if their ranks do not matter."""
+    template, layers = pod_set.template, pod_set.template.topology.layers
+    if pods := pods_per_slice(template) or (layers[0].size if layers else 0):
+        return pods
+    chips = dict(template.requests).get(TPU, 0)
+    in_static_slice = min(static_slice_chips(template.node_filter, chips), default=0) // max(chips, 1)
+    return in_static_slice or (pod_set.pods_per_replica if pod_set.controller.selector_keys else 0)
 
 
 def _finished_replicas(

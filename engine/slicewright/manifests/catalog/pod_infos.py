@@ -1,38 +1,91 @@
 """Makes the `PodInfo` of each pod: from the Pod if it exists, and else from its template."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cache
 
-from slicewright.manifests.catalog.gang import Member
+from slicewright.manifests.catalog.colocation import NO_INFO, merged, shortened
 from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.pod_labels import PodLabels
 from slicewright.manifests.catalog.pod_source import Addition, PodSource
 from slicewright.manifests.catalog.sources import GangSources
-from slicewright.manifests.kinds.base import PodSetSpec
+from slicewright.manifests.limits import MAX_DISTINCT_PODS
 from slicewright.manifests.objects import Object
-from slicewright.model import InputError, PodInfo
+from slicewright.manifests.schema.pod_rules import PodRules, without_exclusive_terms
+from slicewright.manifests.schema.templates import Template
+from slicewright.model import InputError, LimitError, PodInfo, Requirement
 
 _ADDITIONS: tuple[Addition, ...] = ()
-_NOTHING = PodInfo()
-
-
-def pod_infos(
-    pod_set: PodSetSpec, members: Sequence[Member], gang: GangSources, lookup: ObjectLookup, is_running: bool
-) -> tuple[PodInfo, ...]:
-    """Return the value of `PodSet.pods`. `members` are the pods of the whole gang."""
-    pods = {each.rank: each.pod for each in members if each.pod_set == pod_set.name and each.rank >= 0}
-    templates = [pod_set.template, *(pod.body.template for pod in pods.values())]
-    if not any(each.applies(template) for each in _ADDITIONS for template in templates):
-        return ()
-    infos = []
-    for rank in range(max(pod_set.count, max(pods, default=-1) + 1)):
-        pod = pods.get(rank)
-        template = pod.body.template if pod else pod_set.template
-        source = PodSource(template, pod, gang, pod_set, rank, is_running)
-        infos.append(_with_additions(_NOTHING, source, lookup))
-    return shortened(infos)
 
 
 def occupant_info(pod: Object, lookup: ObjectLookup) -> PodInfo:
-    return pod.body.stored or _with_additions(_NOTHING, PodSource(pod.body.template, pod), lookup)
+    return pod.body.stored or _with_additions(pod.body.info, PodSource(pod.body.template, pod), lookup)
+
+
+def pod_infos(
+    labels: PodLabels, gang: GangSources, lookup: ObjectLookup, *, is_running: bool
+) -> tuple[PodInfo, ...]:
+    """Return the value of `PodSet.pods`, without exclusive topology."""
+    pod_set, pods = labels.pod_set, labels.pods
+    templates = {id(pod.body.template): pod.body.template for pod in pods.values()}.values()
+    if not is_running and (error := next((each.rules.error for each in templates if each.rules.error), "")):
+        raise InputError(f"a pod of pod set {pod_set.name}: {error}")
+    additions = [each for each in _ADDITIONS if any(map(each.applies, (pod_set.template, *templates)))]
+    ranks, stand_in = _ranks(labels, additions, gang, is_running), labels.rules_of_missing_pods()
+    alike = cache(lambda rules: _normalized(rules.of(labels.shared), labels))
+    has_node_selector = not is_running and pod_set.controller.node_selector(labels.new_pod(0))
+    infos = []
+    for rank in range(ranks):
+        pod = pods.get(rank)
+        template: Template = pod.body.template if pod else pod_set.template
+        rules: PodRules = template.rules if pod else stand_in
+        if pod and is_running:
+            info = _normalized(pod.body.info, labels)
+        else:
+            info = _normalized(rules.of(labels.of(rank)), labels) if labels.selected else alike(rules)
+        if has_node_selector:
+            info = merged(info, _selecting(pod_set.controller.node_selector(labels.new_pod(rank))))
+        if additions:
+            info = _with_additions(info, PodSource(template, pod, gang, pod_set, rank, is_running), lookup)
+        infos.append(info)
+    return shortened(infos)
+
+
+def copies(gang: GangSources) -> int:
+    """Return how many gangs are made from the same templates."""
+    return (gang.parent.body.replicas if gang.parent else None) or 1
+
+
+def _ranks(labels: PodLabels, additions: Sequence[Addition], gang: GangSources, is_running: bool) -> int:
+    """Return how many ranks need an entry. The pods after those are all like the last."""
+    pod_set, existing = labels.pod_set, max(labels.pods, default=-1) + 1
+    if existing >= pod_set.count:
+        return max(existing, 1)
+    if not (
+        labels.selected
+        or (not is_running and pod_set.controller.node_selector(labels.new_pod(0)))
+        or any(each.applies(pod_set.template) and each.differs(pod_set.template) for each in additions)
+    ):
+        return existing + 1
+    if (missing := (pod_set.count - existing) * copies(gang)) <= MAX_DISTINCT_PODS:
+        return pod_set.count
+    if is_running:
+        return existing + 1
+    raise LimitError(
+        f"pod set {pod_set.name}: {missing} pods that each have their own labels, volumes or node selector "
+        f"exceed the limit of {MAX_DISTINCT_PODS}"
+    )
+
+
+def _normalized(info: PodInfo, labels: PodLabels) -> PodInfo:
+    """Remove the terms that the owner's exclusive topology stands for, and add the labels that it reads."""
+    for key in labels.exclusive_keys if info.affinity or info.anti_affinity else ():
+        info = without_exclusive_terms(info, key)
+    return info if labels.implied is NO_INFO else merged(labels.implied, info)
+
+
+def _selecting(selector: Mapping[str, str]) -> PodInfo:
+    term = tuple(Requirement(key, "In", (value,)) for key, value in selector.items())
+    return PodInfo(node_selectors=((term,),))
 
 
 def _with_additions(info: PodInfo, source: PodSource, lookup: ObjectLookup) -> PodInfo:
@@ -44,25 +97,3 @@ def _with_additions(info: PodInfo, source: PodSource, lookup: ObjectLookup) -> P
                 if not source.is_running:
                     raise
     return info
-
-
-def merged(info: PodInfo, more: PodInfo) -> PodInfo:
-    if more == _NOTHING:
-        return info
-    return PodInfo(
-        tuple(sorted(dict(info.labels + more.labels).items())) if more.labels else info.labels,
-        info.affinity + more.affinity,
-        info.anti_affinity + more.anti_affinity,
-        info.spread + more.spread,
-        info.host_ports + more.host_ports,
-        info.node_selectors + more.node_selectors,
-        info.terminating,
-    )
-
-
-def shortened(infos: list[PodInfo]) -> tuple[PodInfo, ...]:
-    """Drop the entries that repeat the last one, and let equal entries be one object."""
-    while len(infos) > 1 and infos[-1] == infos[-2]:
-        infos.pop()
-    shared: dict[PodInfo, PodInfo] = {}
-    return () if infos == [_NOTHING] else tuple(shared.setdefault(each, each) for each in infos)

@@ -22,12 +22,15 @@ def resolve(pod_set: PodSetSpec, requests: Amounts, pods: Sequence[Object], *, i
     topology, least = template.topology, pod_set.min_count
     if is_running and topology.layers and pod_set.count % topology.layers[0].size:
         topology = replace(topology, layers=())
-    filters = [] if is_running else final_filters(pods)
+    filters = [] if is_running else final_filters(pods, pod_set)
+    node_filter = _in_common(filters, template.node_filter) if filters else template.node_filter
+    if added := [each for each in pod_set.controller.tolerations if each not in node_filter.tolerations]:
+        node_filter = replace(node_filter, tolerations=(*node_filter.tolerations, *added))
     return PodSet(
         pod_set.name,
         pod_set.count,
         requests,
-        _in_common(filters, template.node_filter) if filters else template.node_filter,
+        node_filter,
         topology,
         template.slice,
         None if least is None else min(least, pod_set.count),
@@ -35,7 +38,7 @@ def resolve(pod_set: PodSetSpec, requests: Amounts, pods: Sequence[Object], *, i
     )
 
 
-def final_filters(pods: Sequence[Object]) -> list[NodeFilter]:
+def final_filters(pods: Sequence[Object], pod_set: PodSetSpec) -> list[NodeFilter]:
     """Return the distinct filters of the pods that the API server has created, once Kueue is done with them.
 
     Kueue and webhooks add selectors and tolerations that no template shows, and the scheduler obeys the pods.
@@ -43,7 +46,14 @@ def final_filters(pods: Sequence[Object]) -> list[NodeFilter]:
     templates = [pod.body.template for pod in pods if pod.meta.uid and not pod.meta.terminating]
     if any(each.is_gated_by_kueue for each in templates):
         return []
-    return list(dict.fromkeys(each.node_filter for each in templates if not each.error))
+    filters = dict.fromkeys(each.node_filter for each in templates if not each.error)
+    # The selectors that exclusive topology adds differ by group, and other rules stand for them.
+    if keys := pod_set.controller.selector_keys - dict(pod_set.template.node_filter.selector).keys():
+        filters = dict.fromkeys(
+            replace(each, selector=tuple(pair for pair in each.selector if pair[0] not in keys))
+            for each in filters
+        )
+    return list(filters)
 
 
 def _in_common(filters: Sequence[NodeFilter], declared: NodeFilter) -> NodeFilter:

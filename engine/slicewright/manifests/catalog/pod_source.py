@@ -32,3 +32,5 @@ class Addition(NamedTuple):
     """A quick test. `read` is called for each pod whose template passes it."""
     read: Callable[[PodSource, ObjectLookup], PodInfo]
     """Returns what to add. An InputError makes a pending gang invalid, and adds nothing to a started one."""
+    differs: Callable[[Template], object] = bool
+    """Whether the pods that a template has yet to make may each get something else. If not, one is read."""

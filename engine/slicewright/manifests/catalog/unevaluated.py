@@ -33,9 +33,6 @@ def unevaluated(
 ) -> Unevaluated:
     pod_sets = found.spec.pod_sets
     of_gang = list(_of_gang(sources, found))
-    if not is_running and (terms := lookup.repulsions()):
-        is_repelled = any(term.selects(each.labels) for each in _of_every_pod(found) for term in terms)
-        of_gang += hard("the anti-affinity of running pods that selects its pods", is_repelled)
     of_pod_sets = {each.name: _of_pod_set(each, found.pods, is_running) for each in pod_sets}
     warnings = (
         *(f"not evaluated: {name}" for name in _names(of_gang)),
@@ -88,15 +85,6 @@ def _unseen_members(sources: GangSources, pod_sets: Sequence[PodSetSpec]) -> Ite
         yield Constraint(f"members of pod group {name} that belong to other workloads", needs_others)
 
 
-def _of_every_pod(found: GangSpec) -> Iterator[Meta | TemplateMetadata]:
-    """Yield the metadata of each pod, and of the template where there is no pod yet."""
-    for pod_set in found.spec.pod_sets:
-        pods = [pod.meta for pod in found.pods.get(pod_set.name, ()) if not pod.body.has_ended]
-        yield from pods
-        if not pods:
-            yield pod_set.template.metadata
-
-
 def _of_pod_set(
     pod_set: PodSetSpec, pods: Mapping[str, Sequence[Object]], is_running: bool
 ) -> list[Constraint]:
@@ -105,7 +93,7 @@ def _of_pod_set(
     distinct = dict.fromkeys((pod_set.template.unevaluated, *(pod.body.template.unevaluated for pod in own)))
     constraints = [each for listed in distinct for each in listed]
     if not is_running:
-        selectors = {(each.selector, each.affinity) for each in final_filters(own)}
+        selectors = {(each.selector, each.affinity) for each in final_filters(own, pod_set)}
         constraints += hard("node selectors that differ between its pods", len(selectors) > 1)
     return constraints
 

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from slicewright.manifests.catalog import storage_index
 from slicewright.manifests.catalog.claim_binding import Binding, Claims
+from slicewright.manifests.catalog.colocation import merged, shortened
 from slicewright.manifests.catalog.gang import Member
 from slicewright.manifests.catalog.lookup import ObjectLookup
-from slicewright.manifests.catalog.pod_infos import merged, shortened
 from slicewright.manifests.catalog.unevaluated import leaving_out
 from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Object

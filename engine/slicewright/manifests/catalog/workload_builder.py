@@ -12,8 +12,9 @@ from slicewright.manifests.catalog import admission, growth, priorities
 from slicewright.manifests.catalog.gang import GangObjects, Member
 from slicewright.manifests.catalog.gang_spec import GangSpec, gang_spec
 from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.pod_constraints import with_pod_constraints
 from slicewright.manifests.catalog.pod_counts import cap_missing_pods, still_needed
-from slicewright.manifests.catalog.pod_infos import occupant_info, pod_infos
+from slicewright.manifests.catalog.pod_infos import occupant_info
 from slicewright.manifests.catalog.pod_sets import resolve
 from slicewright.manifests.catalog.ranks import NO_RANK
 from slicewright.manifests.catalog.sources import GangSources
@@ -152,11 +153,10 @@ class _WorkloadBuilder:
         name, workload = f"{gang.name}+{first.key.name}", None
         if len(members) == pod_set.count:
             builder = _WorkloadBuilder(dataclasses.replace(self.sources, pods=list(part.pods)), self.lookup)
-            spec = replace(self.found.spec, pod_sets=(pod_set,))
+            builder.name, spec = name, replace(self.found.spec, pod_sets=(pod_set,))
             builder.found = self.found._replace(spec=spec, pods={pod_set.name: list(part.pods)})
             workload = replace(
                 builder._workload(spec, [pod_set], members, None, ""),
-                name=name,
                 queue=gang.queue,
                 priority=gang.priority,
                 queued_at=max(gang.queued_at, first.meta.created_at),
@@ -252,13 +252,14 @@ class _WorkloadBuilder:
                 return self._pending(base, spec, kept, members)
             except InputError as error:
                 return replace(base, error=f"{self.subject}: {error}")
-        resolved = tuple(self._pod_set(pod_set, members, is_running=True) for pod_set in kept)
+        resolved = tuple(self._pod_set(pod_set, is_running=True) for pod_set in kept)
         started = admission.with_start_time(started, members, base.queued_at)
         if kueue is None:
             started = admission.with_quota_usage(started, resolved, base.queue, self.record, self.lookup)
         base = replace(
             base, pod_sets=resolved, admission=replace(started, checkpoint_at=self._last_checkpoint())
         )
+        base = with_pod_constraints(base, kept, members, sources, self.lookup)
         try:
             return self._with_priority_and_limit(base, spec, pod_sets)
         except InputError as error:
@@ -284,8 +285,10 @@ class _WorkloadBuilder:
         ):
             raise InputError(error)
         base = self._with_priority_and_limit(base, spec, pod_sets)
-        resolved = tuple(self._pod_set(pod_set, members, is_running=False) for pod_set in pod_sets)
-        return replace(base, pod_sets=resolved)
+        resolved = tuple(self._pod_set(pod_set, is_running=False) for pod_set in pod_sets)
+        return with_pod_constraints(
+            replace(base, pod_sets=resolved), pod_sets, members, self.sources, self.lookup
+        )
 
     def _with_priority_and_limit(
         self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]
@@ -320,11 +323,10 @@ class _WorkloadBuilder:
             cannot_preempt=priorities.why_cannot_preempt(spec.priority_class, templates, self.lookup),
         )
 
-    def _pod_set(self, pod_set: PodSetSpec, members: Sequence[Member], *, is_running: bool) -> PodSet:
+    def _pod_set(self, pod_set: PodSetSpec, *, is_running: bool) -> PodSet:
         is_from_pods = self.kueue is None and not self.owner_spec.pod_sets
         requests = pod_set.template.requests if is_from_pods else self.lookup.requests(pod_set.template)
         resolved = resolve(pod_set, requests, self._pods_of(pod_set.name), is_running=is_running)
-        resolved = replace(resolved, pods=pod_infos(pod_set, members, self.sources, self.lookup, is_running))
         return (
             replace(resolved, fixed_tolerations=True)
             if pod_set.name in self.state.fixed_tolerations

@@ -1,5 +1,7 @@
 """Reads StatefulSets and Deployments. A StatefulSet is one gang; each pod of a Deployment is a workload."""
 
+from msgspec.structs import replace
+
 from slicewright.manifests.kinds.base import (
     MAIN,
     PodPosition,
@@ -9,6 +11,7 @@ from slicewright.manifests.kinds.base import (
     WorkloadSpec,
     first_index,
 )
+from slicewright.manifests.kinds.pod_controller import NewPod, PodController
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.templates import PodTemplate, read_template
@@ -22,12 +25,17 @@ class _Ordinals(Fields, frozen=True):
     start: Count = 0
 
 
+class _Ordinals(Fields, frozen=True):
+    start: Count = 0
+
+
 class _Spec(Fields, frozen=True):
     replicas: Count = 1
     template: PodTemplate = PodTemplate()
     volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     ordinals: _Ordinals = _Ordinals()
     pod_management_policy: str = ""
+    ordinals: _Ordinals = _Ordinals()
 
 
 class _Status(Fields, frozen=True):
@@ -40,6 +48,26 @@ class _Replicated(Manifest, frozen=True):
     status: _Status = _Status()
 
 
+class _StatefulSetController(PodController, frozen=True):
+    first_ordinal: int
+
+    def labels(self, pod: NewPod) -> dict[str, str]:
+        return stateful_set_labels(pod.owner.name, self.first_ordinal + pod.index, pod.placeholder())
+
+
+class _DeploymentController(PodController, frozen=True):
+    def labels(self, pod: NewPod) -> dict[str, str]:
+        return {"pod-template-hash": pod.placeholder()}
+
+
+def stateful_set_labels(name: str, ordinal: int, revision: str) -> dict[str, str]:
+    return {
+        "statefulset.kubernetes.io/pod-name": f"{name}-{ordinal}",
+        "apps.kubernetes.io/pod-index": str(ordinal),
+        "controller-revision-hash": revision,
+    }
+
+
 def _stateful_set(manifest: _Replicated, meta: Meta) -> WorkloadSpec:
     spec = manifest.spec
     claims = ordinal_claims(
@@ -48,14 +76,16 @@ def _stateful_set(manifest: _Replicated, meta: Meta) -> WorkloadSpec:
     template = read_template(spec.template.without_volumes(claims), "spec.template")
     pod_set = PodSetSpec(MAIN, spec.replicas, template.with_volumes(claims))
     return WorkloadSpec(
-        pod_sets=(pod_set,),
+        pod_sets=(replace(pod_set, controller=_StatefulSetController(manifest.spec.ordinals.start)),),
         running=manifest.status.ready_replicas > 0,
         starts_in_stages=manifest.spec.pod_management_policy != "Parallel",
     )
 
 
 def _deployment(manifest: _Replicated, _: Meta) -> WorkloadSpec:
-    pod_set = PodSetSpec(MAIN, 1, read_template(manifest.spec.template, "spec.template"))
+    pod_set = PodSetSpec(
+        MAIN, 1, read_template(manifest.spec.template, "spec.template"), controller=_DeploymentController()
+    )
     return WorkloadSpec(
         pod_sets=(pod_set,), replicas=manifest.spec.replicas, running=manifest.status.replicas > 0
     )

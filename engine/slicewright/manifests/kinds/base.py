@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slicewright.manifests.kinds.pod_controller import PodController
 from slicewright.manifests.limits import MAX_REPLICA_WORKLOADS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Kind, optional_number
@@ -36,6 +37,7 @@ class PodSetSpec(Struct, frozen=True):
     """Whether each of its Jobs creates no more pods once one has succeeded."""
     finished_replicas: frozenset[int] | None = None
     """The indexes of the replicas that have no work left, or None if nothing tells them apart."""
+    controller: PodController = PodController()
     autoscales_from: int | None = None
     """The fewest pods that its autoscaler keeps, or None if it has none. There may be more than `count`."""
 

@@ -13,6 +13,7 @@ from slicewright.manifests.kinds.base import (
     WorkloadSpec,
     first_index,
 )
+from slicewright.manifests.kinds.pod_controller import NewPod, PodController
 from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Meta
@@ -73,6 +74,8 @@ class JobSpec(Fields, frozen=True):
     active_deadline_seconds: int | None = None
     template: PodTemplate = PodTemplate()
     pod_failure_policy: _PodFailurePolicy = _PodFailurePolicy()
+    completion_mode: str = ""
+    manual_selector: bool = False
 
     @property
     def stopping(self) -> Stopping:
@@ -119,6 +122,22 @@ class _Job(Manifest, frozen=True):
     status: _Status = _Status()
 
 
+class JobController(PodController, frozen=True):
+    """The labels that a Job's pods get."""
+
+    is_indexed: bool = False
+    has_manual_selector: bool = False
+
+    def labels(self, pod: NewPod) -> dict[str, str]:
+        return self.labels_in(pod.owner.name, pod.owner_uid, pod.index)
+
+    def labels_in(self, job: str, uid: str, index: int) -> dict[str, str]:
+        labels = {COMPLETION_INDEX: str(index)} if self.is_indexed else {}
+        for prefix in () if self.has_manual_selector else ("", "batch.kubernetes.io/"):
+            labels |= {f"{prefix}job-name": job, f"{prefix}controller-uid": uid}
+        return labels
+
+
 def job_pod_set(name: str, spec: JobSpec, field: str, replicas: int = 1) -> PodSetSpec:
     """Return the pod set of `replicas` identical Jobs. On TPU slices, each must fill exactly one slice."""
     template = read_template(spec.template, f"{field}.template")
@@ -133,6 +152,7 @@ def job_pod_set(name: str, spec: JobSpec, field: str, replicas: int = 1) -> PodS
         pods_per_replica=pods,
         completions=replicas * completions,
         is_work_queue=spec.completions is None,
+        controller=JobController(spec.completion_mode == "Indexed", spec.manual_selector),
     )
 
 

@@ -12,6 +12,7 @@ from slicewright.manifests.kinds.base import (
     first_index,
     label_or_annotation,
 )
+from slicewright.manifests.kinds.pod_controller import NewPod, PodController, with_default_port
 from slicewright.manifests.kinds.tpu_slices import in_one_slice, pods_per_slice
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Manifest, Switch, one_of
@@ -22,7 +23,16 @@ from slicewright.manifests.schema.templates import PodTemplate, read_template
 from slicewright.model import InputError
 
 _PREFIX = "training.kubeflow.org"
+_MPI_OPERATOR = "mpi-operator"
 _SLICE_GROUP = "slice"
+_PORTS = {
+    "pytorch": ("pytorchjob-port", 23456, "pytorch"),
+    "jax": ("jaxjob-port", 6666, "jax"),
+    "tf": ("tfjob-port", 2222, "tensorflow"),
+    "xgb": ("xgboostjob-port", 9999, "xgboost"),
+    "paddle": ("master", 36543, "paddle"),
+}
+"""The port that the operator adds to each framework's pods: its name, its number and its container."""
 _SWITCH = Switch(("spec", "runPolicy", "suspend"))
 
 
@@ -58,7 +68,41 @@ class _TrainingJob(Manifest, frozen=True):
     status: Conditions = Conditions()
 
 
-def _read(framework: str, names: tuple[str, ...], manifest: _TrainingJob, _: Meta) -> WorkloadSpec:
+class _Controller(PodController, frozen=True):
+    operator: str
+    role: str
+    job_role: str
+    """The value of the label `job-role`, which only the first pod gets if it is "master"."""
+
+    def labels(self, pod: NewPod) -> dict[str, str]:
+        labels = {"operator-name": self.operator, "job-name": pod.owner.name}
+        if self.operator != _MPI_OPERATOR:
+            labels["replica-type"] = self.role
+        if self.role != "launcher":
+            labels["replica-index"] = str(pod.index)
+        if self.job_role and not (self.job_role == "master" and pod.index):
+            labels["job-role"] = self.job_role
+        return {f"{_PREFIX}/{key}": value for key, value in labels.items()}
+
+
+def _pod_set(kind: str, framework: str, role: str, specs: Mapping[str, _Replicas], field: str) -> PodSetSpec:
+    name, template = role.lower(), specs[role].template
+    if framework in _PORTS:
+        template = with_default_port(template, *_PORTS[framework])
+    if framework == "mpi":
+        controller = _Controller(_MPI_OPERATOR, name, name)
+    else:
+        master = next(
+            (each for each in ("Chief", "Master") if each in specs), "Worker" if framework == "tf" else ""
+        )
+        controller = _Controller(f"{kind.lower()}-controller", name, "master" if role == master else "")
+    template_field = f"{field}.{role}.template"
+    return PodSetSpec(
+        name, specs[role].replicas, read_template(template, template_field), controller=controller
+    )
+
+
+def _read(kind: str, framework: str, names: tuple[str, ...], manifest: _TrainingJob, _: Meta) -> WorkloadSpec:
     given: Mapping[str, _Replicas] = getattr(manifest.spec, f"{framework}_replica_specs")
     field = f"spec.{framework}ReplicaSpecs"
     # The operator accepts a role in any case.
@@ -69,11 +113,7 @@ def _read(framework: str, names: tuple[str, ...], manifest: _TrainingJob, _: Met
     for name in specs:
         one_of(name, names, field)
     policy = manifest.spec.run_policy
-    pod_sets = tuple(
-        PodSetSpec(name.lower(), spec.replicas, read_template(spec.template, f"{field}.{name}.template"))
-        for name in names
-        if (spec := specs.get(name))
-    )
+    pod_sets = tuple(_pod_set(kind, framework, name, specs, field) for name in names if name in specs)
     by_name = {each.name: each for each in pod_sets}
     first, workers = pod_sets[0], by_name.get("worker")
     if workers is not None and workers is not first and _joins_its_workers(first, workers):
@@ -115,7 +155,7 @@ def _kind(
         switch=_SWITCH,
         stopping=Stopping(True, risk or f"its {name} counts an evicted pod as a failure"),
         schema=_TrainingJob,
-        read=partial(_read, framework, roles),
+        read=partial(_read, name, framework, roles),
         position_of=_position,
     )
 

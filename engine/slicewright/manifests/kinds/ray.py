@@ -11,6 +11,8 @@ from slicewright.manifests.kinds.base import (
     first_index,
     label_or_annotation,
 )
+from slicewright.manifests.kinds.job import JobController
+from slicewright.manifests.kinds.pod_controller import NewPod, PodController, with_default_port
 from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest
@@ -20,6 +22,7 @@ from slicewright.model import InputError
 
 _AUTOSCALER = Resources({"cpu": "500m", "memory": "512Mi"})
 _SUBMITTER = Container(resources=Resources({"cpu": "500m", "memory": "200Mi"}))
+_METRICS_PORT = ("metrics", 8080)
 _JOB_RISK = "an eviction fails its RayJob, or counts against its backoffLimit"
 
 
@@ -29,6 +32,7 @@ class _Group(Fields, frozen=True):
     min_replicas: Count = 0
     max_replicas: Count = 2**31 - 1
     num_of_hosts: Count = 1
+    labels: dict[str, str] = {}
     suspend: bool = False
     template: PodTemplate = PodTemplate()
 
@@ -74,26 +78,63 @@ class _RayJob(Manifest, frozen=True):
     status: _Status = _Status()
 
 
+class _Controller(PodController, frozen=True):
+    node_type: str
+    group: str
+    group_labels: dict[str, str]
+    has_several_hosts: bool = False
+
+    def labels(self, pod: NewPod) -> dict[str, str]:
+        cluster = pod.owner.name
+        defaults = {
+            "ray.io/is-ray-node": "yes",
+            "ray.io/identifier": f"{cluster}-{self.node_type}",
+            "app.kubernetes.io/name": "kuberay",
+            "app.kubernetes.io/created-by": "kuberay-operator",
+        }
+        labels = {key: pod.template_labels.get(key, value) for key, value in defaults.items()}
+        labels |= self.group_labels
+        labels |= {"ray.io/cluster": cluster, "ray.io/node-type": self.node_type, "ray.io/group": self.group}
+        if self.node_type == "worker":
+            labels["ray.io/worker-group-replica-index"] = str(pod.replica)
+        if self.has_several_hosts:
+            labels["ray.io/worker-group-replica-name"] = pod.placeholder(self.group, pod.replica)
+            labels["ray.io/replica-host-index"] = str(pod.index)
+        return labels
+
+
 def _cluster(spec: _ClusterSpec, field: str, sidecars: tuple[Container, ...] = ()) -> WorkloadSpec:
     if spec.enable_in_tree_autoscaling:
         read_requests(spec.autoscaler_options.resources, f"{field}.autoscalerOptions.resources")
         sidecars += (Container(resources=spec.autoscaler_options.resources),)
-    head = spec.head_group_spec.template
+    head = with_default_port(spec.head_group_spec.template, *_METRICS_PORT)
     if head.spec.containers:
         head = replace(head, spec=replace(head.spec, containers=head.spec.containers + sidecars))
-    pod_sets = [PodSetSpec("head", 1, read_template(head, f"{field}.headGroupSpec.template"))]
+    pod_sets = [
+        PodSetSpec(
+            "head",
+            1,
+            read_template(head, f"{field}.headGroupSpec.template"),
+            controller=_Controller("head", "headgroup", spec.head_group_spec.labels),
+        )
+    ]
     for index, group in enumerate(spec.worker_group_specs):
         where, hosts = f"{field}.workerGroupSpecs[{index}]", max(1, group.num_of_hosts)
         if not group.group_name:
             raise InputError(f"{where}.groupName: is missing; name the group")
-        template = read_template(group.template, f"{where}.template")
+        template = read_template(with_default_port(group.template, *_METRICS_PORT), f"{where}.template")
         if hosts > 1:
             template = with_slice_size_check(template, hosts, f"{where}.numOfHosts")
         count = group.desired_replicas * hosts
         least = min(count, group.min_replicas * hosts) if spec.enable_in_tree_autoscaling else None
         pod_sets.append(
             PodSetSpec(
-                group.group_name.lower(), count, template, pods_per_replica=hosts, autoscales_from=least
+                group.group_name.lower(),
+                count,
+                template,
+                pods_per_replica=hosts,
+                controller=_Controller("worker", group.group_name, group.labels, hosts > 1),
+                autoscales_from=least,
             )
         )
     return WorkloadSpec(pod_sets=tuple(pod_sets), suspended=spec.suspend)
@@ -115,7 +156,10 @@ def _ray_job(manifest: _RayJob, _: Meta) -> WorkloadSpec:
     if spec.submission_mode == "K8sJobMode":
         pod_sets += (
             PodSetSpec(
-                "submitter", 1, read_template(spec.submitter_pod_template, "spec.submitterPodTemplate")
+                "submitter",
+                1,
+                read_template(spec.submitter_pod_template, "spec.submitterPodTemplate"),
+                controller=JobController(),
             ),
         )
     return WorkloadSpec(

@@ -14,6 +14,7 @@ from slicewright.manifests.kinds.base import (
     WorkloadSpec,
     label_or_annotation,
 )
+from slicewright.manifests.kinds.pod_controller import NewPod, PodController
 from slicewright.manifests.limits import MIB
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Quantity, exact_quantity, parse_jvm_size
@@ -22,7 +23,7 @@ from slicewright.manifests.schema.constraints import (
     volcano_queue,
 )
 from slicewright.manifests.schema.matching import Affinity, TolerationFields
-from slicewright.manifests.schema.requests import Container, Resources
+from slicewright.manifests.schema.requests import Container, Port, Resources
 from slicewright.manifests.schema.templates import PodTemplate, TemplateMetadata, Volume, read_template
 from slicewright.model import InputError
 
@@ -30,6 +31,11 @@ _Value = TypeVar("_Value")
 
 _LEAST_OVERHEAD_MIB = 384
 _DEFAULT_MEMORY_MIB = 1024
+_PORTS = {
+    "driver": {"driver.port": 7078, "driver.blockManager.port": 7079, "ui.port": 4040},
+    "executor": {"blockManager.port": 7079},
+}
+"""The settings for the ports that Spark declares on each role's container, with their defaults."""
 
 
 class _Gpu(Fields, frozen=True):
@@ -53,6 +59,7 @@ class _Pods(Fields, frozen=True):
     init_containers: tuple[Container, ...] = ()
     scheduler_name: str = ""
     priority_class_name: str = ""
+    host_network: bool = False
     template: PodTemplate = PodTemplate()
 
 
@@ -113,6 +120,21 @@ class _Application(Manifest, frozen=True):
     status: _Status = _Status()
 
 
+class _Controller(PodController, frozen=True):
+    role: str
+
+    def labels(self, pod: NewPod) -> dict[str, str]:
+        labels = {
+            "spark-role": self.role,
+            "spark-app-name": pod.owner.name,
+            "spark-app-selector": pod.placeholder(),
+            "sparkoperator.k8s.io/app-name": pod.owner.name,
+            "sparkoperator.k8s.io/launched-by-spark-operator": "true",
+            "sparkoperator.k8s.io/submission-id": pod.placeholder(),
+        }
+        return labels | ({"spark-exec-id": str(pod.index + 1)} if self.role == "executor" else {})
+
+
 def _read(manifest: _Application, _: Meta) -> WorkloadSpec:
     spec, state = manifest.spec, manifest.status.application_state.state
     if spec.mode != "cluster":
@@ -157,10 +179,15 @@ def _pod_set(spec: _Spec, name: str, pods: _Pods, count: int) -> PodSetSpec:
     )
     pod = replace(
         base,
-        containers=(replace(own, resources=Resources(requests)), *others, *pods.sidecars),
+        containers=(
+            replace(own, resources=Resources(requests), ports=own.ports + _ports(spec, name)),
+            *others,
+            *pods.sidecars,
+        ),
         init_containers=base.init_containers + pods.init_containers,
         node_selector=base.node_selector | selectors | spec.node_selector | pods.node_selector,
         affinity=pods.affinity or base.affinity,
+        host_network=pods.host_network or base.host_network,
         tolerations=base.tolerations + pods.tolerations,
         scheduler_name=spec.batch_scheduler or pods.scheduler_name or base.scheduler_name,
         priority_class_name=pods.priority_class_name or base.priority_class_name,
@@ -168,12 +195,25 @@ def _pod_set(spec: _Spec, name: str, pods: _Pods, count: int) -> PodSetSpec:
     annotations = spec.under(f"spark.kubernetes.{name}.annotation.") | pods.annotations
     given = pods.template.metadata
     metadata = TemplateMetadata(
-        labels=given.labels | pods.labels, annotations=given.annotations | annotations
+        labels=given.labels | spec.under(f"spark.kubernetes.{name}.label.") | pods.labels,
+        annotations=given.annotations | annotations,
     )
     claims = spec.under(f"spark.kubernetes.{name}.volumes.persistentVolumeClaim.")
     pod = replace(pod, volumes=(*pod.volumes, *spec.volumes))
     template = PodTemplate(metadata, pod).with_claims(claims)
-    return PodSetSpec(name, count, read_template(template, f"spec.{name}.template"))
+    return PodSetSpec(
+        name, count, read_template(template, f"spec.{name}.template"), controller=_Controller(name)
+    )
+
+
+def _ports(spec: _Spec, name: str) -> tuple[Port, ...]:
+    numbers = []
+    for key, default in _PORTS[name].items():
+        given = spec.setting(key, _count)
+        if given is None and key == "driver.blockManager.port":
+            given = spec.setting("blockManager.port", _count)
+        numbers.append(default if given is None else given)
+    return tuple(Port(container_port=number) for number in numbers)
 
 
 def _requests(spec: _Spec, name: str, pods: _Pods) -> dict[str, Quantity]:

@@ -3,12 +3,8 @@
 from msgspec.structs import replace
 
 from slicewright.manifests.kinds.base import PodSetSpec
-from slicewright.manifests.schema.constraints import (
-    Constraint,
-    hard,
-)
 from slicewright.manifests.schema.templates import Template
-from slicewright.model.names import SLICE_NAME_LABEL, TPU
+from slicewright.model.names import TPU
 from slicewright.model.shape import CHIPS_PER_HOST
 
 
@@ -44,11 +40,3 @@ def in_one_slice(group: str, *pod_sets: PodSetSpec) -> tuple[PodSetSpec, ...]:
     return tuple(
         replace(pod_set, template=template) for pod_set, template in zip(pod_sets, templates, strict=True)
     )
-
-
-def exclusive_topology(annotation: str, key: str | None, template: Template) -> tuple[Constraint, ...]:
-    """Return the constraint that pods have one domain of the node label `key` to themselves, if it is set.
-
-    Pods on a dynamic slice have that slice to themselves already.
-    """
-    return hard(annotation, key is not None and not (template.slice and key == SLICE_NAME_LABEL))

@@ -13,6 +13,7 @@ from slicewright.manifests.kinds.base import (
     first_index,
     label_or_annotation,
 )
+from slicewright.manifests.kinds.pod_controller import NewPod, PodController
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Count, Fields, Manifest
 from slicewright.manifests.schema.constraints import (
@@ -87,6 +88,20 @@ class _Job(Manifest, frozen=True):
     status: _Status = _Status()
 
 
+class _Controller(PodController, frozen=True):
+    task: str
+    queue: str
+
+    def labels(self, pod: NewPod) -> dict[str, str]:
+        return {
+            "volcano.sh/job-name": pod.owner.name,
+            "volcano.sh/job-namespace": pod.owner.namespace,
+            "volcano.sh/queue-name": self.queue,
+            "volcano.sh/task-spec": self.task,
+            "volcano.sh/task-index": str(pod.index),
+        }
+
+
 def min_counts(counts: Sequence[int], floors: Sequence[int], least: int) -> list[int]:
     """Divide a gang's minimum of `least` pods among its pod sets.
 
@@ -120,6 +135,7 @@ def _read(manifest: _Job, _: Meta) -> WorkloadSpec:
             task.replicas,
             read_template(_template(task, spec), f"spec.tasks[{index}].template").with_volumes(_claims(spec)),
             least if least < task.replicas else None,
+            controller=_Controller(task.name or f"default{index}", spec.queue or "default"),
         )
         for index, (task, least) in enumerate(zip(spec.tasks, shares, strict=True))
     )

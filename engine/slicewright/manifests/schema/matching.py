@@ -47,8 +47,10 @@ class PodAffinityTerm(Fields, frozen=True):
 
     label_selector: LabelSelector | None = None
     namespaces: tuple[str, ...] = ()
-    namespace_selector: Fields | None = None
+    namespace_selector: LabelSelector | None = None
     topology_key: str = ""
+    match_label_keys: tuple[str, ...] = ()
+    mismatch_label_keys: tuple[str, ...] = ()
 
 
 class _PreferredTerm(Fields, frozen=True):

@@ -1,8 +1,9 @@
 """Reads Pods and PodGroups."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,6 +20,7 @@ from slicewright.manifests.schema.constraints import (
     volcano_topology,
 )
 from slicewright.manifests.schema.group_labels import POD_GROUP_APIS, named_group
+from slicewright.manifests.schema.pod_rules import without_exclusive_terms
 from slicewright.manifests.schema.resizes import ContainerStatus, as_held
 from slicewright.manifests.schema.templates import (
     PodSpec,
@@ -29,6 +31,7 @@ from slicewright.manifests.schema.templates import (
 )
 from slicewright.manifests.times import optional_time
 from slicewright.model import InputError, PodInfo
+from slicewright.model.names import SLICE_NAME_LABEL
 
 
 class Pod(Struct, frozen=True, gc=False):
@@ -41,6 +44,7 @@ class Pod(Struct, frozen=True, gc=False):
     """The pod's start time, or else its creation time. None if it has neither."""
     group: str = ""
     """The pod group that the pod names. Kueue's own group label is not considered here."""
+    info: PodInfo = PodInfo()
     ready: bool | None = None
     """Its Ready condition, or None if it has none."""
     stored: PodInfo | None = None
@@ -115,12 +119,16 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
         spec = _while_resized(spec, status)
     metadata = TemplateMetadata(annotations=meta.annotations)
     started_at = optional_time(status.start_time, "status.startTime")
+    template = read_template(PodTemplate(metadata, replace(spec, node_name="")), "")
+    info = template.rules.of(meta.labels, meta.terminating)
     return Pod(
-        read_template(PodTemplate(metadata, replace(spec, node_name="")), ""),
+        template,
         spec.node_name,
         status.phase or ("Running" if spec.node_name else "Pending"),
         (meta.created_at or None) if started_at is None else started_at,
         named_group(meta.labels, meta.annotations, spec.scheduling_group.pod_group_name),
+        # A dynamic slice is the pod's own already.
+        without_exclusive_terms(info, SLICE_NAME_LABEL) if template.slice else info,
         ready=next((each.is_true for each in status.conditions if each.type == "Ready"), None),
         stored=_stored(meta) if spec.node_name else None,
     )
@@ -146,11 +154,17 @@ def _while_resized(spec: PodSpec, status: _Status) -> PodSpec:
     )
 
 
-def _read_invalid_pod(json: bytes, _: Meta, error: str) -> Pod:
-    if decode(json, _BoundPod).spec.node_name:
+def _read_invalid_pod(json: bytes, meta: Meta, error: str) -> Pod:
+    if not decode(json, _BoundPod).spec.node_name:
+        return Pod(Template(error=error))
+    document = decode(json, dict[str, Any])
+    for field in ("affinity", "topologySpreadConstraints"):
+        document["spec"].pop(field, None)
+    try:
+        return _pod(decode(msgspec.json.encode(document), _Pod), meta)
+    except InputError:
         # The free room on its node is unknown, so the whole input is refused.
-        raise InputError(error)
-    return Pod(Template(error=error))
+        raise InputError(error) from None
 
 
 def _pod_group(manifest: _PodGroup, _: Meta) -> PodGroup:

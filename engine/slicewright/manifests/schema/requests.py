@@ -38,9 +38,14 @@ class Resources(Fields, frozen=True, omit_defaults=True):
         return [name for name, value in zip(_MISPLACED_FIELDS, given, strict=True) if value is not None]
 
 
-class _Port(Fields, frozen=True):
+class Port(Fields, frozen=True, omit_defaults=True):
+    """One entry of a container's `ports`."""
+
+    name: str = ""
     host_port: int = 0
     container_port: int = 0
+    protocol: str = ""
+    host_ip: str = msgspec.field(default="", name="hostIP")
 
 
 class Container(Fields, frozen=True):
@@ -49,7 +54,7 @@ class Container(Fields, frozen=True):
     name: str = ""
     resources: Resources = Resources()
     restart_policy: str = ""
-    ports: tuple[_Port, ...] = ()
+    ports: tuple[Port, ...] = ()
 
 
 class PodResources(Struct, frozen=True):

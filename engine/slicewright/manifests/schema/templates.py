@@ -7,25 +7,30 @@ from functools import lru_cache
 import msgspec
 from msgspec import Struct
 
-from slicewright.manifests.names import KUEUE, SLICE_SHAPE_ANNOTATION
+from slicewright.manifests.names import KUEUE
 from slicewright.manifests.quantities import Quantity
 from slicewright.manifests.schema.base import Count, Fields, Int32
 from slicewright.manifests.schema.constraints import Constraint, hard, soft
 from slicewright.manifests.schema.group_labels import named_group, stated_size
 from slicewright.manifests.schema.matching import Affinity, TolerationFields, read_affinity, read_tolerations
-from slicewright.manifests.schema.pod_affinity import Repulsion, affinity_constraints, repulsions
+from slicewright.manifests.schema.pod_rules import PodRules, Spread, preferences, read_host_ports, read_rules
 from slicewright.manifests.schema.requests import Container, PodResources, Resources, read_pod_resources
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS, read_slice, read_topology
 from slicewright.manifests.schema.volumes import ClaimedVolume, Disk, Volume, read_volumes
-from slicewright.model import Amounts, InputError, NodeFilter, Requirement, SliceRequest, TopologyRequest
+from slicewright.model import (
+    Amounts,
+    HostPort,
+    InputError,
+    NodeFilter,
+    PodInfo,
+    Requirement,
+    SliceRequest,
+    TopologyRequest,
+)
 from slicewright.model.matching import NODE_NAME_FIELD
 
 _LARGEST_SHARED_BYTES = 16 * 1024
 _LONGEST_KEY = 317
-
-
-class _Spread(Fields, frozen=True):
-    when_unsatisfiable: str = "DoNotSchedule"
 
 
 class _Gate(Fields, frozen=True):
@@ -54,7 +59,7 @@ class PodSpec(Fields, frozen=True, omit_defaults=True):
     preemption_policy: str = ""
     active_deadline_seconds: Count | None = None
     scheduling_group: _SchedulingGroup = _SchedulingGroup()
-    topology_spread_constraints: tuple[_Spread, ...] = ()
+    topology_spread_constraints: tuple[Spread, ...] = ()
     resource_claims: tuple[Fields, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False
@@ -104,7 +109,7 @@ class Template(Struct, frozen=True, kw_only=True):
     preemption_policy: str = ""
     deadline_seconds: int | None = None
     unevaluated: tuple[Constraint, ...] = ()
-    repulsions: tuple[Repulsion, ...] = ()
+    rules: PodRules = PodRules()
     is_gated_by_kueue: bool = False
     group: str = ""
     """The pod group that its pods will join. It is empty for a Pod, so that Pods can share templates."""
@@ -183,7 +188,7 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
     resources = read_pod_resources(
         spec.containers, spec.init_containers, spec.resources, spec.overhead, f"{prefix}spec"
     )
-    is_on_slice = SLICE_SHAPE_ANNOTATION in annotations
+    rules = _rules(spec, f"{prefix}spec")
     template = Template(
         resources=resources,
         requests=resources.total(),
@@ -194,11 +199,12 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
         preemption_policy=spec.preemption_policy,
         deadline_seconds=spec.active_deadline_seconds,
         unevaluated=(
-            *affinity_constraints(spec.affinity, is_on_slice),
+            *preferences(spec.affinity, spec.topology_spread_constraints),
             *_unevaluated(spec),
             *_misspellings(annotations),
         ),
-        repulsions=tuple(repulsions(spec.affinity, is_on_slice)),
+        rules=rules,
+        error=rules.error,
         has_cross_namespace_affinity=spec.affinity.crosses_namespaces,
         is_gated_by_kueue=any(gate.name.startswith(f"{KUEUE}/") for gate in spec.scheduling_gates),
     )
@@ -211,6 +217,15 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
     return msgspec.structs.replace(template, node_filter=node_filter, topology=topology, slice=wanted)
 
 
+def _rules(spec: PodSpec, field: str) -> PodRules:
+    ports: tuple[HostPort, ...] = ()
+    try:
+        ports = read_host_ports(spec.containers, spec.init_containers, spec.host_network, field)
+        return read_rules(spec.affinity, spec.topology_spread_constraints, ports, field)
+    except InputError as error:
+        return PodRules(PodInfo(host_ports=ports), error=str(error))
+
+
 def _node_filter(spec: PodSpec, field: str) -> NodeFilter:
     affinity = read_affinity(spec.affinity, f"{field}.affinity")
     if spec.node_name:
@@ -221,11 +236,4 @@ def _node_filter(spec: PodSpec, field: str) -> NodeFilter:
 
 
 def _unevaluated(spec: PodSpec) -> Iterator[Constraint]:
-    if spread := {each.when_unsatisfiable for each in spec.topology_spread_constraints}:
-        yield Constraint("topology spread constraints", is_hard=spread != {"ScheduleAnyway"})
     yield from hard("resource claims", spec.resource_claims)
-    sidecars = (each for each in spec.init_containers if each.restart_policy == "Always")
-    ports = [port for each in (*spec.containers, *sidecars) for port in each.ports]
-    yield from hard(
-        "host ports", any(each.host_port or (spec.host_network and each.container_port) for each in ports)
-    )

@@ -1,0 +1,71 @@
+"""Gives a gang's pod sets the labels and constraints of their pods."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from slicewright.manifests.catalog.colocation import colocated
+from slicewright.manifests.catalog.exclusive_topology import with_exclusive_topology
+from slicewright.manifests.catalog.gang import Member
+from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.pod_infos import copies, pod_infos
+from slicewright.manifests.catalog.pod_labels import PodLabels
+from slicewright.manifests.catalog.sources import GangSources
+from slicewright.manifests.catalog.static_slices import static_slices
+from slicewright.manifests.kinds.base import PodSetSpec
+from slicewright.manifests.objects import Object
+from slicewright.model import Admission, Workload
+
+
+def with_pod_constraints(
+    workload: Workload,
+    specs: Sequence[PodSetSpec],
+    members: Sequence[Member],
+    gang: GangSources,
+    lookup: ObjectLookup,
+) -> Workload:
+    """Fill in `pods` and `exclusive` of the workload's pod sets, which were made from `specs`."""
+    is_running, pods = workload.admission is not None, _by_rank(members, workload.admission)
+    labels = [PodLabels(each, pods[each.name], gang, lookup) for each in specs]
+    if members and any(len(each.pods) < each.pod_set.count for each in labels):
+        real_values = {label: value for each in labels for label, value in each.surprises().items()}
+        for each in labels:
+            each.real_values = real_values
+    pod_sets = [
+        replace(pod_set, pods=pod_infos(each, gang, lookup, is_running=is_running))
+        for pod_set, each in zip(workload.pod_sets, labels, strict=True)
+    ]
+    pod_sets, rules = with_exclusive_topology(pod_sets, specs, workload.name, is_running=is_running)
+    slices = static_slices(pod_sets, {each.name: each.pods_per_replica for each in specs}, rules)
+    found, left_out = colocated(pod_sets, [*rules, *slices.rules], workload.name, copies(gang))
+    left_out += tuple(slices.unevaluated)
+    # A snapshot may have recorded these already.
+    warnings = dict.fromkeys(
+        (*workload.warnings, *slices.warnings, *(f"not evaluated: {each}" for each in left_out))
+    )
+    unevaluated = dict.fromkeys(workload.unevaluated + left_out)
+    return replace(workload, pod_sets=found, warnings=tuple(warnings), unevaluated=tuple(unevaluated))
+
+
+def _by_rank(members: Sequence[Member], admission: Admission | None) -> dict[str, dict[int, Object]]:
+    """Return each pod set's pods by their place in its assignment, which Kueue orders in its own way."""
+    found = defaultdict[str, dict[int, Object]](dict)
+    nodes = {each.pod_set: each.nodes for each in admission.assignments} if admission else {}
+    elsewhere, unbound = defaultdict[tuple[str, str], list[Object]](list), []
+    for each in members:
+        given = nodes.get(each.pod_set)
+        if not each.node:
+            unbound.append(each)
+        elif not given or (each.rank < len(given) and given[each.rank] == each.node):
+            found[each.pod_set][each.rank] = each.pod
+        else:
+            elsewhere[each.pod_set, each.node].append(each.pod)
+    for name, given in nodes.items() if elsewhere else ():
+        for rank, node in enumerate(given):
+            if rank not in found[name] and (pods := elsewhere.get((name, node))):
+                found[name][rank] = pods.pop(0)
+    for each in unbound:
+        if each.rank >= 0:
+            found[each.pod_set].setdefault(each.rank, each.pod)
+    return found

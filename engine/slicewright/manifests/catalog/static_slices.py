@@ -1,0 +1,94 @@
+"""Divides the pods that select a static TPU slice of several hosts into slices, each in one node pool."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from typing import NamedTuple
+
+from slicewright.manifests.catalog.colocation import Colocation, Span
+from slicewright.manifests.schema.tpu_pools import (
+    ACCELERATOR_LABEL,
+    POOL_LABEL,
+    selected_values,
+    static_slice_chips,
+)
+from slicewright.model import Layer, PodSet
+from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
+
+_NAME = "one node pool for each static TPU slice"
+
+
+class StaticSlices(NamedTuple):
+    """The rules that keep each static slice of a gang in one node pool."""
+
+    rules: list[Colocation]
+    warnings: list[str]
+    unevaluated: list[str]
+
+
+def static_slices(
+    pod_sets: Sequence[PodSet], pods_per_replica: Mapping[str, int], exclusive: Sequence[Colocation] = ()
+) -> StaticSlices:
+    """Find the slices. `exclusive` are the gang's other rules, which may already keep them together."""
+    found = StaticSlices([], [], [])
+    settled = {
+        span.pod_set
+        for rule in exclusive
+        if rule.key in (POOL_LABEL, SLICE_NAME_LABEL)
+        for span in rule.spans
+    }
+    partial: dict[tuple[int, Set[str], Set[str]], list[PodSet]] = {}
+    for each in pod_sets:
+        sizes = static_slice_chips(each.node_filter, each.chips_per_pod) if each.slice is None else ()
+        if not sizes or not each.count or each.name in settled:
+            continue
+        chips = min(sizes)
+        if len(sizes) > 1 and _chips(each) > chips:
+            found.unevaluated.append(f"{_NAME}, as pod set {each.name} selects slices of several sizes")
+        elif _chips(each) % chips:
+            labels = (
+                selected_values(each.node_filter, key) for key in (SLICE_SHAPE_LABEL, ACCELERATOR_LABEL)
+            )
+            partial.setdefault((chips, next(labels), next(labels)), []).append(each)
+        else:
+            _add(found, [each], chips, pods_per_replica)
+    for (chips, *_), alike in partial.items():
+        total = sum(map(_chips, alike))
+        for members in [alike] if total < chips or not total % chips else [[each] for each in alike]:
+            _add(found, members, chips, pods_per_replica)
+    return found
+
+
+def _add(found: StaticSlices, members: Sequence[PodSet], chips: int, per_replica: Mapping[str, int]) -> None:
+    spans = tuple(_spans(members, chips))
+    first, size = members[0], spans[0].size
+    replica = per_replica.get(first.name, 0)
+    left = sum(map(_chips, members)) % chips
+    if len(members) == 1 and 0 < replica < size and size % replica:
+        # A replica is never split between two slices.
+        spans, left = (Span(first.name, replica),), replica * first.chips_per_pod
+    if left:
+        found.warnings.append(
+            f"pod set {members[-1].name} takes only {left} of the {chips} chips of a static TPU slice, "
+            "and most programs need them all"
+        )
+    is_one_pod = len(members) == 1 and (first.count == 1 or spans[0].size == 1)
+    if not is_one_pod and not (len(members) == 1 and _asks_for_pools(first, spans[0].size)):
+        found.rules.append(Colocation(_NAME, POOL_LABEL, spans))
+
+
+def _spans(members: Sequence[PodSet], chips: int) -> Iterator[Span]:
+    taken = 0
+    for each in members:
+        yield Span(each.name, max(1, chips // each.chips_per_pod), taken // each.chips_per_pod)
+        taken += _chips(each)
+
+
+def _asks_for_pools(pod_set: PodSet, size: int) -> bool:
+    """Whether its own topology request or node selector keeps each slice in one pool."""
+    is_in_one = (
+        pod_set.topology.required == POOL_LABEL or len(selected_values(pod_set.node_filter, POOL_LABEL)) == 1
+    )
+    return Layer(POOL_LABEL, size) in pod_set.topology.layers or (is_in_one and pod_set.count <= size)
+
+
+def _chips(pod_set: PodSet) -> int:
+    return pod_set.count * pod_set.chips_per_pod
