@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.manifests.documents import counts, gang_of, obj, pod, sole, template
-from tests.manifests.owners import owner_of, task
+from tests.manifests.documents import catalog_of, counts, gang_of, job, obj, pod, sole, template, warnings_of
+from tests.manifests.owners import owner_of, replicated, task
 
 
 @pytest.mark.parametrize(
@@ -66,3 +66,82 @@ def test_a_volcano_job_names_the_scheduler_of_its_tasks(spec, is_ours):
 def test_an_aborted_volcano_job_is_suspended_and_not_finished():
     gang = gang_of(owner_of("VolcanoJob", status={"state": {"phase": "Aborted"}}))
     assert (gang.suspended, counts(gang.workload)) == (True, {"worker": 1})
+
+
+MIN_MEMBER = "scheduling.volcano.sh/group-min-member"
+VOLCANO = "scheduling.volcano.sh/v1beta1"
+AUTOMATIC = "podgroup-" + "0" * 36
+KOORDINATOR = "gang.scheduling.koordinator.sh"
+
+
+def sizes(workload):
+    assert not workload.error
+    return [(each.count, each.min_count) for each in workload.pod_sets]
+
+
+@pytest.mark.parametrize(
+    ("kind", "size"), [("Deployment", "replicas"), ("StatefulSet", "replicas"), ("Job", "parallelism")]
+)
+def test_an_annotation_on_the_owner_sizes_volcanos_own_group(kind, size):
+    def owner(least):
+        return obj(kind, "web", {size: 4, "template": template()}, annotations={MIN_MEMBER: least})
+
+    assert (sole(owner("3")).name, sizes(sole(owner("3")))) == ("default/web", [(4, 3)])
+    assert "its group has 4 of 5 pods" in warnings_of(owner("5"))
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize(("least", "names"), [(2, ["web-5f"]), (1, ["web-5f-a", "web-5f-b"])])
+def test_volcanos_own_group_covers_a_replica_set(least, names, is_live):
+    owner = obj("ReplicaSet", "web-5f")
+    joined = {
+        "labels": {"pod-template-hash": "5f"},
+        "annotations": {"scheduling.k8s.io/group-name": AUTOMATIC},
+    }
+    group = obj("PodGroup", AUTOMATIC, {"minMember": least}, api_version=VOLCANO, owner=owner)
+    documents = [group, *(pod(f"web-5f-{name}", owner=owner, **joined) for name in "ab")]
+    catalog = catalog_of(*documents, is_live=is_live)
+    assert [sizes(catalog.gang(f"default/{name}").workload) for name in names] == [[(least, None)]] * len(
+        names
+    )
+    assert not warnings_of(*documents)
+
+
+def test_volcanos_own_group_for_one_job_does_not_shrink_a_job_set():
+    job_set = owner_of("JobSet", {"replicatedJobs": [replicated(replicas=2)]})
+    child = job("train-0", owner=job_set)
+    group = obj("PodGroup", AUTOMATIC, {"minMember": 1}, api_version=VOLCANO, owner=child)
+    assert sizes(sole(job_set, child, group)) == [(2, None)]
+
+
+@pytest.mark.parametrize(("least", "expected"), [(2, [(2, None), (2, 0)]), (3, [(2, 1), (2, None)])])
+def test_volcano_ignores_task_minimums_that_exceed_the_groups(least, expected):
+    group = obj("PodGroup", "g", {"minMember": least, "minTaskMember": {"a": 1, "b": 2}}, api_version=VOLCANO)
+    pods = [
+        pod(
+            f"{name}{at}",
+            requests={"cpu": cpu},
+            annotations={"scheduling.k8s.io/group-name": "g", "volcano.sh/task-spec": name},
+        )
+        for name, cpu in (("a", 1), ("b", 2))
+        for at in range(2)
+    ]
+    assert sizes(sole(group, *pods)) == expected
+
+
+@pytest.mark.parametrize("least", [1, 2, 3])
+def test_koordinator_prefers_the_pod_group_then_the_label_then_the_annotation(least):
+    group = [obj("PodGroup", "g", {"minMember": 1})] if least == 1 else []
+    label = {"pod-group.scheduling.sigs.k8s.io/min-available": "2"} if least <= 2 else {}
+    labels = {"pod-group.scheduling.sigs.k8s.io": "g"} | label
+    pods = [pod(name, labels=labels, annotations={f"{KOORDINATOR}/min-available": "3"}) for name in "abcd"]
+    assert sizes(sole(*group, *pods)) == [(4, least)]
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("groups", '["default/h"]'), ("network-topology-spec", "MustGather")]
+)
+def test_koordinators_rules_are_seen_on_a_pod_group(key, value):
+    group = obj("PodGroup", "g", {"minMember": 1}, annotations={f"{KOORDINATOR}/{key}": value})
+    member = pod("a", labels={"pod-group.scheduling.sigs.k8s.io": "g"})
+    assert sole(group, member).unevaluated == (f"{KOORDINATOR}/{key}",)

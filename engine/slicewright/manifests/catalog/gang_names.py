@@ -111,7 +111,7 @@ def _renamed(gang: GangObjects, name: str, joins: str = "") -> GangObjects:
 
 
 def _keys(gang: GangObjects) -> list[Key]:
-    return [each.key for each in gang.objects if each is not gang.owner]
+    return [each.key for each in gang.objects if each is not gang.owner and each not in gang.wrappers]
 
 
 def _oldest_first(request: tuple[Key, BuildResult]) -> tuple[bool, int, Key]:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slicewright.manifests.kinds.base import MAIN, PodPosition, PodSetSpec, WorkloadSpec
 from slicewright.manifests.kinds.volcano import min_counts
 from slicewright.manifests.objects import Meta, Object
-from slicewright.manifests.schema.group_labels import stated_size
+from slicewright.manifests.schema.group_labels import KUEUE_SIZE_ANNOTATION, stated_size
 from slicewright.manifests.schema.pods import PodGroup
 from slicewright.model import InputError
 from slicewright.model.names import HOSTNAME_LABEL
@@ -77,7 +77,9 @@ def with_min_counts(pod_sets: list[PodSetSpec], size: int, group: PodGroup | Non
     counts = [pod_set.count for pod_set in pod_sets]
     if not 0 < size < sum(counts):
         return pod_sets
-    floors = [group.min_by_task.get(pod_set.name, 0) if group else 0 for pod_set in pod_sets]
+    # Volcano ignores the minimums of the tasks if they add up to more than the group's.
+    by_task = group.min_by_task if group and sum(group.min_by_task.values()) <= group.min_members else {}
+    floors = [by_task.get(pod_set.name, 0) for pod_set in pod_sets]
     shares = zip(pod_sets, min_counts(counts, floors, size), strict=True)
     return [replace(pod_set, min_count=least if least < pod_set.count else None) for pod_set, least in shares]
 
@@ -97,7 +99,10 @@ def _shape(pod: Object) -> object:
 def group_size(
     pods: Sequence[Object], group: PodGroup | None, pod_sets: Sequence[PodSetSpec] = ()
 ) -> int | None:
-    """Return the group size that the pods or templates state, or else the PodGroup's, or else None."""
+    """Return the PodGroup's size, or else the one that the pods or templates state, or else None."""
+    is_kueues = any(KUEUE_SIZE_ANNOTATION in pod.meta.annotations for pod in pods)
+    if group is not None and group.min_members and not is_kueues:
+        return group.min_members
     stated = {
         stated_size(pod.meta.labels, pod.meta.annotations, f"pod {pod.key.name}: metadata") for pod in pods
     }
@@ -106,4 +111,4 @@ def group_size(
         raise InputError(f"its pods give its size as both {min(sizes)} and {max(sizes)}; make them agree")
     if sizes or group is None:
         return next(iter(sizes), None)
-    return max(group.min_members, sum(group.min_by_task.values()))
+    return group.min_members

@@ -14,7 +14,7 @@ from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.kinds.other_owners import INDEPENDENT_PODS
 from slicewright.manifests.kinds.wrappers import Wrapper
 from slicewright.manifests.objects import Key, Meta, Object
-from slicewright.manifests.schema.group_labels import KUEUE_GROUP_KEY
+from slicewright.manifests.schema.group_labels import KUEUE_GROUP_KEY, is_automatic
 from slicewright.manifests.schema.pods import Pod, PodGroup
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -167,6 +167,8 @@ def parent_of(each: Object) -> Key | None:
             not owner or owner.kind == "Pod"
         )
         return group_key(meta.namespace, meta.name) if is_group else owner
+    if isinstance(each.body, PodGroup) and owner and owner.kind == "ReplicaSet" and is_automatic(meta.name):
+        return _deployment_above(owner)
     if isinstance(each.body, Pod) and is_node_bound(each):
         return None
     for kind in _NAMED_BY_LABEL:
@@ -183,5 +185,9 @@ def deployment_of(pod: Meta) -> Key | None:
     """Return the key of a pod's Deployment, which is derived from the name of its ReplicaSet."""
     owner = pod.owner
     if owner is not None and owner.kind == "ReplicaSet" and "pod-template-hash" in pod.labels:
-        return Key(DEPLOYMENT.group, DEPLOYMENT.name, pod.namespace, owner.name.rpartition("-")[0])
+        return _deployment_above(owner)
     return None
+
+
+def _deployment_above(replica_set: Key) -> Key:
+    return Key(DEPLOYMENT.group, DEPLOYMENT.name, replica_set.namespace, replica_set.name.rpartition("-")[0])

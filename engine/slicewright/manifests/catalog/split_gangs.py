@@ -9,6 +9,7 @@ from itertools import count, islice
 
 from msgspec.structs import replace
 
+from slicewright.manifests.catalog.automatic_groups import announced_group, replica_set_gangs
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.merged_owners import merge_owners
 from slicewright.manifests.catalog.owner_trees import deployment_of, is_node_bound
@@ -21,7 +22,7 @@ from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import WorkloadKind, WorkloadSpec, label_or_annotation
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Key, Object
-from slicewright.manifests.schema.group_labels import KUEUE_GROUP_KEY
+from slicewright.manifests.schema.group_labels import KUEUE_GROUP_KEY, is_automatic
 from slicewright.manifests.schema.pods import Pod, PodGroup
 
 
@@ -37,8 +38,11 @@ def build_gangs(
     group_trees = [
         each for key, objects in trees.items() if key != root for each in _sources(key, objects, lookup)
     ]
-    main.group = main.group or next((each.group for each in group_trees if each.group), None)
-    if workloads or not group_trees:
+    owned_groups = (each.group for each in group_trees if each.group and each.group.key.kind == "PodGroup")
+    main.group = main.group or next(owned_groups, None)
+    if main.kind is DEPLOYMENT and not workloads:
+        yield from _build_deployment(main, trees[root], lookup)
+    elif workloads or not group_trees:
         for each in (main, *group_trees):
             yield from _build_tree(each, workloads if each is main else (), lookup)
     elif len(trees.keys() - {root}) == 1 and not main.pods and group_trees[0].kind is not DEPLOYMENT:
@@ -49,6 +53,21 @@ def build_gangs(
         yield build_gang(
             _merge_trees(main, [one for each in group_trees for one in each.trees or [each]]), lookup
         )
+
+
+def _build_deployment(
+    main: GangSources, objects: Sequence[Object], lookup: ObjectLookup
+) -> Iterator[BuildResult]:
+    """Build a gang of each pod, unless Volcano is to start several together."""
+    gangs = list(replica_set_gangs(main, objects))
+    if not gangs and main.group and main.group.body.min_members > 1:
+        gangs = [_merge_trees(GangSources(main.root, main.name, group=main.group), [main])]
+    yield from (build_gang(each, lookup) for each in gangs)
+    grouped = {pod.key for each in gangs for pod in each.pods}
+    pods = [pod for pod in main.pods if pod.key not in grouped]
+    yield from _build_tree(
+        GangSources(main.root, main.name, DEPLOYMENT, pods=pods) if gangs else main, (), lookup
+    )
 
 
 def _sources(root: Key, objects: Sequence[Object], lookup: ObjectLookup) -> list[GangSources]:
@@ -82,11 +101,14 @@ def _classify(root: Key, objects: Sequence[Object]) -> tuple[GangSources, list[O
         elif isinstance(each.body, KueueWorkload):
             workloads.append(each)
         elif isinstance(each.body, PodGroup):
-            main.group = each
+            # Volcano's own group for one Job of a JobSet says nothing about the whole.
+            if not is_automatic(each.key.name) or each.meta.owner == root:
+                main.group = each
         elif each.key == root:
             main.owner = each
         elif isinstance(each.body, WorkloadSpec):
             children.append(each)
+    main.group = main.group or announced_group(main.owner)
     if main.kind and main.owner and children:
         main.owner = replace(main.owner, body=with_child_jobs(main.owner.body, children, main.kind))
     return main, workloads

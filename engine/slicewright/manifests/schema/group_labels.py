@@ -25,13 +25,14 @@ _GROUP_LABELS = (
     f"pod-group.{_OLD_COSCHEDULING}/name",
 )
 _GROUP_ANNOTATIONS = (f"{KOORDINATOR}/name", f"{_NATIVE}/group-name", f"{VOLCANO}/group-name")
-_SIZE_ANNOTATIONS = (
-    f"{KUEUE}/pod-group-total-count",
-    f"{KOORDINATOR}/min-available",
-    "leaderworkerset.sigs.k8s.io/size",
+KUEUE_SIZE_ANNOTATION = f"{KUEUE}/pod-group-total-count"
+_SIZES = (
+    ("annotations", KUEUE_SIZE_ANNOTATION),
+    ("labels", f"pod-group.{_OLD_COSCHEDULING}/min-available"),
+    ("annotations", f"{KOORDINATOR}/min-available"),
+    ("annotations", "leaderworkerset.sigs.k8s.io/size"),
 )
-_SIZE_LABEL = f"pod-group.{_OLD_COSCHEDULING}/min-available"
-# Volcano makes a group of one, named after a uid, for each pod that names none.
+MIN_MEMBER_ANNOTATION = f"{VOLCANO}/group-min-member"
 _AUTOMATIC_GROUP = "podgroup-"
 _UID_LENGTH = 36
 
@@ -40,15 +41,17 @@ def named_group(labels: Mapping[str, str], annotations: Mapping[str, str], in_sp
     """Return the pod group that a pod names, or "". Kueue's own group label is not considered here."""
     names = (*map(labels.get, _GROUP_LABELS), *map(annotations.get, _GROUP_ANNOTATIONS))
     name = next(filter(None, names), in_spec)
-    is_automatic = name.startswith(_AUTOMATIC_GROUP) and len(name) == len(_AUTOMATIC_GROUP) + _UID_LENGTH
-    return "" if is_automatic else name
+    return "" if is_automatic(name) else name
+
+
+def is_automatic(group: str) -> bool:
+    """Whether Volcano made the group, for the owner of pods that name none. It has that owner's uid."""
+    return group.startswith(_AUTOMATIC_GROUP) and len(group) == len(_AUTOMATIC_GROUP) + _UID_LENGTH
 
 
 def stated_size(labels: Mapping[str, str], annotations: Mapping[str, str], metadata: str) -> int | None:
     """Return the group size that a pod's labels or annotations state. Errors name the path `metadata`."""
-    for key in _SIZE_ANNOTATIONS:
-        if key in annotations:
-            return whole_number(annotations[key], f"{metadata}.annotations[{key}]", least=1)
-    if _SIZE_LABEL in labels:
-        return whole_number(labels[_SIZE_LABEL], f"{metadata}.labels[{_SIZE_LABEL}]", least=1)
+    for field, key in _SIZES:
+        if (text := (labels if field == "labels" else annotations).get(key)) is not None:
+            return whole_number(text, f"{metadata}.{field}[{key}]", least=1)
     return None
