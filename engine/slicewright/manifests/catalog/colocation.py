@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from slicewright.manifests.limits import MAX_DISTINCT_PODS
 from slicewright.model import Layer, PodAffinityTerm, PodInfo, PodSet, Requirement
 
-_SET_LABEL = "slicewright.dev/colocation"
+COLOCATION_LABEL = "slicewright.dev/colocation"
 _GROUP_LABEL = "slicewright.dev/colocation-group"
 NO_INFO = PodInfo()
 
@@ -79,6 +79,7 @@ def label_value(gang: str, pod_set: str) -> str:
     return f"{gang}/{pod_set}".replace("/", "_")
 
 
+@lru_cache(maxsize=8192)  # A gang is rebuilt whenever one of its pods changes.
 def merged(info: PodInfo, more: PodInfo) -> PodInfo:
     """Return a pod with more labels and constraints. The added labels win."""
     if more == NO_INFO:
@@ -107,8 +108,7 @@ def shortened(infos: Sequence[PodInfo]) -> tuple[PodInfo, ...]:
 
 def with_more(pod_set: PodSet, more: Callable[[int], PodInfo], ranks: int = 1) -> PodSet:
     """Add `more(rank)` to each pod. It must be the same from rank `ranks` - 1 on."""
-    add = cache(merged)
-    infos = [add(pod_set.pod(rank), more(rank)) for rank in range(max(ranks, len(pod_set.pods)))]
+    infos = [merged(pod_set.pod(rank), more(rank)) for rank in range(max(ranks, len(pod_set.pods)))]
     return replace(pod_set, pods=shortened(infos))
 
 
@@ -131,9 +131,9 @@ def _allows_terms(rule: Colocation, pod_sets: dict[str, PodSet]) -> bool:
 
 
 def _with_terms(pod_set: PodSet, span: Span, key: str, name: str, is_one_group: bool) -> PodSet:
-    ours = Requirement(_SET_LABEL, "In", (name,))
+    ours = Requirement(COLOCATION_LABEL, "In", (name,))
     if is_one_group:
-        together = PodInfo(((_SET_LABEL, name),), (PodAffinityTerm(key, (ours,)),))
+        together = PodInfo(((COLOCATION_LABEL, name),), (PodAffinityTerm(key, (ours,)),))
         return with_more(pod_set, lambda _: together)
 
     @cache
@@ -142,7 +142,7 @@ def _with_terms(pod_set: PodSet, span: Span, key: str, name: str, is_one_group: 
             return NO_INFO
         values = (str(group),)
         return PodInfo(
-            ((_SET_LABEL, name), (_GROUP_LABEL, str(group))),
+            ((COLOCATION_LABEL, name), (_GROUP_LABEL, str(group))),
             (PodAffinityTerm(key, (ours, Requirement(_GROUP_LABEL, "In", values))),),
             (PodAffinityTerm(key, (ours, Requirement(_GROUP_LABEL, "NotIn", values))),),
         )

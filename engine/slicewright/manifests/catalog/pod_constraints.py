@@ -5,14 +5,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from slicewright.manifests.catalog.colocation import colocated
 from slicewright.manifests.catalog.exclusive_topology import with_exclusive_topology
 from slicewright.manifests.catalog.gang import Member
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_infos import copies, pod_infos
 from slicewright.manifests.catalog.pod_labels import PodLabels
 from slicewright.manifests.catalog.sources import GangSources
-from slicewright.manifests.catalog.static_slices import static_slices
+from slicewright.manifests.catalog.static_slices import is_on_static_slices, with_static_slices
 from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Object
 from slicewright.model import Admission, Workload
@@ -36,16 +35,11 @@ def with_pod_constraints(
         replace(pod_set, pods=pod_infos(each, gang, lookup, is_running=is_running))
         for pod_set, each in zip(workload.pod_sets, labels, strict=True)
     ]
+    if not any(each.controller.exclusive for each in specs) and not any(map(is_on_static_slices, pod_sets)):
+        return replace(workload, pod_sets=tuple(pod_sets))
     pod_sets, rules = with_exclusive_topology(pod_sets, specs, workload.name, is_running=is_running)
-    slices = static_slices(pod_sets, {each.name: each.pods_per_replica for each in specs}, rules)
-    found, left_out = colocated(pod_sets, [*rules, *slices.rules], workload.name, copies(gang))
-    left_out += tuple(slices.unevaluated)
-    # A snapshot may have recorded these already.
-    warnings = dict.fromkeys(
-        (*workload.warnings, *slices.warnings, *(f"not evaluated: {each}" for each in left_out))
-    )
-    unevaluated = dict.fromkeys(workload.unevaluated + left_out)
-    return replace(workload, pod_sets=found, warnings=tuple(warnings), unevaluated=tuple(unevaluated))
+    sizes = {each.name: each.pods_per_replica for each in specs}
+    return with_static_slices(replace(workload, pod_sets=tuple(pod_sets)), sizes, rules, copies(gang))
 
 
 def _by_rank(members: Sequence[Member], admission: Admission | None) -> dict[str, dict[int, Object]]:

@@ -10,8 +10,8 @@ from slicewright.manifests.kinds.base import PodSetSpec, WorkloadKind, WorkloadS
 from slicewright.manifests.kinds.tpu_slices import pods_per_slice
 from slicewright.manifests.limits import MAX_MISSING_PODS
 from slicewright.manifests.objects import Object
-from slicewright.manifests.schema.tpu_pools import static_slice_chips
 from slicewright.model.names import TPU
+from slicewright.model.tpu_pools import static_slice_chips
 
 
 def with_child_jobs(spec: WorkloadSpec, children: Sequence[Object], kind: WorkloadKind) -> WorkloadSpec:

@@ -1,7 +1,6 @@
 """Makes the `PodInfo` of each pod: from the Pod if it exists, and else from its template."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 
 from slicewright.manifests.catalog.colocation import NO_INFO, merged, shortened
 from slicewright.manifests.catalog.lookup import ObjectLookup
@@ -30,18 +29,18 @@ def pod_infos(
     if not is_running and (error := next((each.rules.error for each in templates if each.rules.error), "")):
         raise InputError(f"a pod of pod set {pod_set.name}: {error}")
     additions = [each for each in _ADDITIONS if any(map(each.applies, (pod_set.template, *templates)))]
-    ranks, stand_in = _ranks(labels, additions, gang, is_running), labels.rules_of_missing_pods()
-    alike = cache(lambda rules: _normalized(rules.of(labels.shared), labels))
-    has_node_selector = not is_running and pod_set.controller.node_selector(labels.new_pod(0))
-    infos = []
-    for rank in range(ranks):
+    has_node_selector = not is_running and labels.has_node_selector
+    infos, alike = [], dict[PodRules, PodInfo]()
+    for rank in range(_ranks(labels, additions, gang, is_running)):
         pod = pods.get(rank)
         template: Template = pod.body.template if pod else pod_set.template
-        rules: PodRules = template.rules if pod else stand_in
         if pod and is_running:
             info = _normalized(pod.body.info, labels)
         else:
-            info = _normalized(rules.of(labels.of(rank)), labels) if labels.selected else alike(rules)
+            rules = template.rules if pod else labels.rules_of_missing_pods
+            if labels.selected or rules not in alike:
+                alike[rules] = _normalized(rules.of(labels.of(rank)), labels)
+            info = alike[rules]
         if has_node_selector:
             info = merged(info, _selecting(pod_set.controller.node_selector(labels.new_pod(rank))))
         if additions:
@@ -62,7 +61,7 @@ def _ranks(labels: PodLabels, additions: Sequence[Addition], gang: GangSources, 
         return max(existing, 1)
     if not (
         labels.selected
-        or (not is_running and pod_set.controller.node_selector(labels.new_pod(0)))
+        or (not is_running and labels.has_node_selector)
         or any(each.applies(pod_set.template) and each.differs(pod_set.template) for each in additions)
     ):
         return existing + 1

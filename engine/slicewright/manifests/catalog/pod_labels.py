@@ -1,7 +1,9 @@
 """Finds the labels of a pod set's pods, including those of the pods that do not exist yet."""
 
+from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import chain, islice
 
 from slicewright.manifests.catalog.colocation import NO_INFO
 from slicewright.manifests.catalog.lookup import ObjectLookup
@@ -40,6 +42,10 @@ class PodLabels:
         if pod_set.template.slice:
             self.exclusive_keys.append(SLICE_NAME_LABEL)
         self._gang, self._lookup = gang, lookup
+        self._finished_replicas = sorted(pod_set.finished_replicas or ())
+        # The missing pods will be like these. A terminating pod may be of an older template.
+        self._models = {rank: pod for rank, pod in pods.items() if not pod.meta.terminating}
+        self._first = self.expected(0)
 
     def new_pod(self, rank: int) -> NewPod:
         size = self.pod_set.pods_per_replica
@@ -76,6 +82,13 @@ class PodLabels:
         kept = {key: value for key, value in self.shared.items() if key not in self.selected}
         return kept | {key: own[key] for key in self.selected if key in own}
 
+    @property
+    def has_node_selector(self) -> bool:
+        """Whether the controller gives each pod a node selector."""
+        controller = self.pod_set.controller
+        return bool(controller.selector_keys and controller.node_selector(self.new_pod(0)))
+
+    @cached_property
     def rules_of_missing_pods(self) -> PodRules:
         """Return a pod's rules, which show what webhooks add, unless its own labels are folded into them."""
         declared = self.pod_set.template.rules
@@ -115,31 +128,18 @@ class PodLabels:
         return frozenset(key for key in self._differing if self._lookup.is_label_selected(key) or key in keys)
 
     @cached_property
-    def _models(self) -> Mapping[int, Object]:
-        """The pods that the missing ones will be like. A terminating pod may be of an older template."""
-        return {rank: pod for rank, pod in self.pods.items() if not pod.meta.terminating}
-
-    @cached_property
-    def _first(self) -> dict[str, str]:
-        return self.expected(0)
-
-    @cached_property
     def _differing(self) -> set[str]:
         count, found = self.pod_set.count, set[tuple[str, str]]()
         for rank in {1, count - 1} if count > 1 else ():
             found |= self._first.items() ^ self.expected(rank).items()
         if len(self._models) > 1:
-            first, *others = (pod.body.info.labels for pod in self._models.values())
-            found |= set(first).union(*others) - set(first).intersection(*others)
+            counts = Counter(chain.from_iterable(pod.body.info.labels for pod in self._models.values()))
+            found.update(label for label, pods in counts.items() if pods < len(self._models))
         return {key for key, _ in found}
 
     @cached_property
-    def _finished_replicas(self) -> list[int]:
-        return sorted(self.pod_set.finished_replicas or ())
-
-    @cached_property
     def _priority(self) -> int:
-        templates = (*(pod.body.template for pod in self.pods.values()), self.pod_set.template)
+        templates = (*(pod.body.template for pod in islice(self.pods.values(), 1)), self.pod_set.template)
         if (
             given := next((each.priority for each in templates if each.priority is not None), None)
         ) is not None:

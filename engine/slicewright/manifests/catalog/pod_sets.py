@@ -48,7 +48,8 @@ def final_filters(pods: Sequence[Object], pod_set: PodSetSpec) -> list[NodeFilte
         return []
     filters = dict.fromkeys(each.node_filter for each in templates if not each.error)
     # The selectors that exclusive topology adds differ by group, and other rules stand for them.
-    if keys := pod_set.controller.selector_keys - dict(pod_set.template.node_filter.selector).keys():
+    if keys := pod_set.controller.selector_keys:
+        keys -= dict(pod_set.template.node_filter.selector).keys()
         filters = dict.fromkeys(
             replace(each, selector=tuple(pair for pair in each.selector if pair[0] not in keys))
             for each in filters

@@ -1,6 +1,6 @@
 """Assigns each pod of a gang to a pod set, and gives it a rank: its index within that pod set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from itertools import count
 
 from slicewright.manifests.catalog.gang import Member
@@ -70,6 +70,8 @@ def assign_ranks(
         turn = [pod for pod in pods if pod.meta.terminating == is_leaving]
         for pod in sorted(turn, key=_bound_and_oldest_first):
             rank = wanted[pod.key]
+            if rank is None and pod_set.pods_per_replica > 1:
+                rank = _free_in_replica(pod_set, position_of(pod.meta).replica, taken)
             if rank is None or rank >= size or rank in taken:
                 rest.append(pod)
             else:
@@ -86,6 +88,13 @@ def assign_ranks(
 def _bound_and_oldest_first(pod: Object) -> tuple[bool, int, int, str]:
     """A sort key by which a new pod never takes the rank of one that waits."""
     return not pod.body.node, 0 if pod.body.node else pod.meta.created_at, len(pod.key.name), pod.key.name
+
+
+def _free_in_replica(pod_set: PodSetSpec, replica: int | None, taken: Set[int]) -> int | None:
+    """Return a rank for a pod that names its replica but no index, so that the replica stays together."""
+    first = None if replica is None else _wanted_rank(pod_set, PodPosition(index=0, replica=replica))
+    ranks = () if first is None else range(first, first + pod_set.pods_per_replica)
+    return next((rank for rank in ranks if rank not in taken), None)
 
 
 def _wanted_rank(pod_set: PodSetSpec, position: PodPosition) -> int | None:

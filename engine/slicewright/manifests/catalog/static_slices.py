@@ -3,20 +3,23 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
-from slicewright.manifests.catalog.colocation import Colocation, Span
-from slicewright.manifests.schema.tpu_pools import (
+from msgspec.structs import replace
+
+from slicewright.manifests.catalog.colocation import COLOCATION_LABEL, Colocation, Span, colocated
+from slicewright.model import Layer, PodSet, Workload
+from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
+from slicewright.model.tpu_pools import (
     ACCELERATOR_LABEL,
     POOL_LABEL,
     selected_values,
     static_slice_chips,
 )
-from slicewright.model import Layer, PodSet
-from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
 
+_SLICE_LABELS = (POOL_LABEL, SLICE_NAME_LABEL)
 _NAME = "one node pool for each static TPU slice"
 
 
-class StaticSlices(NamedTuple):
+class _Found(NamedTuple):
     """The rules that keep each static slice of a gang in one node pool."""
 
     rules: list[Colocation]
@@ -24,22 +27,41 @@ class StaticSlices(NamedTuple):
     unevaluated: list[str]
 
 
-def static_slices(
-    pod_sets: Sequence[PodSet], pods_per_replica: Mapping[str, int], exclusive: Sequence[Colocation] = ()
-) -> StaticSlices:
+def is_on_static_slices(pod_set: PodSet) -> bool:
+    return pod_set.slice is None and bool(static_slice_chips(pod_set.node_filter, pod_set.chips_per_pod))
+
+
+def with_static_slices(
+    workload: Workload,
+    pods_per_replica: Mapping[str, int] | None = None,
+    other_rules: Sequence[Colocation] = (),
+    copies: int = 1,
+) -> Workload:
+    """Return the workload with each static slice kept in one node pool, and with the other rules."""
+    found = _slices(workload.pod_sets, pods_per_replica or {}, other_rules)
+    pod_sets, left_out = colocated(workload.pod_sets, [*other_rules, *found.rules], workload.name, copies)
+    left_out += tuple(found.unevaluated)
+    # A snapshot may have recorded these already.
+    warnings = (*workload.warnings, *found.warnings, *(f"not evaluated: {each}" for each in left_out))
+    return replace(
+        workload,
+        pod_sets=pod_sets,
+        warnings=tuple(dict.fromkeys(warnings)),
+        unevaluated=tuple(dict.fromkeys(workload.unevaluated + left_out)),
+    )
+
+
+def _slices(
+    pod_sets: Sequence[PodSet], pods_per_replica: Mapping[str, int], exclusive: Sequence[Colocation]
+) -> _Found:
     """Find the slices. `exclusive` are the gang's other rules, which may already keep them together."""
-    found = StaticSlices([], [], [])
-    settled = {
-        span.pod_set
-        for rule in exclusive
-        if rule.key in (POOL_LABEL, SLICE_NAME_LABEL)
-        for span in rule.spans
-    }
+    found = _Found([], [], [])
+    settled = {span.pod_set for rule in exclusive if rule.key in _SLICE_LABELS for span in rule.spans}
     partial: dict[tuple[int, Set[str], Set[str]], list[PodSet]] = {}
     for each in pod_sets:
-        sizes = static_slice_chips(each.node_filter, each.chips_per_pod) if each.slice is None else ()
-        if not sizes or not each.count or each.name in settled:
+        if not each.count or not is_on_static_slices(each) or each.name in settled or _is_divided(each):
             continue
+        sizes = static_slice_chips(each.node_filter, each.chips_per_pod)
         chips = min(sizes)
         if len(sizes) > 1 and _chips(each) > chips:
             found.unevaluated.append(f"{_NAME}, as pod set {each.name} selects slices of several sizes")
@@ -57,7 +79,7 @@ def static_slices(
     return found
 
 
-def _add(found: StaticSlices, members: Sequence[PodSet], chips: int, per_replica: Mapping[str, int]) -> None:
+def _add(found: _Found, members: Sequence[PodSet], chips: int, per_replica: Mapping[str, int]) -> None:
     spans = tuple(_spans(members, chips))
     first, size = members[0], spans[0].size
     replica = per_replica.get(first.name, 0)
@@ -80,6 +102,13 @@ def _spans(members: Sequence[PodSet], chips: int) -> Iterator[Span]:
     for each in members:
         yield Span(each.name, max(1, chips // each.chips_per_pod), taken // each.chips_per_pod)
         taken += _chips(each)
+
+
+def _is_divided(pod_set: PodSet) -> bool:
+    """Whether it says already which of its pods share a slice."""
+    terms = (term for each in pod_set.pods for term in each.affinity if term.topology_key in _SLICE_LABELS)
+    is_by_terms = any(each.key == COLOCATION_LABEL for term in terms for each in term.selector or ())
+    return is_by_terms or (pod_set.exclusive is not None and pod_set.exclusive.level in _SLICE_LABELS)
 
 
 def _asks_for_pools(pod_set: PodSet, size: int) -> bool:

@@ -25,17 +25,12 @@ class _Ordinals(Fields, frozen=True):
     start: Count = 0
 
 
-class _Ordinals(Fields, frozen=True):
-    start: Count = 0
-
-
 class _Spec(Fields, frozen=True):
     replicas: Count = 1
     template: PodTemplate = PodTemplate()
     volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     ordinals: _Ordinals = _Ordinals()
     pod_management_policy: str = ""
-    ordinals: _Ordinals = _Ordinals()
 
 
 class _Status(Fields, frozen=True):

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from slicewright.manifests.schema.templates import PodTemplate
 from slicewright.model import InputError, Toleration
 
 
-class NewPod(NamedTuple):
+class NewPod(Struct, frozen=True):
     """A pod that is to be made."""
 
     owner: Meta

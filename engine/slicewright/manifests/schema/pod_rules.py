@@ -76,7 +76,7 @@ def read_rules(
     near = list(_terms(affinity.pod_affinity, f"{field}.affinity.podAffinity"))
     apart = list(_terms(affinity.pod_anti_affinity, f"{field}.affinity.podAntiAffinity"))
     even = list(_spread(spread, f"{field}.topologySpreadConstraints"))
-    every = (*near, *apart, *even)
+    every: tuple[tuple[PodAffinityTerm | SpreadConstraint, _LabelKeys], ...] = (*near, *apart, *even)
     folded = {key for _, keys in every for key in keys.match + keys.mismatch}
     return PodRules(
         PodInfo(

@@ -1,11 +1,11 @@
-"""Reads which static TPU slice a pod selects. On GKE such a slice of several hosts is one whole node pool."""
+"""Which static TPU slice a pod selects. On GKE such a slice of several hosts is one whole node pool."""
 
 import re
 from collections.abc import Set
 from functools import lru_cache
 from math import prod
 
-from slicewright.model import NodeFilter
+from slicewright.model.matching import NodeFilter
 from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
 from slicewright.model.shape import CHIPS_PER_HOST
 
