@@ -278,7 +278,11 @@ def test_too_many_pods_that_differ():
 
 
 def test_a_running_pod_has_its_own_labels_and_a_missing_one_is_like_the_others():
-    owner, options = job(pods=3, spec=INDEXED), {"labels": {"app": "web"}, "spec": apart()}
+    labelled = template() | {"metadata": {"labels": {"app": "web"}}}
+    owner, options = (
+        job(pods=3, pod_template=labelled, spec=INDEXED),
+        {"labels": {"app": "web"}, "spec": apart()},
+    )
     pods = indexed(owner, 0, "a", **options), indexed(owner, 2, "b", deletionTimestamp=ago(1))
     (found,) = sole(owner, *pods).pod_sets
     assert values(found, INDEX) == ["0", "", "2"]

@@ -90,13 +90,14 @@ class PodLabels:
 
     @cached_property
     def rules_of_missing_pods(self) -> PodRules:
-        """Return a pod's rules, which show what webhooks add, unless its own labels are folded into them."""
+        """Return a pod's rules, which show what webhooks add, unless they may be meant for that pod alone."""
         declared = self.pod_set.template.rules
         if declared.label_keys or not self._models:
             return declared
-        rules: PodRules = self._models[max(self._models)].body.template.rules
-        is_its_own = rules.label_keys or rules.selected_keys & GROUP_KEY_LABELS
-        return declared if is_its_own else rules
+        pod = self._models[max(self._models)]
+        rules: PodRules = pod.body.template.rules
+        added = pod.meta.labels.keys() - self.pod_set.template.metadata.labels.keys()
+        return declared if rules.label_keys or rules.selected_keys & added else rules
 
     @cached_property
     def implied(self) -> PodInfo:
