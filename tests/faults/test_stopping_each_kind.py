@@ -23,6 +23,7 @@ from tests.testbed.api_rules import merged
 from tests.testbed.cluster import on_testbed
 from tests.testbed.stand_ins.kueue import Kueue
 from tests.testbed.stand_ins.operators import (
+    AppWrapperController,
     JobSetWrapper,
     KubeflowOperator,
     RayClusterController,
@@ -100,6 +101,40 @@ async def test_a_train_job_is_suspended_itself_and_not_through_its_job_set(clust
     await cluster.finish("urgent")
     await cluster.running("victim", 2)
     assert (cluster.retries_spent("victim"), evictions(cluster)) == (0, [])
+
+
+def app_wrapper(name, *sizes):
+    """Return an AppWrapper of Jobs of these sizes, whose pods have its name in a label."""
+    jobs = [
+        merged(fragile(gpu_job(name, pods)), {"metadata": {"name": f"part{at}"}})
+        for at, pods in enumerate(sizes)
+    ]
+    label = {"spec": {"template": {"metadata": {"labels": {"workload.codeflare.dev/appwrapper": name}}}}}
+    spec = {"components": [{"template": merged(each, label)} for each in jobs]}
+    return custom("workload.codeflare.dev/v1beta2", "AppWrapper", name, spec)
+
+
+@pytest.mark.parametrize("sizes", [[2], [1, 1]])
+@on_testbed
+async def test_an_app_wrapper_is_suspended_itself_and_comes_back(cluster, sizes):
+    AppWrapperController(cluster.kube)
+    await run_victim(cluster, app_wrapper("victim", *sizes))
+    await cluster.run(urgent(2, "first"))
+    assert cluster.suspended("AppWrapper") == {"victim"}
+    await cluster.finish("first")
+    await cluster.running("victim", 2)
+    await preempt_and_give_back(cluster, times=2)
+    assert (evictions(cluster), pod_deletions(cluster)) == ([], [])
+
+
+@on_testbed
+async def test_the_components_of_an_app_wrapper_start_together(cluster):
+    AppWrapperController(cluster.kube)
+    await cluster.start(rack("a", 2), app_wrapper("train", 2, 1))
+    await cluster.settle()
+    assert (len(cluster.pods("train")), cluster.ever_bound("train")) == (3, set())
+    cluster.create(rack("b", 1))
+    await cluster.running("train", 3)
 
 
 @on_testbed

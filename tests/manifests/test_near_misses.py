@@ -7,7 +7,7 @@ import pytest
 from slicewright import manifests
 from slicewright.manifests.near_misses.spelling import is_within
 from tests.builders import GPU
-from tests.manifests.documents import container, job, obj, pod, template, warnings_of
+from tests.manifests.documents import KUEUE, QUEUE, container, job, obj, pod, sole, template, warnings_of
 from tests.manifests.owners import SPECS, owner_of, replicated, task
 
 
@@ -134,3 +134,53 @@ def test_what_only_looks_like_a_pod_template_or_repeats_one_is_not_named():
 )
 def test_the_slips_between_two_words_are_counted(written, slips):
     assert [is_within(written, "queue", each) for each in range(3)] == [each >= slips for each in range(3)]
+
+
+RACK = f"{KUEUE}/podset-required-topology"
+
+
+@pytest.mark.parametrize(
+    ("document", "warning"),
+    [
+        (job(labels={f"{KUEUE}/queue_name": "a"}), f"the unknown label {KUEUE}/queue_name (try {QUEUE})"),
+        (job(labels={"kueue.k8s.io/queue-name": "a"}), f"(try {QUEUE})"),
+        (job(labels={f"{KUEUE}/queue": "a"}), f"(try {QUEUE})"),
+        (job(labels={f"{KUEUE}/priority-class-name": "a"}), f"(try {KUEUE}/priority-class)"),
+        (job(annotations={QUEUE: "a"}), f"the annotation {QUEUE}; make it a label"),
+        (pod("p", labels={RACK: "rack"}), f"the label {RACK}; make it an annotation"),
+        (job(pod_template=template(annotations={f"{KUEUE}/podset-require-topology": "r"})), f"(try {RACK})"),
+        (job(pod_template=template(annotations={f"{KUEUE}/podset-topology": "r"})), "the unknown annotation"),
+        (
+            owner_of("JobSet", annotations={"jobset.sigs.k8s.io/exclusive-topology": "rack"}),
+            "(try alpha.jobset.sigs.k8s.io/exclusive-topology)",
+        ),
+        (
+            job(pod_template=template() | {"metadata": {"labels": {f"{KUEUE}/priority-class": "a"}}}),
+            "priority-class on the pod template; move it",
+        ),
+    ],
+)
+def test_a_misspelt_or_misplaced_label_or_annotation_is_named(document, warning):
+    workload = sole(document)
+    assert [warning in each for each in workload.warnings] == [True]
+    assert workload.unevaluated == ()
+
+
+def test_a_mistake_on_a_running_workload_is_a_warning_about_the_input():
+    running = pod("p", "a", annotations={"slicewright.dev/last_checkpoint": "2026-01-01T00:00:00Z"})
+    assert "Pod default/p: not evaluated: the unknown annotation" in warnings_of(running)
+
+
+def test_the_labels_that_controllers_add_are_not_named():
+    added = (
+        *(
+            f"{KUEUE}/{name}"
+            for name in ("podset", "managed", "local-queue-name", "workload", "role-hash", "tas")
+        ),
+        *(f"cloud.google.com/gke-tpu-{name}" for name in ("slice", "topology", "accelerator")),
+        *(f"volcano.sh/{name}" for name in ("queue-name", "job-name", "task-spec")),
+        *(f"gang.scheduling.koordinator.sh/{name}" for name in ("mode", "total-number", "match-policy")),
+        "leaderworkerset.sigs.k8s.io/subgroup-index",
+        "app.kubernetes.io/name",
+    )
+    assert not sole(job(labels=dict.fromkeys(added, "1"))).warnings

@@ -152,7 +152,7 @@ def test_sparks_volumes_and_annotations():
         ({"networkTopology": {"mode": "hard"}}, {}, "Volcano's networkTopology"),
         ({"subGroupPolicy": [{"subGroupSize": 1}]}, {}, "Volcano's subGroupPolicy"),
         (
-            {"schedulingConstraints": {"topology": [{"key": "rack"}]}},
+            {"schedulingConstraints": {"topology": [{"key": "block"}, {"key": "rack"}]}},
             {},
             "its PodGroup's schedulingConstraints",
         ),

@@ -52,6 +52,7 @@ from tests.testbed.stand_ins.slices import SliceController
 PATIENCE_SECONDS = 240
 
 _GANG_LABELS = (
+    "workload.codeflare.dev/appwrapper",
     "jobset.sigs.k8s.io/jobset-name",
     "batch.kubernetes.io/job-name",
     f"{KUEUE}/pod-group-name",

@@ -62,7 +62,7 @@ class Operator(Reconciler):
 
 
 class KubeflowOperator(Operator):
-    """The operator of a PyTorchJob, an MPIJob or a JAXJob."""
+    """The operator of one of Kubeflow's jobs."""
 
     group = "kubeflow.org"
 
@@ -166,6 +166,28 @@ class RayJobController(Reconciler):
             self.set_status(job, jobDeploymentStatus="Suspended")
         else:
             self.set_status(job, jobDeploymentStatus="ValidationFailed")
+
+
+class AppWrapperController(Reconciler):
+    """It creates an AppWrapper's components, and deletes them on suspension."""
+
+    kind = "AppWrapper"
+
+    def __init__(self, server) -> None:
+        self._dependents = Dependents(server)
+        super().__init__(server)
+
+    def reconcile(self, wrapper: dict) -> None:
+        made = {each["metadata"]["name"]: each for each in self._dependents.of(wrapper)}
+        for template in (each["template"] for each in wrapper["spec"]["components"]):
+            name = template["metadata"]["name"]
+            if wrapper["spec"].get("suspend"):
+                if name in made:
+                    self.server.delete(made[name])
+            elif name not in made:
+                self.server.create(
+                    child_of(wrapper, template["apiVersion"], template["kind"], name, template, {})
+                )
 
 
 class JobSetWrapper(Reconciler):

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slicewright.manifests.catalog.group_topology import in_one_domain
 from slicewright.manifests.catalog.inferred_spec import group_size, infer_spec
 from slicewright.manifests.catalog.merged_owners import with_pod_group
 from slicewright.manifests.catalog.pod_counts import still_needed
@@ -29,6 +30,12 @@ class GangSpec(NamedTuple):
 
 def gang_spec(sources: GangSources, is_live: bool) -> GangSpec:
     """Return the spec that the Kueue Workload or the owners declare, or else the one that the pods imply."""
+    found = _without_group_topology(sources, is_live)
+    level = sources.group.body.level if sources.group else ""
+    return found._replace(spec=in_one_domain(found.spec, level)) if level else found
+
+
+def _without_group_topology(sources: GangSources, is_live: bool) -> GangSpec:
     given: WorkloadSpec = _as_queued(sources) if sources.kueue else sources.owner_spec
     if sources.merged:
         return _in_group(GangSpec(given, sources.merged.pods), sources.merged.size, sources, is_live)

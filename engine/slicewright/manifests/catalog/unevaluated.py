@@ -12,11 +12,14 @@ from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_sets import final_filters
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.kinds.base import PodSetSpec
+from slicewright.manifests.near_misses.keys import key_mistakes
 from slicewright.manifests.objects import Meta, Object
 from slicewright.manifests.schema.constraints import Constraint, hard, in_metadata
 from slicewright.manifests.schema.templates import TemplateMetadata
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
 from slicewright.model import InputError, Workload
+
+_READ_ON_OWNERS = (names.QUEUE_LABEL, names.PRIORITY_CLASS_LABEL, names.MAX_RUN_LABEL)
 
 
 class Unevaluated(NamedTuple):
@@ -26,6 +29,8 @@ class Unevaluated(NamedTuple):
     """A line for every constraint, hard or soft."""
     hard: tuple[str, ...]
     """The names of those by which a scheduler may refuse to start the gang."""
+    misspelt: tuple[str, ...]
+    """The lines about labels and annotations, which also matter for a gang that runs."""
 
 
 def unevaluated(
@@ -34,7 +39,12 @@ def unevaluated(
     pod_sets = found.spec.pod_sets
     of_gang = list(_of_gang(sources, found))
     of_pod_sets = {each.name: _of_pod_set(each, found.pods, is_running) for each in pod_sets}
+    metadata: list[Meta | TemplateMetadata] = [each.meta for each in sources.objects]
+    metadata += (each.template.metadata for each in pod_sets)
+    mistakes = (mistake for each in metadata for mistake in key_mistakes(each.labels, each.annotations))
+    misspelt = tuple(f"not evaluated: {each}" for each in dict.fromkeys(mistakes))
     warnings = (
+        *misspelt,
         *(f"not evaluated: {name}" for name in _names(of_gang)),
         *(
             f"not evaluated for pod set {name}: {', '.join(_names(own))}"
@@ -44,7 +54,7 @@ def unevaluated(
         *(f"not evaluated: {mistake}" for mistake in _misplaced_metadata(sources, pod_sets)),
     )
     every = (*of_gang, *(each for own in of_pod_sets.values() for each in own))
-    return Unevaluated(warnings, _names([each for each in every if each.is_hard]))
+    return Unevaluated(warnings, _names([each for each in every if each.is_hard]), misspelt)
 
 
 def leaving_out(workload: Workload, constraints: Sequence[str]) -> Workload:
@@ -105,6 +115,6 @@ def _misplaced_metadata(sources: GangSources, pod_sets: Sequence[PodSetSpec]) ->
         for owner in sources.owners:
             for key in sorted(PLACEMENT_ANNOTATIONS & owner.meta.annotations.keys()):
                 yield f"{key} on the {owner.key.kind}; move it to the pod template"
-    is_queued = sources.kueue or sources.label(names.QUEUE_LABEL)
-    if not is_queued and any(names.QUEUE_LABEL in each.metadata.labels for each in templates):
-        yield f"{names.QUEUE_LABEL} on the pod template; move it to the top-level object"
+    for key in () if sources.kueue else _READ_ON_OWNERS:
+        if any(key in each.metadata.labels for each in templates) and not sources.label(key):
+            yield f"{key} on the pod template; move it to the top-level object"

@@ -117,7 +117,7 @@ class _WorkloadBuilder:
                 each._replace(is_suspendable=each.pod.key in stop.suspended_pods)
                 for each in (*members, *unmatched)
             ),
-            sources.owner,
+            sources.identity or sources.owner,
             sources.kueue,
             self.owner_spec.suspended,
             kueue is not None and kueue.is_admitted,
@@ -226,6 +226,8 @@ class _WorkloadBuilder:
     ) -> Workload:
         sources, kueue, state = self.sources, self.kueue, self.state
         left_out = unevaluated(sources, self.found, self.lookup, is_running=started is not None)
+        for warning in left_out.misspelt if started else ():
+            self._warn(warning, self.is_live)
         has_quota = kueue is not None and kueue.admission is not None
         base = Workload(
             self.name,

@@ -45,7 +45,9 @@ class _AutoscalerOptions(Fields, frozen=True):
     resources: Resources = _AUTOSCALER
 
 
-class _ClusterSpec(Fields, frozen=True):
+class ClusterSpec(Fields, frozen=True):
+    """The `spec` of a RayCluster, or the part of a RayJob or a RayService that describes one."""
+
     head_group_spec: _Group = _Group()
     worker_group_specs: tuple[_Group, ...] = ()
     enable_in_tree_autoscaling: bool = False
@@ -54,7 +56,7 @@ class _ClusterSpec(Fields, frozen=True):
 
 
 class _JobSpec(Fields, frozen=True):
-    ray_cluster_spec: _ClusterSpec | None = None
+    ray_cluster_spec: ClusterSpec | None = None
     cluster_selector: dict[str, str] = {}
     submission_mode: str = "K8sJobMode"
     submitter_pod_template: PodTemplate = PodTemplate(spec=PodSpec((_SUBMITTER,)))
@@ -69,7 +71,7 @@ class _Status(Fields, frozen=True):
 
 
 class _RayCluster(Manifest, frozen=True):
-    spec: _ClusterSpec = _ClusterSpec()
+    spec: ClusterSpec = ClusterSpec()
     status: _Status = _Status()
 
 
@@ -103,7 +105,7 @@ class _Controller(PodController, frozen=True):
         return labels
 
 
-def _cluster(spec: _ClusterSpec, field: str, sidecars: tuple[Container, ...] = ()) -> WorkloadSpec:
+def read_cluster(spec: ClusterSpec, field: str, sidecars: tuple[Container, ...] = ()) -> WorkloadSpec:
     if spec.enable_in_tree_autoscaling:
         read_requests(spec.autoscaler_options.resources, f"{field}.autoscalerOptions.resources")
         sidecars += (Container(resources=spec.autoscaler_options.resources),)
@@ -141,7 +143,7 @@ def _cluster(spec: _ClusterSpec, field: str, sidecars: tuple[Container, ...] = (
 
 
 def _ray_cluster(manifest: _RayCluster, _: Meta) -> WorkloadSpec:
-    return replace(_cluster(manifest.spec, "spec"), running=manifest.status.state == "ready")
+    return replace(read_cluster(manifest.spec, "spec"), running=manifest.status.state == "ready")
 
 
 def _ray_job(manifest: _RayJob, _: Meta) -> WorkloadSpec:
@@ -151,7 +153,7 @@ def _ray_job(manifest: _RayJob, _: Meta) -> WorkloadSpec:
     if spec.ray_cluster_spec is None:
         raise InputError("spec.rayClusterSpec: is missing; give it, or spec.clusterSelector")
     sidecars = (_SUBMITTER,) if spec.submission_mode == "SidecarMode" else ()
-    cluster = _cluster(spec.ray_cluster_spec, "spec.rayClusterSpec", sidecars)
+    cluster = read_cluster(spec.ray_cluster_spec, "spec.rayClusterSpec", sidecars)
     pod_sets = cluster.pod_sets
     if spec.submission_mode == "K8sJobMode":
         pod_sets += (

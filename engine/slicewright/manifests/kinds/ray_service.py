@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from slicewright.manifests.kinds.ray import _cluster, _ClusterSpec
+from slicewright.manifests.kinds.ray import ClusterSpec, read_cluster
 from slicewright.manifests.kinds.wrappers import Wrapper, WrapperKind, child_of
 from slicewright.manifests.objects import Key, Meta
 from slicewright.manifests.schema.base import Fields, Manifest, Metadata
@@ -10,7 +10,7 @@ from slicewright.model import InputError
 
 
 class _Spec(Fields, frozen=True):
-    ray_cluster_config: _ClusterSpec | None = None
+    ray_cluster_config: ClusterSpec | None = None
     suspend: bool = False
 
 
@@ -31,7 +31,7 @@ class _RayService(Manifest, frozen=True):
 def _read(manifest: _RayService, meta: Meta) -> Wrapper:
     if (config := manifest.spec.ray_cluster_config) is None:
         raise InputError("spec.rayClusterConfig: is missing; describe the cluster")
-    spec, status = _cluster(config, "spec.rayClusterConfig"), manifest.status
+    spec, status = read_cluster(config, "spec.rayClusterConfig"), manifest.status
     active, pending = status.active_service_status, status.pending_service_status
     names = dict.fromkeys(filter(None, (active.ray_cluster_name, pending.ray_cluster_name))) or [meta.name]
     key = Key(RAY_SERVICE.group, RAY_SERVICE.name, meta.namespace, meta.name)

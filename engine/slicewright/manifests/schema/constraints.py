@@ -10,6 +10,8 @@ _KOORDINATOR_GROUPS = f"{KOORDINATOR}/groups"
 _KOORDINATOR_TOPOLOGY = f"{KOORDINATOR}/network-topology-spec"
 _KOORDINATOR_QUOTA = "quota.scheduling.koordinator.sh/name"
 _VOLCANO_QUEUE = f"{VOLCANO}/queue-name"
+_VOLCANO_TIER = "volcano.sh/network-topology-highest-tier"
+_VOLCANO_MODE = "volcano.sh/network-topology-mode"
 
 
 class Constraint(NamedTuple):
@@ -57,6 +59,9 @@ def in_metadata(labels: Mapping[str, str], annotations: Mapping[str, str]) -> tu
         found += (Constraint(_KOORDINATOR_TOPOLOGY, is_hard),)
     if (quota := labels.get(_KOORDINATOR_QUOTA)) and quota != "koordinator-default-quota":
         found += hard(f"Koordinator's quota {quota}")
+    if _VOLCANO_TIER in annotations:
+        mode = annotations.get(_VOLCANO_MODE, "hard").lower()
+        found += volcano_topology("networkTopology", NetworkTopology(mode=mode))
     if queue := annotations.get(_VOLCANO_QUEUE):
         found += volcano_queue(queue)
     return found

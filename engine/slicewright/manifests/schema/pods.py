@@ -62,6 +62,8 @@ class PodGroup(NamedTuple):
     min_by_task: dict[str, int]
     priority_class: str
     unevaluated: tuple[Constraint, ...]
+    level: str = ""
+    """The node label of which all its pods must share one value, if there is one."""
 
 
 class _Status(Conditions, frozen=True):
@@ -92,8 +94,12 @@ class _SchedulingPolicy(Fields, frozen=True):
     gang: _Gang = _Gang()
 
 
+class _Level(Fields, frozen=True):
+    key: str = ""
+
+
 class _SchedulingConstraints(Fields, frozen=True):
-    topology: tuple[Fields, ...] = ()
+    topology: tuple[_Level, ...] = ()
 
 
 class _GroupSpec(Fields, frozen=True):
@@ -169,12 +175,14 @@ def _read_invalid_pod(json: bytes, meta: Meta, error: str) -> Pod:
 
 def _pod_group(manifest: _PodGroup, _: Meta) -> PodGroup:
     spec = manifest.spec
+    levels = [each.key for each in spec.scheduling_constraints.topology]
     parent = spec.parent_composite_pod_group_name
     unevaluated = (
         *volcano_topology("networkTopology", spec.network_topology),
         *volcano_topology("subGroupPolicy", *(each.network_topology for each in spec.sub_group_policy)),
         *volcano_queue(spec.queue),
-        *hard("its PodGroup's schedulingConstraints", spec.scheduling_constraints.topology),
+        # The API allows one level.
+        *hard("its PodGroup's schedulingConstraints", len(levels) > 1 or not all(levels)),
         *hard("resource claims", spec.resource_claims),
         *hard(f"the other members of CompositePodGroup {parent}", parent),
     )
@@ -183,6 +191,7 @@ def _pod_group(manifest: _PodGroup, _: Meta) -> PodGroup:
         spec.min_task_member,
         spec.priority_class_name,
         unevaluated,
+        next(iter(levels), ""),
     )
 
 

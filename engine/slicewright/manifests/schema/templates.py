@@ -1,7 +1,6 @@
 """Reads a pod or a pod template into a `Template`."""
 
 from collections.abc import Iterator, Sequence
-from difflib import get_close_matches
 from functools import lru_cache
 
 import msgspec
@@ -10,7 +9,7 @@ from msgspec import Struct
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.quantities import Quantity
 from slicewright.manifests.schema.base import Count, Fields, Int32
-from slicewright.manifests.schema.constraints import Constraint, hard, soft
+from slicewright.manifests.schema.constraints import Constraint, hard
 from slicewright.manifests.schema.group_labels import named_group, stated_size
 from slicewright.manifests.schema.matching import Affinity, TolerationFields, read_affinity, read_tolerations
 from slicewright.manifests.schema.pod_rules import PodRules, Spread, preferences, read_host_ports, read_rules
@@ -30,7 +29,6 @@ from slicewright.model import (
 from slicewright.model.matching import NODE_NAME_FIELD
 
 _LARGEST_SHARED_BYTES = 16 * 1024
-_LONGEST_KEY = 317
 
 
 class _Gate(Fields, frozen=True):
@@ -135,9 +133,7 @@ class Template(Struct, frozen=True, kw_only=True):
 def read_template(template: PodTemplate, field: str) -> Template:
     """Read a pod template. `field` is its path in the object, for errors, and is empty for a Pod."""
     spec, given = template.spec, template.metadata.annotations
-    annotations = tuple(
-        sorted(each for each in given.items() if each[0] in PLACEMENT_ANNOTATIONS or _is_misspelt(each[0]))
-    )
+    annotations = tuple(sorted(each for each in given.items() if each[0] in PLACEMENT_ANNOTATIONS))
     prefix = f"{field}." if field else ""
     if volumes := spec.volumes:
         # The names of volumes differ between pods that are otherwise alike.
@@ -165,17 +161,6 @@ def _with_metadata(found: Template, template: PodTemplate, prefix: str) -> Templ
     return found
 
 
-def _is_misspelt(annotation: str) -> bool:
-    is_of_a_pod_set = annotation.startswith(f"{KUEUE}/podset-") and len(annotation) <= _LONGEST_KEY
-    return is_of_a_pod_set and annotation not in PLACEMENT_ANNOTATIONS
-
-
-def _misspellings(annotations: dict[str, str]) -> Iterator[Constraint]:
-    for key in filter(_is_misspelt, annotations):
-        meant = get_close_matches(key, PLACEMENT_ANNOTATIONS, 1, 0)[0]
-        yield from soft(f"the unknown annotation {key} (try {meant})")
-
-
 @lru_cache(maxsize=2048)
 def _shared_template(json: bytes, annotations: tuple[tuple[str, str], ...], prefix: str) -> Template:
     """Read a template through a cache. The pods of a gang are alike, so they share one result."""
@@ -201,7 +186,6 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
         unevaluated=(
             *preferences(spec.affinity, spec.topology_spread_constraints),
             *_unevaluated(spec),
-            *_misspellings(annotations),
         ),
         rules=rules,
         error=rules.error,
