@@ -44,7 +44,7 @@ from slicewright.model import (
     Workload,
 )
 from slicewright.model.matching import NODE_NAME_FIELD
-from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, TPU
+from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, SLICE_SHAPE_LABEL, TPU
 from tests import builders as b
 from tests.manifests.documents import cluster_of, job, warnings_of
 from tests.wire.samples import CHARGE, POD, RANKS
@@ -119,6 +119,12 @@ CONSTRAINED = [
     b.job("started+worker", joins="default/started", cannot_start="its claim is missing"),
     ResourceQuota("default/compute", (("limits.cpu", 4000),), (("limits.cpu", 500),)),
     DisruptionBudget("default/most", 1, (("default/started", 3),)),
+    b.job(
+        "pooled",
+        PodSet(
+            "main", 3, ((TPU, 4),), NodeFilter(((SLICE_SHAPE_LABEL, "2x2x4"),)), exclusive=Layer("pool", 3)
+        ),
+    ),
     RANKED,
     ORDERED_HOLD,
 ]

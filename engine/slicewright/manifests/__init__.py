@@ -9,6 +9,7 @@
 from slicewright.manifests.catalog import Catalog, Update
 from slicewright.manifests.catalog.admission import quota_usage
 from slicewright.manifests.catalog.gang import GangObjects, Member, SchedulerFilter, Suspension
+from slicewright.manifests.catalog.static_slices import is_on_static_slices, with_static_slices
 from slicewright.manifests.loading import Loaded, load
 from slicewright.manifests.names import (
     CHECKPOINT_ANNOTATION,
@@ -62,6 +63,7 @@ __all__ = [
     "format_time",
     "from_dict",
     "is_hold_of_added_pods",
+    "is_on_static_slices",
     "is_workload_kind",
     "key_of",
     "load",
@@ -75,6 +77,7 @@ __all__ = [
     "slice_object",
     "snapshot_time",
     "snapshot_time_object",
+    "with_static_slices",
     "write_objects",
     "write_policy",
 ]

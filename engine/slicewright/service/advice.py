@@ -8,7 +8,7 @@ from slicewright import advice, wire
 from slicewright.model import InputError, Shape, Workload
 from slicewright.runtime import Engine, PreconditionError
 from slicewright.service.manifest_reader import read_manifests
-from slicewright.service.requests import read_budget, read_now, sole_workload
+from slicewright.service.requests import read_budget, read_now, read_workload, sole_workload
 from slicewright.v1 import scheduler_pb2 as pb
 
 _Request: TypeAlias = pb.ExplainRequest | pb.DefragmentRequest | pb.RepairRequest
@@ -54,7 +54,7 @@ def _subject(request: _Request, engine: Engine, from_manifests: Sequence[str], n
     if isinstance(request, pb.DefragmentRequest) and request.HasField("shape"):
         return _workload_of_shape(request.shape)
     if not isinstance(request, pb.RepairRequest) and request.HasField("workload"):
-        workload = wire.read_workload(request.workload, now)
+        workload = read_workload(request.workload, now)
     elif request.name or not request.manifests:
         workload = engine.workload(wire.qualified_name(request.name, "name"))
     else:

@@ -20,7 +20,7 @@ from slicewright.runtime import (
 )
 from slicewright.service import limits
 from slicewright.service.manifest_reader import SyncReader, read_manifests, read_pod
-from slicewright.service.requests import read_budget, read_now, read_workloads, sole_workload
+from slicewright.service.requests import read_budget, read_now, read_workload, read_workloads, sole_workload
 from slicewright.v1 import scheduler_pb2 as pb
 
 _SNAPSHOT_PART_BYTES = 2**20
@@ -163,7 +163,7 @@ class Calls:
         if request.name:
             return engine.workload(wire.qualified_name(request.name, "name"))
         if request.HasField("workload"):
-            return wire.read_workload(request.workload, engine.now())
+            return read_workload(request.workload, engine.now())
         with engine.dry_run(await read_manifests(request.manifests)) as update:
             workload = sole_workload(engine, update.workloads)
             for change in update.changes:

@@ -1,13 +1,16 @@
 """Readers that check the request fields which several calls share."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeAlias
 
 from slicewright import wire
-from slicewright.model import InputError, LimitError, Workload
+from slicewright.manifests import is_on_static_slices, with_static_slices
+from slicewright.model import InputError, LimitError, PodSet, Workload
 from slicewright.runtime import Engine
 from slicewright.service import limits
 from slicewright.v1 import scheduler_pb2 as pb
+from slicewright.v1 import workload_pb2
 
 _RequestWithTime: TypeAlias = pb.PlanRequest | pb.ExplainRequest | pb.DefragmentRequest | pb.RepairRequest
 
@@ -24,11 +27,22 @@ def read_budget(request: _RequestWithTime | pb.ReserveRequest) -> int | None:
     return request.budget_ms
 
 
+def read_workload(message: workload_pb2.Workload, now: int) -> Workload:
+    """Read a typed workload. As in a manifest, selecting a static TPU slice implies one node pool for it."""
+    workload = wire.read_workload(message, now)
+    return with_static_slices(workload) if _has_static_slices(workload.pod_sets) else workload
+
+
+@lru_cache(maxsize=256)  # Callers ask about the same few templates.
+def _has_static_slices(pod_sets: tuple[PodSet, ...]) -> bool:
+    return any(map(is_on_static_slices, pod_sets))
+
+
 def read_workloads(request: pb.PlanRequest, now: int) -> list[Workload]:
     messages = request.workloads
     if len(messages) + len(request.names) > limits.MAX_WORKLOADS:
         raise LimitError(f"a call may ask about {limits.MAX_WORKLOADS} workloads; split this one")
-    workloads = [wire.read_workload(message, now) for message in messages]
+    workloads = [read_workload(message, now) for message in messages]
     if len(workloads) > 1 and sum(each.count for one in workloads for each in one.pod_sets) > limits.MAX_PODS:
         raise LimitError(f"a call may ask about {limits.MAX_PODS} pods; split this one")
     return workloads

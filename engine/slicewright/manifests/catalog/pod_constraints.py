@@ -25,6 +25,8 @@ def with_pod_constraints(
     lookup: ObjectLookup,
 ) -> Workload:
     """Fill in `pods` and `exclusive` of the workload's pod sets, which were made from `specs`."""
+    if gang.kueue and gang.kueue.body.state.pod_sets:
+        return workload  # A snapshot has recorded them.
     is_running, pods = workload.admission is not None, _by_rank(members, workload.admission)
     labels = [PodLabels(each, pods[each.name], gang, lookup) for each in specs]
     if members and any(len(each.pods) < each.pod_set.count for each in labels):
