@@ -122,4 +122,6 @@ async def test_the_reason_names_what_protects_the_only_possible_victim(cluster):
         }
     )
     assert await is_left_alone(cluster, "victim", urgent(2))
-    await cluster.event("Waiting", "urgent", "default/victim is spared: a disruption budget")
+    await cluster.event(
+        "Waiting", "urgent", "evicting default/victim would take 2 pods from disruption budget default/all"
+    )

@@ -4,13 +4,11 @@ from slicewright import manifests
 from slicewright.kube.kinds import NODE, POD, Kind
 from slicewright.kube.objects import Json
 
-DISRUPTION_BUDGET = Kind("PodDisruptionBudget", "poddisruptionbudgets", "policy")
-
 _BY_GROUP_AND_NAME = {
     key: Kind(each.name, each.plural, each.group, each.versions, optional=not each.is_built_in)
     for key, each in manifests.KINDS.items()
     if each.is_watched
-} | {(each.group, each.name): each for each in (NODE, POD, DISRUPTION_BUDGET)}
+} | {(each.group, each.name): each for each in (NODE, POD)}
 
 WATCHED = tuple(_BY_GROUP_AND_NAME.values())
 ESSENTIAL = (POD, NODE)
@@ -18,6 +16,7 @@ ESSENTIAL = (POD, NODE)
 SUSPENDABLE = tuple(_BY_GROUP_AND_NAME[key] for key, each in manifests.KINDS.items() if each.switch)
 """The kinds that a gang's `Suspension` can name."""
 
+DISRUPTION_BUDGET = _BY_GROUP_AND_NAME["policy", "PodDisruptionBudget"]
 PRIORITY_CLASS = _BY_GROUP_AND_NAME["scheduling.k8s.io", "PriorityClass"]
 SLICE = _BY_GROUP_AND_NAME["accelerator.gke.io", "Slice"]
 JOB = _BY_GROUP_AND_NAME["batch", "Job"]

@@ -137,9 +137,9 @@ class SchedulingLoop:
             if error := call.errors.get(state.name):
                 self._report_bug(state, error)
             else:
-                self._carry_out(state, workload, decision, limits.notes.get(state.name, ""))
+                self._carry_out(state, workload, decision)
 
-    def _carry_out(self, state: GangState, workload: Workload, decision: Decision, note: str) -> None:
+    def _carry_out(self, state: GangState, workload: Workload, decision: Decision) -> None:
         outcome = decision.outcome
         self._wait_status.warn(state, decision)
         if isinstance(outcome, Fit | Preempt):
@@ -150,8 +150,7 @@ class SchedulingLoop:
             # The cycle may have ended early, so as not to keep this gang waiting for the solver.
             self._cache.changes += 1
         else:
-            if isinstance(outcome, Wait):
-                note = note or self._hidden_cause(state, workload, outcome)
+            note = self._hidden_cause(state, workload, outcome) if isinstance(outcome, Wait) else ""
             self._wait_status.explain(state, outcome, note, workload.preemption_bar)
             self.told_to_wait.add(state.name)
 

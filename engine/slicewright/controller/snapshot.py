@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from slicewright.controller import own_annotations
 from slicewright.controller.cache.stuck_pods import StuckPods
-from slicewright.controller.kinds import DISRUPTION_BUDGET, WATCHED, kind_of
+from slicewright.controller.kinds import WATCHED, kind_of
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
 from slicewright.kube.api import connect
@@ -31,9 +31,8 @@ async def take_snapshot(kubeconfig: Path | None, rules: LivePolicy) -> Snapshot:
     only if its signature is valid.
     """
     async with connect(kubeconfig) as api:
-        kinds = [kind for kind in WATCHED if kind is not DISRUPTION_BUDGET]
         listings = await asyncio.gather(
-            *(list_kind(api, kind, redact) for kind in kinds), return_exceptions=True
+            *(list_kind(api, kind, redact) for kind in WATCHED), return_exceptions=True
         )
         objects: list[Json] = []
         for listing in listings:

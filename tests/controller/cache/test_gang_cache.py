@@ -5,7 +5,7 @@ import pytest
 from slicewright.controller import own_annotations
 from slicewright.controller.cache.gang_state import Plan
 from slicewright.manifests import HOLD_ANNOTATION
-from slicewright.model import Toleration
+from slicewright.model import DisruptionBudget, Toleration
 from tests.controller.fake_cache import FakeCache, pods_of, running_on
 from tests.e2e.objects import (
     GPU,
@@ -172,19 +172,29 @@ def test_daemons_static_pods_and_other_schedulers_pods_are_only_occupants():
     assert (len(cluster.occupants), cluster.workloads) == (3, {})
 
 
-@pytest.mark.parametrize(("desired", "is_protected"), [(0, False), (1, True), (2, True)])
-def test_a_budget_protects_a_gang_unless_it_allows_all_its_pods_to_go(desired, is_protected):
+@pytest.mark.parametrize(("desired", "allowed"), [(0, 2), (1, 1), (2, 0)])
+def test_the_engine_sees_a_budget_for_as_long_as_it_exists(desired, allowed):
     guard = counted_budget(["train"], healthy=2, desired=desired)
     cache = FakeCache(*group_on("train", NODES), guard)
-    assert cache.workload("train").protected == is_protected
+    expected = DisruptionBudget("default/budget", allowed, (("default/train", 2),))
+    assert cache.engine.cluster.disruption_budgets == {expected.name: expected}
     cache.drop(guard)
-    assert not cache.workload("train").protected
+    assert not cache.engine.cluster.disruption_budgets
 
 
-def test_a_budget_whose_status_is_out_of_date_protects():
+def test_a_budget_that_cannot_be_read_protects_its_namespace():
     guard = counted_budget(["train"], healthy=2, desired=0)
-    guard["metadata"]["generation"] = 2
+    guard["spec"]["unhealthyPodEvictionPolicy"] = "SomethingNew"
     assert FakeCache(*group_on("train", NODES), guard).workload("train").protected
+
+
+def test_a_pod_that_only_takes_up_room_keeps_its_budget_healthy():
+    helper = running_on(pod("helper", template("cpu", 1)), "a-0")
+    helper["metadata"]["labels"] = group_on("train", NODES)[0]["metadata"]["labels"]
+    guard = counted_budget(["train"], healthy=3, desired=1)
+    cache = FakeCache(*group_on("train", NODES), helper, guard, managed_resources=(GPU,))
+    expected = DisruptionBudget("default/budget", 2, (("default/train", 2),))
+    assert cache.engine.cluster.disruption_budgets == {expected.name: expected}
 
 
 def test_a_cap_of_zero_protects_everyone():

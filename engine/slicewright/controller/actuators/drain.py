@@ -79,8 +79,6 @@ class Drain:
             return set()
         if why := monitor.state.gang.why_incomplete:
             raise Abandoned(why)
-        if self._evictor.over_budget(victims):
-            raise Abandoned("a disruption budget now forbids its victims")
         victims = victims[: self._evictor.evictions_left]
         for victim in victims:
             self._evictor.preempt(victim, monitor.state, monitor.is_valid)

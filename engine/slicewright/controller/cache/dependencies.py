@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Set
 
-from slicewright.controller.kinds import ESSENTIAL, SLICE, find_kind
+from slicewright.controller.kinds import DISRUPTION_BUDGET, ESSENTIAL, SLICE, find_kind
 from slicewright.kube.kinds import Kind
 from slicewright.manifests import GangObjects, Key, is_workload_kind
 from slicewright.manifests.names import KUEUE, PRIORITY_CLASS_LABEL
@@ -51,6 +51,8 @@ def _depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
 
 def _depends_on_object(gang: GangObjects, kind: Kind, key: Key, cluster: Cluster) -> bool:
     """Whether this object could change what is done with the gang."""
+    if kind is DISRUPTION_BUDGET:
+        return any(member.node and member.pod.key.namespace == key.namespace for member in gang.members)
     if key.namespace not in ("", gang.name.partition("/")[0]) or not _depends_on_kind(gang, kind):
         return False
     if kind.name == "PodGroup":

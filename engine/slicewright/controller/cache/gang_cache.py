@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from slicewright.controller.cache import disruption_budgets, unmanaged_pods
+from slicewright.controller.cache import unmanaged_pods
 from slicewright.controller.cache.deleted_owners import DeletedOwners
 from slicewright.controller.cache.dependencies import stale_dependency, unreadable_dependency
 from slicewright.controller.cache.gang_state import GangState, Plan
@@ -17,7 +17,6 @@ from slicewright.controller.cache.slices import SliceCache
 from slicewright.controller.cache.stuck_pods import StuckPods
 from slicewright.controller.change_signal import ChangeSignal
 from slicewright.controller.kinds import (
-    DISRUPTION_BUDGET,
     JOB,
     SLICE,
     SUSPENDABLE,
@@ -58,15 +57,12 @@ class GangCache:
         """The state of each gang, by workload name."""
         self.stuck = StuckPods(self.informers[NODE], rules.dead_node_seconds)
         self.slices = SliceCache(self.informers, self.states, self.state_for, self.stuck, rules)
-        self.budgets: defaultdict[str, dict[str, disruption_budgets.DisruptionBudget]] = defaultdict(dict)
-        """The disruption budgets, by namespace and then by key."""
         self.suspensions: dict[Key, Json] = {}
         """The objects that say that we suspended them, truthfully or not."""
         self.changes = 0
         """A counter that rises whenever a waiting gang might get a different answer."""
         self.refreshes = 0
         self._dirty: set[str] = set()
-        self._dirty_namespaces: set[str] = set()
         self._with_timers: set[str] = set()
         self._blind_spots: object = None
         """What `paused` and the other effects of stale watches and unreadable objects were based on."""
@@ -135,11 +131,8 @@ class GangCache:
         self._detach_stuck_pods()
         blind_spots = (set(self.informers.stale), set(self.feed.unreadable), SLICE in self.informers.versions)
         is_news, self._blind_spots = blind_spots != self._blind_spots, blind_spots
-        if is_news or self._dirty_namespaces:
-            namespaces, self._dirty_namespaces = self._dirty_namespaces, set()
-            self._dirty.update(
-                name for name in self.states if is_news or name.partition("/")[0] in namespaces
-            )
+        if is_news:
+            self._dirty.update(self.states)
         dirty, self._dirty = self._dirty, set()
         # Added pods depend on their gang, whose name sorts first.
         for gang in filter(None, map(self.engine.catalog.gang, list(dirty))):
@@ -189,12 +182,6 @@ class GangCache:
             placeholders = [unmanaged_pods.placeholder(each, self.rules) for each in (before, after)]
             if any(placeholders):
                 self.feed.on_change(POD, *placeholders)
-        elif kind is DISRUPTION_BUDGET:
-            namespace = obj["metadata"]["namespace"]
-            self._dirty_namespaces.add(namespace)
-            self.budgets[namespace][key_of(obj)] = disruption_budgets.DisruptionBudget(obj)
-            if after is None:
-                del self.budgets[namespace][key_of(obj)]
         elif kind in SUSPENDABLE:
             self.suspensions.pop(key_for(obj), None)
             if after is not None and SUSPENDED in annotations_of(after):
@@ -254,9 +241,7 @@ class GangCache:
         found = self.engine.catalog.gang(name)
         state = self._read_state(name, found)
         unreadable = unreadable_dependency(found, self.feed.unreadable, self.engine.cluster) if found else ""
-        covering = list(self.budgets.get(name.partition("/")[0], {}).values())
-        is_blocked = state.is_running and disruption_budgets.is_blocked(state.gang, covering)
-        state.why_protected = "a disruption budget forbids its eviction" if is_blocked else unreadable
+        state.why_protected = unreadable
         workload = state.workload(self.rules, cannot_preempt=unreadable)
         assignments = workload.admission.assignments if workload and workload.admission else ()
         state.nodes = frozenset(node for each in assignments for node in each.nodes)

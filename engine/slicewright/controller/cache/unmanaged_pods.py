@@ -35,8 +35,14 @@ def is_unmanaged(pod: Json, rules: LivePolicy) -> bool:
 
 
 def detached(pod: Json) -> Json:
-    """Return the pod without its owner, group and scheduler name, so that it only takes up room."""
-    metadata = {field: pod["metadata"][field] for field in ("namespace", "name", "uid")}
+    """Return the pod without its owner, group and scheduler name, so that it only takes up room.
+
+    Its labels stay, for the rules between pods and for disruption budgets. It is marked as a static pod, so
+    that they put it in no gang.
+    """
+    kept = ("namespace", "name", "uid", "labels", "deletionTimestamp")
+    metadata = {field: pod["metadata"][field] for field in kept if field in pod["metadata"]}
+    metadata["annotations"] = {"kubernetes.io/config.mirror": ""}
     return pod | {"metadata": metadata, "spec": pod["spec"] | {"schedulerName": "none"}}
 
 

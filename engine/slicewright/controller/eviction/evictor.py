@@ -3,12 +3,11 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
 from slicewright.controller import own_annotations
-from slicewright.controller.cache import disruption_budgets
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.gang_state import GangState
 from slicewright.controller.cache.suspensions import suspension_patch
@@ -50,22 +49,6 @@ class Evictor:
         states = self._cache.states
         running = (each for each in victims if each.workload in states and states[each.workload].is_running)
         return sorted(running, key=lambda victim: (victim.tier, victim.lost_accelerator_seconds))
-
-    def over_budget(self, victims: Sequence[Victim]) -> list[str]:
-        """Return the names of the victims that the disruption budgets cannot afford after those before."""
-        states = self._cache.states
-        gangs = [states[each.workload].gang for each in victims]
-        namespaces = {gang.name.partition("/")[0] for gang in gangs}
-        covering = [budget for name in namespaces for budget in self._cache.budgets.get(name, {}).values()]
-        if not covering:
-            return []
-        evicted = {
-            pod.uid
-            for state in states.values()
-            if not state.is_running and state.gang.ours
-            for pod in state.gang.pods
-        }
-        return disruption_budgets.over_budget(gangs, covering, self._cache.informers[POD].values(), evicted)
 
     async def why_unstoppable(self, state: GangState, is_wanted: Callable[[], bool]) -> str:
         """Try a stop as a dry run. If it is refused, spare the gang for a while and return why."""

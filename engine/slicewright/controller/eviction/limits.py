@@ -26,8 +26,6 @@ class PreemptionLimits:
         """Why each of these gangs may not preempt."""
         self.leaving: set[str] = set()
         """The gangs whose room is waited for, rather than taken from one that runs."""
-        self.notes: dict[str, str] = {}
-        """What to add to the reason of a gang that waits because a victim was spared."""
         if DISRUPTION_BUDGET in cache.informers.stale:
             why = f"the watch of {DISRUPTION_BUDGET} is not up to date"
             self.barred = {each.name: why for each in states if each.plan is None}
@@ -54,11 +52,6 @@ class PreemptionLimits:
             if victims and len(chosen) > most:
                 why = "it needs more victims than the policy's evictionsPerMinute allows within drainSeconds"
                 self.barred[workload.name] = why
-                return True
-            over = set(self._evictor.over_budget(chosen))
-            if costly := [each.workload for each in victims if each.workload in over]:
-                self.spared.add(costly[-1])
-                self.notes[workload.name] = "disruption budgets forbid the victims that would do"
                 return True
         return False
 
