@@ -12,6 +12,7 @@ from slicewright.model.names import (
     HEALTHY,
     PARTITION_ID_LABELS,
     PARTITION_STATE_LABELS,
+    RESERVATION_LABEL,
 )
 from slicewright.model.shape import HOSTS_PER_CUBE
 
@@ -57,7 +58,7 @@ class Partitions:
         level, hosts = partition[0], self.hosts(partition)
         if len(hosts) != 1 << level:
             return f"has {len(hosts)} hosts, not {1 << level}"
-        for key in (PARTITION_STATE_LABELS[level], *PARTITION_ID_LABELS[level + 1 :]):
+        for key in (PARTITION_STATE_LABELS[level], RESERVATION_LABEL, *PARTITION_ID_LABELS[level + 1 :]):
             if len({host.labels.get(key) for host in hosts}) > 1:
                 return f"has hosts that disagree on {key}"
         state = hosts[0].labels.get(PARTITION_STATE_LABELS[level], "without a state")
