@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from slicewright.advice.results import Adjustment, Lever
-from slicewright.core.whatif.pod_sets import with_requirements
+from slicewright.core.whatif.pod_sets import with_node_affinity
 from slicewright.model import ClusterQueue, Entity, Node, PodSet, Quota, Requirement, Toleration, Workload
 from slicewright.model.names import CPU, DEGRADED, HEALTHY, MEMORY, PARTITION_STATE_LABELS
 
@@ -171,7 +171,7 @@ def _accepting_degraded(pod_set: PodSet) -> PodSet:
         health_labels.append(PARTITION_STATE_LABELS[pod_set.slice.shape.level])
     either = tuple(Requirement(key, "In", (HEALTHY, DEGRADED)) for key in dict.fromkeys(health_labels))
     node_filter = replace(node_filter, selector=selector, affinity=affinity)
-    return with_requirements(replace(pod_set, node_filter=node_filter), either)
+    return with_node_affinity(replace(pod_set, node_filter=node_filter), either)
 
 
 def _widened(requirement: Requirement) -> Requirement:

@@ -19,7 +19,18 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver.deadline import Deadline, OutOfTime
 from slicewright.core.whatif.changes import temporarily_applied
 from slicewright.core.whatif.node_usage import all_pods, load_of, pods_of
-from slicewright.model import Change, Cluster, InputError, Placement, PodSet, Shape, SliceRequest, Workload
+from slicewright.model import (
+    Change,
+    Cluster,
+    InputError,
+    Placement,
+    PodSet,
+    Shape,
+    SliceRequest,
+    Wait,
+    WaitCode,
+    Workload,
+)
 from slicewright.model.names import TPU
 from slicewright.model.shape import CHIPS_PER_HOST
 
@@ -47,6 +58,8 @@ def defragment(
         raise InputError(f"{workload.name} is running already")
     if workload.error:
         raise InputError(f"{workload.name} is invalid: {workload.error}")
+    if why := workload.cannot_start or _refused_by_resource_quota(scheduler, workload, now):
+        return Defragmentation(workload.name, f"no move can help: {why}", optimal=True)
     deadline = Deadline(DEFAULT_BUDGET_MS if budget_ms is None else budget_ms)
     kept = _kept_room_changes(scheduler, workload, now)
     with temporarily_applied(scheduler, kept):
@@ -60,12 +73,23 @@ def defragment(
     return found
 
 
+def _refused_by_resource_quota(scheduler: Scheduler, workload: Workload, now: int) -> str:
+    if not scheduler.cluster.resource_quotas:
+        return ""
+    full_size = replace(workload, pod_sets=tuple(replace(each, min_count=None) for each in workload.pod_sets))
+    outcome = scheduler.decide(full_size, now, budget_ms=0, explain=False).outcome
+    if isinstance(outcome, Wait) and any(each.code is WaitCode.RESOURCE_QUOTA for each in outcome.reasons):
+        return outcome.message
+    return ""
+
+
 def _kept_room_changes(scheduler: Scheduler, workload: Workload, now: int) -> list[Change]:
     """Return changes that fill the room which a plan keeps for missing pods, and protect their gangs."""
     changes: list[Change] = []
     tracker = KeptRoomTracker(scheduler, now, partial(scheduler.decide, explain=False))
     for kept_room in tracker.missing_pods(workload.priority):
-        if room := kept_room.placeholder_pods():
+        # Pods that do not exist yet must satisfy nobody's affinity or spread, so they have no labels.
+        if room := [replace(each, pod=replace(each.pod, labels=())) for each in kept_room.placeholder_pods()]:
             changes += [*room, replace(kept_room.owner, protected=True)]
     return changes
 
@@ -128,8 +152,9 @@ class _MoveSearch:
             self.obstacle = shortage
             return
         move_set = self.sandbox.cheapest_move_set()
-        self.bound = move_set.bound
-        if move_set.moved is None and move_set.proved:
+        least = self.sandbox.lower_bound(move_set)
+        self.bound = least.bound
+        if least.moved is None and least.proved:
             self.obstacle = "it would not fit even if every workload that may move were gone"
         pinned = set[str]()
         for _ in range(_GREEDY_ROUNDS):

@@ -53,7 +53,13 @@ def build_relaxation(sandbox: MoveSandbox, deadline: Deadline) -> MoveRelaxation
             location._replace(copies=copies) for location, copies in Counter(room.locations(unit)).items()
         ]
         classes.append(EquivalenceClass(locations, unit.batch, wanted[unit], by_workload))
-    return MoveRelaxation(list(sandbox.costs.values()), room.node_resources, classes, deadline)
+    relaxation = MoveRelaxation(list(sandbox.costs.values()), room.node_resources, classes, deadline)
+    numbers = {name: number for number, name in enumerate(sandbox.movable)}
+    for budget in sandbox.cluster.disruption_budgets.values():
+        relaxation.limit(
+            {numbers[name]: pods for name, pods in budget.pods if name in numbers}, budget.allowed
+        )
+    return relaxation
 
 
 def _units(sandbox: MoveSandbox, workload: Workload) -> Iterator[tuple[_Unit, int]]:
@@ -67,9 +73,8 @@ def _units(sandbox: MoveSandbox, workload: Workload) -> Iterator[tuple[_Unit, in
             if slices > 1 and required in (BLOCK_LABEL, *PARTITION_ID_LABELS):
                 batches[_Unit(pods, shape.level, (required,), slices * shape.partitions)] += 1
             else:
-                batches[_Unit(pods, shape.level, (BLOCK_LABEL, RESERVATION_LABEL), shape.partitions)] += (
-                    slices
-                )
+                domain = (BLOCK_LABEL, RESERVATION_LABEL)
+                batches[_Unit(pods, shape.level, domain, shape.partitions)] += slices
             continue
         for pod, member in zip(pods, gang, strict=True):
             asked, levels = member.topology, sandbox.policy.topology_levels

@@ -8,27 +8,28 @@ from msgspec.structs import replace
 
 from slicewright.advice.flavor_choices import FlavoredWorkload, readmissible, stand_in
 from slicewright.audit import audit
-from slicewright.core.index.holders import saved_at
+from slicewright.core.index.holders import is_undisturbed, saved_at
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver.deadline import Deadline
 from slicewright.core.whatif.changes import placement_of, removal_changes, temporarily_applied
 from slicewright.core.whatif.node_usage import holds_in_force
-from slicewright.core.whatif.pod_sets import levels_of, with_requirements
+from slicewright.core.whatif.pod_rules import infos_in, infos_of, need_other_pods, reach_other_nodes
+from slicewright.core.whatif.pod_sets import levels_of, on_nodes
 from slicewright.model import (
     Cluster,
     Decision,
+    DisruptionBudget,
     Entity,
     Fit,
     InputError,
     Phase,
     Placement,
+    PodSet,
     Policy,
     Preempt,
     Proof,
-    Requirement,
     Workload,
 )
-from slicewright.model.matching import NODE_NAME_FIELD
 
 MOVE_COST = 2**40
 """The cost of one move, before the workload's size is added. So fewer moves win, and then smaller ones."""
@@ -71,7 +72,8 @@ class MoveSandbox:
         may_move: bool = True,
     ) -> None:
         self.incoming, self.now, self._deadline = flavored.stand_in, now, deadline
-        candidates = _movable_workloads(cluster, policy, now) if may_move else ()
+        budgets = list(_budgets_left(cluster, now))
+        candidates = _movable_workloads(cluster, policy, now, budgets) if may_move else ()
         self.movable = {each.stand_in.name: each for each in candidates}
         levels = [
             each for one in (flavored, *self.movable.values()) for each in _levels(cluster, policy, one)
@@ -88,8 +90,11 @@ class MoveSandbox:
             if not self.has_same_levels(cluster, policy, movable):
                 del self.movable[name]
         self.costs = {name: MOVE_COST + cluster.workloads[name].size for name in self.movable}
-        self._scheduler = Scheduler(self.policy, self._entities(cluster))
+        self._scheduler = Scheduler(self.policy, [*self._entities(cluster), *budgets])
         self.cluster = self._scheduler.cluster
+        self._has_pod_rules = reach_other_nodes(
+            [*infos_of(self.incoming.pod_sets), *infos_in(self.cluster, now)]
+        )
 
     def has_same_levels(self, cluster: Cluster, policy: Policy, flavored: FlavoredWorkload) -> bool:
         """Return whether the workload has the same topology levels here as under its flavors.
@@ -106,7 +111,24 @@ class MoveSandbox:
         """Find the cheapest workloads to take out of the incoming one's way, leaving `pinned` in place."""
         protected = [replace(self.cluster.workloads[name], protected=True) for name in pinned]
         with temporarily_applied(self._scheduler, protected):
-            decision = self._decide(replace(self.incoming, priority=1), share=4)
+            return self._move_set(self.incoming)
+
+    def lower_bound(self, cheapest: MoveSet) -> MoveSet:
+        """Return a set that costs no more than any moves that make room, given the result of the above.
+
+        A workload that moves arrives somewhere, which can satisfy an affinity or a spread that its removal
+        does not. So the bound leaves those rules out.
+        """
+        if cheapest.moved == frozenset() or not need_other_pods(infos_of(self.incoming.pod_sets)):
+            return cheapest
+        pod_sets = tuple(
+            replace(each, pods=tuple(replace(info, affinity=(), spread=()) for info in each.pods))
+            for each in self.incoming.pod_sets
+        )
+        return self._move_set(replace(self.incoming, pod_sets=pod_sets))
+
+    def _move_set(self, incoming: Workload) -> MoveSet:
+        decision = self._decide(replace(incoming, priority=1), share=4)
         if isinstance(decision.outcome, Fit):
             return MoveSet(frozenset(), True, 0)
         if not isinstance(decision.outcome, Preempt):
@@ -156,15 +178,19 @@ class MoveSandbox:
             stack.enter_context(temporarily_applied(self._scheduler, removal_changes(self.cluster, moved)))
             together = self._decide(replace(_as_one(workloads), name=name), share=2)
             if (joint := placement_of(together)) is None:
-                return Arrangement(None, together.proof.optimal)
+                # The joint workload has one namespace, and the rules between pods tell namespaces apart.
+                is_exact = not self._has_pod_rules or len({each.namespace for each in workloads}) == 1
+                return Arrangement(None, together.proof.optimal and is_exact)
             placed = iter(joint.pod_sets)
             shares = [
                 tuple(replace(next(placed), name=each.name) for each in one.pod_sets) for one in workloads
             ]
-            # Slices come first, since plain pods on an idle Slice would keep it from being deleted.
-            for workload, share in sorted(
-                zip(workloads, shares, strict=True), key=lambda pair: not any(each.slices for each in pair[1])
-            ):
+            turns = list(zip(workloads, shares, strict=True))
+            # Slices come first, since plain pods on an idle Slice would keep it from being deleted. But under
+            # affinity or spread the order is part of the answer, and the incoming workload starts first.
+            if not need_other_pods(infos_of(each for one in workloads for each in one.pod_sets)):
+                turns.sort(key=lambda pair: not any(each.slices for each in pair[1]))
+            for workload, share in turns:
                 if (
                     placement := self._start(stack, workload, self._decision_for(workload, Placement(share)))
                 ) is None:
@@ -186,13 +212,13 @@ class MoveSandbox:
     def _decision_for(self, workload: Workload, share: Placement) -> Decision:
         """Return a decision that puts the workload on its share of a joint placement.
 
-        Its Slices are planned again on the same hosts, under its own name.
+        Its Slices are planned again on the same hosts, under its own name. So are all its pods if there are
+        rules between pods, as they now arrive in another order and in their own namespace.
         """
         pinned = tuple(
-            with_requirements(spec, (Requirement(NODE_NAME_FIELD, "In", hosts),))
+            on_nodes(spec, _hosts_of_gang(workload, share, spec.name))
             for spec in workload.pod_sets
-            if spec.slice
-            for hosts in [_hosts_of_gang(workload, share, spec.name)]
+            if spec.slice or self._has_pod_rules
         )
         if pinned:
             decision = self._decide(replace(workload, pod_sets=pinned))
@@ -223,6 +249,7 @@ class MoveSandbox:
         yield from cluster.nodes.values()
         yield from cluster.occupants.values()
         yield from cluster.slices.values()
+        yield from cluster.namespaces.values()
         yield from (hold for hold in holds_in_force(cluster, self.now) if hold.name != self.incoming.name)
         for name, workload in cluster.workloads.items():
             if admission := workload.admission:
@@ -242,14 +269,39 @@ def unsaved_seconds(workload: Workload, now: int) -> int:
     return max(0, now - saved_at(workload.admission))
 
 
-def _movable_workloads(cluster: Cluster, policy: Policy, now: int) -> Iterator[FlavoredWorkload]:
+def _claimed(cluster: Cluster, now: int) -> set[str]:
+    """Return the names of the workloads that a hold has as victims."""
+    preempting = (hold.outcome for hold in holds_in_force(cluster, now) if isinstance(hold.outcome, Preempt))
+    return {
+        victim.workload
+        for outcome in preempting
+        for victim in outcome.victims
+        if victim.workload in cluster.workloads and victim.matches(cluster.workloads[victim.workload])
+    }
+
+
+def _budgets_left(cluster: Cluster, now: int) -> Iterator[DisruptionBudget]:
+    """Yield the budgets without the workloads that are leaving, and without what those take from them."""
+    leaving = _claimed(cluster, now).union(
+        name for name, each in cluster.workloads.items() if each.admission and not is_undisturbed(each)
+    )
+    for budget in cluster.disruption_budgets.values():
+        allowed = budget.allowed - sum(pods for name, pods in budget.pods if name in leaving)
+        staying = tuple(pair for pair in budget.pods if pair[0] not in leaving)
+        yield replace(budget, allowed=max(0, allowed), pods=staying)
+
+
+def _movable_workloads(
+    cluster: Cluster, policy: Policy, now: int, budgets: Sequence[DisruptionBudget]
+) -> Iterator[FlavoredWorkload]:
     """Yield the running workloads that may be moved.
 
     Whatever protects a workload from eviction also protects it from a move, except its priority and quota.
     One with unevaluated constraints stays too, since it might not start in its new place.
     """
-    preempting = (hold.outcome for hold in holds_in_force(cluster, now) if isinstance(hold.outcome, Preempt))
-    claimed = {victim.workload: victim for outcome in preempting for victim in outcome.victims}
+    ruled_out = _claimed(cluster, now)
+    for budget in budgets:
+        ruled_out.update(budget.overlaps, (name for name, pods in budget.pods if pods > budget.allowed))
     for workload in readmissible(cluster, (each for _, each in sorted(cluster.workloads.items())), now):
         name, admission = workload.name, workload.admission
         if admission is None or admission.phase is not Phase.RUNNING:
@@ -259,8 +311,7 @@ def _movable_workloads(cluster: Cluster, policy: Policy, now: int) -> Iterator[F
         is_unsaved = limit is not None and unsaved_seconds(workload, now) > limit
         is_known = all(len(each.nodes) == each.count for each in admission.assignments)
         is_protected = workload.protected or (workload.retry_risk and not policy.spend_retries)
-        is_claimed = name in claimed and claimed[name].matches(workload)
-        if is_protected or is_claimed or is_new or is_unsaved:
+        if is_protected or name in ruled_out or is_new or is_unsaved:
             continue
         if workload.error or workload.unevaluated or not is_known:
             continue
@@ -268,11 +319,14 @@ def _movable_workloads(cluster: Cluster, policy: Policy, now: int) -> Iterator[F
         flavors = {each.pod_set: each.flavors for each in admission.assignments}
         # A running workload may have a shape that is invalid for a pending one. It then stays.
         with suppress(InputError):
-            pod_sets = tuple(
-                replace(each, count=counts.get(each.name, 0), min_count=None) for each in workload.pod_sets
-            )
+            pod_sets = tuple(_restarted(each, counts.get(each.name, 0)) for each in workload.pod_sets)
             moving = stand_in(cluster, replace(workload, pod_sets=pod_sets), flavors)
             yield FlavoredWorkload(moving, flavors, admission.cluster_queue, admission.usage)
+
+
+def _restarted(pod_set: PodSet, count: int) -> PodSet:
+    pods = tuple(replace(info, terminating=False) if info.terminating else info for info in pod_set.pods)
+    return replace(pod_set, count=count, min_count=None, pods=pods)
 
 
 def _levels(cluster: Cluster, policy: Policy, flavored: FlavoredWorkload) -> Iterator[tuple[str, ...]]:

@@ -88,6 +88,7 @@ class Defragmentation(Struct, frozen=True):
     placement: Placement | None = None
     """Where the workload goes after the moves. None if no moves were found that make room."""
     moves: tuple[Move, ...] = ()
+    """Stop them all, start the workload, and then start them in this order."""
     optimal: bool = False
     """Whether it is proved that no fewer moves make room, nor as many moves of a smaller total size.
 

@@ -22,6 +22,7 @@ from slicewright.core.whatif.changes import (
     variant,
 )
 from slicewright.core.whatif.node_usage import holds_in_force, load_of, placeholders, pods_of
+from slicewright.core.whatif.pod_rules import infos_of, need_other_pods, reach_other_nodes
 from slicewright.model import (
     Change,
     Cluster,
@@ -83,11 +84,15 @@ class BackfillReservation:
         """Return whether the owner starts as early, with no more victims, if `decision` is carried out."""
         limit, placement, start = workload.max_run_seconds, placement_of(decision), self._start
         assert placement is not None and start is not None
-        if limit is not None and self._now + limit <= self._last.at:
+        owners = list(infos_of(self.owner.pod_sets))
+        # A victim does not come back when the workload ends, and the owner may need it as a neighbour.
+        may_take_neighbour = isinstance(decision.outcome, Preempt) and need_other_pods(owners)
+        if limit is not None and self._now + limit <= self._last.at and not may_take_neighbour:
             return True
         reserved = {node for pod_set in start.placement.pod_sets for node in pod_set.nodes}
         is_apart = all(reserved.isdisjoint(pod_set.nodes) for pod_set in placement.pod_sets)
-        if is_apart and not (placement.cluster_queue and start.placement.cluster_queue):
+        shares_quota = placement.cluster_queue and start.placement.cluster_queue
+        if is_apart and not shares_quota and not reach_other_nodes([*owners, *infos_of(workload.pod_sets)]):
             return True
         with self._at_start(workload, decision):
             later = self._try_owner(f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}")
@@ -100,11 +105,12 @@ class BackfillReservation:
         """Return pods that fill the part of the owner's placement that is free now."""
         assert self._start is not None
         cluster = self._scheduler.cluster
-        needed = load_of(pods_of(self.owner, self._start.placement))
+        pods = list(pods_of(self.owner, self._start.placement))
+        needed = load_of(pods)
         leaving = (cluster.workloads.get(end.name) for end in self._ending_by(self._last))
         freed = load_of((pod for each in leaving if each for pod in pods_of(each)), needed)
         return placeholders(
-            {node: needed[node] - freed[node] for node in needed}, f"{self.owner.name} will start"
+            {node: needed[node] - freed[node] for node in needed}, f"{self.owner.name} will start", pods
         )
 
     def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
@@ -119,12 +125,15 @@ class BackfillReservation:
 
     @contextmanager
     def _at_start(self, workload: Workload, decision: Decision) -> Iterator[None]:
-        """Temporarily put the cluster in its state at the reserved start, with `workload` still running."""
+        """Temporarily put the cluster in its state at the reserved start, with `decision` carried out."""
         scheduler, outcome = self._scheduler, decision.outcome
         victims = [each.workload for each in outcome.victims] if isinstance(outcome, Preempt) else []
         lasting = replace(workload, protected=True, max_run_seconds=None)
+        limit = workload.max_run_seconds
         with temporarily_applied(scheduler, scheduler.enact(lasting, decision, self._now)):
             names = {end.name for end in self._ending_by(self._last)}.union(victims) - {workload.name}
+            if limit is not None and self._now + limit <= self._last.at:
+                names.add(workload.name)
             with temporarily_applied(scheduler, _removals(scheduler.cluster, sorted(names))):
                 yield
 

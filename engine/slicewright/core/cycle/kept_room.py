@@ -10,10 +10,12 @@ from slicewright.core.whatif.changes import (
     Decide,
     SchedulerProtocol,
     placement_of,
+    removal_changes,
     temporarily_applied,
     variant,
 )
 from slicewright.core.whatif.node_usage import load_of, placeholders
+from slicewright.core.whatif.pod_rules import infos_of, need_other_pods, reach_other_nodes
 from slicewright.model import (
     Decision,
     Fit,
@@ -75,6 +77,8 @@ class KeptRoomTracker:
             return elsewhere
         message, reason = conflict.refusal(workload)
         proved = placement_of(elsewhere) is None and elsewhere.proof.is_finished
+        # Under affinity or spread, where the placeholders happen to be can tie a workload down.
+        proved &= not need_other_pods(infos_of(workload.pod_sets))
         wait = Wait(message, (reason,), (conflict.owner.name,))
         return Decision(workload.name, wait, Proof(proved), decision.warnings).leaving_out(
             workload.unevaluated
@@ -82,13 +86,15 @@ class KeptRoomTracker:
 
     def _is_permitted(self, workload: Workload, decision: Decision, kept: Sequence[KeptRoom]) -> bool:
         # The placeholders made the cluster look fuller, which can justify victims that the workload may not
-        # really evict. So audit a preemption against the cluster without them.
+        # really evict, or satisfy its affinity or spread. So audit it against the cluster without them.
         scheduler = self._scheduler
-        if isinstance(decision.outcome, Preempt) and violations(
-            scheduler.cluster, scheduler.policy, workload, decision, self._now
-        ):
+        is_doubtful = isinstance(decision.outcome, Preempt) or need_other_pods(infos_of(workload.pod_sets))
+        if is_doubtful and violations(scheduler.cluster, scheduler.policy, workload, decision, self._now):
             return False
-        return all(isinstance(room, MissingPods) or room.allows(workload, decision) for room in kept)
+        return all(
+            (room.pass_beside if isinstance(room, MissingPods) else room.allows)(workload, decision)
+            for room in kept
+        )
 
     def _reserved(self) -> list[KeptRoom]:
         """Make the reservations that are still to be computed, and return all reservations."""
@@ -134,19 +140,35 @@ class MissingPods:
     """The room that a running gang needs for its missing pods. It implements `KeptRoom`."""
 
     def __init__(self, scheduler: SchedulerProtocol, gang: Workload, now: int, decide: Decide) -> None:
-        self.owner = gang
-        self._load = load_of(replacement_pods(gang, plan_repair(scheduler, gang, now, decide).replacements))
+        self.owner, self._scheduler, self._now, self._decide = gang, scheduler, now, decide
+        self._pods = self._replacements("")
+        self._load = load_of(self._pods)
 
     def allows(self, workload: Workload, decision: Decision) -> bool:
-        outcome, placement = decision.outcome, placement_of(decision)
-        if isinstance(outcome, Preempt) and any(each.workload == self.owner.name for each in outcome.victims):
+        placement = placement_of(decision)
+        if placement is None or self.owner.name in _victims(decision):
             return True
-        return placement is None or all(
-            self._load.keys().isdisjoint(each.nodes) for each in placement.pod_sets
-        )
+        is_apart = all(self._load.keys().isdisjoint(each.nodes) for each in placement.pod_sets)
+        return is_apart and self.pass_beside(workload, decision)
+
+    def pass_beside(self, workload: Workload, decision: Decision) -> bool:
+        """Return whether the rules between pods leave as many replacements once `decision` is carried out."""
+        scheduler, victims = self._scheduler, _victims(decision)
+        infos = infos_of([*self.owner.pod_sets, *workload.pod_sets])
+        if not self._pods or self.owner.name in victims or not reach_other_nodes(infos):
+            return True
+        with (
+            temporarily_applied(scheduler, scheduler.enact(workload, decision, self._now)),
+            temporarily_applied(scheduler, removal_changes(scheduler.cluster, victims)),
+        ):
+            pods = self._replacements(f"beside {workload.name}")
+        if len(pods) < len(self._pods):
+            return False
+        self._pods, self._load = pods, load_of(pods)
+        return True
 
     def placeholder_pods(self) -> list[Occupant]:
-        return placeholders(self._load, f"{self.owner.name} misses pods")
+        return placeholders(self._load, f"{self.owner.name} misses pods", self._pods)
 
     def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
         nodes = list(self._load)
@@ -156,3 +178,16 @@ class MissingPods:
             f"the room on {where} is kept for the missing pods of {self.owner.name}, which is running",
             reason,
         )
+
+    def _replacements(self, purpose: str) -> list[Occupant]:
+        def decide(stand_in: Workload, now: int) -> Decision:
+            return self._decide(variant(stand_in, purpose), now)
+
+        repair = plan_repair(self._scheduler, self.owner, self._now, decide)
+        return list(replacement_pods(self.owner, repair.replacements))
+
+
+def _victims(decision: Decision) -> list[str]:
+    return (
+        [each.workload for each in decision.outcome.victims] if isinstance(decision.outcome, Preempt) else []
+    )

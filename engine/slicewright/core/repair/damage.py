@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slicewright.core.whatif.changes import LOWEST_PRIORITY
 from slicewright.core.whatif.pod_sets import levels_of, untolerated, with_flavors, with_requirements
-from slicewright.model import Cluster, Node, PodSet, Policy, Requirement, Shape, Workload
+from slicewright.model import Cluster, Node, PodSet, Policy, QuotaCharge, Requirement, Shape, Workload
 from slicewright.model.matching import NODE_NAME_FIELD, Term
 from slicewright.model.names import DEGRADED, HEALTHY, PARTITION_STATE_LABELS
 from slicewright.model.workload import gangs_of
@@ -100,7 +101,36 @@ def is_damaged(cluster: Cluster, workload: Workload, failed: Set[str]) -> bool:
 
 
 def resized(member: PodSetState, count: int, **fields: object) -> PodSet:
-    return replace(member.pod_set, count=count, **fields)
+    """Return the pod set for some of the member's pods, without what depends on which ranks they are."""
+    return replace(member.pod_set, count=count, pods=(), exclusive=None, **fields)
+
+
+def stand_in(workload: Workload, pod_sets: tuple[PodSet, ...], purpose: str) -> Workload:
+    """Return a made-up workload with these replacement pods.
+
+    With no queue and the lowest priority, it needs no quota and can evict nobody. Its pods take the place of
+    the old ones in any ResourceQuota.
+    """
+    return Workload(
+        f"{workload.name}:repair",
+        pod_sets,
+        priority=LOWEST_PRIORITY,
+        uid=f"{workload.uid}/repair {purpose}",
+        quota_charges=tuple(QuotaCharge(each.name, created=each.count) for each in pod_sets),
+    )
+
+
+def without_pods(workload: Workload, pods: Set[GangPod]) -> Workload:
+    """Return the running workload with these pods missing."""
+    assert workload.admission is not None
+    assignments = tuple(
+        replace(
+            each,
+            nodes=tuple("" if (each.pod_set, *pair) in pods else pair[1] for pair in enumerate(each.nodes)),
+        )
+        for each in workload.admission.assignments
+    )
+    return replace(workload, admission=replace(workload.admission, assignments=assignments))
 
 
 def _can_keep_pods(node: Node | None, pod_set: PodSet) -> bool:

@@ -31,6 +31,7 @@ class Repair(Struct, frozen=True):
     workload: str
     message: str
     replacements: tuple[Replacement, ...] = ()
+    """In order of rank. With pod affinity or spread, in an order in which each passes as it arrives."""
     unreplaceable: tuple[Unreplaceable, ...] = ()
     slices: tuple[SlicePlan, ...] = ()
     """The Slices to form. A Slice cannot be edited, so each lists its healthy partitions too."""

@@ -4,16 +4,18 @@ Each trial asks the Scheduler to place a stand-in: a made-up workload that has a
 """
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.core.repair.damage import ReplacementSpec, ReplacementUnit
-from slicewright.core.whatif.changes import LOWEST_PRIORITY, Decide
+from slicewright.core.repair.constraints import kept_apart, repeated
+from slicewright.core.repair.damage import ReplacementSpec, ReplacementUnit, stand_in
+from slicewright.core.whatif.changes import Decide
+from slicewright.core.whatif.pod_rules import infos_of, need_other_pods, reach_other_nodes
 from slicewright.core.whatif.pod_sets import with_requirements
-from slicewright.model import Fit, PodSet, PodSetPlacement, Workload
+from slicewright.model import Fit, Placement, PodSet, PodSetPlacement, Workload
 
 # After this many trials, demands that compete for nodes keep the best split found so far.
 _MAX_TRIALS = 400
@@ -36,11 +38,14 @@ class DemandResult(NamedTuple):
     placed: Sequence[PodSetPlacement]
 
 
-def competing_demands(demands: Iterable[Demand]) -> list[list[Demand]]:
+def competing_demands(demands: Sequence[Demand]) -> list[list[Demand]]:
     """Group the demands that may compete for a node, so that each group can be searched alone.
 
-    Demands that are tied to different domains cannot compete.
+    Demands that are tied to different domains cannot compete, unless their pods have rules about each other.
     """
+    pod_sets = [each for demand in demands for each in demand.spec.pod_sets]
+    if reach_other_nodes(infos_of(pod_sets)) or any(each.exclusive for each in pod_sets):
+        return [list(demands)]
     by_domain: dict[object, list[Demand]] = {}
     for demand in demands:
         by_domain.setdefault(demand.spec.within, []).append(demand)
@@ -70,11 +75,15 @@ class RepairSearch:
         self._known: dict[tuple[PodSet, ...], Fit | None] = {(): None}
         self.proved = True
 
-    def run(self) -> tuple[list[DemandResult], tuple[str, ...]]:
-        """Return the result for each demand, and the idle Slices that must be deleted to make room."""
+    def run(self) -> tuple[list[DemandResult], Placement]:
+        """Return the result for each demand, and the placement of all their pods together."""
         counts = [len(demand.units) for demand in self._demands]
         if not self._fit(counts):
             counts = self._best_split()
+            pod_sets = (each for demand in self._demands for each in demand.spec.pod_sets)
+            if len(counts) > 1 and need_other_pods(infos_of(pod_sets)):
+                # A demand may get more beside the others than alone, so the bound of the split does not hold.
+                counts, self.proved = self._grown(counts), False
         self._apply_preferences(counts)
         fit = self._fit(counts)
         placed = iter(fit.placement.pod_sets if fit else ())
@@ -82,7 +91,7 @@ class RepairSearch:
             DemandResult(demand, count, [next(placed) for _ in demand.spec.pod_sets] if count else ())
             for demand, count in zip(self._demands, counts, strict=True)
         ]
-        return results, fit.placement.delete_slices if fit else ()
+        return results, fit.placement if fit else Placement(())
 
     def _best_split(self) -> list[int]:
         """Return the counts that replace the most pods, found by branch and bound.
@@ -109,6 +118,17 @@ class RepairSearch:
                     [*counts, each] for each in range(self._max_count(counts, alone[len(counts)]) + 1)
                 ]
         return best
+
+    def _grown(self, counts: list[int]) -> list[int]:
+        """Add one unit at a time, for as long as some demand takes one."""
+        for _ in range(_MAX_TRIALS // len(counts) + 1):
+            before = counts
+            for at, demand in enumerate(self._demands):
+                more = [*counts[:at], counts[at] + 1, *counts[at + 1 :]]
+                counts = more if more[at] <= len(demand.units) and self._fit(more) else counts
+            if counts is before:
+                break
+        return counts
 
     def _max_count(self, counts: list[int], limit: int) -> int:
         """Return how many units of the next demand fit beside `counts`, up to `limit`."""
@@ -138,20 +158,19 @@ class RepairSearch:
         """Return a placement for this many units of each demand, or None if none is found."""
         pod_sets = tuple(self._stand_ins(counts))
         if pod_sets not in self._known:
-            # With no queue and the lowest priority, it needs no quota and can evict nobody.
-            uid = f"{self._workload.uid}/repair {self._demands[0].number} {len(self._known)}"
-            stand_in = Workload(f"{self._workload.name}:repair", pod_sets, priority=LOWEST_PRIORITY, uid=uid)
-            decision = self._decide(stand_in, self._now)
+            purpose = f"{self._demands[0].number} {len(self._known)}"
+            decision = self._decide(stand_in(self._workload, pod_sets, purpose), self._now)
             self._known[pod_sets] = decision.outcome if isinstance(decision.outcome, Fit) else None
             self.proved &= isinstance(decision.outcome, Fit) or decision.proof.optimal
         return self._known[pod_sets]
 
     def _stand_ins(self, counts: Sequence[int]) -> Iterator[PodSet]:
-        for demand, count in zip(self._demands, counts, strict=False):
-            for pod_set in demand.spec.pod_sets if count else ():
-                topology = replace(pod_set.topology, group=pod_set.topology.group and str(demand.number))
-                name = f"{pod_set.name}-{demand.number}"
-                yield with_requirements(
-                    replace(pod_set, name=name, count=count * pod_set.count, topology=topology),
-                    demand.spec.within,
-                )
+        parts = [
+            (demand, repeated(pod_set, count))
+            for demand, count in zip(self._demands, counts, strict=False)
+            for pod_set in (demand.spec.pod_sets if count else ())
+        ]
+        for (demand, _), pod_set in zip(parts, kept_apart([part for _, part in parts]), strict=True):
+            topology = replace(pod_set.topology, group=pod_set.topology.group and str(demand.number))
+            renamed = replace(pod_set, name=f"{pod_set.name}-{demand.number}", topology=topology)
+            yield with_requirements(renamed, demand.spec.within)

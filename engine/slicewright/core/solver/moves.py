@@ -77,6 +77,10 @@ class MoveRelaxation:
         if most is not None:
             self._program.require(most - self._cost)
 
+    def limit(self, pods: Mapping[int, int], most: int) -> None:
+        """Let the workloads that move have at most this many of these pods, as a disruption budget does."""
+        self._program.require(most - weighted((count, self._is_moved[at]) for at, count in pods.items()))
+
     def exclude(self, moved: Collection[int]) -> None:
         """Rule out exactly this set of workloads."""
         differences = (

@@ -9,13 +9,14 @@ from slicewright.core.placement.growth import placed_before
 from slicewright.core.whatif.pod_sets import (
     levels_of,
     nearby_domains,
+    outside,
     same_domain,
     same_label,
     with_requirements,
 )
-from slicewright.model import Decision, Fit, Node, PodSet, Proof, Requirement, Wait, Workload
-from slicewright.model.matching import NODE_NAME_FIELD, Term
-from slicewright.model.names import BLOCK_LABEL, HOSTNAME_LABEL, PARTITION_ID_LABELS
+from slicewright.model import Decision, Fit, PodSet, Proof, Wait, Workload
+from slicewright.model.matching import Term
+from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS
 
 
 def decide_added(
@@ -26,7 +27,9 @@ def decide_added(
         decision = Decision(added.name, Wait(why), Proof(optimal=True), added.warnings)
         return decision.leaving_out(added.unevaluated)
     places = [_GangPlace(index, added, each) for each in added.pod_sets]
-    within = replace(added, pod_sets=tuple(_limited(each.pod_set, each.required()) for each in places))
+    within = replace(
+        added, pod_sets=tuple(with_requirements(each.pod_set, each.required()) for each in places)
+    )
     undo = index.apply([replace(index.cluster.workloads[added.joins], protected=True)])
     try:
         for near in () if added.name in index.holds.in_force else _near_the_gang(within, places):
@@ -70,17 +73,11 @@ class _GangPlace:
             term = same_domain(self._nodes[0], self._levels, level)
         elif self._nodes and level in (BLOCK_LABEL, *PARTITION_ID_LABELS):
             term = (same_label(self._nodes[0], level),)
-        return (*term, _outside(self._own, exclusive.level)) if exclusive and self._own else term
+        return (*term, outside(self._own, exclusive.level)) if exclusive and self._own else term
 
     def preferred(self) -> tuple[Term, ...]:
         level = "" if self.pod_set.slice else self.pod_set.topology.preferred
         return nearby_domains(self._nodes, self._levels, level)
-
-
-def _outside(nodes: Sequence[Node], label: str) -> Requirement:
-    if label in (HOSTNAME_LABEL, NODE_NAME_FIELD):
-        return Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted({node.name for node in nodes})))
-    return Requirement(label, "NotIn", tuple(sorted({node.labels.get(label, "") for node in nodes})))
 
 
 def _near_the_gang(added: Workload, places: Sequence[_GangPlace]) -> Iterator[Workload]:
@@ -88,15 +85,7 @@ def _near_the_gang(added: Workload, places: Sequence[_GangPlace]) -> Iterator[Wo
     terms = [each.preferred() for each in places]
     for step in range(max(map(len, terms), default=0)):
         pod_sets = (
-            _limited(replace(pod_set, min_count=None), own[step] if step < len(own) else ())
+            with_requirements(replace(pod_set, min_count=None), own[step] if step < len(own) else ())
             for pod_set, own in zip(added.pod_sets, terms, strict=True)
         )
         yield replace(added, pod_sets=tuple(pod_sets), cannot_preempt="it only prefers these nodes")
-
-
-def _limited(pod_set: PodSet, term: Term) -> PodSet:
-    """Return the pod set with only these nodes to go to, and with the same domains to spread over."""
-    if not term or not any(each.spread for each in pod_set.pods):
-        return with_requirements(pod_set, term)
-    pods = (replace(each, node_selectors=(*each.node_selectors, (term,))) for each in pod_set.pods)
-    return replace(pod_set, pods=tuple(pods))

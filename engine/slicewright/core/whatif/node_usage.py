@@ -4,8 +4,20 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import TypeAlias
 
-from slicewright.model import Admission, Cluster, Hold, Occupant, Placement, Workload, amounts
+from slicewright.model import (
+    Admission,
+    Cluster,
+    Hold,
+    Occupant,
+    Placement,
+    PodInfo,
+    PodSet,
+    Workload,
+    amounts,
+)
 from slicewright.model.names import PODS
+
+_NO_INFO = PodInfo()
 
 Load: TypeAlias = defaultdict[str, Counter[str]]
 """Requested amounts by node and then by resource. The resource `pods` counts the pods."""
@@ -13,7 +25,7 @@ Load: TypeAlias = defaultdict[str, Counter[str]]
 
 def pods_of(workload: Workload, placement: Placement | None = None) -> Iterator[Occupant]:
     """Yield the workload's pods on the nodes where they run, or where `placement` puts them."""
-    requests = {pod_set.name: pod_set.requests for pod_set in workload.pod_sets}
+    specs = {pod_set.name: pod_set for pod_set in workload.pod_sets}
     if placement is not None:
         assigned = [(each.name, each.nodes) for each in placement.pod_sets]
     else:
@@ -23,8 +35,10 @@ def pods_of(workload: Workload, placement: Placement | None = None) -> Iterator[
             else []
         )
     for pod_set, nodes in assigned:
-        for node in filter(None, nodes):
-            yield Occupant(workload.name, node, requests.get(pod_set, ()))
+        spec = specs.get(pod_set) or PodSet(pod_set, 0)
+        for rank, node in enumerate(nodes):
+            if node:
+                yield Occupant(workload.name, node, spec.requests, spec.pod(rank))
 
 
 def holds_in_force(cluster: Cluster, now: int) -> list[Hold]:
@@ -63,11 +77,18 @@ def load_of(pods: Iterable[Occupant], nodes: Collection[str] | None = None) -> L
     return load
 
 
-def placeholders(load: Mapping[str, Counter[str]], purpose: str) -> list[Occupant]:
-    """Return occupants that take up this load. Their names cannot clash with a real pod's."""
-    found = []
+def placeholders(load: Mapping[str, Counter[str]], purpose: str, pods: Iterable[Occupant]) -> list[Occupant]:
+    """Return occupants that take up this load, with the labels and constraints of `pods`.
+
+    `purpose` starts with a workload's name, so they are in its namespace and clash with no real pod.
+    """
+    found, infos = [], defaultdict[str, list[PodInfo]](list)
+    for pod in pods:
+        if pod.pod != _NO_INFO:
+            infos[pod.node].append(pod.pod)
     for node, taken in load.items():
         requests = amounts({resource: amount for resource, amount in taken.items() if resource != PODS})
-        for slot in range(max(taken[PODS], bool(requests))):
-            found.append(Occupant(f"{purpose}: {node} {slot}", node, () if slot else requests))
+        for slot in range(max(taken[PODS], bool(requests), len(infos[node]))):
+            info = infos[node][slot] if slot < len(infos[node]) else _NO_INFO
+            found.append(Occupant(f"{purpose}: {node} {slot}", node, () if slot else requests, info))
     return found

@@ -14,6 +14,21 @@ Flavors = Iterable[tuple[str, str]]
 
 
 def with_requirements(pod_set: PodSet, requirements: Term) -> PodSet:
+    """Return the pod set with only the nodes that meet `requirements` to go to.
+
+    A node affinity would also narrow the domains that the pods spread over, so such pods get a node selector.
+    """
+    if not requirements or not any(each.spread for each in pod_set.pods):
+        return with_node_affinity(pod_set, requirements)
+    pods = (replace(each, node_selectors=(*each.node_selectors, (requirements,))) for each in pod_set.pods)
+    return replace(pod_set, pods=tuple(pods))
+
+
+def on_nodes(pod_set: PodSet, names: Iterable[str]) -> PodSet:
+    return with_requirements(pod_set, (Requirement(NODE_NAME_FIELD, "In", tuple(sorted(set(names)))),))
+
+
+def with_node_affinity(pod_set: PodSet, requirements: Term) -> PodSet:
     """Return the pod set with `requirements` added to every term of its node affinity."""
     if not requirements:
         return pod_set
@@ -26,7 +41,12 @@ def with_flavors(cluster: Cluster, pod_set: PodSet, flavors: Flavors) -> PodSet:
     """Return the pod set as admission leaves it: with its flavors' labels and tolerations, at full count."""
     named = dict.fromkeys(flavor for _, flavor in flavors)
     chosen = [cluster.flavors[name] for name in named if name in cluster.flavors]
-    selector = {*pod_set.node_filter.selector, *(pair for each in chosen for pair in each.node_labels)}
+    labels = sorted({pair for each in chosen for pair in each.node_labels})
+    if pod_set.fixed_tolerations and any(each.spread for each in pod_set.pods):
+        # No flavor adds its labels to the selector of a pod that exists.
+        limits, labels = tuple(Requirement(key, "In", (value,)) for key, value in labels), []
+        pod_set = with_requirements(pod_set, limits)
+    selector = {*pod_set.node_filter.selector, *labels}
     node_filter = NodeFilter(
         tuple(sorted(selector)), pod_set.node_filter.affinity, tolerations_of(pod_set, chosen)
     )
@@ -52,11 +72,18 @@ def levels_of(cluster: Cluster, policy: Policy, pod_set: PodSet, flavors: Flavor
 
 def same_label(node: Node, label: str) -> Requirement:
     """Return a requirement that selects the nodes which agree with `node` on `label`."""
-    if label == HOSTNAME_LABEL:
+    if label in (HOSTNAME_LABEL, NODE_NAME_FIELD):
         return Requirement(NODE_NAME_FIELD, "In", (node.name,))
     if label in node.labels:
         return Requirement(label, "In", (node.labels[label],))
     return Requirement(label, "DoesNotExist")
+
+
+def outside(nodes: Collection[Node], label: str) -> Requirement:
+    """Return a requirement that selects the nodes which differ from all of `nodes` on `label`."""
+    if label in (HOSTNAME_LABEL, NODE_NAME_FIELD):
+        return Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted({node.name for node in nodes})))
+    return Requirement(label, "NotIn", tuple(sorted({node.labels.get(label, "") for node in nodes})))
 
 
 def same_domain(node: Node, levels: tuple[str, ...], level: str) -> Term:
@@ -91,7 +118,7 @@ def untolerated(pod_set: PodSet, taints: Iterable[Taint]) -> list[Taint]:
 
 
 def may_start_on(pod_set: PodSet, node: Node) -> bool:
-    """Return whether the pods may be scheduled on the node, ignoring its free resources."""
+    """Return whether the pods pass the node's labels, taints and state. Other pods are not looked at."""
     node_filter, fields = pod_set.node_filter, {**node.labels, NODE_NAME_FIELD: node.name}
     return (
         node.ready
