@@ -1,3 +1,5 @@
+from libc.stdint cimport int64_t
+
 from slicewright.kernels._hosts cimport ResourceVector
 
 cdef enum:
@@ -11,6 +13,7 @@ cdef class SliceDemand:
 
 
 cdef class GangDemand:
-    cdef ResourceVector pod
+    cdef ResourceVector pod, avoided
     cdef int pods, required, counted
     cdef int multiples[MAX_LEVELS]
+    cdef int64_t caps[MAX_LEVELS]

@@ -49,6 +49,7 @@ cdef class GangPlacer:
     cdef LeafPods[::1] taken
     cdef int taken_count
     cdef int64_t spanned[MAX_LEVELS]
+    cdef int64_t best[MAX_LEVELS]
 
     def __init__(self, HostTable hosts):
         self.hosts, self.choice_log = hosts, ChoiceLog()
@@ -72,9 +73,17 @@ cdef class GangPlacer:
 
         Hosts whose entry in `refusals` is not zero are left out.
         """
-        cdef int level, count
         self.choice_log.steps_left = steps
         self._compute_rooms(domains, demand, refusals)
+        found = self._place()
+        if found is not None and demand.avoided is not None and demand.counted != NONE:
+            return self._rather_not_avoided(found, refusals)
+        return found
+
+    cdef tuple _place(self):
+        cdef int level, count
+        cdef DomainArrays domains = self.domains
+        cdef GangDemand demand = self.demand
         if self.room[0] < demand.pods:
             return None
         if demand.counted == NONE:
@@ -88,12 +97,33 @@ cdef class GangPlacer:
                 return self._best_of(level, count)
         return None
 
+    cdef tuple _rather_not_avoided(self, tuple found, const uint8_t[::1] refusals):
+        """Return a placement off the avoided hosts if it is as good as `found`, and otherwise `found`."""
+        cdef int64_t to_match[MAX_LEVELS]
+        cdef int host
+        for host, _ in found[0]:
+            if self._is_avoided(host):
+                memcpy(to_match, self.best, sizeof(to_match))
+                self._compute_rooms(self.domains, self.demand, refusals, True)
+                other = self._place()
+                if other is not None and compare(self.best, to_match, self.demand.counted + 1) <= 0:
+                    return other[0], found[1]
+                break
+        return found
+
+    cdef inline bint _is_avoided(self, int host) noexcept:
+        cdef int entry
+        for entry in range(self.demand.avoided.length):
+            if self.hosts.capacity[host, self.demand.avoided.columns[entry]]:
+                return True
+        return False
+
     cdef int _compute_rooms(
-        self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals
+        self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals, bint avoid=False
     ) except -1:
         cdef int leaf, host, leaves = domains.level_starts[domains.depth]
         cdef int multiple = demand.multiples[domains.depth]
-        cdef int64_t room
+        cdef int64_t room, most = min(demand.caps[domains.depth], <int64_t> MAX_ROOM)
         self.domains, self.demand = domains, demand
         if leaves + domains.hosts.shape[0] > self.room.shape[0]:
             self.room = grown(self.room.base, leaves + domains.hosts.shape[0])
@@ -101,7 +131,10 @@ cdef class GangPlacer:
             self.taken = grown(self.taken.base, self.room.shape[0])
         for leaf in range(domains.hosts.shape[0]):
             host = domains.hosts[leaf]
-            room = 0 if refusals[host] else room_in(&self.hosts.free[host, 0], demand.pod, MAX_ROOM)
+            if refusals[host] or (avoid and self._is_avoided(host)):
+                room = 0
+            else:
+                room = room_in(&self.hosts.free[host, 0], demand.pod, most)
             self.room[leaves + leaf] = room if multiple == 1 else room - room % multiple
         self._sum_up(0, 1, 0, domains.depth)
         return 0
@@ -116,6 +149,7 @@ cdef class GangPlacer:
             room = 0
             for child in range(self.domains.first_child[domain], self.domains.first_child[domain + 1]):
                 room += self.room[child]
+            room = min(room, self.demand.caps[level])
             self.room[domain] = room - room % self.demand.multiples[level]
 
     cdef int _sort_by_room(self, int first, int end, int direction, int64_t least=1) noexcept:
@@ -138,18 +172,25 @@ cdef class GangPlacer:
     cdef void _fill_tightest_first(self) noexcept:
         cdef int leaves = self.domains.level_starts[self.domains.depth]
         cdef int64_t left = self.demand.pods
+        cdef int position, count = self._sort_by_room(leaves, leaves + self.domains.hosts.shape[0], 1)
+        cdef int avoided
         cdef Ranked leaf
-        self._sort_by_room(leaves, leaves + self.domains.hosts.shape[0], 1)
         self.taken_count = 0
-        while left > 0:
-            leaf = self.ranked[leaves + self.taken_count]
-            self.taken[self.taken_count] = LeafPods(leaf.domain, min(left, leaf.key))
-            self.taken_count += 1
-            left -= leaf.key
+        for avoided in range(2):
+            for position in range(leaves, leaves + count):
+                if left <= 0:
+                    return
+                leaf = self.ranked[position]
+                if self.demand.avoided is None or (
+                    avoided == self._is_avoided(self.domains.hosts[leaf.domain - leaves])
+                ):
+                    self.taken[self.taken_count] = LeafPods(leaf.domain, min(left, leaf.key))
+                    self.taken_count += 1
+                    left -= leaf.key
 
     cdef tuple _best_of(self, int level, int count):
         """Return the best placement within any one of the level's `count` ranked domains, tightest first."""
-        cdef int64_t best[MAX_LEVELS]
+        cdef int64_t* best = self.best
         cdef int64_t bound[MAX_LEVELS]
         cdef int position, domain, width = self.demand.counted + 1
         cdef bint proved = True
@@ -166,7 +207,7 @@ cdef class GangPlacer:
                 except OutOfSteps:
                     proved = False
             if placement is None or compare(self.spanned, best, width) < 0:
-                memcpy(best, self.spanned, sizeof(best))
+                memcpy(best, self.spanned, sizeof(self.spanned))
                 placement = self._placement()
         return placement, proved
 
@@ -251,6 +292,7 @@ cdef class GangPlacer:
                     self._fill_curve(child, level + 1)
                     inner.add_fixed_cost(level + 1, 1)
                     curve.merge(inner)
+        curve.reach = min(curve.reach, self.demand.caps[level])
         curve.round_to(self.demand.multiples[level])
         return 0
 

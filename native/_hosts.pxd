@@ -39,6 +39,7 @@ cdef class HostTable:
     cdef int32_t allocations_used, free_allocation
 
     cdef bint are_alike(self, int left, int right) noexcept
+    cdef int _add(self, int holder, int host, ResourceVector demand, int64_t pods) except -1
     cdef void _recount(self, int host) noexcept
     cdef bint _is_empty(self, int allocation) noexcept
     cdef void _end_allocations(self, int holder, bint only_empty) noexcept

@@ -69,26 +69,24 @@ cdef class HostTable:
 
     def occupy(self, int holder, hosts, ResourceVector demand, int64_t pods=1):
         """Allocate `pods` pods to the holder on each entry of `hosts`. A negative number releases pods."""
-        cdef int host, allocation, entry, column
+        cdef int host
         cdef bint emptied = False
-        if holder >= self.first_allocation_of.shape[0]:
-            self.first_allocation_of = grown(self.first_allocation_of.base, holder + 1, NONE)
         for host in hosts:
-            self._reserve(host)
-            allocation = self.rows[host].first_allocation
-            while allocation != NONE and self.allocations[allocation].holder != holder:
-                allocation = self.allocations[allocation].next_on_host
-            if allocation == NONE:
-                allocation = self._new_allocation(holder, host)
-            for entry in range(demand.length):
-                column = demand.columns[entry]
-                self.taken[allocation, column] = saturated(
-                    self.taken[allocation, column] + <int128> pods * demand.amounts[entry]
-                )
-            emptied = emptied or (pods < 0 and self._is_empty(allocation))
-            self._recount(host)
+            emptied |= self._add(holder, host, demand, pods)
         if emptied:
             self._end_allocations(holder, True)
+
+    def occupy_pairs(
+        self, const int32_t[::1] holders, const int32_t[::1] hosts, ResourceVector demand, int64_t pods
+    ):
+        """Do as `occupy` does for each holder and the host at the same position."""
+        cdef Py_ssize_t pair
+        cdef bint emptied = False
+        for pair in range(holders.shape[0]):
+            emptied |= self._add(holders[pair], hosts[pair], demand, pods)
+            if emptied and (pair + 1 == holders.shape[0] or holders[pair + 1] != holders[pair]):
+                self._end_allocations(holders[pair], True)
+                emptied = False
 
     def vacate(self, int holder):
         """Release all the holder's allocations."""
@@ -115,6 +113,17 @@ cdef class HostTable:
             if allocation != NONE and not self.allocations[allocation].assumed_gone:
                 return False
         return True
+
+    def are_present(self, const int32_t[::1] holders):
+        """Return, for each holder, whether it is not assumed gone. Holder -1 is always present."""
+        cdef uint8_t[::1] present = np.ones(holders.shape[0], dtype=np.uint8)
+        cdef Py_ssize_t position
+        cdef int allocation
+        for position in range(holders.shape[0]):
+            if 0 <= holders[position] < self.first_allocation_of.shape[0]:
+                allocation = self.first_allocation_of[holders[position]]
+                present[position] = allocation == NONE or not self.allocations[allocation].assumed_gone
+        return present.base.view(np.bool_)
 
     def room(self, int host, ResourceVector demand):
         return room_in(&self.free[host, 0], demand, MAX_ROOM)
@@ -180,6 +189,25 @@ cdef class HostTable:
                 return False
             one, other = self.allocations[one].next_on_host, self.allocations[other].next_on_host
         return one == other and not memcmp(&self.free[left, 0], &self.free[right, 0], row_bytes)
+
+    cdef int _add(self, int holder, int host, ResourceVector demand, int64_t pods) except -1:
+        """Add to the holder's allocation on one host, and return whether that has emptied it."""
+        cdef int entry, column, allocation
+        if holder >= self.first_allocation_of.shape[0]:
+            self.first_allocation_of = grown(self.first_allocation_of.base, holder + 1, NONE)
+        self._reserve(host)
+        allocation = self.rows[host].first_allocation
+        while allocation != NONE and self.allocations[allocation].holder != holder:
+            allocation = self.allocations[allocation].next_on_host
+        if allocation == NONE:
+            allocation = self._new_allocation(holder, host)
+        for entry in range(demand.length):
+            column = demand.columns[entry]
+            self.taken[allocation, column] = saturated(
+                self.taken[allocation, column] + <int128> pods * demand.amounts[entry]
+            )
+        self._recount(host)
+        return pods < 0 and self._is_empty(allocation)
 
     cdef void _recount(self, int host) noexcept:
         cdef Host* row = &self.rows[host]

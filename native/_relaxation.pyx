@@ -181,6 +181,7 @@ cdef class Relaxation:
             while stop < end and sites.rows[stop].boundary_level > sites.round_levels[rounding]:
                 stop += 1
             self._fill_curve(first, stop, rounding + 1)
+            inner.reach = min(inner.reach, sites.round_caps[rounding])
             inner.round_to(sites.round_multiples[rounding])
             curve.merge(inner)
             first = stop

@@ -36,6 +36,7 @@ cdef class Sites:
     cdef int roundings
     cdef int round_levels[MAX_LEVELS]
     cdef int round_multiples[MAX_LEVELS]
+    cdef int round_caps[MAX_LEVELS]
     cdef Site[::1] rows
     cdef int32_t[::1] members
     cdef int64_t[::1] seen_in

@@ -38,6 +38,7 @@ cdef class Sites:
         self.level = demand.level
         if demand.size > 1 and not demand.one_block:
             self.roundings, self.round_levels[0], self.round_multiples[0] = 1, BLOCK_LEVEL, demand.size
+            self.round_caps[0] = demand.need
         for block in range(self.cubes.block_starts.shape[0] - 1):
             self.boundary_level = min(self.boundary_level, BLOCK_LEVEL)
             for rank in range(self.cubes.block_starts[block], self.cubes.block_starts[block + 1]):
@@ -61,9 +62,11 @@ cdef class Sites:
         """Replace the sites by one for each host whose entry in `refusals` is zero."""
         cdef int level, leaf, host, multiple = demand.multiples[domains.depth]
         cdef Site* site
-        self._begin(demand.pod, demand.pods // multiple, multiple, demand.pods // multiple, demand.required)
+        cdef int most = min(demand.pods, demand.caps[domains.depth]) // multiple
+        self._begin(demand.pod, demand.pods // multiple, multiple, most, demand.required)
         for level in range(demand.required + 1, domains.depth):
-            if demand.multiples[level] > demand.multiples[level + 1]:
+            if demand.multiples[level] > demand.multiples[level + 1] or demand.caps[level] < demand.pods:
+                self.round_caps[self.roundings] = min(demand.pods, demand.caps[level]) // multiple
                 self.round_levels[self.roundings] = level
                 self.round_multiples[self.roundings] = demand.multiples[level] // multiple
                 self.roundings += 1

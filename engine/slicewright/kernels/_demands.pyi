@@ -13,5 +13,12 @@ class GangDemand:
     """A request for identical pods within one topology domain."""
 
     def __init__(
-        self, pod: ResourceVector, pods: int, required: int, counted: int, multiples: Sequence[int]
+        self,
+        pod: ResourceVector,
+        pods: int,
+        required: int,
+        counted: int,
+        multiples: Sequence[int],
+        caps: dict[int, int] = ...,
+        avoided: ResourceVector | None = None,
     ) -> None: ...
