@@ -26,6 +26,9 @@ class PodAffinityTerm(Struct, frozen=True, cache_hash=True):
     namespace_selector: Term | None = None
     """Selects further namespaces. With neither this nor `namespaces`, the term covers its own pod's."""
 
+    def __post_init__(self) -> None:
+        _check_label_selector((*(self.selector or ()), *(self.namespace_selector or ())))
+
 
 class SpreadConstraint(Struct, frozen=True, cache_hash=True):
     """A topology spread constraint with `whenUnsatisfiable: DoNotSchedule`."""
@@ -44,6 +47,7 @@ class SpreadConstraint(Struct, frozen=True, cache_hash=True):
     def __post_init__(self) -> None:
         if not (0 < self.max_skew < 2**31 and 0 < self.min_domains < 2**31):
             raise InputError(f"spread over {self.topology_key}: maxSkew and minDomains must be 1 to 2^31 - 1")
+        _check_label_selector(self.selector or ())
 
 
 class HostPort(Struct, frozen=True):
@@ -83,3 +87,9 @@ class PodInfo(Struct, frozen=True, cache_hash=True):
         return bool(
             self.affinity or self.anti_affinity or self.spread or self.host_ports or self.node_selectors
         )
+
+
+def _check_label_selector(selector: Term) -> None:
+    for each in selector:
+        if each.operator in ("Gt", "Lt"):
+            raise InputError(f"{each.key}: only a node selector may use {each.operator}; use In or NotIn")

@@ -138,6 +138,8 @@ class Attempt:
         index, holders = self._context.index, self._context.index.fleet.holders
         rows = self.assignment.rows(node_choices)
         present = index.fleet.hosts.holders_on(rows, assumed_gone=True).union(self._context.must_leave)
+        if constraints := self.assignment.constraints:
+            present |= constraints.depends_on(draining, rows)
         needed, restored = present.intersection(draining), []
         names = {holder: index.holder_index.workload_of[holder].name for holder in draining}
         try:

@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from slicewright.core.constraints.check import bind_order
+from slicewright.core.constraints.classes import is_constrained
 from slicewright.core.decide.hold_slices import HoldSlices
 from slicewright.core.index.holders import is_undisturbed
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOptionsCache
-from slicewright.core.placement.flavors import with_flavors
+from slicewright.core.placement.flavors import FlavorChoice, with_flavors
 from slicewright.core.placement.solver_problem import read_answers
 from slicewright.core.quota import Queue
 from slicewright.model import (
@@ -53,6 +55,13 @@ def keep_hold(context: DecisionContext, options_cache: FlavorOptionsCache, hold:
     if also is None:
         return None
     placed = slices.updated_placement()
+    if is_constrained(context.index.pods, workload):
+        ordered = _with_bind_order(context, queue, placed, leaving | also)
+        if ordered is None:
+            return None
+        placed, also = ordered[0], also | ordered[1]
+    elif placed.bind_order:
+        placed = replace(placed, bind_order=())
     awaited = tuple(sorted(awaits | also | (slices.foreign_owners() & departed)))
     outcome = Preempt(placed, victims, awaited) if victims or awaited else Fit(placed)
     return Decision(
@@ -129,6 +138,27 @@ def _also_awaited(
         return set() if later and has_room(later) else set(going)
 
 
+def _with_bind_order(
+    context: DecisionContext, queue: Queue | None, placed: Placement, leaving: set[str]
+) -> tuple[Placement, set[str]] | None:
+    """Check the held nodes against the pod constraints, or return None if they can no longer be met.
+
+    Return the placement with its order as of now, and who must go besides `leaving`.
+    """
+    index, holders = context.index, context.index.holder_index
+    constraints = FlavorAssignment(index, queue, _held_choices(context, placed), context.workload).constraints
+    assert constraints
+    rows = index.fleet.nodes.rows_of(tuple([node for each in placed.pod_sets for node in each.nodes]))
+    gone = {holders.holder_of[name] for name in leaving}
+    going = set(filter(holders.is_leaving, constraints.depends_on(holders.workload_of, rows))) - gone
+    for more in dict.fromkeys(map(frozenset, ((), going.intersection(holders.draining()), going))):
+        with index.fleet.holders.assumed_gone(gone | more):
+            order = bind_order(constraints, {each.name: each for each in placed.pod_sets})
+        if order is not None:
+            return replace(placed, bind_order=order), {holders.workload_of[each].name for each in more}
+    return None
+
+
 def _matches_hold(workload: Workload, hold: Hold) -> bool:
     """Return whether the workload's pod sets are still the ones that the hold was made for."""
     placed = hold.outcome.placement.pod_sets
@@ -145,7 +175,7 @@ def _matches_pod_set(spec: PodSet, placed: PodSetPlacement) -> bool:
     pods, request = len(placed.nodes), spec.slice
     return (
         (spec.count if spec.min_count is None else spec.min_count) <= pods <= spec.count
-        and not any(pods % layer.size for layer in spec.topology.layers)
+        and not any(pods % layer.size for layer in (*spec.topology.layers, spec.exclusive) if layer)
         and all(
             request and plan.shape == request.shape and request.name in ("", plan.name)
             for plan in placed.slices
@@ -153,18 +183,24 @@ def _matches_pod_set(spec: PodSet, placed: PodSetPlacement) -> bool:
     )
 
 
-def _nodes_are_available(context: DecisionContext, queue: Queue | None, placed: Placement) -> bool:
-    """Return whether the pods may still take the held nodes, in the held rank order."""
+def _held_choices(context: DecisionContext, placed: Placement) -> list[FlavorChoice]:
+    """Return the workload's pod sets with the sizes and the flavors that are held."""
     index, by_name = context.index, {each.name: each for each in placed.pod_sets}
     sized = [
         replace(each, count=pods, min_count=None)
         for each in context.workload.pod_sets
         if (pods := len(by_name[each.name].nodes))
     ]
-    choices = [
+    return [
         tuple([with_flavors(index.cluster, spec, by_name[spec.name].flavors) for spec in gang])
         for gang in gangs_of(tuple(sized))
     ]
+
+
+def _nodes_are_available(context: DecisionContext, queue: Queue | None, placed: Placement) -> bool:
+    """Return whether the pods may still take the held nodes, in the held rank order."""
+    index, by_name = context.index, {each.name: each for each in placed.pod_sets}
+    choices = _held_choices(context, placed)
     if any(each.mismatch for choice in choices for each in choice):
         return False
     assignment = FlavorAssignment(index, queue, choices)

@@ -1,5 +1,7 @@
 """Partial admission: a workload that may start with fewer pods gets as many as can start."""
 
+from math import lcm
+
 from msgspec.structs import replace
 
 from slicewright.core.decide.flavor_scan import scan_flavors
@@ -58,10 +60,12 @@ def _may_reclaim(flavor_options: FlavorOptions) -> bool:
 
 
 def _pods_per_step(spec: PodSet) -> int:
-    """Return how many pods are removed at a time: one slice, one topology layer, or one pod."""
+    """Return how many pods are removed at a time: whole slices, layers and exclusive runs."""
     if spec.slice and spec.chips_per_pod:
-        return spec.slice.shape.chips // spec.chips_per_pod
-    return spec.topology.layers[0].size if spec.topology.layers else 1
+        step = spec.slice.shape.chips // spec.chips_per_pod
+    else:
+        step = spec.topology.layers[0].size if spec.topology.layers else 1
+    return lcm(step, spec.exclusive.size) if spec.exclusive else step
 
 
 def _removable_steps(spec: PodSet) -> int:

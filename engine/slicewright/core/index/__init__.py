@@ -7,9 +7,10 @@ from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.holders import HolderIndex
 from slicewright.core.index.holds import Holds
 from slicewright.core.index.node_table import MAX_RESOURCES, fit_in_columns
+from slicewright.core.index.pods import PodIndex
 from slicewright.core.index.resource_quotas import ResourceQuotas
 from slicewright.core.quota import QuotaTree
-from slicewright.kernels import Candidates, GangPlacer, Sites, SlicePlacer, VictimSearch, VictimSet
+from slicewright.kernels import NONE, Candidates, GangPlacer, Sites, SlicePlacer, VictimSearch, VictimSet
 from slicewright.model import (
     Change,
     Cluster,
@@ -99,7 +100,8 @@ class Index:
 
     def _build(self) -> None:
         self.fleet = fleet = Fleet(self._wanted_resources)
-        self.holder_index = HolderIndex(fleet, self.policy.spend_retries)
+        self.pods = PodIndex(self.cluster, fleet.nodes)
+        self.holder_index = HolderIndex(fleet, self.pods, self.policy.spend_retries)
         self.holds = Holds(self.cluster, self.holder_index)
         self.resource_quotas = ResourceQuotas(self.cluster)
         self.budgets = DisruptionBudgets(fleet.holders, self.holder_index)
@@ -129,12 +131,16 @@ class Index:
             self.holds.refresh(after.name)
         elif kind is Occupant:
             old = before if isinstance(before, Occupant) else None
-            self.fleet.replace_occupant(old, self.cluster.occupants.get(after.name))
+            self.fleet.replace_occupant(old, new := self.cluster.occupants.get(after.name))
+            self.pods.remove(after.name)
+            if new:
+                self.pods.add(new.name, NONE, new.name.partition("/")[0], [((new.pod,), (new.node,))])
         elif kind is ResourceQuota:
             self.resource_quotas.refresh_quota(after.name)
         elif kind is DisruptionBudget:
             self.budgets.set_budget(after.name, self.cluster.disruption_budgets.get(after.name))
         elif kind in (LocalQueue, Namespace):
+            self.pods.namespaces_changed()
             self.config_version += 1
         else:
             self._quota_is_stale = True

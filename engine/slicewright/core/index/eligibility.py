@@ -1,7 +1,7 @@
 """Works out which nodes and TPU partitions a pod may use, leaving free room aside."""
 
 from array import array
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 from enum import IntEnum
 from itertools import islice
 
@@ -34,6 +34,8 @@ class Refusal(IntEnum):
     MISSING_LEVEL = 3
     SELECTOR = 4
     ABSENT = 5
+    POD_CONSTRAINT = 6
+    """A constraint between pods, or a volume. It depends on the pods around, so no NodeMask has it."""
 
 
 class NodeRequirements(Struct, frozen=True, cache_hash=True):
@@ -62,6 +64,20 @@ class NodeMask:
             masks = array("H", [self._usable_in(cube, level, accept_degraded) for cube in self._cubes.at])
             self._usable[level, accept_degraded] = masks
         return masks
+
+    def usable_without(self, rows: Set[int], level: int, accept_degraded: bool) -> "array[int]":
+        """Return what `usable` would if the pod could not use these rows either."""
+        masks = array("H", self.usable(level, accept_degraded))
+        for number, cube in enumerate(self._cubes.at):
+            if masks[number] and not rows.isdisjoint(cube.rows):
+                masks[number] = _without(masks[number], level, [row in rows for row in cube.rows])
+        return masks
+
+    def by_row(self) -> NDArray[np.uint8]:
+        """Return the refusals with exactly one entry for each row."""
+        if len(self.refusals) < len(self._nodes.at):
+            self.update((), ())
+        return self.refusals[: len(self._nodes.at)]
 
     def eligible_rows(self) -> list[int]:
         rows: list[int] = np.flatnonzero(self.refusals == Refusal.NONE).tolist()
@@ -108,10 +124,15 @@ class NodeMask:
             cube.schedulable[level] if accept_degraded else cube.schedulable[level] & ~cube.degraded[level]
         )
         refusals = self.refusals.data
-        for position, row in enumerate(cube.rows if starts else ()):
-            if refusals[row]:
-                starts &= ~((2 << position) - (1 << max(0, position + 1 - (1 << level))))
-        return starts
+        return starts and _without(starts, level, [refusals[row] for row in cube.rows])
+
+
+def _without(starts: int, level: int, refused: Iterable[object]) -> int:
+    """Return a mask of a level's partitions without those that have a refused host."""
+    for position, is_refused in enumerate(refused):
+        if is_refused:
+            starts &= ~((2 << position) - (1 << max(0, position + 1 - (1 << level))))
+    return starts
 
 
 class Eligibility:

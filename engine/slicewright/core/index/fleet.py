@@ -1,10 +1,11 @@
 """The index's view of the hardware: nodes, TPU cubes, topology domains and Slices."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from slicewright.core.index.cube_table import CubeTable
 from slicewright.core.index.domains import DomainTrees
 from slicewright.core.index.eligibility import Eligibility
+from slicewright.core.index.node_labels import NodeLabels
 from slicewright.core.index.node_table import NodeTable
 from slicewright.core.index.slice_table import SliceTable
 from slicewright.kernels import HolderTable, QuotaLedger
@@ -24,6 +25,9 @@ class Fleet:
         self.cubes = CubeTable(self.nodes)
         self.eligibility = Eligibility(self.nodes, self.cubes)
         self.trees = DomainTrees(self.nodes)
+        self.labels = NodeLabels(self.nodes)
+        self.trial_pods: dict[int, dict[Hashable, list[int]]] = {}
+        """For each holder that a search places on trial, the rows of its constrained pods, by class."""
         self.slice_table = SliceTable(self.nodes, self.cubes, self.holders)
         self._changed_rows: set[int] = set()
 
@@ -33,7 +37,13 @@ class Fleet:
         self.nodes.set_node(row, node)
         self.cubes.node_changed(row, before, node)
         self.trees.node_changed(before, node)
+        self.labels.node_changed(row, node)
         self._changed_rows.add(row)
+
+    def vacate(self, trial: int) -> None:
+        """Take back the pods that a search has placed on trial."""
+        self.hosts.vacate(trial)
+        self.trial_pods.pop(trial, None)
 
     def replace_occupant(self, before: Occupant | None, after: Occupant | None) -> None:
         for occupant, present in ((before, False), (after, True)):

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from zlib import crc32
 
 from slicewright.core.index.fleet import Fleet
+from slicewright.core.index.pods import PodIndex
 from slicewright.core.quota import QuotaTree
 from slicewright.kernels import NONE, QuotaCharge, ResourceVector
-from slicewright.model import Admission, FlavorResource, Hold, Phase, Placement, PodSet, Workload
+from slicewright.model import Admission, FlavorResource, Hold, Phase, Placement, Workload
 
 _LARGEST = 2**61
 _NOTHING = QuotaCharge(())
@@ -22,7 +23,8 @@ def clamped(number: float) -> int:
 class HolderIndex:
     """The holder of each running workload and hold, with its allocations and its quota charge."""
 
-    def __init__(self, fleet: Fleet, spend_retries: bool) -> None:
+    def __init__(self, fleet: Fleet, pods: PodIndex, spend_retries: bool) -> None:
+        self._pods = pods
         self._fleet, self._holders, self._spend_retries = fleet, fleet.holders, spend_retries
         self.holder_of: dict[str, int] = {}
         self.workload_of: dict[int, Workload] = {}
@@ -83,7 +85,7 @@ class HolderIndex:
     def add_hold(self, hold: Hold) -> int:
         placement = hold.outcome.placement
         pods = [(each.name, each.nodes) for each in placement.pod_sets]
-        holder, chip_rows = self._add(hold.workload.pod_sets, pods, placement)
+        holder, chip_rows = self._add(hold.workload, pods, placement)
         plans = [plan.name for each in placement.pod_sets for plan in each.slices]
         self._fleet.slice_table.add_holder(holder, chip_rows, plans=plans)
         return holder
@@ -91,6 +93,7 @@ class HolderIndex:
     def remove(self, holder: int) -> None:
         self._fleet.slice_table.remove_holder(holder)
         self._holders.remove(holder)
+        self._pods.remove(holder)
         self._uncharged.discard(holder)
         del self._held[holder]
 
@@ -131,7 +134,7 @@ class HolderIndex:
     def _add_running(self, workload: Workload, admission: Admission) -> None:
         name = workload.name
         pods = [(each.pod_set, each.nodes) for each in admission.assignments]
-        holder, chip_rows = self._add(workload.pod_sets, pods, admission)
+        holder, chip_rows = self._add(workload, pods, admission)
         self._fleet.slice_table.add_holder(holder, chip_rows, name, workload.deletes_slices)
         if any("" in nodes for _, nodes in pods):
             self.incomplete.add(name)
@@ -176,13 +179,14 @@ class HolderIndex:
 
     def _add(
         self,
-        pod_sets: tuple[PodSet, ...],
+        workload: Workload,
         pods: list[tuple[str, tuple[str, ...]]],
         held: Admission | Placement,
     ) -> tuple[int, list[int]]:
         """Add a holder, and return it with the rows on which it takes chips."""
         nodes, holder, chip_rows = self._fleet.nodes, self._holders.add(), list[int]()
-        specs = {pod_set.name: pod_set for pod_set in pod_sets}
+        specs = {pod_set.name: pod_set for pod_set in workload.pod_sets}
+        placed = []
         for name, node_names in pods:
             spec, rows = specs.get(name), nodes.rows_of(node_names)
             nodes.hosts.occupy(
@@ -190,6 +194,8 @@ class HolderIndex:
             )
             if spec and spec.chips_per_pod:
                 chip_rows += rows
+            placed.append((spec.pods if spec else (), node_names))
+        self._pods.add(holder, holder, workload.namespace, placed)
         self._held[holder] = held
         self._uncharged.add(holder)
         return holder, chip_rows

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from slicewright.kernels import HostTable, ResourceVector
 from slicewright.model import Amounts, Node, Occupant
 from slicewright.model.names import CPU, MEMORY, PODS, TPU
-from slicewright.model.resources import MAX_QUANTITY
+from slicewright.model.resources import MAX_QUANTITY, is_accelerator
 
 MAX_RESOURCES = 256
 CHIPS_COLUMN = 0
@@ -41,6 +41,7 @@ class NodeTable:
         self.lacks_usage = False
         """Whether running pods may take a resource that had no column when they were entered."""
         self._has_left_out = False
+        self._on_every_node = {PODS: MAX_QUANTITY}
         self._occupants: dict[int, dict[str, Amounts]] = {}
         self._absent: set[int] = set()
         self._free_rows: list[int] = []
@@ -108,6 +109,21 @@ class NodeTable:
     def column_asked(self, resource: str) -> int:
         return self.columns.get(resource, self.columns[_UNKNOWN_RESOURCE])
 
+    def scratch_column(self, purpose: str, capacity: int) -> int | None:
+        """Return the column of a made-up resource that every node offers, or None if no column is left."""
+        name = f"\0{purpose}"
+        if name not in self.columns and len(self.columns) <= MAX_RESOURCES:
+            self.columns[name], self._on_every_node[name] = len(self.columns), capacity
+            self.hosts.add_resource()
+            self._last_capacity = None, ResourceVector(())
+            for row in range(len(self.at)):
+                self._set_capacity(row)
+        return self.columns.get(name)
+
+    def accelerators(self) -> Entries:
+        """Return one of each accelerator that has a column."""
+        return tuple([(column, 1) for name, column in self.columns.items() if is_accelerator(name)])
+
     def offered(self, resources: Iterable[str]) -> list[str]:
         return [each for each in resources if each in self.columns or each in self.without_column]
 
@@ -136,7 +152,7 @@ class NodeTable:
             self.hosts.set_capacity(row, self._last_capacity[1])
 
     def _capacity(self, allocatable: dict[str, int]) -> ResourceVector:
-        present = ({PODS: MAX_QUANTITY} | allocatable).items()
+        present = (self._on_every_node | allocatable).items()
         return ResourceVector(
             [
                 (column, min(amount, MAX_QUANTITY))

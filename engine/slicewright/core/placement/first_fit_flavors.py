@@ -9,7 +9,8 @@ from slicewright.kernels import QuotaCharge
 
 def first_fit_assignment(context: DecisionContext, flavor_options: FlavorOptions) -> FlavorAssignment | None:
     """Give each gang the first flavors in which it has quota and room after the gangs before it."""
-    index, queue = context.index, flavor_options.assignments[0].queue
+    first = flavor_options.assignments[0]
+    index, queue = context.index, first.queue
     assert queue
     chosen, charges, trial = list[FlavorChoice](), list[QuotaCharge](), index.trial_flavors
     try:
@@ -17,7 +18,7 @@ def first_fit_assignment(context: DecisionContext, flavor_options: FlavorOptions
             for choice in choices:
                 if context.is_far_over_budget:
                     return None
-                alone = FlavorAssignment(index, queue, [choice])
+                alone = first.with_choices([choice])
                 if (
                     alone.has_quota()
                     and (node_choices := place_by_kernels(context, alone).node_choices) is not None
@@ -31,7 +32,7 @@ def first_fit_assignment(context: DecisionContext, flavor_options: FlavorOptions
             else:
                 return None
     finally:
-        index.fleet.hosts.vacate(trial)
+        index.fleet.vacate(trial)
         for charge in charges:
             index.quota.ledger.book(queue.number, charge, -1)
-    return FlavorAssignment(index, queue, chosen)
+    return first.with_choices(chosen)

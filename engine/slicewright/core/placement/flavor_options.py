@@ -1,12 +1,18 @@
 """The flavor assignments that a workload could be admitted with, and a cache of them."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from slicewright.core.constraints.check import bind_order
+from slicewright.core.constraints.classes import is_constrained
+from slicewright.core.constraints.state import Constraints
 from slicewright.core.index import Index
+from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavors import (
     FlavorChoice,
     FlavoredPodSet,
@@ -14,12 +20,10 @@ from slicewright.core.placement.flavors import (
     flavor_choices,
     usage_of,
 )
-from slicewright.core.placement.gang import Gang
+from slicewright.core.placement.gang import Gang, PlacementDraft
+from slicewright.core.placement.gang_builder import build_gangs
 from slicewright.core.placement.growth import HeldFlavors, held_flavors
-from slicewright.core.placement.identical_pods import IdenticalPods
-from slicewright.core.placement.levels import Levels, levels_of
-from slicewright.core.placement.node_gang import NodeGang
-from slicewright.core.placement.slice_gang import SliceGang, scope_of
+from slicewright.core.placement.levels import levels_of
 from slicewright.core.placement.slice_plans import slices_named
 from slicewright.core.quota import Queue
 from slicewright.core.quota.routing import route
@@ -36,9 +40,43 @@ _MAX_POD_SETS_KEPT = 65_536
 class FlavorAssignment:
     """One choice of flavors for all of a workload's pod sets, with the resulting quota usage and gangs."""
 
-    def __init__(self, index: Index, queue: Queue | None, choices: Sequence[FlavorChoice]) -> None:
-        self._index, self.queue, self._choices = index, queue, choices
+    def __init__(
+        self,
+        index: Index,
+        queue: Queue | None,
+        choices: Sequence[FlavorChoice],
+        constrained: Workload | None = None,
+    ) -> None:
+        """`constrained` is the workload, if pod constraints bind it. It then serves one decision only."""
+        self._index, self.queue, self._choices, self._constrained = index, queue, choices, constrained
         self.pod_sets = [each for choice in choices for each in choice]
+
+    def with_choices(self, choices: Sequence[FlavorChoice]) -> "FlavorAssignment":
+        """Return the same workload's assignment of these choices, which are among its FlavorOptions."""
+        other = FlavorAssignment(self._index, self.queue, choices)
+        return other.bound_by(self._constrained) if self._constrained else other
+
+    def bound_by(self, workload: Workload) -> "FlavorAssignment":
+        """Return the assignment with the workload's pod constraints."""
+        specs = {each.name: each for each in workload.pod_sets}
+        choices = [
+            tuple([replace(each, spec=specs[each.spec.name]) for each in one]) for one in self._choices
+        ]
+        return FlavorAssignment(self._index, self.queue, choices, workload)
+
+    @cached_property
+    def constraints(self) -> Constraints | None:
+        if self._constrained is None:
+            return None
+        described = []
+        for choice in self._choices:
+            levels = () if choice[-1].spec.slice else levels_of(self._index.policy, choice).names
+            for each in choice:
+                # Kueue writes a flavor's labels and tolerations into the pods that it has yet to create.
+                spec = each.spec
+                node_filter = spec.node_filter if spec.fixed_tolerations else each.requirements.filters[0]
+                described.append((spec, node_filter, levels))
+        return Constraints(self._index, self._constrained.namespace, described)
 
     @cached_property
     def usage(self) -> Usage:
@@ -54,20 +92,7 @@ class FlavorAssignment:
 
     @cached_property
     def gangs(self) -> list[Gang[Any]]:
-        """The gangs to place, hardest first.
-
-        Interchangeable pod sets are merged into one gang, so that a kernel can place them exactly.
-        """
-        on_slices = [choice for choice in self._choices if choice[-1].spec.slice]
-        on_nodes = [choice for choice in self._choices if not choice[-1].spec.slice]
-        slices = sorted(
-            self._slice_gangs(on_slices), key=lambda gang: (not gang.request.name, -gang.request.shape.chips)
-        )
-        nodes = sorted(
-            self._node_gangs(on_nodes),
-            key=lambda gang: (-gang.levels.required, -gang.levels.counted, -gang.pods),
-        )
-        return [*slices, *nodes]
+        return build_gangs(self._index, self._choices, self.constraints)
 
     @cached_property
     def passes(self) -> int:
@@ -94,46 +119,22 @@ class FlavorAssignment:
     def has_quota(self) -> bool:
         return self.queue is None or self._index.quota.ledger.fits(self.queue.number, self.charge)
 
-    def _slice_gangs(self, choices: Iterable[FlavorChoice]) -> Iterable[SliceGang]:
-        alike: dict[Hashable, list[FlavorChoice]] = {}
-        for choice in choices:
-            spec = choice[-1].spec
-            assert spec.slice
-            slices = spec.count * spec.chips_per_pod // spec.slice.shape.chips
-            apart = len(choice) > 1 or spec.slice.name or scope_of(spec.slice, spec.topology.required, slices)
-            key = spec.name if apart else (spec.slice, spec.requests, choice[-1].requirements)
-            alike.setdefault(key, []).append(choice)
-        for first, *others in alike.values():
-            request, leader = first[-1].spec.slice, first[0] if len(first) > 1 else None
-            assert request
-            workers = [choice[-1] for choice in (first, *others)]
-            yield SliceGang(self._index.fleet, self._index.policy, request, workers, leader)
+    def draft(self, context: DecisionContext, node_choices: Sequence[Any]) -> PlacementDraft:
+        draft = PlacementDraft()
+        for position, gang in enumerate(self.gangs):
+            gang.add_to_draft(context, node_choices[position], draft)
+        return draft
 
-    def _node_gangs(self, choices: Iterable[FlavorChoice]) -> Iterable[NodeGang]:
-        anywhere = list[FlavoredPodSet]()
-        for choice in choices:
-            levels = levels_of(self._index.policy, choice)
-            if levels.names:
-                yield NodeGang(self._members(levels, choice))
-            else:
-                anywhere += choice
-        for member in self._members(Levels(), anywhere):
-            yield NodeGang([member])
+    def meets_constraints(self, context: DecisionContext, node_choices: Sequence[Any]) -> bool:
+        """Return whether the constraints between pods allow these nodes, given who is assumed gone."""
+        constraints = self.constraints
+        return (
+            not constraints or bind_order(constraints, self.draft(context, node_choices).pod_sets) is not None
+        )
 
-    def _members(self, levels: Levels, pod_sets: Iterable[FlavoredPodSet]) -> list[IdenticalPods]:
-        alike: dict[Hashable, list[FlavoredPodSet]] = {}
-        for each in pod_sets:
-            key = each.spec.name if each.spec.topology.layers else (each.spec.requests, each.requirements)
-            alike.setdefault(key, []).append(each)
-        fleet, members = self._index.fleet, []
-        for same in alike.values():
-            entries = fleet.nodes.entries_asked(same[0].spec.requests)
-            members.append(
-                IdenticalPods(
-                    fleet, levels, same, entries, same[0].requirements, same[0].spec.topology.layers
-                )
-            )
-        return members
+    def choosing_among(self, holders: Collection[int]) -> AbstractContextManager[None]:
+        """Return a context in which the gangs accept each node that evicting some holders could open."""
+        return self.constraints.choosing_among(holders) if self.constraints else nullcontext()
 
 
 class FlavorOptions(Struct, frozen=True):
@@ -172,10 +173,24 @@ class FlavorOptionsCache:
         key = (workload.namespace, workload.queue, workload.pod_sets, held)
         flavor_options = self._cache.get(key)
         if flavor_options is None:
+            flavor_options = self._without_pod_infos(workload, held)
+        elif not self._index.pods.terms:
+            return flavor_options
+        if isinstance(flavor_options, Wait) or not is_constrained(self._index.pods, workload):
+            return flavor_options
+        assignments = [each.bound_by(workload) for each in flavor_options.assignments]
+        return replace(flavor_options, assignments=assignments, first_fit_wins=False)
+
+    def _without_pod_infos(self, workload: Workload, held: HeldFlavors) -> FlavorOptions | Wait:
+        """Return the options for the pod sets alone, since each job has labels of its own."""
+        pod_sets = tuple([replace(each, pods=(), exclusive=None) for each in workload.pod_sets])
+        key = (workload.namespace, workload.queue, pod_sets, held)
+        flavor_options = self._cache.get(key)
+        if flavor_options is None:
             if len(self._cache) >= _MAX_CACHE_ENTRIES or self._pod_sets_kept > _MAX_POD_SETS_KEPT:
                 self._clear()
-            flavor_options = self._cache[key] = self._build(workload, held)
-            self._pod_sets_kept += len(workload.pod_sets) * (
+            flavor_options = self._cache[key] = self._build(replace(workload, pod_sets=pod_sets), held)
+            self._pod_sets_kept += len(pod_sets) * (
                 1 if isinstance(flavor_options, Wait) else len(flavor_options.assignments)
             )
         return flavor_options

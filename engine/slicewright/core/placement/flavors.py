@@ -7,6 +7,7 @@ from math import prod
 
 from msgspec import Struct
 
+from slicewright.core.constraints.rules import Classes
 from slicewright.core.index.eligibility import NodeRequirements, untolerated
 from slicewright.model import (
     Cluster,
@@ -40,6 +41,10 @@ class FlavoredPodSet(Struct, frozen=True):
     """The levels of each Topology that its flavors name."""
     mismatch: str
     """Why the pod set cannot use these flavors; empty if it can."""
+    classes: Classes = frozenset()
+    """The equivalence classes of its pods, if pod constraints bind the workload."""
+    ranks: Sequence[int] = ()
+    """Its ranks, if it is only a part of the workload's pod set of that name."""
 
     @property
     def is_topology_aware(self) -> bool:
@@ -48,6 +53,10 @@ class FlavoredPodSet(Struct, frozen=True):
 
 FlavorChoice = tuple[FlavoredPodSet, ...]
 """The pod sets of one gang, with their flavors chosen."""
+
+
+def classes_of(pod_sets: Iterable[FlavoredPodSet]) -> Classes:
+    return Classes().union(*[each.classes for each in pod_sets])
 
 
 def with_flavors(cluster: Cluster, spec: PodSet, pairs: tuple[tuple[str, str], ...]) -> FlavoredPodSet:

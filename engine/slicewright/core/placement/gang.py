@@ -7,6 +7,7 @@ from typing import Generic, TypeAlias, TypeVar
 
 from msgspec import Struct
 
+from slicewright.core.constraints.rules import Classes
 from slicewright.core.index.node_table import Entries
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.solver import problem
@@ -77,6 +78,8 @@ class Gang(ABC, Generic[NodeChoiceT]):
     """
     pod_requests: list[Entries]
     """The resource requests of each kind of pod in the gang."""
+    classes: list[Classes]
+    """The equivalence classes of each of those kinds of pod. They are empty without pod constraints."""
     relaxations: Sequence[Relaxation]
     passes: int = 1
     """About how many passes over the nodes it takes to place the gang."""

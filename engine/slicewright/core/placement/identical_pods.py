@@ -6,12 +6,13 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from slicewright.core.constraints.state import Constraints
 from slicewright.core.index.domains import DomainTree
 from slicewright.core.index.eligibility import NodeRequirements, Refusal
 from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.node_table import Entries
 from slicewright.core.placement.context import DecisionContext
-from slicewright.core.placement.flavors import FlavoredPodSet
+from slicewright.core.placement.flavors import FlavoredPodSet, classes_of
 from slicewright.core.placement.levels import Levels
 from slicewright.kernels import GangDemand, ResourceVector
 from slicewright.model import Layer
@@ -32,17 +33,31 @@ class IdenticalPods:
         requirements: NodeRequirements,
         layers: Sequence[Layer] = (),
         count: int | None = None,
+        constraints: Constraints | None = None,
     ) -> None:
+        self.constraints = constraints
+        self.classes = classes_of(pod_sets)
         self.fleet, self.levels, self._labels = fleet, levels, levels.labels
         self.pod_sets, self.entries, self.requirements = pod_sets, entries, requirements
         self.count = sum(each.spec.count for each in pod_sets) if count is None else count
         self.steps = levels.steps(layers)
         self.pod = ResourceVector(entries)
-        self._demand = GangDemand(self.pod, self.count, levels.required, levels.counted, self.steps)
+        # A pod without accelerators would take the cpu and memory that a host's accelerators need.
+        accelerators = fleet.nodes.accelerators()
+        is_plain = dict(entries).keys().isdisjoint(dict(accelerators))
+        self._avoided = ResourceVector(accelerators) if is_plain else None
+        self._demand = self._demand_of(self.pod)
+
+    def _demand_of(self, pod: ResourceVector) -> GangDemand:
+        levels = self.levels
+        caps = dict(sorted(levels.caps, reverse=True))
+        return GangDemand(pod, self.count, levels.required, levels.counted, self.steps, caps, self._avoided)
 
     @property
     def refusals(self) -> NDArray[np.uint8]:
         """For each node row, why the pods may not use the node, or 0 if they may."""
+        if self.constraints:
+            return self.constraints.refusals(self.classes, self.requirements)
         return self.fleet.eligibility.mask(self.requirements).refusals
 
     @property
@@ -78,12 +93,18 @@ class IdenticalPods:
 
     def load_relaxation(self, context: DecisionContext) -> None:
         """Make these pods the demand that the kernels' victim search must find room for."""
-        context.index.sites.lay_out_hosts(self.tree.kernel, self._demand, self.refusals)
+        demand, refusals = self._demand, self.refusals
+        if self.constraints and (unblocked := self.constraints.block(self.classes, refusals)):
+            demand = self._demand_of(ResourceVector(self.entries + unblocked))
+        context.index.sites.lay_out_hosts(self.tree.kernel, demand, refusals)
 
     def occupy(self, holder: int, pods_by_row: PodsByRow) -> None:
         for row, pods in pods_by_row:
             self.fleet.hosts.occupy(holder, (row,), self.pod, pods)
+        for pod_class in self.classes:
+            placed = self.fleet.trial_pods.setdefault(holder, {}).setdefault(pod_class, [])
+            placed += [row for row, pods in pods_by_row for _ in range(pods)]
 
     def spans(self, rows: list[int]) -> tuple[int, ...]:
         """Return how many domains the rows touch at each level that counts towards the cost."""
-        return tuple([self.tree.spanned(rows, level) for level in range(1, self.levels.counted + 1)])
+        return tuple([self.tree.spanned(rows, level) for level in self.levels.costed])

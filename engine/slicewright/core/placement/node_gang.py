@@ -7,7 +7,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from slicewright.core.constraints.solver_rules import class_number
 from slicewright.core.placement.context import DecisionContext
+from slicewright.core.placement.flavors import FlavoredPodSet
 from slicewright.core.placement.gang import Answer, Gang, PlacementCost, PlacementDraft, vector
 from slicewright.core.placement.identical_pods import IdenticalPods, PodsByRow
 from slicewright.core.placement.pod_set_group import PodSetGroup
@@ -29,6 +31,7 @@ class NodeGang(Gang[NodeChoice]):
         self._largest = self.members[0]
         self._fleet, self.levels = self._largest.fleet, self._largest.levels
         self.pods = sum(member.count for member in members)
+        self.classes = [member.classes for member in members]
         self.pod_requests = [member.entries for member in members]
         self.group = PodSetGroup(self.members) if len(members) > 1 else None
         self.relaxations = [
@@ -49,7 +52,9 @@ class NodeGang(Gang[NodeChoice]):
         node_choice, proved = self.place(context)
         if node_choice is None:
             return None
-        return self.cost(context, node_choice) if proved else PlacementCost(spans=(1,) * self.levels.counted)
+        return (
+            self.cost(context, node_choice) if proved else PlacementCost(spans=(1,) * len(self.levels.costed))
+        )
 
     def cost(self, context: DecisionContext, node_choice: NodeChoice) -> PlacementCost:
         return PlacementCost(spans=self._largest.spans(self.rows(node_choice)))
@@ -67,6 +72,8 @@ class NodeGang(Gang[NodeChoice]):
             ranks = iter([names[row] for row, pods in pods_by_row for _ in range(pods)])
             for each in member.pod_sets:
                 nodes = tuple(islice(ranks, each.spec.count))
+                if member.constraints:
+                    nodes = self._with_other_parts(each, nodes, draft)
                 draft.pod_sets[each.spec.name] = PodSetPlacement(each.spec.name, nodes, (), each.flavors)
 
     def to_spec(
@@ -87,20 +94,22 @@ class NodeGang(Gang[NodeChoice]):
             )
             inside = tree.rows_in(feasible, levels.required)
         members, paths = [], dict[int, tuple[int, ...]]()
+        order = list(dict.fromkeys([*levels.costed, *range(1, levels.depth + 1)]))
         for member in self.members:
             rows = inside[member.with_room(inside)]
             hosts = number_hosts(rows.tolist())
-            by_level = [tree.domains_of(rows, level).tolist() for level in range(1, levels.depth + 1)]
+            by_level = [tree.domains_of(rows, level).tolist() for level in order]
             paths.update(zip(hosts, zip(*by_level, strict=True), strict=True))
-            layers = tuple([(level - 1, step) for level, step in _layers(member.steps)])
-            members.append(problem.Pods(member.count, vector(member.entries, columns), hosts, layers))
-        required = levels.required - 1 if levels.required else None
-        return problem.NodeGangSpec(tuple(members), paths, required, max(0, levels.counted))
+            layers = tuple([(order.index(level), step) for level, step in _layers(member.steps)])
+            requests = vector(member.entries, columns)
+            members.append(problem.Pods(member.count, requests, hosts, layers, class_number(member.classes)))
+        required = order.index(levels.required) if levels.required else None
+        return problem.NodeGangSpec(tuple(members), paths, required, len(levels.costed))
 
     def read_answer(self, context: DecisionContext, answer: Answer) -> NodeChoice | None:
         if not isinstance(answer, problem.NodeAnswer) or len(answer.members) != len(self.members):
             return None
-        rows, hosts, trial = self._fleet.nodes.rows, self._fleet.hosts, context.index.trial_members
+        rows, trial = self._fleet.nodes.rows, context.index.trial_members
         if not all(name in context.index.cluster.nodes for named in answer.members for name, _ in named):
             return None
         node_choice = [
@@ -112,7 +121,7 @@ class NodeGang(Gang[NodeChoice]):
                     return None
                 member.occupy(trial, pods_by_row)
         finally:
-            hosts.vacate(trial)
+            self._fleet.vacate(trial)
         return (
             node_choice
             if self._largest.tree.spanned(self.rows(node_choice), self.levels.required) == 1
@@ -129,11 +138,30 @@ class NodeGang(Gang[NodeChoice]):
     def matches_rank_order(self, pod_sets: Mapping[str, PodSetPlacement], node_choice: NodeChoice) -> bool:
         tree, row_of = self._largest.tree, self._fleet.nodes.rows
         for each in (each for member in self.members for each in member.pod_sets if self.levels.names):
+            if each.spec.exclusive or len(each.spec.pods) > 1:
+                continue  # Their constraints may decide the order of their ranks.
             rows = [row_of[name] for name, _ in groupby(pod_sets[each.spec.name].nodes)]
             for level in range(1, self.levels.depth + 1):
                 if np.count_nonzero(np.diff(tree.domains_of(rows, level))) >= tree.spanned(rows, level):
                     return False
         return True
+
+    def _with_other_parts(
+        self, part: FlavoredPodSet, nodes: tuple[str, ...], draft: PlacementDraft
+    ) -> tuple[str, ...]:
+        """Return the node of each rank of the part's pod set, with those of its earlier parts filled in."""
+        if layer := part.spec.exclusive:
+            of_row, row_of = self._fleet.labels.domains(layer.level).of_row, self._fleet.nodes.rows
+            first: dict[int, int] = {}
+            nodes = tuple(sorted(nodes, key=lambda node: first.setdefault(of_row[row_of[node]], len(first))))
+        if not (ranks := part.ranks):
+            return nodes
+        earlier = draft.pod_sets.get(part.spec.name)
+        whole = list(earlier.nodes if earlier else ())
+        whole += [""] * (ranks[-1] + 1 - len(whole))
+        for rank, node in zip(ranks, nodes, strict=True):
+            whole[rank] = node
+        return tuple(whole)
 
     def _in_rank_order(self, pods_by_row: PodsByRow) -> PodsByRow:
         leaves = self._largest.tree.domains_of([row for row, _ in pods_by_row], self.levels.depth)

@@ -12,7 +12,7 @@ from slicewright.core.index.node_table import Entries
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.gang import common_requests
 from slicewright.core.placement.identical_pods import IdenticalPods, PodsByRow
-from slicewright.model.resources import is_accelerator
+from slicewright.model.resources import accelerators_in
 
 _DOMAINS_TRIED = 16
 _MAX_UNITS = 100_000
@@ -76,11 +76,11 @@ class PodSetGroup:
             for pods_by_row, is_proved in relaxed
             if is_proved
         ]
-        return max(proved, default=(1,) * self._largest.levels.counted)
+        return max(proved, default=(1,) * len(self._largest.levels.costed))
 
     def _capacity_bound(self, context: DecisionContext) -> tuple[int, ...]:
         """Return, for each level by itself, the fewest domains that hold the total of every resource."""
-        tree, levels = self._largest.tree, range(1, self._largest.levels.counted + 1)
+        tree, levels = self._largest.tree, self._largest.levels.costed
         rows = tree.rows[np.logical_or.reduce([member.with_room(tree.rows) for member in self._members])]
         free, totals, units = context.index.fleet.hosts.free_amounts(), Counter[int](), Counter[int]()
         for member in self._members:
@@ -128,7 +128,7 @@ class PodSetGroup:
                 else:
                     return node_choice[::direction]
             finally:
-                context.index.fleet.hosts.vacate(trial)
+                context.index.fleet.vacate(trial)
         return None
 
 
@@ -144,17 +144,15 @@ def _merged(members: Sequence[IdenticalPods], entries: Entries, count: int) -> I
         ]
     )
     pod_sets = [each for member in members for each in member.pod_sets]
+    requirements = NodeRequirements(filters, labels)
     return IdenticalPods(
-        largest.fleet, largest.levels, pod_sets, entries, NodeRequirements(filters, labels), count=count
+        largest.fleet, largest.levels, pod_sets, entries, requirements, (), count, largest.constraints
     )
 
 
 def _accelerator_demand(members: Sequence[IdenticalPods]) -> list[IdenticalPods]:
     """Restate the members' accelerators as equal pods: a pod of 8 GPUs and one of 4 become three of 4."""
-    asked = {
-        member: sum(amount for name, amount in member.pod_sets[0].spec.requests if is_accelerator(name))
-        for member in members
-    }
+    asked = {member: accelerators_in(member.pod_sets[0].spec.requests) for member in members}
     unit = gcd(*asked.values())
     units = {member: amount // unit for member, amount in asked.items() if amount}
     count = sum(member.count * each for member, each in units.items())

@@ -7,12 +7,14 @@ from collections.abc import Hashable, Sequence
 from itertools import zip_longest
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from slicewright.core.constraints.check import bind_order
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
-from slicewright.core.placement.gang import PlacementCost, PlacementDraft, total_cost
-from slicewright.core.placement.solver_problem import NodeChoices, hosts_and_gangs, problem_key, read_answers
-from slicewright.core.solver import Problem
+from slicewright.core.placement.gang import PlacementCost, total_cost
+from slicewright.core.placement.one_by_one import place_one_by_one
+from slicewright.core.placement.solver_problem import NodeChoices, placement_problem, read_answers
 from slicewright.model import Method, Placement, PodSetPlacement
 
 _STEPS_PER_PASS = 4000
@@ -48,9 +50,10 @@ def place(
         default=None,
     )
     to_beat = best and _cost(context, assignment, best)
-    key = problem_key(context, assignment, purpose)
+    if to_beat and not any(to_beat):
+        return PlacementResult(best, True, found.method)
     solution = context.solve(
-        lambda ms: Problem(key, ms, *hosts_and_gangs(context, assignment, {}), to_beat=to_beat or None)
+        lambda ms: replace(placement_problem(context, assignment, purpose, ms, {}), to_beat=to_beat or None)
     )
     node_choices = read_answers(context, assignment, solution.gangs)
     if node_choices is not None and (not to_beat or _cost(context, assignment, node_choices) <= to_beat):
@@ -61,7 +64,27 @@ def place(
 
 
 def place_by_kernels(context: DecisionContext, assignment: FlavorAssignment) -> PlacementResult:
-    """Return the best placement that the kernels find without the solver.
+    """Return the best placement that is found without the solver.
+
+    The kernels know only a part of the constraints between pods. An answer that breaks the rest still gives a
+    lower bound, and a region in which to place the pods one by one.
+    """
+    found, constraints = _place_gangs(context, assignment), assignment.constraints
+    relaxed = found.node_choices
+    if not constraints or (
+        found.proved if relaxed is None else assignment.meets_constraints(context, relaxed)
+    ):
+        return found
+    node_choices = place_one_by_one(context, assignment, constraints, relaxed)
+    if node_choices is None:
+        return PlacementResult(None, False)
+    cost = _cost(context, assignment, node_choices)
+    is_least = found.proved and relaxed is not None and cost <= _cost(context, assignment, relaxed)
+    return PlacementResult(node_choices, is_least or not any(cost))
+
+
+def _place_gangs(context: DecisionContext, assignment: FlavorAssignment) -> PlacementResult:
+    """Return the best placement that the kernels find.
 
     Several gangs are placed one after another. The result is proved if it costs no more than their lower
     bounds when each is placed alone.
@@ -86,7 +109,7 @@ def place_by_kernels(context: DecisionContext, assignment: FlavorAssignment) -> 
 
 def any_node_choices(context: DecisionContext, assignment: FlavorAssignment) -> NodeChoices | None:
     """Return any placement that the kernels find, without checking how good it is."""
-    if len(assignment.gangs) == 1:
+    if len(assignment.gangs) == 1 or assignment.constraints:
         return place_by_kernels(context, assignment).node_choices
     _spend_steps(context, assignment)
     forwards = _place_in_turn(context, assignment, 1)
@@ -103,10 +126,9 @@ def build_placement(
     context: DecisionContext, assignment: FlavorAssignment, node_choices: NodeChoices
 ) -> Placement:
     """Turn the node choices into the Placement that a decision reports."""
-    draft = PlacementDraft()
-    for position, gang in enumerate(assignment.gangs):
-        gang.add_to_draft(context, node_choices[position], draft)
-    pod_sets = []
+    draft, pod_sets = assignment.draft(context, node_choices), []
+    order = bind_order(assignment.constraints, draft.pod_sets) if assignment.constraints else ()
+    assert order is not None
     for each in context.workload.pod_sets:
         pod_sets.append(draft.pod_sets[each.name] if each.count else PodSetPlacement(each.name, ()))
     return Placement(
@@ -114,6 +136,7 @@ def build_placement(
         tuple(sorted(draft.deleted)),
         assignment.queue.name if assignment.queue else "",
         assignment.usage,
+        order,
     )
 
 
@@ -130,7 +153,7 @@ def _place_in_turn(
             gang.occupy(trial, node_choice)
             node_choices.append(node_choice)
     finally:
-        context.index.fleet.hosts.vacate(trial)
+        context.index.fleet.vacate(trial)
     return node_choices[::direction]
 
 

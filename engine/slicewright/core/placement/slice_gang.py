@@ -6,9 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import TypeAlias
 
+import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
-from slicewright.core.index.eligibility import NodeRequirements
+from slicewright.core.constraints.rules import Classes, Runs
+from slicewright.core.constraints.solver_rules import class_number
+from slicewright.core.constraints.state import Constraints
+from slicewright.core.index.eligibility import NodeRequirements, Refusal
 from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.node_table import CHIPS_COLUMN, Entries
 from slicewright.core.index.slice_table import IndexedSlice, shape_number
@@ -59,7 +64,9 @@ class SliceGang(Gang[SliceNodeChoice]):
         request: SliceRequest,
         workers: Sequence[FlavoredPodSet],
         leader: FlavoredPodSet | None,
+        constraints: Constraints | None = None,
     ) -> None:
+        self.constraints = constraints
         self._fleet, self.request, self.workers, self.leader = fleet, request, workers, leader
         spec, shape = workers[0].spec, request.shape
         self.level, self.size, self.per_host = (
@@ -75,9 +82,15 @@ class SliceGang(Gang[SliceNodeChoice]):
         self.accepts_degraded = (
             policy.accept_degraded or PARTITION_STATE_LABELS[self.level] in spec.node_filter.label_keys
         )
+        kinds = [each for each in (workers[0], leader) if each]
+        self.classes = [each.classes for each in kinds]
         self.pod_requests = [
-            fleet.nodes.entries_asked(each.spec.requests) for each in (workers[0], leader) if each
+            fleet.nodes.entries_asked(each.spec.requests)
+            + (constraints.entries(each.classes) if constraints else ())
+            for each in kinds
         ]
+        self.on_every_host = workers[0].classes
+        """The classes of which each host of a slice has a pod."""
         self.requirements, self.entries = (
             workers[0].requirements,
             _sum([(self.pod_requests[0], self.per_host)]),
@@ -96,10 +109,8 @@ class SliceGang(Gang[SliceNodeChoice]):
                 self.requirements = NodeRequirements(
                     tuple(dict.fromkeys(self.requirements.filters + leader.requirements.filters))
                 )
-        one_block = bool(self.scope)
-        self.demand = SliceDemand(
-            ResourceVector(self.entries), self.level, self.size, self.slices, shape_number(shape), one_block
-        )
+                self.on_every_host |= leader.classes
+        self.demand = self._demand_of(self.entries)
         self._is_plain = leader is None and self.scope in ("", BLOCK_LABEL)
         self.is_too_large = self.scope in PARTITION_ID_LABELS and (
             self.slices * shape.hosts > 1 << PARTITION_ID_LABELS.index(self.scope)
@@ -109,7 +120,11 @@ class SliceGang(Gang[SliceNodeChoice]):
 
     def usable(self, context: DecisionContext) -> "array[int]":
         """Return, for each cube, a bit mask of the partitions that the gang could take if they were free."""
-        masks = self._fleet.eligibility.mask(self.requirements).usable(self.level, self.accepts_degraded)
+        mask = self._fleet.eligibility.mask(self.requirements)
+        if self.constraints and (closed := self._closed_rows(self.constraints)):
+            masks = mask.usable_without(closed, self.level, self.accepts_degraded)
+        else:
+            masks = mask.usable(self.level, self.accepts_degraded)
         if not self.is_too_large and not (context.pinned_slices and self.request in context.pinned_slices):
             return masks
         narrowed = array("H", bytes(2 * len(masks)))
@@ -209,14 +224,16 @@ class SliceGang(Gang[SliceNodeChoice]):
         enough = self.size * (self.slices if self.scope else 1)
         scopes, partitions, leaders = dict[str, int](), list[problem.Partition](), list[int]()
         inside: dict[IndexedSlice, list[int]] = {}
+        leader_hosts = self._leader_hosts()
         for cube, start in slots:
             rows = self._rows([(cube, start)])
-            if in_block[cubes[cube].block] < enough or len(self._refused_to_workers(rows)) > 1:
+            refused, for_leader = leader_hosts(rows)
+            if in_block[cubes[cube].block] < enough or len(refused) > 1:
                 continue
             under = fleet.slice_table.under(rows)
             for indexed in under:
                 inside.setdefault(indexed, []).append(len(partitions))
-            leaders += self._allowed_for_leader(rows)
+            leaders += for_leader
             repeats = (
                 cubes[cube].same_partition_as_previous(partition_level) & fleet.cubes.kernel.repeats_in(cube)
                 if partition_level
@@ -241,14 +258,17 @@ class SliceGang(Gang[SliceNodeChoice]):
         )
         leader = (
             problem.Leader(
-                vector(self.pod_requests[1], columns), number_hosts(leaders), bool(self._replaced_workers)
+                vector(self.pod_requests[1], columns),
+                number_hosts(leaders),
+                bool(self._replaced_workers),
+                class_number(self.leader.classes),
             )
             if self.leader
             else None
         )
-        requests = vector(self.pod_requests[0], columns)
+        requests, pod_class = vector(self.pod_requests[0], columns), class_number(self.classes[0])
         return problem.SliceGangSpec(
-            self.slices, self.size, tuple(partitions), self.per_host, requests, leader, tuple(kept)
+            self.slices, self.size, tuple(partitions), self.per_host, requests, leader, tuple(kept), pod_class
         )
 
     def read_answer(self, context: DecisionContext, answer: Answer) -> SliceNodeChoice | None:
@@ -288,7 +308,35 @@ class SliceGang(Gang[SliceNodeChoice]):
         return nodes if self.per_host == 1 else [node for node in nodes for _ in range(self.per_host)]
 
     def _load_relaxation(self, context: DecisionContext) -> None:
-        context.index.sites.lay_out_slices(self.demand, self.usable(context))
+        demand, usable = self.demand, self.usable(context)
+        if self.constraints:
+            refusals = self.constraints.refusals(self.on_every_host, self.requirements)
+            demand = self._demand_of(self.entries + self.constraints.block(self.on_every_host, refusals))
+        context.index.sites.lay_out_slices(demand, usable)
+
+    def _demand_of(self, entries: Entries) -> SliceDemand:
+        shape = shape_number(self.request.shape)
+        return SliceDemand(
+            ResourceVector(entries), self.level, self.size, self.slices, shape, bool(self.scope)
+        )
+
+    def _closed_rows(self, constraints: Constraints) -> set[int]:
+        """Return the rows that only the pod constraints keep from being in a slice."""
+        refusals = constraints.refusals(self.on_every_host, self.requirements)
+        closed, everyone = refusals == Refusal.POD_CONSTRAINT, Classes().union(*self.classes)
+        if constraints.undecided is None:
+            # Hosts whose chips are taken are of no use anyway, and there may be thousands.
+            closed &= self._fleet.hosts.free_amounts()[: len(closed), CHIPS_COLUMN] >= CHIPS_PER_HOST
+        for rule in constraints.rules:
+            if isinstance(rule, Runs) and self.on_every_host <= rule.subjects <= everyone:
+                most = rule.domains[0].tally(refusals == Refusal.NONE) * self.per_host + bool(self.leader)
+                closed |= (most < rule.size)[rule.domains[0].of_row] & (refusals == Refusal.NONE)
+        return set(np.flatnonzero(closed).tolist())
+
+    def _refusals(self, pod_set: FlavoredPodSet) -> NDArray[np.uint8]:
+        if self.constraints:
+            return self.constraints.refusals(pod_set.classes, pod_set.requirements)
+        return self._fleet.eligibility.mask(pod_set.requirements).refusals
 
     def name_is_in_use(self, context: DecisionContext) -> bool:
         """Return whether a Slice of the requested name has a user that is not assumed gone."""
@@ -330,11 +378,9 @@ class SliceGang(Gang[SliceNodeChoice]):
         if self.leader is None:
             return SliceNodeChoice(slices)
         hosts, rows = self._fleet.hosts, self._rows(slices[0])
-        short = {
-            *self._refused_to_workers(rows),
-            *(row for row in rows if not hosts.room(row, self._on_host)),
-        }
-        for row in self._allowed_for_leader(rows):
+        refused, for_leader = self._leader_hosts()(rows)
+        short = {*refused, *(row for row in rows if not hosts.room(row, self._on_host))}
+        for row in for_leader:
             if leader in (NONE, row) and short <= {row} and hosts.room(row, self._on_leaders_host):
                 # The leader's rank is 0, so its partition goes first.
                 return SliceNodeChoice(
@@ -342,18 +388,20 @@ class SliceGang(Gang[SliceNodeChoice]):
                 )
         return None
 
-    def _refused_to_workers(self, rows: list[int]) -> list[int]:
-        if self.leader is None:
-            return []
-        refusals = self._fleet.eligibility.mask(self.workers[0].requirements).refusals
-        return [row for row in rows if refusals[row]]
+    def _leader_hosts(self) -> Callable[[list[int]], tuple[list[int], list[int]]]:
+        """Return a function from a partition's rows to those that the workers refuse and the leader may take.
 
-    def _allowed_for_leader(self, rows: list[int]) -> list[int]:
-        """Return the rows that the leader may take. If the workers refuse a row, only that one is offered."""
+        If the workers refuse a row, only that one is offered to the leader.
+        """
         if self.leader is None:
-            return []
-        refusals = self._fleet.eligibility.mask(self.leader.requirements).refusals
-        return [row for row in self._refused_to_workers(rows) or rows if not refusals[row]]
+            return lambda _: ([], [])
+        to_workers, to_leader = self._refusals(self.workers[0]), self._refusals(self.leader)
+
+        def hosts(rows: list[int]) -> tuple[list[int], list[int]]:
+            refused = [row for row in rows if to_workers[row]]
+            return refused, [row for row in refused or rows if not to_leader[row]]
+
+        return hosts
 
     def _pinned_slots(self, context: DecisionContext) -> list[list[Slot]] | None:
         pinned_slices = [indexed.slice for indexed in context.pinned_slices[self.request]]

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from slicewright.core.constraints.solver_rules import open_rules, solver_rules
 from slicewright.core.placement.context import DecisionContext, NoTimeToSolve
 from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.gang import Answer
-from slicewright.core.solver.problem import Host, NodeGangSpec, SliceGangSpec
+from slicewright.core.solver.problem import Host, PodRule, Problem
 
 NodeChoices: TypeAlias = list[Any]
 """The node choice of each gang of a flavor assignment."""
@@ -15,10 +16,14 @@ _STEPS_PER_HOST = 200
 _STEPS_PER_LIST = 2000
 
 
-def hosts_and_gangs(
-    context: DecisionContext, assignment: FlavorAssignment, candidates: Mapping[int, int]
-) -> tuple[tuple[Host, ...], tuple[NodeGangSpec | SliceGangSpec, ...]]:
-    """Return the hosts and the gangs of a solver problem.
+def placement_problem(
+    context: DecisionContext,
+    assignment: FlavorAssignment,
+    purpose: object,
+    budget_ms: int,
+    candidates: Mapping[int, int],
+) -> Problem:
+    """Return a solver problem with its hosts, its gangs and the rules between their pods.
 
     `candidates` maps each holder that may be evicted to its position in the problem. Hosts that would be of
     no use even with all of those gone are left out.
@@ -42,13 +47,26 @@ def hosts_and_gangs(
         )
 
     partition_level = min([gang.partition_level for gang in assignment.gangs], default=0)
-    with fleet.holders.assumed_gone(candidates):
+    constraints = assignment.constraints
+    with assignment.choosing_among(candidates), fleet.holders.assumed_gone(candidates):
+        groups = [classes for gang in assignment.gangs for classes in gang.classes]
+        rules = open_rules(constraints, groups) if constraints else []
+        partition_level = 0 if rules else partition_level
         gangs = tuple(
             [gang.to_spec(context, number_hosts, columns, partition_level) for gang in assignment.gangs]
         )
+    pod_rules: tuple[PodRule, ...] = ()
+    domains: list[tuple[int, ...]] = [()] * len(numbers)
+    if constraints and rules:
+        pod_rules, domains = solver_rules(constraints, rules, list(numbers), candidates)
     free = fleet.hosts.free_amounts()[list(numbers)][:, columns].tolist()
-    hosts = [Host(fleet.nodes.names[row], tuple(free[host]), freed_by(row)) for row, host in numbers.items()]
-    return tuple(hosts), gangs
+    hosts = [
+        Host(fleet.nodes.names[row], tuple(free[host]), freed_by(row), domains[host])
+        for row, host in numbers.items()
+    ]
+    # The key identifies this problem across changes to the cluster.
+    key = context.workload.name, context.workload.uid, assignment.key, purpose
+    return Problem(key, budget_ms, tuple(hosts), gangs, pod_rules=pod_rules)
 
 
 def read_answers(
@@ -68,12 +86,5 @@ def read_answers(
             gang.occupy(trial, node_choice)
             node_choices.append(node_choice)
     finally:
-        context.index.fleet.hosts.vacate(trial)
-    return node_choices
-
-
-def problem_key(
-    context: DecisionContext, assignment: FlavorAssignment, purpose: object
-) -> tuple[object, ...]:
-    """Return the key that identifies this solver problem across changes to the cluster."""
-    return context.workload.name, context.workload.uid, assignment.key, purpose
+        context.index.fleet.vacate(trial)
+    return node_choices if assignment.meets_constraints(context, node_choices) else None

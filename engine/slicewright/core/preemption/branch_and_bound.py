@@ -39,14 +39,16 @@ def cheapest_victims(
 ) -> SearchResult:
     """Return the cheapest permitted victims that include `forced` and make room for the relaxation."""
     decision, search, steps = context.decision, context.index.search, context.decision.steps
-    relaxation(decision)
-    search.start(steps)
-    if context.fair_share_check:
-        bounds = [_fair_passes(context, forced)]
-    else:
-        bounds = [search.run(forced=forced)]
-        if context.candidates.any_forbids_borrowing:
-            bounds.append(search.run(within_nominal=True, forced=forced))
+    assignment = context.assignment
+    with assignment.choosing_among(context.candidates.all_holders() if assignment.constraints else ()):
+        relaxation(decision)
+        search.start(steps)
+        if context.fair_share_check:
+            bounds = [_fair_passes(context, forced)]
+        else:
+            bounds = [search.run(forced=forced)]
+            if context.candidates.any_forbids_borrowing:
+                bounds.append(search.run(within_nominal=True, forced=forced))
     decision.spend(
         steps - max(0, search.steps_left) + len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE
     )

@@ -155,8 +155,10 @@ def _gang_by_gang(context: PreemptionContext, best: BestVictims) -> None:
             gang.occupy(trial, node_choice)
             node_choices.append(node_choice)
     finally:
-        fleet.hosts.vacate(trial)
-    best.offer(victims, Method.KERNEL, node_choices)
+        fleet.vacate(trial)
+    with fleet.holders.assumed_gone(victims):
+        is_valid = context.assignment.meets_constraints(decision, node_choices)
+    best.offer(victims, Method.KERNEL, node_choices if is_valid else None)
 
 
 def _by_solver(context: PreemptionContext, best: BestVictims) -> None:

@@ -1,6 +1,8 @@
 """The translation of a search for victims into a solver problem."""
 
-from slicewright.core.placement.solver_problem import hosts_and_gangs, problem_key
+from msgspec.structs import replace
+
+from slicewright.core.placement.solver_problem import placement_problem
 from slicewright.core.preemption.context import PreemptionContext, TierCosts
 from slicewright.core.quota import Account
 from slicewright.core.solver import problem
@@ -30,16 +32,13 @@ def victim_problem(context: PreemptionContext, budget_ms: int, to_beat: TierCost
             holder in context.forced,
         )
 
-    return problem.Problem(
-        problem_key(decision, context.assignment, "victims"),
-        budget_ms,
-        *hosts_and_gangs(
-            decision, context.assignment, {holder: position for position, holder in enumerate(holders)}
-        ),
-        tuple(map(candidate, holders)),
-        context.candidates.tier_count,
-        _quota_rules(context, in_tree, accounts, columns) if index.quota.has_queues else None,
-        to_beat,
+    positions = {holder: position for position, holder in enumerate(holders)}
+    return replace(
+        placement_problem(decision, context.assignment, "victims", budget_ms, positions),
+        candidates=tuple(map(candidate, holders)),
+        tiers=context.candidates.tier_count,
+        quota=_quota_rules(context, in_tree, accounts, columns) if index.quota.has_queues else None,
+        to_beat=to_beat,
         budgets=_budgets(context, holders),
     )
 

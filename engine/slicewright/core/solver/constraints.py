@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from slicewright.core.solver.linear import ONE, Linear, total, weighted
+from slicewright.core.solver.pod_rules import obey_pod_rules
 from slicewright.core.solver.problem import Problem, Vector
 from slicewright.core.solver.program import Program
 from slicewright.core.solver.shortfalls import Shortfalls
@@ -167,6 +168,7 @@ PLACEMENT_RULES = (
     give_pods_room,
     keep_layers_whole,
     keep_gangs_in_one_domain,
+    obey_pod_rules,
     respect_host_capacity,
 )
 

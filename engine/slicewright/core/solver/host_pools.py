@@ -11,7 +11,10 @@ from slicewright.core.solver.problem import Host, NodeGangSpec, Pods, Problem
 from slicewright.core.solver.shortfalls import Shortfalls, load_of, most_pods, shortfalls_of
 
 Cell: TypeAlias = tuple[int, ...]
-"""A host's domain at each of its gang's `GangLevels.shared`. Hosts in one cell differ only in room."""
+"""A host's domain at each of its gang's `GangLevels.shared`, and then its `Host.domains`.
+
+Hosts in one cell differ only in room.
+"""
 
 # Listing the mixes is worthwhile only if there are few of them for each host in the pool.
 _MIXES_PER_HOST = 4
@@ -122,7 +125,9 @@ def _users_by_host(
         assert isinstance(gang, NodeGangSpec)
         deadline.seconds_left()
         for host in member.pods.hosts if member.pods.count else ():
-            users[host].append((index, tuple([gang.paths[host][level] for level in shared])))
+            users[host].append(
+                (index, (*[gang.paths[host][level] for level in shared], *problem.hosts[host].domains))
+            )
     return users
 
 

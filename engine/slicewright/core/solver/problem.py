@@ -7,7 +7,7 @@ flavor-resource that matters to its quota.
 
 from collections.abc import Callable, Hashable
 from fractions import Fraction
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,6 +16,7 @@ from slicewright.model.policy import Strategy
 
 Vector: TypeAlias = tuple[int, ...]
 QuotaVector: TypeAlias = tuple[int, ...]
+RuleKind: TypeAlias = Literal["apart", "runs", "near", "spread"]
 
 
 class Host(Struct, frozen=True):
@@ -26,6 +27,8 @@ class Host(Struct, frozen=True):
     """Negative where the node is overcommitted. That matters only to a pod that asks for the resource."""
     freed_by: tuple[tuple[int, Vector], ...] = ()
     """(candidate, what its eviction adds to `free`) pairs, with each candidate at most once."""
+    domains: tuple[int, ...] = ()
+    """Its domain under each key that a PodRule names, or -1 if it is in none."""
 
 
 class Pods(Struct, frozen=True):
@@ -37,6 +40,8 @@ class Pods(Struct, frozen=True):
     """The hosts that their selectors and tolerations allow."""
     layers: tuple[tuple[int, int], ...] = ()
     """(level, size): every domain of that level takes a multiple of `size` of these pods."""
+    pod_class: int = -1
+    """The number by which a PodRule knows these pods."""
 
 
 class NodeGangSpec(Struct, frozen=True):
@@ -75,6 +80,7 @@ class Leader(Struct, frozen=True):
     requests: Vector
     hosts: tuple[int, ...]
     replaces_worker: bool
+    pod_class: int = -1
 
 
 class SliceGangSpec(Struct, frozen=True):
@@ -89,6 +95,30 @@ class SliceGangSpec(Struct, frozen=True):
     leader: Leader | None = None
     reusable: tuple[tuple[int, tuple[int, ...]], ...] = ()
     """(idle Slice, its partitions) pairs. Taking exactly those partitions as one slice reuses the Slice."""
+    pod_class: int = -1
+
+
+class PodCount(Struct, frozen=True):
+    """The running pods that a PodRule counts in one domain."""
+
+    pods: int = 0
+    evictable: tuple[tuple[int, int], ...] = ()
+    """(candidate, how many of the pods are its) pairs."""
+
+
+class PodRule(Struct, frozen=True):
+    """A bound on the pods in each domain. `core.constraints.rules` says what each kind means."""
+
+    kind: RuleKind
+    keys: tuple[int, ...]
+    """Positions in `Host.domains`."""
+    subjects: frozenset[int]
+    """The classes of the pods that it binds."""
+    counted: frozenset[int]
+    running: tuple[dict[int, PodCount], ...]
+    """The running pods by key and then by domain. A spread lists every domain that could be the emptiest."""
+    limit: int = 0
+    """The size of a run, or the greatest skew."""
 
 
 class Candidate(Struct, frozen=True):
@@ -178,6 +208,7 @@ class Problem(Struct, frozen=True):
     to_beat: tuple[int, ...] | None = None
     """The cost of an answer that the caller already has. Only a cheaper answer is returned."""
     budgets: tuple[Budget, ...] = ()
+    pod_rules: tuple[PodRule, ...] = ()
 
 
 class NodeAnswer(Struct, frozen=True):

@@ -51,6 +51,8 @@ class Variables:
         self.evicted = [ONE if each.is_forced else program.flag() for each in problem.candidates]
 
         node_hosts = {host for member in self.members for host in member.pods.hosts}
+        if problem.pod_rules:
+            node_hosts = set(range(len(problem.hosts)))  # The rules count a slice's pods host by host.
         self.sites = [self._take_sites(pool) for pool in slice_pools(problem, node_hosts, program.deadline)]
         self.slices = self._count_slices()
         """The number of slices in each (gang, scope, block, reservation)."""

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from slicewright.core.decide.amounts import format_amount
 from slicewright.core.decide.wait_reasons.builder import WaitExplanation, count_of, join_names
 from slicewright.core.decide.wait_reasons.nodes import explain_node_shortage
+from slicewright.core.decide.wait_reasons.pod_constraints import explain_closed_nodes, explain_own_rules
 from slicewright.core.decide.wait_reasons.preemption import explain_preemption
 from slicewright.core.decide.wait_reasons.slices import explain_slice_shortage, explain_unmet_constraint
 from slicewright.core.placement.context import DecisionContext
@@ -70,7 +73,8 @@ def _explain_room(
     """Explain the first gang that does not fit even alone, or else that the gangs do not fit together."""
     for gang in assignment.gangs:
         if isinstance(gang, SliceGang) and gang.lower_bound(context) is None:
-            explain_slice_shortage(context, gang, explanation)
+            if not _explain_closed_slices(context, gang, explanation):
+                explain_slice_shortage(context, gang, explanation)
             return
         if isinstance(gang, SliceGang) and gang.place(context)[0] is None:
             explain_unmet_constraint(context, gang, explanation)
@@ -82,13 +86,36 @@ def _explain_room(
                     return
     names = [each.spec.name for each in assignment.pod_sets]
     together = "not together" if proved else "no way was found to place them together"
-    explanation.start_sentence(f"pod sets {join_names(names)} each find room, but {together}")
+    subject = f"pod sets {join_names(names)}" if len(names) > 1 else "its pods"
+    explanation.start_sentence(f"{subject} each find room, but {together}")
+    if assignment.constraints:
+        classes = [each for gang in assignment.gangs for each in gang.classes]
+        explain_own_rules(assignment.constraints, classes, explanation)
     explanation.reasons.append(
         WaitReason(WaitCode.NO_ROOM, needed=sum(each.spec.count for each in assignment.pod_sets))
     )
     explanation.add_holders_on(
         context, context.index.fleet.eligibility.mask(assignment.pod_sets[-1].requirements).eligible_rows()
     )
+
+
+def _explain_closed_slices(context: DecisionContext, gang: SliceGang, explanation: WaitExplanation) -> bool:
+    """Explain a gang whose slices would fit but for its pod constraints, and return whether it is one."""
+    if gang.constraints is None:
+        return False
+    fleet, constraints = context.index.fleet, gang.constraints
+    plain = SliceGang(fleet, context.index.policy, gang.request, gang.workers, gang.leader)
+    if plain.lower_bound(context) is None:
+        return False
+    explanation.start_sentence(
+        f"there is room for its {gang.request.shape} slices, but not where its pods may go"
+    )
+    explain_own_rules(constraints, gang.classes, explanation)
+    explanation.end_sentence()
+    rows = np.array(fleet.eligibility.mask(gang.requirements).eligible_rows(), dtype=np.intp)
+    explain_closed_nodes(context, constraints, gang.on_every_host, rows, explanation)
+    explanation.add_holders_on(context, rows.tolist())
+    return True
 
 
 def _explain_quota(

@@ -1,6 +1,7 @@
 """The explanation of why pods on ordinary nodes do not fit."""
 
 from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from slicewright.core.decide.wait_reasons.builder import (
     number_or_none,
     short_label,
 )
+from slicewright.core.decide.wait_reasons.pod_constraints import explain_closed_nodes, explain_own_rules
 from slicewright.core.index.eligibility import Refusal, untolerated
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.identical_pods import IdenticalPods
@@ -35,7 +37,9 @@ def explain_node_shortage(
 ) -> None:
     """Explain what the pods need, what the best domain has, and why its other nodes are of no use."""
     tree, level, rooms = member.tree, member.levels.required, member.rooms(context)
-    eligible_rows = tree.rows[member.refusals[tree.rows] == 0]
+    constraints, running = member.constraints, context.index.holder_index.workload_of
+    with constraints.choosing_among(running) if constraints else nullcontext():
+        eligible_rows = tree.rows[member.refusals[tree.rows] == 0]
     when_empty = _rooms_when_empty(context, member, eligible_rows, len(rooms))
     best_first = np.lexsort((-rooms, when_empty == 0, when_empty < member.count))
     room = int(rooms[best_first[0]]) if len(rooms) else 0
@@ -51,9 +55,14 @@ def explain_node_shortage(
         if level
         else f"there is room for {number_or_none(room)}"
     )
+    if constraints:
+        explain_own_rules(constraints, [member.classes], explanation)
     explanation.end_sentence()
     rows = tree.rows_in(best_first[:1], level) if len(eligible_rows) else tree.rows
     _explain_refusals(context, member, rows, explanation)
+    if constraints:
+        closed = rows[member.refusals[rows] == Refusal.POD_CONSTRAINT]
+        explain_closed_nodes(context, constraints, member.classes, closed, explanation)
     unheld = _explain_holds(context, member, rows[member.refusals[rows] == 0], explanation)
     _explain_resources(context, member, unheld, explanation)
     large_enough = [
@@ -92,15 +101,14 @@ def _rooms_when_empty(
     rooms = np.minimum.reduce(
         [np.minimum(capacities[rows, column] // asked, member.count) for column, asked in member.entries]
     )
+    caps = dict(sorted(member.levels.caps, reverse=True))
     for level in range(tree.depth, member.levels.required, -1):
-        if member.steps[level] > 1:
+        if member.steps[level] > 1 or level in caps:
             _, firsts, inside = np.unique(
                 tree.domains_of(rows, level), return_index=True, return_inverse=True
             )
-            rows, rooms = (
-                rows[firsts],
-                np.bincount(inside, rooms) // member.steps[level] * member.steps[level],
-            )
+            held = np.bincount(inside, rooms).clip(max=caps.get(level, member.count))
+            rows, rooms = rows[firsts], held // member.steps[level] * member.steps[level]
     step = member.steps[member.levels.required]
     totals = np.bincount(tree.domains_of(rows, member.levels.required), rooms, domains)
     return totals.astype(np.int64) // step * step
