@@ -95,6 +95,7 @@ _SPARK_ROLE = _PLACEMENT | {
     "template",
     "sidecars",
     "initContainers",
+    "volumeMounts",
 }
 _SPARK_SETTING = re.compile(
     r"spark\.((kubernetes\.)?((driver|executor)\.)?"
@@ -131,7 +132,6 @@ _DROPPED = {
     "gcsFaultToleranceOptions",
     "rdzvConf",
     "plugins",
-    "volumeMounts",
     "message",
 }
 
@@ -291,6 +291,8 @@ def _is_spark_setting_read(key: str) -> bool:
 def _cleaned(key: str, value: Any, depth: int = 0) -> Any:
     if key in _CONTAINER_LISTS:
         return [_only(each, _CONTAINER) for each in _mappings(value)]
+    if key == "volumeMounts":
+        return [_only(each, ("name",)) for each in _mappings(value)]
     if key in _VOLUME_LISTS:
         return [_VOLUME_LISTS[key](each) for each in _mappings(value)]
     if key == "metadata":

@@ -12,6 +12,7 @@ from slicewright.manifests.catalog.pod_infos import copies, pod_infos
 from slicewright.manifests.catalog.pod_labels import PodLabels
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.static_slices import is_on_static_slices, with_static_slices
+from slicewright.manifests.catalog.volumes import with_volumes
 from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Object
 from slicewright.model import Admission, Workload
@@ -37,11 +38,13 @@ def with_pod_constraints(
         replace(pod_set, pods=pod_infos(each, gang, lookup, is_running=is_running))
         for pod_set, each in zip(workload.pod_sets, labels, strict=True)
     ]
-    if not any(each.controller.exclusive for each in specs) and not any(map(is_on_static_slices, pod_sets)):
-        return replace(workload, pod_sets=tuple(pod_sets))
-    pod_sets, rules = with_exclusive_topology(pod_sets, specs, workload.name, is_running=is_running)
-    sizes = {each.name: each.pods_per_replica for each in specs}
-    return with_static_slices(replace(workload, pod_sets=tuple(pod_sets)), sizes, rules, copies(gang))
+    if any(each.controller.exclusive for each in specs) or any(map(is_on_static_slices, pod_sets)):
+        pod_sets, rules = with_exclusive_topology(pod_sets, specs, workload.name, is_running=is_running)
+        sizes = {each.name: each.pods_per_replica for each in specs}
+        workload = with_static_slices(replace(workload, pod_sets=tuple(pod_sets)), sizes, rules, copies(gang))
+    else:
+        workload = replace(workload, pod_sets=tuple(pod_sets))
+    return with_volumes(workload, specs, pods, gang, lookup)
 
 
 def _by_rank(members: Sequence[Member], admission: Admission | None) -> dict[str, dict[int, Object]]:

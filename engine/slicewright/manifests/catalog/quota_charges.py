@@ -32,7 +32,7 @@ def with_quota_charges(
     lookup: ObjectLookup,
 ) -> Workload:
     """Return the workload with its charges, if its namespace has a quota. `job_class` is its owner's."""
-    if workload.quota_charges or not lookup.has_any(RESOURCE_QUOTA, lookup.namespace):
+    if not lookup.has_any(RESOURCE_QUOTA, lookup.namespace):
         return workload
     # A gang that is leaving makes no more pods, and an input may leave out those of one that runs.
     is_settled = workload.admission and (workload.admission.phase is not Phase.RUNNING or not members)

@@ -7,25 +7,28 @@
 """
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import count
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from slicewright.manifests.catalog import storage_index
 from slicewright.manifests.catalog.claim_binding import Binding, Claims
-from slicewright.manifests.catalog.colocation import merged, shortened
-from slicewright.manifests.catalog.gang import Member
+from slicewright.manifests.catalog.colocation import merged, with_more
 from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.pod_infos import copies
+from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.unevaluated import leaving_out
 from slicewright.manifests.kinds.base import PodSetSpec
+from slicewright.manifests.limits import MAX_DISTINCT_PODS
 from slicewright.manifests.objects import Object
 from slicewright.manifests.schema.volumes import SINGLE_POD, ClaimedVolume, ClaimSpec, Disk, Origin
 from slicewright.model import (
     Amounts,
     InputError,
+    LimitError,
     Occupant,
     PodAffinityTerm,
     PodInfo,
@@ -68,27 +71,39 @@ class _Pod:
     is_bound: bool
 
 
+class _Pods(NamedTuple):
+    """The pods of a pod set, by rank. The last entry stands for all later ranks."""
+
+    listed: list[_Pod]
+    size: int
+
+    def counts(self) -> Counter[_Pod]:
+        return Counter(self.listed) + Counter(dict.fromkeys(self.listed[-1:], self.size - len(self.listed)))
+
+
 def with_volumes(
     workload: Workload,
     specs: Sequence[PodSetSpec],
-    members: Sequence[Member],
-    gang: str,
+    pods: Mapping[str, Mapping[int, Object]],
+    gang: GangSources,
     lookup: ObjectLookup,
 ) -> Workload:
-    """Return the workload with what its volumes add. `gang` is the name that its owner gives it."""
-    templates = (*(each.template for each in specs), *(each.pod.body.template for each in members))
-    if not any(each.volumes for each in templates):
+    """Return the workload with what its volumes add. `pods` are those that exist, by pod set and rank."""
+    if not any(each.template.volumes for each in specs) and not any(
+        pod.body.template.volumes for by_rank in pods.values() for pod in by_rank.values()
+    ):
         return workload
-    reader = _Reader(lookup, gang, is_started=workload.admission is not None)
-    pods = {spec.name: reader.pod_set(spec, members) for spec in specs}
-    return _GangVolumes(lookup, pods, is_started=workload.admission is not None).added_to(workload)
+    is_started = workload.admission is not None
+    reader = _Reader(lookup, gang.name, is_started=is_started)
+    found = {spec.name: reader.pod_set(spec, pods.get(spec.name, {}), copies(gang)) for spec in specs}
+    return _GangVolumes(lookup, found, is_started=is_started).added_to(workload)
 
 
 def occupant_with_volumes(occupant: Occupant, pod: Object, lookup: ObjectLookup) -> Occupant:
     if not pod.body.template.volumes:
         return occupant
     found = _Reader(lookup, "", is_started=True).pod(pod.body.template.volumes, pod, 0)
-    volumes = _GangVolumes(lookup, {"": [found]}, is_started=True)
+    volumes = _GangVolumes(lookup, {"": _Pods([found], 1)}, is_started=True)
     return replace(
         occupant,
         requests=volumes.with_attachments(occupant.requests, [found]),
@@ -104,16 +119,26 @@ class _Reader:
         self._uses: dict[tuple[str, ClaimedVolume], _Use] = {}
         self._pods: dict[object, _Pod] = {}
 
-    def pod_set(self, spec: PodSetSpec, members: Sequence[Member]) -> list[_Pod]:
-        pods = {each.rank: each.pod for each in members if each.pod_set == spec.name and each.rank >= 0}
-        ranks = range(max(spec.count, max(pods, default=-1) + 1))
+    def pod_set(self, spec: PodSetSpec, pods: Mapping[int, Object], copies: int) -> _Pods:
+        claimed = (each for each in spec.template.volumes if isinstance(each, ClaimedVolume))
+        kept = [each for each in claimed if each.origin is Origin.ORDINAL and each.name]
+        existing = max(pods, default=-1) + 1
+        size = max(spec.count, existing)
+        if kept and (missing := (size - existing) * copies) > MAX_DISTINCT_PODS:
+            if not self._is_started:
+                raise LimitError(
+                    f"pod set {spec.name}: {missing} pods with claims of their own exceed the limit of "
+                    f"{MAX_DISTINCT_PODS}"
+                )
+            kept = []
         found = {rank: self.pod(pod.body.template.volumes, pod, rank) for rank, pod in pods.items()}
         # A pod's rank need not follow from its ordinal, so the missing pods get the ordinals that are left.
         taken = {use.claim for each in found.values() for use in each.uses}
-        claimed = (each for each in spec.template.volumes if isinstance(each, ClaimedVolume))
-        kept = [each for each in claimed if each.origin is Origin.ORDINAL and each.name]
         left = (at for at in count() if not any(self._claim_name(each, None, at) in taken for each in kept))
-        return [found.get(rank) or self.pod(spec.template.volumes, None, next(left)) for rank in ranks]
+        ranks = range(size if kept else min(size, existing + 1))
+        return _Pods(
+            [found.get(at) or self.pod(spec.template.volumes, None, next(left)) for at in ranks], size
+        )
 
     def pod(self, volumes: Sequence[ClaimedVolume | Disk], pod: Object | None, rank: int) -> _Pod:
         uses = []
@@ -154,17 +179,24 @@ class _Reader:
 class _GangVolumes:
     """The volumes of all the pods of a gang, by pod set and rank."""
 
-    def __init__(self, lookup: ObjectLookup, pods: dict[str, list[_Pod]], *, is_started: bool) -> None:
+    def __init__(self, lookup: ObjectLookup, pods: dict[str, _Pods], *, is_started: bool) -> None:
         self._lookup, self._pods, self._is_started = lookup, pods, is_started
         self._claims = Claims(lookup)
-        self._every = [pod for listed in pods.values() for pod in listed]
-        self._users = Counter(use.claim for pod in self._every for use in pod.uses if use.claim)
+        self._every = sum((each.counts() for each in pods.values()), Counter[_Pod]())
+        self._users = Counter[str]()
+        for pod, alike in self._every.items():
+            self._users.update({use.claim: alike for use in pod.uses if use.claim})
+        self._may_add_affinity = False
         self._infos: dict[_Pod, PodInfo] = {}
         self._unevaluated: dict[str, None] = {}
         self._counted_once = set[str]()
         """The drivers whose limit is so far off that shared volumes need not be counted."""
 
     def added_to(self, workload: Workload) -> Workload:
+        # A pod meets its affinity only by pods that match all its terms, so those must select the same pods.
+        following = {self._followed_claims(pod) for pod in self._every} - {frozenset[str]()}
+        has_affinity = any(info.affinity for each in workload.pod_sets for info in each.pods)
+        self._may_add_affinity = len(following) == 1 and not has_affinity
         if not self._is_started:
             self._check_free_volumes()
             self._check_attach_limits()
@@ -198,16 +230,23 @@ class _GangVolumes:
         return amounts(dict(requests) | most) if most else requests
 
     def _pod_set(self, pod_set: PodSet) -> PodSet:
-        if not (pods := self._pods.get(pod_set.name)):
+        if not (pods := self._pods[pod_set.name].listed):
             return pod_set
-        with_own = cache(lambda info, pod: merged(info, self.info(pod)))
-        infos = [with_own(pod_set.pod(rank), pod) for rank, pod in enumerate(pods)]
-        return replace(pod_set, requests=self.with_attachments(pod_set.requests, pods), pods=shortened(infos))
+        pod_set = with_more(pod_set, lambda rank: self.info(pods[min(rank, len(pods) - 1)]), len(pods))
+        return replace(pod_set, requests=self.with_attachments(pod_set.requests, pods))
+
+    def _followed_claims(self, pod: _Pod) -> frozenset[str]:
+        """Return its claims whose volume will be made where the first of several pods goes."""
+        return frozenset(
+            use.claim for use in pod.uses if use.binding.topology_keys and self._users[use.claim] > 1
+        )
 
     def _refusals(self, pod_sets: Sequence[PodSet]) -> Iterator[str]:
         """Yield why the pods that the gang cannot start without have no node."""
         for each in () if self._is_started else pod_sets:
-            for pod in self._pods[each.name][: each.count if each.min_count is None else each.min_count]:
+            for pod in self._pods[each.name].listed[
+                : each.count if each.min_count is None else each.min_count
+            ]:
                 yield from (f"{use.title} {use.binding.refusal}" for use in pod.uses if use.binding.refusal)
 
     def _of_use(self, use: _Use, pod: _Pod) -> Iterator[PodInfo]:
@@ -224,13 +263,13 @@ class _GangVolumes:
             self._unevaluated[f"the nodes of {use.title}, which {binding.unknown}"] = None
         yield _NO_NODE if binding.refusal else PodInfo(node_selectors=binding.selectors)
         keys = binding.topology_keys
-        # A driver's topology need not bind a volume that many nodes can mount, such as a file share.
-        if is_shared and (
-            keys is None or (keys and not binding.free and use.spec.access_modes & _MANY_NODES)
-        ):
-            self._unevaluated[f"the nodes that will reach {use.title}, which its pods share"] = None
-        elif is_shared and keys:
-            yield PodInfo(((label, ""),), tuple(PodAffinityTerm(key, users) for key in sorted(keys)))
+        if is_shared and keys != frozenset():
+            # A driver's topology need not bind a volume that many nodes can mount, such as a file share.
+            may_reach_further = not binding.free and use.spec.access_modes & _MANY_NODES
+            if keys and self._may_add_affinity and not may_reach_further:
+                yield PodInfo(((label, ""),), tuple(PodAffinityTerm(key, users) for key in sorted(keys)))
+            else:
+                self._unevaluated[f"the nodes that will reach {use.title}, which its pods share"] = None
         if (free := binding.free) and free.one_per is not None:
             label, value = _CLASS_LABEL + free.storage_class, use.claim if is_shared else ""
             others = (
@@ -249,14 +288,11 @@ class _GangVolumes:
 
     def _check_free_volumes(self) -> None:
         """Name the classes whose free volumes may run out in some place, where no rule prevents that."""
-        claims = {
-            use.claim or (number, use): use.binding.free
-            for number, pod in enumerate(self._every)
-            for use in pod.uses
-            if use.binding.free
-        }
-        wanted = Counter(each.storage_class for each in claims.values())
-        for pod in dict.fromkeys(self._every):
+        wanted = Counter[str]()
+        for use, claims in _distinct_claims(self._every):
+            if use.binding.free:
+                wanted[use.binding.free.storage_class] += claims
+        for pod in self._every:
             own = [use.binding.free for use in pod.uses if use.binding.free]
             for free in own:
                 is_alone = sum(each.storage_class == free.storage_class for each in own) == 1
@@ -268,12 +304,12 @@ class _GangVolumes:
     def _check_attach_limits(self) -> None:
         """Deal with shared volumes, which a node attaches once but which the model counts for each pod."""
         own, shared = Counter[str](), set[tuple[str, str]]()
-        for pod in self._every:
+        for pod, alike in self._every.items():
             for driver, name in self._attachments(pod):
                 if name:
                     shared.add((driver, name))
                 else:
-                    own[driver] += 1
+                    own[driver] += alike
         needed = own + Counter(driver for driver, _ in shared)
         for driver in sorted(needed):
             if self._lookup.storage(storage_index.MOST_ATTACHED).most_attached + needed[driver] <= (
@@ -307,11 +343,22 @@ class _GangVolumes:
     def _new_claims(self) -> Iterator[QuotaCharge]:
         """Yield what the claims that the owner has yet to make count for in ResourceQuotas."""
         seen = set[str]()
-        for pod_set, pods in self._pods.items():
+        for name, pods in self._pods.items():
             missing = Counter[tuple[str, ClaimSpec]]()
-            for use in (use for pod in pods if not pod.is_bound for use in pod.uses if use.is_new):
-                if not use.claim or use.claim not in seen:
-                    seen.add(use.claim)
-                    missing[use.title, use.spec] += 1
-            for (_, spec), claims in missing.items():
-                yield QuotaCharge(pod_set, self._claims.quota_usage(spec), len(pods) - claims)
+            unbound = {pod: alike for pod, alike in pods.counts().items() if not pod.is_bound}
+            for use, claims in _distinct_claims(unbound, seen):
+                missing[use.title, use.spec] += claims if use.is_new else 0
+            for (_, spec), claims in (+missing).items():
+                yield QuotaCharge(name, self._claims.quota_usage(spec), pods.size - claims)
+
+
+def _distinct_claims(pods: Mapping[_Pod, int], seen: set[str] | None = None) -> Iterator[tuple[_Use, int]]:
+    """Yield the claims of these pods that are not yet `seen`, each with how many claims it stands for."""
+    seen = set() if seen is None else seen
+    for pod, alike in pods.items():
+        for use in pod.uses:
+            if not use.claim:
+                yield use, alike
+            elif use.claim not in seen:
+                seen.add(use.claim)
+                yield use, 1

@@ -16,10 +16,13 @@ from slicewright.manifests.catalog.pod_constraints import with_pod_constraints
 from slicewright.manifests.catalog.pod_counts import cap_missing_pods, still_needed
 from slicewright.manifests.catalog.pod_infos import occupant_info
 from slicewright.manifests.catalog.pod_sets import resolve
+from slicewright.manifests.catalog.quota_charges import with_quota_charges
 from slicewright.manifests.catalog.ranks import NO_RANK
+from slicewright.manifests.catalog.runtime_classes import with_runtime_classes
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.stopping import stop_of
 from slicewright.manifests.catalog.unevaluated import unevaluated
+from slicewright.manifests.catalog.volumes import occupant_with_volumes
 from slicewright.manifests.kinds.base import PodSetSpec, WorkloadSpec
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Object
@@ -50,7 +53,11 @@ def build_gang(sources: GangSources, lookup: ObjectLookup) -> BuildResult:
 def _occupants(pods: Iterable[Object], lookup: ObjectLookup) -> tuple[Occupant, ...]:
     bound = (pod for pod in pods if pod.body.node and not pod.body.has_ended)
     return tuple(
-        Occupant(pod.key.path, pod.body.node, pod.body.template.requests, occupant_info(pod, lookup))
+        occupant_with_volumes(
+            Occupant(pod.key.path, pod.body.node, pod.body.template.requests, occupant_info(pod, lookup)),
+            pod,
+            lookup,
+        )
         for pod in bound
     )
 
@@ -261,7 +268,7 @@ class _WorkloadBuilder:
         base = replace(
             base, pod_sets=resolved, admission=replace(started, checkpoint_at=self._last_checkpoint())
         )
-        base = with_pod_constraints(base, kept, members, sources, self.lookup)
+        base = self._with_constraints(base, spec, kept, members)
         try:
             return self._with_priority_and_limit(base, spec, pod_sets)
         except InputError as error:
@@ -288,9 +295,15 @@ class _WorkloadBuilder:
             raise InputError(error)
         base = self._with_priority_and_limit(base, spec, pod_sets)
         resolved = tuple(self._pod_set(pod_set, is_running=False) for pod_set in pod_sets)
-        return with_pod_constraints(
-            replace(base, pod_sets=resolved), pod_sets, members, self.sources, self.lookup
-        )
+        return self._with_constraints(replace(base, pod_sets=resolved), spec, pod_sets, members)
+
+    def _with_constraints(
+        self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec], members: Sequence[Member]
+    ) -> Workload:
+        """Return the workload with what the API server and the scheduler will hold its pods to."""
+        base = with_runtime_classes(base, pod_sets, members, self.lookup)
+        base = with_quota_charges(base, pod_sets, members, spec.priority_class, self.lookup)
+        return with_pod_constraints(base, pod_sets, members, self.sources, self.lookup)
 
     def _with_priority_and_limit(
         self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]
@@ -326,8 +339,8 @@ class _WorkloadBuilder:
         )
 
     def _pod_set(self, pod_set: PodSetSpec, *, is_running: bool) -> PodSet:
-        is_from_pods = self.kueue is None and not self.owner_spec.pod_sets
-        requests = pod_set.template.requests if is_from_pods else self.lookup.requests(pod_set.template)
+        is_final = is_running and self.kueue is None and not self.owner_spec.pod_sets
+        requests = pod_set.template.requests if is_final else self.lookup.requests(pod_set.template)
         resolved = resolve(pod_set, requests, self._pods_of(pod_set.name), is_running=is_running)
         return (
             replace(resolved, fixed_tolerations=True)

@@ -1,7 +1,7 @@
 """Reads a SparkApplication, and computes its pods' requests as Spark does."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -17,14 +17,15 @@ from slicewright.manifests.kinds.base import (
 from slicewright.manifests.kinds.pod_controller import NewPod, PodController
 from slicewright.manifests.limits import MIB
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.quantities import Quantity, exact_quantity, parse_jvm_size
+from slicewright.manifests.quantities import Quantity, exact_quantity, parse_jvm_size, parse_quantity
 from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest, whole_number, within
 from slicewright.manifests.schema.constraints import (
     volcano_queue,
 )
 from slicewright.manifests.schema.matching import Affinity, TolerationFields
 from slicewright.manifests.schema.requests import Container, Port, Resources
-from slicewright.manifests.schema.templates import PodTemplate, TemplateMetadata, Volume, read_template
+from slicewright.manifests.schema.templates import PodTemplate, TemplateMetadata, read_template
+from slicewright.manifests.schema.volumes import ClaimedVolume, ClaimSpec, Origin, Volume
 from slicewright.model import InputError
 
 _Value = TypeVar("_Value")
@@ -43,6 +44,10 @@ class _Gpu(Fields, frozen=True):
     quantity: int = 0
 
 
+class _Mount(Fields, frozen=True):
+    name: str = ""
+
+
 class _Pods(Fields, frozen=True):
     instances: Count | None = None
     cores: Count | None = None
@@ -55,6 +60,7 @@ class _Pods(Fields, frozen=True):
     node_selector: dict[str, str] = {}
     affinity: Affinity | None = None
     tolerations: tuple[TolerationFields, ...] = ()
+    volume_mounts: tuple[_Mount, ...] = ()
     sidecars: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     scheduler_name: str = ""
@@ -198,11 +204,15 @@ def _pod_set(spec: _Spec, name: str, pods: _Pods, count: int) -> PodSetSpec:
         labels=given.labels | spec.under(f"spark.kubernetes.{name}.label.") | pods.labels,
         annotations=given.annotations | annotations,
     )
-    claims = spec.under(f"spark.kubernetes.{name}.volumes.persistentVolumeClaim.")
-    pod = replace(pod, volumes=(*pod.volumes, *spec.volumes))
-    template = PodTemplate(metadata, pod).with_claims(claims)
+    # An earlier release's snapshots have neither the mounts nor the names of volumes.
+    mounted = {"", *(each.name for each in pods.volume_mounts)}
+    pod = replace(pod, volumes=(*pod.volumes, *(each for each in spec.volumes if each.name in mounted)))
+    template = PodTemplate(metadata, pod)
     return PodSetSpec(
-        name, count, read_template(template, f"spec.{name}.template"), controller=_Controller(name)
+        name,
+        count,
+        read_template(template, f"spec.{name}.template").with_volumes(list(_claims(spec, name))),
+        controller=_Controller(name),
     )
 
 
@@ -214,6 +224,22 @@ def _ports(spec: _Spec, name: str) -> tuple[Port, ...]:
             given = spec.setting("blockManager.port", _count)
         numbers.append(default if given is None else given)
     return tuple(Port(container_port=number) for number in numbers)
+
+
+def _claims(spec: _Spec, role: str) -> Iterator[ClaimedVolume]:
+    """Yield the claims that sparkConf mounts. Spark makes one for each pod if its name is OnDemand."""
+    prefix = f"kubernetes.{role}.volumes.persistentVolumeClaim."
+    settings = spec.under(f"spark.{prefix}")
+    for name in sorted({key.partition(".")[0] for key in settings}):
+        claim = settings.get(f"{name}.options.claimName", "")
+        if claim == "OnDemand":
+            size = spec.setting(f"{prefix}{name}.options.sizeLimit", parse_quantity) or 0
+            wanted = ClaimSpec(
+                settings.get(f"{name}.options.storageClass"), size, frozenset(["ReadWriteOnce"])
+            )
+            yield ClaimedVolume(name, Origin.POD, wanted)
+        else:
+            yield ClaimedVolume("" if "SPARK_EXECUTOR_ID" in claim else claim)
 
 
 def _requests(spec: _Spec, name: str, pods: _Pods) -> dict[str, Quantity]:

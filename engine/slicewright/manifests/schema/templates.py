@@ -83,13 +83,6 @@ class PodTemplate(Fields, frozen=True):
         volumes = tuple(Volume() if each.name in names else each for each in self.spec.volumes)
         return PodTemplate(self.metadata, msgspec.structs.replace(self.spec, volumes=volumes))
 
-    def with_claims(self, has_claims: object) -> "PodTemplate":
-        """Return the template with a claimed volume, if its owner will add any to the pods."""
-        if not has_claims:
-            return self
-        volumes = (*self.spec.volumes, msgspec.convert({"persistentVolumeClaim": {}}, Volume))
-        return PodTemplate(self.metadata, msgspec.structs.replace(self.spec, volumes=volumes))
-
 
 class Template(Struct, frozen=True, kw_only=True):
     """What scheduling needs from a pod or a pod template, parsed and checked."""
@@ -121,13 +114,7 @@ class Template(Struct, frozen=True, kw_only=True):
 
     def with_volumes(self, volumes: Sequence[ClaimedVolume | Disk]) -> "Template":
         """Return the template with further volumes."""
-        if not volumes:
-            return self
-        return msgspec.structs.replace(
-            self,
-            volumes=(*self.volumes, *volumes),
-            unevaluated=(*self.unevaluated, *hard("the topology of persistent volumes")),
-        )
+        return msgspec.structs.replace(self, volumes=(*self.volumes, *volumes)) if volumes else self
 
 
 def read_template(template: PodTemplate, field: str) -> Template:
