@@ -6,7 +6,17 @@ from slicewright.manifests.kinds.pod_controller import hashed_name
 from slicewright.model import Requirement
 from slicewright.model.matching import term_accepts
 from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL, TPU
-from tests.manifests.documents import SHAPE, cluster_of, job, obj, pod, priority_class, sole, template
+from tests.manifests.documents import (
+    SHAPE,
+    cluster_of,
+    gang_of,
+    job,
+    obj,
+    pod,
+    priority_class,
+    sole,
+    template,
+)
 from tests.manifests.owners import owner_of, replicated
 from tests.manifests.test_pod_rules import INDEX, REQUIRED, near
 
@@ -305,3 +315,10 @@ def test_a_static_slice_leaves_the_pods_own_affinity_as_it_is():
 def test_what_cannot_be_expressed_is_named(owner, name):
     (left_out,) = sole(owner).unevaluated
     assert name in left_out
+
+
+def test_ray_pods_that_name_only_their_replica_stay_together():
+    owner, labels = ray(2, 4), {"ray.io/node-type": "worker", "ray.io/group": "tpu"}
+    pods = [pod(f"w{at}", owner=owner, labels=labels | {"replicaIndex": f"tpu-{at % 2}"}) for at in range(8)]
+    ranks = {each.pod.key.name: each.rank for each in gang_of(owner, *pods).members}
+    assert [ranks[f"w{at}"] // 4 for at in range(8)] == [0, 1] * 4

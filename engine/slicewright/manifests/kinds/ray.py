@@ -15,7 +15,7 @@ from slicewright.manifests.kinds.job import JobController
 from slicewright.manifests.kinds.pod_controller import NewPod, PodController, with_default_port
 from slicewright.manifests.kinds.tpu_slices import with_slice_size_check
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest
+from slicewright.manifests.schema.base import SPEC_SUSPEND, Count, Fields, Manifest, optional_number
 from slicewright.manifests.schema.requests import Container, Resources, read_requests
 from slicewright.manifests.schema.templates import PodSpec, PodTemplate, read_template
 from slicewright.model import InputError
@@ -190,10 +190,13 @@ def _position(pod: Meta) -> PodPosition:
         case "head":
             return PodPosition("head")
         case "worker":
-            indexes = (
+            host, replica = (
                 first_index(pod, f"ray.io/{name}-index") for name in ("replica-host", "worker-group-replica")
             )
-            return PodPosition(label_or_annotation(pod, "ray.io/group").lower(), *indexes)
+            if replica is None:
+                # GKE's TPU webhook writes the group's name and the replica's index here.
+                replica = optional_number(pod.labels.get("replicaIndex", "").rpartition("-")[2])
+            return PodPosition(label_or_annotation(pod, "ray.io/group").lower(), host, replica)
     return PodPosition("submitter")
 
 
