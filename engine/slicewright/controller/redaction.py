@@ -9,6 +9,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
+from slicewright.controller.device_redaction import DEVICE_FIELDS
 from slicewright.controller.kinds import APP_WRAPPER, JOB, RAY_SERVICE, SPARK, TRAIN_JOB, find_kind
 from slicewright.controller.storage_redaction import (
     STORAGE_FIELDS,
@@ -37,6 +38,7 @@ _ANNOTATION = re.compile(
     r"([^/]*\.)?(slicewright\.dev|x-k8s\.io|sigs\.k8s\.io|scheduling\.k8s\.io|batch\.kubernetes\.io"
     r"|volcano\.sh|koordinator\.sh|accelerator\.gke\.io|slice\.gke\.io|kueue\.gke\.io)/"
     r"|cloud\.google\.com/gke-tpu-|kubernetes\.io/config\.(mirror|source)$"
+    r"|resource\.kubernetes\.io/extended-resource-claim$"
     r"|(pv\.kubernetes\.io/bind-completed|volume\.kubernetes\.io/selected-node"
     r"|volume\.beta\.kubernetes\.io/storage-class|storageclass\.(beta\.)?kubernetes\.io/is-default-class)$"
 )
@@ -143,7 +145,7 @@ def redact(kind: Kind, obj: Json) -> Json:
         return {
             "metadata": _metadata(metadata),
             "spec": _pod_spec(spec),
-            "status": _only(status, ("phase", "startTime"))
+            "status": _only(status, ("phase", "startTime", "resourceClaimStatuses"))
             | _conditions(status, ("Ready", "PodScheduled", "PodResizePending"))
             | _resizes(spec, status),
         }
@@ -155,8 +157,8 @@ def redact(kind: Kind, obj: Json) -> Json:
             "spec": _only(spec, ("taints", "unschedulable")),
             "status": _only(status, ("allocatable", "capacity")) | conditions,
         }
-    if kind.name in STORAGE_FIELDS:
-        return {"metadata": _metadata(metadata), **pruned(obj, STORAGE_FIELDS[kind.name])}
+    if fields := STORAGE_FIELDS.get(kind.name) or DEVICE_FIELDS.get(kind.name):
+        return {"metadata": _metadata(metadata), **pruned(obj, fields)}
     if kind is SPARK:
         obj = obj | {"spec": _spark_spec(spec)}
     elif kind is TRAIN_JOB:

@@ -7,6 +7,8 @@ from slicewright.kube.kinds import Kind
 from slicewright.manifests import GangObjects, Key, is_workload_kind
 from slicewright.manifests.names import KUEUE, PRIORITY_CLASS_LABEL
 from slicewright.manifests.schema import storage
+from slicewright.manifests.schema.device_claims import NVIDIA
+from slicewright.manifests.schema.devices import DRA
 from slicewright.model import Cluster, ClusterQueue
 
 # The API server applies these as it creates a pod, so only a gang that has no pods yet needs them.
@@ -42,9 +44,10 @@ def _depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
         return any(pod.body.group for pod in pods)
     if kind.name in _POD_ADMISSION:
         return not pods
-    if kind.name in _STORAGE:
+    if kind.name in _STORAGE or kind.group in (DRA, NVIDIA):
         declared = gang.owner.body.pod_sets if gang.owner and not pods else ()
-        return any(each.template.volumes for each in (*declared, *(pod.body for pod in pods)))
+        templates = (each.template for each in (*declared, *(pod.body for pod in pods)))
+        return any(each.volumes if kind.name in _STORAGE else each.device_claims for each in templates)
     keys = (key for each in gang.objects for key in (each.key, each.meta.owner) if key)
     return any(key[:2] == (kind.group, kind.name) for key in keys)
 

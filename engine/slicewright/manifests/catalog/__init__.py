@@ -76,7 +76,9 @@ class Catalog:
         self._trees = OwnerTrees(self._objects)
         self._pod_groups = PodGroupIndex(self._objects, self._trees)
         self._index = ObjectIndex(self._objects)
-        self._nodes = NodeResources(self._objects, (AttachLimits(self._objects, self._index.storage),))
+        self._nodes = NodeResources(
+            self._objects, (AttachLimits(self._objects, self._index.storage), self._index.devices)
+        )
         self._quotas = ResourceQuotas(self._index)
         self._gang_names = GangNames()
         self._budgets = BudgetIndex(self._objects, self._trees, self._gang_names)
@@ -147,10 +149,17 @@ class Catalog:
                 roots.update(dict.fromkeys(self._index.record_change(key, before, after)))
         for key in related:
             self._trees.record_change(key, undo[key], edits[key])
+            self._index.devices.record_pod_change(key, undo[key], edits[key])
             roots.update(dict.fromkeys(self._index.record_rules(undo[key], edits[key])))
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         self._budgets.record_changes(undo)
+        roots |= self._index.readers(
+            self._index.devices.refresh(self.scheduler_filter.scheduler_names is not None)
+        )
         derived = self._derive(roots, slices, warnings)
+        # What a claim asks for can depend on the other gangs, which are known only now.
+        if again := self._index.readers(self._index.devices.settle()):
+            derived |= self._derive(again, [], [])
         changes = [*self._nodes.take_changes(), *changes, *self._diff_derived(derived)]
         changes += self._quotas.changes(edits, self._gang_names.gangs)
         return Update(changes, warnings, list(self._all_names_of(related) | touched), undo)
@@ -165,6 +174,7 @@ class Catalog:
             trees = self._pod_groups.trees(root)
             results = list(build_gangs(root, trees, lookup)) if trees else []
             self._index.record_reads(root, lookup.reads)
+            self._index.devices.record_uses(root, lookup.device_uses)
             requested.update(dict.fromkeys(self._gang_names.request(root, results)))
             gone += ((Occupant, name) for name in self._occupants.pop(root, ()))
             if occupants := [occupant for each in results for occupant in each.occupants]:

@@ -1,13 +1,14 @@
 """Lookups of the other objects that a workload depends on: priority classes, defaults, queues and nodes."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.owner_trees import MultiMap
 from slicewright.manifests.catalog.selected_labels import SelectedLabels
 from slicewright.manifests.catalog.storage_index import StorageIndex
+from slicewright.manifests.devices.index import DeviceIndex, DeviceUse
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.quantities import Exact
@@ -51,6 +52,7 @@ class ObjectIndex:
         """Node names by hostname label, for the nodes whose label differs from their name."""
         self.selected_labels = SelectedLabels()
         self.storage = StorageIndex()
+        self.devices = DeviceIndex(objects)
         self.counts = Counter[Key]()
         self._readers = MultiMap[Key, Key]()
         self._reads: dict[Key, set[Key]] = {}
@@ -77,6 +79,10 @@ class ObjectIndex:
         """Update the indexes for one changed pod or owner, and yield the roots of other trees to rebuild."""
         for key in self.selected_labels.record_change(before, after):
             yield from self._readers[_SELECTED._replace(name=key)]
+
+    def readers(self, keys: Iterable[Key]) -> dict[Key, None]:
+        """Return the roots of the trees that depend on any of these keys."""
+        return {root: None for key in sorted(keys) for root in self._readers[key]}
 
     def record_reads(self, root: Key, reads: set[Key]) -> None:
         """Replace the set of keys that the tree of `root` depends on."""
@@ -116,6 +122,8 @@ class ObjectLookup:
         self.scheduler_filter = scheduler_filter
         self.is_live = scheduler_filter.scheduler_names is not None
         self.reads: set[Key] = set()
+        self.devices = index.devices
+        self.device_uses: set[DeviceUse] = set()
         self._index = index
         self._namespace = namespace
 

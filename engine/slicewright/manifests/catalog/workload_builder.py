@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from slicewright.manifests import names
 from slicewright.manifests.catalog import admission, growth, priorities
+from slicewright.manifests.catalog.device_claims import with_devices
 from slicewright.manifests.catalog.gang import GangObjects, Member
 from slicewright.manifests.catalog.gang_spec import GangSpec, gang_spec
 from slicewright.manifests.catalog.lookup import ObjectLookup
@@ -263,12 +264,12 @@ class _WorkloadBuilder:
                 return replace(base, error=f"{self.subject}: {error}")
         resolved = tuple(self._pod_set(pod_set, is_running=True) for pod_set in kept)
         started = admission.with_start_time(started, members, base.queued_at)
-        if kueue is None:
-            started = admission.with_quota_usage(started, resolved, base.queue, self.record, self.lookup)
-        base = replace(
-            base, pod_sets=resolved, admission=replace(started, checkpoint_at=self._last_checkpoint())
+        base = self._with_constraints(
+            replace(base, pod_sets=resolved, admission=started), spec, kept, members
         )
-        base = self._with_constraints(base, spec, kept, members)
+        if kueue is None:
+            started = admission.with_quota_usage(started, base.pod_sets, base.queue, self.record, self.lookup)
+        base = replace(base, admission=replace(started, checkpoint_at=self._last_checkpoint()))
         try:
             return self._with_priority_and_limit(base, spec, pod_sets)
         except InputError as error:
@@ -303,7 +304,8 @@ class _WorkloadBuilder:
         """Return the workload with what the API server and the scheduler will hold its pods to."""
         base = with_runtime_classes(base, pod_sets, members, self.lookup)
         base = with_quota_charges(base, pod_sets, members, spec.priority_class, self.lookup)
-        return with_pod_constraints(base, pod_sets, members, self.sources, self.lookup)
+        base = with_pod_constraints(base, pod_sets, members, self.sources, self.lookup)
+        return with_devices(base, pod_sets, members, self.lookup)
 
     def _with_priority_and_limit(
         self, base: Workload, spec: WorkloadSpec, pod_sets: Sequence[PodSetSpec]

@@ -19,6 +19,7 @@ from slicewright.manifests.schema.constraints import (
     volcano_queue,
     volcano_topology,
 )
+from slicewright.manifests.schema.device_claims import PodClaim
 from slicewright.manifests.schema.group_labels import POD_GROUP_APIS, named_group
 from slicewright.manifests.schema.pod_rules import without_exclusive_terms
 from slicewright.manifests.schema.resizes import ContainerStatus, as_held
@@ -49,6 +50,8 @@ class Pod(Struct, frozen=True, gc=False):
     """Its Ready condition, or None if it has none."""
     stored: PodInfo | None = None
     """The labels and constraints that a snapshot recorded for a pod that only takes up room."""
+    device_claims: tuple[str, ...] = ()
+    """The ResourceClaims that were made for it from templates."""
 
     @property
     def has_ended(self) -> bool:
@@ -71,6 +74,7 @@ class _Status(Conditions, frozen=True):
     start_time: str | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
 
 class _Pod(Manifest, frozen=True):
@@ -137,6 +141,7 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
         without_exclusive_terms(info, SLICE_NAME_LABEL) if template.slice else info,
         ready=next((each.is_true for each in status.conditions if each.type == "Ready"), None),
         stored=_stored(meta) if spec.node_name else None,
+        device_claims=tuple([each.resource_claim_name for each in status.resource_claim_statuses]),
     )
 
 

@@ -1,6 +1,6 @@
 """Reads a pod or a pod template into a `Template`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
@@ -9,7 +9,8 @@ from msgspec import Struct
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.quantities import Quantity
 from slicewright.manifests.schema.base import Count, Fields, Int32
-from slicewright.manifests.schema.constraints import Constraint, hard
+from slicewright.manifests.schema.constraints import Constraint
+from slicewright.manifests.schema.device_claims import PodClaim, check_pod_claims
 from slicewright.manifests.schema.group_labels import named_group, stated_size
 from slicewright.manifests.schema.matching import Affinity, TolerationFields, read_affinity, read_tolerations
 from slicewright.manifests.schema.pod_rules import PodRules, Spread, preferences, read_host_ports, read_rules
@@ -58,7 +59,7 @@ class PodSpec(Fields, frozen=True, omit_defaults=True):
     active_deadline_seconds: Count | None = None
     scheduling_group: _SchedulingGroup = _SchedulingGroup()
     topology_spread_constraints: tuple[Spread, ...] = ()
-    resource_claims: tuple[Fields, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False
     scheduling_gates: tuple[_Gate, ...] = ()
@@ -110,6 +111,7 @@ class Template(Struct, frozen=True, kw_only=True):
     error: str = ""
     """An error in the placement constraints. The requests stay valid, so a running pod keeps its room."""
     volumes: tuple[ClaimedVolume | Disk, ...] = ()
+    device_claims: tuple[PodClaim, ...] = ()
     has_cross_namespace_affinity: bool = False
 
     def with_volumes(self, volumes: Sequence[ClaimedVolume | Disk]) -> "Template":
@@ -170,12 +172,10 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
         priority=spec.priority,
         preemption_policy=spec.preemption_policy,
         deadline_seconds=spec.active_deadline_seconds,
-        unevaluated=(
-            *preferences(spec.affinity, spec.topology_spread_constraints),
-            *_unevaluated(spec),
-        ),
+        unevaluated=(*preferences(spec.affinity, spec.topology_spread_constraints),),
         rules=rules,
         error=rules.error,
+        device_claims=spec.resource_claims,
         has_cross_namespace_affinity=spec.affinity.crosses_namespaces,
         is_gated_by_kueue=any(gate.name.startswith(f"{KUEUE}/") for gate in spec.scheduling_gates),
     )
@@ -183,6 +183,7 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
     try:
         wanted, node_filter = read_slice(annotations, _node_filter(spec, f"{prefix}spec"), field)
         topology = read_topology(annotations, field)
+        check_pod_claims(spec.resource_claims, f"{prefix}spec.resourceClaims")
     except InputError as error:
         return msgspec.structs.replace(template, error=str(error))
     return msgspec.structs.replace(template, node_filter=node_filter, topology=topology, slice=wanted)
@@ -204,7 +205,3 @@ def _node_filter(spec: PodSpec, field: str) -> NodeFilter:
         affinity = (pinned,) if affinity is None else tuple(term + pinned for term in affinity if term)
     tolerations = read_tolerations(spec.tolerations, f"{field}.tolerations")
     return NodeFilter(tuple(sorted(spec.node_selector.items())), affinity, tolerations)
-
-
-def _unevaluated(spec: PodSpec) -> Iterator[Constraint]:
-    yield from hard("resource claims", spec.resource_claims)
