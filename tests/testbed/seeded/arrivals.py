@@ -20,6 +20,7 @@ class Arrivals:
     def __init__(self, random: Random) -> None:
         self._random, self._serial = random, itertools.count()
         self._resource = random.choice((GPU, GPU, TPU))
+        self.has_gpus = self._resource == GPU
         self._has_queues = random.random() < 0.5
         if self._resource == GPU:
             self.nodes = [node for name in "ab" for node in objects.rack(name, random.randint(2, 3))]

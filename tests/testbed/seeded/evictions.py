@@ -20,6 +20,7 @@ class _Plan(NamedTuple):
     gang: str
     victims: frozenset[str]
     nodes: frozenset[str]
+    """The planned nodes. For added pods, those that their gang runs on count too."""
 
 
 class _Eviction(NamedTuple):
@@ -80,6 +81,7 @@ class VainEvictions:
             hold = json.loads(text)
             victims = frozenset(each["workload"].partition("/")[2] for each in hold.get("victims", ()))
             nodes = frozenset(node for each in hold["podSets"] for node in each["nodes"])
+            nodes |= {*self._gangs.by_name[gang_of(obj)].bound.values()} if hold.get("addsPods") else set()
             self._recorded[uid_of(obj)] = plan = _Plan(gang_of(obj), victims, nodes)
             if plan != before:
                 self._recorded_at[plan] = time.monotonic()

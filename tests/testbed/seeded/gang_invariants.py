@@ -1,5 +1,6 @@
 """The invariants on gangs. `violations` lists what has gone wrong, and `owed` what has yet to come right."""
 
+import re
 import time
 from collections.abc import Callable
 
@@ -61,7 +62,7 @@ def _would_loop(cluster: Testbed, name: str, outcome: object) -> bool:
     """Whether the gang and one of its victims have each preempted the other, which no snapshot shows."""
 
     def has_preempted(one: str, other: str) -> bool:
-        return any(f"for default/{one} " in each for each in cluster.events("Preempted", other))
+        return any(re.search(f"for default/{one}[ +]", each) for each in cluster.events("Preempted", other))
 
     victims = (
         [each.workload.partition("/")[2] for each in outcome.victims] if isinstance(outcome, Preempt) else []
@@ -78,7 +79,7 @@ async def differences_from_plan(cluster: Testbed, gangs: Gangs) -> list[str]:
     found = [
         f"{name} does not run, but plan says {type(outcome).__name__}"
         for name, outcome in decisions.items()
-        if not isinstance(outcome, Wait) and not _would_loop(cluster, name, outcome)
+        if not isinstance(outcome, Wait) and not _would_loop(cluster, name.partition("+")[0], outcome)
     ]
     pods = (
         pod for pod in cluster.kube.list("Pod") if not (node_of(pod) or has_ended(pod) or is_terminating(pod))
@@ -92,7 +93,11 @@ async def differences_from_plan(cluster: Testbed, gangs: Gangs) -> list[str]:
         if each["spec"].get("suspend")
         and not any(condition_of(each, end) for end in ("Complete", "Completed", "Failed"))
     )
-    waiting = {name for name in map(gang_of, (*pods, *suspended)) if not gangs.by_name[name].bound}
+    waiting = set()
+    for each in (*pods, *suspended):
+        gang = gangs.by_name[gang_of(each)]
+        if not gang.bound or (gang.is_whole and gang.size < gang.declared):
+            waiting.add(f"{gang.name}+{name_of(each)}" if gang.bound else gang.name)
     return found + [
         f"{name} waits, but plan does not decide it" for name in sorted(waiting - decisions.keys())
     ]

@@ -21,6 +21,8 @@ class Gang:
 
     name: str = ""
     size: int = 1
+    """How many pods it needs. While it runs, those that it was scaled up by count once they are bound."""
+    declared: int = 1
     bound: dict[str, str] = field(default_factory=dict)
     """The node of each bound pod that is neither terminating nor ended, by UID."""
     bound_since: float = 0.0
@@ -41,9 +43,9 @@ class Gangs:
 
     def __init__(self, cluster: Testbed) -> None:
         self.by_name = defaultdict(Gang)
-        self.starts = 0
+        self.starts = self.added_pods = 0
         self.on_start: Callable[[Gang], None] = lambda gang: None
-        """It is called when the last pod of a gang is bound."""
+        """It is called when the last pod of a gang is bound, and for each pod that it grows by."""
         cluster.kube.subscribe(self._on_change)
 
     def _on_change(self, change: str, obj: dict, old: dict | None) -> None:
@@ -53,6 +55,9 @@ class Gangs:
         gang.name = name
         if change == "ADDED" and not controller_of(obj):
             gang.size = int(annotations_of(obj).get(f"{KUEUE}/pod-group-total-count", size_of(obj)))
+            gang.declared = gang.size
+        elif obj["kind"] == "Job" and not controller_of(obj):
+            gang.declared = size_of(obj)
         if obj["kind"] != "Pod" or not node_of(obj):
             return
         was_whole, gang.has_owner = gang.is_whole, bool(controller_of(obj))
@@ -62,10 +67,14 @@ class Gangs:
         else:
             gang.bound_since = gang.bound_since if gang.bound else time.monotonic()
             gang.bound[uid_of(obj)] = node_of(obj)
+        has_grown = gang.size < len(gang.bound) <= gang.declared
+        if has_grown or not gang.bound:
+            gang.size = len(gang.bound) or gang.declared
         if gang.is_whole or not gang.bound:
             gang.partial_since, gang.is_wounded = None, False
         elif gang.partial_since is None:
             gang.partial_since = time.monotonic()
-        if gang.is_whole and not was_whole:
-            self.starts += 1
+        if has_grown or (gang.is_whole and not was_whole):
+            self.starts += not has_grown
+            self.added_pods += has_grown
             self.on_start(gang)

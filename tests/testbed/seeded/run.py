@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from slicewright.kube.objects import condition_of, is_terminating, phase_of
 from tests.testbed import clock
-from tests.testbed.cluster import Testbed, name_of
+from tests.testbed.cluster import Testbed, name_of, size_of
 from tests.testbed.seeded.arrivals import Arrivals
 from tests.testbed.seeded.dead_ends import clear_dead_ends
 from tests.testbed.seeded.disruptions import Disruptions
@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
     violations: list[str]
     history: list[str]
     counts: Counter
-    """How often each kind of step, a start and a preemption happened."""
+    """How often each kind of step, a start, an added pod and a preemption happened."""
 
     def report(self) -> str:
         again = f"To see every change: python -m tests.testbed --first {self.seed} --seeds 1 --verbose"
@@ -52,7 +52,7 @@ async def _run(seed: int, verbose: bool) -> Outcome:
     log = logging.getLogger("slicewright")
     async with Testbed() as cluster:
         history, level = History(cluster), log.level
-        run = _Run(cluster, Random(seed), history)
+        run = _Run(cluster, seed, history)
         log.addHandler(history)
         log.setLevel(logging.INFO)
         try:
@@ -68,7 +68,10 @@ async def _run(seed: int, verbose: bool) -> Outcome:
 class _Run:
     """Each step returns a description of what it did, or "" if there was nothing to do it to."""
 
-    def __init__(self, cluster: Testbed, random: Random, history: History) -> None:
+    def __init__(self, cluster: Testbed, seed: int, history: History) -> None:
+        random = Random(seed)
+        # Every other seed has gangs that grow. They are drawn apart, so that the other runs stay as they are.
+        self._growth_random, self._scale_ups = Random(f"growth {seed}"), 0 if seed % 2 else 6
         self._cluster, self._random, self._history = cluster, random, history
         self._arrivals, self._gangs = Arrivals(random), Gangs(cluster)
         self._disruptions = Disruptions(cluster, random, history.note)
@@ -95,6 +98,8 @@ class _Run:
             faults.doom_leader: 1.3,
         }
         steps = [self._arrive] * 2 + self._random.choices([*weights], [*weights.values()], k=_STEPS)
+        for _ in range(self._scale_ups):
+            steps.insert(self._growth_random.randint(3, len(steps)), self._scale_up)
         for step in steps:
             if done := step():
                 self._history.note(done)
@@ -126,7 +131,8 @@ class _Run:
                 return owed
 
     def counts(self) -> Counter:
-        return self._taken + Counter(start=self._gangs.starts, preemption=self._evictions.preemptions)
+        gangs, preemptions = self._gangs, self._evictions.preemptions
+        return self._taken + Counter(start=gangs.starts, added_pod=gangs.added_pods, preemption=preemptions)
 
     async def _start(self) -> None:
         cluster, random, arrivals = self._cluster, self._random, self._arrivals
@@ -176,6 +182,16 @@ class _Run:
             if self._cluster.kube.get(*address_of(obj)):
                 self._cluster.kube.delete(obj)
         return name and f"{name} is deleted"
+
+    def _scale_up(self) -> str:
+        jobs = (self._cluster.kube.get("Job", name) for name in self._workloads)
+        running = [job for job in jobs if job and self._gangs.by_name[name_of(job)].is_whole]
+        if not running or not self._arrivals.has_gpus:
+            return ""
+        job = self._growth_random.choice(running)
+        pods = size_of(job) + self._growth_random.randint(1, 2)
+        self._cluster.kube.patch(job, {"spec": {"parallelism": pods, "completions": pods}})
+        return f"{name_of(job)} is scaled up to {pods} pods"
 
     def _kill_node(self) -> str:
         cluster, random = self._cluster, self._random

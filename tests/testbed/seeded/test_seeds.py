@@ -7,7 +7,16 @@ import pytest
 from tests.testbed.seeded.pool import run_seeds
 
 _SEEDS, _BATCH = 200, 50
-_MUST_HAPPEN = ("start", "preemption", "complete", "kill_node", "fail_slice", "fail_calls", "doom_leader")
+_MUST_HAPPEN = (
+    "start",
+    "added_pod",
+    "preemption",
+    "complete",
+    "kill_node",
+    "fail_slice",
+    "fail_calls",
+    "doom_leader",
+)
 
 
 @pytest.mark.parametrize("first", range(0, _SEEDS, _BATCH))
