@@ -9,6 +9,7 @@ from tests.e2e.kube import plural
 GKE = "cloud.google.com/"
 TPU, GPU = "google.com/tpu", "nvidia.com/gpu"
 BLOCK, RACK = f"{GKE}gce-topology-block", f"{GKE}gce-topology-subblock"
+HOST = "kubernetes.io/hostname"
 CUBE = f"{GKE}gke-tpu-partition-4x4x4-id"
 RANK = "batch.kubernetes.io/job-completion-index"
 KUEUE = "kueue.x-k8s.io"
@@ -159,6 +160,33 @@ def pod_group(name: str, count: int, pod_template: dict) -> list[dict]:
         )
         for rank in range(count)
     ]
+
+
+def labelled(owner: dict, role: str) -> dict:
+    """Give the owner's pods the label that `near`, `apart_from` and `spread` select, and return the owner."""
+    owner["spec"]["template"]["metadata"]["labels"] = {"role": role}
+    return owner
+
+
+def near(role: str, key: str, kind: str = "podAffinity") -> dict:
+    term = {"topologyKey": key, "labelSelector": {"matchLabels": {"role": role}}}
+    return {"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}}
+
+
+def apart_from(role: str, key: str) -> dict:
+    return near(role, key, "podAntiAffinity")
+
+
+def spread(role: str, key: str) -> dict:
+    rule = {"topologyKey": key, "labelSelector": {"matchLabels": {"role": role}}}
+    return {"topologySpreadConstraints": [rule | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}]}
+
+
+def leader_and_workers(name: str, workers: int) -> list[dict]:
+    """Return a gang of plain pods, in which all but the first have to be in the rack of the first."""
+    leader, *others = pod_group(name, workers + 1, template(GPU, 8))
+    leader["metadata"]["labels"]["role"] = name
+    return [leader, *(each | {"spec": each["spec"] | near(name, RACK)} for each in others)]
 
 
 def budget(name: str, groups: list[str], min_available: int) -> dict:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence, Set
 from slicewright.audit.context import AuditContext
 from slicewright.audit.disruption_budgets import budget_faults
 from slicewright.audit.existing_slices import ExistingSlices
+from slicewright.audit.growth import growth_faults
 from slicewright.audit.nodes import capacity_faults, eligibility_faults
 from slicewright.audit.placed_pod_set import PlacedPodSet, gangs
 from slicewright.audit.pod_constraints import pod_faults
@@ -36,8 +37,9 @@ def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     preempt = outcome if isinstance(outcome, Preempt) else Preempt(outcome.placement, ())
     gone = {*(victim.workload for victim in preempt.victims), *preempt.awaits} & context.admissions.keys()
     over_budget = list(budget_faults(context, (victim.workload for victim in preempt.victims)))
+    apart = list(growth_faults(context, pod_sets, gone))
     if decision.proof.method is Method.HOLD:
-        return [*over_budget, *_hold_faults(context, preempt, pod_sets, gone)]
+        return [*over_budget, *apart, *_hold_faults(context, preempt, pod_sets, gone)]
     faults = [*queue_faults(context), *flavor_faults(context, pod_sets)]
     faults = faults or list(_quota_faults(context, preempt, pod_sets, gone))
     if outcome is preempt and not (preempt.victims or preempt.awaits):
@@ -46,6 +48,7 @@ def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     return [
         *faults,
         *over_budget,
+        *apart,
         *resource_quota_faults(context, outcome.placement),
         *_room_faults(context, pod_sets, gone),
         *existing.faults(),

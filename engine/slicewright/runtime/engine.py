@@ -239,7 +239,7 @@ class Engine(State):
             raise InputError(f"{workload.name}: {workload.error}")
         if not is_same_request(record.hold.workload, workload):
             raise ConflictError(f"{workload.name} has a hold for a different request; Release it first")
-        self.hold_store.follow_preemption_bar(workload)
+        self.hold_store.follow(workload)
         self.close_revision()
         return record if record.admitted is not None or self._is_valid(record) else None
 

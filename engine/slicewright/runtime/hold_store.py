@@ -20,6 +20,7 @@ from slicewright.model import (
     LimitError,
     NodeFilter,
     Phase,
+    PodSet,
     Preempt,
     Slice,
     Workload,
@@ -139,12 +140,13 @@ class HoldStore:
                 record.decision = record.hold.decision
             self._apply([record.hold])
 
-    def follow_preemption_bar(self, workload: Workload) -> None:
-        """Let the workload's hold know what now keeps it from preempting, such as a new volume."""
+    def follow(self, workload: Workload) -> None:
+        """Let a hold know its pods' latest labels and constraints, and what now keeps it from preempting."""
         held = self.records[workload.name].hold.workload
         if held.preemption_bar != workload.preemption_bar or held.unevaluated != workload.unevaluated:
             now = {name: getattr(workload, name) for name in ("unevaluated", "cannot_preempt", "warnings")}
-            self.amend(replace(held, **now))
+            held = replace(held, **now)
+        self.amend(replace(held, pod_sets=workload.pod_sets) if is_same_request(held, workload) else held)
 
     def commit(self, record: HoldRecord, now: int) -> None:
         """Count the workload as running where it was planned. The record keeps its expiry."""
@@ -248,8 +250,10 @@ class HoldStore:
             and not is_same_request(record.hold.workload, synced)
         ):
             self.release(record.name)
-        elif before is not None and before.preemption_bar != synced.preemption_bar:
-            self.follow_preemption_bar(synced)
+        elif before is not None and (
+            before.preemption_bar != synced.preemption_bar or before.pod_sets != synced.pod_sets
+        ):
+            self.follow(synced)
 
     def _end_commit(self, name: str) -> bool:
         """Undo the workload's commit, and return whether there was one."""
@@ -282,8 +286,14 @@ class HoldStore:
 
 
 def is_same_request(one: Workload, other: Workload) -> bool:
-    request = (one.pod_sets, one.queue, one.priority)
-    return request == (other.pod_sets, other.queue, other.priority) and not is_recreated(one, other)
+    """The pods' labels and constraints may differ, as they change when the pods are created."""
+    if (one.queue, one.priority) != (other.queue, other.priority) or is_recreated(one, other):
+        return False
+    return one.pod_sets == other.pod_sets or _without_pods(one) == _without_pods(other)
+
+
+def _without_pods(workload: Workload) -> list[PodSet]:
+    return [replace(each, pods=(), exclusive=None) for each in workload.pod_sets]
 
 
 def _amounts(workload: Workload) -> Workload:

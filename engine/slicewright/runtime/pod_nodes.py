@@ -121,6 +121,12 @@ class PodNodes:
             self._assign(pod, slots[-1], now)
         self.by_uid[pod.uid].node = pod.node or node
 
+    def swap_pods(self, one: PodSlot, other: PodSlot) -> None:
+        """Let two unbound pods change places."""
+        one.pod, other.pod = other.pod, one.pod
+        one.requeued_at, other.requeued_at = other.requeued_at, one.requeued_at
+        self.by_uid |= {slot.pod.uid: slot for slot in (one, other) if slot.pod}
+
     def remove(self, pod_set: str, unwanted: Collection[PodSlot], now: float) -> None:
         """Give up these slots, with their nodes and their quota."""
         if unwanted:
@@ -136,7 +142,9 @@ class PodNodes:
             {name: sum(slot.has_quota for slot in slots) for name, slots in self.by_pod_set.items()}
         )
 
-    def follow(self, before: Iterable[PodSet], after: Iterable[PodSet], now: float) -> None:
+    def follow(
+        self, before: Iterable[PodSet], after: Iterable[PodSet], in_runs: Collection[str], now: float
+    ) -> None:
         """Give up the slots of pods that the owner no longer makes, or that it now makes larger."""
         earlier, wanted = {each.name: each for each in before}, {each.name: each for each in after}
         for name, slots in list(self.by_pod_set.items()):
@@ -150,10 +158,10 @@ class PodNodes:
             )
             if asked - was_asked and not pod_set.slice:
                 unbound = {slot for slot in self.by_pod_set[name] if not slot.is_bound}
-                # The ranks around such a pod need it, so it cannot wait in the queue as an added one.
-                for slot in unbound if is_ranked(pod_set) else ():
+                # The rest of its run needs such a pod, so it cannot wait in the queue as an added one.
+                for slot in unbound if name in in_runs else ():
                     slot.node, slot.has_quota = "", False
-                self.remove(name, () if is_ranked(pod_set) else unbound, now)
+                self.remove(name, () if name in in_runs else unbound, now)
 
     def has_terminating_pod(self, slot: PodSlot) -> bool:
         """Whether a pod of the gang is still terminating on the slot's node."""

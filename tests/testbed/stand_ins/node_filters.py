@@ -37,7 +37,7 @@ def accepts(node: dict, pod: dict) -> bool:
     affinity = spec.get("affinity", {}).get("nodeAffinity", {})
     terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {}).get("nodeSelectorTerms", [{}])
     return any(
-        all(_holds(each, labels) for each in term.get("matchExpressions", ())) for term in terms
+        all(holds(each, labels) for each in term.get("matchExpressions", ())) for term in terms
     ) and all(
         taint["effect"] == "PreferNoSchedule"
         or any(_tolerates(each, taint) for each in spec.get("tolerations", ()))
@@ -45,7 +45,7 @@ def accepts(node: dict, pod: dict) -> bool:
     )
 
 
-def _holds(expression: dict, labels: dict) -> bool:
+def holds(expression: dict, labels: dict) -> bool:
     is_present = expression["key"] in labels
     is_listed = labels.get(expression["key"]) in expression.get("values", ())
     verdicts = {"In": is_listed, "NotIn": not is_listed, "Exists": is_present, "DoesNotExist": not is_present}

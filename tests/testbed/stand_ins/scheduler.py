@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 
 from slicewright.controller import LivePolicy
 from slicewright.kube.objects import condition_of, has_ended, is_terminating, node_of, uid_of
-from tests.testbed.stand_ins import node_filters
+from tests.testbed.stand_ins import node_filters, pod_filters
 from tests.testbed.stand_ins.reconciler import address_of, condition, conditions_with
 from tests.testbed.stand_ins.scheduling_queue import Entry, SchedulingQueue
 
@@ -36,6 +36,8 @@ class KubeScheduler:
         self._booked: dict[str, tuple[str, Counter]] = {}
         """The node and requests of each pod that is bound, or assumed to be, by UID."""
         self._taken = defaultdict(Counter)
+        self._placed: dict[str, tuple[dict, str]] = {}
+        """The same pods, each with its node."""
         server.subscribe(self._on_change)
 
     async def run(self) -> None:
@@ -49,14 +51,19 @@ class KubeScheduler:
     async def _choose_node(self, entry: Entry) -> str:
         pod, requests = entry.pod, node_filters.requests_of(entry.pod)
         self.attempts[pod["metadata"]["name"]] += 1
-        offered = [
+        placed = [(each, self._nodes[at]) for each, at in self._placed.values() if at in self._nodes]
+        among_pods = pod_filters.node_test(pod, placed, [*self._nodes.values()])
+        suitable = [
             name
             for name, node in self._nodes.items()
             if node_filters.has_room(node, self._taken[name], requests)
             and node_filters.accepts(node, pod)
             and self.allows(pod, node)
         ]
+        offered = [name for name in suitable if among_pods(self._nodes[name])]
         entry.lacked_nodes = len(offered) < len(self._nodes)
+        entry.lacked_pods = len(offered) < len(suitable)
+        entry.needs_binding = entry.lacked_pods and not offered
         await asyncio.sleep(self.cycle_seconds)
         try:
             reply = await self._call(self.filter_verb, {"Pod": pod, "NodeNames": offered}) if offered else {}
@@ -116,6 +123,8 @@ class KubeScheduler:
             self._queue.remove(obj)
             if change != "DELETED" and node_of(obj) and not has_ended(obj):
                 self._book(obj, node_of(obj))
+                if not (old and node_of(old)):
+                    self._queue.on_binding()
             else:
                 self._release(obj)
 
@@ -124,8 +133,10 @@ class KubeScheduler:
             self._release(pod)
             self._booked[uid_of(pod)] = node, node_filters.requests_of(pod)
             self._taken[node].update(self._booked[uid_of(pod)][1])
+        self._placed[uid_of(pod)] = pod, node
 
     def _release(self, pod: dict) -> None:
         if booked := self._booked.pop(uid_of(pod), None):
+            del self._placed[uid_of(pod)]
             self._taken[booked[0]].subtract(booked[1])
             self._queue.on_more_room()

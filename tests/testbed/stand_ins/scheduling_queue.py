@@ -30,6 +30,10 @@ class Entry:
     """Whether its last try ended in a refusal, as opposed to an error."""
     lacked_nodes: bool = False
     """Whether the scheduler's own filters refused a node. Only then does a change to the cluster wake it."""
+    lacked_pods: bool = False
+    """Whether a rule between pods refused a node. Another pod's Binding then wakes it."""
+    needs_binding: bool = False
+    """Whether such rules left no node, so that the extender was not called. No annotation then wakes it."""
 
 
 class SchedulingQueue:
@@ -51,7 +55,7 @@ class SchedulingQueue:
             self._changed.set()
             return
         before, entry.pod = entry.pod, pod
-        if _without_status(before) != _without_status(pod):
+        if _without_status(before) != _without_status(pod) and not entry.needs_binding:
             self._wake(entry)
 
     def remove(self, pod: dict) -> None:
@@ -60,6 +64,11 @@ class SchedulingQueue:
     def on_more_room(self) -> None:
         for entry in self._entries.values():
             if entry.lacked_nodes:
+                self._wake(entry)
+
+    def on_binding(self) -> None:
+        for entry in self._entries.values():
+            if entry.lacked_pods:
                 self._wake(entry)
 
     async def pop(self) -> Entry:

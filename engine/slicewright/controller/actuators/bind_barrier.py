@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable, Collection, Iterable
 from http import HTTPStatus
 from typing import NamedTuple
 
 from slicewright.controller import own_annotations
+from slicewright.controller.actuators.bind_order import BindOrder
 from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.actuators.planned_annotation import planned_patch
 from slicewright.controller.cache.gang_state import GangState
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 
 _REQUEUE_INTERVAL_SECONDS = 10
 _RELEASE_SECONDS = 2
+_STALL_SECONDS = 0.5
 
 
 class Refusal(NamedTuple):
@@ -43,6 +46,10 @@ class BindBarrier:
         self._first_pod = ""
         self.is_open = False
         """Whether the gang's pods may pass the filter and be bound."""
+        self.order: BindOrder | None = None
+        """It is set if the pods have to arrive in some order."""
+        self.held_back: set[str] = set()
+        """The UIDs of the pods that a filter call has refused only because it was not their turn."""
         self.opened_at = self.passed_at = 0.0
         self.passed: set[str] = set()
         """The UIDs of the pods that have passed a filter call, so that the scheduler may be binding them."""
@@ -69,14 +76,41 @@ class BindBarrier:
     def has_arrived(self, pod: Pod) -> bool:
         return pod.uid in self._calls or pod.uid in self.sent or pod.uid == self._first_pod
 
-    def open(self) -> None:
-        self.is_open = True
+    @property
+    def expected(self) -> list[tuple[Pod, PodSlot]]:
+        """The pods that have not arrived, and that the scheduler has no reason to refuse at this point."""
+        first = self.order.next(self.passed) if self.order else None
+        return [each for each in self.not_arrived if first is None or each[1] is first]
+
+    def open(self, order: BindOrder) -> None:
+        self.is_open, self.order = True, order or None
         self.opened_at = self.passed_at = time.monotonic()
         self._signal.notify()
+
+    def is_turn_of(self, uid: str) -> bool:
+        """Whether the pod may pass the filter now. That can give it the node of a pod that is like it."""
+        if self.order is None or uid in self.passed or self.order.admit(uid, self.passed):
+            return True
+        self.held_back.add(uid)
+        self._pod_nodes.by_uid[uid].requeued_at = -math.inf
+        return False
+
+    def wake(self) -> None:
+        """Have the scheduler try the pods again that it has refused, and whose turn has come."""
+        later = self.order.held_back(self.passed) if self.order else ()
+        is_stalled = self.order and time.monotonic() > self.passed_at + _STALL_SECONDS
+        for pod, slot in self.not_arrived:
+            # Its last try may have come before the pods that it needs.
+            if is_stalled and slot.requeued_at < self.passed_at:
+                slot.requeued_at = -math.inf
+            if slot not in later:
+                requeue(self._context, self._state, pod, slot)
 
     def note_filter(self, uid: str, offered: Collection[str], *, is_partial: bool) -> None:
         """Note whether the scheduler offers a pod its node. A partial call names only some of the nodes."""
         if not self.is_open or (slot := self._pod_nodes.by_uid.get(uid)) is None:
+            return
+        if not self.is_turn_of(uid):
             return
         if slot.node in offered:
             self.passed_at = self.passed_at if uid in self.passed else time.monotonic()
@@ -84,6 +118,8 @@ class BindBarrier:
             self.refusals.pop(uid, None)
         elif not is_partial:
             self.passed.discard(uid)
+            if self.order and self.order.next(self.passed) is not slot:
+                return
             since = self.refusals[uid].since if uid in self.refusals else time.monotonic()
             self.refusals[uid] = Refusal(since, frozenset(offered))
 
@@ -93,7 +129,7 @@ class BindBarrier:
             self._answer(self._calls.pop(uid), "a later call for this pod took its place")
         self._calls[uid] = outcome = asyncio.Future[str]()
         self.passed.add(uid)
-        if len(self._calls) + len(self.sent) >= len(self._pod_nodes.by_uid) or self.sent:
+        if len(self._calls) + len(self.sent) >= len(self._pod_nodes.by_uid) or self.sent or self.order:
             self._signal.notify()
         try:
             return await outcome

@@ -2,14 +2,20 @@
 
 import time
 
-from slicewright.controller.actuators.bind_barrier import requeue
+from slicewright.controller.actuators.bind_order import BindOrder
 from slicewright.controller.actuators.plan_monitor import Abandoned, PlanMonitor, abbreviated
+from slicewright.kube.objects import condition_of
+from slicewright.model import PodSet
+from slicewright.runtime.engine import MAX_TTL_SECONDS
 from slicewright.runtime.pod_nodes import Pod, PodSlot
 
 # The scheduler's view can lag ours, so a refusal is final only when it has lasted. It is expected of a gang
 # with constraints that we do not evaluate.
 _EXPECTED_REFUSAL_SECONDS = 1
 REFUSAL_SECONDS = 10
+# How long the pod whose turn it is may stay away. It has longer if the scheduler is known to listen to us.
+_ASLEEP_SECONDS = 1
+_HELD_BACK_ASLEEP_SECONDS = 12
 
 
 class Binding:
@@ -21,8 +27,10 @@ class Binding:
     async def run(self) -> None:
         monitor, barrier = self._monitor, self._barrier
         rules = monitor.context.cache.rules
+        await self._wait_for_earlier_plans()
         self._state.reason = ""
-        barrier.open()
+        workload = self._state.gang.workload or monitor.plan.workload
+        barrier.open(BindOrder(workload, monitor.outcome.placement, monitor.pod_nodes))
         if monitor.has_preempted:
             # The victims would come back if the plan were given up only because the scheduler is away.
             await monitor.until(self._has_heard, rules.gang_seconds - rules.bind_seconds)
@@ -36,17 +44,47 @@ class Binding:
             if not in_time or self._is_refused():
                 raise self._refusal()
             await monitor.check_afresh()
-            if barrier.all_have_arrived and self._has_all_pods() and not self._state.has_joined:
+            if self._is_gathered() and not self._state.has_joined:
+                if not barrier.all_have_arrived:
+                    deadline = time.monotonic() + rules.bind_seconds
                 await barrier.release()
 
+    async def _wait_for_earlier_plans(self) -> None:
+        """Let the gangs go first whose pods this plan counted, or that would count its pods."""
+        monitor = self._monitor
+
+        def earlier() -> str:
+            return next((state.name for state, plan in monitor.follows if state.plan is plan), "")
+
+        if name := earlier():
+            monitor.block(f"its affinity or spread needs the pods of {name} to be bound first")
+            await monitor.until(lambda: not earlier(), MAX_TTL_SECONDS)
+
     def _may_release(self) -> bool:
-        context = self._monitor.context
-        for pod, slot in self._barrier.not_arrived:
-            requeue(context, self._state, pod, slot)
         if self._is_bound():
             return True
-        is_gathered = self._barrier.all_have_arrived and self._has_all_pods()
-        return is_gathered and context.reconciler.prepare(self._monitor.plan)
+        self._barrier.wake()
+        return self._is_gathered() and self._monitor.context.reconciler.prepare(self._monitor.plan)
+
+    def _is_gathered(self) -> bool:
+        return (self._barrier.all_have_arrived or self._is_next_asleep()) and self._has_all_pods()
+
+    def _is_next_asleep(self) -> bool:
+        """Whether the next pod needs those before it to be bound.
+
+        If the scheduler found no node for a pod's affinity or spread, only another pod's Binding wakes it.
+        """
+        barrier = self._barrier
+        if not (barrier.order and barrier.has_callers) or not (slot := barrier.order.next(barrier.passed)):
+            return False
+        if (
+            slot.pod is None
+            or slot.pod.uid in barrier.refusals
+            or not condition_of(slot.pod.obj, "PodScheduled")
+        ):
+            return False
+        patience = _HELD_BACK_ASLEEP_SECONDS if slot.pod.uid in barrier.held_back else _ASLEEP_SECONDS
+        return time.monotonic() >= barrier.passed_at + patience
 
     def _has_heard(self) -> bool:
         return self._may_release() or bool(self._barrier.passed or self._barrier.refusals)
@@ -65,7 +103,7 @@ class Binding:
         monitor, barrier, now = self._monitor, self._barrier, time.monotonic()
         if monitor.has_preempted or monitor.plan.slices or monitor.has_bound_pods:
             return False
-        late = [pod.uid for pod, _ in barrier.not_arrived if pod.uid not in barrier.passed]
+        late = [pod.uid for pod, _ in barrier.expected if pod.uid not in barrier.passed]
         refused_at = min(
             (barrier.refusals[uid].since for uid in late if uid in barrier.refusals), default=now
         )
@@ -77,7 +115,7 @@ class Binding:
 
     def _refusal(self) -> Abandoned:
         """Keep the next plan within what the scheduler offered, and return why this one ends."""
-        state, barrier, late = self._state, self._barrier, self._barrier.not_arrived
+        state, barrier, late = self._state, self._barrier, self._barrier.expected
         refused = [each for each in late if each[0].uid in barrier.refusals]
         unheard = [
             each for each in late if each[0].uid not in barrier.passed and not state.is_fully_evaluated
@@ -99,4 +137,12 @@ class Binding:
         slots = monitor.pod_nodes.by_uid
         accepted = {slots[uid].node for uid in self._barrier.passed & slots.keys()}
         unoffered = with_room.difference(accepted, refusal.offered if refusal else ())
+        if not _is_spoken_for_by_one(pod_set):
+            unoffered = {slot.node}
         return self._state.offers.rule_out(pod, unoffered, slot.node if refusal else "", time.monotonic())
+
+
+def _is_spoken_for_by_one(pod_set: PodSet) -> bool:
+    """Whether the nodes that one pod is not offered at one moment are of no use to the others either."""
+    depends_on_pods = any(each.affinity or each.anti_affinity or each.spread for each in pod_set.pods)
+    return not depends_on_pods and len({each.node_selectors for each in pod_set.pods}) < 2

@@ -11,6 +11,7 @@ from slicewright.controller.actuators.bind_barrier import bind_slot
 from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.actuators.launch import Launch
 from slicewright.controller.actuators.plan_monitor import PlanMonitor
+from slicewright.controller.actuators.replacement_pods import take_offered_slot
 from slicewright.controller.cache.gang_cache import GangCache
 from slicewright.controller.cache.unmanaged_pods import is_managed_pod
 from slicewright.kube.api import ApiError
@@ -78,6 +79,8 @@ class LiveExtender:
             self._cache.mark_dirty(state)
         elif state and state.pod_nodes and not is_partial and (slot := state.pod_nodes.by_uid.get(uid)):
             slot.offered = frozenset(() if slot.node in offered else offered)
+            if slot.offered and slot.node and take_offered_slot(state, slot):
+                self._cache.mark_dirty(state)
 
     async def bind_without_calls(self, pod: Object, answer: PodAnswer, offered: Sequence[str]) -> None:
         """Bind the pods that a scheduler with only the default plugins is sure to accept.
@@ -130,8 +133,10 @@ class LiveExtender:
             return AnyNode()
         if state is None:
             return PodAnswer("", reason="the pod belongs to no workload that Slicewright schedules")
-        slot = state.pod_nodes.by_uid.get(uid_of(obj)) if state.pod_nodes else None
         launch = loop.launches.get(state.name)
+        if launch and not launch.monitor.barrier.is_turn_of(uid_of(obj)):
+            return PodAnswer(state.name, reason=f"its gang {state.name} has pods that go before this one")
+        slot = state.pod_nodes.by_uid.get(uid_of(obj)) if state.pod_nodes else None
         may_bind = launch.monitor.barrier.is_open if launch else state.is_running and state.is_recovered
         node = slot.node if slot else ""
         if node and may_bind:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 
 from slicewright.controller.actuators.bind_barrier import BindBarrier
+from slicewright.controller.actuators.bind_order import counts_pods_of
 from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.cache.gang_state import GangState, Plan
-from slicewright.model import AuditError, Fit, Preempt, SlicePlan
+from slicewright.model import AuditError, Fit, Preempt, SlicePlan, Workload
 
 
 class Abandoned(Exception):
@@ -33,6 +34,13 @@ class PlanMonitor:
 
     def __init__(self, context: LeaderContext, state: GangState, plan: Plan) -> None:
         self.context, self.state, self.plan = context, state, plan
+        others = (context.cache.states.get(name) for name in context.cache.engine.cluster.holds)
+        self.follows = [
+            (other, other.plan)
+            for other in others
+            if other and other.plan and _are_related(plan.workload, other.plan.workload)
+        ]
+        """The earlier plans whose pods have to arrive before this one's."""
         context.cache.begin_plan(state, plan)
         assert state.pod_nodes is not None
         self.pod_nodes = state.pod_nodes
@@ -94,6 +102,10 @@ class PlanMonitor:
 
     def hosts(self, slices: Iterable[SlicePlan]) -> list[str]:
         return [host for each in slices for host in self.context.cache.slices.hosts(each.partition_ids)]
+
+
+def _are_related(one: Workload, other: Workload) -> bool:
+    return counts_pods_of(one, other) or counts_pods_of(other, one)
 
 
 def slice_names(slices: Iterable[SlicePlan]) -> str:

@@ -1,5 +1,6 @@
 """Nodes for the replacement pods of a running gang: the old nodes if possible, or else others that suit."""
 
+import math
 import time
 from collections import Counter
 
@@ -44,6 +45,26 @@ async def place_replacements(context: LeaderContext, state: GangState) -> None:
             state.reason = f"{slot.node}, the node of a pod that it lost, cannot take a pod"
         elif slot.node:
             requeue(context, state, pod, slot)
+
+
+def take_offered_slot(state: GangState, slot: PodSlot) -> bool:
+    """Move a pod to a node that is kept for a later one, if the scheduler offers that and not its own.
+
+    An owner that makes its pods one by one does not follow the order that their spread needs.
+    """
+    pod_nodes, pod, workload = state.pod_nodes, slot.pod, state.gang.workload
+    if not (pod_nodes and pod and workload):
+        return False
+    pod_set = next((each for each in workload.pod_sets if each.name == pod.pod_set), None)
+    if pod_set is None or is_ranked(pod_set) or not pod_set.pod(pod.rank).spread:
+        return False
+    for other in pod_nodes.by_pod_set[pod.pod_set]:
+        is_alike = pod_set.pod(other.rank).node_selectors == pod_set.pod(pod.rank).node_selectors
+        if other.pod is None and other.node in slot.offered and is_alike:
+            slot.node, other.node = other.node, slot.node
+            slot.offered, slot.since, slot.requeued_at = frozenset(), time.monotonic(), -math.inf
+            return True
+    return False
 
 
 def _unoffered(cache: GangCache, state: GangState, slot: PodSlot) -> set[str]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from slicewright.controller.cache.gangs import INCOMPLETE, LiveGang, is_managed
 from slicewright.controller.cache.offers import Offers
 from slicewright.controller.policy import LivePolicy
+from slicewright.core.whatif.pod_sets import with_requirements
 from slicewright.manifests import quota_usage
 from slicewright.model import (
     Admission,
@@ -226,7 +227,8 @@ class GangState:
             return
         self.pod_nodes.update(gang.pods, now)
         if self.plan is None and gang.workload:
-            self.pod_nodes.follow((before or gang.workload).pod_sets, gang.workload.pod_sets, now)
+            pod_sets = (before or gang.workload).pod_sets, gang.workload.pod_sets
+            self.pod_nodes.follow(*pod_sets, gang.in_runs, now)
             if not self.uses_slices:
                 self._release_expired_slots(self.pod_nodes, rules, now)
 
@@ -259,12 +261,8 @@ class GangState:
 
     def _avoiding_failed_nodes(self, pod_set: PodSet) -> PodSet:
         nodes = self.offers.ruled_out(pod_set.name).union(self.avoided if self.avoids_until else ())
-        if not nodes:
-            return pod_set
         elsewhere = Requirement(NODE_NAME_FIELD, "NotIn", tuple(sorted(nodes)))
-        terms = pod_set.node_filter.affinity
-        affinity = ((elsewhere,),) if terms is None else tuple((*term, elsewhere) for term in terms if term)
-        return replace(pod_set, node_filter=replace(pod_set.node_filter, affinity=affinity))
+        return with_requirements(pod_set, (elsewhere,) if nodes else ())
 
     def _why_cannot_preempt(self) -> str:
         if node := self.offers.refused:
@@ -289,7 +287,7 @@ class GangState:
                 or (gang.under_kueue and each.count > size)
             ):
                 known.adopt(each, gang.pods, now)
-                if not (gang.recorded or gang.under_kueue or name in ranked):
+                if not (gang.recorded or gang.under_kueue or name in gang.in_runs):
                     known.remove(name, {slot for slot in known.by_pod_set[name] if not slot.is_bound}, now)
         for pod, node in joined:
             known.take_in(pod, node, now)
@@ -337,7 +335,7 @@ class GangState:
                 slot.node = ""
         # A lost pod looks like one that the autoscaler has taken away. The next one waits its turn.
         for pod_set in self.gang.workload.pod_sets if self.gang.workload else ():
-            if pod_set.name in self.gang.least and not is_ranked(pod_set):
+            if pod_set.name in self.gang.least and pod_set.name not in self.gang.in_runs:
                 slots = pod_nodes.by_pod_set.get(pod_set.name, [])
                 unused = [slot for slot in slots if not slot.pod and not slot.node]
                 spare = max(0, len(slots) - self.gang.least[pod_set.name])

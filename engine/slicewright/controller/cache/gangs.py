@@ -58,6 +58,8 @@ class LiveGang:
     """How many pods of each pod set hold quota, as its bound pods record it."""
     least: Mapping[str, int] = field(default_factory=dict)
     """The fewest pods that the autoscaler keeps, for each pod set that has one."""
+    in_runs: frozenset[str] = frozenset()
+    """The pod sets to which pods can be added only several at a time."""
     is_short: bool = False
     """Whether it runs with fewer pods than its pod group needs."""
     additions: tuple[str, ...] = ()
@@ -157,6 +159,7 @@ def read_gang(
         due=sum(found.due.values()),
         recorded=found.recorded,
         least=found.least,
+        in_runs=found.in_runs,
         is_short=found.is_short,
         additions=tuple(each.name for each in found.additions),
         joins=found.joins,

@@ -74,6 +74,11 @@ def colocated(
     return tuple(found.values()), tuple(dict.fromkeys(left_out))
 
 
+def is_colocation(term: PodAffinityTerm) -> bool:
+    """Whether the term is one of ours, which no Pod has."""
+    return any(each.key == COLOCATION_LABEL for each in term.selector or ())
+
+
 def label_value(gang: str, pod_set: str) -> str:
     """Return a value for a label of our own, which is never written to a Pod."""
     return f"{gang}/{pod_set}".replace("/", "_")

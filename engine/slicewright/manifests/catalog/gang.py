@@ -70,6 +70,8 @@ class GangObjects(Struct, frozen=True):
     """How many pods of each pod set hold quota, if the controller has recorded that on a bound pod."""
     least: dict[str, int] = {}
     """The fewest pods that the autoscaler keeps, for each pod set that has one."""
+    in_runs: frozenset[str] = frozenset()
+    """The pod sets to which pods can be added only several at a time."""
     is_short: bool = False
     """Whether it runs with fewer pods than its pod group needs."""
     additions: tuple["GangObjects", ...] = ()

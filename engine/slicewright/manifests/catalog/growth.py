@@ -54,7 +54,7 @@ def split(whole: Part, sources: GangSources, record: Planned | None) -> Split:
     if recorded >= pod_set.count and not (is_autoscaled and len(staying) > pod_set.count):
         return Split(whole)
 
-    size = _run_size(pod_set)
+    size = run_size(pod_set)
     runs = defaultdict[int, dict[int, Object]](dict)
     for member in assign_ranks(pod_set, _ANY_RANK, staying, sources.position_of):
         runs[member.rank // size][member.rank] = member.pod
@@ -98,7 +98,7 @@ def _admitted_count(
     return max(pod_set.autoscales_from, max(pod_set.count, len(staying)) - later)
 
 
-def _run_size(pod_set: PodSetSpec) -> int:
+def run_size(pod_set: PodSetSpec) -> int:
     """Return how many consecutive ranks start together: a replica, a slice or a run of a topology layer."""
     # A Job is a single replica, and grows within it.
     has_replicas = pod_set.pods_per_replica < pod_set.count or pod_set.autoscales_from is not None
@@ -109,7 +109,7 @@ def _added_parts(
     pod_set: PodSetSpec, runs: list[list[Object]], sources: GangSources, *, is_new: bool
 ) -> Iterator[Part]:
     """Yield one part for each run, or one for all if they start a pod set that has to be placed as one."""
-    size, least = _run_size(pod_set), None
+    size, least = run_size(pod_set), None
     if is_new and runs and pod_set.min_count is None:
         pods = [pod for run in runs for pod in run]
         if pod_set.autoscales_from is None and not sources.owner_spec.starts_in_stages:

@@ -96,7 +96,7 @@ class _WorkloadBuilder:
         if self.is_bound:
             pod_sets = list(cap_missing_pods(pod_sets, len(self.active_pods)))
         parts, added = self._without_added_pods(pod_sets)
-        pod_sets = [part.pod_set for part in parts]
+        declared, pod_sets = pod_sets, [part.pod_set for part in parts]
         members = [member for part in parts for member in part.members()]
         unmatched = [Member(pod, "", NO_RANK, pod.body.node) for pod in self._pods_of("")]
         started = self._admission(pod_sets, members)
@@ -136,6 +136,7 @@ class _WorkloadBuilder:
             {each.name: each.due or 0 for each in pod_sets},
             {name: each.count for name, each in self.record.pod_sets.items()} if self.record else {},
             least={each.name: each.autoscales_from for each in pod_sets if each.autoscales_from is not None},
+            in_runs=frozenset(each.name for each in declared if growth.run_size(each) > 1),
             is_short=sum(each.count for each in pod_sets) < ((sources.merged and sources.merged.size) or 0),
             additions=tuple(self._addition(part, workload) for part in added if workload),
         )
