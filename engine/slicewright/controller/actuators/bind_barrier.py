@@ -9,13 +9,13 @@ from http import HTTPStatus
 from typing import NamedTuple
 
 from slicewright.controller import own_annotations
-from slicewright.controller.actuators.bind_order import BindOrder
 from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.actuators.planned_annotation import planned_patch
 from slicewright.controller.cache.gang_state import GangState
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import condition_of
 from slicewright.kube.writer import Unwanted
+from slicewright.runtime.bind_order import BindOrder
 from slicewright.runtime.pod_nodes import Pod, PodNodes, PodSlot
 
 log = logging.getLogger(__name__)

@@ -2,10 +2,10 @@
 
 import time
 
-from slicewright.controller.actuators.bind_order import BindOrder
 from slicewright.controller.actuators.plan_monitor import Abandoned, PlanMonitor, abbreviated
 from slicewright.kube.objects import condition_of
 from slicewright.model import PodSet
+from slicewright.runtime.bind_order import BindOrder
 from slicewright.runtime.engine import MAX_TTL_SECONDS
 from slicewright.runtime.pod_nodes import Pod, PodSlot
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable
 
 from slicewright.controller.actuators.bind_barrier import BindBarrier
-from slicewright.controller.actuators.bind_order import counts_pods_of
 from slicewright.controller.actuators.context import LeaderContext
 from slicewright.controller.cache.gang_state import GangState, Plan
 from slicewright.model import AuditError, Fit, Preempt, SlicePlan, Workload
+from slicewright.runtime.bind_order import counts_pods_of
 
 
 class Abandoned(Exception):
