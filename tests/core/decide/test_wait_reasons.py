@@ -4,8 +4,20 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.core.solver import Solution
-from slicewright.model import Hold, Occupant, Preemption, Taint, WaitCode
-from slicewright.model.names import CPU, MEMORY, PARTITION_ID_LABELS, TPU
+from slicewright.model import (
+    Hold,
+    Layer,
+    Node,
+    NodeFilter,
+    Occupant,
+    PodSet,
+    Preemption,
+    Taint,
+    WaitCode,
+    amounts,
+)
+from slicewright.model.names import CPU, MEMORY, PARTITION_ID_LABELS, SLICE_SHAPE_LABEL, TPU
+from slicewright.model.tpu_pools import POOL_LABEL
 from tests.builders import (
     GPU,
     NOW,
@@ -184,3 +196,15 @@ def test_a_leader_is_told_of_the_taint_that_its_workers_tolerate_by_asking_for_c
 def test_tpu_pods_on_several_hosts_are_warned_if_they_ask_for_no_slice(count, warnings):
     decision = decide(cube("b0c0"), job("new", replace(tpu_pods("2x2x1"), count=count, slice=None)))
     assert sum("may not be connected" in each for each in decision.warnings) == warnings
+
+
+@pytest.mark.parametrize(
+    ("shape", "exclusive", "is_warned"),
+    [("2x2x1", None, False), ("2x2x2", None, True), ("2x2x2", Layer(POOL_LABEL, 2), False)],
+)
+def test_selecting_a_static_slice_does_not_by_itself_connect_its_hosts(shape, exclusive, is_warned):
+    labels = {SLICE_SHAPE_LABEL: shape, POOL_LABEL: "a"}
+    nodes = [Node(name, labels, {TPU: 4, "pods": 9}) for name in "ab"]
+    selector = NodeFilter(((SLICE_SHAPE_LABEL, shape),))
+    decision = decide(nodes, job("new", PodSet("main", 2, amounts({TPU: 4}), selector, exclusive=exclusive)))
+    assert any("may not be connected" in each for each in decision.warnings) == is_warned

@@ -31,6 +31,7 @@ from slicewright.kernels import QuotaCharge
 from slicewright.model import PodSet, Usage, Wait, WaitCode, WaitReason, Workload
 from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
 from slicewright.model.shape import CHIPS_PER_HOST, MAX_DOCUMENTED_CUBES
+from slicewright.model.tpu_pools import POOL_LABEL, static_slice_chips
 from slicewright.model.workload import gangs_of
 
 _MAX_CACHE_ENTRIES = 4096
@@ -241,7 +242,16 @@ def _warnings(pod_sets: Sequence[FlavoredPodSet]) -> Iterator[str]:
         if shape.partitions > MAX_DOCUMENTED_CUBES:
             yield f"{shape} takes {shape.partitions} cubes; GKE documents up to {MAX_DOCUMENTED_CUBES}"
     for each in pod_sets:
-        spec, selects = each.spec, each.requirements.filters[0].label_keys
-        is_connected = spec.slice or spec.topology.levels or selects & {SLICE_NAME_LABEL, SLICE_SHAPE_LABEL}
-        if spec.count * spec.chips_per_pod > CHIPS_PER_HOST and not is_connected:
+        spec = each.spec
+        if spec.count > 1 and spec.count * spec.chips_per_pod > CHIPS_PER_HOST and not _is_connected(each):
             yield f"pod set {spec.name} asks for no slice or topology, so its TPU hosts may not be connected"
+
+
+def _is_connected(pod_set: FlavoredPodSet) -> bool:
+    """Whether something keeps its TPU hosts together, or each is a slice by itself."""
+    spec, node_filter = pod_set.spec, pod_set.requirements.filters[0]
+    if spec.slice or spec.topology.levels or spec.exclusive or any(each.affinity for each in spec.pods):
+        return True
+    selects = node_filter.label_keys
+    is_one_host = SLICE_SHAPE_LABEL in selects and not static_slice_chips(node_filter, spec.chips_per_pod)
+    return is_one_host or not selects.isdisjoint((SLICE_NAME_LABEL, POOL_LABEL))

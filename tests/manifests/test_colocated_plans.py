@@ -1,0 +1,93 @@
+"""Exclusive topology and static TPU slices, from the manifests to the nodes."""
+
+import pytest
+
+from slicewright.core.scheduler import Scheduler
+from slicewright.model import Fit, Policy, Wait
+from slicewright.model.names import SLICE_SHAPE_LABEL, TPU
+from tests.builders import NOW
+from tests.manifests.documents import job, obj, read_both_ways, template
+from tests.manifests.test_colocation import (
+    HALVES,
+    JOB_SET,
+    POOL,
+    created,
+    job_set,
+    jobs,
+    lws,
+    pytorch,
+    ray,
+    tpu,
+)
+
+ONE_HOST, NO_CHIPS = template({TPU: 4}), template({"cpu": 1})
+
+
+def pools(**hosts):
+    """Return the nodes of pools of 4x4 slices. Each node's name starts with its pool's."""
+    return [
+        obj(
+            "Node",
+            f"{pool}{at}",
+            labels={POOL: pool, SLICE_SHAPE_LABEL: "4x4"},
+            status={"allocatable": {TPU: 4, "cpu": 8, "pods": 9, "nvidia.com/gpu": 1}},
+        )
+        for pool, count in hosts.items()
+        for at in range(count)
+    ]
+
+
+def plan(*documents):
+    """Return the pool of each pod, by workload. A workload that waits has none."""
+    scheduler, found = Scheduler(Policy(), read_both_ways(documents)[1]), {}
+    for decision in scheduler.plan(scheduler.pending(), NOW):
+        assert isinstance(decision.outcome, Fit | Wait)
+        assert decision.proof.optimal
+        pod_sets = decision.outcome.placement.pod_sets if isinstance(decision.outcome, Fit) else ()
+        found[decision.workload.partition("/")[2]] = "".join(
+            node[0] for each in pod_sets for node in each.nodes
+        )
+    return found
+
+
+@pytest.mark.parametrize(
+    "owner",
+    [
+        job(pods=8, pod_template=tpu()),
+        job_set(jobs(2, 4, tpu()), key=""),
+        job_set(jobs(2, 4, ONE_HOST), key=POOL),
+        job_set(jobs(1, 4, ONE_HOST), jobs(1, 4, ONE_HOST, name="b"), key=POOL),
+        lws(4, tpu(), tpu(), replicas=2),
+        lws(4, ONE_HOST, ONE_HOST, replicas=2, whole=POOL),
+        lws(8, ONE_HOST, ONE_HOST, parts={"subGroupSize": 4}, part=POOL),
+        pytorch(7),
+        ray(2, 4),
+    ],
+)
+def test_two_slices_take_two_whole_pools(owner):
+    assert "".join(plan(owner, *pools(a=3, b=4, c=3, d=4)).values())[-8:] in ("bbbbdddd", "ddddbbbb")
+    assert "" in plan(owner, *pools(a=3, b=4, c=3)).values()
+
+
+def test_exclusive_groups_do_not_share_a_pool_that_has_room_for_both():
+    for owner in (
+        job_set(jobs(2, 2, NO_CHIPS), key=POOL),
+        lws(4, NO_CHIPS, NO_CHIPS, parts=HALVES, part=POOL),
+    ):
+        assert list(plan(owner, *pools(a=4, b=1)).values()) in (["aabb"], ["bbaa"])
+        assert list(plan(owner, *pools(a=4)).values()) == [""]
+
+
+def test_a_running_exclusive_job_keeps_out_only_the_pods_of_job_sets():
+    owner = job_set(jobs(1, 1), key=POOL)
+    others = job_set(jobs(1, 1, NO_CHIPS), name="set", key=""), job("plain", pod_template=NO_CHIPS)
+    assert plan(owner, created(owner, 0, 0, "a0", POOL), *others, *pools(a=2)) == {"set": "", "plain": "a"}
+
+
+def test_each_job_goes_to_the_nodes_that_were_labelled_for_it():
+    nodes = pools(a=1, b=1, c=1)
+    for node, replica in zip(nodes, (1, 2, 0), strict=True):
+        node["metadata"]["labels"][f"alpha.{JOB_SET}/namespaced-job"] = f"default_train-workers-{replica}"
+        node["spec"] = {"taints": [{"key": f"alpha.{JOB_SET}/no-schedule", "effect": "NoSchedule"}]}
+    owner = job_set(jobs(2, 2, NO_CHIPS), key=POOL, annotations={f"alpha.{JOB_SET}/node-selector": "true"})
+    assert plan(owner, *nodes) == {"train": "ccaa"}
