@@ -42,7 +42,7 @@ def plan(*documents):
     scheduler, found = Scheduler(Policy(), read_both_ways(documents)[1]), {}
     for decision in scheduler.plan(scheduler.pending(), NOW):
         assert isinstance(decision.outcome, Fit | Wait)
-        assert decision.proof.optimal
+        assert (decision.proof.optimal, decision.warnings) == (True, ())
         pod_sets = decision.outcome.placement.pod_sets if isinstance(decision.outcome, Fit) else ()
         found[decision.workload.partition("/")[2]] = "".join(
             node[0] for each in pod_sets for node in each.nodes

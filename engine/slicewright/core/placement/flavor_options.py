@@ -180,7 +180,8 @@ class FlavorOptionsCache:
         if isinstance(flavor_options, Wait) or not is_constrained(self._index.pods, workload):
             return flavor_options
         assignments = [each.bound_by(workload) for each in flavor_options.assignments]
-        return replace(flavor_options, assignments=assignments, first_fit_wins=False)
+        warnings = flavor_options.warnings and _without_kept_together(flavor_options.warnings, workload)
+        return replace(flavor_options, assignments=assignments, first_fit_wins=False, warnings=warnings)
 
     def _without_pod_infos(self, workload: Workload, held: HeldFlavors) -> FlavorOptions | Wait:
         """Return the options for the pod sets alone, since each job has labels of its own."""
@@ -244,13 +245,26 @@ def _warnings(pod_sets: Sequence[FlavoredPodSet]) -> Iterator[str]:
     for each in pod_sets:
         spec = each.spec
         if spec.count > 1 and spec.count * spec.chips_per_pod > CHIPS_PER_HOST and not _is_connected(each):
-            yield f"pod set {spec.name} asks for no slice or topology, so its TPU hosts may not be connected"
+            yield _unconnected(spec)
+
+
+def _unconnected(pod_set: PodSet) -> str:
+    return f"pod set {pod_set.name} asks for no slice or topology, so its TPU hosts may not be connected"
+
+
+def _without_kept_together(warnings: Sequence[str], workload: Workload) -> tuple[str, ...]:
+    """Drop the warnings that the pods' own rules answer. The options were made without those."""
+    together = (
+        each for each in workload.pod_sets if each.exclusive or any(pod.affinity for pod in each.pods)
+    )
+    answered = set(map(_unconnected, together))
+    return tuple(each for each in warnings if each not in answered)
 
 
 def _is_connected(pod_set: FlavoredPodSet) -> bool:
     """Whether something keeps its TPU hosts together, or each is a slice by itself."""
     spec, node_filter = pod_set.spec, pod_set.requirements.filters[0]
-    if spec.slice or spec.topology.levels or spec.exclusive or any(each.affinity for each in spec.pods):
+    if spec.slice or spec.topology.levels:
         return True
     selects = node_filter.label_keys
     is_one_host = SLICE_SHAPE_LABEL in selects and not static_slice_chips(node_filter, spec.chips_per_pod)
