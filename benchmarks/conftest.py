@@ -27,16 +27,24 @@ def solve() -> Iterator[Solve]:
 
 @pytest.fixture
 def measure(benchmark: BenchmarkFixture, pytestconfig: pytest.Config) -> Measure:
-    """Audit each decision once, which also warms the index; then time them all equally often."""
+    """Audit each decision once, which also warms the index; then time them all equally often.
 
-    def run(title: str, questions: Sequence[Question], target_ms: float | None = None) -> list[TimedDecision]:
+    `renew` makes the workload that is timed from the one in the question, anew for each round.
+    """
+
+    def run(
+        title: str,
+        questions: Sequence[Question],
+        target_ms: float | None = None,
+        renew: Callable[[Workload], Workload] = lambda workload: workload,
+    ) -> list[TimedDecision]:
         audited = [time_decisions(session, [workload], rounds=1)[0] for session, workload in questions]
         upcoming = cycle(questions)
 
         def next_question() -> tuple[Question, dict[str, Any]]:
             session, workload = next(upcoming)
             session.disturb()
-            return (session, workload), {}
+            return (session, renew(workload)), {}
 
         passes = max(3, -(-_LEAST_ROUNDS // len(questions)))
         benchmark.pedantic(Session.decide, setup=next_question, rounds=passes * len(questions))  # type: ignore[no-untyped-call]
