@@ -73,11 +73,27 @@ class ControlPlane:
     def service_writes(self) -> list[dict]:
         return [call for call in self.service_calls() if call["verb"] not in ("get", "list", "watch")]
 
+    @contextmanager
+    def also_running(self, *controllers: str) -> Iterator[None]:
+        """Run further controllers of Kubernetes for a while. They would disturb the other tests."""
+        flags = (f"--kubeconfig={self.admin_kubeconfig}", "--leader-elect=false", "--secure-port=0")
+        command = [
+            str(self.programs / "kube-controller-manager"),
+            *flags,
+            f"--controllers={','.join(controllers)}",
+        ]
+        process = Process(command, self.folder / "further-controllers.log")
+        try:
+            yield
+        finally:
+            process.kill()
+
     def reset(self) -> None:
         """Remove whatever a test made."""
         leases = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases"
+        claims = "/api/v1/namespaces/default/persistentvolumeclaims"
         made = [path for path in self.kube.collections if path != PODS]
-        for path in dict.fromkeys([JOBS, *made, SLICES, EVENTS, leases]):
+        for path in dict.fromkeys([JOBS, *made, claims, SLICES, EVENTS, leases]):
             self.kube.delete(path)
         self.kube.collections.clear()
         eventually(lambda: self._force_out(PODS) and self._force_out(SLICES), "the cluster is empty")

@@ -5,6 +5,7 @@ import pytest
 from tests.e2e.objects import GPU, gpu_job, pod, pod_group, rack, template
 from tests.e2e.programs import eventually
 from tests.e2e.test_faults import start_pair
+from tests.manifests.storage_objects import ephemeral
 
 pytestmark = pytest.mark.e2e
 
@@ -41,7 +42,8 @@ def test_no_pod_binds_on_a_plan_with_a_node_that_the_scheduler_does_not_offer(cl
 def test_no_pod_binds_while_one_lacks_its_volume(cluster):
     cluster.start(rack("a", PODS_IN_GANG), bindSeconds=3)
     *first, last = pod_group("group", PODS_IN_GANG, template(GPU, 8))
-    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "missing"}}]
+    # Slicewright cannot tell that this claim will never be bound.
+    volumes = ephemeral(storage_class=None)["volumes"]
     cluster.kube.create_all([*first, last | {"spec": last["spec"] | {"volumes": volumes}}])
     cluster.event("PlanFailed", "group-0", "did not accept")
     assert cluster.ever_bound("group") == set()

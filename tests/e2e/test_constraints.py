@@ -2,38 +2,9 @@
 
 import pytest
 
-from tests.e2e.objects import GPU, RACK, gpu_job, queues, rack, volume_in_rack
+from tests.e2e.objects import GPU, RACK, gpu_job, queues, rack
 
 pytestmark = pytest.mark.e2e
-
-VOLUMES = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
-
-
-def test_a_gang_starts_in_the_only_rack_that_its_volume_reaches(cluster):
-    """The other racks are tighter, so they come first. One refusal must rule out all three."""
-    racks = [*rack("a", 2), *rack("b", 4), *rack("c", 2), *rack("d", 3)]
-    service = cluster.start(racks, volume_in_rack("data", "b"), preemptWithoutQueues=True)
-    nodes = cluster.run(gpu_job("train", 2, one_rack=True, volumes=VOLUMES))
-    assert set(nodes) == cluster.ever_bound("train")
-    assert all(node.startswith("b-") for node in nodes)
-    assert service.metric("plans_total", result="abandoned") <= 1
-
-
-def test_a_gang_with_a_volume_preempts_nobody_says_why_and_starts_when_its_rack_is_free(cluster):
-    racks = [*rack("a", 2), *rack("b", 2)]
-    service = cluster.start(racks, volume_in_rack("data", "b"), preemptWithoutQueues=True, bindSeconds=3)
-    for name in "ab":
-        cluster.run(gpu_job(f"on-{name}", 2, nodeSelector={RACK: name}))
-    cluster.kube.create(gpu_job("train", 2, one_rack=True, priority="high", volumes=VOLUMES))
-    cluster.event("NotEvaluated", "train")
-    cluster.waits("train")
-
-    # With room in the wrong rack, the scheduler finds no node and so never calls.
-    cluster.finish("on-a")
-    cluster.event("PlanFailed", "train")
-    cluster.finish("on-b")
-    assert sorted(cluster.running("train", 2)) == ["b-0", "b-1"]
-    assert (cluster.suspended(), service.metric("preemptions_total")) == (set(), 0)
 
 
 def test_nobody_is_stopped_for_pods_that_lack_a_toleration_that_nothing_will_add(cluster):

@@ -9,7 +9,8 @@ from tests.testbed.api_rules import merged
 from tests.testbed.api_server import Fault
 
 SPEND_RETRIES = {"metadata": {"annotations": {"slicewright.dev/spend-retries": "true"}}}
-VOLUME = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+VOLUME = {"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}]}
+"""A volume that is not evaluated: nothing says where its claim will be bound."""
 
 
 def on_rack(name):

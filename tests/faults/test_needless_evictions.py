@@ -32,9 +32,6 @@ _REQUIRED = {"requiredDuringSchedulingIgnoredDuringExecution": [_NEAR_THE_CACHE]
 _SPREAD = {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"} | _NEAR_THE_CACHE
 HARD_CONSTRAINTS = {
     "volume": VOLUME,
-    "ephemeral volume": {
-        "volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {"spec": {}}}}]
-    },
     "pod affinity": {"affinity": {"podAffinity": _REQUIRED}},
     "pod anti-affinity": {"affinity": {"podAntiAffinity": _REQUIRED}},
     "spread": {"topologySpreadConstraints": [_SPREAD]},

@@ -25,7 +25,7 @@ from tests.manifests.owners import owner_of, task
 REQUIRED, PREFERRED = (f"{each}DuringSchedulingIgnoredDuringExecution" for each in ("required", "preferred"))
 TERM = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "rack"}
 CLAIM = {"name": "data", "persistentVolumeClaim": {"claimName": "data"}}
-VOLUMES = "the topology of persistent volumes"
+VOLUMES = "the nodes of PersistentVolumeClaim data, which is not in the input"
 KOORDINATOR = "gang.scheduling.koordinator.sh"
 IN_GROUP = {"scheduling.x-k8s.io/pod-group": "g"}
 
@@ -53,7 +53,6 @@ def assert_left_out(workload, name, is_hard):
         ),
         ({"resourceClaims": [{"name": "gpu"}]}, "resource claims", True),
         ({"volumes": [CLAIM]}, VOLUMES, True),
-        ({"volumes": [{"name": "scratch", "ephemeral": {"volumeClaimTemplate": {}}}]}, VOLUMES, True),
         ({"volumes": [{"name": "shm", "emptyDir": {}}]}, "", False),
     ],
 )
@@ -66,33 +65,17 @@ def test_a_pods_constraint_counts_on_the_template_or_on_any_pod(spec, name, is_h
 def test_the_warning_names_the_pod_set_and_each_constraint():
     spec = {"volumes": [CLAIM], "affinity": {"nodeAffinity": {PREFERRED: [{}]}}}
     assert sole(pod("p", spec=spec)).warnings == (
-        f"not evaluated for pod set main: preferred node affinity, {VOLUMES}",
+        "not evaluated for pod set main: preferred node affinity",
+        f"not evaluated: {VOLUMES}",
     )
 
 
-SPARK_CLAIM = "spark.kubernetes.driver.volumes.persistentVolumeClaim.data.options.claimName"
 GATHER = f"{KOORDINATOR}/network-topology-spec"
 
 
 @pytest.mark.parametrize(
     ("owner", "name", "is_hard"),
     [
-        (owner_of("StatefulSet", {"volumeClaimTemplates": [{"spec": {}}]}), VOLUMES, True),
-        (
-            owner_of(
-                "LeaderWorkerSet",
-                {"leaderWorkerTemplate": {"workerTemplate": template(), "volumeClaimTemplates": [{}]}},
-            ),
-            VOLUMES,
-            True,
-        ),
-        (owner_of("VolcanoJob", {"volumes": [{"mountPath": "/d", "volumeClaimName": "d"}]}), VOLUMES, True),
-        (owner_of("SparkApplication", {"sparkConf": {SPARK_CLAIM: "data"}}), VOLUMES, True),
-        (
-            owner_of("SparkApplication", {"driver": {"template": {"spec": {"volumes": [CLAIM]}}}}),
-            VOLUMES,
-            True,
-        ),
         (
             owner_of("VolcanoJob", {"networkTopology": {"highestTierAllowed": 1}}),
             "Volcano's networkTopology",
@@ -138,8 +121,7 @@ def test_an_owners_constraint(owner, name, is_hard):
     assert_left_out(sole(owner), name, is_hard)
 
 
-def test_sparks_volumes_and_annotations():
-    assert sole(owner_of("SparkApplication", {"volumes": [CLAIM]})).unevaluated == (VOLUMES,)
+def test_sparks_annotations():
     setting = "spark.kubernetes.driver.annotation.kueue.x-k8s.io/podset-required-topology"
     (driver,) = sole(owner_of("SparkApplication", {"sparkConf": {setting: "rack"}})).pod_sets
     assert driver.topology.required == "rack"

@@ -72,7 +72,7 @@ class GangState:
     why_protected: str = ""
     """What in other objects keeps it from being a victim, or empty."""
     stuck: str = ""
-    """A sentence that names one of its pods that is stuck on a dead node."""
+    """A sentence that names a pod of it that is stuck on a dead node, or the quota that refuses its pods."""
     plan: Plan | None = None
     """The plan that is being carried out."""
     pod_nodes: PodNodes | None = None

@@ -151,6 +151,7 @@ class Catalog:
             self._trees.record_change(key, undo[key], edits[key])
             self._index.devices.record_pod_change(key, undo[key], edits[key])
             roots.update(dict.fromkeys(self._index.record_rules(undo[key], edits[key])))
+            roots.update(dict.fromkeys(self._index.record_volumes(key, undo[key], edits[key])))
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         self._budgets.record_changes(undo)
         roots |= self._index.readers(

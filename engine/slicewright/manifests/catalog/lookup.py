@@ -80,6 +80,11 @@ class ObjectIndex:
         for key in self.selected_labels.record_change(before, after):
             yield from self._readers[_SELECTED._replace(name=key)]
 
+    def record_volumes(self, key: Key, before: Object | None, after: Object | None) -> Iterator[Key]:
+        """Count the volumes of one changed pod, and yield the roots of other trees to rebuild."""
+        for changed in self.storage.record_pod_change(before, after) if key.kind == "Pod" else ():
+            yield from self._readers[changed]
+
     def readers(self, keys: Iterable[Key]) -> dict[Key, None]:
         """Return the roots of the trees that depend on any of these keys."""
         return {root: None for key in sorted(keys) for root in self._readers[key]}

@@ -183,9 +183,10 @@ class _GangVolumes:
         self._lookup, self._pods, self._is_started = lookup, pods, is_started
         self._claims = Claims(lookup)
         self._every = sum((each.counts() for each in pods.values()), Counter[_Pod]())
-        self._users = Counter[str]()
+        self._users, self._disk_users = Counter[str](), Counter[Disk]()
         for pod, alike in self._every.items():
             self._users.update({use.claim: alike for use in pod.uses if use.claim})
+            self._disk_users.update(dict.fromkeys(pod.disks, alike))
         self._may_add_affinity = False
         self._infos: dict[_Pod, PodInfo] = {}
         self._unevaluated: dict[str, None] = {}
@@ -325,7 +326,7 @@ class _GangVolumes:
             if self._limit(use.binding.driver) is not None:
                 is_shared = (
                     not self._is_started
-                    and use.claim
+                    and bool(use.claim)
                     and (self._users[use.claim] > 1 or self._claims.is_in_use(use.claim))
                 )
                 yield (
@@ -334,7 +335,8 @@ class _GangVolumes:
                 )
         for disk in pod.disks:
             if self._limit(disk.driver) is not None:
-                yield disk.driver, "" if disk.is_exclusive else "".join(disk.names)
+                is_shared = not disk.is_exclusive and self._disk_users[disk] > 1
+                yield disk.driver, "".join(disk.names) if is_shared else ""
 
     def _limit(self, driver: str) -> int | None:
         facts = self._claims.driver(driver)

@@ -1,9 +1,8 @@
-"""What kube-scheduler filters on beyond a pod's plain requests: resizes in place, and inline disks."""
+"""What a pod holds while it is resized in place."""
 
 import pytest
 
-from tests.manifests.documents import container, gang_of, job, pod, redacted, template
-from tests.manifests.owners import owner_of
+from tests.manifests.documents import container, gang_of, pod, redacted
 
 INFEASIBLE = {"type": "PodResizePending", "status": "True", "reason": "Infeasible"}
 
@@ -44,20 +43,3 @@ def test_redaction_keeps_only_the_amounts_of_a_container_that_is_being_resized()
     steady = resized("2", "2")
     steady["spec"]["containers"][0]["resources"]["requests"] = {"cpu": "2"}
     assert "containerStatuses" not in redacted(steady)["status"]
-
-
-@pytest.mark.parametrize(
-    ("source", "is_hard"),
-    [
-        *((each, True) for each in ("awsElasticBlockStore", "azureDisk", "cinder", "gcePersistentDisk")),
-        *((each, True) for each in ("iscsi", "portworxVolume", "rbd", "vsphereVolume")),
-        *((each, False) for each in ("csi", "nfs", "emptyDir")),
-    ],
-)
-def test_an_inline_disk_is_a_hard_constraint(source, is_hard):
-    volumes = [{"name": "data", source: {"readOnly": False}}]
-    for owner in (
-        job(pod_template=template(volumes=volumes)),
-        owner_of("SparkApplication", {"volumes": volumes}),
-    ):
-        assert gang_of(owner).workload.unevaluated == (("inline disk volumes",) if is_hard else ())
