@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -63,14 +63,18 @@ class E2eCluster:
         self._extras = ExitStack()
 
     def start(
-        self, *objects: Iterable[dict], through: ApiProxy | None = None, **cluster_policy: object
+        self,
+        *objects: Iterable[dict],
+        through: ApiProxy | None = None,
+        edit_scheduler: Callable[[dict], None] | None = None,
+        **cluster_policy: object,
     ) -> Replica:
         """Create the objects, and run one replica and the scheduler."""
         for each in objects:
             self.kube.create_all(each)
         self.release.install({"policy": {"cluster": cluster_policy}})
         service = self.release.start_service(through.url if through else "")
-        self.scheduler = self.release.start_scheduler(service)
+        self.scheduler = self.release.start_scheduler(service, edit_scheduler)
         service.wait_until(service.leads, "the service leads")
         return service
 

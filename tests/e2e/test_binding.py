@@ -103,13 +103,15 @@ def test_a_gang_is_planned_again_whole_when_a_planned_node_is_cordoned(cluster):
 
 
 def test_no_pod_binds_while_the_scheduler_refuses_one_planned_node(cluster):
-    """Host ports are the scheduler's to check, so here it alone knows that a node will not do."""
-    service = cluster.start(rack("a", 4), rack("b", 5), bindSeconds=3)
-    port = {"name": "main", "image": "none", "ports": [{"containerPort": 80, "hostPort": 80}]}
-    cluster.kube.create(pod("squatter", template(GPU, 0, nodeName="a-2", containers=[port])))
-    job = gpu_job("train", 4, one_rack=True)
-    job["spec"]["template"]["spec"]["containers"][0]["ports"] = port["ports"]
-    nodes = cluster.run(job)
+    """The scheduler's profile rules out a node, so it alone knows that the node will not do."""
+
+    def avoid_one_node(config):
+        term = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["a-2"]}]}
+        added = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+        config["profiles"][0]["pluginConfig"] = [{"name": "NodeAffinity", "args": {"addedAffinity": added}}]
+
+    service = cluster.start(rack("a", 4), rack("b", 5), edit_scheduler=avoid_one_node, bindSeconds=3)
+    nodes = cluster.run(gpu_job("train", 4, one_rack=True))
     assert set(nodes) == cluster.ever_bound("train") < {f"b-{number}" for number in range(5)}
     cluster.event("PlanFailed", "train", "did not accept a-2")
     assert service.metric("problems_total", problem="bind_timeout") == 1
