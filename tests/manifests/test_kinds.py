@@ -199,9 +199,9 @@ def test_every_constraint_that_is_not_evaluated_is_named():
     spec = {
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]}},
         "topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}],
-        "resourceClaims": [{"name": "a"}],
+        "resourceClaims": [{"name": "a", "resourceClaimName": "a"}],
     }
-    (warning,) = sole(job(pod_template=template(**spec))).warnings
+    warning = "; ".join(sole(job(pod_template=template(**spec))).warnings)
     assert all(each in warning for each in ("anti-affinity", "spread", "resource claims"))
 
 

@@ -25,7 +25,19 @@ from tests.manifests.devices.objects import (
     plan,
     resource_slice,
 )
-from tests.manifests.documents import QUEUE, cluster_of, indexed, job, obj, objects, pod, queues, template
+from tests.manifests.documents import (
+    QUEUE,
+    cluster_of,
+    indexed,
+    job,
+    obj,
+    objects,
+    pod,
+    queues,
+    redacted,
+    template,
+    warnings_of,
+)
 
 A, H = "A100", "H100"
 
@@ -304,6 +316,35 @@ def test_a_selector_may_fail_on_a_node_that_the_pods_do_not_select():
 def test_a_pod_names_a_claim_or_a_template():
     user = job("train", 1, template(CPU, resourceClaims=[{"name": "devices"}]))
     assert "spec.resourceClaims[0]" in decide(*fleet(n=[A]), user).outcome.message
+
+
+def test_a_claim_for_part_of_a_tpu_host_is_named():
+    driver = "tpu.google.com"
+    nodes = [device_class(driver), node("n"), resource_slice("n", *["v6e"] * 4, driver=driver)]
+    assert proved_on(decide(*nodes, *claiming(ask("All", device_class=driver)))) == ["n"]
+    assert "part of a TPU host" in left_out(*nodes, *claiming(ask(2, device_class=driver)))
+
+
+def test_a_resource_quota_limits_the_claims_that_are_yet_to_be_made():
+    hard = {f"{DRIVER}.deviceclass.resource.k8s.io/devices": 5}
+    documents = [*fleet(n=[A] * 8), obj("ResourceQuota", "gpus", {"hard": hard}, api_version="v1")]
+    assert proved_on(decide(*documents, *claiming(ask(2), pods=2))) == ["n", "n"]
+    assert "ResourceQuota" in proved_wait(
+        decide(*documents, claim("other", ask(2)), *claiming(ask(2), pods=2))
+    )
+
+
+def test_a_snapshot_keeps_no_driver_parameters():
+    config = [{"opaque": {"driver": DRIVER, "parameters": {"token": "SECRET"}}}]
+    made, stencil = claim("x", ask(), on="n", devices=["d0"]), claim_template("t", ask())
+    for holder in (made["spec"], made["status"]["allocation"], stencil["spec"]["spec"]):
+        holder["devices"]["config"] = config
+    made["status"]["devices"] = [{"data": {"key": "SECRET"}}]
+    stencil["spec"]["metadata"] = {"annotations": {"token": "SECRET"}}
+    for each in (made, stencil, device_class(config=config)):
+        assert "SECRET" not in str(redacted(each))
+        assert objects(redacted(each))[0].body == objects(each)[0].body
+        assert warnings_of(each) == ""
 
 
 def live_catalog(*documents):

@@ -1,7 +1,7 @@
 """Turns the device claims of a gang's pods into requests, node selectors and affinity."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -27,7 +27,16 @@ from slicewright.manifests.schema.device_claims import (
 )
 from slicewright.manifests.schema.devices import DRA
 from slicewright.manifests.schema.templates import Template
-from slicewright.model import InputError, PodAffinityTerm, PodInfo, PodSet, Requirement, Workload, amounts
+from slicewright.model import (
+    InputError,
+    PodAffinityTerm,
+    PodInfo,
+    PodSet,
+    QuotaCharge,
+    Requirement,
+    Workload,
+    amounts,
+)
 from slicewright.model.matching import NODE_NAME_FIELD, Term
 from slicewright.model.names import DEVICE_CLASS_PREFIX
 
@@ -112,6 +121,8 @@ class _GangDevices:
         self.obstacles: list[str] = []
         self.selections: set[Selection] = set()
         self.pods_with_devices: dict[int, int] = {}
+        self.claims_to_make = Counter[tuple[PodSet, ClaimSpec, str]]()
+        """How many pods of a set still need the claim of each entry in their `resourceClaims`."""
         lookup.reads.update((index.CLASSES, index.RESOURCES))
 
     def applied(self) -> Workload:
@@ -132,8 +143,14 @@ class _GangDevices:
             workload,
             unevaluated=(*workload.unevaluated, *names),
             warnings=(*workload.warnings, *(f"not evaluated: {name}" for name in names)),
+            quota_charges=(*workload.quota_charges, *self._quota_charges()),
             cannot_start=workload.cannot_start or next(iter(self.obstacles), ""),
         )
+
+    def _quota_charges(self) -> Iterator[QuotaCharge]:
+        # A workload has charges only if its namespace has a ResourceQuota.
+        for (pod_set, spec, _), count in self.claims_to_make.items() if self.workload.quota_charges else ():
+            yield QuotaCharge(pod_set.name, spec.quota_usage, pod_set.count - count)
 
     def _add_own(self, pods: _Pods) -> None:
         """Add the claims that are made for each pod: from templates, and for its containers' requests."""
@@ -174,6 +191,7 @@ class _GangDevices:
         spec = self._body(self._key("ResourceClaimTemplate", name))
         if spec is not None:
             self._add(pods, spec, f"ResourceClaimTemplate {name}")
+            self.claims_to_make[pods.pod_set, spec, entry.name] += pods.count
         elif not self._related(index.DOMAIN_OF, name):
             self._note_missing(pods, f"ResourceClaimTemplate {name}")
         elif self._has_channels():

@@ -10,6 +10,7 @@ from slicewright.manifests.catalog.gang import GangObjects, Member, SchedulerFil
 from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
 from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Key, Object
+from slicewright.manifests.schema.device_claims import ResourceClaim
 from slicewright.manifests.schema.pods import Pod
 from slicewright.manifests.schema.requests import PodResources, Requests
 from slicewright.manifests.schema.resource_quotas import PRIORITY_CLASS_SCOPE, RESOURCE_QUOTA, UncountedQuota
@@ -98,6 +99,8 @@ class ResourceQuotas:
                 charges[key.namespace].append(replace(charge, usage=usage, created=1))
             elif isinstance(each.body, Claim):
                 charges[key.namespace].append(QuotaCharge("", Claims(lookup).quota_usage(each.body.spec), 1))
+            elif isinstance(each.body, ResourceClaim):
+                charges[key.namespace].append(QuotaCharge("", each.body.spec.quota_usage, 1))
         for gang in gangs.values():
             workload = gang.workload
             if workload and workload.admission and not gang.members and workload.namespace in namespaces:

@@ -119,6 +119,9 @@ class Demand:
         self.amounts.update(dict.fromkeys(self._index.counted.of_request(option.selection), option.count))
         if option.nodes is not None:
             self.node_selectors.append(named_nodes(option.nodes))
+        larger = (node for node, count in supply.tpu_hosts.items() if count > option.count)
+        if option.alternatives[0].count and any(map(self._may_use, larger)):
+            self.unevaluated.append("a claim for part of a TPU host, which the driver refuses on the node")
         if why := self._index.counted.why_inexact(option.selection):
             self.unevaluated.append(why)
 

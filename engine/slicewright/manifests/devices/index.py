@@ -77,6 +77,8 @@ class DeviceIndex:
         self._is_live = False
         self._selections = Counter[Selection]()
         self._inputs: object = None
+        self._layouts: dict[str, dict[DeviceId, list[str]]] = {}
+        """The resources that count each device, by node."""
         self._supplies: dict[Selection, Supply] = {}
         self._related: dict[Hashable, set[Any]] = {}
         """The claims of each device and pod, and what else is looked up by a pseudo-key."""
@@ -243,17 +245,25 @@ class DeviceIndex:
 
     def _recount(self) -> None:
         filters = {*map(DeviceFilter, self.classes), *(each for own in self._selections for each in own)}
-        if nodes := self.inventory.refresh(filters, self.classes):
-            self._supplies.clear()
-            self._changed_nodes |= nodes
-            self._changed.update(DEVICES_ON._replace(name=each) for each in nodes)
-            self._changed.add(POOLS)
+        nodes = self.inventory.refresh(filters, self.classes)
         inputs = (dict(self.classes), set(self._selections), set(self.inventory.traits))
+        if not nodes and inputs == self._inputs:
+            return
+        self._supplies.clear()
+        self._changed.add(POOLS)
         if inputs != self._inputs:
-            self._inputs, self.counted = inputs, DeviceResources(*inputs)
-            self._supplies.clear()
-            self._changed_nodes.update(self.inventory.nodes)
-            self._changed.add(RESOURCES)
+            before, self._inputs, self.counted = self.counted, inputs, DeviceResources(*inputs)
+            nodes.update(self.inventory.nodes)
+            if not self.counted.agrees_with(before):
+                self._changed.add(RESOURCES)
+        # A new selector seldom changes how a node's devices count, and its gangs then need no rebuilding.
+        for node in nodes:
+            layout = {device: self.counted.of_device(traits) for device, traits in self.inventory.on(node)}
+            if layout != self._layouts.pop(node, {}):
+                self._changed_nodes.add(node)
+                self._changed.add(DEVICES_ON._replace(name=node))
+            if layout:
+                self._layouts[node] = layout
 
 
 def is_same_uid(one: str, other: str) -> bool:

@@ -13,6 +13,7 @@ PoolId: TypeAlias = tuple[str, str]
 Traits: TypeAlias = frozenset[DeviceFilter]
 """The filters that a device passes. Devices with equal traits are interchangeable."""
 _NONE: Traits = frozenset()
+_TPU_DRIVER = "tpu.google.com"
 
 
 class Failure(NamedTuple):
@@ -67,7 +68,7 @@ class Inventory:
 
     @property
     def nodes(self) -> Iterable[str]:
-        return filter(None, self._pools_on)
+        return self._pools_on.keys()
 
     def record_change(self, name: str, before: ResourceSlice | None, after: ResourceSlice | None) -> None:
         if before:
@@ -152,6 +153,15 @@ class Supply:
             if not pool.is_complete:
                 self.incomplete |= pool.nodes
             self.failures += (failure for each in filters for failure in pool.failures.get(each, ()))
+
+    @cached_property
+    def tpu_hosts(self) -> dict[str, int]:
+        """How many chips each node has in Google's TPU driver."""
+        counts = {
+            node: sum(each.driver == _TPU_DRIVER for each in own.values())
+            for node, own in self.by_node.items()
+        }
+        return {node: count for node, count in counts.items() if count}
 
     @cached_property
     def has_partitions(self) -> bool:

@@ -27,12 +27,12 @@ class DeviceResources:
     def __init__(
         self, classes: Mapping[str, DeviceClass], selections: Iterable[Selection], traits: Iterable[Traits]
     ) -> None:
-        self._traits = frozenset(traits)
+        self._traits, self._selections = frozenset(traits), frozenset(selections)
         self._sets = {
             DEVICE_CLASS_PREFIX + name: self._set((DeviceFilter(name),)) for name in sorted(classes)
         }
         self._left_out: set[_Set] = set()
-        self._add_sets(sorted((_name(each), self._set(each)) for each in selections))
+        self._add_sets(sorted((_name(each), self._set(each)) for each in self._selections))
         # Of several classes with one extended resource, Kubernetes takes the newest, then the first by name.
         ranked = sorted(classes, key=lambda name: (-classes[name].created_at, name), reverse=True)
         self.extended = {each: name for name in ranked if (each := classes[name].extended_resource)}
@@ -43,6 +43,14 @@ class DeviceResources:
             each: [name for name, members in self._sets.items() if each in members] for each in self._traits
         }
         self._of_request: dict[Selection, list[str]] = {}
+
+    def agrees_with(self, earlier: "DeviceResources") -> bool:
+        """Whether the requests that were worked out with the earlier resources are still right."""
+        return self.extended == earlier.extended and all(
+            self.of_request(each) == names
+            for each, names in earlier._of_request.items()
+            if each in self._selections
+        )
 
     def of_device(self, traits: Traits) -> list[str]:
         """Return the resources that count a device."""

@@ -1,5 +1,6 @@
 """Reads what asks for DRA devices: ResourceClaims, their templates, and a pod's references to them."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -14,7 +15,7 @@ from slicewright.manifests.schema.matching import (
     read_node_selector,
     read_tolerations,
 )
-from slicewright.model import InputError, Toleration
+from slicewright.model import Amounts, InputError, Toleration, amounts
 from slicewright.model.matching import Term
 
 MAX_DEVICES = 32
@@ -75,6 +76,18 @@ class ClaimSpec(Struct, frozen=True, cache_hash=True):
         """The devices of each alternative, and of each request as a whole."""
         whole = {selection_of(request) for request in self.requests}
         return whole | {(each.devices,) for request in self.requests for each in request}
+
+    @property
+    def quota_usage(self) -> Amounts:
+        """What one such claim counts for in a ResourceQuota, which assumes the most that it could take."""
+        usage = Counter({f"count/resourceclaims.{DRA}": 1})
+        for request in self.requests:
+            most = Counter[str]()
+            for each in request:
+                name = f"{each.devices.device_class}.deviceclass.{DRA}/devices"
+                most[name] = max(most[name], each.count or MAX_DEVICES)
+            usage += most
+        return amounts(usage)
 
 
 class Allocation(NamedTuple):
