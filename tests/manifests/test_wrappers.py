@@ -8,6 +8,7 @@ import pytest
 from slicewright import manifests
 from slicewright.model import Cluster
 from tests.builders import GPU
+from tests.controller.test_redaction import with_one_part_replaced
 from tests.manifests.documents import (
     QUEUE,
     ago,
@@ -224,6 +225,31 @@ def test_a_faulty_app_wrapper_is_invalid(component, error):
     workload = sole(app_wrapper(component))
     assert workload.name == "default/app"
     assert error in workload.error
+
+
+def test_the_replicas_of_a_wrapped_leader_worker_set_need_not_share_a_domain():
+    workers = template(annotations={"kueue.x-k8s.io/podset-required-topology": "rack"})
+    spec = {"replicas": 3, "leaderWorkerTemplate": {"size": 2, "workerTemplate": workers}}
+    workload = sole(app_wrapper(obj("LeaderWorkerSet", "serve", spec)))
+    assert (counts(workload), workload.pod_sets[0].topology.required) == ({"serve": 6}, "")
+    assert workload.unevaluated == ("the topology of each replica of LeaderWorkerSet serve",)
+
+
+@pytest.mark.parametrize("odd", [None, 3, "text", [], [[1]], {}, {"name": []}], ids=repr)
+def test_no_fault_in_a_wrapper_stops_another_workload(odd):
+    patches = {
+        "podSpecOverrides": [TARGET | PATCH],
+        "podTemplateOverrides": [TARGET | {"spec": PATCH}],
+        "runtimePatches": [{"trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [JOB_PATCH]}}}}],
+        "trainer": {"numNodes": 2, "resourcesPerNode": EIGHT_GPUS},
+    }
+    group = obj("PodGroup", "g", {"minMember": 1})
+    whole = [train_job(patches), runtime(), SERVICE, app_wrapper(DECLARED, pod("c"), train_job(), WEB, group)]
+    for at, document in enumerate(whole):
+        for spec in with_one_part_replaced(document["spec"], odd):
+            documents = [*whole[:at], document | {"spec": spec}, *whole[at + 1 :], job("other")]
+            changes = manifests.Catalog().update(objects(*documents)).changes
+            assert counts(Cluster(changes).workloads["default/other"]) == {"main": 1}
 
 
 def test_wrapped_pods_that_cannot_be_counted_are_named():

@@ -122,6 +122,11 @@ def _renamed_for_owner(pod_set: PodSetSpec, name: str, owner: Object) -> PodSetS
         left_out = (Constraint(each.annotation) for each in controller.exclusive)
         template = replace(template, unevaluated=(*template.unevaluated, *left_out))
         controller = replace(controller, exclusive=())
+    if (replicas or 0) > 1 and owner.key.kind != "Deployment" and template.topology.required:
+        # Each replica needs one domain, which is less than asking that of them all.
+        own = Constraint(f"the topology of each replica of {owner.key.kind} {owner.key.name}")
+        topology = replace(template.topology, required="")
+        template = replace(template, topology=topology, unevaluated=(*template.unevaluated, own))
     return replace(
         pod_set,
         name=name,

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from slicewright.manifests.near_misses.real_fields import ANYWHERE, is_real
+from slicewright.manifests.near_misses.real_fields import ANYWHERE, COMMON, is_real
 from slicewright.manifests.near_misses.spelling import meant_by
 from slicewright.manifests.registry import KINDS
 from slicewright.manifests.schema.base import Kind
@@ -171,7 +171,7 @@ def _strict_decoder(schema: type) -> "msgspec.json.Decoder[Any]":
 
 @cache
 def _strict(shape: _Shape) -> Any:
-    types: dict[str, Any] = {name: msgspec.Raw for name in ANYWHERE if not _meant(name, shape)}
+    types: dict[str, Any] = {name: msgspec.Raw for name in ANYWHERE | COMMON if not _meant(name, shape)}
     for name, below in shape.fields.items():
         inner = below and _strict(below)
         if inner is None:

@@ -23,6 +23,22 @@ ANYWHERE = frozenset(
     }
 )
 """So many mappings have these that none is reported as misplaced."""
+COMMON = frozenset(
+    {
+        "args",
+        "backoffLimit",
+        "command",
+        "completionMode",
+        "env",
+        "envFrom",
+        "imagePullPolicy",
+        "securityContext",
+        "serviceAccountName",
+        "terminationGracePeriodSeconds",
+        "volumeMounts",
+    }
+)
+"""Most manifests have some of these, which say nothing about scheduling. They need no closer look."""
 
 _RAY_GROUP = {"labels", "priority", "resources"}
 _SPARK_ROLE = {"hostNetwork", "ports", "priorityClassName", "schedulerName"}
