@@ -18,6 +18,7 @@ from slicewright.kernels._domains cimport DomainArrays
 
 cdef enum:
     BLOCK_LEVEL = 1
+    RESERVATION_LEVEL = 2
 
 
 @cython.final
@@ -36,12 +37,16 @@ cdef class Sites:
         cdef Site* site
         self._begin(demand.per_host, demand.need, 1, 1, BLOCK_LEVEL if demand.one_block else 0)
         self.level = demand.level
-        if demand.size > 1 and not demand.one_block:
-            self.roundings, self.round_levels[0], self.round_multiples[0] = 1, BLOCK_LEVEL, demand.size
+        if demand.need == demand.size > 1:
+            self.required = RESERVATION_LEVEL
+        elif demand.size > 1 and (self.cubes.has_shared_block or not demand.one_block):
+            self.roundings, self.round_levels[0], self.round_multiples[0] = 1, RESERVATION_LEVEL, demand.size
             self.round_caps[0] = demand.need
         for block in range(self.cubes.block_starts.shape[0] - 1):
             self.boundary_level = min(self.boundary_level, BLOCK_LEVEL)
             for rank in range(self.cubes.block_starts[block], self.cubes.block_starts[block + 1]):
+                if rank and self.cubes.reservations[rank] != self.cubes.reservations[rank - 1]:
+                    self.boundary_level = min(self.boundary_level, RESERVATION_LEVEL)
                 cube = self.cubes.order[rank]
                 starts = usable[cube]
                 while starts:
