@@ -256,4 +256,4 @@ def _with_queue_and_flavors(flavored: FlavoredWorkload, placement: Placement) ->
     pod_sets = tuple(
         replace(each, flavors=flavored.flavors.get(each.name, ())) for each in placement.pod_sets
     )
-    return Placement(pod_sets, placement.delete_slices, flavored.cluster_queue, flavored.usage)
+    return replace(placement, pod_sets=pod_sets, cluster_queue=flavored.cluster_queue, usage=flavored.usage)

@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from math import inf
 
+import numpy as np
 from msgspec.structs import replace
 
 from slicewright.audit import audit as run_audit
 from slicewright.core import cycle, solver
+from slicewright.core.constraints.state import Constraints
 from slicewright.core.decide import decide as run_decision
 from slicewright.core.decide.enact import enact
 from slicewright.core.index import Index
@@ -24,7 +26,17 @@ from slicewright.core.whatif.changes import Decide, Standing
 from slicewright.core.whatif.dry_run import DryRun
 from slicewright.core.whatif.growth import decide_added
 from slicewright.kernels import ResourceVector
-from slicewright.model import Change, Cluster, Decision, Entity, PodSet, Policy, Wait, Workload
+from slicewright.model import (
+    Change,
+    Cluster,
+    Decision,
+    Entity,
+    PodSet,
+    Policy,
+    TopologyRequest,
+    Wait,
+    Workload,
+)
 
 
 class Scheduler:
@@ -150,10 +162,14 @@ class Scheduler:
         """Return the changes that carry out a decision: the workload starts, and its victims drain."""
         return enact(self.cluster, workload, decision, now)
 
-    def nodes_with_room(self, pod_set: PodSet) -> list[str]:
+    def nodes_with_room(self, pod_set: PodSet, namespace: str = "default") -> list[str]:
         """Return the nodes that would take one of the pods now, whatever its queue and topology allow."""
-        fleet = self._index.fleet
-        rows = fleet.eligibility.mask(with_flavors(self.cluster, pod_set, ()).requirements).eligible_rows()
+        fleet, requirements = self._index.fleet, with_flavors(self.cluster, pod_set, ()).requirements
+        pods = replace(pod_set, count=max(1, pod_set.count), topology=TopologyRequest(), exclusive=None)
+        constraints = Constraints(self._index, namespace, [(pods, requirements.filters[0], ())])
+        rows = np.flatnonzero(
+            constraints.refusals(frozenset(constraints.classes), requirements) == 0
+        ).tolist()
         demand = ResourceVector(fleet.nodes.entries_asked(pod_set.requests))
         return [fleet.nodes.names[row] for row in rows if fleet.hosts.room(row, demand) > 0]
 

@@ -132,7 +132,8 @@ class Binding:
         """Rule out the nodes that had room for the pod and were not offered. Return whether any is new."""
         monitor, refusal = self._monitor, self._barrier.refusals.get(pod.uid)
         [pod_set] = (each for each in monitor.plan.workload.pod_sets if each.name == pod.pod_set)
-        with_room = monitor.plan.nodes.union(monitor.context.cache.engine.scheduler.nodes_with_room(pod_set))
+        scheduler, namespace = monitor.context.cache.engine.scheduler, monitor.plan.workload.namespace
+        with_room = monitor.plan.nodes.union(scheduler.nodes_with_room(pod_set, namespace))
         # The scheduler counts the pods that it has let through as placed, and so leaves their nodes out.
         slots = monitor.pod_nodes.by_uid
         accepted = {slots[uid].node for uid in self._barrier.passed & slots.keys()}

@@ -71,7 +71,8 @@ def _unoffered(cache: GangCache, state: GangState, slot: PodSlot) -> set[str]:
     """Return the nodes that have room for the slot's pod, and that the scheduler did not offer it."""
     pod_sets = state.gang.workload.pod_sets if state.gang.workload and slot.offered else ()
     own = (each for each in pod_sets if slot.pod and each.name == slot.pod.pod_set)
-    with_room = {node for each in own for node in cache.engine.scheduler.nodes_with_room(each)}
+    scheduler, namespace = cache.engine.scheduler, state.name.partition("/")[0]
+    with_room = {node for each in own for node in scheduler.nodes_with_room(each, namespace)}
     return with_room - slot.offered - state.nodes
 
 
