@@ -1,6 +1,6 @@
 """Reads PodDisruptionBudgets."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -50,6 +50,7 @@ class BudgetStatus(Fields, frozen=True):
 class Covers(Fields, frozen=True):
     """The workloads under a budget that was written from the model, which has no pods to select."""
 
+    version: Literal[1] = 1
     pods: dict[str, Annotated[int, msgspec.Meta(ge=1, le=2**31 - 1)]] = {}
     overlaps: tuple[str, ...] = ()
 
