@@ -1,10 +1,10 @@
 """A gang follows its volumes, and waits without harm for a claim or for its namespace's quota."""
 
 from slicewright.model import Wait
-from tests.e2e.objects import GPU, RACK, gpu_job, rack
+from tests.e2e.objects import GPU, RACK, gpu_job, queues, rack
 from tests.faults.scenes import is_left_alone, on_rack, urgent
-from tests.manifests.documents import obj
-from tests.manifests.storage_objects import bound, mounts
+from tests.manifests.documents import obj, priority_class
+from tests.manifests.storage_objects import bound, csi_node, mounts
 from tests.testbed.api_rules import merged
 from tests.testbed.cluster import on_testbed
 
@@ -56,3 +56,21 @@ async def test_a_suspended_job_is_not_resumed_while_the_quota_would_refuse_its_p
     assert isinstance(decision.outcome, Wait)
     await cluster.finish("urgent")
     await cluster.running("middling", 2)
+
+
+@on_testbed
+async def test_a_queued_gang_keeps_off_the_nodes_that_can_attach_no_more(cluster):
+    limits = [csi_node("a-0", 0), csi_node("a-1", 1), csi_node("a-2", 0)]
+    await cluster.start(rack("a", 3), claim_in_rack("a"), limits, queues(GPU, team=24))
+    assert await cluster.run(gpu_job("train", 1, queue="team", **mounts("data"))) == ["a-1"]
+
+
+@on_testbed
+async def test_a_gang_whose_class_never_preempts_waits_for_room(cluster):
+    polite = priority_class("polite", 10**6, preemptionPolicy="Never")
+    await cluster.start(rack("a", 2), [polite], preemptWithoutQueues=True)
+    await cluster.run(gpu_job("victim", 2))
+    assert await is_left_alone(cluster, "victim", gpu_job("train", 2, priority="polite"))
+    assert "preemptionPolicy is Never" in reasons(cluster, "train")
+    await cluster.finish("victim")
+    await cluster.running("train", 2)

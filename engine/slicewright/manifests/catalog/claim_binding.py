@@ -127,9 +127,8 @@ class Claims:
     def _driver_of(self, path: str) -> str:
         """Return the CSI driver of a bound claim of any namespace, or "" if it is not known."""
         claim = self._lookup.body(Key(CLAIM.group, CLAIM.name, *path.split("/", 1)))
-        volume = isinstance(claim, Claim) and self._lookup.body(
-            VOLUME.group, VOLUME.name, "", claim.spec.volume
-        )
+        name = claim.spec.volume if isinstance(claim, Claim) else ""
+        volume = self._lookup.body(Key(VOLUME.group, VOLUME.name, "", name))
         return volume.driver if isinstance(volume, PersistentVolume) else ""
 
     def quota_usage(self, spec: ClaimSpec) -> Amounts:

@@ -40,7 +40,7 @@ from slicewright.model import (
 )
 from slicewright.model.matching import NODE_NAME_FIELD
 
-_CLAIM_LABEL = "claim.slicewright.dev/"
+_CLAIM_LABEL = "volume-claim.slicewright.dev/"
 _DISK_LABEL = "disk.slicewright.dev/"
 _CLASS_LABEL = "storage-class.slicewright.dev/"
 _NO_NODE = PodInfo(node_selectors=((),))
