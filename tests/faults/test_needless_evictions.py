@@ -32,10 +32,12 @@ _REQUIRED = {"requiredDuringSchedulingIgnoredDuringExecution": [_NEAR_THE_CACHE]
 _SPREAD = {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"} | _NEAR_THE_CACHE
 HARD_CONSTRAINTS = {
     "volume": VOLUME,
+    "resource claim": {"resourceClaims": [{"name": "link", "resourceClaimName": "link"}]},
+}
+POD_RULES = {
     "pod affinity": {"affinity": {"podAffinity": _REQUIRED}},
     "pod anti-affinity": {"affinity": {"podAntiAffinity": _REQUIRED}},
     "spread": {"topologySpreadConstraints": [_SPREAD]},
-    "resource claim": {"resourceClaims": [{"name": "link", "resourceClaimName": "link"}]},
     "sidecar's host port": {
         "initContainers": [
             {"name": "proxy", "restartPolicy": "Always", "ports": [{"containerPort": 80, "hostPort": 80}]}
@@ -199,13 +201,24 @@ async def test_a_misspelt_annotation_is_reported_although_the_gang_starts_at_onc
     await cluster.event("NotEvaluated", "train", "topolgy")
 
 
+@pytest.mark.parametrize("rule", POD_RULES)
+@on_testbed
+async def test_a_gang_preempts_only_if_its_rules_between_pods_can_be_met(cluster, rule):
+    await cluster.start(rack("a", 2), preemptWithoutQueues=True)
+    await cluster.run(gpu_job("victim", 2))
+    # No pod is a cache, so only the affinity cannot be met.
+    assert await is_left_alone(cluster, "victim", urgent(2, **POD_RULES[rule])) == (rule == "pod affinity")
+    assert not cluster.events("NotEvaluated", "urgent")
+
+
 @on_testbed
 async def test_a_snapshot_decides_as_the_objects_themselves_do(cluster):
     role = {"cores": 1, "memory": "1g", "schedulerName": "slicewright", "gpu": {"name": GPU, "quantity": 8}}
     role |= tolerating(GPU) | {"annotations": {"kueue.x-k8s.io/podset-required-topology": RACK}}
     spark = {"type": "Python", "mode": "cluster", "driver": role, "executor": role | {"instances": 3}}
     jobs = [
-        gpu_job(f"job{at}", 1, **each) for at, each in enumerate([PREFERENCE, *HARD_CONSTRAINTS.values()])
+        gpu_job(f"job{at}", 1, **each)
+        for at, each in enumerate([PREFERENCE, *HARD_CONSTRAINTS.values(), *POD_RULES.values()])
     ]
     objects = cluster.create(
         *(rack(name, 2) for name in "abc"),

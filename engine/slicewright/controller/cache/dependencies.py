@@ -38,6 +38,8 @@ def _depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
     workload, pods = gang.workload, [member.pod for member in gang.members]
     if kind is SLICE:
         return workload is not None and any(each.chips_per_pod for each in workload.pod_sets)
+    if kind.name == "Namespace" and _selects_namespaces(gang):
+        return True
     if kind.group == KUEUE or kind.name == "Namespace":
         return gang.kueue is not None or bool(workload and workload.queue)
     if kind.name == "PodGroup":
@@ -69,7 +71,13 @@ def _depends_on_object(gang: GangObjects, kind: Kind, key: Key, cluster: Cluster
     if kind.group == KUEUE:
         queue = cluster.queue_of(gang.workload) if gang.workload else None
         return queue is None or key.name in _names_behind(queue, kind.name, cluster)
-    return kind.name != "Namespace" or gang.name.startswith(f"{key.name}/")
+    return kind.name != "Namespace" or gang.name.startswith(f"{key.name}/") or _selects_namespaces(gang)
+
+
+def _selects_namespaces(gang: GangObjects) -> bool:
+    """Whether an affinity term of its pods reads the labels of namespaces."""
+    pods = (pod for each in (gang.workload.pod_sets if gang.workload else ()) for pod in each.pods)
+    return any(term.namespace_selector for pod in pods for term in pod.affinity + pod.anti_affinity)
 
 
 def _names_behind(queue: ClusterQueue, kind: str, cluster: Cluster) -> Iterable[str]:
