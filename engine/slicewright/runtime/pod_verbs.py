@@ -52,6 +52,8 @@ class PodVerbs:
     def __init__(self, engine: Engine, *, reserve: bool = True) -> None:
         self._engine = engine
         self._reserve = reserve
+        self._added: dict[Key, str] = {}
+        """The planned nodes of added pods. Their hold ends when one is bound, as all then join their gang."""
 
     async def answer(self, pod: str | Object) -> PodAnswer:
         """Return the pod's planned node, or why it must wait.
@@ -74,7 +76,8 @@ class PodVerbs:
             return _no_place(gang.name)
         record = engine.hold_store.records.get(gang.name)
         if record is None and gang.workload.admission is not None:
-            return _from_admission(gang.workload, member)
+            node = self._added.get(key)
+            return PodAnswer(gang.name, node) if node else _from_admission(gang.workload, member)
         if self._reserve and (reason := await self._ensure_hold(gang.workload, record)):
             return PodAnswer(gang.name, reason=f"its gang {gang.name} waits: {reason}")
         if record := engine.hold_store.records.get(gang.name):
@@ -146,8 +149,17 @@ class PodVerbs:
             if not catalog.get(key) and key.path in pod_nodes.by_uid:
                 unsynced[key] = pods[key]
             record.unsynced_pods = unsynced
+            if gang.joins and len(pod_nodes.by_uid) > 1:
+                self._remember_added(gang, pod_nodes)
         slot = pod_nodes.by_uid.get(key.path)
         return slot.node if slot else ""
+
+    def _remember_added(self, gang: GangObjects, pod_nodes: PodNodes) -> None:
+        known = ((self._engine.catalog.get(key), node) for key, node in self._added.items())
+        self._added = {pod.key: node for pod, node in known if pod and not pod.body.node}
+        for each in gang.members:
+            if slot := pod_nodes.by_uid.get(each.pod.key.path):
+                self._added[each.pod.key] = slot.node
 
 
 def _as_pod(member: Member, pod_set: str) -> Pod:

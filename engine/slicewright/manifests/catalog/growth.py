@@ -95,7 +95,10 @@ def _admitted_count(
     times = (pod.body.started_at for pod in sources.active_pods if pod.body.node)
     started_at = min((each for each in times if each is not None), default=_ANY_RANK)
     later = sum(not pod.body.node and not 0 < pod.meta.created_at <= started_at for pod in staying)
-    return max(pod_set.autoscales_from, max(pod_set.count, len(staying)) - later)
+    if not later:
+        return pod_set.count
+    size = run_size(pod_set)
+    return max(pod_set.autoscales_from, -(-(len(staying) - later) // size) * size)
 
 
 def run_size(pod_set: PodSetSpec) -> int:
