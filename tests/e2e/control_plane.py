@@ -49,7 +49,7 @@ class ControlPlane:
         self._start(
             "kube-controller-manager",
             f"--kubeconfig={self.admin_kubeconfig}",
-            "--controllers=job,statefulset,garbagecollector,disruption",
+            "--controllers=job,statefulset,garbagecollector,disruption,resourceclaim-controller",
             "--leader-elect=false",
             "--secure-port=0",
             "--kube-api-qps=500",

@@ -51,7 +51,7 @@ def assert_left_out(workload, name, is_hard):
             "topology spread with ScheduleAnyway",
             False,
         ),
-        ({"resourceClaims": [{"name": "gpu"}]}, "resource claims", True),
+        ({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]}, "resource claims", True),
         ({"volumes": [CLAIM]}, VOLUMES, True),
         ({"volumes": [{"name": "shm", "emptyDir": {}}]}, "", False),
     ],
