@@ -1,9 +1,8 @@
 """Finds the labels of a pod set's pods, including those of the pods that do not exist yet."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 
 from slicewright.manifests.catalog.colocation import NO_INFO
 from slicewright.manifests.catalog.lookup import ObjectLookup
@@ -130,13 +129,10 @@ class PodLabels:
 
     @cached_property
     def _differing(self) -> set[str]:
-        count, found = self.pod_set.count, set[tuple[str, str]]()
-        for rank in {1, count - 1} if count > 1 else ():
-            found |= self._first.items() ^ self.expected(rank).items()
-        if len(self._models) > 1:
-            counts = Counter(chain.from_iterable(pod.body.info.labels for pod in self._models.values()))
-            found.update(label for label, pods in counts.items() if pods < len(self._models))
-        return {key for key, _ in found}
+        """The keys of the labels that do not have one value on all the pods."""
+        count = self.pod_set.count
+        expected = [self._first, *(self.expected(rank) for rank in {1, count - 1} if 0 < rank < count)]
+        return _differing_keys(expected) | _differing_keys([pod.meta.labels for pod in self._models.values()])
 
     @cached_property
     def _priority(self) -> int:
@@ -153,3 +149,13 @@ class PodLabels:
     def _real(self, labels: dict[str, str]) -> dict[str, str]:
         real = self.real_values
         return {key: real.get((key, value), value) for key, value in labels.items()} if real else labels
+
+
+def _differing_keys(every: Sequence[Mapping[str, str]]) -> set[str]:
+    if len(every) < 2:
+        return set()
+    common = every[0]
+    for labels in every:
+        if not common.items() <= labels.items():
+            common = dict(common.items() & labels.items())
+    return set[str]().union(*every).difference(common)
