@@ -18,6 +18,7 @@ from slicewright.controller.kinds import JOB, kind_of
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import Json, key_of, uid_of
 from slicewright.kube.writer import Writer
+from slicewright.manifests import HOLD_ANNOTATION
 from slicewright.model import SlicewrightError
 from slicewright.runtime.pod_nodes import Pod
 
@@ -118,9 +119,11 @@ class Stop:
 
     async def _suspend(self, owner: Json) -> None:
         text = own_annotations.json_value(why=self._why)
+        # A new leader would take the plan of the run that ends here for that of the next run.
+        without_plan = own_annotations.removal_patch(HOLD_ANNOTATION)
         reply = await self._writer.annotate(
             owner,
-            self._cache.signer.signed(owner, own_annotations.SUSPENDED, text),
+            without_plan | self._cache.signer.signed(owner, own_annotations.SUSPENDED, text),
             suspension_patch(owner, suspend=True),
             dry_run=self._dry_run,
             is_wanted=self._is_wanted,
