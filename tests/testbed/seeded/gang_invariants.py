@@ -80,6 +80,8 @@ async def differences_from_plan(cluster: Testbed, gangs: Gangs) -> list[str]:
         f"{name} does not run, but plan says {type(outcome).__name__}"
         for name, outcome in decisions.items()
         if not isinstance(outcome, Wait) and not _would_loop(cluster, name.partition("+")[0], outcome)
+        # It needs the victims of an earlier decision, which is judged by itself.
+        if not (isinstance(outcome, Preempt) and outcome.awaits)
     ]
     pods = (
         pod for pod in cluster.kube.list("Pod") if not (node_of(pod) or has_ended(pod) or is_terminating(pod))
