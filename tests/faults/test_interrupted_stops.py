@@ -5,6 +5,8 @@ from itertools import count
 
 import pytest
 
+from slicewright.kube.objects import annotations_of
+from slicewright.manifests import HOLD_ANNOTATION
 from tests.e2e.objects import TPU, block, gpu_job, queues, rack, tpu_job
 from tests.faults.scenes import (
     Outage,
@@ -106,6 +108,28 @@ async def test_a_late_watch_causes_no_second_stop(cluster, scene, late):
     await cluster.settle()
     assert len(cluster.events("Preempted") + cluster.events("SliceFailed")) == 1
     assert (cluster.uids("victim"), cluster.retries_spent("victim"), evictions(cluster)) == (before, 0, [])
+
+
+@on_testbed
+async def test_a_new_leader_does_not_resume_the_plan_of_a_victims_last_run(cluster):
+    def keep_old_plans(call):
+        notes = (call.body or {}).get("metadata", {}).get("annotations") or {}
+        is_tidying = notes.get(HOLD_ANNOTATION, "") is None and "spec" not in call.body
+        return Fault(500) if is_tidying else None
+
+    def arm():
+        cluster.service.leader.connection.intercept = keep_old_plans
+
+    await preempt_and_give_back(cluster, gpu_job("victim", 2), arm)
+    assert HOLD_ANNOTATION in annotations_of(cluster.kube.get("Job", "victim"))
+    cluster.create(urgent(2, name="second"))
+    await cluster.until(cluster.suspended, "the victim is suspended again")
+    cluster.service.leader.kill()
+    await cluster.gone("victim")
+    cluster.start_replica()
+    await cluster.running("second", 2)
+    assert len(cluster.events("Resumed", "victim")) == 1
+    assert HOLD_ANNOTATION not in annotations_of(cluster.kube.get("Job", "victim"))
 
 
 @on_testbed

@@ -36,7 +36,6 @@ def test_the_invariants_hold_under_random_faults(first):
         pytest.param(4285, id="the leader dies between two victims"),
         pytest.param(5580, id="the creation of a Slice is retried after its plan has ended"),
         pytest.param(7415, id="two gangs could use the room of a preemption that would close a loop"),
-        pytest.param(7417, id="a gang is preempted while its owner still has the plan that started it"),
     ],
 )
 def test_a_rare_run_keeps_the_invariants(seed):
