@@ -81,7 +81,7 @@ cdef class GangPlacer:
         return found
 
     cdef tuple _place(self):
-        cdef int level, count
+        cdef int level, count, narrowest = -1
         cdef DomainArrays domains = self.domains
         cdef GangDemand demand = self.demand
         if self.room[0] < demand.pods:
@@ -89,7 +89,10 @@ cdef class GangPlacer:
         if demand.counted == NONE:
             self._fill_tightest_first()
             return self._placement(), True
-        for level in range(demand.counted, demand.required - 1, -1):
+        # A domain's room does not show the caps of the domains around it.
+        while narrowest < demand.counted and demand.caps[narrowest + 1] >= demand.pods:
+            narrowest += 1
+        for level in range(narrowest, demand.required - 1, -1):
             count = self._sort_by_room(
                 domains.level_starts[level], domains.level_starts[level + 1], 1, demand.pods
             )

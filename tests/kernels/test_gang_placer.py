@@ -24,6 +24,7 @@ class Case(NamedTuple):
     required: int
     counted: int
     multiples: list[int]
+    caps: dict[int, int]
 
     def place(self, steps=AMPLE_STEPS):
         hosts, boundary_levels = HostTable(1), [0]
@@ -33,7 +34,9 @@ class Case(NamedTuple):
             boundary_levels.append(
                 next(level for level in range(1, DEPTH + 1) if before[:level] != path[:level])
             )
-        demand = GangDemand(ResourceVector([(0, 2)]), self.pods, self.required, self.counted, self.multiples)
+        demand = GangDemand(
+            ResourceVector([(0, 2)]), self.pods, self.required, self.counted, self.multiples, self.caps
+        )
         domains = DomainArrays(range(len(self.paths)), boundary_levels, DEPTH)
         return GangPlacer(hosts).place(domains, demand, np.array(self.refused, dtype=np.uint8), steps)
 
@@ -46,7 +49,9 @@ class Case(NamedTuple):
             for level, domains in enumerate(by_level):
                 domains[self.paths[host][:level]] += pods
         in_multiples = (
-            pods % self.multiples[at] == 0 for at, each in enumerate(by_level) for pods in each.values()
+            pods % self.multiples[at] == 0 and pods <= self.caps.get(at, pods)
+            for at, each in enumerate(by_level)
+            for pods in each.values()
         )
         if by_level[0][()] != self.pods or len(by_level[self.required]) > 1 or not all(in_multiples):
             return None
@@ -82,12 +87,13 @@ def random_case(rng):
         required,
         rng.randint(max(1, required), DEPTH),
         [multiples[0], *multiples],
+        {level: rng.randint(1, 4) for level in range(1, DEPTH + 1) if rng.random() < 0.15},
     )
 
 
 def test_the_placer_spans_the_fewest_domains_widest_level_first():
     placed = 0
-    for seed in seeds(600):
+    for seed in seeds(1000):
         case = random_case(Random(seed))
         found, fewest = case.place(), case.fewest()
         assert (found is None) == (fewest is None), seed
@@ -101,7 +107,7 @@ def test_the_placer_spans_the_fewest_domains_widest_level_first():
 def test_out_of_steps_it_still_places_but_reports_no_proof():
     # Best fit takes the roomiest spine, whose room is in four racks; two other spines need one rack each.
     paths = [*((0, rack, rack) for rack in range(4)), (1, 0, 4), (2, 0, 5)]
-    case = Case(paths, [1, 1, 1, 1, 3, 3], [False] * 6, 6, 0, 2, [1] * 4)
+    case = Case(paths, [1, 1, 1, 1, 3, 3], [False] * 6, 6, 0, 2, [1] * 4, {})
     (hurried, hurried_proved), (best, best_proved) = case.place(steps=0), case.place()
     assert (case.spans(hurried), hurried_proved) == ([1, 2, 5], False)
     assert (case.spans(best), best_proved) == (case.fewest(), True) == ([1, 2, 2], True)
@@ -109,7 +115,7 @@ def test_out_of_steps_it_still_places_but_reports_no_proof():
 
 def test_unconstrained_pods_go_one_at_a_time_to_the_tightest_host():
     for seed in seeds(200):
-        case = random_case(Random(seed))._replace(required=0, counted=NONE, multiples=[1] * 4)
+        case = random_case(Random(seed))._replace(required=0, counted=NONE, multiples=[1] * 4, caps={})
         left = {host: room for host, room in enumerate(case.rooms) if room and not case.refused[host]}
         if sum(left.values()) < case.pods:
             assert case.place() is None, seed
