@@ -30,6 +30,12 @@ WRAPPED = obj("AppWrapper", "a", {"components": [{"template": job(spec={"Complet
         (obj("Job", "a", {"paralellism": 2}), "spec.paralellism: is ignored; did you mean parallelism?"),
         (with_pods(nodeselector={}), f"{POD}.nodeselector: is ignored; did you mean nodeSelector?"),
         (with_pods(priority_class_name="a"), "did you mean priorityClassName?"),
+        (with_pods(priorityClass="a"), "did you mean priorityClassName?"),
+        (
+            with_pods(affinity={"nodeAffinity": {"requiredDuringScheduling": {}}}),
+            "mean requiredDuringSchedulingIg",
+        ),
+        (with_pods(topologySpreadConstraints=[{"topologyKey": "a", "maxScew": 2}]), "did you mean maxSkew?"),
         (with_pods(tolerations=[TOLERATION]), f"{POD}.tolerations[0].operater: is ignored; did you mean"),
         (with_container(resource={}), f"{POD}.containers[0].resource: is ignored; did you mean resources?"),
         (with_container(resources={"limts": {GPU: 1}}), "did you mean limits?"),
@@ -136,6 +142,7 @@ def test_the_slips_between_two_words_are_counted(written, slips):
     assert [is_within(written, "queue", each) for each in range(3)] == [each >= slips for each in range(3)]
 
 
+EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 RACK = f"{KUEUE}/podset-required-topology"
 
 
@@ -146,13 +153,21 @@ RACK = f"{KUEUE}/podset-required-topology"
         (job(labels={"kueue.k8s.io/queue-name": "a"}), f"(try {QUEUE})"),
         (job(labels={f"{KUEUE}/queue": "a"}), f"(try {QUEUE})"),
         (job(labels={f"{KUEUE}/priority-class-name": "a"}), f"(try {KUEUE}/priority-class)"),
+        (
+            owner_of("JobSet", {"replicatedJobs": [replicated(annotations={RACK: "rack"})]}),
+            f"{RACK} on a Job template; move it to the pod template",
+        ),
+        (
+            owner_of("JobSet", {"replicatedJobs": [replicated(annotations={f"{EXCLUSIVE[:-1]}ie": "rack"})]}),
+            f"(try {EXCLUSIVE})",
+        ),
         (job(annotations={QUEUE: "a"}), f"the annotation {QUEUE}; make it a label"),
         (pod("p", labels={RACK: "rack"}), f"the label {RACK}; make it an annotation"),
         (job(pod_template=template(annotations={f"{KUEUE}/podset-require-topology": "r"})), f"(try {RACK})"),
         (job(pod_template=template(annotations={f"{KUEUE}/podset-topology": "r"})), "the unknown annotation"),
         (
             owner_of("JobSet", annotations={"jobset.sigs.k8s.io/exclusive-topology": "rack"}),
-            "(try alpha.jobset.sigs.k8s.io/exclusive-topology)",
+            f"(try {EXCLUSIVE})",
         ),
         (
             job(pod_template=template() | {"metadata": {"labels": {f"{KUEUE}/priority-class": "a"}}}),

@@ -15,11 +15,12 @@ from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.near_misses.keys import key_mistakes
 from slicewright.manifests.objects import Meta, Object
 from slicewright.manifests.schema.constraints import Constraint, hard, in_metadata
+from slicewright.manifests.schema.group_labels import MIN_MEMBER_ANNOTATION
 from slicewright.manifests.schema.templates import TemplateMetadata
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
 from slicewright.model import InputError, Workload
 
-_READ_ON_OWNERS = (names.QUEUE_LABEL, names.PRIORITY_CLASS_LABEL, names.MAX_RUN_LABEL)
+_READ_ON_OWNERS = (names.QUEUE_LABEL, names.PRIORITY_CLASS_LABEL, names.MAX_RUN_LABEL, MIN_MEMBER_ANNOTATION)
 
 
 class Unevaluated(NamedTuple):
@@ -41,6 +42,7 @@ def unevaluated(
     of_pod_sets = {each.name: _of_pod_set(each, found.pods, is_running) for each in pod_sets}
     metadata: list[Meta | TemplateMetadata] = [each.meta for each in sources.objects]
     metadata += (each.template.metadata for each in pod_sets)
+    metadata += sources.owner_spec.job_metadata
     mistakes = (mistake for each in metadata for mistake in key_mistakes(each.labels, each.annotations))
     misspelt = tuple(f"not evaluated: {each}" for each in dict.fromkeys(mistakes))
     warnings = (
@@ -112,9 +114,18 @@ def _misplaced_metadata(sources: GangSources, pod_sets: Sequence[PodSetSpec]) ->
     """Yield each label or annotation that is on an object where it has no effect."""
     templates = [pod_set.template for pod_set in pod_sets]
     if not any(each.slice or each.topology.levels for each in templates):
-        for owner in sources.owners:
+        for owner in (*sources.wrappers, *sources.owners):
             for key in sorted(PLACEMENT_ANNOTATIONS & owner.meta.annotations.keys()):
                 yield f"{key} on the {owner.key.kind}; move it to the pod template"
+        for job in sources.owner_spec.job_metadata:
+            for key in sorted(PLACEMENT_ANNOTATIONS & job.annotations.keys()):
+                yield f"{key} on a Job template; move it to the pod template"
     for key in () if sources.kueue else _READ_ON_OWNERS:
-        if any(key in each.metadata.labels for each in templates) and not sources.label(key):
+        if any(_has(each.metadata, key) for each in templates) and not any(
+            _has(each.meta, key) for each in sources.objects
+        ):
             yield f"{key} on the pod template; move it to the top-level object"
+
+
+def _has(metadata: Meta | TemplateMetadata, key: str) -> bool:
+    return key in metadata.labels or key in metadata.annotations

@@ -11,7 +11,7 @@ from slicewright.manifests.limits import MAX_REPLICA_WORKLOADS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.schema.base import Kind, optional_number
 from slicewright.manifests.schema.constraints import Constraint
-from slicewright.manifests.schema.templates import Template
+from slicewright.manifests.schema.templates import Template, TemplateMetadata
 from slicewright.model import InputError, LimitError
 from slicewright.model.workload import MAX_POD_SETS
 
@@ -90,6 +90,8 @@ class WorkloadSpec(Struct, frozen=True, kw_only=True):
     max_run_seconds: int | None = None
     unevaluated: tuple[Constraint, ...] = ()
     """The object's constraints that the engine does not evaluate. Each becomes a warning."""
+    job_metadata: tuple[TemplateMetadata, ...] = ()
+    """The metadata of its Job templates, which is checked for mistakes."""
     error: str = ""
     """Why the object could not be read, or empty."""
 

@@ -158,6 +158,7 @@ def _read(manifest: JobSetManifest, meta: Meta) -> WorkloadSpec:
         stopping=stopping.with_parts(of_jobs),
         # An exclusive Job's other pods are refused until its first is bound.
         starts_in_stages=has_leaders or is_ordered or any(job.depends_on for job in jobs),
+        job_metadata=tuple(job.template.metadata for job in jobs),
     )
 
 

@@ -23,6 +23,7 @@ from slicewright.manifests.schema.requests import Container
 _MOST_WARNINGS = 10
 _MOST_WRAPPERS = 2
 _LONGEST_NAME = 64
+_LONG_PREFIX = 24
 _RESOURCE = re.compile(r"cpu|memory|.+/.+")
 
 
@@ -111,9 +112,15 @@ def _advice(name: str, mapping: dict[str, Any], kind: Kind, trail: _Trail) -> st
 
 @lru_cache(maxsize=4096)
 def _meant(name: str, shape: _Shape) -> str | None:
-    meant = meant_by(name, shape.fields)
+    shortened = (each for each in shape.fields if each == f"{name}Name" or _begin_alike(each, name))
+    meant = meant_by(name, shape.fields) or next(shortened, None)
     # The two ends of a range are spelt alike.
     return None if meant and {name[:3], meant[:3]} == {"min", "max"} else meant
+
+
+def _begin_alike(a: str, b: str) -> bool:
+    """Whether two long names differ only towards the end, as those that start `requiredDuringScheduling`."""
+    return len(a) > _LONG_PREFIX and a[:_LONG_PREFIX] == b[:_LONG_PREFIX]
 
 
 @lru_cache(maxsize=4096)
