@@ -62,6 +62,8 @@ def arrival_order(
     """
     arrivals = Arrivals(running)
     arrivals.may_go_first = {rule for rule in running if _are_together(rule, placed)}
+    if any(_is_hopeless(rule, rows, placed, rule in arrivals.may_go_first) for rule, rows in running.items()):
+        return None
     groups = _Groups(list(running), placed)
     path, untried, dead_ends = list[int](), list[list[int]](), set[bytes]()
     while groups.left.any():
@@ -76,6 +78,18 @@ def arrival_order(
         path.append(untried[-1].pop())
         groups.move(arrivals, path[-1], 1)
     return [pod for group in path for pod in groups.take(group)]
+
+
+def _is_hopeless(rule: Near | Spread, running: NDArray[np.int32], placed: Placed, may_go_first: bool) -> bool:
+    """Return whether the final counts rule out every order. The search would try many before it gave up."""
+    if isinstance(rule, Spread):
+        domains, own = rule.domains[0], rows_of(placed, rule.subjects & rule.counted)
+        least = domains.tally(running, rows_of(placed, rule.counted))[rule.compared].min()
+        return bool((domains.tally(running, own)[domains.of_row[own]] - least > rule.max_skew).any())
+    if may_go_first:
+        return False
+    own, followed = rows_of(placed, rule.subjects), rows_of(placed, rule.counted - rule.subjects)
+    return not all(each.tally(running, followed)[each.of_row[own]].all() for each in rule.domains)
 
 
 def _are_together(rule: Rule, placed: Placed) -> bool:
