@@ -38,7 +38,7 @@ CONSTRAINED: dict[str, Callable[[Random], Scenario]] = {
     "mixed": constrained_gpus,
     "mixed-slices": constrained_slices,
 }
-"""The families whose pods have constraints. Only the tests of single decisions and of holds use them."""
+"""The families whose pods have constraints."""
 
 EVERY_FAMILY = FAMILIES | CONSTRAINED
 

@@ -30,6 +30,7 @@ from slicewright.model.names import (
     PARTITION_STATE_LABELS,
     TPU,
 )
+from slicewright.model.shape import HOSTS_PER_CUBE
 from tests.builders import FLAVOR, cube, job, node, pods, slice_on, tpu_pods
 from tests.properties.random_queues import (
     as_pending,
@@ -118,6 +119,7 @@ class _FleetFiller:
     def __init__(self, rng: Random, nodes: Sequence[Node], queues: Sequence[str]) -> None:
         self._rng, self._nodes, self._queues = rng, nodes, queues
         self._free = {each.name for each in nodes}
+        self._is_small = len(nodes) < HOSTS_PER_CUBE
 
     def fill(self) -> list[Entity]:
         rng, entities = self._rng, list[Entity]()
@@ -141,7 +143,7 @@ class _FleetFiller:
 
     def _workload(self, name: str) -> list[Entity]:
         rng = self._rng
-        shape = rng.choices(_SHAPES, [1, 2, 4, 6, 5, 2, 1])[0]
+        shape = rng.choice(_SHAPES[:2]) if self._is_small else rng.choices(_SHAPES, [1, 2, 4, 6, 5, 2, 1])[0]
         taken = [hosts for _ in range(rng.choice([1, 1, 1, 2, 3])) if (hosts := self._take(shape))]
         if not taken:
             return []
@@ -168,7 +170,9 @@ class _FleetFiller:
         ]
 
     def _unused_slice(self, name: str) -> list[Entity]:
-        shape = self._rng.choices(_SHAPES[:-1], [1, 2, 3, 3, 3, 1])[0]
+        shape = self._rng.choices(_SHAPES[:-1], [1, 1, 0, 0, 0, 0] if self._is_small else [1, 2, 3, 3, 3, 1])[
+            0
+        ]
         forms = [{}, {"ours": False}, {"ready": False}, {"owner": "absent"}, {"owner": "new"}]
         hosts = self._take(shape)
         return (

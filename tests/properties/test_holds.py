@@ -9,9 +9,9 @@ from slicewright.model import Drop, Hold, Method, Preempt, Slice, Wait, Workload
 from tests.builders import NOW, nodes_of, victims_of
 from tests.oracle.comparison import disagreements
 from tests.oracle.search import best_decisions
-from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
+from tests.properties.families import EVERY_FAMILY, scenario_with_optimum, seeds
 
-every_family = pytest.mark.parametrize("family", FAMILIES)
+every_family = pytest.mark.parametrize("family", EVERY_FAMILY)
 
 
 def held(family, count):

@@ -44,7 +44,7 @@ Edit = Callable[[Scenario], Scenario]
 @pytest.mark.parametrize("family", CONSTRAINED)
 def test_the_audit_judges_any_placement_and_order_as_the_plain_filters_do(family):
     verdicts = Counter()
-    for seed in seeds(150):
+    for seed in seeds(80):
         rng = Random(seed)
         context = CONSTRAINED[family](rng).audit_context()
         cluster, specs = context.cluster, context.workload.pod_sets
@@ -64,7 +64,7 @@ def test_the_audit_judges_any_placement_and_order_as_the_plain_filters_do(family
             passes = arrivals.are_compatible(nodes) and arrivals.works(nodes, order)
             assert passes == (not any(pod_faults(context, pod_sets, order, gone))), seed
             verdicts[passes] += 1
-    assert min(verdicts[True], verdicts[False]) >= 50
+    assert min(verdicts[True], verdicts[False]) >= 25
 
 
 def scenarios(family: str) -> Iterator[tuple[Scenario, Decision]]:

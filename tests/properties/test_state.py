@@ -14,8 +14,11 @@ from slicewright.model import (
     Entity,
     Fit,
     Hold,
+    Namespace,
     Node,
+    Occupant,
     Phase,
+    PodInfo,
     Preempt,
     Slice,
     Wait,
@@ -23,10 +26,10 @@ from slicewright.model import (
 )
 from slicewright.model.names import CUBE_LEVEL, PARTITION_STATE_LABELS, TPU
 from tests.builders import NOW, nodes_of, pods, relabel, victims_of
-from tests.properties.families import FAMILIES, scenario_with_optimum, seeds
+from tests.properties.families import EVERY_FAMILY, scenario_with_optimum, seeds
 from tests.properties.scenario import Scenario
 
-every_family = pytest.mark.parametrize("family", FAMILIES)
+every_family = pytest.mark.parametrize("family", EVERY_FAMILY)
 
 
 @every_family
@@ -168,7 +171,19 @@ def _disturb(rng: Random, entity: Entity) -> Change:
         case Workload() if entity.admission:
             changes += [replace(entity, priority=entity.priority + 2), replace(entity, admission=None)]
             changes += [replace(entity, admission=replace(entity.admission, phase=each)) for each in Phase]
+            if any(spec.pods for spec in entity.pod_sets):
+                changed = [replace(spec, pods=(_other_pod(rng, spec.pod(0)),)) for spec in entity.pod_sets]
+                changes += [replace(entity, pod_sets=tuple(changed))] * 4
+        case Occupant() if entity.pod != PodInfo():
+            changes += [replace(entity, pod=_other_pod(rng, entity.pod))] * 2
+        case Namespace():
+            changes += [replace(entity, labels={"team": each}) for each in "ab"]
         case Slice():
             changes += [replace(entity, owner=""), replace(entity, ours=not entity.ours)]
             changes += [replace(entity, ready=not entity.ready)]
     return rng.choice(changes)
+
+
+def _other_pod(rng: Random, pod: PodInfo) -> PodInfo:
+    relabelled = [replace(pod, labels=(("app", app),)) for app in ("new", "db")]
+    return rng.choice([*relabelled, PodInfo(pod.labels), replace(pod, terminating=not pod.terminating)])
