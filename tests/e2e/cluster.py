@@ -17,7 +17,7 @@ from slicewright.model import Decision
 from tests.e2e.control_plane import ControlPlane
 from tests.e2e.fakes import FakeKubelets, FakeSliceController
 from tests.e2e.kube import EVENTS, JOBS, NODES, PODS, SLICES, RefusedError, collection_of
-from tests.e2e.objects import GPU, KUEUE, RANK, TPU, binding_denial_policy
+from tests.e2e.objects import GPU, HOST, KUEUE, RANK, TPU, binding_denial_policy
 from tests.e2e.programs import eventually
 from tests.e2e.proxy import ApiProxy
 from tests.e2e.release import Release, Replica
@@ -40,6 +40,14 @@ def node_of(pod: dict) -> str:
 
 def gang_of(pod: dict) -> str:
     return _first_label(pod, _GANG_LABELS) or name_of(pod)
+
+
+def keeping_off(node: str) -> Callable[[dict], None]:
+    """Return an edit of the scheduler's profile, by which it alone knows that a node will not do."""
+    term = {"matchExpressions": [{"key": HOST, "operator": "NotIn", "values": [node]}]}
+    added = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    plugin = {"name": "NodeAffinity", "args": {"addedAffinity": added}}
+    return lambda config: config["profiles"][0].update(pluginConfig=[plugin])
 
 
 def _first_label(pod: dict, keys: Iterable[str]) -> str:

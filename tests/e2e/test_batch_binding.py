@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.e2e.objects import GPU, gpu_job, pod, pod_group, rack, template
+from tests.e2e.cluster import keeping_off
+from tests.e2e.objects import GPU, gpu_job, pod_group, rack, template
 from tests.e2e.programs import eventually
 from tests.e2e.test_faults import start_pair
 from tests.manifests.storage_objects import ephemeral
@@ -29,12 +30,9 @@ def test_one_pod_goes_through_the_scheduler_and_the_plan_is_recorded_first(clust
 
 
 def test_no_pod_binds_on_a_plan_with_a_node_that_the_scheduler_does_not_offer(cluster):
-    cluster.start(rack("a", PODS_IN_GANG), rack("b", PODS_IN_GANG + 1), bindSeconds=5)
-    port = {"name": "main", "image": "none", "ports": [{"containerPort": 80, "hostPort": 80}]}
-    cluster.kube.create(pod("squatter", template(GPU, 0, nodeName="a-20", containers=[port])))
-    job = gpu_job("train", PODS_IN_GANG, one_rack=True)
-    job["spec"]["template"]["spec"]["containers"][0]["ports"] = port["ports"]
-    nodes = cluster.run(job)
+    racks = rack("a", PODS_IN_GANG), rack("b", PODS_IN_GANG + 1)
+    cluster.start(*racks, edit_scheduler=keeping_off("a-20"), bindSeconds=5)
+    nodes = cluster.run(gpu_job("train", PODS_IN_GANG, one_rack=True))
     assert set(nodes) == cluster.ever_bound("train")
     assert all(node.startswith("b-") for node in nodes)
 

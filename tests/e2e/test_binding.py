@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.e2e.cluster import name_of, node_of
+from tests.e2e.cluster import keeping_off, name_of, node_of
 from tests.e2e.kube import PODS
 from tests.e2e.objects import (
     BLOCK,
@@ -103,14 +103,7 @@ def test_a_gang_is_planned_again_whole_when_a_planned_node_is_cordoned(cluster):
 
 
 def test_no_pod_binds_while_the_scheduler_refuses_one_planned_node(cluster):
-    """The scheduler's profile rules out a node, so it alone knows that the node will not do."""
-
-    def avoid_one_node(config):
-        term = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["a-2"]}]}
-        added = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
-        config["profiles"][0]["pluginConfig"] = [{"name": "NodeAffinity", "args": {"addedAffinity": added}}]
-
-    service = cluster.start(rack("a", 4), rack("b", 5), edit_scheduler=avoid_one_node, bindSeconds=3)
+    service = cluster.start(rack("a", 4), rack("b", 5), edit_scheduler=keeping_off("a-2"), bindSeconds=3)
     nodes = cluster.run(gpu_job("train", 4, one_rack=True))
     assert set(nodes) == cluster.ever_bound("train") < {f"b-{number}" for number in range(5)}
     cluster.event("PlanFailed", "train", "did not accept a-2")

@@ -132,11 +132,9 @@ def test_a_job_that_joins_a_running_group_gets_no_more_than_the_queue_has(cluste
     cluster.start(rack("a", 3), queues(GPU, team=16))
     cluster.run(in_group(gpu_job("first", 1, queue="team"), "group", 1))
     cluster.kube.create(in_group(gpu_job("joiner", 2, queue="team"), "group", 1))
-    cluster.waits("joiner", "past its quota")
-    assert cluster.ever_bound("joiner") == set()
-    cluster.kube.delete(f"{JOBS}/joiner")
-    cluster.gone("joiner")
-    cluster.run(in_group(gpu_job("smaller", 1, queue="team"), "group", 1))
+    cluster.event("Grew", "first")
+    cluster.pause()
+    assert len(cluster.ever_bound("joiner")) == 1
 
 
 def test_an_upgrade_keeps_the_certificates_and_the_signing_key(cluster):

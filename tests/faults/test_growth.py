@@ -7,9 +7,11 @@ import pytest
 from slicewright.kube.objects import is_terminating, labels_of, node_of
 from slicewright.model import Fit, Preempt
 from tests.e2e.objects import (
+    GKE,
     GPU,
     KUEUE,
     RACK,
+    TPU,
     block,
     gpu_job,
     in_group,
@@ -259,6 +261,26 @@ async def test_an_added_replica_gets_a_slice_that_belongs_to_the_gang(cluster):
     assert cluster.events("SliceFailed") == []
     cluster.fail_slice(max(cluster.slices()))
     await cluster.event("SliceFailed", "ray")
+
+
+@on_testbed
+async def test_an_added_replica_gets_a_static_tpu_pool_of_its_own(cluster):
+    def pool(name, hosts):
+        labels = {"gke-tpu-accelerator": "tpu-v5p-slice", "gke-tpu-topology": "2x2x2", "gke-nodepool": name}
+        chips = {"metadata": {"labels": {GKE + key: value for key, value in labels.items()}}}
+        chips |= {"spec": {"taints": None}, "status": {"allocatable": {TPU: "4"}}}
+        return [merged(node, chips) for node in rack(name, hosts)]
+
+    RayClusterController(cluster.kube)
+    selector = {f"{GKE}gke-tpu-accelerator": "tpu-v5p-slice", f"{GKE}gke-tpu-topology": "2x2x2"}
+    group = {"hosts": 2, "pods": template(TPU, 4, nodeSelector=selector)}
+    await cluster.start(pool("a", 2), pool("b", 1), pool("c", 1), ray(workers(1, **group)))
+    await cluster.running("ray", 3)
+    autoscale(cluster, workers(2, **group))
+    await cluster.waits("ray")
+    cluster.create(pool("d", 2))
+    await cluster.running("ray", 5)
+    assert [node[0] for node in worker_nodes(cluster)] == [*"aadd"]
 
 
 @on_testbed

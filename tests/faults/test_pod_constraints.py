@@ -17,12 +17,14 @@ from tests.e2e.objects import (
     leader_and_workers,
     near,
     pod,
+    pod_of,
     rack,
     spread,
+    stateful_set,
     template,
     with_spec,
 )
-from tests.faults.scenes import change_leader, gpu_job_set, is_left_alone, on_rack, urgent
+from tests.faults.scenes import change_leader, custom, gpu_job_set, is_left_alone, on_rack, urgent
 from tests.faults.test_growth import scale
 from tests.testbed.api_rules import merged
 from tests.testbed.cluster import name_of, on_testbed
@@ -172,4 +174,44 @@ async def test_exclusive_jobs_get_racks_with_room_for_the_followers_and_keep_it(
     await cluster.running("train", 4)
     by_job = {(name_of(each).split("-")[2], node_of(each)[0]) for each in cluster.pods("train")}
     assert sorted(rack_name for _, rack_name in by_job) == ["b", "d"]
+    assert (cluster.ever_bound("other"), trouble(cluster)) == (set(), [])
+
+
+@on_testbed
+async def test_a_stateful_set_that_makes_its_pods_one_by_one_keeps_its_spread(cluster):
+    owner = stateful_set("train", 6)
+    member = owner["spec"]["template"]
+    member["metadata"]["labels"]["role"] = "train"
+    member["metadata"]["annotations"] = {f"{KUEUE}/podset-preferred-topology": RACK}
+    member["spec"] |= spread("train", RACK)
+    await cluster.start(rack("a", 3), rack("b", 3))
+    [owner] = cluster.create(owner)
+    for rank in range(6):
+        labels = member["metadata"]["labels"] | {"apps.kubernetes.io/pod-index": str(rank)}
+        cluster.create(pod_of(owner, f"train-{rank}", member, labels))
+        await cluster.running("train", rank + 1, seconds=5)
+    assert trouble(cluster) == []
+
+
+@on_testbed
+async def test_the_leader_of_an_exclusive_group_is_bound_alone_where_its_workers_have_room(cluster):
+    prefix, member = "leaderworkerset.sigs.k8s.io", template(GPU, 8)
+    spec = {"replicas": 1, "leaderWorkerTemplate": {"size": 3, "workerTemplate": member}}
+    owner = custom("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", "serve", spec)
+    owner["metadata"]["annotations"] = {f"{prefix}/exclusive-topology": RACK}
+    await cluster.start(rack("a", 1), rack("b", 2), rack("c", 3))
+    [owner] = cluster.create(owner)
+
+    def create(index, pod_template):
+        fields = {"name": "serve", "group-index": "0", "group-key": "key", "worker-index": str(index)}
+        labels = {f"{prefix}/{key}": value for key, value in fields.items()} | {"app": "serve"}
+        cluster.create(pod_of(owner, f"serve-0-{index}".removesuffix("-0"), pod_template, labels))
+
+    create(0, member)
+    assert racks_of(await cluster.running("serve", 1)) == {"c": 1}
+    cluster.create(pod("other", template(GPU, 8, **on_rack("c"))))
+    await asyncio.sleep(200)
+    for index in (1, 2):
+        create(index, template(GPU, 8, **on_rack("c")))
+    assert racks_of(await cluster.running("serve", 3, seconds=5)) == {"c": 3}
     assert (cluster.ever_bound("other"), trouble(cluster)) == (set(), [])

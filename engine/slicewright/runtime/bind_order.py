@@ -26,7 +26,9 @@ class _Place(NamedTuple):
 class BindOrder:
     """The order of one plan. Each method takes the UIDs of the pods that have `passed` the filter."""
 
-    def __init__(self, workload: Workload, placement: Placement, pod_nodes: PodNodes) -> None:
+    def __init__(
+        self, workload: Workload, placement: Placement, pod_nodes: PodNodes, *, may_swap: bool = True
+    ) -> None:
         self._pod_nodes, self._places = pod_nodes, list[_Place]()
         pod_sets = {each.name: _as_the_scheduler_sees(each) for each in workload.pod_sets}
         fixed = {each.name for each in workload.pod_sets if is_ranked(each) or each != pod_sets[each.name]}
@@ -35,7 +37,7 @@ class BindOrder:
         for name, rank in placement.bind_order if has_rules else ():
             if pod_set := pod_sets.get(name):
                 slot, info = pod_nodes.by_pod_set[name][rank], pod_set.pod(rank)
-                keeps_rank = name in fixed or pod_set.topology.levels or workload.unevaluated
+                keeps_rank = name in fixed or pod_set.topology.levels or workload.unevaluated or not may_swap
                 selected = tuple(_selects([each], info) for each in selectors)
                 kind = slot if keeps_rank else (name, replace(info, labels=()), selected)
                 self._places.append(_Place(slot, info, kind))
@@ -84,7 +86,8 @@ class BindOrder:
 def counts_pods_of(workload: Workload, other: Workload) -> bool:
     """Whether the first one's affinity or spread may count pods of the other."""
     infos = {info for pod_set in workload.pod_sets for info in pod_set.pods}
-    selectors = {rule.selector for info in infos for rule in (*info.affinity, *info.spread)}
+    selectors = {rule.selector for info in infos for rule in info.affinity}
+    selectors.update(rule.selector for info in infos for rule in info.spread)
     return bool(selectors) and any(_selects(selectors, info) for each in other.pod_sets for info in each.pods)
 
 
@@ -100,8 +103,9 @@ def _is_to_come(slot: PodSlot, passed: Set[str]) -> bool:
 
 
 def _selectors(workload: Workload) -> set[Term | None]:
-    infos = (info for pod_set in workload.pod_sets for info in pod_set.pods)
-    return {rule.selector for info in infos for rule in (*info.affinity, *info.anti_affinity, *info.spread)}
+    infos = {info for pod_set in workload.pod_sets for info in pod_set.pods}
+    of_terms = {term.selector for info in infos for term in info.affinity + info.anti_affinity}
+    return of_terms.union(rule.selector for info in infos for rule in info.spread)
 
 
 def _selects(selectors: Iterable[Term | None], info: PodInfo) -> bool:

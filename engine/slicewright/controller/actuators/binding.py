@@ -3,6 +3,7 @@
 import time
 
 from slicewright.controller.actuators.plan_monitor import Abandoned, PlanMonitor, abbreviated
+from slicewright.controller.actuators.pod_equivalence import has_plain_volumes
 from slicewright.kube.objects import condition_of
 from slicewright.model import PodSet
 from slicewright.runtime.bind_order import BindOrder
@@ -29,8 +30,7 @@ class Binding:
         rules = monitor.context.cache.rules
         await self._wait_for_earlier_plans()
         self._state.reason = ""
-        workload = self._state.gang.workload or monitor.plan.workload
-        barrier.open(BindOrder(workload, monitor.outcome.placement, monitor.pod_nodes))
+        barrier.open(self._order())
         if monitor.has_preempted:
             # The victims would come back if the plan were given up only because the scheduler is away.
             await monitor.until(self._has_heard, rules.gang_seconds - rules.bind_seconds)
@@ -48,6 +48,19 @@ class Binding:
                 if not barrier.all_have_arrived:
                     deadline = time.monotonic() + rules.bind_seconds
                 await barrier.release()
+
+    def _order(self) -> BindOrder:
+        monitor, gang = self._monitor, self._state.gang
+        if not (gang.started or self._state.has_joined):
+            # Pods without an index get their final ranks, which the hold goes by, only once they all exist.
+            for pods in ((), gang.pods):
+                monitor.pod_nodes.update(pods, self._state.planned_at)
+        # The scheduler ties a claim to its pod's node before the bind call, and the hold has to agree.
+        may_swap = all(
+            has_plain_volumes(pod.obj) and not pod.obj["spec"].get("resourceClaims") for pod in gang.pods
+        )
+        workload = gang.workload or monitor.plan.workload
+        return BindOrder(workload, monitor.outcome.placement, monitor.pod_nodes, may_swap=may_swap)
 
     async def _wait_for_earlier_plans(self) -> None:
         """Let the gangs go first whose pods this plan counted, or that would count its pods."""

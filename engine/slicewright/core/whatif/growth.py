@@ -30,7 +30,8 @@ def decide_added(
     within = replace(
         added, pod_sets=tuple(with_requirements(each.pod_set, each.required()) for each in places)
     )
-    undo = index.apply([replace(index.cluster.workloads[added.joins], protected=True)])
+    gang = index.cluster.workloads[added.joins]
+    undo = [] if gang.protected else index.apply([replace(gang, protected=True)])
     try:
         for near in () if added.name in index.holds.in_force else _near_the_gang(within, places):
             # A preference is worth no victim, and none of the solver's time.
@@ -38,7 +39,8 @@ def decide_added(
                 return decision
         return decide(within, budget_ms)
     finally:
-        index.apply(undo)
+        if undo:
+            index.apply(undo)
 
 
 def _why_not_now(index: Index, added: Workload) -> str:
@@ -57,7 +59,8 @@ class _GangPlace:
     """Where the gang is, as one pod set of the added pods sees it."""
 
     def __init__(self, index: Index, added: Workload, pod_set: PodSet) -> None:
-        cluster, before = index.cluster, placed_before(index, added, pod_set)
+        is_tied = pod_set.topology.required or pod_set.topology.preferred or pod_set.exclusive
+        cluster, before = index.cluster, placed_before(index, added, pod_set) if is_tied else []
         self.pod_set = pod_set
         self._nodes = [cluster.nodes[name] for each in before for name in each.nodes if name in cluster.nodes]
         own = (name for each in before if each.pod_set == pod_set.name for name in each.nodes)
