@@ -36,7 +36,36 @@ requirements = message({"key": labels, "operator": one_of("In", "NotIn", "Exists
 requirements = st.builds(
     lambda one, values: one | {"values": values}, requirements, st.lists(words, max_size=2)
 )
+pod_labels = st.dictionaries(one_of("app", "role"), one_of("a", "b"), max_size=2)
+selectors = message(match_labels=pod_labels)
+pod_terms = st.lists(
+    message(
+        {"topology_key": one_of(*LABELS, "metadata.name"), "label_selector": selectors},
+        namespace_selector=selectors,
+    ),
+    max_size=2,
+)
+spreads = message(
+    {"topology_key": labels, "label_selector": selectors},
+    max_skew=one_of(1, 2, 2**31 - 1),
+    min_domains=one_of(2, 2**31 - 1),
+    node_taints_policy=one_of("Honor"),
+)
+pod_infos = message(
+    labels=pod_labels,
+    affinity=pod_terms,
+    anti_affinity=pod_terms,
+    spread=st.lists(spreads, max_size=2),
+    host_ports=st.lists(message({"port": one_of(80, 65535)}, host_ip=words), max_size=2),
+    node_selectors=st.lists(
+        message(terms=st.lists(message(requirements=st.lists(requirements, max_size=1)), max_size=2)),
+        max_size=1,
+    ),
+    terminating=st.booleans(),
+)
 extras = {
+    "pods": st.lists(pod_infos, min_size=1, max_size=3),
+    "exclusive": message({"level": labels, "size": counts}),
     "name": one_of("a", "b", "c"),
     "min_count": counts,
     "node_selector": st.dictionaries(labels, words, max_size=1),
