@@ -18,6 +18,7 @@ from slicewright.model import (
 )
 from slicewright.v1 import scheduler_pb2 as pb
 from tests.builders import GPU, job, nodes_of, running, victims_of
+from tests.runtime.harness import documents
 
 ZONE = "zone"
 NODES = [Node(name, {ZONE: name[0]}, {GPU: 8}) for name in ("a0", "a1", "b0", "b1")]
@@ -103,3 +104,18 @@ def test_a_snapshot_decides_as_the_service_does(start):
     assert isinstance(found["default/web"].outcome, Wait)
     assert (zones_of(found["default/urgent"]), len(victims_of(found["default/urgent"]))) == (["b"], 1)
     assert found["default/held"].outcome.placement.bind_order == held.outcome.placement.bind_order != ()
+
+
+def test_reserving_again_with_a_new_rule_does_not_return_nodes_that_break_it(start):
+    client = start(NODES).client
+    assert len(set(zones_of(client.reserve(gang("web", 2, PodInfo(WEB))).decision))) == 1
+    apart = gang("web", 2, PodInfo(WEB, anti_affinity=(PodAffinityTerm(ZONE, IS_WEB),)))
+    assert sorted(zones_of(client.reserve(apart).decision)) == ["a", "b"]
+
+
+def test_a_hold_made_without_labels_outlives_a_sync_that_shows_them(start):
+    client = start(NODES).client
+    held = client.reserve(gang("web", 2))
+    client.sync(documents(gang("web", 2, PodInfo(WEB))))
+    assert client.reserve("default/web").expires_at == held.expires_at
+    client.commit("default/web", held.epoch)
