@@ -9,7 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from slicewright.cli import main
-from tests.builders import cube, flatten, hosts, running, tpu_job
+from slicewright.model import Node, PodInfo, PodSet, Requirement, SpreadConstraint
+from tests.builders import cube, flatten, hosts, job, running, tpu_job
 from tests.cli.inputs import AT_NOW, contested_block, tpu_job_manifest, write_entities
 from tests.compat.facts import leaves
 
@@ -18,6 +19,7 @@ _TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
 _SMALL_RUN = ["--synthetic", "--cubes", "4", "--days", "0.5"]
 _RUNS = {
     "plan": ["plan", "contested.json", "invalid.json", *AT_NOW],
+    "plan with spread": ["plan", "spread.json", *AT_NOW],
     "plan --slices": ["plan", "contested.json", "--slices", *AT_NOW],
     "explain": ["explain", "contested.json", "--workload", "default/third", *AT_NOW],
     "defrag": ["defrag", "scattered.json", "--shape", "4x4x4", *AT_NOW],
@@ -45,6 +47,9 @@ def _write_inputs() -> None:
     write_entities(Path("scattered.json"), flatten(cube("c0"), cube("c1"), strays))
     hurt = running(tpu_job("hurt", "4x4x4"), hosts("c0"))
     write_entities(Path("broken.json"), flatten(cube("c0", broken=[3]), cube("c1"), hurt))
+    spread = SpreadConstraint("zone", selector=(Requirement("app", "Exists"),))
+    web = job("web", PodSet("main", 4, pods=(PodInfo((("app", "web"),), spread=(spread,)),)))
+    write_entities(Path("spread.json"), [Node("a", {"zone": "a"}), Node("b", {"zone": "b"}), web])
 
 
 def _run(arguments: list[str]) -> object:

@@ -10,13 +10,29 @@ from msgspec.structs import replace
 from slicewright import Policy, Scheduler, load, manifests, read_policy
 from slicewright.controller.own_annotations import PREFIX, STOPPING, SUSPENDED, Signer, json_value
 from slicewright.controller.policy import LivePolicy
-from slicewright.model import Entity, Hold, Node, Phase
+from slicewright.model import (
+    DisruptionBudget,
+    Entity,
+    Fit,
+    Hold,
+    Layer,
+    Node,
+    Occupant,
+    Phase,
+    Placement,
+    PodInfo,
+    PodSet,
+    PodSetPlacement,
+    ResourceQuota,
+)
 from slicewright.model.names import TPU
-from tests.builders import NOW, cube, flatten, hosts, queue, running, slice_on, tpu_job
+from tests.builders import GPU, NOW, cube, flatten, hosts, job, queue, running, slice_on, tpu_job
 from tests.cli.inputs import write_entities
 from tests.compat.facts import leaves
+from tests.wire.samples import CHARGE, POD
 
 SAMPLES = Path(__file__).parent / "samples"
+_CONSTRAINED = "pod-constraints.json"
 _SIGNER = Signer(b"the key of the samples")
 
 
@@ -34,6 +50,7 @@ def write_samples(folder: Path) -> None:
     )
     (folder / "policy.yaml").write_text(manifests.write_policy(policy, cluster=LivePolicy(lease_seconds=30)))
     write_entities(folder / "snapshot.json", _sample_entities())
+    write_entities(folder / _CONSTRAINED, _constrained_entities())
     annotated = {"metadata": {"uid": "sample", "annotations": {}}}
     for annotation in (SUSPENDED, STOPPING):
         annotated["metadata"]["annotations"] |= _SIGNER.signed(annotated, annotation, json_value())
@@ -48,6 +65,10 @@ def _read(folder: Path) -> Iterator[tuple[str, object]]:
     for entity in entities:
         if not isinstance(entity, Node) or entity.name == hosts("c0")[0]:
             yield f"{type(entity).__name__} {entity.name}", entity
+    entities, warnings = load([str(folder / _CONSTRAINED)])
+    yield "pod constraints", {"warnings": len(warnings)}
+    for entity in entities:
+        yield f"pod constraints {type(entity).__name__} {entity.name}", entity
     annotated = json.loads((folder / "marks.json").read_text())
     yield (
         "marks",
@@ -75,3 +96,18 @@ def _sample_entities() -> list[Entity]:
     )
     (decision,) = Scheduler(Policy(), entities).plan([urgent], NOW)
     return [*entities, Hold(urgent, decision.outcome, NOW + 60, decision.proof.optimal)]
+
+
+def _constrained_entities() -> list[Entity]:
+    """Return entities with all that we store of pods, a hold with a bind order, and the limits on both."""
+    labelled = (PodInfo((("rank", "0"),)), PodInfo((("rank", "1"),)))
+    pods = PodSet("main", 2, ((GPU, 1),), pods=labelled, exclusive=Layer("rack", 1), claimed=(GPU,))
+    held = job("held", pods, quota_charges=(CHARGE,))
+    placement = Placement((PodSetPlacement("main", ("a", "b")),), bind_order=(("main", 1), ("main", 0)))
+    return [
+        Occupant("kube-system/agent", "a", pod=POD),
+        job("added", PodSet("main", 1), joins="default/other", cannot_start="its claim is missing"),
+        Hold(held, Fit(placement), NOW + 60),
+        ResourceQuota("default/compute", (("pods", 4),), (("pods", 1),)),
+        DisruptionBudget("default/most", 1, (("default/other", 2),), ("default/other",)),
+    ]
