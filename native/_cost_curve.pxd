@@ -34,6 +34,7 @@ cdef class CostCurve:
     cdef int _reserve(self, int64_t reach) except -1
     cdef int add_alternative(self, int64_t gain, const int64_t* cost, int trace) except -1
     cdef int add(self, int64_t gain, const int64_t* cost, int trace, int64_t highest=*) except -1
+    cdef int add_from(self, CostCurve other, int64_t gain, const int64_t* cost, int trace) except -1
     cdef int merge(self, CostCurve other) except -1
     cdef int shift(self, int64_t free, int limit) except -1
     cdef void round_to(self, int multiple) noexcept

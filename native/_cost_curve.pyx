@@ -143,6 +143,21 @@ cdef class CostCurve:
         self.reach = max(self.reach, top)
         return 0
 
+    cdef int add_from(self, CostCurve other, int64_t gain, const int64_t* cost, int trace) except -1:
+        """Add, as alternatives to what the curve holds, each entry of `other` together with one item."""
+        cdef int amount, before, top = min(other.reach + gain, self.limit)
+        self._reserve(top)
+        self.choice_log.spend((top + 1) * <int64_t> self.width)
+        for amount in range(top, 0, -1):
+            before = max(0, amount - gain)
+            if amount > self.reach or sum_is_less(
+                cost_at(other, before), cost, cost_at(self, amount), self.width
+            ):
+                write_sum(cost_at(other, before), cost, cost_at(self, amount), self.width)
+                self.traces[amount] = self.choice_log.link(EMPTY, other.traces[before], trace)
+        self.reach = max(self.reach, top)
+        return 0
+
     cdef int merge(self, CostCurve other) except -1:
         """Let each entry be combined with any one entry of `other`."""
         cdef int amount, from_other, before, point, breakpoints = 0, best_before, best_from_other

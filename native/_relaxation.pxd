@@ -23,6 +23,12 @@ cdef struct HostCandidate:
     int64_t candidate
     int64_t allocation
 
+# A site that takes pods from a disruption budget. All three fields are the sort key.
+cdef struct BudgetedSite:
+    int64_t budget
+    int64_t pods
+    int64_t position
+
 
 cdef class Relaxation:
     cdef Sites sites
@@ -31,6 +37,8 @@ cdef class Relaxation:
     cdef ChoiceLog choice_log
     cdef list curves
     cdef CostCurve of_host
+    cdef list by_pods_taken
+    cdef BudgetedSite[::1] budgeted
     cdef Occurrence[::1] occurrences
     cdef HostCandidate[::1] on_host
     cdef int64_t[::1] cost
@@ -47,6 +55,9 @@ cdef class Relaxation:
     cdef int64_t _free_units(self, int first, int end) noexcept
     cdef int _fill_curve(self, int first, int end, int rounding) except -1
     cdef int _add_items(self, CostCurve curve, int first, int end) except -1
+    cdef int _price_whole_site(self, int position, int width) except -2
     cdef int _add_whole_site(self, CostCurve curve, int position) except -1
+    cdef BudgetedSite _tightest_budget(self, int position) noexcept
+    cdef int _add_within_budget(self, CostCurve curve, int first, int end) except -1
     cdef int _add_host_choice(self, CostCurve curve, int host) except -1
     cdef int _try_subsets(self, int left, int128* available, int128* at_most, int base, int trace) except -1

@@ -6,6 +6,9 @@ frees alone, or one site with all the candidates that must leave it.
 
 The knapsack is exact as long as no candidate is in two items. A candidate that is in several is split: each
 of those items pays only a part of its cost.
+
+Sites that take from one disruption budget are chosen together, within what is left of it. A site counts only
+against its tightest budget, so the others are left to the search.
 """
 
 cimport cython
@@ -13,7 +16,7 @@ from libc.stdlib cimport qsort
 from libc.string cimport memcpy, memset
 
 from slicewright.kernels._base cimport NONE, compare, grown, int_array, struct_array
-from slicewright.kernels._candidates cimport TAKEN, UNDECIDED, Candidate
+from slicewright.kernels._candidates cimport TAKEN, UNDECIDED, Candidate, Candidates
 from slicewright.kernels._cost_curve cimport EMPTY
 from slicewright.kernels._demands cimport MAX_LEVELS
 from slicewright.kernels._hosts cimport MAX_RESOURCES
@@ -27,9 +30,10 @@ from slicewright.kernels._base import OutOfSteps
 cdef enum:
     SITE_STEPS = 20
     MAX_HOST_CANDIDATES = 1024
+    MAX_BUDGET_PODS = 64  # A larger budget is left to the search.
 
 
-cdef int cheapest_first(const void* left, const void* right) noexcept nogil:
+cdef int by_first_three(const void* left, const void* right) noexcept nogil:
     return compare(left, right, 3)
 
 
@@ -42,6 +46,7 @@ cdef class Relaxation:
         self.victim_set, self.choice_log = knapsack.victim_set, knapsack.choice_log
         self.curves = [CostCurve(self.choice_log) for _ in range(MAX_LEVELS)]
         self.of_host = CostCurve(self.choice_log)
+        self.by_pods_taken, self.budgeted = [], struct_array(sizeof(BudgetedSite), 8)
         self.occurrences, self.on_host, self.cost = (
             struct_array(sizeof(Occurrence), 8), struct_array(sizeof(HostCandidate), 8), int_array(8)
         )
@@ -188,7 +193,7 @@ cdef class Relaxation:
         return 0
 
     cdef int _add_items(self, CostCurve curve, int first, int end) except -1:
-        cdef int position, candidate
+        cdef int position, candidate, budgeted = 0, start = 0
         cdef Site* site
         cdef Occurrence* occurrence
         self.group_stamp += 1
@@ -210,14 +215,78 @@ cdef class Relaxation:
             if site.kind == HOST_CHOICE:
                 self._add_host_choice(curve, site.place)
             elif site.undecided > 1 or (site.kind == PARTITION_CHOICE and site.undecided != NONE):
+                if self.victim_set.candidates.has_budgets:
+                    if budgeted == self.budgeted.shape[0]:
+                        self.budgeted = grown(self.budgeted.base, budgeted + 1)
+                    self.budgeted[budgeted] = self._tightest_budget(position)
+                    if self.budgeted[budgeted].pods:
+                        budgeted += 1
+                        continue
                 self._add_whole_site(curve, position)
+        qsort(&self.budgeted[0], budgeted, sizeof(BudgetedSite), by_first_three)
+        for position in range(1, budgeted + 1):
+            if position == budgeted or self.budgeted[position].budget != self.budgeted[start].budget:
+                self._add_within_budget(curve, start, position)
+                start = position
         return 0
+
+    cdef BudgetedSite _tightest_budget(self, int position) noexcept:
+        """Return the budget of which the site takes the largest part. A split member pays only its share."""
+        cdef Site* site = &self.sites.rows[position]
+        cdef Candidates candidates = self.victim_set.candidates
+        cdef BudgetedSite tightest = BudgetedSite(NONE, 0, position)
+        cdef int member, other, candidate, budget
+        cdef int64_t pods
+        for member in range(site.first_member, site.first_member + site.members):
+            budget, pods = candidates.rows[self.sites.members[member]].budget, 0
+            if budget == NONE or budget == tightest.budget or candidates.budgets_left[budget] > MAX_BUDGET_PODS:
+                continue
+            for other in range(member, site.first_member + site.members):
+                candidate = self.sites.members[other]
+                if candidates.rows[candidate].budget == budget and candidates.rows[candidate].state == UNDECIDED:
+                    pods += self.victim_set.disruptions(candidate) // self.occurrences[candidate].items
+            if pods and (
+                not tightest.pods
+                or pods * candidates.budgets_left[tightest.budget] > tightest.pods * candidates.budgets_left[budget]
+            ):
+                tightest.budget, tightest.pods = budget, pods
+        return tightest
+
+    cdef int _add_within_budget(self, CostCurve curve, int first, int end) except -1:
+        """Add these entries of `budgeted`, which share a budget. Curve n may take up to n of its pods."""
+        cdef int entry, pods, trace, left = self.victim_set.candidates.budgets_left[self.budgeted[first].budget]
+        cdef BudgetedSite* each
+        # A cheapest choice has no more sites than the units that it needs, and the last takes most pods.
+        if self.budgeted[end - 1].pods * min(end - first, curve.limit) <= left:
+            for entry in range(first, end):
+                self._add_whole_site(curve, self.budgeted[entry].position)
+            return 0
+        for pods in range(left + 1):
+            if pods == len(self.by_pods_taken):
+                self.by_pods_taken.append(CostCurve(self.choice_log))
+            (<CostCurve> self.by_pods_taken[pods]).reset(curve.limit, curve.width)
+        for entry in range(first, end):
+            each = &self.budgeted[entry]
+            trace = self._price_whole_site(each.position, curve.width)
+            if may_improve(curve, curve.limit, &self.cost[0]):
+                for pods in range(left, each.pods - 1, -1):
+                    (<CostCurve> self.by_pods_taken[pods]).add_from(
+                        self.by_pods_taken[pods - each.pods], self.sites.rows[each.position].gain, &self.cost[0], trace
+                    )
+        return curve.merge(self.by_pods_taken[left])
 
     cdef int _add_whole_site(self, CostCurve curve, int position) except -1:
         """Add one item that takes all of a site's undecided members."""
+        cdef int trace = self._price_whole_site(position, curve.width)
+        if may_improve(curve, curve.limit, &self.cost[0]):
+            curve.add(self.sites.rows[position].gain, &self.cost[0], trace)
+        return 0
+
+    cdef int _price_whole_site(self, int position, int width) except -2:
+        """Set `cost` to that of all the site's undecided members, and return their trace."""
         cdef Site* site = &self.sites.rows[position]
         cdef int member, candidate, trace = EMPTY
-        memset(&self.cost[0], 0, curve.width * sizeof(int64_t))
+        memset(&self.cost[0], 0, width * sizeof(int64_t))
         if site.kind == PARTITION_CHOICE:
             trace = self.choice_log.link(self.victim_set.candidates.count + position, EMPTY, EMPTY)
         for member in range(site.first_member, site.first_member + site.members):
@@ -225,16 +294,14 @@ cdef class Relaxation:
             if self.victim_set.candidates.rows[candidate].state == UNDECIDED:
                 self.cost[self.victim_set.candidates.rows[candidate].tier] += self._cost_per_item(candidate)
                 trace = self.choice_log.link(candidate, trace, EMPTY)
-        if may_improve(curve, curve.limit, &self.cost[0]):
-            curve.add(site.gain, &self.cost[0], trace)
-        return 0
+        return trace
 
     cdef int _add_host_choice(self, CostCurve curve, int host) except -1:
         """Add a host whose gain depends on which of its candidates are taken."""
         cdef int128 at_most[MAX_RESOURCES]
         cdef int entry, count = self._list_on_host(host), base = self.sites.load_host(host, False)
         memcpy(at_most, self.sites.available, self.sites.demand.length * sizeof(int128))
-        qsort(&self.on_host[0], count, sizeof(HostCandidate), cheapest_first)
+        qsort(&self.on_host[0], count, sizeof(HostCandidate), by_first_three)
         for entry in range(count):
             add_freed(self.sites, at_most, self.on_host[entry].allocation, 1)
         memset(&self.cost[0], 0, curve.width * sizeof(int64_t))

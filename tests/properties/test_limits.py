@@ -9,9 +9,19 @@ from msgspec.structs import replace
 
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import Solution
-from slicewright.model import Decision, DisruptionBudget, Drop, Node, Preempt, Wait, WaitCode, Workload
+from slicewright.model import (
+    Decision,
+    DisruptionBudget,
+    Drop,
+    Node,
+    Policy,
+    Preempt,
+    Wait,
+    WaitCode,
+    Workload,
+)
 from slicewright.model.names import BLOCK_LABEL, CUBE_LEVEL, PARTITION_ID_LABELS, RESERVATION_LABEL
-from tests.builders import NOW, relabel, tpu_pods
+from tests.builders import NOW, RACK, job, pods, rack, relabel, running, tpu_pods
 from tests.oracle.comparison import disagreements, objective_value
 from tests.oracle.search import best_decisions
 from tests.properties.families import seeds
@@ -23,11 +33,11 @@ from tests.properties.scenario import Scenario
 
 def with_budgets(make: Callable[[Random], Scenario], rng: Random) -> tuple[Scenario, Scenario]:
     plain = make(rng)
-    running = sorted(each.name for each in plain.entities if isinstance(each, Workload) and each.admission)
+    names = sorted(each.name for each in plain.entities if isinstance(each, Workload) and each.admission)
     budgets = []
     for number in range(rng.choice([1, 1, 2, 3])):
-        counts = tuple((name, rng.choice([1, 1, 1, 2, 3])) for name in running if chance(rng, 0.6))
-        overlaps = tuple(name for name in running if chance(rng, 0.03))
+        counts = tuple((name, rng.choice([1, 1, 1, 2, 3])) for name in names if chance(rng, 0.6))
+        overlaps = tuple(name for name in names if chance(rng, 0.03))
         budgets.append(
             DisruptionBudget(f"default/b{number}", rng.choice([0, 1, 2, 2, 3, 4]), counts, overlaps)
         )
@@ -52,7 +62,22 @@ def with_reservations(rng: Random) -> tuple[Scenario, Scenario]:
     return plain, plain._replace(entities=entities)
 
 
+def shared_hosts(rng: Random) -> Scenario:
+    """Return a scenario in which several victims have to leave each host, and some of them span two."""
+    nodes = [*rack("a", 3), *rack("b", 2)]
+    halves = [each.name for each in nodes] * 2
+    rng.shuffle(halves)
+    workloads = []
+    while halves:
+        taken = [halves.pop() for _ in range(min(len(halves), rng.choice([1, 1, 1, 2])))]
+        pending = job(f"w{len(workloads)}", pods(len(taken), gpus=4), priority=rng.choice([0, 0, 0, 1]))
+        workloads.append(running(pending, taken, age=rng.randint(1, 9) * 60))
+    pod_set = pods(rng.choice([2, 2, 3]), required=rng.choice(["", "", RACK]))
+    return Scenario([*nodes, *workloads], Policy(), job("new", pod_set, priority=9))
+
+
 FAMILIES = {
+    "shared-hosts-budgets": partial(with_budgets, shared_hosts),
     "gpu-budgets": partial(with_budgets, gpu_scenario),
     "gpu-pod-sets-budgets": partial(with_budgets, partial(gpu_scenario, several=True)),
     "tpu-budgets": partial(with_budgets, tpu_scenario),

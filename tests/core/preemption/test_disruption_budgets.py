@@ -65,6 +65,18 @@ def test_the_kernels_prove_the_answer_among_many_replicas():
     assert decision.proof.optimal
 
 
+def test_the_kernels_prove_the_answer_where_replicas_share_hosts():
+    ages = {f"serve{at:03}": 60 + at for at in range(200)} | {f"batch{at:03}": HOUR + at for at in range(200)}
+    workloads = [
+        running(job(name, pods(gpus=4)), [f"n{at // 2}"], age=age)
+        for at, (name, age) in enumerate(ages.items())
+    ]
+    entities = [*(node(f"n{at}") for at in range(200)), *workloads, budget(5, *list(ages)[:200])]
+    decision = Scheduler(Policy(), entities).decide(urgent(count=4), NOW, solve=lambda _: Solution())
+    assert victims(decision) == [f"{kind}00{at}" for kind in ("batch", "serve") for at in range(4)]
+    assert decision.proof.optimal
+
+
 def test_an_earlier_decision_of_the_plan_uses_the_budget_up():
     scheduler = full_cluster(budget(1, "a", "b"), a=60, b=120, batch=HOUR)
     first, second, third = scheduler.plan([urgent("x"), urgent("y"), urgent("z")], NOW)
