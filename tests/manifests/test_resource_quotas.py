@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from slicewright import Scheduler, manifests
 from slicewright.audit import violations
+from slicewright.client import Client
 from slicewright.model import (
     Fit,
     Hold,
@@ -21,6 +22,7 @@ from slicewright.model import (
     WaitReason,
     Workload,
 )
+from slicewright.service import serve_in_thread
 from tests.builders import GPU, NOW
 from tests.manifests.documents import (
     cluster_of,
@@ -206,6 +208,19 @@ def test_a_gang_that_may_shrink_gets_the_pods_that_the_quota_allows():
     train = job(pods=8, annotations={"kueue.x-k8s.io/job-min-parallelism": "2"})
     assert len(decisions(train, quota({GPUS: 5}))["train"].outcome.placement.pod_sets[0].nodes) == 5
     assert not starts(train, quota({GPUS: 1}))
+
+
+def test_a_synced_quota_counts_until_it_is_deleted():
+    node = obj("Node", "a", status={"allocatable": {GPU: 8}})
+    with serve_in_thread() as server, Client(server.grpc_address) as client:
+
+        def outcome():
+            return client.plan("default/train").decisions[0].outcome
+
+        client.sync([node, job(pods=2), quota({GPUS: 2}, {GPUS: 1})])
+        assert outcome().reasons == (WaitReason(WaitCode.RESOURCE_QUOTA, f"default/q/{GPUS}", 2, 1),)
+        client.sync(deletions=[quota({})])
+        assert isinstance(outcome(), Fit)
 
 
 def typed(name, pods):
