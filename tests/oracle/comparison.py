@@ -35,18 +35,20 @@ def disagreements(context: AuditContext, decision: Decision, right: Sequence[Dec
     return [f"the victim {name} could be spared" for name in _spare_victims(context, decision)]
 
 
+def gone_in(outcome: Fit | Preempt) -> set[str]:
+    """Return the workloads that leave before the pods arrive."""
+    if isinstance(outcome, Fit):
+        return set()
+    return {*(victim.workload for victim in outcome.victims), *outcome.awaits}
+
+
 def _arrival_faults(context: AuditContext, decision: Decision) -> list[str]:
     """Check the rules between pods without the audit, which also tries only two orders of an empty one."""
     outcome = decision.outcome
     if not isinstance(outcome, Fit | Preempt) or not has_pod_constraints(context):
         return []
-    gone = (
-        {*(each.workload for each in outcome.victims), *outcome.awaits}
-        if isinstance(outcome, Preempt)
-        else set()
-    )
     listed = zip(context.workload.pod_sets, outcome.placement.pod_sets, strict=True)
-    arrivals = Arrivals(context, [PlacedPodSet(context.cluster, *each) for each in listed], gone)
+    arrivals = Arrivals(context, [PlacedPodSet(context.cluster, *each) for each in listed], gone_in(outcome))
     nodes, order = nodes_by_pod_set(outcome.placement.pod_sets), outcome.placement.bind_order
     if not arrivals.are_compatible(nodes):
         return ["its pods break a constraint that the audit missed"]

@@ -7,12 +7,17 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.audit import violations
+from slicewright.audit.context import AuditContext
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.whatif.changes import placement_of
 from slicewright.model import Drop, Hold, Method, Node, Phase, Preempt, Slice, Workload
 from slicewright.model.names import TPU
 from tests.builders import NOW, nodes_of, pods, tpu_pods, victims_of
-from tests.properties.families import FAMILIES, seeds
+from tests.oracle.arrivals import Arrivals
+from tests.oracle.comparison import gone_in
+from tests.oracle.placements import nodes_by_pod_set
+from tests.properties.families import EVERY_FAMILY, FAMILIES, seeds
 
 
 class Story:
@@ -20,7 +25,7 @@ class Story:
 
     def __init__(self, family, seed, seen):
         self.rng, self.seen = Random(f"holds {family} {seed}"), seen
-        scenario = FAMILIES[family](self.rng)
+        scenario = EVERY_FAMILY[family](self.rng)
         entities = [
             replace(each, uid=f"uid of {each.name}") if isinstance(each, Workload) else each
             for each in scenario.entities
@@ -56,7 +61,7 @@ class Story:
         pending |= {name: hold.workload for name, hold in held.items()}
         renews = self.rng.random() < 0.5
         for decision in self.scheduler.plan(pending.values(), NOW):
-            if decision.workload in held:
+            if decision.workload in held and not depends_on_other_pods(pending[decision.workload]):
                 self.assert_kept(held[decision.workload], decision)
             if placement_of(decision) and (renews or decision.workload not in held):
                 self.scheduler.apply([Hold(pending[decision.workload], decision.outcome, NOW + 60)])
@@ -72,10 +77,27 @@ class Story:
         """Check each hold alone, and return the decisions."""
         decisions = []
         for hold in list(self.cluster.holds.values()):
-            decisions.append(decision := self.scheduler.decide(hold.workload, NOW))
+            decision = self.scheduler.decide(hold.workload, NOW)
+            if decision.proof.method is not Method.HOLD and not self.can_arrive(hold):
+                # A later decision may break a hold's affinity or spread, and others may await its victims.
+                self.scheduler.apply([Drop(Hold, name) for name in self.cluster.holds])
+                return []
+            decisions.append(decision)
             self.assert_kept(hold, decision)
             assert violations(self.cluster, self.scheduler.policy, hold.workload, decision, NOW) == []
         return decisions
+
+    def can_arrive(self, hold):
+        """Return whether the held pods meet their affinity and spread in some order."""
+        context = AuditContext(self.cluster, self.scheduler.policy, hold.workload, NOW)
+        placed = hold.outcome.placement.pod_sets
+        pod_sets = [
+            PlacedPodSet(self.cluster, *each) for each in zip(hold.workload.pod_sets, placed, strict=True)
+        ]
+        arrivals = Arrivals(context, pod_sets, gone_in(hold.outcome))
+        return (
+            not depends_on_other_pods(hold.workload) or arrivals.order(nodes_by_pod_set(placed)) is not None
+        )
 
     def steps(self):
         """Return what could happen next, each as a list of changes."""
@@ -113,6 +135,10 @@ class Story:
         assert not self.cluster.holds
 
 
+def depends_on_other_pods(workload):
+    return any(info.affinity or info.spread for spec in workload.pod_sets for info in spec.pods)
+
+
 def is_evicted(workload):
     return workload.admission is not None and workload.admission.phase is not Phase.RUNNING
 
@@ -121,7 +147,7 @@ def evicting(workload):
     return replace(workload, admission=replace(workload.admission, phase=Phase.EVICTING))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "mixed", "mixed-slices"])
 def test_every_hold_of_a_plan_is_kept_until_it_starts(family):
     seen = Counter()
     for seed in seeds(30):
