@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from slicewright.core.cycle.kept_room import KeptRoomTracker
 from slicewright.core.cycle.order import in_queue_order, in_scheduling_order
+from slicewright.core.cycle.planned_gangs import PlannedGangs
 from slicewright.core.whatif.changes import Decide, SchedulerProtocol
 from slicewright.model import Cluster, Decision, Proof, Wait, WaitCode, WaitReason, Workload
 
@@ -47,6 +48,7 @@ def _turns(
     """Run the cycle. If one workload is `asked` about, skip the others that cannot block a queue."""
     cluster, backfill = scheduler.cluster, scheduler.policy.backfill
     kept_room = KeptRoomTracker(scheduler, now, decide) if backfill or scheduler.incomplete else None
+    planned = PlannedGangs(scheduler, now, decide)
     strict_heads: dict[str, str] = {}
     for workload in in_scheduling_order(scheduler, workloads, now):
         if strict_heads and (behind := _behind_head(cluster, workload, now, strict_heads)):
@@ -60,6 +62,7 @@ def _turns(
                 continue
         alone = decide(workload, now)
         decision = kept_room.enforce(workload, alone) if kept_room else alone
+        decision = planned.enforce(workload, decision, kept_room)
         if isinstance(decision.outcome, Wait):
             queue = cluster.queue_of(workload)
             if queue and queue.strict_fifo and _can_block_queue(cluster, workload, decision.outcome):

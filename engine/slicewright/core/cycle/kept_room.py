@@ -13,6 +13,7 @@ from slicewright.core.whatif.changes import (
     removal_changes,
     temporarily_applied,
     variant,
+    victim_names,
 )
 from slicewright.core.whatif.node_usage import load_of, placeholders
 from slicewright.core.whatif.pod_rules import infos_of, need_other_pods, reach_other_nodes
@@ -146,14 +147,14 @@ class MissingPods:
 
     def allows(self, workload: Workload, decision: Decision) -> bool:
         placement = placement_of(decision)
-        if placement is None or self.owner.name in _victims(decision):
+        if placement is None or self.owner.name in victim_names(decision):
             return True
         is_apart = all(self._load.keys().isdisjoint(each.nodes) for each in placement.pod_sets)
         return is_apart and self.pass_beside(workload, decision)
 
     def pass_beside(self, workload: Workload, decision: Decision) -> bool:
         """Return whether the rules between pods leave as many replacements once `decision` is carried out."""
-        scheduler, victims = self._scheduler, _victims(decision)
+        scheduler, victims = self._scheduler, victim_names(decision)
         infos = infos_of([*self.owner.pod_sets, *workload.pod_sets])
         if not self._pods or self.owner.name in victims or not reach_other_nodes(infos):
             return True
@@ -185,9 +186,3 @@ class MissingPods:
 
         repair = plan_repair(self._scheduler, self.owner, self._now, decide)
         return list(replacement_pods(self.owner, repair.replacements))
-
-
-def _victims(decision: Decision) -> list[str]:
-    return (
-        [each.workload for each in decision.outcome.victims] if isinstance(decision.outcome, Preempt) else []
-    )

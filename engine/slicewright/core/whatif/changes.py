@@ -69,6 +69,11 @@ def placement_of(decision: Decision) -> Placement | None:
     return decision.outcome.placement if isinstance(decision.outcome, Fit | Preempt) else None
 
 
+def victim_names(decision: Decision) -> list[str]:
+    outcome = decision.outcome
+    return [each.workload for each in outcome.victims] if isinstance(outcome, Preempt) else []
+
+
 def removal_changes(cluster: Cluster, names: Collection[str]) -> list[Change]:
     """Return the changes that remove these workloads. Their Slices become idle or are deleted."""
     changes: list[Change] = [Drop(Workload, name) for name in names]
