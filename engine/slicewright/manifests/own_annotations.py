@@ -3,20 +3,20 @@
 Each value is versioned JSON. Its schema is separate from the model, so that either can change alone.
 """
 
-from typing import Annotated, TypeAlias, TypeVar
+from typing import Annotated, TypeAlias
 
 import msgspec
 from msgspec.structs import replace
 
-from slicewright.manifests.schema.base import Fields, Int32, decode
-from slicewright.manifests.stored_pods import StoredCharge, StoredPods
+from slicewright.manifests.schema.base import Fields, Int32
+from slicewright.manifests.schema.stored_pods import StoredCharge, StoredPods
+from slicewright.manifests.schema.versioned import decode_versioned, encode_versioned
 from slicewright.manifests.times import format_time, parse_time
 from slicewright.model import (
     Fit,
     Hold,
     InputError,
     Placement,
-    PodInfo,
     PodSetPlacement,
     Preempt,
     Protection,
@@ -29,15 +29,8 @@ from slicewright.model import (
 )
 from slicewright.model.resources import MAX_QUANTITY
 
-VERSION = 1
-
 _Amount: TypeAlias = Annotated[int, msgspec.Meta(ge=0, le=MAX_QUANTITY)]
 _Usage: TypeAlias = tuple[tuple[tuple[str, str], _Amount], ...]
-_Stored = TypeVar("_Stored")
-
-
-class _Versioned(Fields, frozen=True):
-    version: int = 0
 
 
 class WorkloadState(Fields, frozen=True, omit_defaults=True):
@@ -137,37 +130,28 @@ class _Hold(Fields, frozen=True, omit_defaults=True):
 
 
 def encode_state(state: WorkloadState) -> str:
-    return _encode(state)
+    return encode_versioned(state)
 
 
 def decode_state(text: str | None) -> WorkloadState:
-    return WorkloadState() if text is None else _decode(text, WorkloadState)
-
-
-def encode_occupant(pod: PodInfo) -> str:
-    """Return the value of the state annotation for a pod that only takes up room."""
-    return _encode(StoredPods.of((pod,)))
-
-
-def decode_occupant(text: str) -> PodInfo:
-    return next(iter(_decode(text, StoredPods).infos()), PodInfo())
+    return WorkloadState() if text is None else decode_versioned(text, WorkloadState)
 
 
 def encode_planned(planned: Planned) -> str:
-    return _encode(planned)
+    return encode_versioned(planned)
 
 
 def decode_planned(text: str) -> Planned:
-    return _decode(text, Planned)
+    return decode_versioned(text, Planned)
 
 
 def encode_snapshot(taken_at: int) -> str:
     """Return the value of the snapshot annotation, which says when a file was taken."""
-    return _encode(_Snapshot(format_time(taken_at)))
+    return encode_versioned(_Snapshot(format_time(taken_at)))
 
 
 def decode_snapshot(text: str) -> int:
-    return parse_time(_decode(text, _Snapshot).taken_at, "takenAt")
+    return parse_time(decode_versioned(text, _Snapshot).taken_at, "takenAt")
 
 
 def encode_hold(hold: Hold) -> str:
@@ -178,7 +162,7 @@ def encode_hold(hold: Hold) -> str:
         for each in placement.pod_sets
     )
     positions = {pod: at for at, pod in enumerate(_pods(pod_sets))} if placement.bind_order else {}
-    return _encode(
+    return encode_versioned(
         _Hold(
             hold.expires_at,
             pod_sets,
@@ -199,7 +183,7 @@ def decode_hold(text: str, workload: Workload) -> Hold:
 
     Raises InputError if it is of another version, or was planned for other pod sets than the workload has.
     """
-    stored = _decode(text, _Hold)
+    stored = decode_versioned(text, _Hold)
     if stored.adds_pods != bool(workload.joins):
         raise InputError("it was planned before its pod joined or left a running gang")
     if [each.name for each in stored.pod_sets] != [each.name for each in workload.pod_sets] or not all(
@@ -226,7 +210,7 @@ def decode_hold(text: str, workload: Workload) -> Hold:
 
 def is_hold_of_added_pods(text: str) -> bool:
     try:
-        return _decode(text, _Hold).adds_pods
+        return decode_versioned(text, _Hold).adds_pods
     except InputError:
         return False
 
@@ -258,17 +242,3 @@ def _stored_victim(victim: Victim) -> _Victim:
 def _victim(stored: _Victim) -> Victim:
     tier = Tier(stored.protection, stored.priority)
     return Victim(stored.workload, stored.reason, stored.lost_accelerator_seconds, tier, stored.uid)
-
-
-def _encode(value: Fields) -> str:
-    return msgspec.json.encode({"version": VERSION, **msgspec.to_builtins(value)}).decode()
-
-
-def _decode(text: str, schema: type[_Stored]) -> _Stored:
-    json = text.encode(errors="replace")
-    try:
-        if (version := decode(json, _Versioned).version) != VERSION:
-            raise InputError(f"it is of version {version}, and this release reads version {VERSION}")
-        return decode(json, schema)
-    except RecursionError:
-        raise InputError("it is nested too deeply") from None

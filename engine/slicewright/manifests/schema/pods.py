@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from slicewright.manifests.names import STATE_ANNOTATION
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.own_annotations import decode_occupant
 from slicewright.manifests.schema.base import Conditions, Count, Fields, Kind, Manifest, decode, within
 from slicewright.manifests.schema.constraints import (
     Constraint,
@@ -23,6 +22,7 @@ from slicewright.manifests.schema.device_claims import PodClaim
 from slicewright.manifests.schema.group_labels import POD_GROUP_APIS, named_group
 from slicewright.manifests.schema.pod_rules import without_exclusive_terms
 from slicewright.manifests.schema.resizes import ContainerStatus, as_held
+from slicewright.manifests.schema.stored_pods import decode_occupant
 from slicewright.manifests.schema.templates import (
     PodSpec,
     PodTemplate,

@@ -1,8 +1,8 @@
 """Writes Nodes, Slices, and the pods that only take up room."""
 
 from slicewright.manifests.names import MANAGED_BY, OWNER_ANNOTATIONS, SLICE_GROUP, STATE_ANNOTATION
-from slicewright.manifests.own_annotations import encode_occupant
 from slicewright.manifests.schema.slices import SLICE_TYPE, slice_owner_labels
+from slicewright.manifests.schema.stored_pods import encode_occupant
 from slicewright.manifests.write.fields import Json, containers, header, non_empty, quantities, taints
 from slicewright.model import Node, Occupant, PodInfo, Slice, SlicePlan
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slicewright.manifests import names
 from slicewright.manifests.own_annotations import WorkloadState, encode_hold, encode_state
-from slicewright.manifests.stored_pods import StoredCharge, StoredPods
+from slicewright.manifests.schema.stored_pods import StoredCharge, StoredPods
 from slicewright.manifests.times import format_time
 from slicewright.manifests.write.fields import (
     Json,

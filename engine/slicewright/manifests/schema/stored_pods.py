@@ -10,6 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from slicewright.manifests.schema.base import Count, Fields
+from slicewright.manifests.schema.versioned import decode_versioned, encode_versioned
 from slicewright.model import Layer, PodInfo, PodSet, QuotaCharge, amounts
 from slicewright.model.matching import Operator
 from slicewright.model.resources import MAX_QUANTITY
@@ -99,7 +100,11 @@ class StoredPods(Fields, frozen=True, omit_defaults=True):
         )
         constraints = tuple(_convert(each, _Constraints) for each in indexes)
         return cls(
-            dict(sorted(common)), constraints, ranks, exclusive and _convert(exclusive, _Layer), claimed
+            dict(sorted(common)),
+            constraints,
+            ranks,
+            _convert(exclusive, _Layer) if exclusive else None,
+            claimed,
         )
 
     def infos(self) -> tuple[PodInfo, ...]:
@@ -110,7 +115,7 @@ class StoredPods(Fields, frozen=True, omit_defaults=True):
         )
 
     def restore(self, pod_set: PodSet) -> PodSet:
-        exclusive = self.exclusive and _convert(self.exclusive, Layer)
+        exclusive = _convert(self.exclusive, Layer) if self.exclusive else None
         return replace(pod_set, pods=self.infos(), exclusive=exclusive, claimed=self.claimed)
 
 
@@ -130,6 +135,15 @@ class StoredCharge(Fields, frozen=True, omit_defaults=True):
     def charge(self) -> QuotaCharge:
         scopes = tuple(sorted(self.scopes.items()))
         return QuotaCharge(self.pod_set, amounts(self.usage), self.created, scopes, self.unset)
+
+
+def encode_occupant(pod: PodInfo) -> str:
+    """Return the value of the state annotation for a pod that only takes up room."""
+    return encode_versioned(StoredPods.of((pod,)))
+
+
+def decode_occupant(text: str) -> PodInfo:
+    return next(iter(decode_versioned(text, StoredPods).infos()), PodInfo())
 
 
 def _convert(value: Any, kind: type[_Converted]) -> _Converted:
