@@ -35,7 +35,7 @@ class NodeResources:
 
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> None:
         if _is_node(key):
-            self._edited[key.name] = before and before.body
+            self._edited[key.name] = before.body if before else None
         for source in self._sources:
             source.record_change(key, before, after)
 
@@ -49,7 +49,7 @@ class NodeResources:
             names.update(dict.fromkeys(every if changed is None else sorted(changed)))
         for name in names:
             found = self._objects.get(Key("", "Node", "", name))
-            read: Node | None = found and found.body
+            read: Node | None = found.body if found else None
             before = self._extended.pop(name, None) or edited.get(name, read)
             after = read and self._extend(read)
             if after != before:

@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from slicewright.manifests.devices.index import ALLOCATIONS, NODE_LABELS, POOLS, DeviceIndex
 from slicewright.manifests.devices.selectors import selector
@@ -19,7 +20,7 @@ from slicewright.model import InputError, NodeFilter, Requirement
 from slicewright.model.matching import NODE_NAME_FIELD, Term, term_accepts
 
 
-class _Option(NamedTuple):
+class _Option(Struct, frozen=True):
     """One way to meet a request, as a count of devices."""
 
     alternatives: tuple[Alternative, ...]

@@ -91,7 +91,8 @@ class DeviceIndex:
         self._changed_nodes: set[str] = set()
 
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> None:
-        old, new = before and before.body, after and after.body
+        old: Any = before.body if before else None
+        new: Any = after.body if after else None
         if key.kind == "Node":
             if self.classes and (old and old.labels) != (new and new.labels):
                 self._changed.add(NODE_LABELS)

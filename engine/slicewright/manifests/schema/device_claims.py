@@ -39,7 +39,7 @@ Selection: TypeAlias = tuple[DeviceFilter, ...]
 """The devices that pass any of these filters."""
 
 
-class Alternative(NamedTuple):
+class Alternative(Struct, frozen=True):
     """A request's `exactly`, or one entry of its `firstAvailable`."""
 
     devices: DeviceFilter
@@ -293,10 +293,11 @@ def _with_status(spec: ClaimSpec, status: _Status, meta: Meta) -> ResourceClaim:
         pods.setdefault(meta.owner.name, meta.owner_uid)
     allocation = None
     if given := status.allocation:
+        nodes = given.node_selector
         taken = (each for each in given.devices.results if not each.admin_access)
         allocation = Allocation(
             tuple(dict.fromkeys(((each.driver, each.pool), each.device) for each in taken)),
-            given.node_selector and read_node_selector(given.node_selector, "status.allocation.nodeSelector"),
+            read_node_selector(nodes, "status.allocation.nodeSelector") if nodes else None,
         )
     is_extended = _EXTENDED_RESOURCE_CLAIM in meta.annotations
     return ResourceClaim(spec, allocation, tuple(pods.items()), is_extended, meta.terminating)

@@ -169,7 +169,7 @@ def _device(spec: _SliceSpec, named: _Device, field: str) -> Device:
             if each.effect in ("NoSchedule", "NoExecute")
         ),
         place.node_name,
-        place.node_selector and read_node_selector(place.node_selector, f"{where}.nodeSelector"),
+        read_node_selector(place.node_selector, f"{where}.nodeSelector") if place.node_selector else None,
         bool(device.consumes_counters),
         device.allow_multiple_allocations,
     )
