@@ -44,8 +44,9 @@ _Trail = tuple[tuple[_Shape, str], ...]
 
 
 def field_warnings(json: bytes, kind: Kind) -> tuple[str, ...]:
+    schema: type = kind.schema
     try:
-        _strict_decoder(kind.schema).decode(json)
+        _strict_decoder(schema).decode(json)
     except msgspec.ValidationError:
         try:
             document = msgspec.json.decode(json)
@@ -58,8 +59,8 @@ def field_warnings(json: bytes, kind: Kind) -> tuple[str, ...]:
 
 
 def _in_document(document: Any, kind: Kind, path: str, wrappers: int) -> Iterator[str]:
-    shape = _shape(kind.schema)
-    return _in_mapping(document, kind, ((shape, path),), wrappers)
+    schema: type = kind.schema
+    return _in_mapping(document, kind, ((_shape(schema), path),), wrappers)
 
 
 def _in_mapping(value: Any, kind: Kind, trail: _Trail, wrappers: int) -> Iterator[str]:
