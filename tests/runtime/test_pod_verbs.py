@@ -1,10 +1,12 @@
 """The per-pod verbs: every pod of a gang is answered from one plan."""
 
+from itertools import permutations
+
 import pytest
 
 from slicewright.model import InputError
 from slicewright.runtime import NotFoundError, PodVerbs
-from tests.builders import job, node, rack, running
+from tests.builders import RACK, job, node, rack, running
 from tests.runtime.harness import batch_job, engine_with, group_pod, keys, read
 
 
@@ -23,6 +25,39 @@ async def test_each_pod_gets_the_node_of_its_rank_in_any_order(clock):
     assert first.scores([first.node, second.node]) == {first.node: 10, second.node: 0}
     assert first.filter([second.node]) == []
     assert "not on offer" in first.refusal([second.node])
+
+
+async def test_pods_that_are_alike_get_nodes_that_meet_their_spread_in_any_order(clock):
+    engine, members = engine_with(clock, rack("a"), rack("b")), [group_pod("g", 4, rank) for rank in range(4)]
+    selector = {"matchLabels": {"kueue.x-k8s.io/pod-group-name": "g"}}
+    spread = {
+        "topologyKey": RACK,
+        "maxSkew": 1,
+        "whenUnsatisfiable": "DoNotSchedule",
+        "labelSelector": selector,
+    }
+    for each in members:
+        each["spec"]["topologySpreadConstraints"] = [spread]
+    for order in permutations(range(4)):
+        engine.sync(read(*members))
+        verbs = PodVerbs(engine)
+        answers = [await verbs.answer(f"default/g-{rank}") for rank in order]
+        assert not any(each.reason for each in answers)
+        assert answers[0].node[0] != answers[1].node[0] and len({each.node for each in answers}) == 4
+        assert await verbs.answer(f"default/g-{order[0]}") == answers[0]
+        engine.release("default/g")
+
+
+async def test_a_pod_waits_if_its_arrival_would_pin_another_to_the_wrong_rack(clock):
+    engine = engine_with(clock, rack("a", 1), rack("b", 1))
+    first, other = group_pod("g", 2, 0, gpus=7), group_pod("g", 2, 1)
+    term = {"topologyKey": RACK, "labelSelector": {"matchLabels": {"kueue.x-k8s.io/pod-group-name": "g"}}}
+    first["spec"]["affinity"] = {"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    engine.sync(read(first, other))
+    verbs = PodVerbs(engine)
+    assert "scheduled first" in (await verbs.answer("default/g-1")).reason
+    assert not (await verbs.answer("default/g-0")).reason
+    assert not (await verbs.answer("default/g-1")).reason
 
 
 async def test_an_incomplete_gang_holds_nothing(clock):

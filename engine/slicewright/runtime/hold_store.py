@@ -50,6 +50,8 @@ class HoldRecord:
     """The node of each pod, once one has asked."""
     unsynced_pods: dict[Key, Pod] = field(default_factory=dict)
     """The pods that have asked, and that Sync has not sent."""
+    passed: set[str] = field(default_factory=set)
+    """The pods that have been told to start, if the order of their arrival matters."""
     departed: set[str] = field(default_factory=set)
     """The victims that have left, but that the hold still awaits because a Slice of theirs remains."""
     checked_at: tuple[int, int] | None = None

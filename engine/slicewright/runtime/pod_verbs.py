@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from slicewright.manifests import GangObjects, Key, Member, Object, key_of
 from slicewright.model import Fit, InputError, Preempt, Victim, Workload
+from slicewright.runtime.bind_order import BindOrder
 from slicewright.runtime.engine import DEFAULT_TTL_SECONDS, Engine
 from slicewright.runtime.errors import NotFoundError
 from slicewright.runtime.hold_store import HoldRecord
@@ -127,7 +128,7 @@ class PodVerbs:
             return _no_place(gang.name)
         outcome, remaining = record.hold.outcome, set(self._engine.hold_store.remaining_victims(record))
         if not remaining or not isinstance(outcome, Preempt):
-            return PodAnswer(gang.name, node)
+            return _in_turn(record, gang.name, member.pod.key.path)
         victims = tuple(victim for victim in outcome.victims if victim.workload in remaining)
         return PodAnswer(gang.name, node, f"its gang {gang.name} waits for its victims to leave", victims)
 
@@ -160,6 +161,18 @@ class PodVerbs:
         for each in gang.members:
             if slot := pod_nodes.by_uid.get(each.pod.key.path):
                 self._added[each.pod.key] = slot.node
+
+
+def _in_turn(record: HoldRecord, workload: str, uid: str) -> PodAnswer:
+    """Answer a pod that has a slot. One that comes too early takes the place of a like pod, or waits."""
+    pod_nodes, placement = record.pod_nodes, record.hold.outcome.placement
+    assert pod_nodes is not None
+    if placement.bind_order and uid not in record.passed:
+        if not BindOrder(record.hold.workload, placement, pod_nodes).admit(uid, record.passed):
+            reason = f"other pods of its gang {workload} have to be scheduled first"
+            return PodAnswer(workload, pod_nodes.by_uid[uid].node, reason)
+        record.passed.add(uid)
+    return PodAnswer(workload, pod_nodes.by_uid[uid].node)
 
 
 def _as_pod(member: Member, pod_set: str) -> Pod:
