@@ -151,12 +151,13 @@ cdef class Knapsack:
     cdef int64_t _budget_limit(self, int first, int end) noexcept:
         """Return the most that a run can gain: what is left of its budget, spent at the best item's rate."""
         cdef int item, budget = self.items[first].budget
-        cdef int64_t left, most = 0
+        cdef int64_t left, pods, most = 0
         if budget == NONE:
             return UNLIMITED
         left = self.victim_set.candidates.budgets_left[budget]
         for item in range(first, end):
-            most = max(most, left * self.items[item].gain // self.victim_set.disruptions(self.items[item].candidate))
+            pods = self.victim_set.disruptions(self.items[item].candidate)
+            most = max(most, left * self.items[item].gain // pods)
         return min(most, <int64_t> UNLIMITED)
 
     cdef int cover(self, Shortfall shortfall, CostCurve curve) except -1:

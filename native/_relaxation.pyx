@@ -237,24 +237,25 @@ cdef class Relaxation:
         cdef BudgetedSite tightest = BudgetedSite(NONE, 0, position)
         cdef int member, other, candidate, budget
         cdef int64_t pods
+        cdef int64_t* left = &candidates.budgets_left[0]
+        cdef Candidate* row
         for member in range(site.first_member, site.first_member + site.members):
             budget, pods = candidates.rows[self.sites.members[member]].budget, 0
-            if budget == NONE or budget == tightest.budget or candidates.budgets_left[budget] > MAX_BUDGET_PODS:
+            if budget == NONE or budget == tightest.budget or left[budget] > MAX_BUDGET_PODS:
                 continue
             for other in range(member, site.first_member + site.members):
                 candidate = self.sites.members[other]
-                if candidates.rows[candidate].budget == budget and candidates.rows[candidate].state == UNDECIDED:
+                row = &candidates.rows[candidate]
+                if row.budget == budget and row.state == UNDECIDED:
                     pods += self.victim_set.disruptions(candidate) // self.occurrences[candidate].items
-            if pods and (
-                not tightest.pods
-                or pods * candidates.budgets_left[tightest.budget] > tightest.pods * candidates.budgets_left[budget]
-            ):
+            if pods and (not tightest.pods or pods * left[tightest.budget] > tightest.pods * left[budget]):
                 tightest.budget, tightest.pods = budget, pods
         return tightest
 
     cdef int _add_within_budget(self, CostCurve curve, int first, int end) except -1:
         """Add these entries of `budgeted`, which share a budget. Curve n may take up to n of its pods."""
-        cdef int entry, pods, trace, left = self.victim_set.candidates.budgets_left[self.budgeted[first].budget]
+        cdef int entry, pods, gain, trace
+        cdef int left = self.victim_set.candidates.budgets_left[self.budgeted[first].budget]
         cdef BudgetedSite* each
         # A cheapest choice has no more sites than the units that it needs, and the last takes most pods.
         if self.budgeted[end - 1].pods * min(end - first, curve.limit) <= left:
@@ -267,11 +268,12 @@ cdef class Relaxation:
             (<CostCurve> self.by_pods_taken[pods]).reset(curve.limit, curve.width)
         for entry in range(first, end):
             each = &self.budgeted[entry]
+            gain = self.sites.rows[each.position].gain
             trace = self._price_whole_site(each.position, curve.width)
             if may_improve(curve, curve.limit, &self.cost[0]):
                 for pods in range(left, each.pods - 1, -1):
                     (<CostCurve> self.by_pods_taken[pods]).add_from(
-                        self.by_pods_taken[pods - each.pods], self.sites.rows[each.position].gain, &self.cost[0], trace
+                        self.by_pods_taken[pods - each.pods], gain, &self.cost[0], trace
                     )
         return curve.merge(self.by_pods_taken[left])
 

@@ -115,18 +115,20 @@ cdef class VictimSet:
     cdef void book_disruptions(self, int candidate, int sign) noexcept:
         """Take the candidate's pods from its disruption budgets if `sign` is -1, or put them back if 1."""
         cdef int entry
-        if self.candidates.rows[candidate].budget == NONE:
+        cdef Candidate* row = &self.candidates.rows[candidate]
+        if row.budget == NONE:
             return
-        cdef QuotaCharge pods = disruptions_of(self.candidates.holders, self.candidates.rows[candidate].holder)
+        cdef QuotaCharge pods = disruptions_of(self.candidates.holders, row.holder)
         for entry in range(pods.length):
             self.candidates.budgets_left[pods.columns[entry]] += sign * <int64_t> pods.amounts[entry]
 
     cdef bint budgets_allow(self, int candidate, bint is_taken) noexcept:
         """Return whether the candidate's disruption budgets allow it to go with the victims taken."""
         cdef int entry
-        if self.candidates.rows[candidate].budget == NONE:
+        cdef Candidate* row = &self.candidates.rows[candidate]
+        if row.budget == NONE:
             return True
-        cdef QuotaCharge pods = disruptions_of(self.candidates.holders, self.candidates.rows[candidate].holder)
+        cdef QuotaCharge pods = disruptions_of(self.candidates.holders, row.holder)
         for entry in range(pods.length):
             if self.candidates.budgets_left[pods.columns[entry]] < (0 if is_taken else pods.amounts[entry]):
                 return False
