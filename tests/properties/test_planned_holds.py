@@ -61,7 +61,7 @@ class Story:
         pending |= {name: hold.workload for name, hold in held.items()}
         renews = self.rng.random() < 0.5
         for decision in self.scheduler.plan(pending.values(), NOW):
-            if decision.workload in held and not depends_on_other_pods(pending[decision.workload]):
+            if decision.workload in held and not may_be_broken(held[decision.workload]):
                 self.assert_kept(held[decision.workload], decision)
             if placement_of(decision) and (renews or decision.workload not in held):
                 self.scheduler.apply([Hold(pending[decision.workload], decision.outcome, NOW + 60)])
@@ -79,7 +79,7 @@ class Story:
         for hold in list(self.cluster.holds.values()):
             decision = self.scheduler.decide(hold.workload, NOW)
             if decision.proof.method is not Method.HOLD and not self.can_arrive(hold):
-                # A later decision may break a hold's affinity or spread, and others may await its victims.
+                assert may_be_broken(hold), hold.name
                 self.scheduler.apply([Drop(Hold, name) for name in self.cluster.holds])
                 return []
             decisions.append(decision)
@@ -137,6 +137,11 @@ class Story:
 
 def depends_on_other_pods(workload):
     return any(info.affinity or info.spread for spec in workload.pod_sets for info in spec.pods)
+
+
+def may_be_broken(hold):
+    """Return whether others may break its affinity or spread, which they may if it has evicted nobody."""
+    return depends_on_other_pods(hold.workload) and not victims_of(hold.decision)
 
 
 def is_evicted(workload):

@@ -97,7 +97,7 @@ class PlannedGangs:
         return other
 
     def _can_start(self, gang: Workload, placement: Placement, victims: Iterable[str] = ()) -> bool:
-        """Return whether the gang could take its nodes once these victims and all who are leaving are gone."""
+        """Return whether the gang could take its nodes without these victims and all who are leaving."""
         asked = replace(variant(gang, "once all have left"), cannot_preempt="it is only tried")
         gone = removal_changes(self._cluster, (self._leaving() | {*victims}) - {gang.name})
         held = Hold(asked, Fit(placement), self._now + 1)
