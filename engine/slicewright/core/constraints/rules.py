@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 
 from slicewright.core.constraints.classes import PodClass
 from slicewright.core.index.node_labels import Domains, Mask, Numbers
-from slicewright.core.index.pods import Pods
+from slicewright.core.index.pods import NO_PODS, Pods
 
 Classes: TypeAlias = frozenset[PodClass]
 Placed: TypeAlias = Mapping[PodClass, Numbers]
 """The node row of each pod that has one, by class."""
 
-NO_PODS = Pods(np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int32))
 _NO_ROWS = np.zeros(0, dtype=np.intp)
 
 
@@ -55,7 +54,7 @@ class Rule(ABC):
         """Return rows that a pod of the class can never take beside the pods placed so far, or None."""
 
     def _lacks_key(self) -> Mask:
-        lacks: Mask = ~np.logical_and.reduce([each.has_domain for each in self.domains])
+        lacks: Mask = np.logical_or.reduce([each.lacks_domain for each in self.domains])
         return lacks
 
 
@@ -91,9 +90,9 @@ class Runs(Rule):
     def refused(self, pod_class: PodClass, running: Presence, placed: Placed) -> Mask | None:
         domains, rows = self.domains[0], rows_of(placed, self.subjects)
         if not len(rows):
-            return ~domains.has_domain
+            return domains.lacks_domain
         counts = domains.tally(rows)[domains.of_row]
-        return counts == 0 if self.is_one_run else (counts >= self.size) | ~domains.has_domain
+        return counts == 0 if self.is_one_run else (counts >= self.size) | domains.lacks_domain
 
     def holds(self, running: NDArray[np.int32], placed: Placed) -> bool:
         domains, rows = self.domains[0], rows_of(placed, self.subjects)
@@ -144,7 +143,7 @@ class Spread(Rule):
         counts, earlier = domains.tally(running.possible)[self.compared], count_pods(self.counted) - itself
         least = min(counts.min() + earlier, (counts.sum() + earlier) // len(counts)) if self._is_open else 0
         is_full = domains.tally(running.certain) + itself - least > self.max_skew
-        refused: Mask = is_full[domains.of_row] | ~domains.has_domain
+        refused: Mask = is_full[domains.of_row] | domains.lacks_domain
         return refused
 
     def most_in_a_domain(self) -> int:

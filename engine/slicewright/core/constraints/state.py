@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
+from operator import or_
 
 import numpy as np
 from numpy.typing import NDArray
@@ -96,9 +98,11 @@ class Constraints:
         for pod_class in classes:
             if not (causes := [refused for _, refused in self.refused_by_cause(pod_class)]):
                 return refusals
-            refused = np.logical_or.reduce(causes)
+            refused = reduce(or_, causes)
             everyone = refused if everyone is None else everyone & refused
         assert everyone is not None
+        if not everyone.any():
+            return refusals
         narrowed = refusals.copy()
         narrowed[everyone & (refusals == 0)] = Refusal.POD_CONSTRAINT
         return narrowed
@@ -140,6 +144,8 @@ class Constraints:
         return found
 
     def _on_trial(self) -> Placed:
+        if not self.fleet.trial_pods:
+            return {}
         rows = defaultdict[Hashable, list[int]](list)
         for of_holder in self.fleet.trial_pods.values():
             for pod_class, own in of_holder.items():

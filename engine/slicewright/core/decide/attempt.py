@@ -52,7 +52,7 @@ class Attempt:
             found = place(context, assignment, "now")
             self.method, self.proved = found.method, found.proved
             if found.node_choices is not None:
-                self.outcome = Fit(build_placement(context, assignment, found.node_choices))
+                self._set_outcome(found.node_choices, (), [])
                 return
         draining = context.index.holder_index.draining()
         if not draining:
@@ -127,6 +127,7 @@ class Attempt:
     ) -> None:
         """Record the outcome. The victims and the draining workloads must be assumed gone."""
         placed = build_placement(self._context, self.assignment, node_choices)
+        assert placed
         awaits = self._awaited(node_choices, draining) if draining else ()
         self.outcome = Preempt(placed, victims, awaits) if victims or awaits else Fit(placed)
         if victims:

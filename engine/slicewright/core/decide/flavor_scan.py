@@ -45,8 +45,9 @@ def _fast_path_fit(context: DecisionContext, assignment: FlavorAssignment) -> Fi
     """
     if len(assignment.gangs) == 1 and assignment.has_quota():
         node_choice, proved = assignment.gangs[0].place(context)
-        if proved and node_choice is not None:
-            return Fit(build_placement(context, assignment, [node_choice]))
+        placement = None if node_choice is None else build_placement(context, assignment, [node_choice])
+        if proved and placement:
+            return Fit(placement)
     return None
 
 

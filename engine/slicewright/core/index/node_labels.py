@@ -30,6 +30,10 @@ class Domains:
         return self.of_row >= 0
 
     @cached_property
+    def lacks_domain(self) -> Mask:
+        return self.of_row < 0
+
+    @cached_property
     def nodes(self) -> int:
         """How many nodes are in a domain."""
         return int(np.count_nonzero(self.has_domain))
@@ -44,7 +48,7 @@ class Domains:
 
         A last entry of 0 follows, so that indexing the result by `of_row` gives 0 for a row in no domain.
         """
-        domains = np.concatenate([self.of_row[each] for each in rows])
+        domains = self.of_row[rows[0] if len(rows) == 1 else np.concatenate(rows)]
         return np.bincount(domains[domains >= 0], minlength=self.count + 1)
 
     def among(self, rows: Mask) -> "Domains":

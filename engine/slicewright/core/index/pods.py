@@ -40,6 +40,9 @@ class Pods(NamedTuple):
     rows: NDArray[np.int32]
 
 
+NO_PODS = Pods(np.zeros(0, dtype=np.int32), np.zeros(0, dtype=np.int32))
+
+
 class _Entry:
     """The pods of one holder or occupant that share a PodInfo."""
 
@@ -239,5 +242,7 @@ def _by_info(placed: _Placed) -> Iterator[tuple[PodInfo, tuple[str, ...]]]:
 
 
 def _as_pods(found: Iterable[_Entries]) -> Pods:
-    pairs = np.frombuffer(b"".join(chain(*(each.values() for each in found))), dtype=np.int32)
+    if not (data := b"".join(chain(*(each.values() for each in found)))):
+        return NO_PODS
+    pairs = np.frombuffer(data, dtype=np.int32)
     return Pods(pairs[0::2].copy(), pairs[1::2].copy())

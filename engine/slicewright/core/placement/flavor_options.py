@@ -63,7 +63,9 @@ class FlavorAssignment:
         choices = [
             tuple([replace(each, spec=specs[each.spec.name]) for each in one]) for one in self._choices
         ]
-        return FlavorAssignment(self._index, self.queue, choices, workload)
+        bound = FlavorAssignment(self._index, self.queue, choices, workload)
+        bound.usage, bound.charge = self.usage, self.charge
+        return bound
 
     @cached_property
     def constraints(self) -> Constraints | None:
@@ -181,7 +183,7 @@ class FlavorOptionsCache:
             return flavor_options
         assignments = [each.bound_by(workload) for each in flavor_options.assignments]
         warnings = flavor_options.warnings and _without_kept_together(flavor_options.warnings, workload)
-        return replace(flavor_options, assignments=assignments, first_fit_wins=False, warnings=warnings)
+        return replace(flavor_options, assignments=assignments, warnings=warnings)
 
     def _without_pod_infos(self, workload: Workload, held: HeldFlavors) -> FlavorOptions | Wait:
         """Return the options for the pod sets alone, since each job has labels of its own."""

@@ -124,11 +124,12 @@ def _spend_steps(context: DecisionContext, assignment: FlavorAssignment) -> None
 
 def build_placement(
     context: DecisionContext, assignment: FlavorAssignment, node_choices: NodeChoices
-) -> Placement:
-    """Turn the node choices into the Placement that a decision reports."""
+) -> Placement | None:
+    """Return the Placement that a decision reports, or None if the pod constraints refuse these nodes."""
     draft, pod_sets = assignment.draft(context, node_choices), []
     order = bind_order(assignment.constraints, draft.pod_sets) if assignment.constraints else ()
-    assert order is not None
+    if order is None:
+        return None
     for each in context.workload.pod_sets:
         pod_sets.append(draft.pod_sets[each.name] if each.count else PodSetPlacement(each.name, ()))
     return Placement(
