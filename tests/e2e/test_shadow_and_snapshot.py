@@ -12,8 +12,8 @@ from kubernetes_asyncio.config import incluster_config
 from slicewright import load
 from slicewright.controller import LivePolicy, take_snapshot
 from slicewright.kube import api
-from tests.e2e.kube import SLICES
-from tests.e2e.objects import GPU, block, gpu_job, pod, rack, template, tpu_job
+from tests.e2e.kube import BUDGETS, SLICES
+from tests.e2e.objects import GPU, block, budget, gpu_job, pod, pod_group, rack, template, tpu_job
 from tests.e2e.programs import SLICEWRIGHT, eventually
 
 pytestmark = pytest.mark.e2e
@@ -48,6 +48,20 @@ def test_shadow_mode_decides_and_makes_no_write(cluster):
     assert cluster.plane.service_calls() != []
     assert cluster.plane.service_writes() == []
     assert cluster.kube.items(SLICES) == []
+
+
+def test_plan_obeys_the_disruption_budgets_of_a_snapshot(cluster):
+    cluster.start(rack("a", 2))
+    cluster.run_group(pod_group("guarded", 2, template(GPU, 8, priority="low")))
+    cluster.kube.create_all([budget("budget", ["guarded"], 1), gpu_job("urgent", 1, priority="high")])
+    path = f"{BUDGETS}/budget"
+    eventually(lambda: cluster.kube.get(path)["status"]["currentHealthy"] == 2, "the budget is counted")
+    cluster.waits("urgent")
+    file = cluster.folder / "cluster.yaml"
+    slicewright("snapshot", file, "--kubeconfig", cluster.plane.admin_kubeconfig)
+    assert (
+        "2 pods from disruption budget default/budget, which has 1 left" in slicewright("plan", file).stdout
+    )
 
 
 def test_a_snapshot_has_no_secret_and_plan_reads_it_with_its_hold(cluster):
