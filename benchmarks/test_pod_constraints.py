@@ -188,9 +188,11 @@ def test_host_anti_affinity_and_rack_affinity(
     assert proved >= (1 if kind == "fit" else 0.95)
 
 
-def test_spread(measure: Measure, solve: Solve) -> None:
-    clusters, title = [gpu_racks(seed, "fit") for seed in SEEDS], "GPU, 64 pods spread over 10 blocks"
-    assert time_jobs(measure, solve, title, clusters, HALF_NODES, spread_over_blocks, "fit") == 1
+@both_outcomes
+def test_spread(measure: Measure, solve: Solve, kind: str) -> None:
+    clusters, title = [gpu_racks(seed, kind) for seed in SEEDS], "GPU, 64 pods spread over 10 blocks"
+    proved = time_jobs(measure, solve, title, clusters, HALF_NODES, spread_over_blocks, kind)
+    assert proved == 1 or kind == "preempt"
 
 
 @both_outcomes

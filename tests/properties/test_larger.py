@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from slicewright.audit.context import AuditContext
 from slicewright.core.scheduler import Scheduler
-from slicewright.model import ClusterQueue, Policy
-from slicewright.synthetic import NOW, gpu_cluster, tpu_fleet
+from slicewright.core.solver import Solution
+from slicewright.model import ClusterQueue, PodInfo, Policy, Requirement, SpreadConstraint
+from slicewright.synthetic import HIGH, LOCAL_QUEUE, NOW, SUBBLOCK_LABEL, gpu_cluster, gpu_workload, tpu_fleet
 from tests.oracle.comparison import objective_value
 from tests.properties.families import seeds
 
@@ -44,3 +45,23 @@ def test_the_kernels_and_the_solver_agree(generate, fair):
                 seed,
                 workload.name,
             )
+
+
+def test_the_kernels_claim_nothing_false_for_a_spread_that_needs_victims():
+    """With more pods than brute force can take, every domain needs a share of its own."""
+    own = (Requirement("app", "In", ("new",)),)
+    policy, proved = Policy(budget_ms=60_000), 0
+    for seed in seeds(12):
+        rng = Random(seed)
+        entities = gpu_cluster(nodes=16, nodes_per_rack=4, racks_per_block=2, fill=0.9, queues=3, seed=seed)
+        spread = SpreadConstraint(SUBBLOCK_LABEL, rng.choice([1, 1, 2]), own)
+        gang = gpu_workload("team-a/new", rng.choice([5, 9, 10]), 4, queue=LOCAL_QUEUE, priority=HIGH)
+        spec = replace(gang.pod_sets[0], pods=(PodInfo((("app", "new"),), spread=(spread,)),))
+        gang = replace(gang, pod_sets=(spec,))
+        fast, plain = Scheduler(policy, entities), Scheduler(policy, entities, kernels=False)
+        (ours,), (theirs,) = fast.plan([gang], NOW, solve=lambda _: Solution()), plain.plan([gang], NOW)
+        assert theirs.proof.optimal, seed
+        if ours.proof.optimal:
+            context, proved = AuditContext(fast.cluster, policy, gang, NOW), proved + 1
+            assert objective_value(context, ours) == objective_value(context, theirs), seed
+    assert proved >= 6

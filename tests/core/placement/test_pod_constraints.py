@@ -192,3 +192,23 @@ def test_they_avoid_accelerators_only_where_their_topology_loses_nothing():
     other_racks = [cpu_nodes(f"cpu{at}", **{SPINE: "s0", RACK: f"c{at}"}) for at in range(2)]
     assert set(nodes_of(decide([rack("a", 2), other_racks], workload(2)))) == {"cpu0"}
     assert set(nodes_of(decide([rack("a", 3), other_racks], workload(3)))) == {"a1", "a2", "a3"}
+
+
+@pytest.mark.parametrize("skew", [1, 2])
+def test_a_large_spread_gets_victims_in_every_domain(skew):
+    cluster = racks(10, 12)
+    spread = having(pods(64), spread=(SpreadConstraint(RACK, skew, app("new")),))
+    scheduler = scheduler_of([cluster, full(cluster)])
+    (decision,) = scheduler.plan([job("new", spread, priority=1)], NOW, solve=lambda _: Solution())
+    # The cheapest jobs are in the last racks, so the first gets no more than it must.
+    assert (len(victims_of(decision)), by_rack(decision)["r00"]) == (64, 7 - skew)
+    assert decision.proof.method is Method.KERNEL
+
+
+def test_victims_for_a_spread_are_kept_when_the_budget_ends():
+    cluster = racks(10, 20)
+    leftover = Occupant("default/leftover", cluster[0][0].name, (), PodInfo((("app", "new"),)))
+    spread = having(pods(130), spread=(SpreadConstraint(RACK, 1, app("new")),))
+    scheduler = scheduler_of([cluster, full(cluster), leftover])
+    (decision,) = scheduler.plan([job("new", spread, priority=1)], NOW, budget_ms=0)
+    assert len(victims_of(decision)) == 130

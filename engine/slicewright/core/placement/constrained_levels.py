@@ -12,6 +12,7 @@ from slicewright.core.constraints.rules import Apart, Classes, Rule, Runs, Sprea
 from slicewright.core.constraints.state import Constraints
 from slicewright.core.index.eligibility import NodeRequirements
 from slicewright.core.index.node_labels import Numbers
+from slicewright.core.placement.identical_pods import IdenticalPods
 from slicewright.core.placement.levels import Levels
 from slicewright.model import Layer
 from slicewright.model.matching import NODE_NAME_FIELD
@@ -66,6 +67,32 @@ def with_caps(
             shaped = replace(shaped, runs=(*shaped.runs, (level, cap)), counted=max(0, shaped.counted))
         levels = replace(shaped, caps=(*shaped.caps, (level, cap)))
     return levels
+
+
+def spread_in_two_steps(member: IdenticalPods) -> tuple[IdenticalPods, IdenticalPods] | None:
+    """Return two demands for pods that spread among themselves, or None for any other pods.
+
+    The first is the pods that every domain must take, so it is a relaxation. The second is all the pods, with
+    no domain further above that than the skew allows. Where there is room for both, the pods can spread.
+    """
+    constraints, levels = member.constraints, member.levels
+    if not constraints or len(levels.caps) != 1 or member.steps[0] > 1:
+        return None
+    rule, *others = (each for each, _ in _caps(constraints, member.classes))
+    if others or not isinstance(rule, Spread) or len(rule.running.rows) or rule.compared[0] < 0:
+        return None
+    domains, skew = len(rule.compared), rule.max_skew
+    least = -((skew * (domains - 1) - member.count) // domains)
+    if least < 1 or not rule.subjects == rule.counted == member.classes:
+        return None
+
+    def capped(pods: int, cap: int) -> IdenticalPods:
+        shaped = replace(levels, caps=((levels.caps[0][0], cap),))
+        return IdenticalPods(
+            member.fleet, shaped, member.pod_sets, member.entries, member.requirements, (), pods, constraints
+        )
+
+    return capped(least * domains, least), capped(member.count, least + skew)
 
 
 def _caps(constraints: Constraints, classes: Classes) -> Iterator[tuple[Rule, int]]:

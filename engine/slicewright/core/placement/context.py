@@ -1,10 +1,11 @@
 """The state of one decision in progress, including what is left of its time budget."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 
 from slicewright.core.index import Index
 from slicewright.core.index.slice_table import IndexedSlice
 from slicewright.core.solver import Problem, Solution, Solve
+from slicewright.core.solver.problem import NodeAnswer
 from slicewright.model import SliceRequest, Workload
 
 # The core reads no clock, so the kernels count steps. The same input then always gets the same answer.
@@ -26,6 +27,7 @@ class DecisionContext:
         "_solve",
         "index",
         "kernels",
+        "last_one_by_one",
         "must_leave",
         "now",
         "pinned_slices",
@@ -43,6 +45,8 @@ class DecisionContext:
         """The holders that use a Slice whose name the workload needs."""
         self.slice_names: Collection[str] = ()
         """The Slice names that the workload's pod sets ask for."""
+        self.last_one_by_one: dict[Hashable, list[NodeAnswer]] = {}
+        """The last placement that was found one pod at a time, by the key of its flavor assignment."""
         self._solve, self._ms_left = solve, float(budget_ms)
 
     @property

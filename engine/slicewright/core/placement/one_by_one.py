@@ -38,9 +38,12 @@ def place_one_by_one(
         within.update(dict.fromkeys(gang.members, rows))
     taken = _take_nodes(context, constraints, within)
     if taken is None:
-        return None
+        # The budget may end between finding the victims and placing the pods in their room again.
+        return read_answers(context, assignment, context.last_one_by_one.get(assignment.key))
     answers = [NodeAnswer(tuple([tuple(taken[each].items()) for each in gang.members])) for gang in gangs]
-    return read_answers(context, assignment, answers)
+    if (node_choices := read_answers(context, assignment, answers)) is not None:
+        context.last_one_by_one[assignment.key] = answers
+    return node_choices
 
 
 def _take_nodes(

@@ -4,6 +4,8 @@ The kernels go first. If their answer is not proved, Kueue's greedy order gives 
 tries to improve on it.
 """
 
+from slicewright.core.placement.constrained_levels import spread_in_two_steps
+from slicewright.core.placement.node_gang import NodeGang
 from slicewright.core.placement.search import PlacementResult, place, place_by_kernels
 from slicewright.core.placement.solver_problem import NodeChoices, read_answers
 from slicewright.core.preemption.branch_and_bound import cheapest_victims
@@ -101,6 +103,8 @@ def find_victims(context: PreemptionContext) -> BestVictims:
             return best
         if len(context.assignment.gangs) > 1:
             _gang_by_gang(context, best)
+        elif context.assignment.constraints and not best.is_proved:
+            _every_domain_first(context, best)
     greedy_first = decision.kernels and best.victims is None
     if greedy_first:
         _by_greedy(context, best)
@@ -159,6 +163,21 @@ def _gang_by_gang(context: PreemptionContext, best: BestVictims) -> None:
     with fleet.holders.assumed_gone(victims):
         is_valid = context.assignment.meets_constraints(decision, node_choices)
     best.offer(victims, Method.KERNEL, node_choices if is_valid else None)
+
+
+def _every_domain_first(context: PreemptionContext, best: BestVictims) -> None:
+    """Offer a set for pods that spread: the cheapest room for each domain's share, and then for the rest."""
+    (gang,) = context.assignment.gangs
+    steps = spread_in_two_steps(gang.members[0]) if isinstance(gang, NodeGang) and not gang.group else None
+    if steps is None or context.decision.is_over_budget:
+        return
+    victims, open_bound = cheapest_victims(context, steps[0].load_relaxation, context.forced)
+    bounds = [] if open_bound is None else [open_bound]
+    if victims is not None:
+        bounds.append(context.costs(victims, as_kernels_count=True))
+        if (more := cheapest_victims(context, steps[1].load_relaxation, victims).victims) is not None:
+            best.offer(more, Method.KERNEL)
+    best.raise_bound(min(bounds, default=None))
 
 
 def _by_solver(context: PreemptionContext, best: BestVictims) -> None:
