@@ -6,7 +6,7 @@ from slicewright.core.scheduler import Scheduler
 from slicewright.model import Fit, Policy, Wait
 from slicewright.model.names import SLICE_SHAPE_LABEL, TPU
 from tests.builders import NOW
-from tests.manifests.documents import job, obj, read_both_ways, template
+from tests.manifests.documents import QUEUE, job, obj, read_both_ways, sole, template
 from tests.manifests.test_colocation import (
     HALVES,
     JOB_SET,
@@ -91,3 +91,23 @@ def test_each_job_goes_to_the_nodes_that_were_labelled_for_it():
         node["spec"] = {"taints": [{"key": f"alpha.{JOB_SET}/no-schedule", "effect": "NoSchedule"}]}
     owner = job_set(jobs(2, 2, NO_CHIPS), key=POOL, annotations={f"alpha.{JOB_SET}/node-selector": "true"})
     assert plan(owner, *nodes) == {"train": "ccaa"}
+
+
+def queue_of(*shapes):
+    """Return the queue `tpu`, with a flavor for each shape that is named after it."""
+    quota = [{"name": TPU, "nominalQuota": 64}]
+    group = {"coveredResources": [TPU], "flavors": [{"name": each, "resources": quota} for each in shapes]}
+    return [
+        *(obj("ResourceFlavor", each, {"nodeLabels": {SLICE_SHAPE_LABEL: each}}) for each in shapes),
+        obj("ClusterQueue", "tpu", {"namespaceSelector": {}, "resourceGroups": [group]}),
+        obj("LocalQueue", "tpu", {"clusterQueue": "tpu"}),
+    ]
+
+
+def test_a_shape_that_only_the_flavor_gives_asks_for_whole_pools_too():
+    one, two = (job(pods=pods, pod_template=ONE_HOST, labels={QUEUE: "tpu"}) for pods in (4, 8))
+    assert plan(one, *queue_of("4x4"), *pools(a=3, b=4)) == {"train": "bbbb"}
+    assert plan(two, *queue_of("4x4"), *pools(a=3, b=4, c=3)) == {"train": ""}
+    assert "slices of several sizes" in sole(two, *queue_of("4x4", "4x8")).unevaluated[0]
+    single_hosts = sole(two, *queue_of("2x2")).pod_sets[0]
+    assert single_hosts.exclusive is None and not single_hosts.pod(0).affinity

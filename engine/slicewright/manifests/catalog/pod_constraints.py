@@ -11,7 +11,11 @@ from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_infos import copies, pod_infos
 from slicewright.manifests.catalog.pod_labels import PodLabels
 from slicewright.manifests.catalog.sources import GangSources
-from slicewright.manifests.catalog.static_slices import is_on_static_slices, with_static_slices
+from slicewright.manifests.catalog.static_slices import (
+    is_on_static_slices,
+    with_shape_of_flavors,
+    with_static_slices,
+)
 from slicewright.manifests.catalog.volumes import with_volumes
 from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Object
@@ -38,10 +42,15 @@ def with_pod_constraints(
         replace(pod_set, pods=pod_infos(each, gang, lookup, is_running=is_running))
         for pod_set, each in zip(workload.pod_sets, labels, strict=True)
     ]
-    if any(each.controller.exclusive for each in specs) or any(map(is_on_static_slices, pod_sets)):
+    shaped = [with_shape_of_flavors(each, workload.queue, lookup) for each in pod_sets]
+    if any(each.controller.exclusive for each in specs) or any(map(is_on_static_slices, shaped)):
         pod_sets, rules = with_exclusive_topology(pod_sets, specs, workload.name, is_running=is_running)
         sizes = {each.name: each.pods_per_replica for each in specs}
-        workload = with_static_slices(replace(workload, pod_sets=tuple(pod_sets)), sizes, rules, copies(gang))
+        shaped = [
+            replace(each, node_filter=one.node_filter) for each, one in zip(pod_sets, shaped, strict=True)
+        ]
+        workload = replace(workload, pod_sets=tuple(pod_sets))
+        workload = with_static_slices(workload, sizes, rules, copies(gang), shaped)
     else:
         workload = replace(workload, pod_sets=tuple(pod_sets))
     return with_volumes(workload, specs, pods, gang, lookup)

@@ -6,8 +6,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slicewright.manifests.catalog.colocation import COLOCATION_LABEL, Colocation, Span, colocated
-from slicewright.model import Layer, PodSet, Workload
-from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL
+from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.names import KUEUE
+from slicewright.manifests.objects import Key
+from slicewright.model import Layer, PodSet, Requirement, Workload
+from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL, TPU
 from slicewright.model.tpu_pools import (
     ACCELERATOR_LABEL,
     POOL_LABEL,
@@ -31,14 +34,39 @@ def is_on_static_slices(pod_set: PodSet) -> bool:
     return pod_set.slice is None and bool(static_slice_chips(pod_set.node_filter, pod_set.chips_per_pod))
 
 
+def with_shape_of_flavors(pod_set: PodSet, queue: str, lookup: ObjectLookup) -> PodSet:
+    """Add the labels of the flavors that it may get to a TPU pod set that selects no shape."""
+    own = pod_set.node_filter
+    if not (queue and pod_set.chips_per_pod) or pod_set.slice or selected_values(own, SLICE_SHAPE_LABEL):
+        return pod_set
+    found = lookup.cluster_queue("", queue)
+    groups = (each for each in (found.resource_groups if found else ()) if TPU in each.resources)
+    flavors = (
+        lookup.body(Key(KUEUE, "ResourceFlavor", "", name)) for each in groups for name in each.flavors
+    )
+    terms = tuple(
+        tuple(Requirement(key, "In", (value,)) for key, value in flavor.node_labels)
+        for flavor in filter(None, flavors)
+        if all(value in (selected_values(own, key) or (value,)) for key, value in flavor.node_labels)
+    )
+    if not all(terms):
+        return pod_set
+    affinity = tuple(term + other for term in terms for other in own.affinity or ((),))
+    return replace(pod_set, node_filter=replace(own, affinity=affinity))
+
+
 def with_static_slices(
     workload: Workload,
     pods_per_replica: Mapping[str, int] | None = None,
     other_rules: Sequence[Colocation] = (),
     copies: int = 1,
+    shaped: Sequence[PodSet] = (),
 ) -> Workload:
-    """Return the workload with each static slice kept in one node pool, and with the other rules."""
-    found = _slices(workload.pod_sets, pods_per_replica or {}, other_rules)
+    """Return the workload with each static slice kept in one node pool, and with the other rules.
+
+    `shaped` are its pod sets with the shapes that their flavors add.
+    """
+    found = _slices(shaped or workload.pod_sets, pods_per_replica or {}, other_rules)
     pod_sets, left_out = colocated(workload.pod_sets, [*other_rules, *found.rules], workload.name, copies)
     left_out += tuple(found.unevaluated)
     # A snapshot may have recorded these already.
