@@ -205,6 +205,24 @@ def test_pods_that_share_an_unbound_claim_go_where_one_volume_reaches():
     assert placed(decide(*shared, using(ephemeral(), 3, WHOLE_NODE)))
 
 
+def test_the_replicas_of_a_deployment_follow_the_first_user_of_their_unbound_claim():
+    replicas = obj("Deployment", "web", {"replicas": 3, "template": template(WHOLE_NODE, **DATA)})
+    first, second, third = plan(replicas, claim(), storage_class(zones="ab"))
+    assert placed(first)[0][0] == placed(second)[0][0]
+    assert isinstance(third.outcome, Wait) and third.proof.optimal
+    disks = [volume(name, {HOST: name}) for name in ("a2", "c1")]
+    both = plan(using(name="one"), using(name="two"), claim(), LOCAL, *disks)
+    assert placed(both[0]) == placed(both[1])
+
+
+@pytest.mark.parametrize("name", ["", "manual"])
+def test_a_claim_that_is_yet_to_be_applied_goes_where_a_free_volume_suits_it(name):
+    disk = volume("disk", {ZONE: "c"}, storageClassName=name)
+    decision = decide(using(), claim(storage_class=name, phase=None), disk)
+    assert placed(decision) == ["c1"] and "yet to be bound to a free volume" in decision.unevaluated[0]
+    assert isinstance(decide(using(), claim(storage_class=name), disk, LOCAL).outcome, Wait)
+
+
 @pytest.mark.parametrize("documents", [[claim()], [claim(mode="ReadWriteMany"), csi_node("a1")]])
 def test_the_reach_of_a_shared_volume_that_nothing_tells_is_not_evaluated(documents):
     left_out = decide(*documents, storage_class(), using(pods=2)).unevaluated

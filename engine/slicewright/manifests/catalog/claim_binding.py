@@ -78,6 +78,11 @@ class Claims:
         if kept and not claim.is_created:
             return _bound_to(kept[0])
         class_name, found = self._storage_class(spec)
+        if not (claim.is_created or (found and found.waits_for_pod)) and (
+            free := self._free(storage_index.free_volumes_key(class_name or ""), spec)
+        ):
+            # Another claim may take the volume first, and nothing says which of several it gets.
+            return Binding((_reached(free),), free[0].driver, unknown="is yet to be bound to a free volume")
         if found is None and class_name != "" and not self._lookup.lists_all(CLASS):
             return Binding(unknown="has a StorageClass that is not in the input")
         if found is None and class_name:
@@ -169,7 +174,7 @@ class Claims:
             how = "has no capacity for it" if found.driver else "provisions none"
             return Binding(refusal=f"has no free PersistentVolume, and StorageClass {class_name} {how}")
         places = Counter(each.affinity for each in volumes)
-        reached = tuple(term for each in places for term in ((_EVERY_NODE,) if each is None else each))
+        reached = _reached(volumes)
         is_static = not all(provisioning)
         key = _common_key(list(places)) if is_static else None
         every = [each.body.affinity for each in self._group(group)]
@@ -221,6 +226,12 @@ class Claims:
 
 def _bound_to(volume: PersistentVolume) -> Binding:
     return Binding(tuple(volume.selectors()), volume.driver, is_bound=True)
+
+
+def _reached(volumes: Sequence[PersistentVolume]) -> Selector:
+    """Return the selector of the nodes that reach any of the volumes."""
+    places = dict.fromkeys(each.affinity for each in volumes)
+    return tuple(term for each in places for term in ((_EVERY_NODE,) if each is None else each))
 
 
 def _common_key(affinities: Sequence[Selector | None]) -> str | None:

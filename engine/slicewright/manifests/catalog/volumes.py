@@ -238,9 +238,12 @@ class _GangVolumes:
 
     def _followed_claims(self, pod: _Pod) -> frozenset[str]:
         """Return its claims whose volume will be made where the first of several pods goes."""
-        return frozenset(
-            use.claim for use in pod.uses if use.binding.topology_keys and self._users[use.claim] > 1
-        )
+        return frozenset(use.claim for use in pod.uses if use.binding.topology_keys and self._is_shared(use))
+
+    def _is_shared(self, use: _Use) -> bool:
+        """Whether other pods may use the claim. A Deployment's pods share theirs, but are a gang each."""
+        is_named = bool(use.claim) and not (use.is_new or use.is_ephemeral)
+        return self._users[use.claim] > 1 or (is_named and self._every.total() == 1)
 
     def _refusals(self, pod_sets: Sequence[PodSet]) -> Iterator[str]:
         """Yield why the pods that the gang cannot start without have no node."""
@@ -251,7 +254,7 @@ class _GangVolumes:
                 yield from (f"{use.title} {use.binding.refusal}" for use in pod.uses if use.binding.refusal)
 
     def _of_use(self, use: _Use, pod: _Pod) -> Iterator[PodInfo]:
-        binding, label, is_shared = use.binding, _CLAIM_LABEL + use.claim, self._users[use.claim] > 1
+        binding, label, is_shared = use.binding, _CLAIM_LABEL + use.claim, self._is_shared(use)
         users = (Requirement(label, "Exists"),)
         if use.claim and SINGLE_POD in use.spec.access_modes:
             yield PodInfo(((label, ""),), anti_affinity=(PodAffinityTerm("", users),))
@@ -269,7 +272,7 @@ class _GangVolumes:
             may_reach_further = not binding.free and use.spec.access_modes & _MANY_NODES
             if keys and self._may_add_affinity and not may_reach_further:
                 yield PodInfo(((label, ""),), tuple(PodAffinityTerm(key, users) for key in sorted(keys)))
-            else:
+            elif self._users[use.claim] > 1:
                 self._unevaluated[f"the nodes that will reach {use.title}, which its pods share"] = None
         if (free := binding.free) and free.one_per is not None:
             label, value = _CLASS_LABEL + free.storage_class, use.claim if is_shared else ""
