@@ -57,6 +57,7 @@ def plan(*documents):
         job_set(jobs(2, 4, tpu()), key=""),
         job_set(jobs(2, 4, ONE_HOST), key=POOL),
         job_set(jobs(1, 4, ONE_HOST), jobs(1, 4, ONE_HOST, name="b"), key=POOL),
+        job_set(jobs(2, 4, template({TPU: 4}, {f"alpha.{JOB_SET}/exclusive-topology": POOL})), key=""),
         lws(4, tpu(), tpu(), replicas=2),
         lws(4, ONE_HOST, ONE_HOST, replicas=2, whole=POOL),
         lws(8, ONE_HOST, ONE_HOST, parts={"subGroupSize": 4}, part=POOL),

@@ -108,7 +108,12 @@ def _pod_sets(manifest: JobSetManifest, meta: Meta) -> Iterator[PodSetSpec]:
     for at, job in enumerate(jobs):
         field, spec = f"spec.replicatedJobs[{at}].template", job.template.spec
         pod_set = job_pod_set(job.name.lower(), spec, f"{field}.spec", job.replicas)
-        key, selects_nodes = _exclusive_topology(meta.annotations, job.template.metadata.annotations, field)
+        key, selects_nodes = _exclusive_topology(
+            (job.template.metadata.annotations, f"{field}.metadata"),
+            (meta.annotations, "metadata"),
+            # The webhook reads the pod's annotation, which JobSet overwrites only if it has one of its own.
+            (pod_set.template.metadata.annotations, f"{field}.spec.template.metadata"),
+        )
         size = pod_set.pods_per_replica
         exclusive = Exclusive(_EXCLUSIVE, key, JOB_KEY_LABEL, size, peer_label=PRIORITY_LABEL)
         controller = _Controller(
@@ -132,12 +137,10 @@ def _pod_sets(manifest: JobSetManifest, meta: Meta) -> Iterator[PodSetSpec]:
         yield replace(pod_set, controller=controller)
 
 
-def _exclusive_topology(of_set: Mapping[str, str], of_job: Mapping[str, str], field: str) -> tuple[str, bool]:
+def _exclusive_topology(*places: tuple[Mapping[str, str], str]) -> tuple[str, bool]:
     """Return a Job's exclusive node label, if any, and whether its nodes were labelled for it beforehand."""
-    key = exclusive_key(of_job, _EXCLUSIVE, f"{field}.metadata") or exclusive_key(
-        of_set, _EXCLUSIVE, "metadata"
-    )
-    return key, any(_EXCLUSIVE in each and _BY_NODE_SELECTOR in each for each in (of_set, of_job))
+    key = next(filter(None, (exclusive_key(each, _EXCLUSIVE, field) for each, field in places)), "")
+    return key, any(_EXCLUSIVE in each and _BY_NODE_SELECTOR in each for each, _ in places)
 
 
 def _read(manifest: JobSetManifest, meta: Meta) -> WorkloadSpec:
