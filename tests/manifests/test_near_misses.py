@@ -6,8 +6,20 @@ import pytest
 
 from slicewright import manifests
 from slicewright.manifests.near_misses.spelling import is_within
+from slicewright.model import InputError
 from tests.builders import GPU
-from tests.manifests.documents import KUEUE, QUEUE, container, job, obj, pod, sole, template, warnings_of
+from tests.manifests.documents import (
+    KUEUE,
+    QUEUE,
+    container,
+    job,
+    obj,
+    pod,
+    priority_class,
+    sole,
+    template,
+    warnings_of,
+)
 from tests.manifests.owners import SPECS, owner_of, replicated, task
 
 
@@ -52,6 +64,20 @@ WRAPPED = obj("AppWrapper", "a", {"components": [{"template": job(spec={"Complet
         (owner_of("MPIJob", {"mpiReplicaSpecs": {"Worker": {"replcas": 2}}}), "Specs.Worker.replcas: is"),
         (obj("Node", "a", status={"alocatable": {}}), "did you mean allocatable?"),
         (obj("ClusterQueue", "a", {"reclaimWithinCohort": "Any"}), "spec.preemption.reclaimWithinCohort"),
+        (
+            with_pods(topologySpreadConstraints=[{"topologyKey": "a", "labelSelector": {"app": "web"}}]),
+            "labelSelector.app: is ignored; move it under matchLabels",
+        ),
+        (
+            obj("PodDisruptionBudget", "b", {"selector": {"name": "web"}}, api_version="policy/v1"),
+            "spec.selector.name: is ignored; move it under matchLabels",
+        ),
+        (
+            obj(
+                "PersistentVolume", "v", {"nodeAffinity": {"requiredDuringScheduling": {}}}, api_version="v1"
+            ),
+            "did you mean required?",
+        ),
         (WRAPPED, "spec.components[0].template.spec.Completions: is ignored; did you mean completions?"),
     ],
 )
@@ -59,6 +85,15 @@ def test_a_misspelt_or_misplaced_field_is_named(document, warning):
     (found,) = warnings_of(document).splitlines()
     assert warning in found
     assert found.startswith(f"test: {document['kind']} ")
+
+
+def test_a_misspelt_preemption_policy_is_not_taken_as_leave_to_preempt():
+    assert (
+        "spec.preemptionPolicy: 'never' is not known; try Never"
+        in sole(with_pods(preemptionPolicy="never")).error
+    )
+    with pytest.raises(InputError, match="preemptionPolicy: 'never' is not known"):
+        warnings_of(priority_class("high", 9, preemptionPolicy="never"))
 
 
 def test_each_of_a_run_of_nodes_is_checked():
@@ -125,6 +160,8 @@ def test_any_other_object_with_a_pod_template_is_named():
         "Cliques", "c", {"cliques": [{"podSpec": template()["spec"]}]}, api_version="example.com/v1"
     )
     assert "CronJob default/nightly: it holds a pod template" in warnings_of(nightly)
+    steps = obj("Workflow", "w", {"templates": [{"container": {"image": "i"}}]}, api_version="a.io/v1")
+    assert "Workflow default/w: it holds a pod template" in warnings_of(steps)
     assert "Cliques default/c: it holds a pod template" in warnings_of(cliques)
 
 
@@ -161,6 +198,8 @@ RACK = f"{KUEUE}/podset-required-topology"
             owner_of("JobSet", {"replicatedJobs": [replicated(annotations={f"{EXCLUSIVE[:-1]}ie": "rack"})]}),
             f"(try {EXCLUSIVE})",
         ),
+        (job(annotations={EXCLUSIVE: "rack"}), f"{EXCLUSIVE} on the Job; only a JobSet reads it"),
+        (job(pod_template=template(annotations={EXCLUSIVE: "rack"})), "only a JobSet reads it"),
         (job(annotations={QUEUE: "a"}), f"the annotation {QUEUE}; make it a label"),
         (pod("p", labels={RACK: "rack"}), f"the label {RACK}; make it an annotation"),
         (job(pod_template=template(annotations={f"{KUEUE}/podset-require-topology": "r"})), f"(try {RACK})"),

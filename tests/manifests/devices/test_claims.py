@@ -307,6 +307,12 @@ def test_a_malformed_claim_makes_only_its_workload_invalid(wanted, field):
     assert proved_on(decisions["other"]) == ["n"]
 
 
+def test_a_count_beside_exactly_is_not_read_as_one_device():
+    wanted = claiming(ask())
+    wanted[0]["spec"]["spec"]["devices"]["requests"][0]["count"] = 8
+    assert "requests[0].count: belongs under `exactly`" in decide(*fleet(n=[A]), *wanted).outcome.message
+
+
 def test_a_selector_may_fail_on_a_node_that_the_pods_do_not_select():
     nodes = [*fleet(a=[{"name": "bare"}]), node("b", pool="gpus"), resource_slice("b", H)]
     wanted = claiming(ask(1, is_model(H)), spec={"nodeSelector": {"pool": "gpus"}})

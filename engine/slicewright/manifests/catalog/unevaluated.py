@@ -21,6 +21,10 @@ from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS
 from slicewright.model import InputError, Workload
 
 _READ_ON_OWNERS = (names.QUEUE_LABEL, names.PRIORITY_CLASS_LABEL, names.MAX_RUN_LABEL, MIN_MEMBER_ANNOTATION)
+_EXCLUSIVE_KINDS = {
+    "alpha.jobset.sigs.k8s.io/exclusive-topology": "JobSet",
+    "leaderworkerset.sigs.k8s.io/exclusive-topology": "LeaderWorkerSet",
+}
 
 
 class Unevaluated(NamedTuple):
@@ -120,6 +124,14 @@ def _misplaced_metadata(sources: GangSources, pod_sets: Sequence[PodSetSpec]) ->
         for job in sources.owner_spec.job_metadata:
             for key in sorted(PLACEMENT_ANNOTATIONS & job.annotations.keys()):
                 yield f"{key} on a Job template; move it to the pod template"
+    # A Job or a StatefulSet that such an owner has made repeats its annotation.
+    for owner in (each for each in sources.owners if not each.meta.owner):
+        for key, kind in _EXCLUSIVE_KINDS.items():
+            is_on_pods = any(key in each.metadata.annotations for each in templates)
+            if owner.key.kind != kind and (is_on_pods or key in owner.meta.annotations):
+                yield f"{key} on the {owner.key.kind}; only a {kind} reads it"
+            elif kind == "LeaderWorkerSet" and is_on_pods and key not in owner.meta.annotations:
+                yield f"{key} on the pod template; move it to the {kind}"
     for key in () if sources.kueue else _READ_ON_OWNERS:
         if any(_has(each.metadata, key) for each in templates) and not any(
             _has(each.meta, key) for each in sources.objects

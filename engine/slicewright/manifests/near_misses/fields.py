@@ -103,6 +103,11 @@ def _advice(name: str, mapping: dict[str, Any], kind: Kind, trail: _Trail) -> st
         return "" if meant in mapping else f"did you mean {meant}?"
     if "limits" in shape.fields and _RESOURCE.fullmatch(name):
         return "move it under limits or requests"
+    if "matchLabels" in shape.fields and isinstance(mapping[name], str):
+        if name in ("key", "operator"):
+            return "move it to an entry of matchExpressions"
+        if name not in trail[-2][0].fields:
+            return "move it under matchLabels, as an empty selector selects everything"
     if name in ANYWHERE or path.startswith("status"):
         return ""
     if home := _home(name, tuple(each for each, _ in trail)):
@@ -114,6 +119,8 @@ def _advice(name: str, mapping: dict[str, Any], kind: Kind, trail: _Trail) -> st
 @lru_cache(maxsize=4096)
 def _meant(name: str, shape: _Shape) -> str | None:
     shortened = (each for each in shape.fields if each == f"{name}Name" or _begin_alike(each, name))
+    if name.startswith("requiredDuring") and "required" in shape.fields:
+        return "required"  # A volume's affinity is spelt unlike a pod's.
     meant = meant_by(name, shape.fields) or next(shortened, None)
     # The two ends of a range are spelt alike.
     return None if meant and {name[:3], meant[:3]} == {"min", "max"} else meant
@@ -179,7 +186,8 @@ def _strict_decoder(schema: type) -> "msgspec.json.Decoder[Any]":
 
 @cache
 def _strict(shape: _Shape) -> Any:
-    types: dict[str, Any] = {name: msgspec.Raw for name in ANYWHERE | COMMON if not _meant(name, shape)}
+    harmless = () if "matchLabels" in shape.fields else ANYWHERE | COMMON
+    types: dict[str, Any] = {name: msgspec.Raw for name in harmless if not _meant(name, shape)}
     for name, below in shape.fields.items():
         inner = below and _strict(below)
         if inner is None:

@@ -1,5 +1,7 @@
 """Says why an object of a kind that we do not read may matter."""
 
+import re
+
 import msgspec
 
 from slicewright.manifests.names import KUEUE, QUEUE_LABEL
@@ -12,6 +14,8 @@ from slicewright.manifests.schema.pod_specs import holds_pod_spec
 _GROUPS = {group for group, _ in KINDS}
 _NAMES = dict.fromkeys(name for _, name in KINDS)
 _REAL_LOOKALIKES = {("scheduling.k8s.io", "Workload"), ("resource.k8s.io", "ResourceClass")}
+_CONTAINER = re.compile(rb'"(container|mainContainer|script)"\s*:\s*\{[^{}]*"image"\s*:\s*"')
+"""Some kinds give a pod by its one container, as an Argo Workflow does."""
 
 
 def why_it_matters(key: Key, metadata: Metadata, json: bytes) -> str:
@@ -27,7 +31,7 @@ def why_it_matters(key: Key, metadata: Metadata, json: bytes) -> str:
     is_copy = any(
         each.controller and each.api_version.startswith("apps/") for each in metadata.owner_references
     )
-    if b'"containers"' in json and not is_copy and _holds_pod_spec(json):
+    if not is_copy and (_CONTAINER.search(json) or (b'"containers"' in json and _holds_pod_spec(json))):
         return "it holds a pod template, but this kind is not read; only the pods that it has made count"
     return ""
 

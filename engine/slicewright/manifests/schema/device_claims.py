@@ -255,6 +255,9 @@ def _request(request: _Request, api_version: str, field: str) -> tuple[Alternati
         return (_alternative(request, request.name, field),)
     if (request.exactly is None) == (not request.first_available):
         raise InputError(f"{field}: set exactly one of `exactly` and `firstAvailable`")
+    if request.count or request.selectors or request.allocation_mode:
+        name = "count" if request.count else "selectors" if request.selectors else "allocationMode"
+        raise InputError(f"{field}.{name}: belongs under `exactly`, or in an entry of `firstAvailable`")
     if request.exactly is not None:
         return (_alternative(request.exactly, request.name, f"{field}.exactly"),)
     return tuple(

@@ -8,7 +8,7 @@ from msgspec import Struct
 from slicewright.manifests.names import KUEUE, KUEUE_VERSIONS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Exact, Quantity, exact_quantities
-from slicewright.manifests.schema.base import Fields, Int32, Kind, Manifest
+from slicewright.manifests.schema.base import Fields, Int32, Kind, Manifest, one_of
 from slicewright.manifests.schema.matching import TolerationFields, read_tolerations
 from slicewright.model import InputError, NodeFilter
 
@@ -73,9 +73,15 @@ class _RuntimeClass(Manifest, frozen=True):
     overhead: _Overhead = _Overhead()
 
 
+def check_preemption_policy(policy: str, field: str) -> None:
+    if policy:
+        one_of(policy, ("PreemptLowerPriority", "Never"), field)
+
+
 def _priority_class(manifest: _PriorityClass, _: Meta) -> PriorityClass:
     if manifest.value is None:
         raise InputError("value: is missing; give the priority at the top level of the object")
+    check_preemption_policy(manifest.preemption_policy, "preemptionPolicy")
     return PriorityClass(manifest.value, manifest.global_default, manifest.preemption_policy)
 
 

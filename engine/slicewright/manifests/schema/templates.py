@@ -13,6 +13,7 @@ from slicewright.manifests.schema.constraints import Constraint
 from slicewright.manifests.schema.device_claims import PodClaim, check_pod_claims
 from slicewright.manifests.schema.group_labels import named_group, stated_size
 from slicewright.manifests.schema.matching import Affinity, TolerationFields, read_affinity, read_tolerations
+from slicewright.manifests.schema.pod_defaults import check_preemption_policy
 from slicewright.manifests.schema.pod_rules import PodRules, Spread, preferences, read_host_ports, read_rules
 from slicewright.manifests.schema.requests import Container, PodResources, Resources, read_pod_resources
 from slicewright.manifests.schema.topology import PLACEMENT_ANNOTATIONS, read_slice, read_topology
@@ -184,6 +185,7 @@ def _template(spec: PodSpec, annotations: dict[str, str], prefix: str) -> Templa
         wanted, node_filter = read_slice(annotations, _node_filter(spec, f"{prefix}spec"), field)
         topology = read_topology(annotations, field)
         check_pod_claims(spec.resource_claims, f"{prefix}spec.resourceClaims")
+        check_preemption_policy(spec.preemption_policy, f"{prefix}spec.preemptionPolicy")
     except InputError as error:
         return msgspec.structs.replace(template, error=str(error))
     return msgspec.structs.replace(template, node_filter=node_filter, topology=topology, slice=wanted)
