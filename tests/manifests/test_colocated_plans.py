@@ -112,3 +112,10 @@ def test_a_shape_that_only_the_flavor_gives_asks_for_whole_pools_too():
     assert "slices of several sizes" in sole(two, *queue_of("4x4", "4x8")).unevaluated[0]
     single_hosts = sole(two, *queue_of("2x2")).pod_sets[0]
     assert single_hosts.exclusive is None and not single_hosts.pod(0).affinity
+
+
+@pytest.mark.parametrize("owner", [job(pods=4, pod_template=tpu()), job_set(jobs(1, 4, ONE_HOST), key=POOL)])
+def test_a_wait_does_not_blame_an_affinity_that_nobody_wrote(owner):
+    scheduler = Scheduler(Policy(), read_both_ways([owner, *pools(a=3)])[1])
+    (decision,) = scheduler.plan(scheduler.pending(), NOW)
+    assert "given exclusive topology by gke-nodepool" in decision.outcome.message

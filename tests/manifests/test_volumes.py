@@ -243,6 +243,10 @@ def test_an_ephemeral_claim_counts_once_it_exists():
 def test_a_claim_for_one_pod_waits_for_its_user_or_evicts_it():
     single, user = bound(mode="ReadWriteOncePod"), pod("user", "a1", spec=DATA)
     assert allowed(*single, user) == ""
+    assert (
+        "ruled out by the sharing of PersistentVolumeClaim data"
+        in decide(*single, user, using()).outcome.message
+    )
     assert allowed(*single, pod("user", "a1", spec=DATA, namespace="other")) == " ".join(NAMES)
     assert allowed(*bound(), user) == " ".join(NAMES)
     daemon = pod("daemon", "a1", spec=DATA, owner=obj("DaemonSet", "d"))

@@ -26,3 +26,11 @@ PARTITION_STATE_LABELS = tuple(
 )
 
 SPEND_RETRIES_ANNOTATION = "slicewright.dev/spend-retries"
+
+# No real pod has these labels. They let affinity terms stand for other constraints.
+COLOCATION_LABEL = "slicewright.dev/colocation"
+EXCLUSIVE_LABEL = "slicewright.dev/exclusive"
+VOLUME_CLAIM_PREFIX = "volume-claim.slicewright.dev/"
+DISK_PREFIX = "disk.slicewright.dev/"
+STORAGE_CLASS_PREFIX = "storage-class.slicewright.dev/"
+DEVICE_CLAIM_PREFIX = "claim.slicewright.dev/"

@@ -13,11 +13,19 @@ from slicewright.core.index import Index
 from slicewright.core.index.eligibility import NodeRequirements, Refusal, untolerated
 from slicewright.core.index.node_labels import Domains, Mask
 from slicewright.core.index.pods import PodSelector, ports_conflict, selector_of
-from slicewright.model import NodeFilter, PodAffinityTerm, PodSet, SpreadConstraint
+from slicewright.model import NodeFilter, PodAffinityTerm, PodSet, SpreadConstraint, names
 from slicewright.model.matching import NODE_NAME_FIELD
-from slicewright.model.names import HOSTNAME_LABEL
 
 _AFFINITY, _ANTI_AFFINITY = "pod affinity", "pod anti-affinity"
+_EXCLUSIVE = "exclusive topology"
+_STANDS_FOR = {
+    names.COLOCATION_LABEL: _EXCLUSIVE,
+    names.EXCLUSIVE_LABEL: _EXCLUSIVE,
+    names.VOLUME_CLAIM_PREFIX: "the sharing of PersistentVolumeClaim {}",
+    names.DISK_PREFIX: "the sharing of an inline disk",
+    names.STORAGE_CLASS_PREFIX: "the free volumes of StorageClass {}",
+    names.DEVICE_CLAIM_PREFIX: "the sharing of ResourceClaim {}",
+}
 _Feature = TypeVar("_Feature", bound=Hashable)
 
 
@@ -35,7 +43,8 @@ class Translation:
             if selector := selector_of(term, self._namespace):
                 key, running = term.topology_key, self._pods.matching((selector,))
                 counted = self._selected((selector,))
-                yield Apart(_ANTI_AFFINITY, (key,), (self._domains(key),), subjects, counted, running)
+                name = _name((term,), _ANTI_AFFINITY)
+                yield Apart(name, (key,), (self._domains(key),), subjects, counted, running)
         for pod_class in self._classes if self._pods.terms else ():
             for key, running in self._pods.repelling(self._namespace, pod_class.labels).items():
                 name, subjects = "the anti-affinity of running pods", frozenset([pod_class])
@@ -53,7 +62,7 @@ class Translation:
     def runs(self, spec: PodSet, parts: Sequence[Part], levels: Sequence[str]) -> Iterator[Runs]:
         """Yield the rules for a pod set's exclusive runs, and for any layers that mix several classes."""
         if layer := spec.exclusive:
-            name, domains = "exclusive topology", self._domains(layer.level)
+            name, domains = _EXCLUSIVE, self._domains(layer.level)
             yield Runs(name, layer.level, domains, frozenset([each.pod_class for each in parts]), layer.size)
             for run in _by_run(parts, layer.size) if len(parts) > 1 and layer.size < spec.count else ():
                 yield Runs(name, layer.level, domains, run, layer.size)
@@ -73,7 +82,7 @@ class Translation:
     def _of_level(self, levels: Sequence[str], level: str) -> Domains:
         """Return the domains of a topology level, which are told apart by all the labels down to it."""
         path = tuple(levels[: levels.index(level) + 1])
-        if HOSTNAME_LABEL in path:
+        if names.HOSTNAME_LABEL in path:
             return self._domains(NODE_NAME_FIELD)
         tree, of_row = self._fleet.trees.tree(path), np.full(len(self._fleet.nodes.at), -1)
         of_row[tree.rows] = tree.domains_of(tree.rows, len(path))
@@ -99,14 +108,15 @@ class Translation:
         counted, running = Classes(), NO_PODS
         if len(selectors) == len(terms):
             counted, running = self._selected(selectors), self._pods.matching(selectors)
-        near = Near(_AFFINITY, keys, tuple(map(self._domains, keys)), subjects, counted, running)
+        name = _name(terms, _AFFINITY)
+        near = Near(name, keys, tuple(map(self._domains, keys)), subjects, counted, running)
         is_together = counted and not len(near.running.rows) and count_pods(counted - subjects) <= 1
         if not is_together or subjects != counted:
             yield near
         if is_together:
             # There is only one pod to follow. Saying so outright lets the kernels place the group exactly.
             group = subjects | counted if subjects.isdisjoint(counted) else subjects
-            yield from (Runs(_AFFINITY, key, self._domains(key), group, count_pods(group)) for key in keys)
+            yield from (Runs(name, key, self._domains(key), group, count_pods(group)) for key in keys)
 
     def _spread(
         self,
@@ -140,6 +150,23 @@ class Translation:
 
     def _refusals(self, node_filter: NodeFilter) -> NDArray[np.uint8]:
         return self._fleet.eligibility.mask(NodeRequirements((node_filter,))).by_row()
+
+
+def _name(terms: Sequence[PodAffinityTerm], plain: str) -> str:
+    """Return what the user wrote, which is something else if all the terms are on labels of our own."""
+    found = [
+        next(
+            (
+                name.format(each.key.removeprefix(label))
+                for each in term.selector or ()
+                for label, name in _STANDS_FOR.items()
+                if each.key.startswith(label)
+            ),
+            plain,
+        )
+        for term in terms
+    ]
+    return plain if plain in found else found[0]
 
 
 def _by_run(parts: Sequence[Part], size: int) -> list[Classes]:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from slicewright.manifests.limits import MAX_DISTINCT_PODS
 from slicewright.model import Layer, PodAffinityTerm, PodInfo, PodSet, Requirement
+from slicewright.model.names import COLOCATION_LABEL
 
-COLOCATION_LABEL = "slicewright.dev/colocation"
 _GROUP_LABEL = "slicewright.dev/colocation-group"
 NO_INFO = PodInfo()
 

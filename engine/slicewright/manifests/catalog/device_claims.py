@@ -38,13 +38,11 @@ from slicewright.model import (
     amounts,
 )
 from slicewright.model.matching import NODE_NAME_FIELD, Term
-from slicewright.model.names import DEVICE_CLASS_PREFIX
+from slicewright.model.names import DEVICE_CLAIM_PREFIX, DEVICE_CLASS_PREFIX
 
 _Value = TypeVar("_Value")
 
 _CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
-_SHARED_CLAIM_LABEL = "claim.slicewright.dev/"
-"""No real pod has this label. It stands for the use of a claim, so that an affinity can select its users."""
 
 
 @dataclass
@@ -246,7 +244,7 @@ class _GangDevices:
 
     def _keep_together(self, claim: str, pods: _Pods) -> bool:
         """Put the pods on the node of the claim's other users, and return whether that could be said."""
-        label = _SHARED_CLAIM_LABEL + claim
+        label = DEVICE_CLAIM_PREFIX + claim
         term = PodAffinityTerm(NODE_NAME_FIELD, (Requirement(label, "Exists"),))
         # A pod counts for an affinity only if it matches every term, so a second one would change the first.
         is_alone = not pods.info.affinity and not any(each.affinity for each in pods.pod_set.pods)

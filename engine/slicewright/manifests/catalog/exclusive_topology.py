@@ -11,9 +11,7 @@ from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.kinds.pod_controller import Exclusive
 from slicewright.model import InputError, PodAffinityTerm, PodInfo, PodSet, Requirement
 from slicewright.model.matching import Term, term_accepts
-from slicewright.model.names import SLICE_NAME_LABEL
-
-_OWN_LABEL = "slicewright.dev/exclusive"
+from slicewright.model.names import EXCLUSIVE_LABEL, SLICE_NAME_LABEL
 
 
 def with_exclusive_topology(
@@ -68,9 +66,9 @@ def _check_leader(rule: Exclusive, pod_set: PodSet, rank: int, gang: str) -> Non
 
 
 def _repelling(pod_set: PodSet, span: Span, rule: Exclusive, name: str) -> PodSet:
-    selector: Term = (Requirement(rule.label, "Exists"), Requirement(_OWN_LABEL, "NotIn", (name,)))
+    selector: Term = (Requirement(rule.label, "Exists"), Requirement(EXCLUSIVE_LABEL, "NotIn", (name,)))
     if peers := dict(pod_set.pod(0).labels).get(rule.peer_label):
         selector += (Requirement(rule.peer_label, "In", (peers,)),)
     term = PodAffinityTerm(rule.key, selector, namespace_selector=() if rule.peer_label else None)
-    more = PodInfo(((_OWN_LABEL, name),), anti_affinity=(term,))
+    more = PodInfo(((EXCLUSIVE_LABEL, name),), anti_affinity=(term,))
     return with_more(pod_set, lambda rank: NO_INFO if rank < span.skipped else more, span.skipped + 1)

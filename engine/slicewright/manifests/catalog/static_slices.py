@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from slicewright.manifests.catalog.colocation import COLOCATION_LABEL, Colocation, Span, colocated
+from slicewright.manifests.catalog.colocation import Colocation, Span, colocated
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key
 from slicewright.model import Layer, PodSet, Requirement, Workload
-from slicewright.model.names import SLICE_NAME_LABEL, SLICE_SHAPE_LABEL, TPU
+from slicewright.model.names import COLOCATION_LABEL, SLICE_NAME_LABEL, SLICE_SHAPE_LABEL, TPU
 from slicewright.model.tpu_pools import (
     ACCELERATOR_LABEL,
     POOL_LABEL,

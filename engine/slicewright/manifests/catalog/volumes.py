@@ -39,10 +39,8 @@ from slicewright.model import (
     amounts,
 )
 from slicewright.model.matching import NODE_NAME_FIELD
+from slicewright.model.names import DISK_PREFIX, STORAGE_CLASS_PREFIX, VOLUME_CLAIM_PREFIX
 
-_CLAIM_LABEL = "volume-claim.slicewright.dev/"
-_DISK_LABEL = "disk.slicewright.dev/"
-_CLASS_LABEL = "storage-class.slicewright.dev/"
 _NO_NODE = PodInfo(node_selectors=((),))
 _MANY_NODES = frozenset({"ReadWriteMany", "ReadOnlyMany"})
 
@@ -254,7 +252,7 @@ class _GangVolumes:
                 yield from (f"{use.title} {use.binding.refusal}" for use in pod.uses if use.binding.refusal)
 
     def _of_use(self, use: _Use, pod: _Pod) -> Iterator[PodInfo]:
-        binding, label, is_shared = use.binding, _CLAIM_LABEL + use.claim, self._is_shared(use)
+        binding, label, is_shared = use.binding, VOLUME_CLAIM_PREFIX + use.claim, self._is_shared(use)
         users = (Requirement(label, "Exists"),)
         if use.claim and SINGLE_POD in use.spec.access_modes:
             yield PodInfo(((label, ""),), anti_affinity=(PodAffinityTerm("", users),))
@@ -275,7 +273,7 @@ class _GangVolumes:
             elif self._users[use.claim] > 1:
                 self._unevaluated[f"the nodes that will reach {use.title}, which its pods share"] = None
         if (free := binding.free) and free.one_per is not None:
-            label, value = _CLASS_LABEL + free.storage_class, use.claim if is_shared else ""
+            label, value = STORAGE_CLASS_PREFIX + free.storage_class, use.claim if is_shared else ""
             others = (
                 Requirement(label, "Exists"),
                 *([Requirement(label, "NotIn", (value,))] if value else []),
@@ -286,7 +284,7 @@ class _GangVolumes:
         for disk in pod.disks:
             if not disk.names:
                 self._unevaluated["inline disk volumes that are not named in the input"] = None
-            for label in (_DISK_LABEL + name for name in disk.names):
+            for label in (DISK_PREFIX + name for name in disk.names):
                 term = PodAffinityTerm(NODE_NAME_FIELD, (Requirement(label, "Exists"),), (), ())
                 yield PodInfo(((label, ""),), anti_affinity=(term,) if disk.is_exclusive else ())
 
