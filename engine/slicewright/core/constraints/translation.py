@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from slicewright.core.constraints.classes import Part, PodClass, keeps_layers
-from slicewright.core.constraints.rules import NO_PODS, Apart, Classes, Near, Rule, Runs, Spread, count_pods
+from slicewright.core.constraints.rules import Apart, Classes, Near, Rule, Runs, Spread, count_pods
 from slicewright.core.index import Index
 from slicewright.core.index.eligibility import NodeRequirements, Refusal, untolerated
 from slicewright.core.index.node_labels import Domains, Mask
-from slicewright.core.index.pods import PodSelector, ports_conflict, selector_of
+from slicewright.core.index.pods import NO_PODS, PodSelector, ports_conflict, selector_of
 from slicewright.model import NodeFilter, PodAffinityTerm, PodSet, SpreadConstraint, names
 from slicewright.model.matching import NODE_NAME_FIELD
 
