@@ -119,3 +119,10 @@ def test_a_wait_does_not_blame_an_affinity_that_nobody_wrote(owner):
     scheduler = Scheduler(Policy(), read_both_ways([owner, *pools(a=3)])[1])
     (decision,) = scheduler.plan(scheduler.pending(), NOW)
     assert "given exclusive topology by gke-nodepool" in decision.outcome.message
+
+
+def test_a_wait_says_when_the_nodes_lack_the_label():
+    owner = job_set(jobs(1, 2, ONE_HOST), key="example.com/rack")
+    scheduler = Scheduler(Policy(), read_both_ways([owner, *pools(a=3)])[1])
+    (decision,) = scheduler.plan(scheduler.pending(), NOW)
+    assert "3 nodes lack the label example.com/rack" in decision.outcome.message

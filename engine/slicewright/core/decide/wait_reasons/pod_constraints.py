@@ -1,5 +1,6 @@
 """The part of a wait's explanation that is about the constraints between pods."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from slicewright.core.constraints.rules import Apart, Classes, Rule, Spread, count_pods
@@ -27,14 +28,22 @@ def explain_closed_nodes(
     explanation: WaitExplanation,
 ) -> None:
     """Count, among these rows, the nodes that each constraint rules out. A node counts once."""
-    counts: dict[str, int] = {}
+    counts, lacking = Counter[str](), Counter[tuple[str, str]]()
     for rule, refused in constraints.refused_by_cause(min(classes, key=lambda each: each.number)):
         closed, rows = rows[refused[rows]], rows[~refused[rows]]
+        name = _name(rule) if rule else _VOLUMES
+        for key in filter(None, rule.keys) if rule and not isinstance(rule, Apart) else ():
+            has_key = context.index.fleet.labels.domains(key).has_domain[closed]
+            if not has_key.all():
+                lacking[key, name] += int((~has_key).sum())
+                closed = closed[has_key]
         if len(closed):
-            name = _name(rule) if rule else _VOLUMES
-            counts[name] = counts.get(name, 0) + len(closed)
+            counts[name] += len(closed)
             if isinstance(rule, Apart | Spread):
                 explanation.add_in_the_way(context, constraints.counted_near(rule, closed))
+    for (key, name), count in lacking.items():
+        clause = f"{count_of(count, 'node')} {by_number(count, 'lacks', 'lack')} the label {key}"
+        explanation.add_cause(clause, WaitReason(WaitCode.POD_CONSTRAINT, name, count=count))
     for name, count in counts.items():
         clause = f"{count_of(count, 'node')} {by_number(count, 'is', 'are')} ruled out by {name}"
         explanation.add_cause(clause, WaitReason(WaitCode.POD_CONSTRAINT, name, count=count))
