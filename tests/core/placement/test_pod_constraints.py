@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from slicewright.core.solver import Solution
+from slicewright.core.solver import Solution, solve
 from slicewright.model import (
     HostPort,
     Invalid,
@@ -212,3 +212,25 @@ def test_victims_for_a_spread_are_kept_when_the_budget_ends():
     scheduler = scheduler_of([cluster, full(cluster), leftover])
     (decision,) = scheduler.plan([job("new", spread, priority=1)], NOW, budget_ms=0)
     assert len(victims_of(decision)) == 130
+
+
+def test_the_kernels_find_the_cheapest_victims_for_several_groups_with_leaders():
+    def in_group(number):
+        own = (Requirement("group", "In", (str(number),)),)
+        return PodInfo((("group", str(number)),), affinity=(PodAffinityTerm(RACK, own),))
+
+    cluster = racks(12, 4)
+    leaders = replace(pods(5, name="leader"), pods=tuple(map(in_group, range(5))))
+    workers = replace(pods(15, name="workers"), pods=tuple(in_group(rank // 3) for rank in range(15)))
+    # Each job has a node in each of two racks, so the cheapest way to free one rack also frees a second.
+    names = [[each.name for each in one_rack] for one_rack in cluster]
+    jobs = [
+        running(job(f"on-{first}", pods(2)), [first, second], age=100_000 - at)
+        for at in range(0, 12, 2)
+        for first, second in zip(names[at], names[at + 1], strict=True)
+    ]
+    scheduler, new = scheduler_of([cluster, jobs]), job("new", leaders, workers, priority=1)
+    (decision,) = scheduler.plan(
+        [new], NOW, solve=lambda each: Solution() if each.candidates else solve(each)
+    )
+    assert (len(victims_of(decision)), decision.proof.optimal) == (12, True)

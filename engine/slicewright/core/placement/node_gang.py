@@ -1,18 +1,18 @@
 """The gang of pods on ordinary nodes."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, islice
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from slicewright.core.constraints.solver_rules import class_number
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavors import FlavoredPodSet
-from slicewright.core.placement.gang import Answer, Gang, PlacementCost, PlacementDraft, vector
+from slicewright.core.placement.gang import Answer, Gang, PlacementCost, PlacementDraft, Relaxation, vector
 from slicewright.core.placement.identical_pods import IdenticalPods, PodsByRow
-from slicewright.core.placement.pod_set_group import PodSetGroup
+from slicewright.core.placement.pod_set_group import PodSetGroup, as_runs
 from slicewright.core.solver import problem
 from slicewright.model import PodSetPlacement
 
@@ -34,9 +34,8 @@ class NodeGang(Gang[NodeChoice]):
         self.classes = [member.classes for member in members]
         self.pod_requests = [member.entries for member in members]
         self.group = PodSetGroup(self.members) if len(members) > 1 else None
-        self.relaxations = [
-            part.load_relaxation for part in (self.group.relaxed_demands if self.group else members)
-        ]
+        self.relaxed_demands = self.group.relaxed_demands if self.group else self.members
+        self.relaxations = [part.load_relaxation for part in self.relaxed_demands]
         self.passes = 3 * len(self.group.relaxed_demands) if self.group else 1
 
     def place(self, context: DecisionContext) -> tuple[NodeChoice | None, bool]:
@@ -183,3 +182,17 @@ def _layers(steps: Sequence[int]) -> list[tuple[int, int]]:
     """Return (level, size) for each level that takes larger multiples of pods than the level below it."""
     below = [*steps[1:], 1]
     return [(level, step) for level, step in enumerate(steps) if step > below[level]]
+
+
+def joint_relaxations(gangs: Sequence[Gang[Any]]) -> Iterator[Relaxation]:
+    """Yield relaxations of several gangs at once, for gangs of one size that each need one domain."""
+    alike: dict[Hashable, list[IdenticalPods]] = {}
+    for gang in gangs:
+        if isinstance(gang, NodeGang) and gang.levels.required:
+            for position, part in enumerate(gang.relaxed_demands):
+                alike.setdefault((gang.levels.names, gang.levels.required, position, part.count), []).append(
+                    part
+                )
+    for parts in sorted(alike.values(), key=lambda parts: -len(parts) * parts[0].count):
+        if len(parts) > 1:
+            yield as_runs(parts).load_relaxation

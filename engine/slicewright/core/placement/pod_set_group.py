@@ -12,6 +12,7 @@ from slicewright.core.index.node_table import Entries
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.gang import common_requests
 from slicewright.core.placement.identical_pods import IdenticalPods, PodsByRow
+from slicewright.core.placement.levels import Levels
 from slicewright.model.resources import accelerators_in
 
 _DOMAINS_TRIED = 16
@@ -132,7 +133,16 @@ class PodSetGroup:
         return None
 
 
-def _merged(members: Sequence[IdenticalPods], entries: Entries, count: int) -> IdenticalPods:
+def as_runs(parts: Sequence[IdenticalPods]) -> IdenticalPods:
+    """Return one demand for parts of equal size and levels, each of which is to be in one domain."""
+    levels, size = parts[0].levels, parts[0].count
+    in_runs = Levels(levels.names, counted=0, added=levels.added, runs=((levels.required, size),))
+    return _merged(parts, common_requests([each.entries for each in parts]), size * len(parts), in_runs)
+
+
+def _merged(
+    members: Sequence[IdenticalPods], entries: Entries, count: int, levels: Levels | None = None
+) -> IdenticalPods:
     """Return `count` pods that ask for `entries` and may run on any node that some member accepts."""
     by_member, largest = [member.requirements for member in members], members[0]
     filters = tuple(dict.fromkeys(each for requirements in by_member for each in requirements.filters))
@@ -146,7 +156,14 @@ def _merged(members: Sequence[IdenticalPods], entries: Entries, count: int) -> I
     pod_sets = [each for member in members for each in member.pod_sets]
     requirements = NodeRequirements(filters, labels)
     return IdenticalPods(
-        largest.fleet, largest.levels, pod_sets, entries, requirements, (), count, largest.constraints
+        largest.fleet,
+        levels or largest.levels,
+        pod_sets,
+        entries,
+        requirements,
+        (),
+        count,
+        largest.constraints,
     )
 
 

@@ -4,8 +4,12 @@ The kernels go first. If their answer is not proved, Kueue's greedy order gives 
 tries to improve on it.
 """
 
+from collections.abc import Iterable
+from itertools import chain
+
 from slicewright.core.placement.constrained_levels import spread_in_two_steps
-from slicewright.core.placement.node_gang import NodeGang
+from slicewright.core.placement.gang import Relaxation
+from slicewright.core.placement.node_gang import NodeGang, joint_relaxations
 from slicewright.core.placement.search import PlacementResult, place, place_by_kernels
 from slicewright.core.placement.solver_problem import NodeChoices, read_answers
 from slicewright.core.preemption.branch_and_bound import cheapest_victims
@@ -129,18 +133,21 @@ def _by_kernels(context: PreemptionContext, best: BestVictims) -> bool:
     The cheapest victims for a relaxation give a lower bound. They are the answer if all the gangs fit in the
     room that they leave.
     """
-    for gang in context.assignment.gangs:
-        for relaxation in gang.relaxations:
-            victims, open_bound = cheapest_victims(context, relaxation, context.forced)
-            bounds = [] if open_bound is None else [open_bound]
-            if victims is not None:
-                bounds.append(context.costs(victims, as_kernels_count=True))
-                best.offer(victims, Method.KERNEL)
-            best.raise_bound(min(bounds, default=None))
-            if best.is_proved:
-                return open_bound is None and (best.victims is victims or best.victims is None)
-            if context.decision.is_over_budget:
-                return False
+    gangs = context.assignment.gangs
+    relaxations: Iterable[Relaxation] = [each for gang in gangs for each in gang.relaxations]
+    if len(gangs) > 1 and context.assignment.constraints:
+        relaxations = chain(joint_relaxations(gangs), relaxations)
+    for relaxation in relaxations:
+        victims, open_bound = cheapest_victims(context, relaxation, context.forced)
+        bounds = [] if open_bound is None else [open_bound]
+        if victims is not None:
+            bounds.append(context.costs(victims, as_kernels_count=True))
+            best.offer(victims, Method.KERNEL)
+        best.raise_bound(min(bounds, default=None))
+        if best.is_proved:
+            return open_bound is None and (best.victims is victims or best.victims is None)
+        if context.decision.is_over_budget:
+            return False
     return False
 
 
