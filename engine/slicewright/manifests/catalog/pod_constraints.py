@@ -39,7 +39,7 @@ def with_pod_constraints(
         for each in labels:
             each.real_values = real_values
     pod_sets = [
-        replace(pod_set, pods=pod_infos(each, gang, lookup, is_running=is_running))
+        replace(pod_set, pods=pod_infos(each, gang, is_running=is_running))
         for pod_set, each in zip(workload.pod_sets, labels, strict=True)
     ]
     shaped = [with_shape_of_flavors(each, workload.queue, lookup) for each in pod_sets]

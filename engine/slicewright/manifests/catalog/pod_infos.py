@@ -1,50 +1,35 @@
 """Makes the `PodInfo` of each pod: from the Pod if it exists, and else from its template."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from slicewright.manifests.catalog.colocation import NO_INFO, merged, shortened
-from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_labels import PodLabels
-from slicewright.manifests.catalog.pod_source import Addition, PodSource
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.limits import MAX_DISTINCT_PODS
-from slicewright.manifests.objects import Object
 from slicewright.manifests.schema.pod_rules import PodRules, without_exclusive_terms
-from slicewright.manifests.schema.templates import Template
 from slicewright.model import InputError, LimitError, PodInfo, Requirement
 
-_ADDITIONS: tuple[Addition, ...] = ()
 
-
-def occupant_info(pod: Object, lookup: ObjectLookup) -> PodInfo:
-    return pod.body.stored or _with_additions(pod.body.info, PodSource(pod.body.template, pod), lookup)
-
-
-def pod_infos(
-    labels: PodLabels, gang: GangSources, lookup: ObjectLookup, *, is_running: bool
-) -> tuple[PodInfo, ...]:
+def pod_infos(labels: PodLabels, gang: GangSources, *, is_running: bool) -> tuple[PodInfo, ...]:
     """Return the value of `PodSet.pods`, without exclusive topology."""
     pod_set, pods = labels.pod_set, labels.pods
-    templates = {id(pod.body.template): pod.body.template for pod in pods.values()}.values()
-    if not is_running and (error := next((each.rules.error for each in templates if each.rules.error), "")):
-        raise InputError(f"a pod of pod set {pod_set.name}: {error}")
-    additions = [each for each in _ADDITIONS if any(map(each.applies, (pod_set.template, *templates)))]
+    for pod in () if is_running else pods.values():
+        if error := pod.body.template.rules.error:
+            raise InputError(f"a pod of pod set {pod_set.name}: {error}")
     has_node_selector = not is_running and labels.has_node_selector
+    is_as_read = not labels.exclusive_keys and labels.implied is NO_INFO
     infos, alike = [], dict[PodRules, PodInfo]()
-    for rank in range(_ranks(labels, additions, gang, is_running)):
+    for rank in range(_ranks(labels, gang, is_running)):
         pod = pods.get(rank)
-        template: Template = pod.body.template if pod else pod_set.template
         if pod and is_running:
-            info = _normalized(pod.body.info, labels)
+            info = pod.body.info if is_as_read else _normalized(pod.body.info, labels)
         else:
-            rules = template.rules if pod else labels.rules_of_missing_pods
+            rules = pod.body.template.rules if pod else labels.rules_of_missing_pods
             if labels.selected or rules not in alike:
                 alike[rules] = _normalized(rules.of(labels.of(rank)), labels)
             info = alike[rules]
         if has_node_selector:
             info = merged(info, _selecting(pod_set.controller.node_selector(labels.new_pod(rank))))
-        if additions:
-            info = _with_additions(info, PodSource(template, pod, gang, pod_set, rank, is_running), lookup)
         infos.append(info)
     return shortened(infos)
 
@@ -54,16 +39,12 @@ def copies(gang: GangSources) -> int:
     return (gang.parent.body.replicas if gang.parent else None) or 1
 
 
-def _ranks(labels: PodLabels, additions: Sequence[Addition], gang: GangSources, is_running: bool) -> int:
+def _ranks(labels: PodLabels, gang: GangSources, is_running: bool) -> int:
     """Return how many ranks need an entry. The pods after those are all like the last."""
     pod_set, existing = labels.pod_set, max(labels.pods, default=-1) + 1
     if existing >= pod_set.count:
         return max(existing, 1)
-    if not (
-        labels.selected
-        or (not is_running and labels.has_node_selector)
-        or any(each.applies(pod_set.template) and each.differs(pod_set.template) for each in additions)
-    ):
+    if not (labels.selected or (not is_running and labels.has_node_selector)):
         return existing + 1
     if (missing := (pod_set.count - existing) * copies(gang)) <= MAX_DISTINCT_PODS:
         return pod_set.count
@@ -85,14 +66,3 @@ def _normalized(info: PodInfo, labels: PodLabels) -> PodInfo:
 def _selecting(selector: Mapping[str, str]) -> PodInfo:
     term = tuple(Requirement(key, "In", (value,)) for key, value in selector.items())
     return PodInfo(node_selectors=((term,),))
-
-
-def _with_additions(info: PodInfo, source: PodSource, lookup: ObjectLookup) -> PodInfo:
-    for addition in _ADDITIONS:
-        if addition.applies(source.template):
-            try:
-                info = merged(info, addition.read(source, lookup))
-            except InputError:
-                if not source.is_running:
-                    raise
-    return info

@@ -45,6 +45,7 @@ class PodLabels:
         # The missing pods will be like these. A terminating pod may be of an older template.
         self._models = {rank: pod for rank, pod in pods.items() if not pod.meta.terminating}
         self._first = self.expected(0)
+        self.implied = self._implied() if pods else NO_INFO
 
     def new_pod(self, rank: int) -> NewPod:
         size = self.pod_set.pods_per_replica
@@ -98,10 +99,9 @@ class PodLabels:
         added = pod.meta.labels.keys() - self.pod_set.template.metadata.labels.keys()
         return declared if rules.label_keys or rules.selected_keys & added else rules
 
-    @cached_property
-    def implied(self) -> PodInfo:
-        """The labels that exclusive topology reads, if some pod was written down without them."""
-        keys = [key for key in _READ_BY_EXCLUSIVE_TOPOLOGY if key in self._first] if self.pods else ()
+    def _implied(self) -> PodInfo:
+        """Return the labels that exclusive topology reads, if some pod was written down without them."""
+        keys = [key for key in _READ_BY_EXCLUSIVE_TOPOLOGY if key in self._first]
         lacking = [key for key in keys if any(key not in pod.meta.labels for pod in self.pods.values())]
         return PodInfo(tuple((key, self._first[key]) for key in lacking)) if lacking else NO_INFO
 
@@ -120,11 +120,10 @@ class PodLabels:
         """The keys of the labels that differ between the pods, and that some rule reads."""
         if not self._differing:
             return frozenset()
-        declared, own = self.pod_set.template.rules.selected_keys, set[frozenset[str]]()
-        own.update(pod.body.template.rules.selected_keys for pod in self.pods.values())
-        keys = frozenset[str]().union(*own)
+        declared = self.pod_set.template.rules.selected_keys
+        keys = {key for pod in self.pods.values() for key in pod.body.template.rules.selected_keys}
         # Only the terms that are left out read a group's key, unless the template has its own.
-        keys = declared | (keys - GROUP_KEY_LABELS if self.exclusive_keys else keys)
+        keys = (keys - GROUP_KEY_LABELS if self.exclusive_keys else keys) | declared
         return frozenset(key for key in self._differing if self._lookup.is_label_selected(key) or key in keys)
 
     @cached_property
@@ -158,4 +157,5 @@ def _differing_keys(every: Sequence[Mapping[str, str]]) -> set[str]:
     for labels in every:
         if not common.items() <= labels.items():
             common = dict(common.items() & labels.items())
-    return set[str]().union(*every).difference(common)
+    keys: set[str] = set()
+    return keys.union(*every).difference(common)

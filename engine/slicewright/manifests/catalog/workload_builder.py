@@ -15,7 +15,6 @@ from slicewright.manifests.catalog.gang_spec import GangSpec, gang_spec
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_constraints import with_pod_constraints
 from slicewright.manifests.catalog.pod_counts import cap_missing_pods, still_needed
-from slicewright.manifests.catalog.pod_infos import occupant_info
 from slicewright.manifests.catalog.pod_sets import resolve
 from slicewright.manifests.catalog.quota_charges import with_quota_charges
 from slicewright.manifests.catalog.ranks import NO_RANK
@@ -55,7 +54,9 @@ def _occupants(pods: Iterable[Object], lookup: ObjectLookup) -> tuple[Occupant, 
     bound = (pod for pod in pods if pod.body.node and not pod.body.has_ended)
     return tuple(
         occupant_with_volumes(
-            Occupant(pod.key.path, pod.body.node, pod.body.template.requests, occupant_info(pod, lookup)),
+            Occupant(
+                pod.key.path, pod.body.node, pod.body.template.requests, pod.body.stored or pod.body.info
+            ),
             pod,
             lookup,
         )

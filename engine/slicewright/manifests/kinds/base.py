@@ -64,12 +64,6 @@ class Stopping(Struct, frozen=True):
         )
 
 
-class Wrapper(Struct, frozen=True):
-    """An owner, such as a TrainJob, whose gang is read from its child but is suspended here."""
-
-    suspended: bool = False
-
-
 class WorkloadSpec(Struct, frozen=True, kw_only=True):
     """What an owner, such as a Job, asks for and what state it is in. It is the same for every kind."""
 
