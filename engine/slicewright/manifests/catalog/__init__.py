@@ -24,11 +24,12 @@ from slicewright.manifests.catalog.gang import GangObjects, SchedulerFilter
 from slicewright.manifests.catalog.gang_names import GangNames, entities_of
 from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
 from slicewright.manifests.catalog.node_resources import NodeResources
-from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
+from slicewright.manifests.catalog.owner_trees import OwnerTrees
 from slicewright.manifests.catalog.pod_groups import PodGroupIndex
 from slicewright.manifests.catalog.quota_charges import ResourceQuotas
 from slicewright.manifests.catalog.split_gangs import build_gangs
 from slicewright.manifests.catalog.storage_index import AttachLimits
+from slicewright.manifests.containers import MultiMap
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
@@ -132,7 +133,7 @@ class Catalog:
                 raise LimitError(f"{totals[what]} {what} exceed the limit of {limit}")
 
     def _apply(self, edits: _Edits, warnings: list[str]) -> Update:
-        related = [key for key in edits if is_workload_kind(key)]
+        related = {key: None for key in edits if is_workload_kind(key)}
         touched = self._all_names_of(related)
         undo, changes, roots, slices = dict[Key, Object | None](), list[Change](), dict[Key, None](), []
         for key, after in edits.items():
@@ -143,23 +144,22 @@ class Catalog:
             if key.kind == "Slice":
                 slices.append(key)
                 self._index_slice(key, before, after)
-            elif not is_workload_kind(key):
+            elif key not in related:
                 changes += _direct_change(before, after)
                 self._nodes.record_change(key, before, after)
                 roots.update(dict.fromkeys(self._index.record_change(key, before, after)))
         for key in related:
-            self._trees.record_change(key, undo[key], edits[key])
-            self._index.devices.record_pod_change(key, undo[key], edits[key])
-            roots.update(dict.fromkeys(self._index.record_rules(undo[key], edits[key])))
-            roots.update(dict.fromkeys(self._index.record_volumes(key, undo[key], edits[key])))
+            before, after = undo[key], edits[key]
+            self._trees.record_change(key, before, after)
+            for root in self._index.record_workload_change(key, before, after):
+                roots[root] = None
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         self._budgets.record_changes(undo)
-        roots |= self._index.readers(
-            self._index.devices.refresh(self.scheduler_filter.scheduler_names is not None)
-        )
+        if changed := self._index.devices.refresh(self.scheduler_filter.scheduler_names is not None):
+            roots |= self._index.readers(changed)
         derived = self._derive(roots, slices, warnings)
         # What a claim asks for can depend on the other gangs, which are known only now.
-        if again := self._index.readers(self._index.devices.settle()):
+        if (changed := self._index.devices.settle()) and (again := self._index.readers(changed)):
             derived |= self._derive(again, [], [])
         changes = [*self._nodes.take_changes(), *changes, *self._diff_derived(derived)]
         changes += self._quotas.changes(edits, self._gang_names.gangs)

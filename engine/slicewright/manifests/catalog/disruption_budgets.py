@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from slicewright.manifests.catalog.gang import GangObjects
 from slicewright.manifests.catalog.gang_names import GangNames
-from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees
+from slicewright.manifests.catalog.owner_trees import OwnerTrees
+from slicewright.manifests.containers import MultiMap
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.disruption_budgets import DISRUPTION_BUDGET, BudgetSpec
@@ -44,13 +45,15 @@ class BudgetIndex:
     def record_changes(self, before: Mapping[Key, Object | None]) -> None:
         """Take note of an update that has been stored. `before` has the objects that it replaced."""
         reselect = set[str]()
-        for key in (key for key in before if key[:2] == _BUDGET):
+        for key in [key for key in before if key[:2] == _BUDGET]:
             old, new = before[key], self._objects.get(key)
             self._stale[key] = None
             (self._by_namespace.add if new else self._by_namespace.discard)(key.namespace, key)
             if not (old and new and old.body.selector == new.body.selector):
                 reselect.add(key.namespace)
-        for key in (key for key in before if key[:2] == _POD):
+        if not (reselect or self._by_namespace):
+            return
+        for key in [key for key in before if key[:2] == _POD]:
             self._select(key)
         for key in self._objects if reselect else ():
             if key.namespace in reselect and key[:2] == _POD and key not in before:

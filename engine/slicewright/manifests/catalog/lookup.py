@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from slicewright.manifests.catalog.gang import SchedulerFilter
-from slicewright.manifests.catalog.owner_trees import MultiMap
 from slicewright.manifests.catalog.selected_labels import SelectedLabels
 from slicewright.manifests.catalog.storage_index import StorageIndex
+from slicewright.manifests.containers import MultiMap, count_crosses
 from slicewright.manifests.devices.index import DeviceIndex, DeviceUse
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key, Object
@@ -35,6 +35,7 @@ _COUNTED_KINDS = frozenset(
     )
 )
 """The kinds of which it matters whether there is any. A key with the name "*" stands for that."""
+_PRIORITY_CLASSES = Key(_SCHEDULING, "PriorityClass", "", "")
 _ALIASES = Key("", "hostname", "", "")
 """A pseudo-key that stands for the hostname labels of all nodes."""
 _SELECTED = Key("", "selected-label", "", "")
@@ -75,15 +76,18 @@ class ObjectIndex:
                 self.aliases.add(new, key.name)
             yield from self._readers[_ALIASES]
 
-    def record_rules(self, before: Object | None, after: Object | None) -> Iterator[Key]:
-        """Update the indexes for one changed pod or owner, and yield the roots of other trees to rebuild."""
-        for key in self.selected_labels.record_change(before, after):
-            yield from self._readers[_SELECTED._replace(name=key)]
-
-    def record_volumes(self, key: Key, before: Object | None, after: Object | None) -> Iterator[Key]:
-        """Count the volumes of one changed pod, and yield the roots of other trees to rebuild."""
-        for changed in self.storage.record_pod_change(before, after) if key.kind == "Pod" else ():
-            yield from self._readers[changed]
+    def record_workload_change(self, key: Key, before: Object | None, after: Object | None) -> Iterable[Key]:
+        """Update the indexes for one changed pod or owner, and return the roots of other trees to rebuild."""
+        is_pod = key.kind == "Pod"
+        if is_pod and self.devices.has_claims:
+            self.devices.record_pod_change(key, before, after)
+        if is_pod and _is_plain_pod(before) and _is_plain_pod(after):
+            return ()
+        changed = [
+            _SELECTED._replace(name=each) for each in self.selected_labels.record_change(before, after)
+        ]
+        changed += self.storage.record_pod_change(before, after) if is_pod else ()
+        return [root for each in changed for root in self._readers[each]]
 
     def readers(self, keys: Iterable[Key]) -> dict[Key, None]:
         """Return the roots of the trees that depend on any of these keys."""
@@ -101,9 +105,13 @@ class ObjectIndex:
 
     def _count(self, key: Key, change: int) -> Iterator[Key]:
         for namespace in dict.fromkeys(("", key.namespace)) if change else ():
-            self.counts[counted := Key(key.group, key.kind, namespace, "*")] += change
-            if self.counts[counted] == max(change, 0):
+            if count_crosses(self.counts, counted := Key(key.group, key.kind, namespace, "*"), change):
                 yield from self._readers[counted]
+
+
+def _is_plain_pod(pod: Object | None) -> bool:
+    """Whether a pod, if there is one, has neither a rule that reads labels nor a volume."""
+    return pod is None or not (pod.body.template.rules.selected_keys or pod.body.template.volumes)
 
 
 def _is_counted(each: Object | None) -> bool:
@@ -160,7 +168,7 @@ class ObjectLookup:
 
     def has_any(self, kind: Kind, namespace: str = "") -> bool:
         self.reads.add(key := Key(kind.group, kind.name, namespace, "*"))
-        return self._index.counts[key] > 0
+        return key in self._index.counts
 
     def lists_all(self, kind: Kind) -> bool:
         """Whether an object of this kind that is not there does not exist.
@@ -204,8 +212,10 @@ class ObjectLookup:
 
     def default_priority_class(self) -> str:
         """Return the name of the PriorityClass that a pod gets if it names none, or "" if there is none."""
-        self.reads.add(kind_key := Key(_SCHEDULING, "PriorityClass", "", ""))
-        classes = ((self._index.objects[key].body, key.name) for key in self._index.listed[kind_key])
+        self.reads.add(_PRIORITY_CLASSES)
+        if not (keys := self._index.listed[_PRIORITY_CLASSES]):
+            return ""
+        classes = ((self._index.objects[key].body, key.name) for key in keys)
         return min(((each.value, name) for each, name in classes if each.is_default), default=(0, ""))[1]
 
     def body(self, key: Key) -> Any:

@@ -44,9 +44,10 @@ class NodeResources:
         edited, self._edited = self._edited, {}
         names = dict.fromkeys(edited)
         for source in self._sources:
-            changed = source.take_changed_nodes()
-            every = (key.name for key in self._objects if _is_node(key))
-            names.update(dict.fromkeys(every if changed is None else sorted(changed)))
+            if (changed := source.take_changed_nodes()) is None:
+                names.update(dict.fromkeys(key.name for key in self._objects if _is_node(key)))
+            elif changed:
+                names.update(dict.fromkeys(sorted(changed)))
         for name in names:
             found = self._objects.get(Key("", "Node", "", name))
             read: Node | None = found.body if found else None

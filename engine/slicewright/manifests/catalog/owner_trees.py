@@ -4,9 +4,9 @@ An owner tree is a top-level owner, all its descendants, and their Kueue Workloa
 root: the key of that owner, which need not be in the input itself.
 """
 
-from collections.abc import Hashable, Iterator
-from typing import Generic, TypeVar
+from collections.abc import Iterator
 
+from slicewright.manifests.containers import MultiMap
 from slicewright.manifests.kinds import WORKLOAD_KINDS, WRAPPER_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import label_or_annotation
@@ -17,35 +17,10 @@ from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.schema.group_labels import KUEUE_GROUP_KEY, is_automatic
 from slicewright.manifests.schema.pods import Pod, PodGroup
 
-_Key = TypeVar("_Key", bound=Hashable)
-_Value = TypeVar("_Value", bound=Hashable)
-
 _MAX_OWNER_DEPTH = 8
 _POD = ("", "Pod")
 _OWNER_KINDS = frozenset((*WORKLOAD_KINDS, *WRAPPER_KINDS))
-_NAMED_BY_LABEL = [kind for kind in WORKLOAD_KINDS.values() if kind.name_label]
-
-
-class MultiMap(Generic[_Key, _Value]):
-    """A mapping from keys to ordered sets of values. A key is removed when its set becomes empty."""
-
-    def __init__(self) -> None:
-        self._values: dict[_Key, dict[_Value, None]] = {}
-
-    def __contains__(self, key: _Key) -> bool:
-        return key in self._values
-
-    def __getitem__(self, key: _Key) -> list[_Value]:
-        return list(self._values.get(key, ()))
-
-    def add(self, key: _Key, value: _Value) -> None:
-        self._values.setdefault(key, {})[value] = None
-
-    def discard(self, key: _Key, value: _Value) -> None:
-        values = self._values.get(key, {})
-        values.pop(value, None)
-        if not values:
-            self._values.pop(key, None)
+_NAMED_BY_LABEL = [(kind.name_label, key) for key, kind in WORKLOAD_KINDS.items() if kind.name_label]
 
 
 def group_key(namespace: str, name: str) -> Key:
@@ -91,10 +66,12 @@ class OwnerTrees:
         if before and after and _parent_and_type(before) == _parent_and_type(after):
             return
         for each, is_added in ((before, False), (after, True)):
+            if each is None:
+                continue
             for child in _declared_children(each):
                 (self._wrappers.add if is_added else self._wrappers.discard)(child, key)
                 self._mark_descendants(child)
-            if each is not None and (parent := parent_of(each)) is not None:
+            if (parent := parent_of(each)) is not None:
                 (self._children.add if is_added else self._children.discard)(parent, key)
                 if isinstance(each.body, KueueWorkload):
                     (self._kueue_workloads.add if is_added else self._kueue_workloads.discard)(parent, key)
@@ -102,7 +79,8 @@ class OwnerTrees:
                         self._mark_descendants(parent)
                     if parent[:2] == _POD:
                         self._dirty[parent] = None
-        self._mark_descendants(key)
+        if key in self._children or key[:2] in WRAPPER_KINDS:
+            self._mark_descendants(key)
 
     def regroup(self) -> Iterator[Key]:
         """Find the roots of the marked objects again, and yield the roots of the trees that changed."""
@@ -144,11 +122,13 @@ class OwnerTrees:
         An owner of a kind that we do not read is followed if it has a Kueue Workload, or from a pod that it
         controls and that Kueue does not admit alone.
         """
-        if parent == unknown_owner_of(child) and child.key not in self._kueue_workloads:
-            return True
-        is_group = parent == group_key(parent.namespace, parent.name)
-        is_known = parent[:2] in _OWNER_KINDS or parent in self._kueue_workloads or parent in self._wrappers
-        return is_group or is_known
+        return (
+            parent[:2] in _OWNER_KINDS
+            or parent in self._kueue_workloads
+            or parent in self._wrappers
+            or parent == group_key(parent.namespace, parent.name)
+            or (parent == unknown_owner_of(child) and child.key not in self._kueue_workloads)
+        )
 
 
 def _parent_and_type(each: Object) -> object:
@@ -161,20 +141,20 @@ def _declared_children(each: Object | None) -> list[Key]:
 
 def parent_of(each: Object) -> Key | None:
     """Return the key of the object's parent in its tree: an owner, a pod group, or None."""
-    meta, owner = each.meta, each.meta.owner
-    if isinstance(each.body, KueueWorkload):
+    meta, owner, body_type = each.meta, each.meta.owner, type(each.body)
+    if body_type is KueueWorkload:
         is_group = "kueue.x-k8s.io/is-group-workload" in meta.annotations and (
             not owner or owner.kind == "Pod"
         )
         return group_key(meta.namespace, meta.name) if is_group else owner
-    if isinstance(each.body, PodGroup) and owner and owner.kind == "ReplicaSet" and is_automatic(meta.name):
+    if body_type is PodGroup and owner and owner.kind == "ReplicaSet" and is_automatic(meta.name):
         return _deployment_above(owner)
-    if isinstance(each.body, Pod) and is_node_bound(each):
+    if body_type is Pod and is_node_bound(each):
         return None
-    for kind in _NAMED_BY_LABEL:
-        if (name := meta.labels.get(kind.name_label)) and each.key[:2] != (kind.group, kind.name):
-            return Key(kind.group, kind.name, meta.namespace, name)
-    if not isinstance(each.body, Pod) or (owner is not None and owner[:2] in _OWNER_KINDS):
+    for label, kind in _NAMED_BY_LABEL:
+        if label in meta.labels and (name := meta.labels[label]) and each.key[:2] != kind:
+            return Key(*kind, meta.namespace, name)
+    if body_type is not Pod or (owner is not None and owner[:2] in _OWNER_KINDS):
         return owner
     if group := label_or_annotation(meta, KUEUE_GROUP_KEY) or each.body.group:
         return group_key(meta.namespace, group)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from slicewright.manifests.catalog.owner_trees import MultiMap, OwnerTrees, group_key
+from slicewright.manifests.catalog.owner_trees import OwnerTrees, group_key
+from slicewright.manifests.containers import MultiMap
 from slicewright.manifests.kinds import WORKLOAD_KINDS, WRAPPER_KINDS
 from slicewright.manifests.kinds.apps import DEPLOYMENT
 from slicewright.manifests.kinds.base import WorkloadSpec

@@ -1,7 +1,7 @@
 """What pods count for in ResourceQuotas, and the usage of a quota whose status does not give it."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -58,14 +58,14 @@ class ResourceQuotas:
         self._reported: dict[Key, ResourceQuota] = {}
         self._uncounted: set[Key] = set()
 
-    def changes(self, edited: Iterable[Key], gangs: Mapping[str, GangObjects]) -> Iterator[Change]:
+    def changes(self, edited: Collection[Key], gangs: Mapping[str, GangObjects]) -> Iterator[Change]:
         """Yield the changes to quotas that follow from these edits."""
-        stale, namespaces = set[Key](), set[str]()
-        for key in edited:
-            namespaces.add(key.namespace)
-            if key.kind == RESOURCE_QUOTA.name and not key.group:
-                stale.add(key)
-        stale.update(key for key in self._uncounted if not namespaces.isdisjoint((key.namespace, "")))
+        stale = {key for key in edited if key.kind == RESOURCE_QUOTA.name and not key.group}
+        if self._uncounted:
+            namespaces = {key.namespace for key in edited}
+            stale.update(key for key in self._uncounted if not namespaces.isdisjoint((key.namespace, "")))
+        if not stale:
+            return
         charges = self._charges({key.namespace for key in stale if self._is_uncounted(key)}, gangs)
         for key in sorted(stale):
             found, before = self._index.objects.get(key), self._reported.pop(key, None)

@@ -30,6 +30,8 @@ def pods_by_pod_set(
     pod_sets: Sequence[PodSetSpec], pods: Sequence[Object], position_of: Callable[[Meta], PodPosition]
 ) -> dict[str, list[Object]]:
     """Sort pods by pod set name. The pods that match no pod set go under the empty name."""
+    if len(pod_sets) == 1:
+        return {pod_sets[0].name: list(pods)}
     found: dict[str, list[Object]] = {pod_set.name: [] for pod_set in pod_sets}
     for pod in pods:
         meta = pod.meta
@@ -40,11 +42,7 @@ def pods_by_pod_set(
         )
         name = next((each for each in named if each and each in found), "")
         if not name:
-            alike = (
-                pod_set
-                for pod_set in pod_sets
-                if len(pod_sets) == 1 or pod_set.template.requests == pod.body.template.requests
-            )
+            alike = (each for each in pod_sets if each.template.requests == pod.body.template.requests)
             name = next((pod_set.name for pod_set in alike), "")
         found.setdefault(name, []).append(pod)
     return found
@@ -58,6 +56,8 @@ def assign_ranks(
     A bound pod always gets a rank, even one beyond `size`. Any other pod for which there is no place gets
     NO_RANK.
     """
+    if not pods:
+        return []
     wanted = {pod.key: _wanted_rank(pod_set, position_of(pod.meta)) for pod in pods}
     if size in wanted.values() and 0 not in wanted.values():
         # The indexes count a leader that is in another pod set.

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from slicewright.manifests.containers import count_crosses
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Object
@@ -23,18 +24,14 @@ class SelectedLabels:
         old, new = _keys(before), _keys(after)
         if old == new:
             return []
-        changed = [key for key in new - old if key not in self._counts]
-        self._counts.update(new)
-        for key in old:
-            self._counts[key] -= 1
-            if not self._counts[key]:
-                del self._counts[key]
-                changed.append(key)
-        return sorted(changed)
+        signs = dict.fromkeys(old - new, -1) | dict.fromkeys(new - old, 1)
+        return [key for key in sorted(signs) if count_crosses(self._counts, key, signs[key])]
 
 
 def _keys(found: Object | None) -> frozenset[str]:
-    body = found.body if found else None
+    if found is None:
+        return frozenset()
+    body = found.body
     if isinstance(body, Pod):
         keys = body.template.rules.selected_keys
     else:

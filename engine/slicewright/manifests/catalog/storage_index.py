@@ -5,8 +5,9 @@ Each fact that a gang may read has a pseudo-key, and a change yields those whose
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from slicewright.manifests.containers import add_count, count_crosses
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.storage import (
     CSI_NODE,
@@ -20,8 +21,6 @@ from slicewright.manifests.schema.volumes import ClaimedVolume, Origin
 from slicewright.model import Node
 from slicewright.model.names import ATTACH_LIMIT_PREFIX
 from slicewright.model.resources import MAX_QUANTITY
-
-_Counted = TypeVar("_Counted")
 
 DEFAULT_CLASSES = Key("", "default classes", "", "")
 MOST_ATTACHED = Key("", "most volumes on a node", "", "")
@@ -111,20 +110,20 @@ class StorageIndex:
 
     def _count(self, node: str, volumes: int, claims: Iterable[str], sign: int) -> Iterator[Key]:
         for change in (0, sign * volumes):
-            if now := _add(self._attached, node, change):
-                _add(self._nodes_with, now, 1 if change else -1)
+            if now := add_count(self._attached, node, change):
+                add_count(self._nodes_with, now, 1 if change else -1)
         for claim in claims:
-            if _count_crosses(self.users, claim, sign, 1):
+            if count_crosses(self.users, claim, sign):
                 yield in_use_key(claim)
-            is_news = _count_crosses(self._users_on_node, (node, claim), sign, 2)
-            if is_news and _count_crosses(self.shared, claim, sign, 1):
+            is_news = count_crosses(self._users_on_node, (node, claim), sign, 2)
+            if is_news and count_crosses(self.shared, claim, sign):
                 yield SHARED_ON_A_NODE
 
     def _record_drivers(self, before: Object | None, after: Object | None) -> Iterator[Key]:
         old, new = (each.body if each else () for each in (before, after))
         for listed, sign in ((old, -1), (new, 1)):
             for entry in listed:
-                _add(self._entries[entry.name], entry, sign)
+                add_count(self._entries[entry.name], entry, sign)
         for name in sorted({each.name for each in (*old, *new)}):
             known, entries = self.drivers.pop(name, None), self._entries[name]
             if entries:
@@ -186,16 +185,3 @@ def _volumes_on_node(pod: Object | None) -> tuple[str, int, list[str]] | None:
         return None
     named = {each.name for each in volumes if isinstance(each, ClaimedVolume) and each.origin is Origin.USER}
     return pod.body.node, len(volumes), [f"{pod.key.namespace}/{name}" for name in sorted(named)]
-
-
-def _add(counter: Counter[_Counted], key: _Counted, change: int) -> int:
-    """Change a count and return it. A count of zero is removed."""
-    total = counter[key] = counter[key] + change
-    if not total:
-        del counter[key]
-    return total
-
-
-def _count_crosses(counter: Counter[_Counted], key: _Counted, sign: int, threshold: int) -> bool:
-    """Change a count by one, and return whether it has now reached the threshold or fallen below it."""
-    return _add(counter, key, sign) == (threshold if sign > 0 else threshold - 1)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from slicewright.manifests.containers import add_count, count_crosses
 from slicewright.manifests.devices.inventory import Inventory, Supply
 from slicewright.manifests.devices.resources import DeviceResources
 from slicewright.manifests.objects import Key, Object
@@ -90,6 +91,10 @@ class DeviceIndex:
         self._changed: set[Key] = set()
         self._changed_nodes: set[str] = set()
 
+    @property
+    def has_claims(self) -> bool:
+        return bool(self._related)
+
     def record_change(self, key: Key, before: Object | None, after: Object | None) -> None:
         old: Any = before.body if before else None
         new: Any = after.body if after else None
@@ -115,7 +120,7 @@ class DeviceIndex:
                 self._allocated_early.add(key)
 
     def record_pod_change(self, key: Key, before: Object | None, after: Object | None) -> None:
-        claims = self._related and key.kind == "Pod" and self.related(CLAIMS_OF, key.namespace, key.name)
+        claims = self.related(CLAIMS_OF, key.namespace, key.name)
         if claims and _running_uid(before) != _running_uid(after):
             for claim in claims:
                 self._allocated_early.discard(claim)
@@ -136,6 +141,8 @@ class DeviceIndex:
 
     def record_uses(self, root: Key, uses: set[DeviceUse]) -> None:
         """Replace the facts about the gangs of an owner tree."""
+        if not (uses or root in self._uses):
+            return
         before = self._uses.pop(root, set())
         if uses:
             self._uses[root] = uses
@@ -144,9 +151,9 @@ class DeviceIndex:
             if isinstance(use, User):
                 self._relate(USERS_OF, use.claim.namespace, use.claim.name, (use, root), sign)
             elif isinstance(use, Overcharged):
-                _count(self._overcharged, use, sign)
+                add_count(self._overcharged, use, sign)
             else:
-                _count(self._carried, use.claim, sign)
+                add_count(self._carried, use.claim, sign)
                 if claim := self.objects.get(use.claim):
                     self._touch(claim.body)
 
@@ -198,7 +205,7 @@ class DeviceIndex:
             for name in names:
                 counts[name] = counts.get(name, 0) + (name not in taken)
         # Where a device plugin offers an extended resource, the scheduler leaves it to the plugin.
-        return {name: counts[name] for name in sorted(counts) if not node.allocatable.get(name)}
+        return counts and {name: counts[name] for name in sorted(counts) if not node.allocatable.get(name)}
 
     def _taken(self, key: Key, resources: list[str]) -> Iterator[str]:
         """Yield the resources that a claim's device takes, besides those that its pod requests itself."""
@@ -226,7 +233,7 @@ class DeviceIndex:
             return
         spec: ClaimSpec = body if isinstance(body, ClaimSpec) else body.spec
         for selection in spec.selections:
-            if _count(self._selections, selection, sign):
+            if count_crosses(self._selections, selection, sign):
                 self._changed.add(RESOURCES)
         if isinstance(body, ResourceClaim):
             for name, _ in body.pods:
@@ -274,14 +281,6 @@ def is_same_uid(one: str, other: str) -> bool:
 
 def _running_uid(pod: Object | None) -> str | None:
     return pod.meta.uid if pod and pod.body.node and not pod.body.has_ended else None
-
-
-def _count(counts: Counter[Any], key: Hashable, sign: int) -> bool:
-    """Add to a count, and return whether the key came or went."""
-    counts[key] += sign
-    if not counts[key]:
-        del counts[key]
-    return counts[key] == (sign > 0)
 
 
 def _include(sets: dict[Hashable, set[Any]], key: Hashable, value: Hashable, sign: int) -> None:

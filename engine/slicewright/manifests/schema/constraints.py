@@ -12,6 +12,7 @@ _KOORDINATOR_QUOTA = "quota.scheduling.koordinator.sh/name"
 _VOLCANO_QUEUE = f"{VOLCANO}/queue-name"
 _VOLCANO_TIER = "volcano.sh/network-topology-highest-tier"
 _VOLCANO_MODE = "volcano.sh/network-topology-mode"
+_ANNOTATIONS = frozenset((_KOORDINATOR_GROUPS, _KOORDINATOR_TOPOLOGY, _VOLCANO_TIER, _VOLCANO_QUEUE))
 
 
 class Constraint(NamedTuple):
@@ -53,6 +54,8 @@ def volcano_queue(name: str) -> tuple[Constraint, ...]:
 
 def in_metadata(labels: Mapping[str, str], annotations: Mapping[str, str]) -> tuple[Constraint, ...]:
     """Return the rules of Volcano and Koordinator that an object's labels and annotations ask for."""
+    if _KOORDINATOR_QUOTA not in labels and _ANNOTATIONS.isdisjoint(annotations):
+        return ()
     found = hard(_KOORDINATOR_GROUPS, _KOORDINATOR_GROUPS in annotations)
     if (topology := annotations.get(_KOORDINATOR_TOPOLOGY)) is not None:
         is_hard = "MustGather" in topology or "podCountMultiple" in topology
