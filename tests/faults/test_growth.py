@@ -198,6 +198,33 @@ async def test_a_lost_pod_is_replaced_ahead_of_the_added_pods(cluster):
 
 
 @on_testbed
+async def test_an_added_pod_does_not_take_the_node_that_a_lost_one_will_need(cluster):
+    await cluster.start(rack("a", 2))
+    lost, _ = await cluster.run(gpu_job("train", 2))
+    cluster.kube.patch(cluster.kube.get("Job", "train"), {"spec": {"parallelism": 3, "completions": 3}})
+    await cluster.waits("train")
+    cluster.jobs.delay = 30
+    cluster.cordon(lost)
+    cluster.kubelets.end(cluster.pods("train")[0], "Failed")
+    await asyncio.sleep(1)
+    cluster.create(rack("b", 1))
+    await asyncio.sleep(LONG)
+    assert [node_of(pod) for pod in cluster.pods("train")] == ["b-0", "a-1", ""]
+
+
+@on_testbed
+async def test_the_last_pod_that_was_added_is_replaced_ahead_of_a_waiting_gang(cluster):
+    await cluster.start(rack("a", 3))
+    await cluster.run(scalable(2))
+    scale(cluster, 3)
+    nodes = await cluster.running("train", 3)
+    cluster.create(gpu_job("other", 1))
+    await cluster.settle()
+    cluster.kubelets.end(cluster.pods("train")[2], "Failed")
+    assert await cluster.running("train", 3) == nodes
+
+
+@on_testbed
 async def test_a_gang_runs_on_when_the_scheduler_refuses_its_added_pod(cluster):
     await cluster.start(rack("a", 3))
     before = await cluster.run(scalable(2))

@@ -5,6 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -17,10 +18,12 @@ from slicewright.controller.cache.slices import slice_state
 from slicewright.controller.cache.suspensions import is_suspended
 from slicewright.controller.eviction.lost_pods import LostPods
 from slicewright.controller.kinds import SLICE, kind_of
-from slicewright.controller.own_annotations import STOPPING, SUSPENDED, removal_patch
+from slicewright.controller.own_annotations import PLANNED, STOPPING, SUSPENDED, removal_patch
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import Json, is_terminating, key_of, uid_of
 from slicewright.manifests import HOLD_ANNOTATION
+from slicewright.manifests.own_annotations import decode_planned
+from slicewright.model import InputError
 
 log = logging.getLogger(__name__)
 
@@ -97,8 +100,14 @@ class Housekeeping:
         gang, pod_nodes = state.gang, state.pod_nodes
         if not (pod_nodes and gang.running and (gang.recorded or gang.waiting)):
             return
-        if state.admitted_counts() != +Counter(gang.recorded):
-            pod = gang.running[0]
+        # The latest record may be only on an added pod, and would then be lost with it.
+        pod = min(gang.running, key=lambda each: each.obj["metadata"].get("creationTimestamp", ""))
+        counts = state.admitted_counts()
+        is_outdated = counts != +Counter(gang.recorded)
+        with suppress(InputError):
+            if not is_outdated and (own := self._cache.signer.read(pod.obj, PLANNED)):
+                is_outdated = decode_planned(own).pods != counts.total()
+        if is_outdated:
             patch = planned_patch(state, self._cache.signer, pod_nodes.by_uid[pod.uid])
             self._write(pod.obj, partial(self._context.writer.annotate, pod.obj, patch))
 

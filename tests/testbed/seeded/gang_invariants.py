@@ -34,7 +34,11 @@ class HalfBoundGangs:
 
     def _partial(self) -> list[Gang]:
         partial = (gang for gang in self._gangs.by_name.values() if gang.partial_since is not None)
-        return [gang for gang in partial if gang.has_owner or not gang.is_wounded]
+        return [
+            gang
+            for gang in partial
+            if (gang.has_owner or not gang.is_wounded) and len(gang.bound) < gang.first_size
+        ]
 
     def _deadline(self, gang: Gang) -> float:
         rules = self._cluster.rules

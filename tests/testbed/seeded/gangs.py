@@ -23,6 +23,8 @@ class Gang:
     size: int = 1
     """How many pods it needs. While it runs, those that it was scaled up by count once they are bound."""
     declared: int = 1
+    first_size: int = 1
+    """The size that this run began with. It may fall back to that if it loses an added pod at once."""
     bound: dict[str, str] = field(default_factory=dict)
     """The node of each bound pod that is neither terminating nor ended, by UID."""
     bound_since: float = 0.0
@@ -55,7 +57,7 @@ class Gangs:
         gang.name = name
         if change == "ADDED" and not controller_of(obj):
             gang.size = int(annotations_of(obj).get(f"{KUEUE}/pod-group-total-count", size_of(obj)))
-            gang.declared = gang.size
+            gang.declared = gang.first_size = gang.size
         elif obj["kind"] == "Job" and not controller_of(obj):
             gang.declared = size_of(obj)
         if obj["kind"] != "Pod" or not node_of(obj):
@@ -70,6 +72,7 @@ class Gangs:
         has_grown = gang.size < len(gang.bound) <= gang.declared
         if has_grown or not gang.bound:
             gang.size = len(gang.bound) or gang.declared
+            gang.first_size = gang.first_size if has_grown else gang.size
         if gang.is_whole or not gang.bound:
             gang.partial_since, gang.is_wounded = None, False
         elif gang.partial_since is None:

@@ -169,7 +169,9 @@ class _Run:
         whole = [name for name in self._workloads if self._gangs.by_name[name].is_whole]
         name = self._random.choice(whole or [""])
         pods = [pod for pod in cluster.pods(name) if not is_terminating(pod)]
-        if not pods or any(phase_of(pod) != "Running" or not _is_ready(pod) for pod in pods):
+        if len(pods) < self._gangs.by_name[name].declared or any(
+            phase_of(pod) != "Running" or not _is_ready(pod) for pod in pods
+        ):
             return ""
         for pod in pods:
             cluster.kubelets.end(pod, "Succeeded")

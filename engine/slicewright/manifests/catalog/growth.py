@@ -26,6 +26,8 @@ class Part(NamedTuple):
     pod_set: PodSetSpec
     pods: Sequence[Object]
     position_of: Callable[[Meta], PodPosition]
+    must_wait: bool = False
+    """Whether these added pods wait until the owner has replaced a lost one."""
 
     def members(self) -> list[Member]:
         return assign_ranks(self.pod_set, self.pod_set.count, self.pods, self.position_of)
@@ -47,7 +49,7 @@ def may_grow(sources: GangSources) -> bool:
 
 def split(whole: Part, sources: GangSources, record: Planned | None) -> Split:
     """Split a pod set's pods that have not ended. `record` says how many the controller has admitted."""
-    pod_set, pods, _ = whole
+    pod_set, pods = whole.pod_set, whole.pods
     staying = [pod for pod in pods if not pod.meta.terminating]
     recorded = _admitted_count(pod_set, staying, sources, record)
     is_autoscaled = pod_set.autoscales_from is not None
@@ -81,7 +83,11 @@ def split(whole: Part, sources: GangSources, record: Planned | None) -> Split:
         [pod for pod in pods if pod.key not in apart],
         _positions(_without_gaps(kept, size, count)),
     )
-    return Split(admitted, list(_added_parts(pod_set, added, sources, is_new=not count)))
+    parts = _added_parts(pod_set, added, sources, is_new=not count)
+    # An added pod could take the only node that is left for a lost one. A Job with more work to do than it
+    # has pods is always between two of them.
+    has_lost_pod = len(kept) < count and to_come > 0 and (pod_set.completions or 0) <= pod_set.count
+    return Split(admitted, [part._replace(must_wait=has_lost_pod) for part in parts])
 
 
 def _admitted_count(

@@ -161,7 +161,7 @@ class _WorkloadBuilder:
         pod_set, members, first = part.pod_set, part.members(), part.pods[0]
         # No Kubernetes name has a plus sign.
         name, workload = f"{gang.name}+{first.key.name}", None
-        if len(members) == pod_set.count:
+        if len(members) == pod_set.count and not part.must_wait:
             builder = _WorkloadBuilder(dataclasses.replace(self.sources, pods=list(part.pods)), self.lookup)
             builder.name, spec = name, replace(self.found.spec, pod_sets=(pod_set,))
             builder.found = self.found._replace(spec=spec, pods={pod_set.name: list(part.pods)})
