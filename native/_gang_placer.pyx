@@ -105,7 +105,7 @@ cdef class GangPlacer:
         cdef int64_t to_match[MAX_LEVELS]
         cdef int host
         for host, _ in found[0]:
-            if self._is_avoided(host):
+            if self._reluctance(host):
                 memcpy(to_match, self.best, sizeof(to_match))
                 self._compute_rooms(self.domains, self.demand, refusals, True)
                 other = self._place()
@@ -114,12 +114,15 @@ cdef class GangPlacer:
                 break
         return found
 
-    cdef inline bint _is_avoided(self, int host) noexcept:
-        cdef int entry
+    cdef inline int _reluctance(self, int host) noexcept:
+        """Return 0 for a host without the avoided resources, 1 if all of them are taken, and otherwise 2."""
+        cdef int entry, column, reluctance = 0
         for entry in range(self.demand.avoided.length):
-            if self.hosts.capacity[host, self.demand.avoided.columns[entry]]:
-                return True
-        return False
+            column = self.demand.avoided.columns[entry]
+            if self.hosts.free[host, column] > 0:
+                return 2
+            reluctance |= self.hosts.capacity[host, column] > 0
+        return reluctance
 
     cdef int _compute_rooms(
         self, DomainArrays domains, GangDemand demand, const uint8_t[::1] refusals, bint avoid=False
@@ -134,7 +137,7 @@ cdef class GangPlacer:
             self.taken = grown(self.taken.base, self.room.shape[0])
         for leaf in range(domains.hosts.shape[0]):
             host = domains.hosts[leaf]
-            if refusals[host] or (avoid and self._is_avoided(host)):
+            if refusals[host] or (avoid and self._reluctance(host)):
                 room = 0
             else:
                 room = room_in(&self.hosts.free[host, 0], demand.pod, most)
@@ -176,16 +179,16 @@ cdef class GangPlacer:
         cdef int leaves = self.domains.level_starts[self.domains.depth]
         cdef int64_t left = self.demand.pods
         cdef int position, count = self._sort_by_room(leaves, leaves + self.domains.hosts.shape[0], 1)
-        cdef int avoided
+        cdef int reluctance
         cdef Ranked leaf
         self.taken_count = 0
-        for avoided in range(2):
+        for reluctance in range(3):
             for position in range(leaves, leaves + count):
                 if left <= 0:
                     return
                 leaf = self.ranked[position]
                 if self.demand.avoided is None or (
-                    avoided == self._is_avoided(self.domains.hosts[leaf.domain - leaves])
+                    reluctance == self._reluctance(self.domains.hosts[leaf.domain - leaves])
                 ):
                     self.taken[self.taken_count] = LeafPods(leaf.domain, min(left, leaf.key))
                     self.taken_count += 1

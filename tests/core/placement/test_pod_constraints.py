@@ -185,6 +185,11 @@ def test_pods_without_accelerators_fill_the_other_hosts_first():
     assert nodes_of(decide(cluster, job("new", pods(3, gpus=0, cpu=60_000)))) == ["a1", "cpu", "cpu"]
 
 
+def test_failing_that_they_go_where_the_accelerators_are_taken():
+    cluster = [node("idle"), node("busy", cpu=256_000), running(job("train"), ["busy"])]
+    assert nodes_of(decide(cluster, job("new", pods(gpus=0, cpu=60_000)))) == ["busy"]
+
+
 def test_they_avoid_accelerators_only_where_their_topology_loses_nothing():
     def workload(count):
         return job("new", pods(count, gpus=0, cpu=64_000, preferred=RACK))
