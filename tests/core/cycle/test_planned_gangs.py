@@ -4,7 +4,7 @@ import pytest
 
 from slicewright.core.cycle import decide_in_turn
 from slicewright.model import Hold, Phase, Preempt, SpreadConstraint, WaitCode
-from tests.builders import NOW, RACK, job, pods, rack, running, victims_of
+from tests.builders import NOW, RACK, job, nodes_of, pods, rack, running, victims_of
 from tests.core.placement.test_pod_constraints import app, having, to
 from tests.scheduling import reasons, scheduler_of
 
@@ -55,3 +55,13 @@ def test_nobody_is_evicted_to_follow_a_pod_that_is_leaving():
     leaving = running(job("db", having(pods(), "db"), priority=10), ["a2"], phase=Phase.EVICTING)
     (decision,) = scheduler_of(rack("a"), running(job("old"), ["a1"]), leaving).plan([FOLLOWER], NOW)
     assert decision.outcome.message == "its pod affinity or spread would hold only until default/db has left"
+
+
+def test_a_follower_starts_in_the_plan_that_starts_the_pod_it_follows():
+    pending_database = job("db", having(pods(), "db"))
+    decisions = scheduler_of(rack("a", 1), rack("b")).plan([FOLLOWER, LATER, pending_database], NOW)
+    assert [(each.workload, nodes_of(each)) for each in decisions] == [
+        ("default/later", ["a1"]),
+        ("default/db", ["b1"]),
+        ("default/follower", ["b2"]),
+    ]

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from slicewright.core.cycle.kept_room import KeptRoomTracker
 from slicewright.core.cycle.order import in_queue_order, in_scheduling_order
 from slicewright.core.cycle.planned_gangs import PlannedGangs
-from slicewright.core.whatif.changes import Decide, SchedulerProtocol
+from slicewright.core.whatif.changes import Decide, SchedulerProtocol, placement_of
+from slicewright.core.whatif.pod_rules import follows_others, selects
 from slicewright.model import Cluster, Decision, Proof, Wait, WaitCode, WaitReason, Workload
 
 __all__ = ["decide_in_turn", "in_queue_order", "run"]
@@ -16,7 +17,8 @@ def run(
 ) -> Iterator[tuple[Workload, Decision]]:
     """Yield each workload with its decision, in scheduling order.
 
-    It changes nothing. The caller may carry out each decision before it asks for the next.
+    It changes nothing. The caller may carry out each decision before it asks for the next. A workload
+    that waits and has affinity to others comes last, since one of them may start after its turn.
     """
     return _turns(scheduler, workloads, now, decide, None)
 
@@ -50,6 +52,15 @@ def _turns(
     kept_room = KeptRoomTracker(scheduler, now, decide) if backfill or scheduler.incomplete else None
     planned = PlannedGangs(scheduler, now, decide)
     strict_heads: dict[str, str] = {}
+    started, followers = list[Workload](), list[tuple[Workload, Decision, int]]()
+
+    def allowed(workload: Workload, alone: Decision) -> Decision:
+        decision = kept_room.enforce(workload, alone) if kept_room else alone
+        decision = planned.enforce(workload, decision, kept_room)
+        if followers and placement_of(decision):
+            started.append(workload)
+        return decision
+
     for workload in in_scheduling_order(scheduler, workloads, now):
         if strict_heads and (behind := _behind_head(cluster, workload, now, strict_heads)):
             yield workload, behind
@@ -61,15 +72,20 @@ def _turns(
                     kept_room.note_waiting(queue.name if queue else "", workload, is_certain=False)
                 continue
         alone = decide(workload, now)
-        decision = kept_room.enforce(workload, alone) if kept_room else alone
-        decision = planned.enforce(workload, decision, kept_room)
+        decision = allowed(workload, alone)
         if isinstance(decision.outcome, Wait):
             queue = cluster.queue_of(workload)
             if queue and queue.strict_fifo and _can_block_queue(cluster, workload, decision.outcome):
                 strict_heads.setdefault(queue.name, workload.name)
             if kept_room and backfill and decision is alone:
                 kept_room.note_waiting(queue.name if queue else "", workload)
+            if not asked and follows_others(workload):
+                followers.append((workload, decision, len(started)))
+                continue
         yield workload, decision
+    for workload, wait, seen in followers:
+        has_news = any(selects(workload, other) for other in started[seen:])
+        yield workload, allowed(workload, decide(workload, now)) if has_news else wait
 
 
 def _can_block_queue(cluster: Cluster, workload: Workload, wait: Wait) -> bool:

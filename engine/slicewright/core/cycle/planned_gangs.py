@@ -20,7 +20,7 @@ from slicewright.core.whatif.changes import (
     victim_names,
 )
 from slicewright.core.whatif.node_usage import holds_in_force
-from slicewright.core.whatif.pod_rules import infos_of, need_other_pods
+from slicewright.core.whatif.pod_rules import infos_of, need_other_pods, selects
 from slicewright.model import (
     Decision,
     Drop,
@@ -35,7 +35,6 @@ from slicewright.model import (
     WaitReason,
     Workload,
 )
-from slicewright.model.matching import term_accepts
 
 
 class PlannedGangs:
@@ -75,7 +74,7 @@ class PlannedGangs:
             known = self._cluster.workloads.get(name)
             if name == workload.name or not (name in self._cluster.holds or (known and known.admission)):
                 continue
-            if _selects(gang, workload) or any(self._counts(gang, each) for each in victims):
+            if selects(gang, workload) or any(self._counts(gang, each) for each in victims):
                 with temporarily_applied(
                     self._scheduler, self._scheduler.enact(workload, decision, self._now)
                 ):
@@ -87,7 +86,7 @@ class PlannedGangs:
     def _sparing_what_it_needs(self, gang: Workload, workload: Workload) -> Decision | None:
         """Return the decision if no workload that the gang's rules count may be a victim."""
         running = [each for each in self._cluster.workloads.values() if each.admission and not each.protected]
-        spared = [replace(each, protected=True) for each in running if _selects(gang, each)]
+        spared = [replace(each, protected=True) for each in running if selects(gang, each)]
         with temporarily_applied(self._scheduler, spared):
             other = self._decide(variant(workload, f"beside {gang.name}"), self._now)
         if not placement_of(other) or violations(
@@ -112,16 +111,7 @@ class PlannedGangs:
         return {name for name, each in running.items() if each.phase is not Phase.RUNNING or name in claimed}
 
     def _counts(self, gang: Workload, name: str) -> bool:
-        return _selects(gang, self._cluster.workloads[name])
-
-
-def _selects(gang: Workload, other: Workload) -> bool:
-    """Return whether a selector of the gang's affinity or spread matches the labels of the other's pods."""
-    infos = set(infos_of(gang.pod_sets))
-    selectors = {each.selector for info in infos for each in info.affinity}
-    selectors |= {each.selector for info in infos for each in info.spread}
-    labels = (dict(info.labels) for spec in other.pod_sets for info in spec.pods or [spec.pod(0)])
-    return any(term_accepts(each, one) for one in labels for each in selectors if each is not None)
+        return selects(gang, self._cluster.workloads[name])
 
 
 def _wait(workload: Workload, decision: Decision, message: str, reason: WaitReason) -> Decision:

@@ -1,9 +1,10 @@
 """Tells when the rules between pods can matter, so that shortcuts which ignore them are taken only if not."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 
 from slicewright.core.whatif.node_usage import holds_in_force
-from slicewright.model import Cluster, PodInfo, PodSet
+from slicewright.model import Cluster, PodInfo, PodSet, Workload
+from slicewright.model.matching import Term, term_accepts
 
 
 def infos_of(pod_sets: Iterable[PodSet]) -> Iterator[PodInfo]:
@@ -27,6 +28,25 @@ def reach_other_nodes(infos: Iterable[PodInfo]) -> bool:
 def need_other_pods(infos: Iterable[PodInfo]) -> bool:
     """Return whether one more pod can give these pods a node. If so, their order of arrival matters too."""
     return any(info.affinity or info.spread for info in infos)
+
+
+def selects(gang: Workload, other: Workload) -> bool:
+    """Return whether a selector of the gang's affinity or spread matches the labels of the other's pods."""
+    infos = set(infos_of(gang.pod_sets))
+    selectors = {each.selector for info in infos for each in info.affinity}
+    selectors |= {each.selector for info in infos for each in info.spread}
+    return _match_any(selectors, other)
+
+
+def _match_any(selectors: Set[Term | None], other: Workload) -> bool:
+    labels = (dict(info.labels) for spec in other.pod_sets for info in spec.pods or [spec.pod(0)])
+    return any(term_accepts(each, one) for one in labels for each in selectors if each is not None)
+
+
+def follows_others(gang: Workload) -> bool:
+    """Return whether the gang has affinity that only the pods of another workload can satisfy."""
+    selectors = {each.selector for info in infos_of(gang.pod_sets) for each in info.affinity}
+    return bool(selectors) and not _match_any(selectors, gang)
 
 
 def selected_keys(infos: Iterable[PodInfo]) -> set[str]:
