@@ -8,6 +8,7 @@ from slicewright.manifests.catalog import storage_index
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.base import Kind
+from slicewright.manifests.schema.matching import named_nodes
 from slicewright.manifests.schema.storage import (
     CLAIM,
     CLASS,
@@ -91,7 +92,7 @@ class Claims:
             return Binding(driver=found.driver if found else "", refusal="is not bound to a volume yet")
         assert class_name
         if claim.selected_node:
-            selected = ((Requirement(NODE_NAME_FIELD, "In", (claim.selected_node,)),),)
+            selected = named_nodes([claim.selected_node])
             return Binding(
                 (selected, *self._provisioning(class_name, found, spec)), found.driver, topology_keys=None
             )

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from slicewright.manifests.catalog.colocation import NO_INFO, merged, with_more
 from slicewright.manifests.catalog.gang import Member
 from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.unevaluated import leaving_out
 from slicewright.manifests.devices import index
 from slicewright.manifests.devices.demand import Demand, caveats, depends_on_order
 from slicewright.manifests.devices.index import Carried, Overcharged, User, is_same_uid
@@ -136,11 +137,8 @@ class _GangDevices:
         if self.is_running:
             return workload
         self._check_exactness(pod_sets)
-        names = tuple(dict.fromkeys(self.unevaluated))
         return replace(
-            workload,
-            unevaluated=(*workload.unevaluated, *names),
-            warnings=(*workload.warnings, *(f"not evaluated: {name}" for name in names)),
+            leaving_out(workload, list(dict.fromkeys(self.unevaluated))),
             quota_charges=(*workload.quota_charges, *self._quota_charges()),
             cannot_start=workload.cannot_start or next(iter(self.obstacles), ""),
         )

@@ -1,13 +1,12 @@
 """Makes the `PodInfo` of each pod: from the Pod if it exists, and else from its template."""
 
-from collections.abc import Mapping
-
 from slicewright.manifests.catalog.colocation import NO_INFO, merged, shortened
 from slicewright.manifests.catalog.pod_labels import PodLabels
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.limits import MAX_DISTINCT_PODS
+from slicewright.manifests.schema.matching import label_term
 from slicewright.manifests.schema.pod_rules import PodRules, without_exclusive_terms
-from slicewright.model import InputError, LimitError, PodInfo, Requirement
+from slicewright.model import InputError, LimitError, PodInfo
 
 
 def pod_infos(labels: PodLabels, gang: GangSources, *, is_running: bool) -> tuple[PodInfo, ...]:
@@ -29,7 +28,8 @@ def pod_infos(labels: PodLabels, gang: GangSources, *, is_running: bool) -> tupl
                 alike[rules] = _normalized(rules.of(labels.of(rank)), labels)
             info = alike[rules]
         if has_node_selector:
-            info = merged(info, _selecting(pod_set.controller.node_selector(labels.new_pod(rank))))
+            term = label_term(pod_set.controller.node_selector(labels.new_pod(rank)).items())
+            info = merged(info, PodInfo(node_selectors=((term,),)))
         infos.append(info)
     return shortened(infos)
 
@@ -61,8 +61,3 @@ def _normalized(info: PodInfo, labels: PodLabels) -> PodInfo:
     for key in labels.exclusive_keys if info.affinity or info.anti_affinity else ():
         info = without_exclusive_terms(info, key)
     return info if labels.implied is NO_INFO else merged(labels.implied, info)
-
-
-def _selecting(selector: Mapping[str, str]) -> PodInfo:
-    term = tuple(Requirement(key, "In", (value,)) for key, value in selector.items())
-    return PodInfo(node_selectors=((term,),))

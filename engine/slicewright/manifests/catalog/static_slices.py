@@ -9,7 +9,8 @@ from slicewright.manifests.catalog.colocation import Colocation, Span, colocated
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key
-from slicewright.model import Layer, PodSet, Requirement, Workload
+from slicewright.manifests.schema.matching import label_term
+from slicewright.model import Layer, PodSet, Workload
 from slicewright.model.names import COLOCATION_LABEL, SLICE_NAME_LABEL, SLICE_SHAPE_LABEL, TPU
 from slicewright.model.tpu_pools import (
     ACCELERATOR_LABEL,
@@ -45,7 +46,7 @@ def with_shape_of_flavors(pod_set: PodSet, queue: str, lookup: ObjectLookup) -> 
         lookup.body(Key(KUEUE, "ResourceFlavor", "", name)) for each in groups for name in each.flavors
     )
     terms = tuple(
-        tuple(Requirement(key, "In", (value,)) for key, value in flavor.node_labels)
+        label_term(flavor.node_labels)
         for flavor in filter(None, flavors)
         if all(value in (selected_values(own, key) or (value,)) for key, value in flavor.node_labels)
     )

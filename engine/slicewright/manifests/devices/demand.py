@@ -1,7 +1,7 @@
 """Works out what a claim that is not yet allocated asks of a node."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -16,7 +16,8 @@ from slicewright.manifests.schema.device_claims import (
     Selection,
     selection_of,
 )
-from slicewright.model import InputError, NodeFilter, Requirement
+from slicewright.manifests.schema.matching import named_nodes
+from slicewright.model import InputError, NodeFilter
 from slicewright.model.matching import NODE_NAME_FIELD, Term, term_accepts
 
 
@@ -273,8 +274,3 @@ def depends_on_order(index: DeviceIndex, selections: Collection[Selection]) -> b
         for node, own in one.items()
         if node in other
     )
-
-
-def named_nodes(names: Iterable[str]) -> tuple[Term, ...]:
-    values = tuple(sorted(names))
-    return ((Requirement(NODE_NAME_FIELD, "In", values),),) if values else ()

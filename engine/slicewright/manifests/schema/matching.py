@@ -1,6 +1,6 @@
 """Reads selectors, affinity, taints and tolerations."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from slicewright.manifests.schema.base import Fields, one_of
 from slicewright.model import InputError, Requirement, Taint, Toleration
@@ -97,9 +97,22 @@ class TolerationFields(TaintFields, frozen=True):
     operator: str = ""
 
 
+def label_term(labels: Iterable[tuple[str, str]]) -> Term:
+    """Return the term that requires each of these labels."""
+    return tuple(Requirement(key, "In", (value,)) for key, value in labels)
+
+
+def named_nodes(names: Iterable[str]) -> tuple[Term, ...]:
+    """Return the node selector that passes only these nodes."""
+    values = tuple(sorted(names))
+    return ((Requirement(NODE_NAME_FIELD, "In", values),),) if values else ()
+
+
 def read_label_selector(selector: LabelSelector, field: str) -> Term:
-    pairs = (Requirement(key, "In", (value,)) for key, value in sorted(selector.match_labels.items()))
-    return (*pairs, *_requirements(selector.match_expressions, _LABEL_OPERATORS, f"{field}.matchExpressions"))
+    return (
+        *label_term(sorted(selector.match_labels.items())),
+        *_requirements(selector.match_expressions, _LABEL_OPERATORS, f"{field}.matchExpressions"),
+    )
 
 
 def read_affinity(affinity: Affinity, field: str) -> tuple[Term, ...] | None:

@@ -12,7 +12,13 @@ from slicewright.manifests.schema.base import Count, Fields, Int32
 from slicewright.manifests.schema.constraints import Constraint
 from slicewright.manifests.schema.device_claims import PodClaim, check_pod_claims
 from slicewright.manifests.schema.group_labels import named_group, stated_size
-from slicewright.manifests.schema.matching import Affinity, TolerationFields, read_affinity, read_tolerations
+from slicewright.manifests.schema.matching import (
+    Affinity,
+    TolerationFields,
+    named_nodes,
+    read_affinity,
+    read_tolerations,
+)
 from slicewright.manifests.schema.pod_defaults import check_preemption_policy
 from slicewright.manifests.schema.pod_rules import PodRules, Spread, preferences, read_host_ports, read_rules
 from slicewright.manifests.schema.requests import Container, PodResources, Resources, read_pod_resources
@@ -24,11 +30,9 @@ from slicewright.model import (
     InputError,
     NodeFilter,
     PodInfo,
-    Requirement,
     SliceRequest,
     TopologyRequest,
 )
-from slicewright.model.matching import NODE_NAME_FIELD
 
 _LARGEST_SHARED_BYTES = 16 * 1024
 
@@ -203,7 +207,7 @@ def _rules(spec: PodSpec, field: str) -> PodRules:
 def _node_filter(spec: PodSpec, field: str) -> NodeFilter:
     affinity = read_affinity(spec.affinity, f"{field}.affinity")
     if spec.node_name:
-        pinned = (Requirement(NODE_NAME_FIELD, "In", (spec.node_name,)),)
+        (pinned,) = named_nodes([spec.node_name])
         affinity = (pinned,) if affinity is None else tuple(term + pinned for term in affinity if term)
     tolerations = read_tolerations(spec.tolerations, f"{field}.tolerations")
     return NodeFilter(tuple(sorted(spec.node_selector.items())), affinity, tolerations)
