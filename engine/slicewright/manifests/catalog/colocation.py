@@ -108,7 +108,7 @@ def shortened(infos: Sequence[PodInfo]) -> tuple[PodInfo, ...]:
     if end == 1:
         return () if infos[0] == NO_INFO else (infos[0],)
     shared: dict[PodInfo, PodInfo] = {}
-    return tuple(shared.setdefault(each, each) for each in infos[:end])
+    return tuple(map(shared.setdefault, infos[:end], infos))
 
 
 def with_more(pod_set: PodSet, more: Callable[[int], PodInfo], ranks: int = 1) -> PodSet:

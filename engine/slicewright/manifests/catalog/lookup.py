@@ -95,6 +95,8 @@ class ObjectIndex:
 
     def record_reads(self, root: Key, reads: set[Key]) -> None:
         """Replace the set of keys that the tree of `root` depends on."""
+        if not (reads or root in self._reads):
+            return
         before = self._reads.pop(root, set())
         for key in before - reads:
             self._readers.discard(key, root)
@@ -153,7 +155,7 @@ class ObjectLookup:
         """Return the requests and the limits that the namespace's LimitRanges give to a container."""
         requests: dict[str, Exact] = {}
         limits: dict[str, Exact] = {}
-        for limit_range in reversed(self._all("", "LimitRange", self._namespace)):
+        for limit_range in reversed(self._all(Key("", "LimitRange", self._namespace, ""))):
             requests |= limit_range.requests
             limits |= limit_range.limits
         return requests, limits
@@ -193,9 +195,9 @@ class ObjectLookup:
         An unknown class is an error, unless the input has no PriorityClass at all. Every cluster has some, so
         they were left out of the input, and the result is None.
         """
-        classes = self._all(_SCHEDULING, "PriorityClass", "")
+        classes = self._all(_PRIORITY_CLASSES)
         if not name:
-            return min((int(each.value) for each in classes if each.is_default), default=0)
+            return min((int(each.value) for each in classes if each.is_default), default=0) if classes else 0
         if found := self._body(_SCHEDULING, "PriorityClass", "", name):
             return int(found.value)
         if classes and name not in _BUILT_IN_CLASSES:
@@ -261,6 +263,8 @@ class ObjectLookup:
         found = self._index.objects.get(key)
         return None if found is None else found.body
 
-    def _all(self, group: str, kind: str, namespace: str) -> list[Any]:
-        self.reads.add(kind_key := Key(group, kind, namespace, ""))
-        return [self._index.objects[key].body for key in sorted(self._index.listed[kind_key])]
+    def _all(self, kind: Key) -> list[Any]:
+        self.reads.add(kind)
+        if kind not in self._index.listed:
+            return []
+        return [self._index.objects[key].body for key in sorted(self._index.listed[kind])]

@@ -59,6 +59,8 @@ def with_pod_constraints(
 def _by_rank(members: Sequence[Member], admission: Admission | None) -> dict[str, dict[int, Object]]:
     """Return each pod set's pods by their place in its assignment, which Kueue orders in its own way."""
     found = defaultdict[str, dict[int, Object]](dict)
+    if not members:
+        return found
     nodes = {each.pod_set: each.nodes for each in admission.assignments} if admission else {}
     elsewhere, unbound = defaultdict[tuple[str, str], list[Object]](list), []
     for each in members:

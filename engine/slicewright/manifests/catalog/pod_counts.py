@@ -88,7 +88,7 @@ def pods_per_unit(pod_set: PodSetSpec) -> int:
     if pods := pods_per_slice(template) or (layers[0].size if layers else 0):
         return pods
     chips = dict(template.requests).get(TPU, 0)
-    in_static_slice = min(static_slice_chips(template.node_filter, chips), default=0) // max(chips, 1)
+    in_static_slice = chips and min(static_slice_chips(template.node_filter, chips), default=0) // chips
     return in_static_slice or (pod_set.pods_per_replica if pod_set.controller.selector_keys else 0)
 
 

@@ -129,9 +129,12 @@ class PodLabels:
     @cached_property
     def _differing(self) -> set[str]:
         """The keys of the labels that do not have one value on all the pods."""
-        count = self.pod_set.count
-        expected = [self._first, *(self.expected(rank) for rank in {1, count - 1} if 0 < rank < count)]
-        return _differing_keys(expected) | _differing_keys([pod.meta.labels for pod in self._models.values()])
+        if (count := self.pod_set.count) < 2 and len(self._models) < 2:
+            return set()
+        found = _differing_keys([self._first, *map(self.expected, {1, count - 1} if count > 1 else ())])
+        if len(self._models) > 1:
+            found |= _differing_keys([pod.meta.labels for pod in self._models.values()])
+        return found
 
     @cached_property
     def _priority(self) -> int:
@@ -151,10 +154,8 @@ class PodLabels:
 
 
 def _differing_keys(every: Sequence[Mapping[str, str]]) -> set[str]:
-    if len(every) < 2:
-        return set()
     common = every[0]
-    for labels in every:
+    for labels in every[1:]:
         if not common.items() <= labels.items():
             common = dict(common.items() & labels.items())
     keys: set[str] = set()

@@ -12,7 +12,7 @@ from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_sets import final_filters
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.kinds.base import PodSetSpec
-from slicewright.manifests.near_misses.keys import key_mistakes
+from slicewright.manifests.near_misses.keys import key_mistakes, meant_key
 from slicewright.manifests.objects import Meta, Object
 from slicewright.manifests.schema.constraints import Constraint, hard, in_metadata
 from slicewright.manifests.schema.group_labels import MIN_MEMBER_ANNOTATION
@@ -25,6 +25,8 @@ _EXCLUSIVE_KINDS = {
     "alpha.jobset.sigs.k8s.io/exclusive-topology": "JobSet",
     "leaderworkerset.sigs.k8s.io/exclusive-topology": "LeaderWorkerSet",
 }
+_PLACED_KEYS = frozenset((*PLACEMENT_ANNOTATIONS, *_EXCLUSIVE_KINDS, *_READ_ON_OWNERS))
+"""The labels and annotations that are read on some objects only."""
 
 
 class Unevaluated(NamedTuple):
@@ -38,6 +40,9 @@ class Unevaluated(NamedTuple):
     """The lines about labels and annotations, which also matter for a gang that runs."""
 
 
+_NOTHING = Unevaluated((), (), ())
+
+
 def unevaluated(
     sources: GangSources, found: GangSpec, lookup: ObjectLookup, *, is_running: bool
 ) -> Unevaluated:
@@ -45,9 +50,16 @@ def unevaluated(
     of_gang = list(_of_gang(sources, found))
     of_pod_sets = {each.name: _of_pod_set(each, found.pods, is_running) for each in pod_sets}
     metadata: list[Meta | TemplateMetadata] = [each.meta for each in sources.objects]
-    metadata += (each.template.metadata for each in pod_sets)
+    metadata += [each.template.metadata for each in pod_sets]
     metadata += sources.owner_spec.job_metadata
-    mistakes = (mistake for each in metadata for mistake in key_mistakes(each.labels, each.annotations))
+    keys = {key for each in metadata for key in (*each.labels, *each.annotations)}
+    mistakes, misplaced = [], []
+    if any(map(meant_key, keys)):
+        mistakes = [mistake for each in metadata for mistake in key_mistakes(each.labels, each.annotations)]
+    if not _PLACED_KEYS.isdisjoint(keys):
+        misplaced = list(_misplaced_metadata(sources, pod_sets))
+    if not (of_gang or mistakes or misplaced or any(of_pod_sets.values())):
+        return _NOTHING
     misspelt = tuple(f"not evaluated: {each}" for each in dict.fromkeys(mistakes))
     warnings = (
         *misspelt,
@@ -57,7 +69,7 @@ def unevaluated(
             for name, own in of_pod_sets.items()
             if own
         ),
-        *(f"not evaluated: {mistake}" for mistake in _misplaced_metadata(sources, pod_sets)),
+        *(f"not evaluated: {mistake}" for mistake in misplaced),
     )
     every = (*of_gang, *(each for own in of_pod_sets.values() for each in own))
     return Unevaluated(warnings, _names([each for each in every if each.is_hard]), misspelt)

@@ -69,7 +69,7 @@ class PodController(Struct, frozen=True, kw_only=True):
     @property
     def selector_keys(self) -> set[str]:
         """The node labels that it may add to a pod's node selector."""
-        return {each.key for each in self.exclusive}
+        return {each.key for each in self.exclusive} if self.exclusive else set()
 
 
 def exclusive_key(annotations: Mapping[str, str], annotation: str, field: str) -> str:

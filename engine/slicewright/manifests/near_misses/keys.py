@@ -51,7 +51,7 @@ def key_mistakes(labels: Mapping[str, str], annotations: Mapping[str, str]) -> I
     """Yield a description of each mistake, unless what was meant is there too."""
     for what, given in (("label", labels), ("annotation", annotations)):
         for key in given:
-            if "/" not in key or len(key) > _LONGEST_KEY or not (meant := _meant_key(key)):
+            if not (meant := meant_key(key)):
                 continue
             is_label = meant not in _ANNOTATIONS
             if meant in (labels if is_label else annotations):
@@ -60,6 +60,11 @@ def key_mistakes(labels: Mapping[str, str], annotations: Mapping[str, str]) -> I
                 yield f"the unknown {what} {key} (try {meant})"
             else:
                 yield f"the {what} {key}; make it {'a label' if is_label else 'an annotation'}"
+
+
+def meant_key(key: str) -> str | None:
+    """Return the key that we read and that this one is or resembles, if any."""
+    return _meant_key(key) if "/" in key and len(key) <= _LONGEST_KEY else None
 
 
 @lru_cache(maxsize=4096)
