@@ -94,7 +94,7 @@ def _admitted_count(
     pod_set: PodSetSpec, staying: Sequence[Object], sources: GangSources, record: Planned | None
 ) -> int:
     """Without a record, every declared pod counts, but for those that an autoscaler made after the start."""
-    if record is not None:
+    if record is not None and record.pod_sets:
         return record.pod_sets[pod_set.name].count if pod_set.name in record.pod_sets else 0
     if pod_set.autoscales_from is None or sources.owner_spec.starts_in_stages:
         return pod_set.count
