@@ -5,7 +5,11 @@ import json
 import pytest
 
 from slicewright import manifests
+from slicewright.manifests.near_misses.real_fields import UNREAD
 from slicewright.manifests.near_misses.spelling import is_within
+from slicewright.manifests.schema.requests import Container
+from slicewright.manifests.schema.templates import PodSpec
+from slicewright.manifests.schema.volumes import Volume
 from slicewright.model import InputError
 from tests.builders import GPU
 from tests.manifests.documents import (
@@ -238,3 +242,16 @@ def test_the_labels_that_controllers_add_are_not_named():
         "app.kubernetes.io/name",
     )
     assert not sole(job(labels=dict.fromkeys(added, "1"))).warnings
+
+
+@pytest.mark.parametrize("kind", ["Job", "Pod"])
+def test_a_closer_look_also_passes_the_fields_that_are_spared_one(kind):
+    given = {schema: dict.fromkeys(names, "a") for schema, names in UNREAD.items()}
+    spec = given[PodSpec] | {
+        "containers": [{"name": "main", **given[Container]}],
+        "volumes": [{"name": "data", **given[Volume]}],
+        "nodeselector": {},
+    }
+    document = obj(kind, "a", spec if kind == "Pod" else {"template": {"spec": spec}})
+    (warning,) = warnings_of(document).splitlines()
+    assert "did you mean nodeSelector?" in warning

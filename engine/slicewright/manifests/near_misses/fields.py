@@ -6,47 +6,31 @@ if it resembles one that is declared there, or if it is declared nearby and is n
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import msgspec
-from msgspec import inspect
 
-from slicewright.manifests.near_misses.real_fields import ANYWHERE, COMMON, is_real
-from slicewright.manifests.near_misses.spelling import meant_by
+from slicewright.manifests.near_misses.real_fields import ANYWHERE, is_real
+from slicewright.manifests.near_misses.shapes import Shape, meant_field, shape_of, strict_decoder
 from slicewright.manifests.registry import KINDS
 from slicewright.manifests.schema.base import Kind
-from slicewright.manifests.schema.requests import Container
 
 _MOST_WARNINGS = 10
 _MOST_WRAPPERS = 2
 _LONGEST_NAME = 64
-_LONG_PREFIX = 24
 _RESOURCE = re.compile(r"cpu|memory|.+/.+")
 
 
-@dataclass(eq=False)
-class _Shape:
-    """The fields of one mapping in a schema."""
-
-    fields: dict[str, "_Shape | None"] = field(default_factory=dict)
-    """The shape of each field's mapping, or of the mappings in its list. None if it has none."""
-    maps: set[str] = field(default_factory=set)
-    """The fields whose keys are the author's own words."""
-    has_containers: bool = False
-    """Whether it is a container, or there is one below it."""
-
-
-_Trail = tuple[tuple[_Shape, str], ...]
+_Trail = tuple[tuple[Shape, str], ...]
 """The mappings from the top of the document down to one, each with its path."""
 
 
 def field_warnings(json: bytes, kind: Kind) -> tuple[str, ...]:
     schema: type = kind.schema
     try:
-        _strict_decoder(schema).decode(json)
+        strict_decoder(schema).decode(json)
     except msgspec.ValidationError:
         try:
             document = msgspec.json.decode(json)
@@ -60,12 +44,14 @@ def field_warnings(json: bytes, kind: Kind) -> tuple[str, ...]:
 
 def _in_document(document: Any, kind: Kind, path: str, wrappers: int) -> Iterator[str]:
     schema: type = kind.schema
-    return _in_mapping(document, kind, ((_shape(schema), path),), wrappers)
+    return _in_mapping(document, kind, ((shape_of(schema), path),), wrappers)
 
 
 def _in_mapping(value: Any, kind: Kind, trail: _Trail, wrappers: int) -> Iterator[str]:
     shape, path = trail[-1]
     for name, each in value.items() if isinstance(value, dict) else ():
+        if name in shape.fields and shape.fields[name] is None and name != "template":
+            continue
         here = f"{path}.{name[:_LONGEST_NAME]}".removeprefix(".")
         if name not in shape.fields:
             if (
@@ -99,7 +85,7 @@ def _advice(name: str, mapping: dict[str, Any], kind: Kind, trail: _Trail) -> st
     shape, path = trail[-1]
     if is_real(kind.name, path, name):
         return ""
-    if meant := _meant(name, shape):
+    if meant := meant_field(name, shape):
         return "" if meant in mapping else f"did you mean {meant}?"
     if "limits" in shape.fields and _RESOURCE.fullmatch(name):
         return "move it under limits or requests"
@@ -117,27 +103,12 @@ def _advice(name: str, mapping: dict[str, Any], kind: Kind, trail: _Trail) -> st
 
 
 @lru_cache(maxsize=4096)
-def _meant(name: str, shape: _Shape) -> str | None:
-    shortened = (each for each in shape.fields if each == f"{name}Name" or _begin_alike(each, name))
-    if name.startswith("requiredDuring") and "required" in shape.fields:
-        return "required"  # A volume's affinity is spelt unlike a pod's.
-    meant = meant_by(name, shape.fields) or next(shortened, None)
-    # The two ends of a range are spelt alike.
-    return None if meant and {name[:3], meant[:3]} == {"min", "max"} else meant
-
-
-def _begin_alike(a: str, b: str) -> bool:
-    """Whether two long names differ only towards the end, as those that start `requiredDuringScheduling`."""
-    return len(a) > _LONG_PREFIX and a[:_LONG_PREFIX] == b[:_LONG_PREFIX]
-
-
-@lru_cache(maxsize=4096)
-def _home(name: str, trail: tuple[_Shape, ...]) -> tuple[int, tuple[str, ...]] | None:
+def _home(name: str, trail: tuple[Shape, ...]) -> tuple[int, tuple[str, ...]] | None:
     """Find the nearest mapping that declares the name: an index in the trail, and the steps from there."""
     # Away from the levels of a workload, many small mappings share their field names.
     is_main = len(trail) <= 2 or trail[-1].has_containers or trail[-2].has_containers
     for depth in range(len(trail) - 1, -1 if is_main else len(trail) - 3, -1):
-        level: list[tuple[_Shape, tuple[str, ...]]] = [(trail[depth], ())]
+        level: list[tuple[Shape, tuple[str, ...]]] = [(trail[depth], ())]
         while level:
             if found := [steps for shape, steps in level if name in shape.fields]:
                 return depth, found[0]
@@ -151,52 +122,3 @@ def _home(name: str, trail: tuple[_Shape, ...]) -> tuple[int, tuple[str, ...]] |
                 and (below.has_containers or key == "metadata" or not steps)
             ]
     return None
-
-
-@cache
-def _shape(schema: type) -> _Shape:
-    shape = _Shape(has_containers=schema is Container)
-    for each in msgspec.structs.fields(schema):
-        inner, is_map = _struct_in(inspect.type_info(each.type))
-        below = shape.fields[each.encode_name] = _shape(inner) if inner else None
-        shape.maps.update([each.encode_name] if is_map else ())
-        shape.has_containers |= below is not None and below.has_containers
-    return shape
-
-
-def _struct_in(info: inspect.Type) -> tuple[type | None, bool]:
-    """Return the schema that a field holds, if any, and whether a map is in between."""
-    match info:
-        case inspect.StructType() if info.fields:
-            return info.cls, False
-        case inspect.UnionType():
-            return next((found for each in info.types if (found := _struct_in(each))[0]), (None, False))
-        case inspect.CollectionType():
-            return _struct_in(info.item_type)
-        case inspect.DictType():
-            return _struct_in(info.value_type)[0], True
-    return None, False
-
-
-@cache
-def _strict_decoder(schema: type) -> "msgspec.json.Decoder[Any]":
-    """Return a decoder that accepts only what needs no closer look. It spares most documents the walk."""
-    return msgspec.json.Decoder(_strict(_shape(schema)))
-
-
-@cache
-def _strict(shape: _Shape) -> Any:
-    harmless = () if "matchLabels" in shape.fields else ANYWHERE | COMMON
-    types: dict[str, Any] = {name: msgspec.Raw for name in harmless if not _meant(name, shape)}
-    for name, below in shape.fields.items():
-        inner = below and _strict(below)
-        if inner is None:
-            # A wrapper's template is an object of any kind.
-            types[name] = None if name == "template" else msgspec.Raw
-        else:
-            types[name] = (dict[str, inner] if name in shape.maps else inner | list[inner]) | None  # type: ignore[valid-type]
-    fields = [
-        (f"_{at}", each, msgspec.field(default=None, name=name))
-        for at, (name, each) in enumerate(types.items())
-    ]
-    return msgspec.defstruct("Strict", fields, forbid_unknown_fields=True, gc=False)

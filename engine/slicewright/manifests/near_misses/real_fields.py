@@ -1,5 +1,9 @@
 """The real fields that we do not read, but that look like a misspelt or misplaced one that we do."""
 
+from slicewright.manifests.schema.requests import Container
+from slicewright.manifests.schema.templates import PodSpec
+from slicewright.manifests.schema.volumes import Volume
+
 ANYWHERE = frozenset(
     {
         "apiVersion",
@@ -39,6 +43,28 @@ COMMON = frozenset(
     }
 )
 """Most manifests have some of these, which say nothing about scheduling. They need no closer look."""
+UNREAD: dict[type, tuple[str, ...]] = {
+    PodSpec: (
+        "automountServiceAccountToken",
+        "dnsPolicy",
+        "enableServiceLinks",
+        "hostIPC",
+        "imagePullSecrets",
+        "serviceAccount",
+        "subdomain",
+    ),
+    Container: (
+        "lifecycle",
+        "livenessProbe",
+        "readinessProbe",
+        "startupProbe",
+        "terminationMessagePath",
+        "terminationMessagePolicy",
+        "workingDir",
+    ),
+    Volume: ("configMap", "csi", "downwardAPI", "emptyDir", "hostPath", "nfs", "projected", "secret"),
+}
+"""Nor do these, in the mapping that each schema stands for."""
 
 _RAY_GROUP = {"labels", "priority", "resources"}
 _SPARK_ROLE = {"hostNetwork", "ports", "priorityClassName", "schedulerName"}
