@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from msgspec import Struct
 
 from slicewright.manifests.devices.index import ALLOCATIONS, NODE_LABELS, POOLS, DeviceIndex
-from slicewright.manifests.devices.selectors import selector
+from slicewright.manifests.devices.inventory import selector
 from slicewright.manifests.objects import Key
 from slicewright.manifests.schema.device_claims import (
     MAX_DEVICES,

@@ -2,18 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from slicewright.manifests.devices.selectors import selector
 from slicewright.manifests.schema.device_claims import DeviceFilter, DeviceId
 from slicewright.manifests.schema.devices import Device, DeviceClass, ResourceSlice
+
+if TYPE_CHECKING:
+    from slicewright.manifests.devices.selectors import Selector
 
 PoolId: TypeAlias = tuple[str, str]
 Traits: TypeAlias = frozenset[DeviceFilter]
 """The filters that a device passes. Devices with equal traits are interchangeable."""
 _NONE: Traits = frozenset()
 _TPU_DRIVER = "tpu.google.com"
+
+
+@lru_cache(maxsize=256)
+def selector(expression: str) -> "Selector":
+    # Loading the CEL runtime takes a while, and most clusters have no selector.
+    from slicewright.manifests.devices.selectors import Selector
+
+    return Selector(expression)
 
 
 class Failure(NamedTuple):

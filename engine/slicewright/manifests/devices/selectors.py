@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 from typing import Any
 
+from slicewright.manifests.devices import cel_library
 from slicewright.manifests.schema.devices import Device
 
 _MOST_CACHED = 4096
@@ -31,14 +31,10 @@ class Selector:
     """One expression. It is evaluated once for all the devices that agree in what it reads."""
 
     def __init__(self, expression: str) -> None:
-        # Loading the runtime takes a while, and most clusters have no selector.
-        from slicewright.manifests.devices import cel_library
-
         self.error = ""
         """Why the API server would refuse it."""
         self.unevaluated = ""
         """What it uses that is not evaluated. It then passes every device."""
-        self._library = cel_library
         self._names = _names_read(expression)
         self._domains = _INDEX.findall(expression)
         self._results: dict[object, bool | str] = {}
@@ -67,8 +63,8 @@ class Selector:
             result = self._results[key] = self._run(
                 driver=device.driver,
                 allowMultipleAllocations=device.is_shareable,
-                attributes=self._by_domain(attributes, self._library.attribute_value),
-                capacity=self._by_domain(capacity, self._library.quantity_value),
+                attributes=self._by_domain(attributes, cel_library.attribute_value),
+                capacity=self._by_domain(capacity, cel_library.quantity_value),
             )
         return result
 
@@ -99,11 +95,6 @@ class Selector:
             case "ERROR":
                 return _plain(result.value())
         return "it gives neither true nor false"
-
-
-@lru_cache(maxsize=256)
-def selector(expression: str) -> Selector:
-    return Selector(expression)
 
 
 def _names_read(expression: str) -> list[str] | None:

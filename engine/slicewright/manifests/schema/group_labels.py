@@ -41,7 +41,7 @@ def named_group(labels: Mapping[str, str], annotations: Mapping[str, str], in_sp
     """Return the pod group that a pod names, or "". Kueue's own group label is not considered here."""
     names = (*map(labels.get, _GROUP_LABELS), *map(annotations.get, _GROUP_ANNOTATIONS))
     name = next(filter(None, names), in_spec)
-    return "" if is_automatic(name) else name
+    return "" if name and is_automatic(name) else name
 
 
 def is_automatic(group: str) -> bool:

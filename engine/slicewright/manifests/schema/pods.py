@@ -131,6 +131,7 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
     started_at = optional_time(status.start_time, "status.startTime")
     template = read_template(PodTemplate(metadata, replace(spec, node_name="")), "")
     info = template.rules.of(meta.labels, meta.terminating)
+    claims = status.resource_claim_statuses
     return Pod(
         template,
         spec.node_name,
@@ -140,17 +141,17 @@ def _pod(manifest: _Pod, meta: Meta) -> Pod:
         # A dynamic slice is the pod's own already.
         without_exclusive_terms(info, SLICE_NAME_LABEL) if template.slice else info,
         ready=next((each.is_true for each in status.conditions if each.type == "Ready"), None),
-        stored=_stored(meta) if spec.node_name else None,
-        device_claims=tuple([each.resource_claim_name for each in status.resource_claim_statuses]),
+        stored=_stored(meta) if spec.node_name and STATE_ANNOTATION in meta.annotations else None,
+        device_claims=tuple([each.resource_claim_name for each in claims]) if claims else (),
     )
 
 
 def _stored(meta: Meta) -> PodInfo | None:
     """Only a snapshot's pods have no UID. Any other could use the annotation to hide from the rules."""
-    if meta.uid or (text := meta.annotations.get(STATE_ANNOTATION)) is None:
+    if meta.uid:
         return None
     with within(f"metadata.annotations[{STATE_ANNOTATION}]"):
-        return decode_occupant(text)
+        return decode_occupant(meta.annotations[STATE_ANNOTATION])
 
 
 def _while_resized(spec: PodSpec, status: _Status) -> PodSpec:
