@@ -5,6 +5,7 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11 python3
 VENV := .venv
 BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest
+ON_EVERY_CORE := --numprocesses auto --maxprocesses 8 --dist worksteal
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile
 BUILD := $(PIP_INSTALL) --no-deps --no-build-isolation
 
@@ -33,7 +34,7 @@ demo: $(INSTALLED) ## Show a placement, a preemption and a wait, through the gRP
 	@echo "To put slicewright on your path: . $(BIN)/activate" >&2
 
 test: $(DEVELOP) ## Run the tests.
-	$(PYTEST) --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(PYTEST) $(ON_EVERY_CORE) $(ARGS)
 
 lint: $(DEVELOP) ## Check style, types and layers.
 	$(BIN)/ruff check
@@ -49,7 +50,7 @@ test-slow: $(DEVELOP) ## Run the tests that take minutes or gigabytes.
 	$(PYTEST) -m slow $(ARGS)
 
 test-checked: $(DEVELOP) ## Run the engine's tests on kernels with bounds checks.
-	$(call test-variant,checked,)
+	$(call test-variant,checked,,$(ON_EVERY_CORE))
 
 # Python itself is not instrumented, so the sanitizer must load first, and must see the C++ runtime
 # that OR-Tools throws through. Python leaks at exit by design.
