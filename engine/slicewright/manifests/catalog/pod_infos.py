@@ -17,14 +17,15 @@ def pod_infos(labels: PodLabels, gang: GangSources, *, is_running: bool) -> tupl
             raise InputError(f"a pod of pod set {pod_set.name}: {error}")
     has_node_selector = not is_running and labels.has_node_selector
     is_as_read = not labels.exclusive_keys and labels.implied is NO_INFO
-    infos, alike = [], dict[PodRules, PodInfo]()
+    infos: list[PodInfo] = []
+    alike: dict[PodRules, PodInfo] = {}
     for rank in range(_ranks(labels, gang, is_running)):
         pod = pods.get(rank)
         if pod and is_running:
             info = pod.body.info if is_as_read else _normalized(pod.body.info, labels)
         else:
             rules = pod.body.template.rules if pod else labels.rules_of_missing_pods
-            if labels.selected or rules not in alike:
+            if rules not in alike or labels.selected:
                 alike[rules] = _normalized(rules.of(labels.of(rank)), labels)
             info = alike[rules]
         if has_node_selector:

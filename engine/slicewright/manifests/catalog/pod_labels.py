@@ -157,6 +157,6 @@ def _differing_keys(every: Sequence[Mapping[str, str]]) -> set[str]:
     common = every[0]
     for labels in every[1:]:
         if not common.items() <= labels.items():
-            common = dict(common.items() & labels.items())
+            common = {key: value for key, value in common.items() if labels.get(key) == value}
     keys: set[str] = set()
     return keys.union(*every).difference(common)

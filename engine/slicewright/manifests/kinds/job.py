@@ -133,8 +133,9 @@ class JobController(PodController, frozen=True):
 
     def labels_in(self, job: str, uid: str, index: int) -> dict[str, str]:
         labels = {COMPLETION_INDEX: str(index)} if self.is_indexed else {}
-        for prefix in () if self.has_manual_selector else ("", "batch.kubernetes.io/"):
-            labels |= {f"{prefix}job-name": job, f"{prefix}controller-uid": uid}
+        if not self.has_manual_selector:
+            labels["job-name"] = labels["batch.kubernetes.io/job-name"] = job
+            labels["controller-uid"] = labels["batch.kubernetes.io/controller-uid"] = uid
         return labels
 
 
