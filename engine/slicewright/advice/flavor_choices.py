@@ -12,8 +12,7 @@ from slicewright.core.quota.routing import route
 from slicewright.core.whatif.node_usage import quota_holders
 from slicewright.core.whatif.pod_sets import flavor_levels, untolerated, with_flavors
 from slicewright.model import Cluster, FlavorResource, PodSet, Policy, ResourceGroup, Usage, Wait, Workload
-from slicewright.model.names import PODS
-from slicewright.model.resources import needs_quota
+from slicewright.model.resources import needs_quota, quota_amounts
 from slicewright.model.workload import gangs_of
 
 _MAX_CHOICES = 64
@@ -115,9 +114,9 @@ def readmissible(cluster: Cluster, workloads: Iterable[Workload], now: int) -> I
 def _counted(policy: Policy, pod_set: PodSet) -> dict[str, int]:
     """Return the pod set's total request for each resource that counts against quota."""
     return {
-        resource: amount * pod_set.count
-        for resource, amount in (*pod_set.requests, (PODS, 1))
-        if amount * pod_set.count and not resource.startswith(policy.exclude_resource_prefixes)
+        resource: amount
+        for resource, amount in quota_amounts(pod_set.requests, pod_set.count).items()
+        if amount and not resource.startswith(policy.exclude_resource_prefixes)
     }
 
 

@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from slicewright.audit.context import AuditContext, demand
+from slicewright.audit.context import AuditContext
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.quota_usage import cohorts_from
 from slicewright.audit.selectors import namespace_labels
 from slicewright.model import Cluster, ClusterQueue, FlavorResource, Placement, Usage
 from slicewright.model.matching import term_accepts
-from slicewright.model.resources import needs_quota
+from slicewright.model.resources import needs_quota, quota_amounts
 
 
 def is_active(cluster: Cluster, queue: ClusterQueue) -> bool:
@@ -85,5 +85,5 @@ def usage_faults(context: AuditContext, placement: Placement, usage: Usage) -> I
 def _counted(context: AuditContext, placed: PlacedPodSet) -> dict[str, int]:
     """Return the pod set's total of each resource that the policy does not exclude from quota."""
     excluded = context.policy.exclude_resource_prefixes
-    taken = demand(placed.spec.requests, len(placed.nodes))
+    taken = quota_amounts(placed.spec.requests, len(placed.nodes))
     return {resource: amount for resource, amount in taken.items() if not resource.startswith(excluded)}

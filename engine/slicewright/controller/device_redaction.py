@@ -15,6 +15,7 @@ _SLICE_SPEC = ("driver", "pool", "nodeName", "nodeSelector", "allNodes", "perDev
 DEVICE_FIELDS: dict[str, dict[str, Any]] = {
     "DeviceClass": {"spec": {"selectors": _SELECTORS, "extendedResourceName": None}},
     "ResourceSlice": {"spec": dict.fromkeys(_SLICE_SPEC)},
+    "DeviceTaintRule": {"spec": {"deviceSelector": None, "taint": None}},
     "ResourceClaim": {
         "spec": _CLAIM_SPEC,
         "status": {

@@ -5,9 +5,18 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import TypeAlias
 
-from slicewright.model.names import ATTACH_LIMIT_PREFIX, DEVICE_CLASS_PREFIX, PODS
+from slicewright.model.names import (
+    ATTACH_LIMIT_PREFIX,
+    DEVICE_CLAIM_PREFIX,
+    DEVICE_CLASS_PREFIX,
+    PODS,
+    THOUSANDTHS_PREFIX,
+)
 
 MAX_QUANTITY = 2**63 - 1
+WHOLE = 1000
+"""One device, in thousandths."""
+_STAND_INS = (ATTACH_LIMIT_PREFIX, DEVICE_CLAIM_PREFIX)
 
 Amounts: TypeAlias = tuple[tuple[str, int], ...]
 """Hashable (resource, amount) pairs, sorted by resource and without zeros. Build them with `amounts`."""
@@ -51,7 +60,7 @@ def is_accelerator(resource: str) -> bool:
     if resource.startswith(DEVICE_CLASS_PREFIX):
         name = resource.removeprefix(DEVICE_CLASS_PREFIX).partition(" ")[0]
         return bool(_ACCELERATOR_CLASS.search(name) or not _OTHER_DEVICE_CLASS.search(name))
-    return not resource.startswith(ATTACH_LIMIT_PREFIX) and bool(_ACCELERATOR.fullmatch(resource))
+    return not resource.startswith(_STAND_INS) and bool(_ACCELERATOR.fullmatch(resource))
 
 
 @lru_cache(maxsize=4096)
@@ -71,6 +80,15 @@ def accelerators_in(requests: Amounts) -> int:
     return max(ordinary, claimed)
 
 
+def quota_amounts(requests: Amounts, count: int) -> dict[str, int]:
+    """Return what so many pods take of a queue's quota. A device that they share counts once."""
+    taken = {resource: amount * count for resource, amount in (*requests, (PODS, 1)) if amount}
+    for resource, amount in requests:
+        if resource.startswith(THOUSANDTHS_PREFIX):
+            taken[resource.removeprefix(THOUSANDTHS_PREFIX)] = -(-amount * count // WHOLE)
+    return taken
+
+
 def needs_quota(resource: str) -> bool:
     """Whether a ClusterQueue must cover the resource to admit a pod. Others are charged only if it does."""
-    return resource != PODS and not resource.startswith((DEVICE_CLASS_PREFIX, ATTACH_LIMIT_PREFIX))
+    return resource != PODS and not resource.startswith((DEVICE_CLASS_PREFIX, *_STAND_INS))

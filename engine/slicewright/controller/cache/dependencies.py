@@ -10,30 +10,35 @@ from slicewright.manifests.schema import storage
 from slicewright.manifests.schema.device_claims import NVIDIA
 from slicewright.manifests.schema.devices import DRA
 from slicewright.model import Cluster, ClusterQueue
+from slicewright.model.names import DEVICE_CLASS_PREFIX
 
 # The API server applies these as it creates a pod, so only a gang that has no pods yet needs them.
 _POD_ADMISSION = ("PriorityClass", "RuntimeClass", "LimitRange", "ResourceQuota")
 _STORAGE = frozenset(kind.name for kind in storage.KINDS)
 
 
-def stale_dependency(gang: GangObjects, stale: Set[Kind]) -> str:
-    """Return a sentence that names a stale kind which the gang depends on, or ""."""
-    kind = min(
-        (str(each) for each in stale if each not in ESSENTIAL and _depends_on_kind(gang, each)), default=""
-    )
+def stale_dependency(gang: GangObjects, stale: Set[Kind], served: Iterable[str] = ()) -> str:
+    """Return a sentence that names a stale kind which the gang depends on, or "".
+
+    `served` is the extended resources that a DeviceClass serves.
+    """
+    needed = (each for each in stale if each not in ESSENTIAL and _depends_on_kind(gang, each, served))
+    kind = min(map(str, needed), default="")
     return kind and f"the watch of {kind} is not up to date"
 
 
-def unreadable_dependency(gang: GangObjects, unreadable: Iterable[Key], cluster: Cluster) -> str:
+def unreadable_dependency(
+    gang: GangObjects, unreadable: Iterable[Key], cluster: Cluster, served: Iterable[str] = ()
+) -> str:
     """Return a sentence that names an unreadable object which the gang depends on, or ""."""
     for key in unreadable:
         kind = find_kind(key.group, key.kind)
-        if kind and _depends_on_object(gang, kind, key, cluster):
+        if kind and _depends_on_object(gang, kind, key, cluster, served):
             return f"{key.kind} {key.name} cannot be read"
     return ""
 
 
-def _depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
+def _depends_on_kind(gang: GangObjects, kind: Kind, served: Iterable[str]) -> bool:
     """Whether a change to some object of this kind could change what is done with the gang."""
     workload, pods = gang.workload, [member.pod for member in gang.members]
     if kind is SLICE:
@@ -46,6 +51,10 @@ def _depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
         return any(pod.body.group for pod in pods)
     if kind.name in _POD_ADMISSION:
         return not pods
+    if kind.group == DRA and workload:
+        asked = (name for each in workload.pod_sets for name, _ in each.requests)
+        if any(name in served or name.startswith(DEVICE_CLASS_PREFIX) for name in asked):
+            return True
     if kind.name in _STORAGE or kind.group in (DRA, NVIDIA):
         declared = gang.owner.body.pod_sets if gang.owner and not pods else ()
         templates = (each.template for each in (*declared, *(pod.body for pod in pods)))
@@ -54,11 +63,13 @@ def _depends_on_kind(gang: GangObjects, kind: Kind) -> bool:
     return any(key[:2] == (kind.group, kind.name) for key in keys)
 
 
-def _depends_on_object(gang: GangObjects, kind: Kind, key: Key, cluster: Cluster) -> bool:
+def _depends_on_object(
+    gang: GangObjects, kind: Kind, key: Key, cluster: Cluster, served: Iterable[str]
+) -> bool:
     """Whether this object could change what is done with the gang."""
     if kind is DISRUPTION_BUDGET:
         return any(member.node and member.pod.key.namespace == key.namespace for member in gang.members)
-    if key.namespace not in ("", gang.name.partition("/")[0]) or not _depends_on_kind(gang, kind):
+    if key.namespace not in ("", gang.name.partition("/")[0]) or not _depends_on_kind(gang, kind, served):
         return False
     if kind.name == "PodGroup":
         return any(member.pod.body.group == key.name for member in gang.members)

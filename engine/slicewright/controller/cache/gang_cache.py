@@ -240,7 +240,10 @@ class GangCache:
         """Read one gang again, and return the change that the engine needs, if any."""
         found = self.engine.catalog.gang(name)
         state = self._read_state(name, found)
-        unreadable = unreadable_dependency(found, self.feed.unreadable, self.engine.cluster) if found else ""
+        served = self.engine.catalog.device_resources
+        unreadable = (
+            unreadable_dependency(found, self.feed.unreadable, self.engine.cluster, served) if found else ""
+        )
         state.why_protected = unreadable
         workload = state.workload(self.rules, cannot_preempt=unreadable)
         assignments = workload.admission.assignments if workload and workload.admission else ()
@@ -273,7 +276,7 @@ class GangCache:
         return state
 
     def _why_paused(self, state: GangState, found: GangObjects) -> str:
-        if why := stale_dependency(found, self.informers.stale):
+        if why := stale_dependency(found, self.informers.stale, self.engine.catalog.device_resources):
             return why
         if (gang := state.joins) and (gang.plan or not (gang.is_running and gang.gang.ours)):
             return f"its pods are added to {gang.name}, which is starting or leaving"

@@ -23,8 +23,8 @@ from slicewright.model import (
     WaitCode,
     WaitReason,
 )
-from slicewright.model.names import HOSTNAME_LABEL, PODS
-from slicewright.model.resources import needs_quota
+from slicewright.model.names import HOSTNAME_LABEL
+from slicewright.model.resources import needs_quota, quota_amounts
 
 MAX_CHOICES = 256
 
@@ -152,15 +152,15 @@ def combine_choices(by_gang: Sequence[list[FlavorChoice]]) -> tuple[list[tuple[F
 def usage_of(pod_sets: Iterable[FlavoredPodSet]) -> Usage:
     usage = Counter[FlavorResource]()
     for each in pod_sets:
-        per_pod = {**dict(each.spec.requests), PODS: 1}
+        taken = quota_amounts(each.spec.requests, each.spec.count) if each.flavors else {}
         for resource, flavor in each.flavors:
-            usage[flavor, resource] += each.spec.count * per_pod.get(resource, 0)
+            usage[flavor, resource] += taken.get(resource, 0)
     return tuple(sorted(usage.items()))
 
 
 def _quota_resources(policy: Policy, spec: PodSet) -> list[str]:
     """Return the pod set's resources that count against quota."""
-    asked = {PODS, *(resource for resource, amount in spec.requests if amount)}
+    asked = quota_amounts(spec.requests, spec.count)
     return sorted(each for each in asked if not each.startswith(policy.exclude_resource_prefixes))
 
 

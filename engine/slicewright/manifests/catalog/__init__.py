@@ -94,6 +94,11 @@ class Catalog:
     def gang(self, name: str) -> GangObjects | None:
         return self._gang_names.gangs.get(name)
 
+    @property
+    def device_resources(self) -> Iterable[str]:
+        """The extended resources that a DeviceClass serves."""
+        return self._index.devices.counted.extended.keys()
+
     def workload_of(self, key: Key) -> str | None:
         """Return the name of the gang that an object belongs to, or None if there is not exactly one."""
         names = self._names_of(key)
@@ -159,7 +164,7 @@ class Catalog:
             roots |= self._index.readers(changed)
         derived = self._derive(roots, slices, warnings)
         # What a claim asks for can depend on the other gangs, which are known only now.
-        if (changed := self._index.devices.settle()) and (again := self._index.readers(changed)):
+        while (changed := self._index.devices.settle()) and (again := self._index.readers(changed)):
             derived |= self._derive(again, [], [])
         changes = [*self._nodes.take_changes(), *changes, *self._diff_derived(derived)]
         changes += self._quotas.changes(edits, self._gang_names.gangs)

@@ -14,8 +14,7 @@ from slicewright.manifests.names import PLANNED_ANNOTATION
 from slicewright.manifests.objects import Object
 from slicewright.manifests.own_annotations import AdmittedPodSet, Planned, decode_planned
 from slicewright.model import Admission, Assignment, InputError, Phase, PodSet, Usage
-from slicewright.model.names import PODS
-from slicewright.model.resources import MAX_QUANTITY
+from slicewright.model.resources import MAX_QUANTITY, quota_amounts
 
 
 def from_kueue(
@@ -84,7 +83,7 @@ def with_quota_usage(
     recorded = record.pod_sets if record and record.cluster_queue == queue.name else {}
     # A pod set changes its name when its owner is deleted, or is joined by another.
     likely = {flavor for each in recorded.values() for flavor in each.flavors.values()}
-    requests = {each.name: {PODS, *dict(each.requests)} for each in pod_sets}
+    requests = {each.name: quota_amounts(each.requests, 1) for each in pod_sets}
     assignments, counts = [], {}
     for assignment in admission.assignments:
         asked, flavors = requests[assignment.pod_set], dict[str, str]()
@@ -105,12 +104,13 @@ def quota_usage(
     assignments: Iterable[Assignment], pod_sets: Iterable[PodSet], counts: Mapping[str, int]
 ) -> Usage:
     """Return the quota that at most so many pods of each assignment take, in its flavors."""
-    requests = {each.name: {PODS: 1, **dict(each.requests)} for each in pod_sets}
+    requests = {each.name: each.requests for each in pod_sets}
     usage = Counter[tuple[str, str]]()
     for each in assignments:
+        count = min(each.count, counts.get(each.pod_set, 0))
+        taken = quota_amounts(requests[each.pod_set], count) if each.flavors else {}
         for resource, flavor in each.flavors:
-            amount = requests[each.pod_set].get(resource, 0)
-            usage[flavor, resource] += amount * min(each.count, counts.get(each.pod_set, 0))
+            usage[flavor, resource] += taken.get(resource, 0)
     return tuple(sorted((key, min(amount, MAX_QUANTITY)) for key, amount in usage.items()))
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from slicewright.manifests.containers import add_count, count_crosses
 from slicewright.manifests.devices.inventory import Inventory, Supply
 from slicewright.manifests.devices.resources import DeviceResources
+from slicewright.manifests.devices.shares import Room, Share, Shares
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.device_claims import (
     NVIDIA,
@@ -30,8 +31,10 @@ POOLS = Key(DRA, "pools", "", "")
 ALLOCATIONS = Key(DRA, "allocations", "", "")
 NODE_LABELS = Key(DRA, "node labels", "", "")
 UNEVEN = Key(DRA, "uneven", "", "")
+SHARES = Key(DRA, "shares", "", "")
 DEVICES_ON = Key(DRA, "devices on node", "", "")
 CLAIMS_OF = Key(DRA, "claims of pod", "", "")
+BOUND_TO = Key(DRA, "bound pods that name claim", "", "")
 USERS_OF = Key(DRA, "users of claim", "", "")
 DOMAIN_OF = Key(DRA, "compute domain of template", "", "")
 
@@ -60,7 +63,7 @@ class User(NamedTuple):
     gang: str
 
 
-DeviceUse = Carried | Overcharged | User
+DeviceUse = Carried | Overcharged | User | Share | Room
 
 
 class DeviceIndex:
@@ -71,6 +74,7 @@ class DeviceIndex:
         self.classes: dict[str, DeviceClass] = {}
         self.inventory = Inventory()
         self.counted = DeviceResources({}, (), ())
+        self.shares = Shares({})
         self.uneven: set[str] = set()
         """The resources of which some node has free devices that an overcharge hides."""
         self.memo: dict[Hashable, Any] = {}
@@ -86,10 +90,12 @@ class DeviceIndex:
         self._uses: dict[Key, set[DeviceUse]] = {}
         self._carried = Counter[Key]()
         self._overcharged = Counter[Overcharged]()
+        self._wanted_shares = Counter[Share | Room]()
         self._allocated_early: set[Key] = set()
         """The claims that were seen allocated to nobody, and that no pod has run with since."""
         self._changed: set[Key] = set()
         self._changed_nodes: set[str] = set()
+        self._have_shares_changed = self._have_all_nodes_changed = False
 
     @property
     def has_claims(self) -> bool:
@@ -106,6 +112,10 @@ class DeviceIndex:
         elif key.kind == "ResourceSlice":
             self.inventory.record_change(key.name, old, new)
             self._changed.add(POOLS)
+        elif key.kind == "DeviceTaintRule":
+            self.inventory.rules.pop(key.name, None)
+            self.inventory.rules |= {key.name: new} if new else {}
+            self._changed.add(POOLS)
         elif key.kind == "DeviceClass":
             self.classes.pop(key.name, None)
             self.classes |= {key.name: new} if new else {}
@@ -120,6 +130,9 @@ class DeviceIndex:
                 self._allocated_early.add(key)
 
     def record_pod_change(self, key: Key, before: Object | None, after: Object | None) -> None:
+        old, new = _claims_in_use(before), _claims_in_use(after)
+        for name in old ^ new:
+            self._relate(BOUND_TO, key.namespace, name, key.name, 1 if name in new else -1)
         claims = self.related(CLAIMS_OF, key.namespace, key.name)
         if claims and _running_uid(before) != _running_uid(after):
             for claim in claims:
@@ -152,6 +165,8 @@ class DeviceIndex:
                 self._relate(USERS_OF, use.claim.namespace, use.claim.name, (use, root), sign)
             elif isinstance(use, Overcharged):
                 add_count(self._overcharged, use, sign)
+            elif isinstance(use, Share | Room):
+                self._have_shares_changed |= count_crosses(self._wanted_shares, use, sign)
             else:
                 add_count(self._carried, use.claim, sign)
                 if claim := self.objects.get(use.claim):
@@ -159,6 +174,14 @@ class DeviceIndex:
 
     def settle(self) -> set[Key]:
         """Return the keys whose readers must be rebuilt again, now that every gang's facts are known."""
+        if self._have_shares_changed:
+            before, self._have_shares_changed = self.shares, False
+            self.shares = Shares({each.name: each for each in self._wanted_shares})
+            if self.shares.counted.keys() == before.counted.keys():
+                self._changed_nodes |= self.shares.nodes_unlike(before)
+            else:
+                self._changed.add(SHARES)
+                self._have_all_nodes_changed = True
         if self._overcharged or self.uneven:
             uneven = {each.resource for each in self._overcharged if self._has_free(*each)}
             if uneven != self.uneven:
@@ -192,9 +215,10 @@ class DeviceIndex:
     def is_free(self, device: DeviceId) -> bool:
         return not any(map(self.is_in_force, self._related.get(device, ())))
 
-    def take_changed_nodes(self) -> Iterable[str]:
+    def take_changed_nodes(self) -> Iterable[str] | None:
         changed, self._changed_nodes = self._changed_nodes, set()
-        return changed - {""}
+        is_all, self._have_all_nodes_changed = self._have_all_nodes_changed, False
+        return None if is_all else changed - {""}
 
     def resources(self, node: Node) -> Mapping[str, int]:
         counts: dict[str, int] = {}
@@ -205,7 +229,10 @@ class DeviceIndex:
             for name in names:
                 counts[name] = counts.get(name, 0) + (name not in taken)
         # Where a device plugin offers an extended resource, the scheduler leaves it to the plugin.
-        return counts and {name: counts[name] for name in sorted(counts) if not node.allocatable.get(name)}
+        counts = counts and {name: counts[name] for name in sorted(counts) if not node.allocatable.get(name)}
+        if self.shares.counted:
+            counts.update(self.shares.of_node(node.name, {**node.allocatable, **counts}))
+        return counts
 
     def _taken(self, key: Key, resources: list[str]) -> Iterator[str]:
         """Yield the resources that a claim's device takes, besides those that its pod requests itself."""
@@ -281,6 +308,12 @@ def is_same_uid(one: str, other: str) -> bool:
 
 def _running_uid(pod: Object | None) -> str | None:
     return pod.meta.uid if pod and pod.body.node and not pod.body.has_ended else None
+
+
+def _claims_in_use(pod: Object | None) -> set[str]:
+    """Return the claims that a pod names, if it is running."""
+    claims = pod.body.template.device_claims if pod and _running_uid(pod) is not None else ()
+    return {each.resource_claim_name for each in claims} - {""}
 
 
 def _include(sets: dict[Hashable, set[Any]], key: Hashable, value: Hashable, sign: int) -> None:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from msgspec.structs import replace
+
 from slicewright.manifests.schema.device_claims import DeviceFilter, DeviceId
-from slicewright.manifests.schema.devices import Device, DeviceClass, ResourceSlice
+from slicewright.manifests.schema.devices import Device, DeviceClass, DeviceTaintRule, ResourceSlice
 
 if TYPE_CHECKING:
     from slicewright.manifests.devices.selectors import Selector
@@ -37,11 +39,19 @@ class Failure(NamedTuple):
 class Pool:
     """The devices of the newest generation of a pool."""
 
-    def __init__(self, slices: Sequence[ResourceSlice]) -> None:
+    def __init__(self, slices: Sequence[ResourceSlice], rules: Sequence[DeviceTaintRule]) -> None:
         newest = max(each.generation for each in slices)
         current = [each for each in slices if each.generation == newest]
         self.is_complete = len(current) >= current[0].slices_in_pool
         self.devices = {device.name: device for each in current for device in each.devices}
+        for rule in rules:
+            for name, device in self.devices.items():
+                names = zip(rule.names, (*current[0].pool, name), strict=True)
+                if all(wanted in ("", own) for wanted, own in names) and all(
+                    not selector(each).error and selector(each).evaluate(device) is True
+                    for each in rule.selectors
+                ):
+                    self.devices[name] = replace(device, taints=device.taints + rule.taints)
         self.nodes = {device.node for device in self.devices.values()}
         self.traits: dict[str, Traits] = dict.fromkeys(self.devices, _NONE)
         self.failures: dict[DeviceFilter, list[Failure]] = {}
@@ -71,6 +81,9 @@ class Inventory:
         self.pools: dict[PoolId, Pool] = {}
         self.traits = Counter[Traits]()
         """The traits that some device has."""
+        self.rules: dict[str, DeviceTaintRule] = {}
+        self._applied: list[DeviceTaintRule] = []
+        """The rules that the pools were made with, each with the selectors of its class."""
         self._slices: dict[PoolId, dict[str, ResourceSlice]] = {}
         self._pools_on: dict[str, set[PoolId]] = {}
         self._filters: dict[DeviceFilter, tuple[str, ...]] = {}
@@ -95,6 +108,15 @@ class Inventory:
             for each in filters
             if (found := classes.get(each.device_class)) and not found.error
         }
+        rules = [
+            each._replace(selectors=(*found.selectors, *each.selectors))
+            for _, each in sorted(self.rules.items())
+            if (found := classes.get(each.device_class) if each.device_class else DeviceClass())
+            and not found.error
+        ]
+        if rules != self._applied:
+            self._applied = rules
+            self._edited.update(self.pools)
         dropped = frozenset(key for key, each in self._filters.items() if wanted.get(key) != each)
         added = {key: each for key, each in wanted.items() if self._filters.get(key) != each}
         self._filters, nodes = wanted, set[str]()
@@ -139,7 +161,7 @@ class Inventory:
         if not (slices := self._slices[key]):
             del self._slices[key]
             return set()
-        pool = self.pools[key] = Pool([slices[name] for name in sorted(slices)])
+        pool = self.pools[key] = Pool([slices[name] for name in sorted(slices)], self._applied)
         pool.retest(_NONE, self._filters)
         self._count(pool, 1)
         for node in pool.nodes:

@@ -1,4 +1,4 @@
-"""Reads what DRA drivers publish: DeviceClasses and ResourceSlices."""
+"""Reads what DRA drivers publish: DeviceClasses and ResourceSlices, and the rules that taint devices."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -65,6 +65,17 @@ class DeviceClass(NamedTuple):
     error: str = ""
 
 
+class DeviceTaintRule(NamedTuple):
+    """A taint for the devices that match all of the other fields. An empty one matches any."""
+
+    taints: tuple[Taint, ...] = ()
+    """Its taint, if that keeps claims off."""
+    names: tuple[str, str, str] = ("", "", "")
+    """A driver, a pool and a device."""
+    device_class: str = ""
+    selectors: tuple[str, ...] = ()
+
+
 class _Cel(Fields, frozen=True):
     expression: str = ""
 
@@ -125,6 +136,24 @@ class _Slice(Manifest, frozen=True):
     spec: _SliceSpec = _SliceSpec()
 
 
+class _RuleSelector(Fields, frozen=True):
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+    # Kubernetes 1.35 dropped these two.
+    device_class_name: str = ""
+    selectors: tuple[DeviceSelector, ...] = ()
+
+
+class _RuleSpec(Fields, frozen=True):
+    device_selector: _RuleSelector | None = None
+    taint: TaintFields | None = None
+
+
+class _Rule(Manifest, frozen=True):
+    spec: _RuleSpec = _RuleSpec()
+
+
 def read_selectors(selectors: Sequence[DeviceSelector], field: str) -> tuple[str, ...]:
     for at, each in enumerate(selectors):
         if not 0 < len(each.cel.expression.strip()) <= _LONGEST_EXPRESSION:
@@ -163,16 +192,28 @@ def _device(spec: _SliceSpec, named: _Device, field: str) -> Device:
         named.name,
         {qualified(name): _attribute(each, field, name) for name, each in device.attributes.items()},
         {qualified(name): each for name, each in exact_quantities(capacity, f"{field}.capacity").items()},
-        tuple(
-            Taint(each.key, each.value, each.effect)
-            for each in device.taints
-            if each.effect in ("NoSchedule", "NoExecute")
-        ),
+        _repelling(device.taints),
         place.node_name,
         read_node_selector(place.node_selector, f"{where}.nodeSelector") if place.node_selector else None,
         bool(device.consumes_counters),
         device.allow_multiple_allocations,
     )
+
+
+def _rule(manifest: _Rule, _: Meta) -> DeviceTaintRule:
+    given, taint = manifest.spec.device_selector, manifest.spec.taint
+    if not (taint and taint.key and taint.effect):
+        raise InputError("spec.taint: needs a key and an effect")
+    if given is None:
+        return DeviceTaintRule()
+    selectors = read_selectors(given.selectors, "spec.deviceSelector.selectors")
+    names = (given.driver, given.pool, given.device)
+    return DeviceTaintRule(_repelling([taint]), names, given.device_class_name, selectors)
+
+
+def _repelling(taints: Sequence[TaintFields]) -> tuple[Taint, ...]:
+    kept = (each for each in taints if each.effect in ("NoSchedule", "NoExecute"))
+    return tuple(Taint(each.key, each.value, each.effect) for each in kept)
 
 
 def _attribute(given: dict[str, _Value | tuple[_Value, ...]], field: str, name: str) -> Attribute:
@@ -194,4 +235,12 @@ KINDS = (
         read_invalid=lambda _, __, error: DeviceClass(error=error),
     ),
     Kind(group=DRA, name="ResourceSlice", schema=_Slice, read=_slice, is_namespaced=False),
+    Kind(
+        group=DRA,
+        name="DeviceTaintRule",
+        versions=("v1", "v1beta2", "v1alpha3"),
+        schema=_Rule,
+        read=_rule,
+        is_namespaced=False,
+    ),
 )
