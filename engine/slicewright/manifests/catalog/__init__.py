@@ -140,7 +140,10 @@ class Catalog:
     def _apply(self, edits: _Edits, warnings: list[str]) -> Update:
         related = {key: None for key in edits if is_workload_kind(key)}
         touched = self._all_names_of(related)
-        undo, changes, roots, slices = dict[Key, Object | None](), list[Change](), dict[Key, None](), []
+        undo: dict[Key, Object | None] = {}
+        changes: list[Change] = []
+        roots: dict[Key, None] = {}
+        slices = []
         for key, after in edits.items():
             before = undo[key] = self._objects.pop(key, None)
             if after is not None:
@@ -174,7 +177,9 @@ class Catalog:
         self, roots: Iterable[Key], slices: list[Key], warnings: list[str]
     ) -> dict[_Identity, Entity | None]:
         """Rebuild the entities of these owner trees and Slices. An entity that is gone maps to None."""
-        gone, found, requested = list[_Identity](), list[Entity](), dict[str, None]()
+        gone: list[_Identity] = []
+        found: list[Entity] = []
+        requested: dict[str, None] = {}
         for root in roots:
             lookup = ObjectLookup(self._index, root.namespace, self.scheduler_filter)
             trees = self._pod_groups.trees(root)
@@ -204,7 +209,8 @@ class Catalog:
 
     def _diff_derived(self, derived: Mapping[_Identity, Entity | None]) -> list[Change]:
         """Store the rebuilt entities, and return the changes: drops first and holds last."""
-        drops, additions = list[Change](), list[Change]()
+        drops: list[Change] = []
+        additions: list[Change] = []
         for identity, entity in derived.items():
             if entity is None:
                 drops += [Drop(*identity)] if self._derived.pop(identity, None) else ()
@@ -237,7 +243,8 @@ class Catalog:
         return [] if root is None else self._gang_names.names_under(self._pod_groups.build_root(root))
 
     def _all_names_of(self, keys: Iterable[Key]) -> dict[str, None]:
-        names, roots = dict[str, None](), set[Key | None]()
+        names: dict[str, None] = {}
+        roots: set[Key | None] = set()
         for key in keys:
             if key not in self._gang_names.by_object:
                 if (root := self._trees.roots.get(key)) in roots:

@@ -12,8 +12,8 @@ from slicewright.model import InputError, LimitError, PodInfo
 def pod_infos(labels: PodLabels, gang: GangSources, *, is_running: bool) -> tuple[PodInfo, ...]:
     """Return the value of `PodSet.pods`, without exclusive topology."""
     pod_set, pods = labels.pod_set, labels.pods
-    for pod in () if is_running else pods.values():
-        if error := pod.body.template.rules.error:
+    for each in () if is_running else pods.values():
+        if error := each.body.template.rules.error:
             raise InputError(f"a pod of pod set {pod_set.name}: {error}")
     has_node_selector = not is_running and labels.has_node_selector
     is_as_read = not labels.exclusive_keys and labels.implied is NO_INFO

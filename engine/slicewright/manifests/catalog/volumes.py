@@ -87,10 +87,8 @@ def with_volumes(
     lookup: ObjectLookup,
 ) -> Workload:
     """Return the workload with what its volumes add. `pods` are those that exist, by pod set and rank."""
-    if not (
-        [each for each in specs if each.template.volumes]
-        or [pod for by_rank in pods.values() for pod in by_rank.values() if pod.body.template.volumes]
-    ):
+    used = [pod.body.template.volumes for by_rank in pods.values() for pod in by_rank.values()]
+    if not any(used + [each.template.volumes for each in specs]):
         return workload
     is_started = workload.admission is not None
     reader = _Reader(lookup, gang.name, is_started=is_started)
