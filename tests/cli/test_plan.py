@@ -11,6 +11,7 @@ from slicewright.model import AuditError
 from slicewright.v1.scheduler_pb2 import PlanResponse
 from tests.builders import block, cube, flatten, hosts, job, node, running, slice_on, tpu_job
 from tests.cli.inputs import AT_NOW, contested_block, tpu_job_manifest
+from tests.manifests import documents
 
 
 @pytest.fixture
@@ -165,3 +166,26 @@ def test_a_bound_pod_with_hundreds_of_resources_keeps_its_node(run, save, tmp_pa
     (tmp_path / "odd.json").write_text(json.dumps(pod))
     ran = run("plan", save([node("a"), node("b"), job("new")]), tmp_path / "odd.json", *AT_NOW, "-o", "json")
     assert ran.decisions["new"]["fit"]["placement"]["podSets"][0]["nodes"] == ["b"]
+
+
+def plan_table(run, folder, *objects):
+    nodes = [
+        documents.obj("Node", name, labels={"zone": name}, status={"allocatable": {documents.GPU: 8}})
+        for name in "ab"
+    ]
+    (path := folder / "objects.json").write_text(json.dumps([*nodes, *objects]))
+    return run("plan", path, *AT_NOW).out
+
+
+def test_the_table_names_a_started_gang_whose_pods_have_no_node(run, tmp_path):
+    owner = documents.job(pods=2)
+    first, waiting, bound = (documents.indexed(owner, *each) for each in ((0, "a"), (1, ""), (1, "b")))
+    assert "no node: default/train. `slicewright repair`" in plan_table(run, tmp_path, owner, first, waiting)
+    assert plan_table(run, tmp_path, owner, first, bound) == "No pending workloads.\n"
+
+
+def test_the_table_shows_a_bind_order_if_there_is_one(run, tmp_path):
+    rule = {"topologyKey": "zone", "maxSkew": 1, "labelSelector": {"matchLabels": {"job-name": "train"}}}
+    spread = documents.job(pods=4, pod_template=documents.template(topologySpreadConstraints=[rule]))
+    assert "bind order pod 0, pod 2, pod 1, pod 3" in plan_table(run, tmp_path, spread)
+    assert "bind order" not in plan_table(run, tmp_path, documents.job(pods=4))

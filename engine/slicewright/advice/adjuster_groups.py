@@ -1,8 +1,10 @@
 """Chooses the adjusters that are worth trying for one workload, grouped by `Lever` (the type of change)."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from slicewright.advice.adjusters import (
     CONDITION_TAINTS,
@@ -11,10 +13,12 @@ from slicewright.advice.adjusters import (
     PriorityAdjuster,
     QuotaAdjuster,
     RepairAdjuster,
+    ResourceQuotaAdjuster,
     TolerationAdjuster,
     fault_level,
 )
 from slicewright.advice.results import Lever
+from slicewright.core.quota.resource_quotas import charges_of, missing_pods, shortages
 from slicewright.core.whatif.changes import HIGHEST_PRIORITY
 from slicewright.core.whatif.node_usage import all_pods, load_of, quota_holders
 from slicewright.core.whatif.pod_sets import untolerated
@@ -53,14 +57,15 @@ def adjuster_groups(cluster: Cluster, workload: Workload, now: int) -> dict[Leve
 
 
 def quota_adjusters(cluster: Cluster, workload: Workload, now: int, *, ample: bool) -> AdjusterGroup:
-    """Return an adjuster for each quota of the workload's queue that may be too small.
+    """Return an adjuster for each quota of the workload's queue or namespace that may be too small.
 
     An adjuster goes up to the queue's usage plus the workload's request. `ample` adds the queue's other
     pending workloads. It also adds the usage of other queues, since a cohort may be over its quota.
     """
     queue = cluster.queue_of(workload)
+    of_namespace = list(_resource_quota_adjusters(cluster, workload, ample))
     if queue is None:
-        return AdjusterGroup(())
+        return AdjusterGroup(of_namespace)
     used = Counter[FlavorResource]()
     for held in quota_holders(cluster, now, ignored_hold=workload.name):
         if ample or held.cluster_queue == queue.name:
@@ -85,7 +90,29 @@ def quota_adjusters(cluster: Cluster, workload: Workload, now: int, *, ample: bo
                     if adjuster.flavor == flavor or adjuster.resource not in group.resources
                 ]
             )
-    return AdjusterGroup(adjusters, subgroups)
+    return AdjusterGroup([*adjusters, *of_namespace], [[*each, *of_namespace] for each in subgroups])
+
+
+def _resource_quota_adjusters(cluster: Cluster, workload: Workload, ample: bool) -> Iterator[Adjuster]:
+    """Yield adjusters that go up to what the missing pods of the namespace need."""
+    known = {name: hold.workload for name, hold in cluster.holds.items()} | cluster.workloads
+    missing = [
+        pods
+        for each in (known | {workload.name: workload}).values()
+        if each.namespace == workload.namespace
+        and (ample or each is workload or each.admission or each.name in cluster.holds)
+        for pods in missing_pods(
+            each.quota_charges if each.admission else charges_of(each),
+            {pod_set.name: pod_set.count for pod_set in each.pod_sets},
+        )
+    ]
+    # No limit helps a pod that does not set a resource, and one such pod must not hide the others' needs.
+    missing = [(replace(charge, unset=()), count) for charge, count in missing]
+    for quota in cluster.resource_quotas.values():
+        for short in shortages(quota, missing, []) if quota.namespace == workload.namespace else ():
+            enough = min(dict(quota.used).get(short.resource, 0) + short.needed, MAX_QUANTITY)
+            if enough > short.hard:
+                yield ResourceQuotaAdjuster(quota, short.resource, enough)
 
 
 def _requests(workloads: Iterable[Workload]) -> Counter[str]:

@@ -8,7 +8,17 @@ from msgspec.structs import replace
 
 from slicewright.advice.results import Adjustment, Lever
 from slicewright.core.whatif.pod_sets import with_node_affinity
-from slicewright.model import ClusterQueue, Entity, Node, PodSet, Quota, Requirement, Toleration, Workload
+from slicewright.model import (
+    ClusterQueue,
+    Entity,
+    Node,
+    PodSet,
+    Quota,
+    Requirement,
+    ResourceQuota,
+    Toleration,
+    Workload,
+)
 from slicewright.model.names import CPU, DEGRADED, HEALTHY, MEMORY, PARTITION_STATE_LABELS
 
 CONDITION_TAINTS = frozenset(
@@ -69,6 +79,26 @@ class QuotaAdjuster(Adjuster):
             f"from {_quantity(self.resource, current)} to {_quantity(self.resource, needed)}"
         )
         return Adjustment(Lever.QUOTA, message, name, self.flavor, self.resource, current, needed)
+
+
+class ResourceQuotaAdjuster(Adjuster):
+    """Raises one limit of a ResourceQuota. The level is the amount added."""
+
+    def __init__(self, quota: ResourceQuota, resource: str, enough: int) -> None:
+        self._quota, self._resource, self._current = quota, resource, dict(quota.hard)[resource]
+        self.max_level = enough - self._current
+
+    def apply(self, level: int, adjusted: AdjustedInput) -> None:
+        quota = adjusted.entities.get((ResourceQuota, self._quota.name), self._quota)
+        assert isinstance(quota, ResourceQuota)
+        hard = dict(quota.hard) | {self._resource: self._current + level}
+        adjusted.put(replace(quota, hard=tuple(hard.items())))
+
+    def adjustment(self, level: int) -> Adjustment:
+        name, resource, current = self._quota.name, self._resource, self._current
+        before, after = (_quantity(resource.rpartition(".")[2], each) for each in (current, current + level))
+        message = f"raise {resource} in ResourceQuota {name} from {before} to {after}"
+        return Adjustment(Lever.QUOTA, message, name, "", resource, current, current + level)
 
 
 class PriorityAdjuster(Adjuster):
@@ -186,7 +216,7 @@ def _quantity(resource: str, amount: int) -> str:
     """Format an amount exactly, as it would be written in a ClusterQueue."""
     if resource == CPU:
         return f"{amount}m" if amount % 1000 else str(amount // 1000)
-    if amount and (resource in (MEMORY, "ephemeral-storage") or resource.startswith("hugepages-")):
+    if amount and (resource in (MEMORY, "ephemeral-storage", "storage") or resource.startswith("hugepages-")):
         for suffix, power in (("Ti", 40), ("Gi", 30), ("Mi", 20), ("Ki", 10)):
             if amount % 2**power == 0:
                 return f"{amount >> power}{suffix}"

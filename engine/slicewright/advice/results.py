@@ -24,7 +24,7 @@ class Lever(Enum):
     """A type of change that could admit a waiting workload."""
 
     QUOTA = "QUOTA"
-    """Raise the nominal quota of the ClusterQueue `subject`."""
+    """Raise the nominal quota of the ClusterQueue `subject`, or with no `flavor`, that ResourceQuota."""
     PRIORITY = "PRIORITY"
     ACCEPT_DEGRADED = "ACCEPT_DEGRADED"
     REPAIR = "REPAIR"

@@ -10,6 +10,7 @@ from slicewright.model import (
     Fit,
     Invalid,
     Method,
+    Phase,
     Placement,
     PodSetPlacement,
     Preempt,
@@ -108,6 +109,19 @@ def outcome_counts(decisions: Sequence[Decision]) -> str:
     return f"{counted(len(decisions), 'decision')}: {parts}"
 
 
+def incomplete_gangs(cluster: Cluster) -> str:
+    """Name the started gangs that have pods with no node. No decision is made for those pods."""
+    found = [
+        name
+        for name, workload in sorted(cluster.workloads.items())
+        if workload.admission
+        and workload.admission.phase is Phase.RUNNING
+        and any("" in each.nodes for each in workload.admission.assignments)
+    ]
+    advice = "`slicewright repair` finds nodes for them"
+    return f"Started, but with pods that have no node: {some_of(found)}. {advice}." if found else ""
+
+
 def fleet_use(sections: Iterable[Section]) -> list[tuple[str, str]]:
     """Describe the use of each resource, as pairs such as ("97%", "of 9,216 chips in use")."""
     capacity, taken = Counter[str](), Counter[str]()
@@ -165,6 +179,9 @@ def placement_facts(placement: Placement, cluster: Cluster) -> list[tuple[str, s
             facts.append(("nodes", node_ranges(placed.nodes, most=3)))
         if reused := [each.name for each in placed.slices if each.reused]:
             facts.append(("reuses", some_of(reused)))
+    if order := placement.bind_order:
+        pods = [f"{name} {rank}" if len(placement.pod_sets) > 1 else f"pod {rank}" for name, rank in order]
+        facts.append(("bind order", some_of(pods)))
     if placement.delete_slices:
         facts.append(
             (

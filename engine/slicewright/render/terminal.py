@@ -11,7 +11,13 @@ from rich.text import Text
 from slicewright.model import Cluster, Decision, names
 from slicewright.render.fleet_map import Host, Section, Tile, map_fleet
 from slicewright.render.quota_use import QuotaUse, quota_use
-from slicewright.render.summaries import fleet_use, outcome_counts, section_summary, summarize_decision
+from slicewright.render.summaries import (
+    fleet_use,
+    incomplete_gangs,
+    outcome_counts,
+    section_summary,
+    summarize_decision,
+)
 from slicewright.render.text import counted, printable
 
 _VERDICT_STYLES = {"fit": "bold green", "preempt": "bold yellow", "wait": "bold blue", "invalid": "bold red"}
@@ -79,6 +85,8 @@ def plan_view(decisions: Sequence[Decision], cluster: Cluster) -> Lines:
         view.rows += decision_view(decision, cluster).rows
         view.add()
     view.add(outcome_counts(decisions))
+    if note := incomplete_gangs(cluster):
+        view.add(plain(note))
     return view
 
 

@@ -27,7 +27,7 @@ type Adjustment_Lever int32
 
 const (
 	Adjustment_LEVER_UNSPECIFIED Adjustment_Lever = 0
-	// Raise the nominal quota of the ClusterQueue `subject`.
+	// Raise the nominal quota of the ClusterQueue `subject`, or with no `flavor`, that ResourceQuota.
 	Adjustment_QUOTA           Adjustment_Lever = 1
 	Adjustment_PRIORITY        Adjustment_Lever = 2
 	Adjustment_ACCEPT_DEGRADED Adjustment_Lever = 3
