@@ -2,11 +2,12 @@
 
 import pytest
 
+from slicewright import manifests
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Fit, Policy, Wait
 from slicewright.model.names import SLICE_SHAPE_LABEL, TPU
 from tests.builders import NOW
-from tests.manifests.documents import QUEUE, job, obj, read_both_ways, sole, template
+from tests.manifests.documents import QUEUE, job, obj, objects, read_both_ways, sole, template
 from tests.manifests.test_colocation import (
     HALVES,
     JOB_SET,
@@ -19,6 +20,7 @@ from tests.manifests.test_colocation import (
     ray,
     tpu,
 )
+from tests.manifests.test_wrappers import app_wrapper
 
 ONE_HOST, NO_CHIPS = template({TPU: 4}), template({"cpu": 1})
 
@@ -126,3 +128,56 @@ def test_a_wait_says_when_the_nodes_lack_the_label():
     scheduler = Scheduler(Policy(), read_both_ways([owner, *pools(a=3)])[1])
     (decision,) = scheduler.plan(scheduler.pending(), NOW)
     assert "3 nodes lack the label example.com/rack" in decision.outcome.message
+
+
+def eight_chip_slices(chips, **hosts):
+    nodes = pools(**hosts)
+    for node in nodes:
+        node["metadata"]["labels"][SLICE_SHAPE_LABEL] = "2x4"
+        node["status"]["allocatable"][TPU] = chips
+    return nodes
+
+
+@pytest.mark.parametrize("chips", [1, 2, 4])
+def test_the_nodes_say_whether_a_2x4_is_one_host_or_two(chips):
+    one, two = (job(pods=total // chips, pod_template=tpu("2x4", chips)) for total in (8, 16))
+    assert set(plan(two, *eight_chip_slices(8, a=2))["train"]) == {"a"}
+    assert plan(one, *eight_chip_slices(4, a=1, b=1)) == {"train": ""}
+    assert set(plan(one, *eight_chip_slices(4, a=1, b=2))["train"]) == {"b"}
+
+
+def test_only_the_nodes_that_the_pods_select_count():
+    nodes = [*eight_chip_slices(8, a=2), *eight_chip_slices(4, b=2)]
+    assert plan(job(pods=4, pod_template=tpu("2x4", selector={POOL: "a"})), *nodes) == {"train": "aaaa"}
+    for known in (nodes, []):
+        assert "one host or two" in sole(job(pods=4, pod_template=tpu("2x4")), *known).unevaluated[0]
+
+
+def test_a_gang_is_divided_again_when_its_nodes_change():
+    catalog, small = manifests.Catalog(), objects(*eight_chip_slices(4, b=2))
+    catalog.update(objects(job(pods=4, pod_template=tpu("2x4"))))
+    for added, deleted, expected in [
+        (small, [], (True, 0)),
+        (objects(*eight_chip_slices(8, a=1)), [], (True, 1)),
+        ([], [each.key for each in small], (False, 0)),
+    ]:
+        catalog.update(added, deleted)
+        workload = catalog.gang("default/train").workload
+        assert (bool(workload.pod_sets[0].exclusive), len(workload.unevaluated)) == expected
+
+
+def test_the_pool_is_not_evaluated_if_no_node_of_the_shape_names_one():
+    owner, nodes = job(pods=4, pod_template=tpu()), pools(a=4)
+    for node in nodes:
+        del node["metadata"]["labels"][POOL]
+    scheduler = Scheduler(Policy(), read_both_ways([owner, *nodes, *eight_chip_slices(4, b=2)])[1])
+    (decision,) = scheduler.plan(scheduler.pending(), NOW)
+    assert isinstance(decision.outcome, Fit)
+    assert POOL in decision.unevaluated[0]
+    assert plan(owner, *nodes, *pools(b=1)) == {"train": ""}
+
+
+def test_the_slices_of_replicas_in_one_gang_are_not_evaluated():
+    one, two = (sole(app_wrapper(lws(4, tpu(), tpu(), replicas=count))) for count in (1, 2))
+    assert one.unevaluated == ()
+    assert "slice each replica of LeaderWorkerSet" in two.unevaluated[0]

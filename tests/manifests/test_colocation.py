@@ -257,7 +257,11 @@ def queued(count, **fields):
         (job(pods=4, pod_template=tpu("2x2x2")), "aabb", False),
         (job(pods=4, pod_template=tpu("2x2x2", 2)), "aaaa", False),
         (job(pods=4, pod_template=among("4x4", "4x8")), "aaaa", False),
-        (job(pods=2, pod_template=tpu("2x4")), "aa", False),
+        (
+            job(pods=2, pod_template=tpu("2x4", selector={"cloud.google.com/gke-accelerator-count": "4"})),
+            "aa",
+            False,
+        ),
         (job(pods=2, pod_template=tpu("2x4", 8)), "..", False),
         (
             job(pods=2, pod_template=tpu("2x4", selector={"cloud.google.com/gke-accelerator-count": "8"})),

@@ -1,11 +1,12 @@
 """PodDisruptionBudgets are read as the API server applies them, with a status or without one."""
 
+import re
 from random import Random
 
 import pytest
 
 from slicewright import manifests
-from slicewright.model import Cluster, DisruptionBudget, InputError
+from slicewright.model import Cluster, DisruptionBudget
 from tests.manifests.documents import (
     ago,
     cluster_of,
@@ -17,6 +18,7 @@ from tests.manifests.documents import (
     pod,
     read_both_ways,
     template,
+    warnings_of,
 )
 
 APP = {"app": "serve"}
@@ -177,9 +179,10 @@ def test_a_pod_whose_eviction_was_granted_is_not_charged_twice():
         ({"selector": {"matchExpressions": [{"key": "app", "operator": "In"}]}}, "spec.selector"),
     ],
 )
-def test_a_malformed_budget_is_refused_with_its_field(spec, message):
-    with pytest.raises(InputError, match=f"PodDisruptionBudget default/serve: .*{message}"):
-        objects(budget(**spec))
+def test_a_malformed_budget_protects_its_namespace(spec, message):
+    assert re.search(f"PodDisruptionBudget default/serve: .*{message}", warnings_of(budget(**spec)))
+    found = read(budget(**spec), pod("unlabelled", "a"), pod("elsewhere", "a", namespace="other"))
+    assert (found.allowed, covered(found)) == (0, {"unlabelled": 1})
 
 
 def test_a_written_budget_reads_back_but_a_real_one_cannot_name_workloads():

@@ -10,7 +10,6 @@ from slicewright.manifests.near_misses.spelling import is_within
 from slicewright.manifests.schema.requests import Container
 from slicewright.manifests.schema.templates import PodSpec
 from slicewright.manifests.schema.volumes import Volume
-from slicewright.model import InputError
 from tests.builders import GPU
 from tests.manifests.documents import (
     KUEUE,
@@ -96,8 +95,10 @@ def test_a_misspelt_preemption_policy_is_not_taken_as_leave_to_preempt():
         "spec.preemptionPolicy: 'never' is not known; try Never"
         in sole(with_pods(preemptionPolicy="never")).error
     )
-    with pytest.raises(InputError, match="preemptionPolicy: 'never' is not known"):
-        warnings_of(priority_class("high", 9, preemptionPolicy="never"))
+    misspelt = priority_class("high", 9, preemptionPolicy="never")
+    assert "preemptionPolicy: 'never' is not known" in warnings_of(misspelt)
+    workload = sole(misspelt, with_pods(priorityClassName="high"))
+    assert (workload.priority, bool(workload.preemption_bar)) == (9, True)
 
 
 def test_each_of_a_run_of_nodes_is_checked():
@@ -255,3 +256,8 @@ def test_a_closer_look_also_passes_the_fields_that_are_spared_one(kind):
     document = obj(kind, "a", spec if kind == "Pod" else {"template": {"spec": spec}})
     (warning,) = warnings_of(document).splitlines()
     assert "did you mean nodeSelector?" in warning
+
+
+def test_a_train_jobs_resources_are_for_each_node():
+    found = warnings_of(obj("TrainJob", "t", {"trainer": {"resources": {"limits": {"cpu": 1}}}}))
+    assert "spec.trainer.resources: is ignored; did you mean resourcesPerNode?" in found

@@ -9,8 +9,10 @@ from slicewright.manifests.limits import MAX_DISTINCT_PODS
 from slicewright.model import Cluster, HostPort, PodAffinityTerm, PodInfo, Requirement, SpreadConstraint
 from tests.manifests.documents import (
     ago,
+    catalog_of,
     cluster_of,
     container,
+    gang_of,
     indexed,
     job,
     kueue_workload,
@@ -97,7 +99,7 @@ def train(*documents):
 def test_a_rule_is_read_wherever_a_pod_is(spec, expected):
     unlabelled = job(pod_template=template(**spec), spec={"manualSelector": True})
     for document in (unlabelled, pod("p", spec=spec), pod("p", "a", spec=spec)):
-        workload = sole(document)
+        workload = sole(document, obj("Namespace", "default", api_version="v1"))
         assert (workload.pod_sets[0].pod(0), workload.unevaluated) == (expected, ())
     daemon = pod("p", "a", spec=spec, owner=obj("DaemonSet", "agent"))
     assert cluster_of(daemon).occupants["default/p"].pod == expected
@@ -333,3 +335,26 @@ def test_any_history_gives_the_same_labels(seed):
         for change in catalog.update(added, deleted).changes:
             cluster.apply(change)
         assert vars(cluster) == vars(Cluster(manifests.Catalog().update(present.values()).changes))
+
+
+TEAM = {"namespaceSelector": {"matchLabels": {"team": "x"}}}
+
+
+@pytest.mark.parametrize("rule", [near, apart])
+def test_labels_of_namespaces_are_not_evaluated_without_any_namespace(rule):
+    owner = job(pod_template=template(**rule(**TEAM)))
+    assert "namespaceSelector" in sole(owner).unevaluated[0]
+    assert sole(owner, obj("Namespace", "other", api_version="v1")).unevaluated == ()
+    assert gang_of(owner, is_live=True).workload.unevaluated == ()
+    for selector in ({}, {"matchLabels": {"kubernetes.io/metadata.name": "other"}}):
+        assert sole(job(pod_template=template(**rule(namespaceSelector=selector)))).unevaluated == ()
+
+
+def test_another_pods_namespace_selector_counts_for_the_pods_that_it_repels():
+    catalog = catalog_of(pod("web", labels={"app": "web"}), pod("db", labels={"app": "db"}))
+    (guard,) = objects(pod("guard", "a", spec=apart(labelSelector={"matchLabels": {"app": "web"}}, **TEAM)))
+    for added, deleted, expected in (([guard], [], [1, 0]), ([], [guard.key], [0, 0])):
+        catalog.update(added, deleted)
+        assert [
+            len(catalog.gang(f"default/{each}").workload.unevaluated) for each in ("web", "db")
+        ] == expected

@@ -1,15 +1,16 @@
 """ResourceQuotas: which pods they refuse, and that nobody is evicted for a gang that they hold back."""
 
+import re
+
 import pytest
 from msgspec.structs import replace
 
-from slicewright import Scheduler, manifests
+from slicewright import Scheduler, advice, manifests
 from slicewright.audit import violations
 from slicewright.client import Client
 from slicewright.model import (
     Fit,
     Hold,
-    InputError,
     Node,
     PodSet,
     Policy,
@@ -34,6 +35,7 @@ from tests.manifests.documents import (
     pod,
     priority_class,
     template,
+    warnings_of,
 )
 
 GPUS = f"requests.{GPU}"
@@ -270,6 +272,25 @@ def test_a_quota_is_written_as_it_is_read():
         (quota({}, **selecting("PriorityClass", "In")), r"matchExpressions\[0\].values"),
     ],
 )
-def test_a_malformed_quota_is_refused_by_its_field(document, field):
-    with pytest.raises(InputError, match=field):
-        objects(document)
+def test_a_malformed_quota_is_not_evaluated_in_its_namespace(document, field):
+    assert re.search(field, warnings_of(document))
+    found = cluster_of(document, job(), job(namespace="other")).workloads
+    assert "ResourceQuota default/" in found["default/train"].unevaluated[0]
+    assert found["other/train"].unevaluated == ()
+
+
+@pytest.mark.parametrize("name", [GPU, f"limits.{GPU}", f"request.{GPU}"])
+def test_a_limit_that_nothing_counts_is_a_near_miss(name):
+    assert f"spec.hard[{name}]: is ignored; did you mean {GPUS}?" in warnings_of(quota({name: 1}))
+    real = (GPUS, "count/jobs.batch", "limits.cpu", "fast.storageclass.storage.k8s.io/requests.storage")
+    assert warnings_of(quota(dict.fromkeys((name, *real), 1))) == ""
+
+
+@pytest.mark.parametrize(("ahead", "needed"), [((), 7), ((job("ahead", 2),), 9)])
+def test_explain_finds_the_least_limit_that_admits_it(ahead, needed):
+    cluster = cluster_of(quota({GPUS: 4, "pods": 50}, {GPUS: 2}), job(pods=5), *ahead)
+    scheduler = Scheduler(POLICY, [*cluster, *NODES])
+    (remedy,) = advice.explain(scheduler, cluster.workloads["default/train"], NOW).remedies
+    (adjustment,) = remedy.adjustments
+    assert (adjustment.resource, adjustment.needed, remedy.minimal) == (GPUS, needed, True)
+    assert adjustment.message.endswith(f"in ResourceQuota {adjustment.subject} from 4 to {needed}")

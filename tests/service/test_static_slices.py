@@ -35,3 +35,12 @@ def test_hosts_of_different_pools_are_no_slice(start):
     (decision,) = start(pools(a=3, b=1)).client.plan(job("train", pods(4))).decisions
     assert isinstance(decision.outcome, Wait)
     assert decision.proof.optimal
+
+
+@pytest.mark.parametrize(("chips", "waits"), [(8, False), (4, True)])
+def test_the_nodes_say_whether_a_2x4_is_one_host_or_two(start, chips, waits):
+    shape = (SHAPE[0], "2x4")
+    nodes = [Node(f"a{host}", dict([(POOL, "a"), shape]), {TPU: chips}) for host in range(4)]
+    asked = job("train", replace(pods(4), node_filter=NodeFilter((shape,))))
+    (decision,) = start(nodes).client.plan(asked).decisions
+    assert (isinstance(decision.outcome, Wait), decision.proof.optimal) == (waits, True)

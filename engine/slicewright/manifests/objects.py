@@ -56,6 +56,8 @@ class Object(Struct, frozen=True, gc=False):
     """What the kind's `read` returned, such as a Node or a WorkloadSpec. None if the kind is skipped."""
     warnings: tuple[str, ...] = ()
     """What in it is probably a mistake, or why it matters that it is skipped."""
+    error: str = ""
+    """Why it could not be read, if it is of a kind that workloads only refer to."""
 
     def __str__(self) -> str:
         return f"{self.source}: {self.key}" if self.source else str(self.key)

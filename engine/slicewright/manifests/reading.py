@@ -17,6 +17,7 @@ from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.registry import DEFAULT_NAMESPACE, KINDS, group_of, key_of
 from slicewright.manifests.schema.base import Fields, Kind, Manifest, Metadata, decode, within
 from slicewright.manifests.schema.nodes import NODE, NodeManifest
+from slicewright.manifests.schema.resource_quotas import RESOURCE_QUOTA, ignored_limits
 from slicewright.manifests.text.documents import file_documents, text_documents, too_many
 from slicewright.manifests.text.files import ByteBudget, display_name, expand
 from slicewright.manifests.text.json_stream import too_deep
@@ -87,6 +88,11 @@ def distinct(objects: Iterable[Object]) -> list[Object]:
                 )
         key = each.key
         while (earlier := found.get(each.key)) is not None:
+            if not each.meta.is_generated and KINDS[key[:2]].when_invalid:
+                # As with kubectl apply. Manifests that share a claim or a class often each carry it.
+                twice = [f"it replaces the one at {earlier.source}"] if earlier.body != each.body else []
+                each = replace(each, warnings=(*earlier.warnings, *each.warnings, *twice))
+                break
             if not each.meta.is_generated:
                 raise InputError(f"{each}: it is also at {earlier.source}; keep one of the two")
             copies[key] = copies.get(key, 1) + 1
@@ -206,7 +212,8 @@ def _object(json: bytes, source: str, given: _Type) -> Object:
 
 def _near_misses(json: bytes, kind: Kind, manifest: Any) -> tuple[str, ...]:
     # An API server keeps no unknown field, so what it has stored needs no check.
-    return () if manifest.metadata.uid else field_warnings(json, kind)
+    found = () if manifest.metadata.uid else field_warnings(json, kind)
+    return (*found, *ignored_limits(manifest.spec.hard)) if kind is RESOURCE_QUOTA else found
 
 
 def _skipped(json: bytes, source: str, given: _Type) -> Object:
@@ -227,16 +234,22 @@ def _invalid_object(json: bytes, source: str, kind: Kind, error: InputError) -> 
     try:
         meta = _meta(decode(json, Manifest).metadata, kind)
     except InputError:
-        with within(f"{source}: {kind.name}"):
+        try:
             named = decode(json, _Identity).metadata
             meta = _meta(Metadata(named.name, named.generate_name, named.namespace), kind)
+        except InputError as unnamed:
+            if not kind.when_invalid:
+                raise InputError(f"{source}: {kind.name}: {unnamed}") from None
+            key, warning = Key(kind.group, kind.name, "", _UNNAMED), f"{kind.name}: {unnamed}. It is ignored"
+            return Object(key, Meta(_UNNAMED, is_generated=True), source, None, (warning,))
     key = Key(kind.group, kind.name, meta.namespace, meta.name)
     with within(f"{source}: {key}"):
         if kind.read_invalid is None:
             raise error
-        return Object(
-            key, meta, source, kind.read_invalid(json, meta, str(error)), field_warnings(json, kind)
-        )
+        body, warnings = kind.read_invalid(json, meta, str(error)), field_warnings(json, kind)
+    if not kind.when_invalid:
+        return Object(key, meta, source, body, warnings)
+    return Object(key, meta, source, body, (f"{error}. {kind.when_invalid}", *warnings), str(error))
 
 
 def _meta(metadata: Any, kind: Kind) -> Meta:

@@ -8,6 +8,7 @@ DEVICE_CLASS_PREFIX = "deviceclass.resource.kubernetes.io/"
 """Followed by the name of a DeviceClass, the resource that counts its devices."""
 ATTACH_LIMIT_PREFIX = "attachable-volumes-"
 
+NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 HOSTNAME_LABEL = "kubernetes.io/hostname"
 BLOCK_LABEL = "cloud.google.com/gce-topology-block"
 RESERVATION_LABEL = "cloud.google.com/reservation-name"

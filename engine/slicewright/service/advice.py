@@ -54,7 +54,7 @@ def _subject(request: _Request, engine: Engine, from_manifests: Sequence[str], n
     if isinstance(request, pb.DefragmentRequest) and request.HasField("shape"):
         return _workload_of_shape(request.shape)
     if not isinstance(request, pb.RepairRequest) and request.HasField("workload"):
-        workload = read_workload(request.workload, now)
+        workload = read_workload(request.workload, now, engine)
     elif request.name or not request.manifests:
         workload = engine.workload(wire.qualified_name(request.name, "name"))
     else:

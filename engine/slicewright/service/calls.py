@@ -64,7 +64,7 @@ class Calls:
     async def Plan(self, request: pb.PlanRequest) -> pb.PlanResponse:
         engine = self.ready_engine()
         now = read_now(request, engine)
-        typed = read_workloads(request, now)
+        typed = read_workloads(request, now, engine)
         objects = await read_manifests(request.manifests) if request.manifests else ()
         names = [wire.qualified_name(name, "names") for name in request.names] if request.names else ()
         planned = await engine.plan(
@@ -163,7 +163,7 @@ class Calls:
         if request.name:
             return engine.workload(wire.qualified_name(request.name, "name"))
         if request.HasField("workload"):
-            return read_workload(request.workload, engine.now())
+            return read_workload(request.workload, engine.now(), engine)
         with engine.dry_run(await read_manifests(request.manifests)) as update:
             workload = sole_workload(engine, update.workloads)
             for change in update.changes:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from slicewright import wire
 from slicewright.manifests import is_on_static_slices, with_static_slices
 from slicewright.model import InputError, LimitError, PodSet, Workload
+from slicewright.model.names import SLICE_SHAPE_LABEL
 from slicewright.runtime import Engine
 from slicewright.service import limits
 from slicewright.v1 import scheduler_pb2 as pb
@@ -27,10 +28,15 @@ def read_budget(request: _RequestWithTime | pb.ReserveRequest) -> int | None:
     return request.budget_ms
 
 
-def read_workload(message: workload_pb2.Workload, now: int) -> Workload:
+def read_workload(message: workload_pb2.Workload, now: int, engine: Engine) -> Workload:
     """Read a typed workload. As in a manifest, selecting a static TPU slice implies one node pool for it."""
     workload = wire.read_workload(message, now)
-    return with_static_slices(workload) if _has_static_slices(workload.pod_sets) else workload
+    if not _has_static_slices(workload.pod_sets):
+        return workload
+    nodes = engine.cluster.nodes.values()
+    return with_static_slices(
+        workload, hosts=lambda shape: [each for each in nodes if each.labels.get(SLICE_SHAPE_LABEL) == shape]
+    )
 
 
 @lru_cache(maxsize=256)  # Callers ask about the same few templates.
@@ -38,11 +44,11 @@ def _has_static_slices(pod_sets: tuple[PodSet, ...]) -> bool:
     return any(map(is_on_static_slices, pod_sets))
 
 
-def read_workloads(request: pb.PlanRequest, now: int) -> list[Workload]:
+def read_workloads(request: pb.PlanRequest, now: int, engine: Engine) -> list[Workload]:
     messages = request.workloads
     if len(messages) + len(request.names) > limits.MAX_WORKLOADS:
         raise LimitError(f"a call may ask about {limits.MAX_WORKLOADS} workloads; split this one")
-    workloads = [read_workload(message, now) for message in messages]
+    workloads = [read_workload(message, now, engine) for message in messages]
     if len(workloads) > 1 and sum(each.count for one in workloads for each in one.pod_sets) > limits.MAX_PODS:
         raise LimitError(f"a call may ask about {limits.MAX_PODS} pods; split this one")
     return workloads

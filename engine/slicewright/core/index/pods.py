@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from slicewright.core.index.node_table import NodeTable
 from slicewright.model import Cluster, HostPort, PodAffinityTerm, PodInfo
 from slicewright.model.matching import Term, term_accepts
+from slicewright.model.names import NAMESPACE_NAME_LABEL
 
-_NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
 _MAX_INDEXED_KEYS = 32
 # Each pod that arrives is tested against every selection that is kept, so only a few large ones are.
 _MAX_KEPT = 16
@@ -118,7 +118,7 @@ class PodIndex:
             if selector.namespace_selector is None:
                 return False
             known = self._cluster.namespaces.get(namespace)
-            of_namespace = {**(known.labels if known else {}), _NAMESPACE_NAME_LABEL: namespace}
+            of_namespace = {**(known.labels if known else {}), NAMESPACE_NAME_LABEL: namespace}
             if not term_accepts(selector.namespace_selector, of_namespace):
                 return False
         return term_accepts(selector.labels, labels)

@@ -269,5 +269,7 @@ def _is_connected(pod_set: FlavoredPodSet) -> bool:
     if spec.slice or spec.topology.levels:
         return True
     selects = node_filter.label_keys
-    is_one_host = SLICE_SHAPE_LABEL in selects and not static_slice_chips(node_filter, spec.chips_per_pod)
+    is_one_host = SLICE_SHAPE_LABEL in selects and not static_slice_chips(
+        node_filter, spec.chips_per_pod, on_eight_chips=True
+    )
     return is_one_host or not selects.isdisjoint((SLICE_NAME_LABEL, POOL_LABEL))

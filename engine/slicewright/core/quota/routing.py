@@ -3,8 +3,7 @@
 from slicewright.core.quota.tree import Queue, QuotaTree
 from slicewright.model import Cluster, Wait, WaitCode, WaitReason, Workload
 from slicewright.model.matching import term_accepts
-
-_NAMESPACE_NAME_LABEL = "kubernetes.io/metadata.name"
+from slicewright.model.names import NAMESPACE_NAME_LABEL
 
 
 def route(cluster: Cluster, tree: QuotaTree, workload: Workload) -> Queue | Wait | None:
@@ -33,7 +32,7 @@ def route(cluster: Cluster, tree: QuotaTree, workload: Workload) -> Queue | Wait
         message = f"queue {queue.name} has no namespaceSelector, so it takes no namespace; {{}} takes all"
         return _wait(WaitCode.NAMESPACE_REFUSED, namespace, message)
     known = cluster.namespaces.get(namespace)
-    if not term_accepts(selector, {_NAMESPACE_NAME_LABEL: namespace, **(known.labels if known else {})}):
+    if not term_accepts(selector, {NAMESPACE_NAME_LABEL: namespace, **(known.labels if known else {})}):
         message = f"the namespaceSelector of queue {queue.name} does not select namespace {namespace}"
         return _wait(WaitCode.NAMESPACE_REFUSED, namespace, message)
     return queue

@@ -10,9 +10,11 @@ from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.base import Kind
 from slicewright.manifests.schema.matching import named_nodes
 from slicewright.manifests.schema.storage import (
+    CAPACITY,
     CLAIM,
     CLASS,
     CSI_DRIVER,
+    CSI_NODE,
     VOLUME,
     Claim,
     Malformed,
@@ -70,6 +72,16 @@ class Claims:
         return Binding(unknown="is not in the input")
 
     def binding(self, name: str, claim: Claim) -> Binding:
+        found, kinds = self._binding(name, claim), list[Kind]()
+        if not (found.is_bound or claim.spec.volume or claim.why_unusable):
+            kinds = [VOLUME, CAPACITY, CLASS] if claim.spec.storage_class is None else [VOLUME, CAPACITY]
+        if found.driver and not found.refusal:
+            kinds.append(CSI_NODE)
+        if malformed := self._lookup.malformed(*kinds):
+            return found._replace(refusal="", unknown=f"may depend on the malformed {malformed[0].key}")
+        return found
+
+    def _binding(self, name: str, claim: Claim) -> Binding:
         spec = claim.spec
         if claim.why_unusable:
             return Binding(refusal=claim.why_unusable)

@@ -18,6 +18,7 @@ from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.base import within
 from slicewright.manifests.schema.device_claims import (
+    RESOURCE_CLAIM,
     Alternative,
     ClaimSpec,
     DeviceFilter,
@@ -26,7 +27,7 @@ from slicewright.manifests.schema.device_claims import (
     Selection,
     selection_of,
 )
-from slicewright.manifests.schema.devices import DRA
+from slicewright.manifests.schema.devices import DRA, RESOURCE_SLICE, TAINT_RULE
 from slicewright.manifests.schema.templates import Template
 from slicewright.model import (
     InputError,
@@ -139,6 +140,14 @@ class _GangDevices:
         if self.is_running:
             return workload
         self._check_exactness(pod_sets)
+        # A claim whose status cannot be read may hold any device.
+        claims = [
+            each
+            for each in self.lookup.malformed(RESOURCE_CLAIM)
+            if each.body.spec.error.startswith("status")
+        ]
+        for each in (*self.lookup.malformed(RESOURCE_SLICE, TAINT_RULE), *claims)[:1]:
+            self.unevaluated.append(f"the devices of {each.key}, which cannot be read")
         return replace(
             leaving_out(workload, list(dict.fromkeys(self.unevaluated))),
             quota_charges=(*workload.quota_charges, *self._quota_charges()),

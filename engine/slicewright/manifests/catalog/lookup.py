@@ -7,6 +7,7 @@ from typing import Any
 from slicewright.manifests.catalog.gang import SchedulerFilter
 from slicewright.manifests.catalog.selected_labels import SelectedLabels
 from slicewright.manifests.catalog.storage_index import StorageIndex
+from slicewright.manifests.catalog.tpu_hosts import TpuHosts
 from slicewright.manifests.containers import MultiMap, count_crosses
 from slicewright.manifests.devices.index import DeviceIndex, DeviceUse
 from slicewright.manifests.names import KUEUE
@@ -17,6 +18,7 @@ from slicewright.manifests.schema.pod_defaults import RUNTIME_CLASS, RuntimeClas
 from slicewright.manifests.schema.storage import CSI_NODE
 from slicewright.manifests.schema.templates import Template
 from slicewright.model import Amounts, ClusterQueue, InputError, Node
+from slicewright.model.matching import Term
 from slicewright.model.names import HOSTNAME_LABEL
 
 _SCHEDULING = "scheduling.k8s.io"
@@ -32,6 +34,7 @@ _COUNTED_KINDS = frozenset(
         "CSINode",
         "RuntimeClass",
         "ResourceQuota",
+        "Namespace",
     )
 )
 """The kinds of which it matters whether there is any. A key with the name "*" stands for that."""
@@ -40,6 +43,10 @@ _ALIASES = Key("", "hostname", "", "")
 """A pseudo-key that stands for the hostname labels of all nodes."""
 _SELECTED = Key("", "selected-label", "", "")
 """A pseudo-key that, given the key of a pod label as its name, stands for whether some rule reads that."""
+_REPELLED = _SELECTED
+"""With no name, it stands for the anti-affinity terms that read the labels of namespaces."""
+_TPU_HOSTS = Key("", "TPU hosts", "", "")
+"""A pseudo-key that, given a shape as its name, stands for the nodes of that shape."""
 
 
 class ObjectIndex:
@@ -52,6 +59,9 @@ class ObjectIndex:
         self.aliases = MultiMap[str, str]()
         """Node names by hostname label, for the nodes whose label differs from their name."""
         self.selected_labels = SelectedLabels()
+        self.tpu_hosts = TpuHosts()
+        self.malformed = MultiMap[Key, Key]()
+        """The objects that could not be read, by their kind's key with the name "?"."""
         self.storage = StorageIndex()
         self.devices = DeviceIndex(objects)
         self.counts = Counter[Key]()
@@ -62,8 +72,15 @@ class ObjectIndex:
         """Update the indexes for one changed object, and yield the roots of the trees to rebuild."""
         if key.kind in _COUNTED_KINDS:
             yield from self._count(key, _is_counted(after) - _is_counted(before))
+        if (before and before.error) or (after and after.error):
+            of_kind = key._replace(namespace="", name="?")
+            (self.malformed.add if after and after.error else self.malformed.discard)(of_kind, key)
+            yield from self._readers[of_kind]
         if before and after and before.body == after.body:
             return
+        if key.kind == "Node":
+            for shape in self.tpu_hosts.record_change(before and before.body, after and after.body):
+                yield from self._readers[_TPU_HOSTS._replace(name=shape)]
         for changed in self.storage.record_change(key, before, after) if key.kind != "Node" else ():
             yield from self._readers[changed]
         yield from self._readers[key]
@@ -113,7 +130,10 @@ class ObjectIndex:
 
 def _is_plain_pod(pod: Object | None) -> bool:
     """Whether a pod, if there is one, has neither a rule that reads labels nor a volume."""
-    return pod is None or not (pod.body.template.rules.selected_keys or pod.body.template.volumes)
+    if pod is None:
+        return True
+    template = pod.body.template
+    return not (template.rules.selected_keys or template.rules.unfolded.anti_affinity or template.volumes)
 
 
 def _is_counted(each: Object | None) -> bool:
@@ -228,6 +248,20 @@ class ObjectLookup:
         """Whether an affinity term or a spread constraint of any pod or template reads this pod label."""
         self.reads.add(Key(_SELECTED.group, _SELECTED.kind, "", key))
         return key in self._index.selected_labels
+
+    def repelled_by_namespace(self) -> Iterable[Term]:
+        """Return the label selectors of all the anti-affinity terms that read the labels of namespaces."""
+        self.reads.add(_REPELLED)
+        return self._index.selected_labels.repelled_by_namespace
+
+    def tpu_hosts(self, shape: str) -> list[Node]:
+        self.reads.add(_TPU_HOSTS._replace(name=shape))
+        return self._index.tpu_hosts.of(shape)
+
+    def malformed(self, *kinds: Kind) -> list[Object]:
+        """Return the objects of these kinds that could not be read."""
+        self.reads.update(listed := [Key(kind.group, kind.name, "", "?") for kind in kinds])
+        return [self._index.objects[key] for each in listed for key in sorted(self._index.malformed[each])]
 
     def has_local_queue(self, name: str) -> bool:
         return self._body(KUEUE, "LocalQueue", self._namespace, name) is not None

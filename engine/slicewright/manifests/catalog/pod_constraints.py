@@ -5,21 +5,26 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from slicewright.manifests.catalog.colocation import NO_INFO
 from slicewright.manifests.catalog.exclusive_topology import with_exclusive_topology
 from slicewright.manifests.catalog.gang import Member
 from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.catalog.pod_infos import copies, pod_infos
 from slicewright.manifests.catalog.pod_labels import PodLabels
+from slicewright.manifests.catalog.selected_labels import reads_namespace_labels
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.static_slices import (
     is_on_static_slices,
     with_shape_of_flavors,
     with_static_slices,
 )
+from slicewright.manifests.catalog.unevaluated import leaving_out
 from slicewright.manifests.catalog.volumes import with_volumes
 from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Object
+from slicewright.manifests.quota.kueue import NAMESPACE
 from slicewright.model import Admission, Workload
+from slicewright.model.matching import term_accepts
 
 
 def with_pod_constraints(
@@ -50,10 +55,33 @@ def with_pod_constraints(
             replace(each, node_filter=one.node_filter) for each, one in zip(pod_sets, shaped, strict=True)
         ]
         workload = replace(workload, pod_sets=tuple(pod_sets))
-        workload = with_static_slices(workload, sizes, rules, copies(gang), shaped)
+        workload = with_static_slices(workload, sizes, rules, copies(gang), shaped, lookup.tpu_hosts)
+        if list(workload.pod_sets) != pod_sets and any(map(is_on_static_slices, shaped)):
+            workload = leaving_out(workload, _merged_replicas(gang))
     else:
         workload = replace(workload, pod_sets=tuple(pod_sets))
+    if not (is_running or lookup.is_live) and _needs_namespaces(workload, lookup):
+        workload = leaving_out(workload, ["a pod's namespaceSelector, as the input has no Namespace objects"])
     return with_volumes(workload, specs, pods, gang, lookup)
+
+
+def _merged_replicas(gang: GangSources) -> list[str]:
+    """Name the owners whose replicas share pod sets, where a rank does not tell which one a pod is in."""
+    owners = gang.merged.owners if gang.merged else ()
+    return [
+        f"which static TPU slice each replica of {each.key.kind} {each.key.name} gets"
+        for each in owners
+        if (each.body.replicas or 0) > 1 and each.key.kind != "Deployment"
+    ]
+
+
+def _needs_namespaces(workload: Workload, lookup: ObjectLookup) -> bool:
+    """Whether its own terms, or another pod's against it, read labels that only a Namespace has."""
+    pods = [pod for each in workload.pod_sets for pod in each.pods or (NO_INFO,)]
+    others = lookup.repelled_by_namespace()
+    is_read = any(reads_namespace_labels(term) for pod in pods for term in pod.affinity + pod.anti_affinity)
+    is_read = is_read or any(term_accepts(selector, dict(pod.labels)) for selector in others for pod in pods)
+    return is_read and not lookup.has_any(NAMESPACE)
 
 
 def _by_rank(members: Sequence[Member], admission: Admission | None) -> dict[str, dict[int, Object]]:

@@ -11,6 +11,7 @@ from slicewright.manifests.kinds.tpu_slices import pods_per_slice
 from slicewright.manifests.limits import MAX_MISSING_PODS
 from slicewright.manifests.objects import Object
 from slicewright.model.names import TPU
+from slicewright.model.shape import CHIPS_PER_HOST
 from slicewright.model.tpu_pools import static_slice_chips
 
 
@@ -88,7 +89,9 @@ def pods_per_unit(pod_set: PodSetSpec) -> int:
     if pods := pods_per_slice(template) or (layers[0].size if layers else 0):
         return pods
     chips = dict(template.requests).get(TPU, 0)
-    in_static_slice = chips and min(static_slice_chips(template.node_filter, chips), default=0) // chips
+    # No node is known here. Pods that share a host most often select a 2x4 that is a single one.
+    sizes = static_slice_chips(template.node_filter, chips, chips < CHIPS_PER_HOST) if chips else ()
+    in_static_slice = chips and min(sizes, default=0) // chips
     return in_static_slice or (pod_set.pods_per_replica if pod_set.controller.selector_keys else 0)
 
 

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from slicewright.manifests.catalog.lookup import ObjectLookup
+from slicewright.manifests.catalog.unevaluated import leaving_out
 from slicewright.manifests.names import PRIORITY_CLASS_LABEL
+from slicewright.manifests.schema.pod_defaults import UNKNOWN_POLICY
 from slicewright.manifests.schema.templates import Template
-from slicewright.model import InputError
+from slicewright.model import InputError, Workload
 
 
 def resolve(
@@ -33,10 +37,16 @@ def resolve(
     return value, ()
 
 
-def why_cannot_preempt(job_class: str, templates: Sequence[Template], lookup: ObjectLookup) -> str:
-    """Return why the gang may not preempt, or "" if no pod or PriorityClass of its own forbids that."""
+def with_preemption_policy(
+    workload: Workload, job_class: str, templates: Sequence[Template], lookup: ObjectLookup
+) -> Workload:
+    """Return the workload barred from preempting if a pod or a PriorityClass of its own forbids that."""
     stated = {(each.preemption_policy, each.priority_class or job_class) for each in templates}
     policies = {policy or lookup.preemption_policy(name) for policy, name in stated}
     if job_class:
         policies.add(lookup.preemption_policy(job_class))
-    return "its preemptionPolicy is Never" if "Never" in policies else ""
+    if "Never" in policies:
+        return replace(workload, cannot_preempt="its preemptionPolicy is Never")
+    if UNKNOWN_POLICY in policies:
+        return leaving_out(workload, ["the preemptionPolicy of its PriorityClass, which cannot be read"])
+    return workload

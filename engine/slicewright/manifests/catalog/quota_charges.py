@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from slicewright.manifests.catalog.claim_binding import Claims
 from slicewright.manifests.catalog.gang import GangObjects, Member, SchedulerFilter
 from slicewright.manifests.catalog.lookup import ObjectIndex, ObjectLookup
+from slicewright.manifests.catalog.unevaluated import leaving_out
 from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.device_claims import ResourceClaim
@@ -35,6 +36,9 @@ def with_quota_charges(
     """Return the workload with its charges, if its namespace has a quota. `job_class` is its owner's."""
     if not lookup.has_any(RESOURCE_QUOTA, lookup.namespace):
         return workload
+    if workload.admission is None:
+        own = [each for each in lookup.malformed(RESOURCE_QUOTA) if each.key.namespace == lookup.namespace]
+        workload = leaving_out(workload, [f"{each.key}, which cannot be read" for each in own])
     # A gang that is leaving makes no more pods, and an input may leave out those of one that runs.
     is_settled = workload.admission and (workload.admission.phase is not Phase.RUNNING or not members)
     charges = []

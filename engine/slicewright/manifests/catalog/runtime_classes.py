@@ -22,6 +22,8 @@ def with_runtime_classes(
         created = sum(bool(each.pod.meta.uid or each.node) for each in members if each.pod_set == spec.name)
         is_needed = workload.admission is None and created < spec.count
         if found := lookup.runtime_class(name):
+            if found.error and is_needed:
+                raise InputError(f"RuntimeClass {name}: {found.error}")
             pod_sets = (
                 replace(each, node_filter=_merged(each.node_filter, name, found, is_needed))
                 if each.name == spec.name and not each.fixed_tolerations

@@ -6,8 +6,11 @@ from slicewright.manifests.containers import count_crosses
 from slicewright.manifests.kinds.base import WorkloadSpec
 from slicewright.manifests.kinds.kueue import KueueWorkload
 from slicewright.manifests.objects import Object
-from slicewright.manifests.schema.pod_rules import GROUP_KEY_LABELS
+from slicewright.manifests.schema.pod_rules import GROUP_KEY_LABELS, PodRules
 from slicewright.manifests.schema.pods import Pod
+from slicewright.model import PodAffinityTerm
+from slicewright.model.matching import Term
+from slicewright.model.names import NAMESPACE_NAME_LABEL
 
 
 class SelectedLabels:
@@ -15,28 +18,41 @@ class SelectedLabels:
 
     def __init__(self) -> None:
         self._counts = Counter[str]()
+        self.repelled_by_namespace = Counter[Term]()
+        """The label selectors of the anti-affinity terms that read the labels of namespaces."""
 
     def __contains__(self, key: str) -> bool:
         return key in self._counts
 
     def record_change(self, before: Object | None, after: Object | None) -> list[str]:
-        """Update the index for one changed object, and return the keys that came or went."""
-        old, new = _keys(before), _keys(after)
+        """Update the index for one changed object, and return the keys that came or went.
+
+        An empty key stands for `repelled_by_namespace`.
+        """
+        old, new = _rules(before), _rules(after)
         if old == new:
             return []
-        signs = dict.fromkeys(old - new, -1) | dict.fromkeys(new - old, 1)
-        return [key for key in sorted(signs) if count_crosses(self._counts, key, signs[key])]
+        changed = []
+        for listed, sign in ((new, 1), (old, -1)):
+            for rules in listed:
+                # A group's key is a hash, which only the rules of its own gang name.
+                keys = sorted(rules.selected_keys - GROUP_KEY_LABELS)
+                changed += [key for key in keys if count_crosses(self._counts, key, sign)]
+                for term in filter(reads_namespace_labels, rules.unfolded.anti_affinity):
+                    if count_crosses(self.repelled_by_namespace, term.selector or (), sign):
+                        changed.append("")
+        return changed
 
 
-def _keys(found: Object | None) -> frozenset[str]:
-    if found is None:
-        return frozenset()
-    body = found.body
-    if isinstance(body, Pod):
-        keys = body.template.rules.selected_keys
-    else:
-        spec = body.spec if isinstance(body, KueueWorkload) else body
-        pod_sets = spec.pod_sets if isinstance(spec, WorkloadSpec) else ()
-        keys = frozenset(key for each in pod_sets for key in each.template.rules.selected_keys)
-    # A group's key is a hash, which only the rules of its own gang name.
-    return keys and keys - GROUP_KEY_LABELS
+def reads_namespace_labels(term: PodAffinityTerm) -> bool:
+    """Whether the term selects pods by more of their namespace than its name."""
+    requirements = term.namespace_selector or ()
+    return term.selector is not None and any(each.key != NAMESPACE_NAME_LABEL for each in requirements)
+
+
+def _rules(found: Object | None) -> list[PodRules]:
+    body = found.body if found else None
+    spec = body.spec if isinstance(body, KueueWorkload) else body
+    holders = spec.pod_sets if isinstance(spec, WorkloadSpec) else [body] if isinstance(body, Pod) else ()
+    rules = (each.template.rules for each in holders)
+    return [each for each in rules if each.selected_keys or each.unfolded.anti_affinity]

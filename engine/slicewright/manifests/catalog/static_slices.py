@@ -1,6 +1,6 @@
 """Divides the pods that select a static TPU slice of several hosts into slices, each in one node pool."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,17 +10,21 @@ from slicewright.manifests.catalog.lookup import ObjectLookup
 from slicewright.manifests.names import KUEUE
 from slicewright.manifests.objects import Key
 from slicewright.manifests.schema.matching import label_term
-from slicewright.model import Layer, PodSet, Workload
+from slicewright.model import Layer, Node, PodSet, Workload
 from slicewright.model.names import COLOCATION_LABEL, SLICE_NAME_LABEL, SLICE_SHAPE_LABEL, TPU
 from slicewright.model.tpu_pools import (
     ACCELERATOR_LABEL,
+    EITHER_SHAPE,
     POOL_LABEL,
     selected_values,
+    selects_eight_chips,
     static_slice_chips,
 )
 
 _SLICE_LABELS = (POOL_LABEL, SLICE_NAME_LABEL)
 _NAME = "one node pool for each static TPU slice"
+_NO_POOLS = f"{_NAME}, as no node of that shape has the label {POOL_LABEL}"
+_HOSTS_UNKNOWN = f"whether each {EITHER_SHAPE} slice is one host or two, which its nodes do not settle"
 
 
 class _Found(NamedTuple):
@@ -62,12 +66,13 @@ def with_static_slices(
     other_rules: Sequence[Colocation] = (),
     copies: int = 1,
     shaped: Sequence[PodSet] = (),
+    hosts: Callable[[str], Sequence[Node]] = lambda _: (),
 ) -> Workload:
     """Return the workload with each static slice kept in one node pool, and with the other rules.
 
-    `shaped` are its pod sets with the shapes that their flavors add.
+    `shaped` are its pod sets with the shapes that their flavors add. `hosts` gives the nodes of a shape.
     """
-    found = _slices(shaped or workload.pod_sets, pods_per_replica or {}, other_rules)
+    found = _slices(shaped or workload.pod_sets, pods_per_replica or {}, other_rules, hosts)
     pod_sets, left_out = colocated(workload.pod_sets, [*other_rules, *found.rules], workload.name, copies)
     left_out += tuple(found.unevaluated)
     # A snapshot may have recorded these already.
@@ -81,17 +86,31 @@ def with_static_slices(
 
 
 def _slices(
-    pod_sets: Sequence[PodSet], pods_per_replica: Mapping[str, int], exclusive: Sequence[Colocation]
+    pod_sets: Sequence[PodSet],
+    pods_per_replica: Mapping[str, int],
+    exclusive: Sequence[Colocation],
+    hosts: Callable[[str], Sequence[Node]],
 ) -> _Found:
     """Find the slices. `exclusive` are the gang's other rules, which may already keep them together."""
     found = _Found([], [], [])
     settled = {span.pod_set for rule in exclusive if rule.key in _SLICE_LABELS for span in rule.spans}
     partial: dict[tuple[int, Set[str], Set[str]], list[PodSet]] = {}
+    has_several_pods = sum(each.count for each in pod_sets if each.chips_per_pod) > 1
     for each in pod_sets:
         if not each.count or not is_on_static_slices(each) or each.name in settled or _is_divided(each):
             continue
-        sizes = static_slice_chips(each.node_filter, each.chips_per_pod)
-        chips = min(sizes)
+        shapes = selected_values(each.node_filter, SLICE_SHAPE_LABEL)
+        is_one_host = EITHER_SHAPE in shapes and selects_eight_chips(
+            each.node_filter, each.chips_per_pod, hosts(EITHER_SHAPE)
+        )
+        if not (sizes := static_slice_chips(each.node_filter, each.chips_per_pod, bool(is_one_host))):
+            continue
+        chips, nodes = min(sizes), [node for shape in shapes for node in hosts(shape)]
+        if nodes and not any(POOL_LABEL in node.labels for node in nodes):
+            found.unevaluated.extend([_NO_POOLS] if has_several_pods else ())
+            continue
+        if is_one_host is None and has_several_pods:
+            found.unevaluated.append(_HOSTS_UNKNOWN)
         if len(sizes) > 1 and _chips(each) > chips:
             found.unevaluated.append(f"{_NAME}, as pod set {each.name} selects slices of several sizes")
         elif _chips(each) % chips:

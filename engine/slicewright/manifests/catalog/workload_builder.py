@@ -334,13 +334,8 @@ class _WorkloadBuilder:
         if caveats and base.admission is not None:
             raise InputError(caveats[0])
         assumed = (f"{each}. Until then its priority is 0" for each in caveats)
-        return replace(
-            base,
-            priority=priority,
-            max_run_seconds=limit,
-            warnings=(*base.warnings, *assumed),
-            cannot_preempt=priorities.why_cannot_preempt(spec.priority_class, templates, self.lookup),
-        )
+        base = replace(base, priority=priority, max_run_seconds=limit, warnings=(*base.warnings, *assumed))
+        return priorities.with_preemption_policy(base, spec.priority_class, templates, self.lookup)
 
     def _pod_set(self, pod_set: PodSetSpec, *, is_running: bool) -> PodSet:
         is_final = is_running and self.kueue is None and not self.owner_spec.pod_sets

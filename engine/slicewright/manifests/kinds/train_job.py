@@ -12,6 +12,7 @@ from slicewright.manifests.kinds.wrappers import Wrapper, WrapperKind, child_of,
 from slicewright.manifests.objects import Key, Meta, Object
 from slicewright.manifests.schema.base import (
     SPEC_SUSPEND,
+    USERS_ARE_INVALID,
     Conditions,
     Count,
     Fields,
@@ -260,6 +261,7 @@ RUNTIMES = tuple(
         schema=_Runtime,
         read=lambda manifest, _: manifest.spec,
         read_invalid=lambda _, __, error: error,
+        when_invalid=USERS_ARE_INVALID,
     )
     for name in (_NAMESPACED, _CLUSTER_WIDE)
 )

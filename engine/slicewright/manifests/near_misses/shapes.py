@@ -33,7 +33,9 @@ _SHAPES: dict[type, Shape] = {}
 
 @lru_cache(maxsize=4096)
 def meant_field(name: str, shape: Shape) -> str | None:
-    shortened = (each for each in shape.fields if each == f"{name}Name" or _begin_alike(each, name))
+    shortened = (
+        each for each in shape.fields if each in (f"{name}Name", f"{name}PerNode") or _begin_alike(each, name)
+    )
     if name.startswith("requiredDuring") and "required" in shape.fields:
         return "required"  # A volume's affinity is spelt unlike a pod's.
     meant = meant_by(name, shape.fields) or next(shortened, None)

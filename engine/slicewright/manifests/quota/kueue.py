@@ -265,6 +265,14 @@ def _cluster_wide(name: str, schema: type[Manifest], read: Callable[[Any, Meta],
     )
 
 
+NAMESPACE = Kind(
+    group="",
+    name="Namespace",
+    is_built_in=True,
+    schema=Manifest,
+    read=lambda _, meta: Namespace(meta.name, meta.labels),
+    is_namespaced=False,
+)
 KINDS = (
     _cluster_wide("ClusterQueue", _ClusterQueue, _cluster_queue),
     _cluster_wide("Cohort", _Cohort, _cohort),
@@ -272,12 +280,5 @@ KINDS = (
     _cluster_wide("Topology", _Topology, _topology),
     _cluster_wide("AdmissionCheck", Manifest, lambda _, meta: AdmissionCheck(meta.name)),
     Kind(group=KUEUE, name="LocalQueue", versions=KUEUE_VERSIONS, schema=_LocalQueue, read=_local_queue),
-    Kind(
-        group="",
-        name="Namespace",
-        is_built_in=True,
-        schema=Manifest,
-        read=lambda _, meta: Namespace(meta.name, meta.labels),
-        is_namespaced=False,
-    ),
+    NAMESPACE,
 )

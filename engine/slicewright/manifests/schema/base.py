@@ -104,6 +104,8 @@ class Switch(NamedTuple):
     value: bool = True
 
 
+USERS_ARE_INVALID = "A pending workload that uses it is invalid"
+USERS_ARE_WARNED = "It is not evaluated for the workloads that may depend on it"
 SPEC_SUSPEND = Switch(("spec", "suspend"))
 
 
@@ -127,6 +129,11 @@ class Kind:
     is_namespaced: bool = True
     read_invalid: Callable[[bytes, Meta, str], object] | None = None
     """Makes the body of an object that could not be read. If it is None, the whole input is refused."""
+    when_invalid: str = ""
+    """What follows from such an object, for the warning about it. It is empty for a workload's kinds.
+
+    With it, an object that has no name or is given twice does not refuse the input either.
+    """
 
     @property
     def plural(self) -> str:

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from msgspec import Struct
 
 from slicewright.manifests.objects import Meta
-from slicewright.manifests.schema.base import Fields, Kind, Manifest, decode, one_of
+from slicewright.manifests.schema.base import USERS_ARE_INVALID, Fields, Kind, Manifest, decode, one_of
 from slicewright.manifests.schema.devices import DRA, DeviceSelector, read_selectors
 from slicewright.manifests.schema.matching import (
     NodeSelector,
@@ -311,8 +311,10 @@ def _claim(manifest: _Claim, meta: Meta) -> ResourceClaim:
 
 
 def _invalid_claim(json: bytes, meta: Meta, error: str) -> ResourceClaim:
-    # If the status cannot be read either, the free devices are unknown, and the whole input is refused.
-    return _with_status(ClaimSpec(error=error), decode(json, _ClaimStatus).status, meta)
+    try:
+        return _with_status(ClaimSpec(error=error), decode(json, _ClaimStatus).status, meta)
+    except InputError as in_status:
+        return _with_status(ClaimSpec(error=str(in_status)), _Status(), meta)
 
 
 def _template(manifest: _Template, _: Meta) -> ClaimSpec:
@@ -325,14 +327,23 @@ def _domain(manifest: _Domain, _: Meta) -> ComputeDomain:
     return ComputeDomain(manifest.spec.channel.resource_claim_template.name)
 
 
+RESOURCE_CLAIM = Kind(
+    group=DRA,
+    name="ResourceClaim",
+    schema=_Claim,
+    read=_claim,
+    read_invalid=_invalid_claim,
+    when_invalid=USERS_ARE_INVALID,
+)
 KINDS = (
-    Kind(group=DRA, name="ResourceClaim", schema=_Claim, read=_claim, read_invalid=_invalid_claim),
+    RESOURCE_CLAIM,
     Kind(
         group=DRA,
         name="ResourceClaimTemplate",
         schema=_Template,
         read=_template,
         read_invalid=lambda _, __, error: ClaimSpec(error=error),
+        when_invalid=USERS_ARE_INVALID,
     ),
     Kind(
         group=NVIDIA,
@@ -341,5 +352,6 @@ KINDS = (
         schema=_Domain,
         read=_domain,
         read_invalid=lambda *_: ComputeDomain(""),
+        when_invalid="It is ignored",
     ),
 )

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Exact, Quantity, exact_quantities
-from slicewright.manifests.schema.base import Fields, Kind, Manifest
+from slicewright.manifests.schema.base import USERS_ARE_INVALID, USERS_ARE_WARNED, Fields, Kind, Manifest
 from slicewright.manifests.schema.matching import NodeSelector, TaintFields, read_node_selector
 from slicewright.model import InputError, Taint
 from slicewright.model.matching import Term
@@ -225,6 +225,25 @@ def _attribute(given: dict[str, _Value | tuple[_Value, ...]], field: str, name: 
     raise InputError(f"{field}.attributes[{name}]: set one of bool, int, string and version, to such a value")
 
 
+RESOURCE_SLICE = Kind(
+    group=DRA,
+    name="ResourceSlice",
+    schema=_Slice,
+    read=_slice,
+    is_namespaced=False,
+    read_invalid=lambda _, meta, __: ResourceSlice(("", meta.name), 0, 0, ()),
+    when_invalid=USERS_ARE_WARNED,
+)
+TAINT_RULE = Kind(
+    group=DRA,
+    name="DeviceTaintRule",
+    versions=("v1", "v1beta2", "v1alpha3"),
+    schema=_Rule,
+    read=_rule,
+    is_namespaced=False,
+    read_invalid=lambda *_: DeviceTaintRule(),
+    when_invalid=USERS_ARE_WARNED,
+)
 KINDS = (
     Kind(
         group=DRA,
@@ -233,14 +252,8 @@ KINDS = (
         read=_class,
         is_namespaced=False,
         read_invalid=lambda _, __, error: DeviceClass(error=error),
+        when_invalid=USERS_ARE_INVALID,
     ),
-    Kind(group=DRA, name="ResourceSlice", schema=_Slice, read=_slice, is_namespaced=False),
-    Kind(
-        group=DRA,
-        name="DeviceTaintRule",
-        versions=("v1", "v1beta2", "v1alpha3"),
-        schema=_Rule,
-        read=_rule,
-        is_namespaced=False,
-    ),
+    RESOURCE_SLICE,
+    TAINT_RULE,
 )

@@ -133,6 +133,13 @@ def _pod_count(value: int | str | None, field: str) -> PodCount | None:
     return PodCount(percent, is_percentage=True)
 
 
+_ALLOWS_NOTHING = BudgetSpec((), None, None, False, None, is_outdated=True, covers=None)
 DISRUPTION_BUDGET = Kind(
-    group="policy", name="PodDisruptionBudget", is_built_in=True, schema=_Budget, read=_read
+    group="policy",
+    name="PodDisruptionBudget",
+    is_built_in=True,
+    schema=_Budget,
+    read=_read,
+    read_invalid=lambda *_: _ALLOWS_NOTHING,
+    when_invalid="It is taken to allow no eviction in its namespace",
 )

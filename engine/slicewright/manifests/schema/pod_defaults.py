@@ -8,9 +8,12 @@ from msgspec import Struct
 from slicewright.manifests.names import KUEUE, KUEUE_VERSIONS
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Exact, Quantity, exact_quantities
-from slicewright.manifests.schema.base import Fields, Int32, Kind, Manifest, one_of
+from slicewright.manifests.schema.base import USERS_ARE_INVALID, Fields, Int32, Kind, Manifest, decode, one_of
 from slicewright.manifests.schema.matching import TolerationFields, read_tolerations
 from slicewright.model import InputError, NodeFilter
+
+UNKNOWN_POLICY = "unknown"
+"""Stands for a `preemptionPolicy` that cannot be read."""
 
 
 class PriorityClass(Struct, frozen=True):
@@ -35,11 +38,15 @@ class RuntimeClass(Struct, frozen=True):
     requests: dict[str, Exact]
     """Its overhead."""
     node_filter: NodeFilter
+    error: str = ""
 
 
-class _PriorityClass(Manifest, frozen=True):
+class _Priority(Manifest, frozen=True):
     value: Int32 | None = None
     global_default: bool = False
+
+
+class _PriorityClass(_Priority, frozen=True):
     preemption_policy: str = ""
 
 
@@ -78,11 +85,15 @@ def check_preemption_policy(policy: str, field: str) -> None:
         one_of(policy, ("PreemptLowerPriority", "Never"), field)
 
 
-def _priority_class(manifest: _PriorityClass, _: Meta) -> PriorityClass:
+def _priority(manifest: _Priority, policy: str) -> PriorityClass:
     if manifest.value is None:
         raise InputError("value: is missing; give the priority at the top level of the object")
+    return PriorityClass(manifest.value, manifest.global_default, policy)
+
+
+def _priority_class(manifest: _PriorityClass, _: Meta) -> PriorityClass:
     check_preemption_policy(manifest.preemption_policy, "preemptionPolicy")
-    return PriorityClass(manifest.value, manifest.global_default, manifest.preemption_policy)
+    return _priority(manifest, manifest.preemption_policy)
 
 
 def _limit_range(manifest: _LimitRange, _: Meta) -> ContainerDefaults:
@@ -114,6 +125,8 @@ RUNTIME_CLASS = Kind(
     is_built_in=True,
     schema=_RuntimeClass,
     read=_runtime_class,
+    read_invalid=lambda _, __, error: RuntimeClass({}, NodeFilter(), error),
+    when_invalid=USERS_ARE_INVALID,
     is_namespaced=False,
 )
 KINDS = (
@@ -123,14 +136,17 @@ KINDS = (
         is_built_in=True,
         schema=_PriorityClass,
         read=_priority_class,
+        # Without its value no priority can be compared, so that still refuses the input.
+        read_invalid=lambda json, *_: _priority(decode(json, _Priority), UNKNOWN_POLICY),
+        when_invalid="Its workloads preempt nobody",
         is_namespaced=False,
     ),
     Kind(
         group=KUEUE,
         name="WorkloadPriorityClass",
         versions=KUEUE_VERSIONS,
-        schema=_PriorityClass,
-        read=_priority_class,
+        schema=_Priority,
+        read=lambda manifest, _: _priority(manifest, ""),
         is_namespaced=False,
     ),
     RUNTIME_CLASS,

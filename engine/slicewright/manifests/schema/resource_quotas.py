@@ -1,18 +1,23 @@
 """Reads ResourceQuotas."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import Struct
 
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Quantity, exact_quantities, rounded
-from slicewright.manifests.schema.base import Fields, Kind, Manifest, one_of
+from slicewright.manifests.schema.base import USERS_ARE_WARNED, Fields, Kind, Manifest, one_of
 from slicewright.model import InputError, Requirement, ResourceQuota, amounts
 
 PRIORITY_CLASS_SCOPE = "PriorityClass"
 OPPOSITE_SCOPES = {"NotTerminating": "Terminating", "NotBestEffort": "BestEffort"}
 _NAMED_SCOPES = (PRIORITY_CLASS_SCOPE, "VolumeAttributesClass")
 _SCOPES = (*_NAMED_SCOPES, *OPPOSITE_SCOPES, *OPPOSITE_SCOPES.values(), "CrossNamespacePodAffinity")
+_EXTENDED_RESOURCE = re.compile(
+    r"(?!requests\.)(?:limits?\.|request\.)?([^/]+\.[^/]+(?<!k8s\.io)(?<!openshift\.io)/.+)"
+)
+"""An extended resource that is not written as a request. The two domains count objects instead."""
 
 
 class UncountedQuota(Struct, frozen=True):
@@ -52,6 +57,13 @@ def unit_of(resource: str) -> str:
     return resource.removeprefix("requests.").removeprefix("limits.")
 
 
+def ignored_limits(hard: Collection[str]) -> Iterator[str]:
+    """Yield a warning for each extended resource that is named in a way that the API server never counts."""
+    for name in hard:
+        if (match := _EXTENDED_RESOURCE.fullmatch(name[:317])) and f"requests.{match[1]}" not in hard:
+            yield f"spec.hard[{match[0]}]: is ignored; did you mean requests.{match[1]}?"
+
+
 def _read(manifest: _ResourceQuota, meta: Meta) -> ResourceQuota | UncountedQuota:
     spec, status = manifest.spec, manifest.status
     # The API server goes by `status.hard`, which follows `spec.hard` within moments.
@@ -87,4 +99,12 @@ def _in_scope(name: str) -> Requirement:
     return Requirement(opposite, "DoesNotExist") if opposite else Requirement(name, "Exists")
 
 
-RESOURCE_QUOTA = Kind(group="", name="ResourceQuota", is_built_in=True, schema=_ResourceQuota, read=_read)
+RESOURCE_QUOTA = Kind(
+    group="",
+    name="ResourceQuota",
+    is_built_in=True,
+    schema=_ResourceQuota,
+    read=_read,
+    read_invalid=lambda _, meta, __: ResourceQuota(f"{meta.namespace}/{meta.name}"),
+    when_invalid=USERS_ARE_WARNED,
+)

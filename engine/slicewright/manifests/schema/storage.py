@@ -1,6 +1,6 @@
 """Reads the objects that say where a volume is or can be made: claims, volumes, classes and CSI's records.
 
-An object that is malformed makes only the workloads that use it invalid.
+An object that is malformed affects only the workloads that may use it.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,7 +10,16 @@ from msgspec import Struct
 
 from slicewright.manifests.objects import Meta
 from slicewright.manifests.quantities import Quantity, parse_quantities, parse_quantity
-from slicewright.manifests.schema.base import Count, Fields, Kind, Manifest, one_of, within
+from slicewright.manifests.schema.base import (
+    USERS_ARE_INVALID,
+    USERS_ARE_WARNED,
+    Count,
+    Fields,
+    Kind,
+    Manifest,
+    one_of,
+    within,
+)
 from slicewright.manifests.schema.matching import (
     LabelSelector,
     NodeSelector,
@@ -292,17 +301,22 @@ def _malformed(_json: bytes, _meta: Meta, error: str) -> Malformed:
 
 
 def _kind(group: str, name: str, schema: type, read: Callable[[Any, Meta], object], **more: Any) -> Kind:
+    more = {"read_invalid": _malformed, "when_invalid": USERS_ARE_INVALID} | more
     return Kind(group=group, name=name, is_built_in=True, schema=schema, read=read, **more)
 
 
-CLAIM = _kind("", "PersistentVolumeClaim", _Claim, _claim, read_invalid=_malformed)
-VOLUME = _kind(
-    "", "PersistentVolume", _PersistentVolume, _volume, is_namespaced=False, read_invalid=_malformed
+CLAIM = _kind("", "PersistentVolumeClaim", _Claim, _claim)
+VOLUME = _kind("", "PersistentVolume", _PersistentVolume, _volume, is_namespaced=False)
+CLASS = _kind(STORAGE, "StorageClass", _StorageClass, _storage_class, is_namespaced=False)
+CAPACITY = _kind(STORAGE, "CSIStorageCapacity", _Capacity, _capacity, when_invalid=USERS_ARE_WARNED)
+CSI_NODE = _kind(
+    STORAGE,
+    "CSINode",
+    _CsiObject,
+    _csi_node,
+    is_namespaced=False,
+    read_invalid=lambda *_: (),
+    when_invalid=USERS_ARE_WARNED,
 )
-CLASS = _kind(
-    STORAGE, "StorageClass", _StorageClass, _storage_class, is_namespaced=False, read_invalid=_malformed
-)
-CAPACITY = _kind(STORAGE, "CSIStorageCapacity", _Capacity, _capacity)
-CSI_NODE = _kind(STORAGE, "CSINode", _CsiObject, _csi_node, is_namespaced=False)
 CSI_DRIVER = _kind(STORAGE, "CSIDriver", _CsiObject, _csi_driver, is_namespaced=False)
 KINDS = (CLAIM, VOLUME, CLASS, CAPACITY, CSI_NODE, CSI_DRIVER)
