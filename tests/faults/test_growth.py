@@ -31,6 +31,14 @@ from tests.testbed.stand_ins.operators import RayClusterController, RayJobContro
 LONG = 1000
 IN_TEAM = {"metadata": {"labels": {f"{KUEUE}/queue-name": "team"}}}
 HEAD = template("cpu", 1, tolerations=[{"operator": "Exists"}])
+V5P = {f"{GKE}gke-tpu-accelerator": "tpu-v5p-slice", f"{GKE}gke-tpu-topology": "2x2x2"}
+STATIC_SLICE = {"hosts": 2, "pods": template(TPU, 4, nodeSelector=V5P)}
+
+
+def pool(name, hosts):
+    chips = {"metadata": {"labels": V5P | {f"{GKE}gke-nodepool": name}}}
+    chips |= {"spec": {"taints": None}, "status": {"allocatable": {TPU: "4"}}}
+    return [merged(node, chips) for node in rack(name, hosts)]
 
 
 def scalable(pods, name="train", **options):
@@ -292,22 +300,64 @@ async def test_an_added_replica_gets_a_slice_that_belongs_to_the_gang(cluster):
 
 @on_testbed
 async def test_an_added_replica_gets_a_static_tpu_pool_of_its_own(cluster):
-    def pool(name, hosts):
-        labels = {"gke-tpu-accelerator": "tpu-v5p-slice", "gke-tpu-topology": "2x2x2", "gke-nodepool": name}
-        chips = {"metadata": {"labels": {GKE + key: value for key, value in labels.items()}}}
-        chips |= {"spec": {"taints": None}, "status": {"allocatable": {TPU: "4"}}}
-        return [merged(node, chips) for node in rack(name, hosts)]
-
     RayClusterController(cluster.kube)
-    selector = {f"{GKE}gke-tpu-accelerator": "tpu-v5p-slice", f"{GKE}gke-tpu-topology": "2x2x2"}
-    group = {"hosts": 2, "pods": template(TPU, 4, nodeSelector=selector)}
-    await cluster.start(pool("a", 2), pool("b", 1), pool("c", 1), ray(workers(1, **group)))
+    await cluster.start(pool("a", 2), pool("b", 1), pool("c", 1), ray(workers(1, **STATIC_SLICE)))
     await cluster.running("ray", 3)
-    autoscale(cluster, workers(2, **group))
+    autoscale(cluster, workers(2, **STATIC_SLICE))
     await cluster.waits("ray")
     cluster.create(pool("d", 2))
     await cluster.running("ray", 5)
     assert [node[0] for node in worker_nodes(cluster)] == [*"aadd"]
+
+
+@pytest.mark.parametrize("broken", ["a-0", "a-1"])
+@on_testbed
+async def test_a_replica_that_is_made_again_leaves_a_pool_that_has_lost_a_host(cluster, broken):
+    RayClusterController(cluster.kube)
+    await cluster.start(pool("a", 2), ray(workers(1, **STATIC_SLICE)))
+    await cluster.running("ray", 3)
+    cluster.create(pool("b", 2))
+    cluster.cordon(broken)
+    for pod in cluster.pods("ray")[1:]:
+        cluster.kubelets.end(pod, "Failed")
+    await cluster.running("ray", 3)
+    assert sorted(worker_nodes(cluster)) == ["b-0", "b-1"]
+
+
+@pytest.mark.parametrize("leader_changes", [False, True])
+@on_testbed
+async def test_the_first_workers_keep_their_victim_when_another_is_added(cluster, leader_changes):
+    RayClusterController(cluster.kube)
+    pods = template(GPU, 8, priority="high", annotations={f"{KUEUE}/podset-required-topology": RACK})
+    head = {"headGroupSpec": {"template": {"spec": {"priorityClassName": "high"}}}}
+    await cluster.start(rack("a", 2), rack("b", 4), merged(ray(), {"spec": head}), preemptWithoutQueues=True)
+    await cluster.run(gpu_job("small", 2, **on_rack("a")))
+    await cluster.run(gpu_job("large", 4, **on_rack("b")))
+    cluster.linger("small")
+    autoscale(cluster, workers(2, pods=pods))
+    await cluster.until(cluster.suspended, "a victim is suspended")
+    autoscale(cluster, workers(3, pods=pods))
+    await asyncio.sleep(5)
+    if leader_changes:
+        await change_leader(cluster)
+    cluster.kubelets.end_lingering()
+    await asyncio.sleep(LONG)
+    assert (sorted(worker_nodes(cluster)), cluster.suspended()) == (["a-0", "a-1"], {"small"})
+
+
+@on_testbed
+async def test_a_gang_is_no_victim_while_its_added_pod_waits_for_one(cluster):
+    await cluster.start(rack("a", 3), preemptWithoutQueues=True)
+    await cluster.run(scalable(2, priority="middle"))
+    await cluster.run(gpu_job("victim", 1))
+    cluster.linger("victim")
+    scale(cluster, 3)
+    await cluster.until(cluster.suspended, "the victim is suspended")
+    cluster.create(urgent(2))
+    await asyncio.sleep(20)
+    assert cluster.suspended() == {"victim"}
+    cluster.kubelets.end_lingering()
+    await cluster.running("urgent", 2)
 
 
 @on_testbed

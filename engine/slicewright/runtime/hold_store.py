@@ -250,6 +250,7 @@ class HoldStore:
             before is not None
             and not is_same_request(before, synced)
             and not is_same_request(record.hold.workload, synced)
+            and not _has_more_added_pods(record.hold.workload, synced)
         ):
             self.release(record.name)
         elif before is not None and (
@@ -292,6 +293,17 @@ def is_same_request(one: Workload, other: Workload) -> bool:
     if (one.queue, one.priority) != (other.queue, other.priority) or is_recreated(one, other):
         return False
     return one.pod_sets == other.pod_sets or _without_pods(one) == _without_pods(other)
+
+
+def _has_more_added_pods(held: Workload, synced: Workload) -> bool:
+    """Whether more pods have joined some added ones that may start in part, so that their hold still does."""
+    if not held.joins or len(held.pod_sets) != len(synced.pod_sets):
+        return False
+    as_held = (
+        replace(now, count=min(now.count, before.count)) if now.min_count is not None else now
+        for before, now in zip(held.pod_sets, synced.pod_sets, strict=True)
+    )
+    return is_same_request(held, replace(synced, pod_sets=tuple(as_held)))
 
 
 def _without_pods(workload: Workload) -> list[PodSet]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple, Self
@@ -162,6 +162,22 @@ class PodNodes:
                 for slot in unbound if name in in_runs else ():
                     slot.node, slot.has_quota = "", False
                 self.remove(name, () if name in in_runs else unbound, now)
+
+    def release_broken_runs(self, pod_set: PodSet, is_usable: Callable[[str], bool]) -> None:
+        """Give up the nodes of pods that share a domain, if none of them is bound and one has no good node.
+
+        The first to be bound would otherwise tie the others to a domain that may have no room for them.
+        """
+        slots = self.by_pod_set.get(pod_set.name, [])
+        sizes = [layer.size for layer in (pod_set.exclusive, *pod_set.topology.layers) if layer]
+        if slots and (pod_set.topology.required or any(each.affinity for each in pod_set.pods)):
+            sizes.append(len(slots))
+        for size in sizes:
+            for run in (slots[start : start + size] for start in range(0, len(slots), size)):
+                is_waiting = any(slot.pod for slot in run) and not any(slot.is_bound for slot in run)
+                if is_waiting and any(not is_usable(slot.node) for slot in run if slot.node):
+                    for slot in run:
+                        slot.node = ""
 
     def has_terminating_pod(self, slot: PodSlot) -> bool:
         """Whether a pod of the gang is still terminating on the slot's node."""

@@ -268,6 +268,9 @@ class GangCache:
         state = self.states.setdefault(name, GangState(LiveGang(name)))
         state.joins = self.states.get(gang.joins, state.joins)
         state.update(gang.leaving() if is_orphaned else gang, self.rules, time.monotonic())
+        if state.pod_nodes and gang.workload and state.has_replacement_pods and not state.uses_slices:
+            for pod_set in gang.workload.pod_sets:
+                state.pod_nodes.release_broken_runs(pod_set, self.can_take_pods)
         state.stuck = next(map(str, self.stuck.of_gang(name)), "") or quota_refusal(
             state.gang, self.engine.cluster
         )
