@@ -37,6 +37,8 @@ class HolderIndex:
         self._claims = Counter[tuple[str, str]]()
         """How many holds have each (name, uid) as a victim. An empty uid stands for any."""
         self._claimed: set[int] = set()
+        self._growing = Counter[str]()
+        """By gang name, how many holds are for pods that are added to it."""
         self._held: dict[int, Admission | Placement] = {}
         self._uncharged: set[int] = set()
 
@@ -54,7 +56,8 @@ class HolderIndex:
         return holder in self._claimed or bool(workload and not is_undisturbed(workload))
 
     def is_protected(self, holder: int) -> bool:
-        return self.workload_of[holder].protected or holder in self.spared
+        workload = self.workload_of[holder]
+        return workload.protected or holder in self.spared or workload.name in self._growing
 
     @contextmanager
     def assumed_preemptible(self, spared: Collection[int]) -> Iterator[None]:
@@ -105,6 +108,17 @@ class HolderIndex:
         if (holder := self.holder_of.get(name)) is not None:
             self._set_claims(holder, self.workload_of[holder])
 
+    def note_growth(self, name: str, holds: int) -> None:
+        """Count the holds of pods that are added to a gang. To stop it would waste their victims."""
+        was_growing = name in self._growing
+        self._growing[name] += holds
+        if not self._growing[name]:
+            del self._growing[name]
+        if was_growing != (name in self._growing) and (holder := self.holder_of.get(name)) is not None:
+            workload = self.workload_of[holder]
+            assert workload.admission
+            self._set_victim_facts(holder, workload, workload.admission)
+
     def keys_in_use(self) -> set[FlavorResource]:
         return {key for held in self._held.values() for key, _ in held.usage}
 
@@ -149,7 +163,7 @@ class HolderIndex:
         if self._claims:
             self._set_claims(holder, workload)
         self.spared.discard(holder)
-        if is_draining or workload.protected:
+        if is_draining or workload.protected or workload.name in self._growing:
             self._holders.protect(holder)
         elif workload.retry_risk and not self._spend_retries and admission.phase is Phase.RUNNING:
             self.spared.add(holder)

@@ -60,6 +60,8 @@ class Holds:
             self._count(hold, -1)
 
     def _count(self, hold: Hold, sign: int) -> None:
+        if hold.workload.joins:
+            self._holder_index.note_growth(hold.workload.joins, sign)
         for victim in hold.outcome.victims if isinstance(hold.outcome, Preempt) else ():
             self._holder_index.claim(victim.workload, victim.uid, sign)
         for pod_set in hold.outcome.placement.pod_sets:
