@@ -40,7 +40,7 @@ def with_pod_constraints(
     is_running, pods = workload.admission is not None, _by_rank(members, workload.admission)
     labels = [PodLabels(each, pods[each.name], gang, lookup) for each in specs]
     if members and any(len(each.pods) < each.pod_set.count for each in labels):
-        real_values = {label: value for each in labels for label, value in each.surprises().items()}
+        real_values = {label: value for each in labels for label, value in each.unexpected_values().items()}
         for each in labels:
             each.real_values = real_values
     pod_sets = [
@@ -86,7 +86,7 @@ def _needs_namespaces(workload: Workload, lookup: ObjectLookup) -> bool:
 
 def _by_rank(members: Sequence[Member], admission: Admission | None) -> dict[str, dict[int, Object]]:
     """Return each pod set's pods by their place in its assignment, which Kueue orders in its own way."""
-    found = defaultdict[str, dict[int, Object]](dict)
+    found: dict[str, dict[int, Object]] = defaultdict(dict)
     if not members:
         return found
     nodes = {each.pod_set: each.nodes for each in admission.assignments} if admission else {}

@@ -62,7 +62,7 @@ class PodLabels:
         """Return the labels that the controller gives to the pod of this rank."""
         return self.pod_set.controller.labels(self.new_pod(rank))
 
-    def surprises(self) -> dict[tuple[str, str], str]:
+    def unexpected_values(self) -> dict[tuple[str, str], str]:
         """Return the pod set's part of `real_values`, from one pod of each replica."""
         size = self.pod_set.pods_per_replica
         ranks = {rank // size if size and self.selected else 0: rank for rank in self._models}
