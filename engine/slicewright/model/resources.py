@@ -89,6 +89,12 @@ def quota_amounts(requests: Amounts, count: int) -> dict[str, int]:
     return taken
 
 
+@lru_cache(maxsize=4096)
+def accelerators_of(requests: Amounts, count: int) -> int:
+    """Return how many accelerators so many pods take together."""
+    return accelerators_in(tuple(quota_amounts(requests, count).items()))
+
+
 def needs_quota(resource: str) -> bool:
     """Whether a ClusterQueue must cover the resource to admit a pod. Others are charged only if it does."""
     return resource != PODS and not resource.startswith((DEVICE_CLASS_PREFIX, *_STAND_INS))

@@ -10,7 +10,7 @@ from slicewright.model.matching import NodeFilter
 from slicewright.model.names import CPU, TPU
 from slicewright.model.pods import PodInfo
 from slicewright.model.resource_quotas import QuotaCharge
-from slicewright.model.resources import MAX_QUANTITY, Amounts, Usage, accelerators_in
+from slicewright.model.resources import MAX_QUANTITY, Amounts, Usage, accelerators_of
 from slicewright.model.shape import CHIPS_PER_HOST, Shape
 
 MAX_PODS = 1_000_000
@@ -221,7 +221,7 @@ class Workload(Struct, frozen=True):
         accelerators = millicores = 0
         for pod_set in self.pod_sets:
             count = admitted.get(pod_set.name, pod_set.count)
-            accelerators += count * accelerators_in(pod_set.requests)
+            accelerators += accelerators_of(pod_set.requests, count)
             for resource, amount in pod_set.requests:
                 if resource == CPU:
                     millicores += count * amount

@@ -20,7 +20,7 @@ from tests.manifests.devices.objects import (
     holding,
     named,
 )
-from tests.manifests.documents import objects, pod
+from tests.manifests.documents import job, objects, pod, template
 
 MODELS = "abcd"
 
@@ -88,6 +88,8 @@ def test_the_entities_do_not_depend_on_the_order_of_changes(seed):
     rng = random.Random(seed)
     users = [pod(name, requests=CPU, spec=named("shared")) for name in ("one", "two")]
     extra = objects(claim("shared", ask()), *users, *claiming(ask("All"), name="all"), pod("plain"))
+    matching = claiming(ask(2), name="match", constraints=[{"matchAttribute": f"{DRIVER}/model"}])
+    extra += objects(*matching, job("three", 3, template(CPU, **named("shared"))), claim("shared", ask(2)))
     versions = [*objects(*draw(rng)[-1]), *objects(*draw(rng)[-1]), *extra]
     catalog, cluster, present = manifests.Catalog(), Cluster(), {}
     for step in range(40):

@@ -24,6 +24,7 @@ from tests.manifests.devices.objects import (
     node,
     plan,
     resource_slice,
+    selectors,
 )
 from tests.manifests.documents import (
     QUEUE,
@@ -150,12 +151,35 @@ def test_a_named_claim_is_freed_with_its_last_user():
     assert isinstance(decide(*fleet(n=[A]), *shared("one", "two"), *claiming(ask())).outcome, Wait)
 
 
-@pytest.mark.parametrize(("devices", "is_exact"), [(2, True), (1, False)])
-def test_the_users_of_an_unallocated_claim_share_a_node_and_its_devices(devices, is_exact):
+@pytest.mark.parametrize("devices", [1, 2, 3])
+def test_the_users_of_an_unallocated_claim_share_a_node_and_its_devices(devices):
     small = [node("a", {"cpu": 1}), resource_slice("a", *[A] * devices)]
     users = job("train", 2, template(CPU, **named("shared")))
     decision = decide(*fleet(b=[A] * devices, c=[]), *small, claim("shared", ask(devices)), users)
-    assert (nodes_of(decision), decision.proof.optimal) == (["b", "b"], is_exact)
+    assert proved_on(decision) == ["b", "b"]
+
+
+def test_a_claim_that_is_reserved_for_nobody_is_freed_with_the_bound_pods_that_name_it():
+    user = pod("one", "n", requests=CPU, spec=named("x"))
+    documents = [*fleet(n=[A]), user, claim("x", ask(), on="n", devices=["d0"]), *claiming(ask())]
+    assert victims_of(decide(*documents)) == {"one"}
+    daemon = pod("two", "n", requests=CPU, spec=named("x"), owner=obj("DaemonSet", "agent"))
+    assert proved_wait(decide(*documents, daemon))
+
+
+@pytest.mark.parametrize("devices", [1, 2, 4])
+def test_a_claim_that_does_not_divide_among_its_pods_takes_just_its_devices(devices):
+    nodes = fleet(n=[A] * 5)
+    owner = job("old", 3, template(CPU, priority=5, **named("x")), spec={"completionMode": "Indexed"})
+    members = [indexed(owner, rank, "n", requests=CPU, spec=named("x")) for rank in range(3)]
+    running = [owner, *members, claim("x", ask(devices), on="n", devices=[f"d{at}" for at in range(devices)])]
+    assert cluster_of(*nodes, *running).workloads["default/old"].size == devices
+    for count, is_room in ((5 - devices, True), (6 - devices, False)):
+        decision = decide(*nodes, *running, *claiming(ask(count)))
+        assert (victims_of(decision), decision.proof.optimal) == (set() if is_room else {"old"}, True)
+        decisions = plan(*nodes, owner, claim("x", ask(devices)), *claiming(ask(count)))
+        assert all(each.proof.optimal for each in decisions.values())
+        assert isinstance(decisions["old"].outcome, Fit) == is_room
 
 
 def test_two_workloads_that_share_a_claim_take_its_device_once():
@@ -204,6 +228,23 @@ def test_a_claim_uses_the_quota_of_its_extended_resource_and_needs_no_other(exte
     assert isinstance(decide(local, queue, flavor, *nodes, wanted, queued).outcome, outcome)
 
 
+@pytest.mark.parametrize("devices", [1, 8, 10])
+def test_a_shared_claim_uses_quota_once(devices):
+    local, queue, flavor = queues("gpus")
+    queue["spec"]["namespaceSelector"] = {}
+    documents = [local, queue, flavor, EXTENDED, node("n", pool="gpus"), resource_slice("n", *[H] * 10)]
+    owner = job(
+        "train", 3, template({}, **named("x")), labels={QUEUE: "lq"}, spec={"completionMode": "Indexed"}
+    )
+    decision, usage = decide(*documents, owner, claim("x", ask(devices))), ((("gpus", GPU), devices),)
+    assert proved_wait(decision) if devices > 8 else decision.outcome.placement.usage == usage
+    members = (indexed(owner, rank, "n", requests={}, spec=named("x")) for rank in range(3))
+    allocated = claim("x", ask(devices), on="n", devices=[f"d{at}" for at in range(devices)])
+    assert (
+        cluster_of(*documents, owner, *members, allocated).workloads["default/train"].admission.usage == usage
+    )
+
+
 def test_a_claim_implies_no_toleration():
     nodes = [EXTENDED, node("n", taints=[{"key": GPU, "effect": "NoSchedule"}]), resource_slice("n", A)]
     assert "taint" in proved_wait(decide(*nodes, *claiming(ask())))
@@ -217,21 +258,48 @@ def test_all_needs_a_complete_pool_with_every_device_free():
     assert proved_wait(decide(*nodes, taken, *claiming(ask("All"), pods=2)))
 
 
-def test_all_on_unlike_nodes_is_exact_only_if_the_pods_select_one_kind():
+def test_all_takes_what_each_node_has():
     nodes = [*fleet(a=[A]), node("b", size="large"), resource_slice("b", A, A)]
     assert proved_on(decide(*nodes, *claiming(ask("All"), spec={"nodeSelector": {"size": "large"}}))) == ["b"]
-    documents = [*nodes, claim("kept", ask(), on="a", devices=["d0"]), *claiming(ask("All"))]
-    assert (nodes_of(decide(*documents)), "All" in left_out(*documents)) == (["b"], True)
+    assert proved_on(decide(*nodes, *claiming(ask("All"), pods=2))) == ["a", "b"]
+    assert proved_wait(decide(*nodes, *claiming(ask("All"), pods=3)))
+    kept = claim("kept", ask(), on="b", devices=["d0"])
+    assert proved_on(decide(*nodes, kept, *claiming(ask("All")))) == ["a"]
 
 
-def test_alternatives_of_one_count_are_exact_and_others_are_named():
+def test_alternatives_are_exact_where_no_node_mixes_their_devices():
     nodes = fleet(a=[A, A], b=[H, H], c=["T4", "T4"])
     either = [ask(2, is_model(H)), ask(2, is_model(A))]
     assert proved_on(decide(*nodes, *claiming(either, pods=2))) == ["a", "b"]
     assert proved_wait(decide(*nodes, *claiming(either, pods=3)))
     assert proved_on(decide(*nodes, *claiming([ask(1, is_model("B200")), ask(2, is_model(A))]))) == ["a"]
-    documents = [*nodes, *holding("old", "b", "d0", "d1"), *claiming([ask(1, is_model(H)), either[1]])]
-    assert (nodes_of(decide(*documents)), "firstAvailable" in left_out(*documents)) == (["a"], True)
+    unlike = [ask(1, is_model(H)), either[1]]
+    assert proved_on(decide(*nodes, *claiming(unlike, pods=3))) == ["a", "b", "b"]
+    assert proved_wait(decide(*nodes, *claiming(unlike, pods=4)))
+    assert victims_of(decide(*nodes, *holding("old", "a", "d0"), *claiming(unlike, pods=3))) == {"old"}
+    later = plan(*nodes, *claiming(unlike, pods=3), *claiming(ask(1, is_model(A)), name="z"))["z"]
+    assert proved_wait(later)
+
+
+def test_alternatives_on_one_node_are_taken_in_turn_and_named():
+    nodes, either = fleet(a=[H, A, A, A], b=[A, A, A]), [ask(1, is_model(H)), ask(2, is_model(A))]
+    decision = decide(*nodes, *claiming(either, pods=3))
+    assert (sorted(nodes_of(decision)), decision.proof.optimal) == (["a", "a", "b"], False)
+    assert isinstance(decide(*nodes, *claiming(either, pods=4)).outcome, Wait)
+
+
+@pytest.mark.parametrize(
+    ("rule", "bad", "good"), [("matchAttribute", "ABAB", "AAAB"), ("distinctAttribute", "AAAB", "ABAB")]
+)
+def test_an_attribute_constraint_is_judged_by_the_free_devices(rule, bad, good):
+    constraints = [{rule: f"{DRIVER}/model"}]
+    kept = [claim(name, ask(2), on=name, devices=["d2", "d3"]) for name in "ab"]
+    for models, wanted in (({"a": bad, "b": good}, "b"), ({"a": good, "b": bad}, "a")):
+        assert nodes_of(decide(*fleet(**models), *kept, *claiming(ask(2), constraints=constraints))) == [
+            wanted
+        ]
+    two = claiming(ask(2), pods=2, constraints=constraints)
+    assert sorted(nodes_of(decide(*fleet(a="AAAB", b="AAAB"), *two))) == ["a", "b"]
 
 
 def test_match_attribute_is_exact_where_every_choice_meets_it():
@@ -246,6 +314,40 @@ def test_a_tainted_device_needs_a_toleration():
     assert proved_wait(decide(*nodes, *claiming(ask())))
     tolerant = ask(tolerations=[{"key": "broken", "operator": "Exists"}])
     assert proved_on(decide(*nodes, *claiming(tolerant))) == ["n"]
+
+
+def taint_rule(selector, effect="NoSchedule"):
+    spec = {"deviceSelector": selector, "taint": {"key": "broken", "effect": effect}}
+    return obj("DeviceTaintRule", "rule", spec, api_version="resource.k8s.io/v1alpha3")
+
+
+@pytest.mark.parametrize(
+    ("rule", "left"),
+    [
+        (taint_rule({}), 0),
+        (taint_rule({}, "None"), 3),
+        (taint_rule(None), 3),
+        (taint_rule({"driver": "other"}), 3),
+        (taint_rule({"driver": DRIVER, "pool": "a"}, "NoExecute"), 1),
+        (taint_rule({"pool": "a", "device": "d0"}), 2),
+        (taint_rule({"deviceClassName": "missing"}), 3),
+        (taint_rule({"deviceClassName": DRIVER, "selectors": selectors(is_model(H))}), 2),
+    ],
+)
+def test_a_rule_taints_the_devices_that_it_selects(rule, left):
+    nodes = fleet(a=[A, H], b=[A])
+    assert (
+        sum(each.allocatable.get(CLASS, 0) for each in cluster_of(*nodes, redacted(rule)).nodes.values())
+        == left
+    )
+    tolerant = ask(tolerations=[{"key": "broken", "operator": "Exists"}])
+    assert proved_on(decide(*nodes, rule, *claiming(tolerant, pods=3))) == ["a", "a", "b"]
+    catalog, (read,) = live_catalog(*nodes), objects(rule)
+    assert (
+        bool(catalog.update([read]).changes)
+        == bool(catalog.update(deletions=[read.key]).changes)
+        == (left < 3)
+    )
 
 
 @pytest.mark.parametrize(

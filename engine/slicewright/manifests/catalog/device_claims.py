@@ -14,6 +14,7 @@ from slicewright.manifests.catalog.unevaluated import leaving_out
 from slicewright.manifests.devices import index
 from slicewright.manifests.devices.demand import Demand, caveats, depends_on_order
 from slicewright.manifests.devices.index import Carried, Overcharged, User, is_same_uid
+from slicewright.manifests.devices.shares import MAX_SHARES, Share, is_whole
 from slicewright.manifests.kinds.base import PodSetSpec
 from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.schema.base import within
@@ -40,7 +41,8 @@ from slicewright.model import (
     amounts,
 )
 from slicewright.model.matching import NODE_NAME_FIELD, Term
-from slicewright.model.names import DEVICE_CLAIM_PREFIX, DEVICE_CLASS_PREFIX
+from slicewright.model.names import DEVICE_CLAIM_PREFIX, DEVICE_CLASS_PREFIX, THOUSANDTHS_PREFIX
+from slicewright.model.resources import WHOLE
 
 _Value = TypeVar("_Value")
 
@@ -125,7 +127,7 @@ class _GangDevices:
         self.pods_with_devices: dict[int, int] = {}
         self.claims_to_make = Counter[tuple[PodSet, ClaimSpec, str]]()
         """How many pods of a set still need the claim of each entry in their `resourceClaims`."""
-        lookup.reads.update((index.CLASSES, index.RESOURCES))
+        lookup.reads.update((index.CLASSES, index.RESOURCES, index.SHARES))
 
     def applied(self) -> Workload:
         users: dict[str, list[_Pods]] = {}
@@ -223,11 +225,11 @@ class _GangDevices:
         for pods in users:
             if claim.allocation and not pods.node:
                 pods.keep_to(claim.allocation.nodes)
-        if self.is_running and claim.pods:
-            # Kubernetes frees a claim when the last pod that it is reserved for has left.
+        if self.is_running:
+            # Kubernetes frees a claim when its last pod has left. Files often leave `reservedFor` out.
+            holders = {*dict(claim.pods), *self._related(index.BOUND_TO, name)}
             bound = {each.member.pod.key.name for each in users if each.member and each.node}
-            is_ours = bound.issuperset(dict(claim.pods))
-            if is_ours and self._split(self._allocated_amounts(key), users):
+            if holders and holders <= bound and self._split(self._allocated_amounts(key), users):
                 self.lookup.device_uses.add(Carried(key))
 
     def _add_unallocated(self, key: Key, claim: ResourceClaim, users: list[_Pods]) -> None:
@@ -267,10 +269,14 @@ class _GangDevices:
             return True
         for pod_set in self.workload.pod_sets:
             own, count = [each for each in users if each.pod_set is pod_set], pod_set.count
-            is_whole = pod_set.min_count in (None, count) and 0 < count == sum(each.count for each in own)
-            if is_whole and not any(amount % count for amount in total.values()):
+            if pod_set.min_count in (None, count) and 0 < count == sum(each.count for each in own):
+                part = Counter({name: amount // count for name, amount in total.items()})
+                for name in filter(is_whole, total):
+                    if rest := total[name] % count:
+                        self.lookup.device_uses.add(share := Share(THOUSANDTHS_PREFIX + name, name))
+                        part[share.name] = WHOLE * rest // count
                 for pods in own:
-                    pods.amounts.update({name: amount // count for name, amount in total.items()})
+                    pods.amounts += part
                 return True
         return False
 
@@ -284,7 +290,7 @@ class _GangDevices:
         self.lookup.reads.add(index.POOLS)
         try:
             with within(subject):
-                key = (spec, copies, node_filter)
+                key = (spec, copies, node_filter, bool(self.workload.queue), self.is_running)
                 demand = self._memoized(key, lambda: Demand(self.devices, *key))
         except InputError:
             self.lookup.reads.add(index.NODE_LABELS)
@@ -294,6 +300,7 @@ class _GangDevices:
         self.lookup.reads |= demand.reads
         self.unevaluated += demand.unevaluated if self.devices.classes else ["resource claims"]
         self.selections |= demand.selections
+        self.lookup.device_uses.update(demand.shares)
         for pods in users:
             if demand.options:
                 self.pods_with_devices[id(pods)] = pods.count
@@ -352,6 +359,8 @@ class _GangDevices:
                 self.lookup.device_uses.update(Overcharged(pods.node, name) for name in most - pods.amounts)
             elif pods.amounts != most:
                 self.unevaluated.append("device claims that differ between the pods of a set")
+        if any(not is_whole(name) and name not in self.devices.shares.counted for name in most):
+            self.unevaluated.append(f"claims that need over {MAX_SHARES} further resources")
         extended = self.devices.counted.extended
         own = {
             name: each
@@ -360,7 +369,7 @@ class _GangDevices:
         }
         return replace(
             _with_infos(pod_set, groups),
-            requests=amounts(Counter(own) + most),
+            requests=amounts(self.devices.shares.requests(Counter(own) + most)),
             claimed=tuple(sorted((most.keys() & extended.keys()) - own.keys())),
         )
 

@@ -96,7 +96,7 @@ class ObjectIndex:
     def record_workload_change(self, key: Key, before: Object | None, after: Object | None) -> Iterable[Key]:
         """Update the indexes for one changed pod or owner, and return the roots of other trees to rebuild."""
         is_pod = key.kind == "Pod"
-        if is_pod and self.devices.has_claims:
+        if is_pod and (self.devices.has_claims or (after and after.body.template.device_claims)):
             self.devices.record_pod_change(key, before, after)
         if is_pod and _is_plain_pod(before) and _is_plain_pod(after):
             return ()

@@ -1,24 +1,31 @@
 """Works out what a claim that is not yet allocated asks of a node."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from zlib import crc32
 
 from msgspec import Struct
 
 from slicewright.manifests.devices.index import ALLOCATIONS, NODE_LABELS, POOLS, DeviceIndex
 from slicewright.manifests.devices.inventory import selector
+from slicewright.manifests.devices.shares import Room, Share
 from slicewright.manifests.objects import Key
 from slicewright.manifests.schema.device_claims import (
     MAX_DEVICES,
     Alternative,
     AttributeConstraint,
     ClaimSpec,
+    DeviceId,
     Selection,
     selection_of,
 )
 from slicewright.manifests.schema.matching import named_nodes
 from slicewright.model import InputError, NodeFilter
 from slicewright.model.matching import NODE_NAME_FIELD, Term, term_accepts
+from slicewright.model.names import DEVICE_CLAIM_PREFIX
+from slicewright.model.resources import WHOLE
+
+_LACKING = repr(None)
 
 
 class _Option(Struct, frozen=True):
@@ -37,8 +44,17 @@ class _Option(Struct, frozen=True):
 class Demand:
     """What each of `copies` alike claims asks of a node that passes `node_filter`. Raises InputError."""
 
-    def __init__(self, index: DeviceIndex, spec: ClaimSpec, copies: int, node_filter: NodeFilter) -> None:
+    def __init__(
+        self,
+        index: DeviceIndex,
+        spec: ClaimSpec,
+        copies: int,
+        node_filter: NodeFilter,
+        is_queued: bool,
+        is_running: bool,
+    ) -> None:
         self.amounts = Counter[str]()
+        self.shares: list[Share | Room] = []
         self.node_selectors: list[tuple[Term, ...]] = []
         self.options: list[_Option] = []
         """The counted devices of each request."""
@@ -47,6 +63,11 @@ class Demand:
         """Why it cannot be allocated, whoever leaves."""
         self.reads: set[Key] = {POOLS}
         self._index, self._copies, self._node_filter = index, copies, node_filter
+        self._is_queued, self._is_running, self._is_constrained = (
+            is_queued,
+            is_running,
+            bool(spec.constraints),
+        )
         if spec.error:
             raise InputError(spec.error)
         for request in spec.requests:
@@ -105,13 +126,10 @@ class Demand:
             return
         options = list(self._options(request))
         if len(options) > 1:
-            self.unevaluated.append(
-                "the choice between the alternatives of firstAvailable"
-                if len(request) > 1
-                else "allocationMode All, on nodes with different numbers of devices"
-            )
-        # With no option left, no node will do. An empty supply already says so, and by name.
-        option = self._best(options) if options else _Option(request[:1], 1, () if supply.by_node else None)
+            option = self._choose(request, options)
+        else:
+            # With no option left, no node will do. An empty supply already says so, and by name.
+            option = options[0] if options else _Option(request[:1], 1, () if supply.by_node else None)
         if option.alternatives[0].is_admin:
             # It takes nothing, even of devices that are in use. They only have to be there.
             enough = (node for node, own in supply.by_node.items() if len(own) >= option.count)
@@ -182,17 +200,73 @@ class Demand:
         for count, nodes in sorted(by_count.items()):
             yield _Option((alternative,), count, None if len(nodes) == len(counts) else tuple(nodes))
 
-    def _best(self, options: Sequence[_Option]) -> _Option:
-        """Return the first option for which enough devices are free, or else the first."""
-        roomy = (each for each in options if sum(self._rooms(each).values()) >= self._copies)
-        return next(roomy, options[0]) if len(options) > 1 else options[0]
+    def _choose(self, request: tuple[Alternative, ...], options: Sequence[_Option]) -> _Option:
+        """Return one option that stands for these. It is exact if each node decides between them."""
+        counts = None if self._is_constrained else self._count_on_each_node(request, options)
+        # A queue is charged before the nodes are known, so it is charged rightly only for a single option.
+        if counts is None or self._is_queued:
+            self.unevaluated.append(
+                "the choice between the alternatives of firstAvailable"
+                if len(request) > 1
+                else "allocationMode All, on nodes with different numbers of devices"
+            )
+            for each in options:
+                if sum(self._rooms(each).values()) >= self._copies:
+                    return each
+            if self._is_constrained or request[0].is_admin:
+                return options[0]
+        least = min(each.count for each in options)
+        if counts is None:
+            self._add_room("firstAvailable", options, self._rooms_in_turn(options))
+            return _Option(request, least)
+        for count in sorted(set(counts.values()) - {least}) if not request[0].is_admin else ():
+            nodes = sorted(node for node, own in counts.items() if own == count)
+            for resource in self._index.counted.of_request(selection_of(request)):
+                name = _name(f"{resource} where a claim takes {count}", nodes)
+                self.shares.append(Share(name, resource, frozenset(nodes)))
+                self.amounts[name] += WHOLE * (count - least)
+        return _Option(request, least, tuple(counts))
+
+    def _count_on_each_node(
+        self, request: tuple[Alternative, ...], options: Sequence[_Option]
+    ) -> dict[str, int] | None:
+        """Return what the request takes on each node, unless that depends on which devices are free."""
+        everything, counts = self._index.supply(selection_of(request)).by_node, dict[str, int]()
+        for option in options:
+            for node, own in self._devices(option).items():
+                if len(own) < option.count or not self._may_use(node):
+                    continue
+                if counts.setdefault(node, option.count) != option.count or len(own) < len(everything[node]):
+                    return None
+        return counts
+
+    def _rooms_in_turn(self, options: Sequence[_Option]) -> Counter[str]:
+        """Return how many claims each node can meet, if each takes the first option that is left."""
+        rooms, taken = Counter[str](), set[DeviceId]()
+        for option in options:
+            for node, own in self._devices(option).items():
+                free = [each for each in own if each not in taken and self._index.is_free(each)]
+                rooms[node] += len(free) // option.count
+                taken.update(free[: len(free) - len(free) % option.count])
+        return rooms
+
+    def _add_room(self, what: str, identity: object, rooms: Mapping[str, int]) -> None:
+        """Keep the pods within what the free devices allow. Those of a running gang are no longer free."""
+        if not self._is_running:
+            self.reads.add(ALLOCATIONS)
+            room = Room(_name(f"devices that meet {what}", identity), tuple(sorted(rooms.items())))
+            self.shares.append(room)
+            self.amounts[room.name] += WHOLE
+
+    def _devices(self, option: _Option) -> Mapping[str, Collection[DeviceId]]:
+        by_node = self._index.supply(option.selection).by_node
+        return by_node if option.nodes is None else {node: by_node[node] for node in option.nodes}
 
     def _rooms(self, option: _Option) -> dict[str, int]:
         """Return how many times each node can meet the option from its free devices, if at all."""
         self.reads.add(ALLOCATIONS)
-        by_node = self._index.supply(option.selection).by_node
-        nodes = filter(self._may_use, by_node if option.nodes is None else option.nodes)
-        rooms = {node: sum(map(self._index.is_free, by_node[node])) // option.count for node in nodes}
+        usable = ((node, own) for node, own in self._devices(option).items() if self._may_use(node))
+        rooms = {node: sum(map(self._index.is_free, own)) // option.count for node, own in usable}
         return {node: room for node, room in rooms.items() if room}
 
     def _constrain(self, constraint: AttributeConstraint) -> None:
@@ -205,34 +279,30 @@ class Demand:
             self.unevaluated.append(name)
             return
         supplies = [self._index.supply(each.selection).by_node for each in options]
-        total, candidates = sum(each.count for each in options), set(supplies[0]).intersection(*supplies)
-        possible, is_exact = [], True
+        counts, candidates = [each.count for each in options], set(supplies[0]).intersection(*supplies)
+        possible: dict[str, list[dict[DeviceId, str]]] = {}
+        is_exact = True
         for node in candidates:
             values = [
                 {key: repr(each.attributes.get(constraint.attribute)) for key, each in own[node].items()}
                 for own in supplies
             ]
-            merged = Counter({key: value for own in values for key, value in own.items()}.values())
-            lacking = merged.pop(repr(None), 0)
-            if constraint.is_distinct:
-                can_hold, always_holds = len(merged) >= total, len(merged) == merged.total()
-            else:
-                can_hold = any(
-                    count >= total
-                    and all(
-                        [*own.values()].count(value) >= each.count
-                        for own, each in zip(values, options, strict=True)
-                    )
-                    for value, count in merged.items()
-                )
-                always_holds = len(merged) == 1
-            if can_hold:
-                possible.append(node)
-                is_exact &= not lacking and (always_holds or total == 1)
+            if _times_met(constraint, counts, values):
+                possible[node], merged = values, _tally(values)
+                always_holds = len(merged) == (merged.total() if constraint.is_distinct else 1)
+                is_exact &= _LACKING not in merged and (always_holds or sum(counts) == 1)
         if len(possible) < len(candidates):
             self.node_selectors.append(named_nodes(possible))
         if not is_exact:
             self.unevaluated.append(name)
+            rooms = {
+                node: _times_met(constraint, counts, list(map(self._only_free, values)))
+                for node, values in possible.items()
+            }
+            self._add_room(name, (constraint, options), rooms)
+
+    def _only_free(self, values: dict[DeviceId, str]) -> dict[DeviceId, str]:
+        return {device: value for device, value in values.items() if self._index.is_free(device)}
 
     def _counts(self, alternative: Alternative) -> dict[str, int]:
         return {node: len(own) for node, own in self._index.supply((alternative.devices,)).by_node.items()}
@@ -248,6 +318,29 @@ class Demand:
         return terms is None or any(
             each and term_accepts(each, labels | {NODE_NAME_FIELD: name}) for each in terms
         )
+
+
+def _tally(values: Sequence[dict[DeviceId, str]]) -> Counter[str]:
+    return Counter({device: value for own in values for device, value in own.items()}.values())
+
+
+def _times_met(
+    constraint: AttributeConstraint, counts: Sequence[int], values: Sequence[dict[DeviceId, str]]
+) -> int:
+    """Return at most how many claims can meet a constraint, given the attribute of each request's devices."""
+    merged, total = _tally(values), sum(counts)
+    del merged[_LACKING]
+    tallies = [(Counter(own.values()), count) for own, count in zip(values, counts, strict=True)]
+    if constraint.is_distinct:
+        most = merged.total() // total
+        return max(n for n in range(most + 1) if sum(min(n, each) for each in merged.values()) >= n * total)
+    return sum(
+        min(each // total, *(own[value] // count for own, count in tallies)) for value, each in merged.items()
+    )
+
+
+def _name(what: str, identity: object) -> str:
+    return f"{DEVICE_CLAIM_PREFIX}{what} ({crc32(repr(identity).encode()):08x})"
 
 
 def caveats(index: DeviceIndex, selection: Selection) -> Iterator[str]:
