@@ -1,5 +1,6 @@
 """The `slicewright` command. A subcommand such as `plan` is the function `plan` in the module `plan`."""
 
+import gc
 import io
 import os
 import signal
@@ -95,7 +96,15 @@ def _run(arguments: Sequence[str]) -> int:
 
 
 def _import_command(name: str) -> Callable[..., None]:
-    command: Callable[..., None] = getattr(import_module(f"{__name__}.{name}"), name)
+    if (module := f"{__name__}.{name}") not in sys.modules and gc.isenabled():
+        # Modules stay until the end, and searching them for garbage took a tenth of a short run.
+        gc.disable()
+        try:
+            import_module(module)
+            gc.freeze()
+        finally:
+            gc.enable()
+    command: Callable[..., None] = getattr(import_module(module), name)
     return command
 
 
