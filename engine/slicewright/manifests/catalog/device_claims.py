@@ -79,10 +79,8 @@ def with_devices(
     lookup: ObjectLookup,
 ) -> Workload:
     """Return the workload with its devices. `specs` match its pod sets. A bad claim raises InputError."""
-    if not (
-        [each for each in specs if each.template.device_claims]
-        or [each for each in members if each.pod.body.template.device_claims]
-    ):
+    claims = [each.pod.body.template.device_claims for each in members]
+    if not any(claims + [each.template.device_claims for each in specs]):
         asked = [name for each in workload.pod_sets for name, _ in each.requests if "/" in name]
         if asked:
             lookup.reads.add(index.CLASSES)
