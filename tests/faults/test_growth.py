@@ -15,6 +15,7 @@ from tests.e2e.objects import (
     block,
     gpu_job,
     in_group,
+    job,
     queues,
     rack,
     slice_template,
@@ -30,7 +31,8 @@ from tests.testbed.stand_ins.operators import RayClusterController, RayJobContro
 
 LONG = 1000
 IN_TEAM = {"metadata": {"labels": {f"{KUEUE}/queue-name": "team"}}}
-HEAD = template("cpu", 1, tolerations=[{"operator": "Exists"}])
+ANY = [{"operator": "Exists"}]
+HEAD = template("cpu", 1, tolerations=ANY)
 V5P = {f"{GKE}gke-tpu-accelerator": "tpu-v5p-slice", f"{GKE}gke-tpu-topology": "2x2x2"}
 STATIC_SLICE = {"hosts": 2, "pods": template(TPU, 4, nodeSelector=V5P)}
 
@@ -175,6 +177,31 @@ async def test_a_gang_is_preempted_with_the_pods_that_it_has_gained_and_those_th
     await cluster.run(urgent(3))
     await cluster.settle()
     assert (cluster.pods("train"), cluster.retries_spent("train")) == ([], 0)
+
+
+@pytest.mark.parametrize("leader_changes", [False, True])
+@pytest.mark.parametrize(("hosts", "gpus"), [(1, 24), (2, 32), (1, 0)])
+@on_testbed
+async def test_a_ray_cluster_that_asked_for_too_much_comes_back_as_it_ran(
+    cluster, hosts, gpus, leader_changes
+):
+    RayClusterController(cluster.kube)
+    await cluster.start(rack("a", 4), quota(gpus), merged(ray(workers(0, hosts)), IN_TEAM))
+    await cluster.running("ray", 1)
+    autoscale(cluster, workers(6, hosts))
+    await cluster.settle()
+    await cluster.run(job("urgent", 4, template("cpu", 200, priority="high", tolerations=ANY), "team"))
+    assert cluster.suspended("RayCluster") == {"ray"}
+    if leader_changes:
+        await change_leader(cluster)
+    await cluster.finish("urgent")
+    await cluster.settle()
+    assert (len(bound(cluster, "ray")), await gpus_charged(cluster, "ray")) == (1 + gpus // 8, gpus)
+    assert cluster.events("PlanFailed") + cluster.events("RolledBack") == []
+    queue = cluster.kube.get("ClusterQueue", "team")
+    cluster.kube.patch(queue, {"spec": quota(96)[-1]["spec"]})
+    cluster.create(rack("b", 8))
+    await cluster.running("ray", 1 + 6 * hosts)
 
 
 @on_testbed
@@ -424,5 +451,6 @@ def quota(gpus):
 async def gpus_charged(cluster, name):
     await asyncio.sleep(15)
     views = (cluster.service.leader.engine, await cluster.snapshot())
-    [gpus] = {dict(each.cluster.workloads[f"default/{name}"].admission.usage)["any", GPU] for each in views}
+    usages = (dict(each.cluster.workloads[f"default/{name}"].admission.usage) for each in views)
+    [gpus] = {each.get(("any", GPU), 0) for each in usages}
     return gpus

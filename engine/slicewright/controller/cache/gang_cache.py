@@ -23,7 +23,7 @@ from slicewright.controller.kinds import (
     WATCHED,
     key_for,
 )
-from slicewright.controller.own_annotations import SUSPENDED
+from slicewright.controller.own_annotations import PLANNED, SUSPENDED
 from slicewright.controller.policy import LivePolicy
 from slicewright.controller.redaction import redact
 from slicewright.kube.informers import Informers
@@ -84,11 +84,15 @@ class GangCache:
         return node is not None and node.ready and not node.cordoned
 
     def use_key(self, key: bytes) -> None:
-        """Sign and verify with this key. What the pods record is read again if it is a new one."""
+        """Sign and verify with this key. What objects record is read again if it is a new one."""
         if key != self.signer.key:
             self.signer.key = key
             for pod in self.informers[POD].values():
                 self.feed.on_change(POD, pod, pod)
+            for kind in SUSPENDABLE:
+                for owner in self.informers[kind].values():
+                    if PLANNED in annotations_of(owner):
+                        self.feed.on_change(kind, owner, owner)
             for state in self.states.values():
                 state.pod_nodes = None
 

@@ -79,7 +79,7 @@ class ObjectFeed:
 
     def _read(self, kind: Kind, obj: Json) -> Object:
         # A pod that waits is annotated again and again, and none of that must cost a read of its gang.
-        trusted = (own_annotations.PLANNED,) if kind is POD and node_of(obj) else ()
+        trusted = (own_annotations.PLANNED,) if kind is not POD or node_of(obj) else ()
         return from_dict(self._transform(kind, self.signer.verified(obj, *trusted)), "the cluster")
 
     def _apply(self, objects: list[Object], deletions: list[Key]) -> None:

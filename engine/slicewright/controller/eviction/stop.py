@@ -5,6 +5,8 @@ refused eviction stands.
 """
 
 import asyncio
+import time
+from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from http import HTTPStatus
@@ -18,7 +20,7 @@ from slicewright.controller.kinds import JOB, kind_of
 from slicewright.kube.api import ApiError
 from slicewright.kube.objects import Json, key_of, uid_of
 from slicewright.kube.writer import Writer
-from slicewright.manifests import HOLD_ANNOTATION
+from slicewright.manifests import HOLD_ANNOTATION, AdmittedPodSet, Planned, encode_planned
 from slicewright.model import SlicewrightError
 from slicewright.runtime.pod_nodes import Pod
 
@@ -117,13 +119,27 @@ class Stop:
                 raise
             self._why_evicts_all = f"it cannot be suspended ({error})"
 
+    def _size_patch(self, owner: Json) -> dict[str, str | None]:
+        """Record how many autoscaled pods ran, if more were waiting. The owner's count includes those."""
+        gang = self._state.gang
+        if not gang.least or gang.suspended:
+            return {}
+        if not gang.additions:
+            return own_annotations.removal_patch(own_annotations.PLANNED)
+        counts = Counter(pod.pod_set for pod in gang.running)
+        pod_sets = {name: AdmittedPodSet(counts[name]) for name in gang.least}
+        size = Planned("", 0, counts.total(), round(time.time(), 3), pod_sets=pod_sets)
+        return self._cache.signer.signed(owner, own_annotations.PLANNED, encode_planned(size))
+
     async def _suspend(self, owner: Json) -> None:
         text = own_annotations.json_value(why=self._why)
         # A new leader would take the plan of the run that ends here for that of the next run.
         without_plan = own_annotations.removal_patch(HOLD_ANNOTATION)
         reply = await self._writer.annotate(
             owner,
-            without_plan | self._cache.signer.signed(owner, own_annotations.SUSPENDED, text),
+            without_plan
+            | self._size_patch(owner)
+            | self._cache.signer.signed(owner, own_annotations.SUSPENDED, text),
             suspension_patch(owner, suspend=True),
             dry_run=self._dry_run,
             is_wanted=self._is_wanted,

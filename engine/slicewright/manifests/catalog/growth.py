@@ -14,8 +14,10 @@ from slicewright.manifests.catalog.pod_counts import pods_per_unit
 from slicewright.manifests.catalog.ranks import assign_ranks
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.kinds.base import PodPosition, PodSetSpec
+from slicewright.manifests.names import PLANNED_ANNOTATION
 from slicewright.manifests.objects import Meta, Object
-from slicewright.manifests.own_annotations import Planned
+from slicewright.manifests.own_annotations import Planned, decode_planned
+from slicewright.model import InputError
 
 _ANY_RANK = 2**62
 
@@ -45,6 +47,29 @@ def may_grow(sources: GangSources) -> bool:
     if sources.kueue or sources.owner_spec.suspended or (sources.owner and sources.owner.meta.terminating):
         return False
     return any(pod.body.node and not pod.meta.terminating for pod in sources.active_pods)
+
+
+def as_stopped(pod_sets: list[PodSetSpec], sources: GangSources) -> list[PodSetSpec]:
+    """Cut the autoscaled pod sets of a pending gang to the size that it was stopped at, if that is recorded.
+
+    A suspended RayCluster keeps the count that its autoscaler last asked for, which may never fit.
+    """
+    text = sources.owner.meta.annotations.get(PLANNED_ANNOTATION) if sources.owner else None
+    if not text or sources.kueue or sources.owner_spec.starts_in_stages:
+        return pod_sets
+    try:
+        recorded = decode_planned(text).pod_sets
+    except InputError:
+        return pod_sets
+
+    def cut(pod_set: PodSetSpec) -> PodSetSpec:
+        if pod_set.autoscales_from is None or pod_set.name not in recorded:
+            return pod_set
+        size, count = run_size(pod_set), max(pod_set.autoscales_from, recorded[pod_set.name].count)
+        count = min(pod_set.count, -(-count // size) * size)
+        return replace(pod_set, count=count, due=count)
+
+    return [cut(each) for each in pod_sets]
 
 
 def split(whole: Part, sources: GangSources, record: Planned | None) -> Split:

@@ -96,6 +96,8 @@ class _WorkloadBuilder:
         pod_sets = list(still_needed(spec, sources, self.found.pods))
         if self.is_bound:
             pod_sets = list(cap_missing_pods(pod_sets, len(self.active_pods)))
+        else:
+            pod_sets = growth.as_stopped(pod_sets, sources)
         parts, added = self._without_added_pods(pod_sets)
         declared, pod_sets = pod_sets, [part.pod_set for part in parts]
         members = [member for part in parts for member in part.members()]
