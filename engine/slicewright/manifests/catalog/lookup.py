@@ -79,7 +79,8 @@ class ObjectIndex:
         if before and after and before.body == after.body:
             return
         if key.kind == "Node":
-            for shape in self.tpu_hosts.record_change(before and before.body, after and after.body):
+            nodes = before.body if before else None, after.body if after else None
+            for shape in self.tpu_hosts.record_change(*nodes):
                 yield from self._readers[_TPU_HOSTS._replace(name=shape)]
         for changed in self.storage.record_change(key, before, after) if key.kind != "Node" else ():
             yield from self._readers[changed]

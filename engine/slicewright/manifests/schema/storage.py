@@ -301,7 +301,7 @@ def _malformed(_json: bytes, _meta: Meta, error: str) -> Malformed:
 
 
 def _kind(group: str, name: str, schema: type, read: Callable[[Any, Meta], object], **more: Any) -> Kind:
-    more = {"read_invalid": _malformed, "when_invalid": USERS_ARE_INVALID} | more
+    more = {"read_invalid": _malformed, "when_invalid": USERS_ARE_INVALID, **more}
     return Kind(group=group, name=name, is_built_in=True, schema=schema, read=read, **more)
 
 
