@@ -8,6 +8,8 @@ from slicewright.controller import own_annotations
 from slicewright.kube.kinds import POD, Kind
 from slicewright.kube.objects import Json, node_of
 from slicewright.manifests import Catalog, Key, Object, Update, from_dict
+from slicewright.manifests.registry import KINDS
+from slicewright.manifests.schema.base import USERS_ARE_INVALID
 from slicewright.model import InputError
 
 log = logging.getLogger(__name__)
@@ -80,7 +82,11 @@ class ObjectFeed:
     def _read(self, kind: Kind, obj: Json) -> Object:
         # A pod that waits is annotated again and again, and none of that must cost a read of its gang.
         trusted = (own_annotations.PLANNED,) if kind is not POD or node_of(obj) else ()
-        return from_dict(self._transform(kind, self.signer.verified(obj, *trusted)), "the cluster")
+        found = from_dict(self._transform(kind, self.signer.verified(obj, *trusted)), "the cluster")
+        # Unlike a file, a watch may have an earlier version, which is better than doing without the object.
+        if found.error and KINDS[found.key[:2]].when_invalid != USERS_ARE_INVALID:
+            raise InputError(f"{found}: {found.error}")
+        return found
 
     def _apply(self, objects: list[Object], deletions: list[Key]) -> None:
         update = self._catalog.update(objects, deletions)
