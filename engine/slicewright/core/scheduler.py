@@ -100,7 +100,9 @@ class Scheduler:
         if workload.joins and not workload.error:
             index.set_time(now)
             return decide_added(index, workload, budget, partial(self._search, now, solve, explain))
-        return self._search(now, solve, explain, workload, budget)
+        # The same as `_search`, whose call would cost the quickest decisions a few percent.
+        context = DecisionContext(index, workload, now, solve, budget, self._kernels)
+        return run_decision(context, self._options_cache, explain)
 
     def _search(self, now: int, solve: Solve, explain: bool, workload: Workload, budget_ms: int) -> Decision:
         context = DecisionContext(self._index, workload, now, solve, budget_ms, self._kernels)
