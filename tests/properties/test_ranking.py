@@ -7,6 +7,7 @@ import pytest
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.topology import domain_of, levels_of
 from slicewright.model import Fit, Preempt
+from tests.builders import GPU
 from tests.oracle.costs import PlacementCost
 from tests.oracle.placements import Placements
 from tests.oracle.search import resized
@@ -46,13 +47,22 @@ def test_a_preemptor_is_placed_as_well_as_the_freed_room_allows(family):
             assert cost(outcome.placement) <= least, seed
 
 
+def reluctance(audit_context, spec, name):
+    """A pod without GPUs prefers a node that has none, and then one whose GPUs are all taken."""
+    gpus = audit_context.cluster.nodes[name].allocatable.get(GPU, 0)
+    if GPU in dict(spec.requests) or not gpus:
+        return 0
+    return 1 + (audit_context.taken_on({name}, set())[name][GPU] < gpus)
+
+
 def test_unconstrained_pods_go_one_at_a_time_to_the_fullest_node():
     tried = 0
-    for seed, _, placed, rooms in plain_fits():
+    for seed, audit_context, placed, rooms in plain_fits():
         if not placed.spec.topology.levels:
-            slots = [name for name in sorted(rooms, key=rooms.get) for _ in range(rooms[name])]
-            used = Counter(rooms[node.name] for node in placed.nodes)
-            assert used == Counter(rooms[name] for name in slots[: placed.spec.count]), seed
+            rank = {name: (reluctance(audit_context, placed.spec, name), rooms[name]) for name in rooms}
+            slots = [name for name in sorted(rooms, key=rank.get) for _ in range(rooms[name])]
+            used = Counter(rank[node.name] for node in placed.nodes)
+            assert used == Counter(rank[name] for name in slots[: placed.spec.count]), seed
             tried += 1
     assert tried >= 5
 
