@@ -75,3 +75,8 @@ def test_a_gang_that_has_just_grown_is_no_victim_of_a_later_decision():
     scheduler = scheduler_of(rack("a", 2), running(job("gang"), ["a1"]))
     first, second = scheduler.plan([added(priority=9), job("urgent", priority=5)], NOW)
     assert (waits(first), waits(second)) == (False, True)
+
+
+def test_nobody_is_evicted_to_grow_a_gang_that_lacks_a_pod():
+    state = [rack("a", 2), running(job("gang", pods(2)), ["a1", ""]), running(job("other"), ["a2"])]
+    assert f"{GANG} lacks a pod" in decide(state, added(priority=9)).outcome.message

@@ -31,6 +31,9 @@ def decide_added(
         added, pod_sets=tuple(with_requirements(each.pod_set, each.required()) for each in places)
     )
     gang = index.cluster.workloads[added.joins]
+    if gang.name in index.holder_index.incomplete and all(each.min_count is None for each in gang.pod_sets):
+        # Such a gang is stopped unless the pod is replaced, and the victims would have gone for nothing.
+        within = replace(within, cannot_preempt=within.cannot_preempt or f"{gang.name} lacks a pod")
     undo = [] if gang.protected else index.apply([replace(gang, protected=True)])
     try:
         for near in () if added.name in index.holds.in_force else _near_the_gang(within, places):
