@@ -248,6 +248,29 @@ async def test_an_added_pod_does_not_take_the_node_that_a_lost_one_will_need(clu
 
 
 @on_testbed
+async def test_nobody_is_evicted_to_grow_a_gang_that_has_a_pod_on_a_dead_node(cluster):
+    await cluster.start(rack("a", 3), preemptWithoutQueues=True)
+    lost, _ = await cluster.run(scalable(2, priority="high"))
+    await cluster.run(gpu_job("other", 1))
+    cluster.kill_node(lost)
+    await asyncio.sleep(1)
+    scale(cluster, 3)
+    await cluster.until(cluster.suspended, "a gang is suspended", LONG)
+    assert (cluster.suspended(), cluster.events("Preempted")) == ({"train"}, [])
+
+
+@on_testbed
+async def test_a_pod_on_a_dead_node_gets_the_free_node_before_an_added_pod(cluster):
+    await cluster.start(rack("a", 3))
+    lost, _ = await cluster.run(scalable(2))
+    cluster.kill_node(lost)
+    await asyncio.sleep(1)
+    scale(cluster, 3)
+    await asyncio.sleep(LONG)
+    assert (len(bound(cluster)), cluster.events("Grew"), cluster.events("RolledBack")) == (2, [], [])
+
+
+@on_testbed
 async def test_the_last_pod_that_was_added_is_replaced_ahead_of_a_waiting_gang(cluster):
     await cluster.start(rack("a", 3))
     await cluster.run(scalable(2))

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from slicewright.model import Flavor, Layer, Phase, Quota, WaitCode
+from slicewright.model import Flavor, Layer, Phase, Quota, Taint, WaitCode
 from tests.audit.decisions import faults, victim
 from tests.builders import GPU, NOW, RACK, job, nodes_of, pods, queue, rack, running, victims_of
 from tests.scheduling import decide, reasons, scheduler_of, waits
@@ -80,3 +80,13 @@ def test_a_gang_that_has_just_grown_is_no_victim_of_a_later_decision():
 def test_nobody_is_evicted_to_grow_a_gang_that_lacks_a_pod():
     state = [rack("a", 2), running(job("gang", pods(2)), ["a1", ""]), running(job("other"), ["a2"])]
     assert f"{GANG} lacks a pod" in decide(state, added(priority=9)).outcome.message
+
+
+@pytest.mark.parametrize("fault", [{"ready": False}, {"taints": (Taint("broken", "", "NoExecute"),)}, None])
+def test_added_pods_wait_while_their_gang_has_a_pod_on_a_failed_node(fault):
+    failed, *others = rack("a", 3)
+    nodes = [*others, *([replace(failed, **fault)] if fault else [])]
+    whole, elastic = pods(2), replace(pods(2), min_count=1)
+    wait = decide([nodes, running(job("gang", whole), ["a1", "a2"])], added()).outcome
+    assert wait.message == f"{GANG} must first replace its pod on a1, which has failed"
+    assert nodes_of(decide([nodes, running(job("gang", elastic), ["a1", "a2"])], added())) == ["a3"]

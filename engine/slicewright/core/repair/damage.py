@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slicewright.core.whatif.changes import LOWEST_PRIORITY
-from slicewright.core.whatif.pod_sets import levels_of, untolerated, with_flavors, with_requirements
+from slicewright.core.whatif.pod_sets import can_keep_pods, levels_of, with_flavors, with_requirements
 from slicewright.model import Cluster, Node, PodSet, Policy, QuotaCharge, Requirement, Shape, Workload
 from slicewright.model.matching import NODE_NAME_FIELD, Term
 from slicewright.model.names import DEGRADED, HEALTHY, PARTITION_STATE_LABELS
@@ -76,7 +76,7 @@ def gang_states(
             alive = {
                 name
                 for name in set(assignment.nodes) - failed
-                if _can_keep_pods(cluster.nodes.get(name), pod_set)
+                if can_keep_pods(cluster.nodes.get(name), pod_set)
             }
             healthy = {pod: cluster.nodes[pod.node] for pod in pods if pod.node in alive}
             members.append(
@@ -93,7 +93,7 @@ def is_damaged(cluster: Cluster, workload: Workload, failed: Set[str]) -> bool:
         pod_set = with_flavors(cluster, specs[assignment.pod_set], assignment.flavors)
         label = PARTITION_STATE_LABELS[pod_set.slice.shape.level] if pod_set.slice else ""
         for name in set(assignment.nodes):
-            if name in failed or not _can_keep_pods(cluster.nodes.get(name), pod_set):
+            if name in failed or not can_keep_pods(cluster.nodes.get(name), pod_set):
                 return True
             if cluster.nodes[name].labels.get(label, HEALTHY) not in (HEALTHY, DEGRADED):
                 return True
@@ -131,10 +131,3 @@ def without_pods(workload: Workload, pods: Set[GangPod]) -> Workload:
         for each in workload.admission.assignments
     )
     return replace(workload, admission=replace(workload.admission, assignments=assignments))
-
-
-def _can_keep_pods(node: Node | None, pod_set: PodSet) -> bool:
-    """Return whether running pods can stay on the node. A cordon or a NoSchedule taint does not stop them."""
-    if node is None or not node.ready:
-        return False
-    return not any(taint.effect == "NoExecute" for taint in untolerated(pod_set, node.taints))

@@ -7,14 +7,16 @@ from msgspec.structs import replace
 from slicewright.core.index import Index
 from slicewright.core.placement.growth import placed_before
 from slicewright.core.whatif.pod_sets import (
+    can_keep_pods,
     levels_of,
     nearby_domains,
     outside,
     same_domain,
     same_label,
+    with_flavors,
     with_requirements,
 )
-from slicewright.model import Decision, Fit, PodSet, Proof, Wait, Workload
+from slicewright.model import Cluster, Decision, Fit, PodSet, Proof, Wait, Workload
 from slicewright.model.matching import Term
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS
 
@@ -31,7 +33,7 @@ def decide_added(
         added, pod_sets=tuple(with_requirements(each.pod_set, each.required()) for each in places)
     )
     gang = index.cluster.workloads[added.joins]
-    if gang.name in index.holder_index.incomplete and all(each.min_count is None for each in gang.pod_sets):
+    if gang.name in index.holder_index.incomplete and _needs_all_pods(gang):
         # Such a gang is stopped unless the pod is replaced, and the victims would have gone for nothing.
         within = replace(within, cannot_preempt=within.cannot_preempt or f"{gang.name} lacks a pod")
     undo = [] if gang.protected else index.apply([replace(gang, protected=True)])
@@ -52,10 +54,28 @@ def _why_not_now(index: Index, added: Workload) -> str:
         return (
             f"its pods are added to {added.joins}, which {'does not run' if holder is None else 'is leaving'}"
         )
-    admission, queue = index.holder_index.workload_of[holder].admission, index.cluster.queue_of(added)
+    gang = index.holder_index.workload_of[holder]
+    admission, queue = gang.admission, index.cluster.queue_of(added)
     if admission and queue and admission.cluster_queue not in ("", queue.name):
         return f"{added.joins} runs in queue {admission.cluster_queue}, and its new pods are in {queue.name}"
+    # Such a pod still counts as bound, so no room is kept for it yet. Without room, its gang is stopped.
+    if _needs_all_pods(gang) and (node := next(_failed_nodes(index.cluster, gang), "")):
+        return f"{added.joins} must first replace its pod on {node}, which has failed"
     return ""
+
+
+def _needs_all_pods(gang: Workload) -> bool:
+    return all(each.min_count is None for each in gang.pod_sets)
+
+
+def _failed_nodes(cluster: Cluster, gang: Workload) -> Iterator[str]:
+    specs = {each.name: each for each in gang.pod_sets}
+    for each in gang.admission.assignments if gang.admission else ():
+        if each.pod_set in specs:
+            pod_set = with_flavors(cluster, specs[each.pod_set], each.flavors)
+            for name in filter(None, each.nodes):
+                if not can_keep_pods(cluster.nodes.get(name), pod_set):
+                    yield name
 
 
 class _GangPlace:

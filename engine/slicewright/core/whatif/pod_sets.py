@@ -117,6 +117,13 @@ def untolerated(pod_set: PodSet, taints: Iterable[Taint]) -> list[Taint]:
     ]
 
 
+def can_keep_pods(node: Node | None, pod_set: PodSet) -> bool:
+    """Return whether running pods can stay on the node. A cordon or a NoSchedule taint does not stop them."""
+    if node is None or not node.ready:
+        return False
+    return not any(taint.effect == "NoExecute" for taint in untolerated(pod_set, node.taints))
+
+
 def may_start_on(pod_set: PodSet, node: Node) -> bool:
     """Return whether the pods pass the node's labels, taints and state. Other pods are not looked at."""
     node_filter, fields = pod_set.node_filter, {**node.labels, NODE_NAME_FIELD: node.name}
