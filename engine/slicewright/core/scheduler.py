@@ -43,13 +43,18 @@ class Scheduler:
     """An in-memory cluster that decides where pending workloads run and which workloads they preempt.
 
     It is not thread-safe. Times are Unix seconds. With `kernels=False` the CP-SAT solver answers without the
-    native kernels, which is how the kernels are tested.
+    native kernels, which is how the kernels are tested. With `remember=False` it works out every wait anew,
+    which is how waits are timed.
     """
 
     def __init__(
-        self, policy: Policy | None = None, entities: Iterable[Entity] = (), kernels: bool = True
+        self,
+        policy: Policy | None = None,
+        entities: Iterable[Entity] = (),
+        kernels: bool = True,
+        remember: bool = True,
     ) -> None:
-        self._index = Index(policy or Policy(), entities)
+        self._index = Index(policy or Policy(), entities, remember)
         self._options_cache, self._kernels = FlavorOptionsCache(self._index), kernels
 
     @property
@@ -90,7 +95,8 @@ class Scheduler:
     ) -> Decision:
         """Decide one workload as if no other were pending.
 
-        This changes nothing, and does not audit the decision.
+        This changes nothing, and does not audit the decision. A proved wait is remembered, for every
+        workload that asks for the same, until a change or the time could end it.
         """
         index = self._index
         if not index.add_columns(workload, now):

@@ -1,18 +1,32 @@
 """The decision for one workload.
 
 A workload keeps its hold if that is still valid. Otherwise it gets the best outcome in any of its flavors, or
-the reasons why it waits.
+the reasons why it waits. A proved wait is remembered.
 """
 
-from slicewright.core.decide.flavor_scan import scan_flavors
+from collections.abc import Hashable
+
+from slicewright.core.decide.flavor_scan import UNEXPLAINED, scan_flavors
 from slicewright.core.decide.keep_hold import keep_hold
 from slicewright.core.decide.partial_admission import largest_admission
+from slicewright.core.decide.requests import request_of
 from slicewright.core.placement.context import DecisionContext
-from slicewright.core.placement.flavor_options import FlavorOptionsCache
+from slicewright.core.placement.flavor_options import FlavorOptions, FlavorOptionsCache
 from slicewright.core.placement.slice_plans import resolve_existing_slices
-from slicewright.model import Decision, InputError, Invalid, Proof, Wait, WaitCode, WaitReason, Workload
+from slicewright.model import (
+    Decision,
+    InputError,
+    Invalid,
+    Outcome,
+    Proof,
+    Wait,
+    WaitCode,
+    WaitReason,
+    Workload,
+)
 
 _PROVED = Proof(optimal=True)
+_UNKNOWN = None, None
 
 
 def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool) -> Decision:
@@ -59,18 +73,39 @@ def _decide_from_scratch(
     context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool
 ) -> Decision:
     """Search for the workload's best outcome, without regard to any hold that it has."""
-    workload, fleet = context.workload, context.index.fleet
+    workload, index = context.workload, context.index
     flavor_options = options_cache.of(workload)
     if isinstance(flavor_options, Wait):
         return Decision(workload.name, flavor_options, _PROVED, workload.warnings)
-    if flavor_options.names_slices or workload.name in fleet.slice_table.owned:
-        with fleet.holders.assumed_gone(resolve_existing_slices(context)):
-            outcome, proof = largest_admission(context, options_cache, flavor_options, explain)
-    elif flavor_options.may_shrink:
-        outcome, proof = largest_admission(context, options_cache, flavor_options, explain)
-    else:
-        outcome, proof = scan_flavors(context, flavor_options, explain)
+    # The key costs a quick fit several percent, so it is made only once there is a wait.
+    facts = index.memo.facts()
+    key = _wait_key(context) if facts else None
+    outcome, proof = facts.get(key, _UNKNOWN)
+    if outcome is None or (explain and outcome is UNEXPLAINED):
+        outcome, proof = _search(context, options_cache, flavor_options, explain)
+        if isinstance(outcome, Wait) and proof.optimal and (key := key or _wait_key(context)):
+            index.memo.add(key, (outcome, proof))
+    elif not explain:
+        outcome = UNEXPLAINED
     return Decision(workload.name, outcome, proof, workload.warnings + flavor_options.warnings)
+
+
+def _wait_key(context: DecisionContext) -> Hashable | None:
+    """Return the key of the workload's wait. It has the budget, so that no answer depends on earlier ones."""
+    request = request_of(context.index, context.workload)
+    return request and (request, context.budget_ms)
+
+
+def _search(
+    context: DecisionContext, options_cache: FlavorOptionsCache, flavor_options: FlavorOptions, explain: bool
+) -> tuple[Outcome, Proof]:
+    fleet = context.index.fleet
+    if flavor_options.names_slices or context.workload.name in fleet.slice_table.owned:
+        with fleet.holders.assumed_gone(resolve_existing_slices(context)):
+            return largest_admission(context, options_cache, flavor_options, explain)
+    if flavor_options.may_shrink:
+        return largest_admission(context, options_cache, flavor_options, explain)
+    return scan_flavors(context, flavor_options, explain)
 
 
 def _invalid(workload: Workload, message: str) -> Decision:

@@ -11,7 +11,7 @@ from slicewright.model import Fit, Fungibility, Outcome, Preempt, Proof, Wait
 
 _ASSIGNMENTS_ALWAYS_TRIED = 2
 _PROVED = Proof(optimal=True)
-_UNEXPLAINED = Wait("it does not fit")
+UNEXPLAINED = Wait("it does not fit")
 
 
 def scan_flavors(
@@ -32,7 +32,7 @@ def scan_flavors(
     for attempt in attempts:
         proved = proved and attempt.proved
     if best is None or best.outcome is None:
-        wait = explain_wait(context, flavor_options.assignments, proved) if explain else _UNEXPLAINED
+        wait = explain_wait(context, flavor_options.assignments, proved) if explain else UNEXPLAINED
         return wait, Proof(proved, max(attempts, key=lambda each: not each.proved).method)
     is_bounded = not proved and isinstance(best.outcome, Preempt)
     return best.outcome, Proof(proved, best.method, best.bound if is_bounded else None)

@@ -6,6 +6,7 @@ from slicewright.core.index.disruption_budgets import DisruptionBudgets
 from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.holders import HolderIndex
 from slicewright.core.index.holds import Holds
+from slicewright.core.index.memo import Memo
 from slicewright.core.index.node_table import MAX_RESOURCES, fit_in_columns
 from slicewright.core.index.pods import PodIndex
 from slicewright.core.index.resource_quotas import ResourceQuotas
@@ -36,9 +37,10 @@ class Index:
     _quota_is_stale: bool
     _columns: int
 
-    def __init__(self, policy: Policy, entities: Iterable[Entity]) -> None:
+    def __init__(self, policy: Policy, entities: Iterable[Entity], remember: bool = True) -> None:
         self.policy = policy
         self.cluster = Cluster(entities)
+        self.memo = Memo(self.cluster, policy, remember)
         self.config_version = 0
         """A counter that rises when anything changes that a workload's flavor options are built from."""
         self._wanted_resources: list[str] = []
@@ -51,6 +53,7 @@ class Index:
             for change in changes:
                 undo.append(self.cluster.apply(change))
                 if undo[-1] != change:
+                    self.memo.note_change(undo[-1], change)
                     self._update(undo[-1], change)
             if self.fleet.nodes.lacks_usage:
                 self._build()
@@ -58,12 +61,14 @@ class Index:
         except BaseException:
             for change in reversed(undo):
                 self.cluster.apply(change)
+            self.memo.clear()
             self._build()
             raise
         return undo[::-1]
 
     def set_time(self, now: int) -> None:
         """Set the current time, which decides which holds have expired."""
+        self.memo.now = now
         if self.holds.set_time(now):
             self.flush()
 

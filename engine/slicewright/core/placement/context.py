@@ -25,6 +25,7 @@ class DecisionContext:
     __slots__ = (
         "_ms_left",
         "_solve",
+        "budget_ms",
         "index",
         "kernels",
         "last_one_by_one",
@@ -39,6 +40,7 @@ class DecisionContext:
         self, index: Index, workload: Workload, now: int, solve: Solve, budget_ms: int, kernels: bool
     ) -> None:
         self.index, self.workload, self.now, self.kernels = index, workload, now, kernels
+        self.budget_ms = budget_ms
         self.pinned_slices: dict[SliceRequest, list[IndexedSlice]] = {}
         """The existing Slices that a request must run on. An empty list means that it cannot run."""
         self.must_leave: list[int] = []

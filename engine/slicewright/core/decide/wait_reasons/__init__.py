@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from slicewright.core.decide.amounts import format_amount
-from slicewright.core.decide.wait_reasons.builder import WaitExplanation, count_of, join_names
+from slicewright.core.decide.wait_reasons.builder import BLOCKERS_NAMED, WaitExplanation, count_of, join_names
 from slicewright.core.decide.wait_reasons.nodes import explain_node_shortage
 from slicewright.core.decide.wait_reasons.pod_constraints import explain_closed_nodes, explain_own_rules
 from slicewright.core.decide.wait_reasons.preemption import explain_preemption
@@ -18,7 +18,6 @@ from slicewright.core.placement.slice_gang import SliceGang
 from slicewright.model import Wait, WaitCode, WaitReason, Workload
 
 _ASSIGNMENTS_EXPLAINED = 3
-_BLOCKERS_NAMED = 8
 
 
 def explain_wait(context: DecisionContext, assignments: Sequence[FlavorAssignment], proved: bool) -> Wait:
@@ -41,7 +40,7 @@ def explain_wait(context: DecisionContext, assignments: Sequence[FlavorAssignmen
     if not proved and index.policy.victim_order == "optimal":
         sentences.append("the search was cut short, so an answer may exist")
         reasons.append(WaitReason(WaitCode.OUT_OF_TIME))
-    named = tuple(dict.fromkeys(blockers))[:_BLOCKERS_NAMED]
+    named = tuple(dict.fromkeys(blockers))[:BLOCKERS_NAMED]
     return Wait("; ".join(sentences), tuple(dict.fromkeys(reasons)), named)
 
 

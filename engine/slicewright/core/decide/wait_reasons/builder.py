@@ -1,6 +1,8 @@
 """The builder of a wait's explanation, and helpers for wording it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
+from heapq import nsmallest
+from operator import attrgetter
 
 from slicewright.core.index.eligibility import Refusal
 from slicewright.core.placement.context import DecisionContext
@@ -15,6 +17,8 @@ REFUSAL_CODES = {
 
 NO_HELP = "no preemption would help"
 
+BLOCKERS_NAMED = 8
+
 _NAMES_LISTED = 4
 
 
@@ -23,12 +27,14 @@ class WaitExplanation:
 
     def __init__(self) -> None:
         self.reasons: list[WaitReason] = []
-        self.in_the_way: list[int] = []
-        """The running holders on the nodes that the workload could use, those of the best domain first."""
+        self.in_the_way: set[int] = set()
+        """The running holders on the nodes that the workload could use."""
+        self._by_domain: list[set[int]] = []
+        """The same holders, those of the best domain first."""
         self.in_the_way_phrase = "the rest"
         """What the message calls those holders."""
         self.blockers: list[str] = []
-        """The names of the workloads that are in the way and may not be preempted."""
+        """The names of the first few workloads that are in the way and may not be preempted."""
         self.is_unresolvable = False
         """True if no preemption could help."""
         self._sentences: list[list[str]] = []
@@ -63,8 +69,18 @@ class WaitExplanation:
 
     def add_in_the_way(self, context: DecisionContext, holders: Iterable[int]) -> None:
         running = context.index.holder_index.workload_of
-        new = {holder for holder in holders if holder in running}.difference(self.in_the_way)
-        self.in_the_way += sorted(new, key=lambda holder: running[holder].name)
+        new = set(filter(running.__contains__, holders)) - self.in_the_way
+        self._by_domain.append(new)
+        self.in_the_way |= new
+
+    def first_names(self, context: DecisionContext, holders: Set[int]) -> list[str]:
+        """Return the names of the first few holders: those in the best domain first, and then by name."""
+        running, names = context.index.holder_index.workload_of, list[str]()
+        for group in (*self._by_domain, holders - self.in_the_way):
+            if len(names) < BLOCKERS_NAMED:
+                workloads = map(running.__getitem__, group & holders)
+                names += nsmallest(BLOCKERS_NAMED - len(names), map(attrgetter("name"), workloads))
+        return names
 
 
 def count_of(number: int, noun: str) -> str:

@@ -22,35 +22,36 @@ def explain_preemption(
     """Conclude the explanation, and name the blockers. `is_short` says that quota is lacking."""
     holders, in_the_way = context.index.holder_index, explanation.in_the_way
     running, cause = holders.workload_of, why_cannot_preempt(context, assignment)
-    permitted, spared, bar = set[int](), list[int](), ""
+    permitted, spared, bar = set[int](), set[int](), ""
     if not cause and assignment.queue:
         doubtful = holders.spared if is_short else holders.spared.intersection(in_the_way)
         with holders.assumed_preemptible(doubtful):
             candidates = PreemptionContext(context, assignment, assignment.queue, has_room).candidates
-        permitted = set(filter(candidates.describe, in_the_way))
+        permitted = in_the_way.intersection(candidates.all_holders())
         if context.workload.preemption_bar and (permitted or (is_short and candidates.count)):
             permitted, bar = set(), f"it may not preempt: {context.workload.preemption_bar}"
         else:
-            spared = [each for each in in_the_way if each in doubtful and each in permitted]
-            for_quota = filter(candidates.describe, doubtful.difference(in_the_way))
-            spared += sorted(for_quota, key=lambda each: running[each].name)
-    blockers = dict.fromkeys([*spared, *(each for each in in_the_way if each not in permitted)])
-    explanation.blockers = [running[holder].name for holder in blockers]
+            spared = set(filter(candidates.describe, doubtful))
+    forbidden = in_the_way - permitted
+    explanation.blockers = explanation.first_names(context, spared) if spared else []
+    explanation.blockers += explanation.first_names(context, forbidden)
+    first_spared = running[holders.holder_of[explanation.blockers[0]]] if spared else None
     queue = assignment.queue.name if assignment.queue else ""
     if cause or bar or proved:
         who = f"queue {queue}" if queue else "it"
         whom = explanation.in_the_way_phrase if in_the_way else "enough to free it"
         conclusion = cause or f"{who} may not preempt {whom}"
         explanation.add_conclusion(bar or (conclusion.removeprefix(f"{who} ") if is_short else conclusion))
-        explanation.reasons.append(WaitReason(WaitCode.PREEMPTION_NOT_PERMITTED, queue, count=len(blockers)))
+        count = len(spared) + len(forbidden)
+        explanation.reasons.append(WaitReason(WaitCode.PREEMPTION_NOT_PERMITTED, queue, count=count))
     elif context.index.policy.victim_order == "greedy":
         explanation.add_conclusion("the greedy order found no victims")
     if proved and assignment.queue and not (cause or bar) and context.index.cluster.disruption_budgets:
         unlimited = PreemptionContext(context, assignment, assignment.queue, has_room, ignore_budgets=True)
         limited = [running[holder].name for holder in explain_budgets(unlimited, explanation)]
         explanation.blockers = list(dict.fromkeys([*limited, *explanation.blockers]))
-    if spared:
-        explanation.start_sentence(_retry_sentence(running[spared[0]], len(spared) - 1))
+    if first_spared:
+        explanation.start_sentence(_retry_sentence(first_spared, len(spared) - 1))
 
 
 def _retry_sentence(first: Workload, others: int) -> str:

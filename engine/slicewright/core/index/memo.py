@@ -1,0 +1,112 @@
+"""Remembers what was worked out about a state of the cluster, for whenever it is in that state again."""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping
+from random import Random
+from typing import Any
+
+from slicewright.core.index.holders import saved_at
+from slicewright.model import Change, Cluster, Drop, Policy, Workload
+from slicewright.model.cluster import kind_of
+
+_SPARE_ENTRIES = 4096
+_VALUES_PER_ENTITY = 4
+_NOTHING: Mapping[Hashable, Any] = {}
+
+
+class _Facts(dict[Hashable, Any]):
+    """What is known about one state, and the time at which that last held."""
+
+    __slots__ = ("now",)
+    now: int
+
+
+class Memo:
+    """A cache of facts that follow from the cluster, its pending workloads aside.
+
+    A change hides the facts, and its undo brings them back, so a dry run forgets nothing. For that, each
+    value of an entity gets 128 random bits, and `state` is the XOR of those that came or went.
+
+    Time drops the facts once a hold has expired or a workload's protection has begun or ended. A fact that
+    depends on the time in any other way must have it in its key.
+    """
+
+    def __init__(self, cluster: Cluster, policy: Policy, is_on: bool) -> None:
+        self._cluster, self._policy, self._is_on = cluster, policy, is_on
+        self.state = 0
+        self.now = 0
+        self._by_state = OrderedDict[int, _Facts]()
+        self._size = 0
+        self._bits: dict[tuple[type, str], list[tuple[Change | None, int]]] = {}
+        self._random = Random(0)
+
+    def facts(self) -> Mapping[Hashable, Any]:
+        """Return what is known about the present state at the present time."""
+        facts = self._by_state.get(self.state)
+        if facts is None:
+            return _NOTHING
+        if facts.now != self.now:
+            earlier, later = sorted((facts.now, self.now))
+            if any(earlier < each <= later for each in self._turning_points()):
+                self._size -= len(self._by_state.pop(self.state))
+                return _NOTHING
+            facts.now = self.now
+        self._by_state.move_to_end(self.state)
+        return facts
+
+    def add(self, key: Hashable, fact: object) -> None:
+        if not self._is_on:
+            return
+        while self._size >= self._capacity:
+            self._size -= len(self._by_state.popitem(last=False)[1])
+        if not self.facts():
+            self._by_state[self.state] = _Facts()
+            self._by_state[self.state].now = self.now
+        facts = self._by_state[self.state]
+        self._size += key not in facts
+        facts[key] = fact
+
+    def note_change(self, before: Change, after: Change) -> None:
+        """Move to the state in which an entity has another value."""
+        if not self._size:
+            return
+        old, new = _what_counts(before), _what_counts(after)
+        if old is not new:
+            if len(self._bits) > self._capacity:
+                self._bits.clear()
+            known = self._bits.setdefault((kind_of(after), after.name), [])
+            self.state ^= self._bits_of(old, known) ^ self._bits_of(new, known)
+            del known[:-_VALUES_PER_ENTITY]
+
+    def clear(self) -> None:
+        self._by_state.clear()
+        self._bits.clear()
+        self._size = 0
+
+    @property
+    def _capacity(self) -> int:
+        return _SPARE_ENTRIES + 2 * len(self._cluster.workloads)
+
+    def _bits_of(self, value: Change | None, known: list[tuple[Change | None, int]]) -> int:
+        """Return the value's bits. One that was forgotten gets new bits, which only hides facts."""
+        for other, bits in known:
+            if other is value or other == value:
+                return bits
+        known.append((value, self._random.getrandbits(128)))
+        return known[-1][1]
+
+    def _turning_points(self) -> Iterator[float]:
+        """Yield the times at which the same cluster can give another answer."""
+        yield from (hold.expires_at for hold in self._cluster.holds.values())
+        min_run, max_unsaved = self._policy.min_run_seconds, self._policy.max_unsaved_seconds
+        for workload in self._cluster.workloads.values() if min_run or max_unsaved is not None else ():
+            if admission := workload.admission:
+                if min_run:
+                    yield admission.reserved_at + min_run
+                if max_unsaved is not None:
+                    yield saved_at(admission) + max_unsaved + 1
+
+
+def _what_counts(change: Change) -> Change | None:
+    is_pending = isinstance(change, Workload) and change.admission is None
+    return None if is_pending or isinstance(change, Drop) else change
