@@ -10,8 +10,6 @@ import msgspec
 
 from benchmarks.results import RECORDED_CASES, ROOT, build_go
 
-VERSION = "v0.17.0"
-
 
 class KueueAnswer(msgspec.Struct, frozen=True):
     workload: str
@@ -25,9 +23,17 @@ def build() -> Path:
     return build_go(ROOT / "benchmarks" / "kueue", "kueue")
 
 
-def answers(program: Path, snapshot: Path, *, seconds: float, repeats: int = 5) -> Iterator[KueueAnswer]:
+def version(program: Path) -> str:
+    """The version of the Kueue module that was built into the program."""
+    return subprocess.check_output([program, "-version"], text=True).strip()
+
+
+def answers(
+    program: Path, snapshot: Path, *, seconds: float, repeats: int = 5, fair_sharing: bool = False
+) -> Iterator[KueueAnswer]:
     """Kueue's answers, in the file's order, until `seconds` have passed."""
-    with subprocess.Popen([program, f"-repeats={repeats}", snapshot], stdout=subprocess.PIPE) as process:
+    options = [f"-repeats={repeats}", f"-fair-sharing={fair_sharing}"]
+    with subprocess.Popen([program, *options, snapshot], stdout=subprocess.PIPE) as process:
         deadline = Timer(seconds, process.kill)
         deadline.start()
         try:
@@ -50,7 +56,7 @@ def agreement(program: Path) -> dict[str, object] | None:
     given = {
         (file, answer.workload): (answer.outcome, sorted(answer.victims))
         for file in sorted({file for file, _ in recorded})
-        for answer in answers(program, RECORDED_CASES / file, seconds=300, repeats=1)
+        for answer in answers(program, RECORDED_CASES / file, seconds=300, repeats=0)
     }
     differing = [
         " ".join(case)

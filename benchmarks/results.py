@@ -52,7 +52,7 @@ def write_snapshot(path: Path, entities: Iterable[Entity]) -> Path:
 
 def build_go(package: Path, name: str) -> Path:
     if shutil.which("go") is None:
-        raise SystemExit("this benchmark needs Go 1.25 or newer on PATH")
+        raise SystemExit("this benchmark needs Go 1.26 or newer on PATH")
     program = BUILD / "bin" / name
     progress(f"building {package.relative_to(ROOT)}; the first time takes minutes")
     subprocess.run(["go", "build", "-o", program, "."], cwd=package, check=True)

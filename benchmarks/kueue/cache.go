@@ -5,9 +5,12 @@ import (
 	"fmt"
 
 	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	kueue "sigs.k8s.io/kueue/apis/kueue/v1beta2"
 	schedcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
+	"sigs.k8s.io/kueue/pkg/controller/jobframework"
+	"sigs.k8s.io/kueue/pkg/util/tas"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
@@ -18,8 +21,8 @@ type noAPIServer struct{ client.Client }
 func (noAPIServer) List(context.Context, client.ObjectList, ...client.ListOption) error { return nil }
 
 // load fills Kueue's cache as its controllers would, and takes the snapshot that a cycle starts with.
-func load(ctx context.Context, all *objects) (*schedcache.Snapshot, []*workload.Info, error) {
-	cache := schedcache.New(noAPIServer{})
+func load(ctx context.Context, all *objects, fairSharing bool) (*schedcache.Snapshot, []*workload.Info, error) {
+	cache := schedcache.New(noAPIServer{}, schedcache.WithFairSharing(fairSharing))
 	if err := addCapacity(ctx, cache, all); err != nil {
 		return nil, nil, err
 	}
@@ -32,6 +35,9 @@ func load(ctx context.Context, all *objects) (*schedcache.Snapshot, []*workload.
 	}
 	var pending []*workload.Info
 	for _, each := range all.workloads {
+		if err := setDefaults(each); err != nil {
+			return nil, nil, fmt.Errorf("%s: %w", workload.Key(each), err)
+		}
 		if !workload.HasQuotaReservation(each) {
 			info := workload.NewInfo(each)
 			info.ClusterQueue = clusterQueues[each.Namespace+"/"+string(each.Spec.QueueName)]
@@ -47,9 +53,35 @@ func load(ctx context.Context, all *objects) (*schedcache.Snapshot, []*workload.
 	return snapshot, pending, err
 }
 
+// setDefaults fills in what the API server and Kueue's job controllers give every real Workload.
+func setDefaults(each *kueue.Workload) error {
+	if each.UID == "" {
+		// Kueue caches the nodes that match a Workload by its UID, and not at all without one.
+		each.UID = types.UID(workload.Key(each))
+	}
+	for index := range each.Spec.PodSets {
+		podSet := &each.Spec.PodSets[index]
+		if podSet.TopologyRequest != nil {
+			continue
+		}
+		request, err := jobframework.NewPodSetTopologyRequest(&podSet.Template.ObjectMeta).Build()
+		if err != nil {
+			return err
+		}
+		podSet.TopologyRequest = request
+	}
+	return nil
+}
+
 func addCapacity(ctx context.Context, cache *schedcache.Cache, all *objects) error {
 	for _, node := range all.nodes {
 		cache.TASCache().SyncNode(node)
+	}
+	for _, pod := range all.pods {
+		// The pods that Kueue placed are counted through their Workloads.
+		if pod.Spec.NodeName != "" && !tas.IsTAS(pod) {
+			cache.TASCache().Update(pod, logr.Discard())
+		}
 	}
 	for _, topology := range all.topologies {
 		cache.AddOrUpdateTopology(logr.Discard(), topology)

@@ -1,17 +1,25 @@
 package main
 
 import (
+	"context"
+
 	"github.com/go-logr/logr"
 	"k8s.io/utils/clock"
+	config "sigs.k8s.io/kueue/apis/config/v1beta2"
 	schedcache "sigs.k8s.io/kueue/pkg/cache/scheduler"
+	"sigs.k8s.io/kueue/pkg/resources"
 	"sigs.k8s.io/kueue/pkg/scheduler/flavorassigner"
 	"sigs.k8s.io/kueue/pkg/scheduler/preemption"
 	"sigs.k8s.io/kueue/pkg/workload"
 )
 
+const firstCycle = 1
+
 type scheduler struct {
-	snapshot  *schedcache.Snapshot
-	preemptor *preemption.Preemptor
+	snapshot    *schedcache.Snapshot
+	preemptor   *preemption.Preemptor
+	formatter   *resources.ResourceFormatter
+	fairSharing bool
 }
 
 type decision struct {
@@ -26,32 +34,39 @@ type answer struct {
 	Nodes    []string `json:"nodes,omitempty"`
 }
 
-func newScheduler(snapshot *schedcache.Snapshot) *scheduler {
+func newScheduler(snapshot *schedcache.Snapshot, fairSharing bool) *scheduler {
+	var strategies *config.FairSharing
+	if fairSharing {
+		strategies = &config.FairSharing{} // Empty means Kueue's default strategies.
+	}
 	// Choosing victims needs no client, recorder or metrics. Only evicting them would.
-	preemptor := preemption.New(nil, workload.Ordering{}, nil, nil, false, clock.RealClock{}, nil, nil, nil)
-	return &scheduler{snapshot, preemptor}
+	preemptor := preemption.New(nil, workload.Ordering{}, nil, strategies, false, clock.RealClock{}, nil, nil, nil)
+	return &scheduler{snapshot, preemptor, resources.NewResourceFormatter(), fairSharing}
 }
 
 // decide makes the calls with which Kueue's scheduler nominates one workload, and leaves the snapshot
-// as it was. Where it finds no victims it omits Kueue's last step, which only reserves room.
-func (s *scheduler) decide(info *workload.Info) decision {
+// as it was. Where it finds no victims it omits Kueue's last steps, which try a partial admission and
+// reserve room.
+func (s *scheduler) decide(ctx context.Context, info *workload.Info) decision {
 	log, queue := logr.Discard(), s.snapshot.ClusterQueue(info.ClusterQueue)
-	oracle := preemption.NewOracle(s.preemptor, s.snapshot)
-	assignment := flavorassigner.New(info, queue, s.snapshot.ResourceFlavors, false, oracle, nil).Assign(log, nil)
+	assignment := flavorassigner.New(
+		info, queue, s.snapshot.ResourceFlavors, s.fairSharing, preemption.NewOracle(s.preemptor, s.snapshot),
+		nil, config.QuotaCheckBlockUndeclared, s.formatter, firstCycle,
+	).Assign(ctx, nil)
 	if assignment.RepresentativeMode() != flavorassigner.Preempt {
 		return decision{assignment, nil}
 	}
-	targets := s.preemptor.GetTargets(log, *info, assignment, s.snapshot)
+	targets := s.preemptor.GetTargets(ctx, *info, assignment, s.snapshot)
 	if len(targets) > 0 {
 		victims := make([]*workload.Info, len(targets))
 		for index, target := range targets {
 			victims[index] = target.WorkloadInfo
 		}
-		requests := assignment.WorkloadsTopologyRequests(info, queue)
-		putBack := s.snapshot.SimulateWorkloadRemoval(victims)
-		placement := queue.FindTopologyAssignmentsForWorkload(requests)
+		requests := assignment.WorkloadsTopologyRequests(log, info, queue)
+		putBack := s.snapshot.SimulateWorkloadUsageRemoval(victims)
+		placement := queue.FindTopologyAssignmentsForWorkload(ctx, requests, schedcache.WithWorkload(info.Obj))
 		putBack()
-		assignment.UpdateForTASResult(queue, placement)
+		assignment.UpdateForTASResult(log, queue, info, placement)
 	}
 	return decision{assignment, targets}
 }

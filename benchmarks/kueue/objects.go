@@ -16,6 +16,7 @@ import (
 
 type objects struct {
 	nodes         []*corev1.Node
+	pods          []*corev1.Pod
 	topologies    []*kueue.Topology
 	flavors       []*kueue.ResourceFlavor
 	cohorts       []*kueue.Cohort
@@ -57,6 +58,8 @@ func (o *objects) add(item json.RawMessage) error {
 	switch header.Kind {
 	case "Node":
 		return decodeInto(&o.nodes, item)
+	case "Pod":
+		return decodeInto(&o.pods, item)
 	case "Topology":
 		return decodeInto(&o.topologies, item)
 	case "ResourceFlavor":
