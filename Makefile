@@ -14,7 +14,7 @@ NATIVE_SOURCES := setup.py $(shell find native proto)
 INSTALLED := $(VENV)/.installed
 DEVELOP := $(INSTALLED) $(VENV)/.dev-requirements
 KERNEL_TESTS := $(addprefix tests/,kernels core properties reports)
-BENCHMARKS := peers service scale binding simulation limits report
+BENCHMARKS := peers busy service scale binding simulation limits report
 ARGS ?=
 SEEDS ?= 10000
 
@@ -78,7 +78,7 @@ soak-controller: $(DEVELOP) ## Run 10,000 seeds of the controller's fault test. 
 fuzz: $(DEVELOP) $(VENV)/.fuzz-requirements ## Fuzz the parsers with atheris.
 	$(BIN)/python -m fuzz $(ARGS)
 
-bench: $(DEVELOP) ## Time decisions in process. Also bench-peers, -service, -scale, -binding, -simulation, -limits, -report.
+bench: $(DEVELOP) ## Time decisions in process. Also bench-peers, -busy, -service, -scale, -binding, -simulation, -limits, -report.
 	$(PYTEST) benchmarks $(ARGS)
 
 $(BENCHMARKS:%=bench-%): bench-%: $(DEVELOP)

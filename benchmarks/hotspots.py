@@ -16,7 +16,7 @@ def profile(session: Session, decisions: list[TimedDecision]) -> pstats.Stats:
     profiler = cProfile.Profile()
     for timed in decisions * 5:
         session.disturb()
-        profiler.runcall(session.decide, timed.workload)
+        profiler.runcall(session.decide_and_audit, timed.workload)
     return pstats.Stats(profiler).strip_dirs().sort_stats("tottime")
 
 
@@ -29,14 +29,16 @@ def main() -> None:
     )
     options = parser.parse_args()
     with TemporaryDirectory() as folder, solver_worker() as solve:
-        scheduler, timed = peers.time_ours(*peers.write_row(options.row, Path(folder), options.seed), solve)
+        snapshot, names = peers.write_row(options.row, Path(folder), options.seed)
+        scheduler, timed = peers.time_ours(options.row, snapshot, names, solve)
         for kind in dict.fromkeys(outcome(each.decision) for each in timed):
             group = [each for each in timed if outcome(each.decision) == kind]
-            print(f"{kind}: median {median(each.seconds for each in group) * 1e6:,.0f} µs of {len(group)}")
-            for each in sorted(group, key=lambda each: -each.seconds)[:5]:
+            middle = median(each.audited_seconds for each in group)
+            print(f"{kind}: median {middle * 1e6:,.0f} µs of {len(group)}, with the audit")
+            for each in sorted(group, key=lambda each: -each.audited_seconds)[:5]:
                 proof = "proved" if each.decision.proof.optimal else "UNPROVED"
                 method = "solver" if each.used_solver else "kernels"
-                print(f"{each.seconds * 1e6:>12,.0f} µs  {each.workload.name}  {method}, {proof}")
+                print(f"{each.audited_seconds * 1e6:>12,.0f} µs  {each.workload.name}  {method}, {proof}")
             if kind == options.profile:
                 profile(Session(scheduler, solve), group).print_stats(25)
 

@@ -13,6 +13,7 @@ SECTIONS = (
     ("peers", "README.md", tables.headline),
     ("peers", PAGE, tables.peers),
     ("peers", PAGE, tables.quality),
+    ("busy", PAGE, tables.busy),
     ("bench", PAGE, tables.bench),
     ("service", PAGE, tables.service),
     ("binding", PAGE, tables.binding),

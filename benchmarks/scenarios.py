@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from benchmarks.mixed import mixed_cluster
+from benchmarks.mixed.pending import family_of
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Decision, Entity, Node, Workload
 from slicewright.model.names import BLOCK_LABEL
@@ -31,6 +33,15 @@ TPU_SIZES = (2_304, 9_216, 64_512)
 GPU_NODES = 5_000
 TEAMS = 6
 _NODES_PER_BLOCK = 2_304
+_MULTISLICE = (
+    (24, "2x4x4"),
+    (6, "4x4x4"),
+    (20, "4x4x4"),
+    (40, "4x4x4"),
+    (12, "4x4x8"),
+    (16, "4x8x8"),
+    (3, "8x8x8"),
+)
 
 TPU_GANGS = [tpu_workload(f"any/{shape}", shape) for shape in SHAPE_MIX]
 GPU_GANGS = [
@@ -56,6 +67,22 @@ def busy_tpu_fleet(nodes: int, seed: int = 0) -> list[Entity]:
 
 def busy_gpu_cluster(seed: int = 0, fill: float = 0.95) -> list[Entity]:
     return gpu_cluster(nodes=GPU_NODES, fill=fill, queues=TEAMS, seed=seed)
+
+
+def mixed_questions(seed: int = 0) -> list[Entity]:
+    """The mixed cluster, less the family `serving`: Kueue groups only one leader with its workers."""
+    entities = mixed_cluster(urgent=8, ordinary=40, seed=seed)
+    return [each for each in entities if not (isinstance(each, Workload) and family_of(each) == "serving")]
+
+
+def multislice_questions(seed: int = 0) -> list[Entity]:
+    """A busy TPU fleet, and from four teams an urgent workload of each of the sizes in _MULTISLICE."""
+    pending = (
+        tpu_workload(f"{team}/{slices}of{shape}-0", shape, slices=slices, priority=HIGH, queue=LOCAL_QUEUE)
+        for team in team_names(4)
+        for slices, shape in _MULTISLICE
+    )
+    return [*busy_tpu_fleet(9_216, seed), *pending]
 
 
 def node_jobs(nodes: int, evictable: int) -> list[Entity]:

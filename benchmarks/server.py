@@ -30,8 +30,10 @@ class Server(NamedTuple):
 
 
 @contextmanager
-def serve(*files: Path) -> Iterator[Server]:
+def serve(*files: Path, policy: Path | None = None) -> Iterator[Server]:
     command = [sys.executable, "-m", "slicewright", "serve", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    if policy:
+        command += ["--policy", str(policy)]
     with subprocess.Popen([*command, *files], stderr=subprocess.PIPE, text=True) as process:
         assert process.stderr
         try:

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from benchmarks.peers import TIMED_OUTCOMES, seconds_with_audit, speedup
+from benchmarks.busy.targets import POLICIES, TARGETS
+from benchmarks.peers import TIMED_OUTCOMES, speedup
 
 Figures = dict[str, Any]
 
 OUTCOME_NAMES = {"fit": "Placement", "preempt": "Preemption"}
+_GPU_CLUSTERS = {"gpu": "GPU, {:,}", "mixed": "Mixed, {:,}", "fair": "Mixed, {:,}, fair sharing"}
 
 
 def duration(seconds: float) -> str:
@@ -48,12 +50,12 @@ def measured_on(figures: Figures) -> str:
 
 
 def cluster_name(row: str, figures: Figures) -> str:
-    return f"GPU, {figures['nodes']:,}" if row == "gpu" else f"TPU7x, {int(row):,}"
+    return f"TPU7x, {int(row):,}" if row.isdigit() else _GPU_CLUSTERS[row].format(figures["nodes"])
 
 
 def headline(figures: Figures) -> str:
     def cells(each: Figures) -> tuple[str, str]:
-        return duration(seconds_with_audit(each)), beside_kueue(each)
+        return duration(each["audited_seconds"]), beside_kueue(each)
 
     rows = (
         (cluster_name(row, measured), *cells(measured["fit"]), *cells(measured["preempt"]))
@@ -65,7 +67,7 @@ def headline(figures: Figures) -> str:
 
 def peers(figures: Figures) -> str:
     def cells(each: Figures) -> tuple[object, ...]:
-        times = each["kueue_seconds"], each["search_seconds"], each["audit_seconds"], seconds_with_audit(each)
+        times = each["kueue_seconds"], each["search_seconds"], each["audited_seconds"]
         return (
             len(each["decisions"]),
             each["proved"],
@@ -79,7 +81,7 @@ def peers(figures: Figures) -> str:
         for kind in TIMED_OUTCOMES
     )
     kueue = f"Kueue {figures['kueue_version']}"
-    header = ("Nodes", "Decision", "Timed", "Proved", kueue, "Search", "Audit", "Search + audit", "Ratio")
+    header = ("Nodes", "Decision", "Timed", "Proved", kueue, "Our search", "With the audit", "Ratio")
     return f"{table(header, rows, words=2)}\n\n{measured_on(figures)}"
 
 
@@ -99,6 +101,20 @@ def quality(figures: Figures) -> str:
     return table(
         ("Nodes", "Need victims", "Cheapest set", "Lost chip- or GPU-hours", "Victims", "Left waiting"), rows
     )
+
+
+def busy(figures: Figures) -> str:
+    """Each measure on the cluster where it is worst."""
+
+    def worst(key: str, policy: str) -> str:
+        measured = [run[policy][key] for run in figures["runs"].values() if key in run[policy]]
+        return TARGETS[key].judge(min(measured) if TARGETS[key].is_least else max(measured))
+
+    rows = (
+        (target.title, target.describe(), *(worst(key, policy) for policy in POLICIES))
+        for key, target in TARGETS.items()
+    )
+    return f"{table(('Measure', 'Target', *POLICIES.values()), rows)}\n\n{measured_on(figures)}"
 
 
 def bench(figures: Figures) -> str:

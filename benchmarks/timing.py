@@ -1,6 +1,6 @@
 """Timing of Slicewright's decisions. The state changes between them, so that no answer can be reused."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,11 +11,13 @@ from time import perf_counter
 
 from msgspec.structs import replace
 
-from slicewright.audit import audit
 from slicewright.core import solver
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Decision, Drop, Fit, Preempt, Workload
 from slicewright.synthetic import NOW
+
+_REPEAT_SECONDS = 0.3
+"""A decision is repeated until it has used this much time, as in kueue/main.go."""
 
 
 @contextmanager
@@ -51,6 +53,12 @@ class Session:
         self._last = workload, decision
         return decision
 
+    def decide_and_audit(self, workload: Workload) -> Decision:
+        """Make the call that a user of the library waits for."""
+        (decision,) = self.scheduler.plan([workload], self.now, each=True, solve=self._solve)
+        self._last = workload, decision
+        return decision
+
     def disturb(self) -> None:
         """Carry out the last decision, end a job and cordon a node; then undo each, and let a second pass.
 
@@ -70,13 +78,13 @@ class Session:
 
 @dataclass(frozen=True)
 class TimedDecision:
-    """One decision, with the time taken to make it and the time taken to audit it."""
+    """One decision, with the time of its search alone, and of its search and audit together."""
 
     workload: Workload
     decision: Decision
     now: int
     seconds: float
-    audit_seconds: float
+    audited_seconds: float
     used_solver: bool
 
     @property
@@ -85,27 +93,33 @@ class TimedDecision:
 
 
 def time_decisions(session: Session, workloads: Sequence[Workload], rounds: int = 5) -> list[TimedDecision]:
-    """Return each workload's median time over `rounds` passes through all of them, after one audited pass."""
-    audited = [_decide_and_audit(session, workload) for workload in workloads]
-    passes = [[_time_one(session, workload)[1] for workload in workloads] for _ in range(rounds)]
+    """Return each workload's median times over up to `rounds` passes, after one that warms the caches."""
+    first = [_first_answer(session, workload) for workload in workloads]
+    audited = _median_seconds(session, session.decide_and_audit, workloads, rounds)
+    alone = _median_seconds(session, session.decide, workloads, rounds)
     return [
-        TimedDecision(workload, decision, now, median_high(times), audit_seconds, used_solver)
-        for workload, (decision, now, audit_seconds, used_solver), *times in zip(
-            workloads, audited, *passes, strict=True
+        TimedDecision(workload, decision, now, seconds, audited_seconds, used_solver)
+        for workload, (decision, now, used_solver), seconds, audited_seconds in zip(
+            workloads, first, alone, audited, strict=True
         )
     ]
 
 
-def _time_one(session: Session, workload: Workload) -> tuple[Decision, float]:
-    session.disturb()
-    start = perf_counter()
-    decision = session.decide(workload)
-    return decision, perf_counter() - start
+def _median_seconds(
+    session: Session, decide: Callable[[Workload], Decision], workloads: Sequence[Workload], rounds: int
+) -> list[float]:
+    times: list[list[float]] = [[] for _ in workloads]
+    for _ in range(rounds):
+        for workload, taken in zip(workloads, times, strict=True):
+            if sum(taken) < _REPEAT_SECONDS:
+                session.disturb()
+                start = perf_counter()
+                decide(workload)
+                taken.append(perf_counter() - start)
+    return list(map(median_high, times))
 
 
-def _decide_and_audit(session: Session, workload: Workload) -> tuple[Decision, int, float, bool]:
+def _first_answer(session: Session, workload: Workload) -> tuple[Decision, int, bool]:
     calls = session.solver_calls
-    decision, _ = _time_one(session, workload)
-    start = perf_counter()
-    audit(session.scheduler.cluster, session.scheduler.policy, workload, decision, session.now)
-    return decision, session.now, perf_counter() - start, session.solver_calls > calls
+    session.disturb()
+    return session.decide_and_audit(workload), session.now, session.solver_calls > calls

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from argparse import Namespace
 
 import pytest
 
@@ -12,6 +13,7 @@ from benchmarks.results import ROOT, build_go, write_snapshot
 from benchmarks.server import serve
 from slicewright import manifests
 from slicewright.client import Client
+from slicewright.core.solver import solve
 from slicewright.model import Cluster
 from slicewright.synthetic import tpu_fleet, tpu_workload
 
@@ -45,7 +47,7 @@ def test_the_example_commits_a_gang(tmp_path, fill, evicts):
 def test_kueue_places_generated_workloads_on_whole_usable_partitions(tmp_path):
     snapshot, names = peers.write_row("2304", tmp_path)
     cluster = Cluster(manifests.load([snapshot]).entities)
-    answers = list(kueue_runner.answers(kueue_runner.build(), snapshot, seconds=300, repeats=1))
+    answers = list(kueue_runner.answers(kueue_runner.build(), snapshot, seconds=300, repeats=0))
     assert [answer.workload for answer in answers] == names
     assert {answer.outcome for answer in answers} == {"fit", "preempt", "wait"}
     for answer in (each for each in answers if each.outcome != "wait"):
@@ -54,6 +56,18 @@ def test_kueue_places_generated_workloads_on_whole_usable_partitions(tmp_path):
         labels = [cluster.nodes[name].labels for name in set(answer.nodes)]
         assert (len(labels), len({each[f"{key}-id"] for each in labels})) == (shape.hosts, shape.partitions)
         assert {each[f"{key}-state"] for each in labels} <= {"HEALTHY", "DEGRADED"}
+
+
+def test_the_version_is_that_of_the_module():
+    required = f"sigs.k8s.io/kueue {kueue_runner.version(kueue_runner.build())}\n"
+    assert required in (ROOT / "benchmarks" / "kueue" / "go.mod").read_text()
+
+
+@pytest.mark.parametrize("row", ["mixed", "fair"])
+def test_kueue_never_beats_us_on_the_mixed_cluster(row):
+    measured = peers.measure_row(row, kueue_runner.build(), solve, Namespace(seed=1, seconds=300))
+    assert measured["answered_by_kueue"] == measured["asked"]
+    assert measured["worse_than_kueue"] == []
 
 
 @pytest.mark.usefixtures("shared")

@@ -9,7 +9,7 @@ from benchmarks.kueue_runner import KueueAnswer
 from benchmarks.report import PAGE, SECTIONS, fill
 from benchmarks.results import ROOT, machine
 from benchmarks.timing import Session, TimedDecision, time_decisions
-from slicewright.core import solver
+from slicewright.core import scheduler, solver
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Cluster, Drop, Node, Policy, Workload
 from slicewright.synthetic import HIGH, LOCAL_QUEUE, LOW, NOW, gpu_cluster, gpu_workload, running
@@ -37,6 +37,15 @@ def test_timing_moves_the_clock_and_leaves_the_cluster_as_it_was(block):
     assert vars(Cluster(block.cluster)) == vars(before)
 
 
+def test_each_timed_decision_is_worked_out_afresh(block, monkeypatch):
+    searches, search = [], scheduler.run_decision
+    monkeypatch.setattr(scheduler, "run_decision", lambda *given: searches.append(1) or search(*given))
+    asked = scenarios.ask(block, scenarios.TPU_GANGS[:1] + scenarios.TPU_GANGS[-3:-2], most=1)
+    searches.clear()
+    time_decisions(Session(block, solver.solve), asked.fit + asked.preempt, rounds=1)
+    assert len(searches) == 2 * 3
+
+
 @pytest.fixture
 def two_jobs():
     """The older job has just saved its work, so it is the cheaper victim."""
@@ -49,11 +58,18 @@ def two_jobs():
     return entities
 
 
-def judge(ours_sees, cluster, *kueue_victims):
+def both_answers(ours_sees, *kueue_victims, kueue="preempt"):
     new = gpu_workload("team-a/new", 1, queue=LOCAL_QUEUE, priority=HIGH)
     ours = TimedDecision(new, ours_sees.decide(new, NOW), NOW, 1, 1, used_solver=False)
-    theirs = KueueAnswer(new.name, "preempt" if kueue_victims else "wait", 1, kueue_victims)
-    sides = quality.compare([(ours, theirs)], Cluster(cluster), Policy())
+    return [(ours, KueueAnswer(new.name, kueue, 1, kueue_victims))]
+
+
+def judge(ours_sees, entities, *kueue_victims):
+    pairs = both_answers(ours_sees, *kueue_victims, kueue="preempt" if kueue_victims else "wait")
+    cluster = Cluster(entities)
+    costs = quality.Costs(cluster, Policy())
+    assert list(quality.worse_than_kueue(pairs, costs)) == []
+    sides = quality.compare(pairs, cluster, costs)
     return {key: (round(sides["slicewright"][key]), round(sides["kueue"][key])) for key in sides["kueue"]}
 
 
@@ -71,11 +87,20 @@ def test_waiting_saves_no_victims(two_jobs):
     assert (judged["cheapest"], judged["left_waiting"], judged["victims"]) == ((1, 0), (0, 1), (0, 0))
 
 
-def test_a_proof_that_kueue_beats_stops_the_run(two_jobs):
+@pytest.mark.parametrize(
+    ("hidden", "kueue", "victims", "message"),
+    [
+        (1, "preempt", ["team-a/old"], "Kueue's victims cost less than ours, which claim a proof"),
+        (2, "preempt", ["team-a/old"], "our answer is wait, and Kueue's is preempt"),
+        (0, "fit", [], "our answer is preempt, and Kueue's is fit"),
+    ],
+)
+def test_an_answer_that_kueue_beats_is_reported(two_jobs, hidden, kueue, victims, message):
     misled = Scheduler(Policy(), two_jobs)
-    misled.apply([Drop(Workload, "team-a/old"), Drop(Node, two_jobs[0].name)])
-    with pytest.raises(AssertionError, match="claims a proof"):
-        judge(misled, two_jobs, "team-a/old")
+    for job, node in zip(("old", "young")[:hidden], two_jobs, strict=False):
+        misled.apply([Drop(Workload, f"team-a/{job}"), Drop(Node, node.name)])
+    pairs, costs = both_answers(misled, *victims, kueue=kueue), quality.Costs(Cluster(two_jobs), Policy())
+    assert list(quality.worse_than_kueue(pairs, costs)) == [f"team-a/new: {message}"]
 
 
 @pytest.mark.parametrize("section", [write.__name__ for _, page, write in SECTIONS if page == PAGE])
@@ -91,19 +116,30 @@ def comparison(*, kueue: float, search: float, audit: float) -> tables.Figures:
     """The figures of `make bench-peers` if every decision took these many seconds."""
     new = gpu_workload("default/new", 1)
     decision = Scheduler(Policy(), gpu_cluster(nodes=1, fill=0)).decide(new, NOW)
-    ours = TimedDecision(new, decision, NOW, seconds=search, audit_seconds=audit, used_solver=False)
+    ours = TimedDecision(
+        new, decision, NOW, seconds=search, audited_seconds=search + audit, used_solver=False
+    )
     summary = peers.summarise([(ours, KueueAnswer(new.name, "fit", kueue))])
-    rows = {str(nodes): dict.fromkeys(peers.TIMED_OUTCOMES, summary) for nodes in scenarios.TPU_SIZES}
+    rows = {row: {"nodes": 1_000, **dict.fromkeys(peers.TIMED_OUTCOMES, summary)} for row in peers.ROWS}
     return {"kueue_version": "v1", "rows": rows, "machine": machine()}
 
 
 def test_every_writer_counts_the_audit(tmp_path: Path) -> None:
     figures = comparison(kueue=0.060, search=0.001, audit=0.004)
     faster = "12\N{MULTIPLICATION SIGN} faster"
-    assert f"| 5.0 ms | {faster} | 5.0 ms | {faster} |" in tables.headline(figures)
-    assert "| 60 ms | 1.0 ms | 4.0 ms | 5.0 ms | **12** |" in tables.peers(figures)
+    assert f"| Mixed, 1,000, fair sharing | 5.0 ms | {faster} | 5.0 ms | {faster} |" in tables.headline(
+        figures
+    )
+    assert "| 60 ms | 1.0 ms | 5.0 ms | **12** |" in tables.peers(figures)
     plot.draw(figures, tmp_path / "plot.svg")
-    assert (tmp_path / "plot.svg").read_text(encoding="utf-8").count(faster) == 6
+    assert (tmp_path / "plot.svg").read_text(encoding="utf-8").count(faster) == 12
+
+
+def test_the_ratios_that_fall_short_of_their_targets_are_named() -> None:
+    ratios = peers.ratios(comparison(kueue=0.200, search=0.001, audit=0.003)["rows"])
+    assert ratios["audited"] == pytest.approx(dict.fromkeys(peers.TARGETS, 50))
+    met = {"fit_2304", "fit_gpu", "fit_mixed", "preempt_2304", "preempt_mixed"}
+    assert set(ratios["missed"]) == set(peers.TARGETS) - met
 
 
 def test_the_headline_says_slower_when_the_audit_outlasts_kueue() -> None:
