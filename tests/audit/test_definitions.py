@@ -42,6 +42,9 @@ def test_a_set_of_victims_is_permitted_exactly_if_it_has_an_order(fair):
         rules = queue_rules(context, QuotaUsage(context, context.queue, set()), request, dict(request).keys())
         candidates = [name for name in context.admissions if isinstance(rules.as_victim(name), Victim)]
         victims = rng.sample(candidates, min(len(candidates), rng.randint(1, 4)))
+        rules = queue_rules(
+            context, QuotaUsage(context, context.queue, set()), request, dict(request).keys(), set(victims)
+        )
         refused = any(words in fault for fault in rules.faults_of_set(set(victims)) for words in ORDER_FAULTS)
         assert refused != has_an_order(context.cluster, context.policy, context.queue, request, victims)
         verdicts[refused] += bool(victims)

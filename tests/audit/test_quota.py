@@ -201,15 +201,27 @@ def test_a_queue_that_has_used_its_quota_does_not_reclaim():
     )
 
 
-def test_shares_are_compared_on_the_final_set():
-    cluster = [cohort("all", {GPU: 10}), member("a", 0), member("b", 0), uses("x", "a", 2), uses("y", "b", 8)]
+def test_the_preemptors_share_is_taken_with_its_candidates_gone():
+    rivals = [cohort("all", {GPU: 10}), member("a", 0), member("b", 0), uses("y", "b", 8)]
     both, final = Policy(fair_sharing=True), ("LessThanOrEqualToFinalShare",)
-    taken = victim("y", 8, BY_SHARE), victim("x", 2)
-    assert "final shares" in faults_of_request(7, cluster, taken[0], policy=both)
-    assert faults_of_request(7, cluster, *taken, policy=both) == ""
+    taken = victim("y", 8, BY_SHARE)
+    assert faults_of_request(7, [rivals, uses("x", "a", 2)], taken, policy=both) == ""
+    assert faults_of_request(7, [rivals, uses("x", "a", 2)], taken, victim("x", 2), policy=both) == ""
+    for no_candidate in (uses("x", "a", 2, protected=True), uses("x", "a", 2, priority=1)):
+        assert "final shares" in faults_of_request(7, [rivals, no_candidate], taken, policy=both)
     assert "final shares" in faults_of_request(
-        7, cluster, *taken, policy=replace(both, fair_sharing_strategies=final)
+        7, [rivals, uses("x", "a", 2)], taken, policy=replace(both, fair_sharing_strategies=final)
     )
+
+
+@pytest.mark.parametrize(("nominal", "fault"), [(0, False), (2, True)])
+def test_only_a_sibling_that_borrows_lowers_the_share_of_the_preemptors_side(nominal, fault):
+    side = [cohort("side", parent="all"), member("a", 0, cohort="side"), member("c", nominal, cohort="side")]
+    cluster = [cohort("all", {GPU: 10 - nominal}), side, member("b", 0), uses("x", "c", 2), uses("y", "b", 8)]
+    found = faults_of_request(
+        8 if fault else 7, cluster, victim("y", 8, BY_SHARE), policy=Policy(fair_sharing=True)
+    )
+    assert ("final shares" in found, bool(found)) == (fault, fault)
 
 
 def test_within_nominal_no_share_is_compared():

@@ -147,7 +147,8 @@ class PlainAssignment:
             with self._quota_usage.without(victims):
                 if any(self._quota_usage.shortfalls(self._usage)):
                     return False
-        return not any(self.rules.faults_of_set(victims)) and not any(budget_faults(self._context, victims))
+        rules = self._rules(taken=victims)
+        return not any(rules.faults_of_set(victims)) and not any(budget_faults(self._context, victims))
 
     def place_after(self, victims: Set[str]) -> Placement | None:
         """Return a placement once these victims have gone, or None if they may not go or nothing fits."""
@@ -179,8 +180,15 @@ class PlainAssignment:
 
     @cached_property
     def rules(self) -> PreemptionRules:
+        return self._rules(taken=None)
+
+    def _rules(self, taken: Set[str] | None) -> PreemptionRules:
         if self._quota_usage is None:
             return PreemptionRules(self._context)
+        return queue_rules(self._context, self._quota_usage, self._usage, self._contested, taken)
+
+    @cached_property
+    def _contested(self) -> Set[tuple[str, str]]:
         contested = {key for key, _ in self._usage}
         if any(Placements(self._context, self._flavors, self._context.draining)):
             aware = usage_of(self._context, list(filter(is_topology_aware, self._pod_sets)))
@@ -188,7 +196,7 @@ class PlainAssignment:
                 key for key, amount in self._usage if amount > self._quota_usage.own_account.available(key)
             }
             contested = short | {key for key, _ in aware}
-        return queue_rules(self._context, self._quota_usage, self._usage, contested)
+        return contested
 
     def _height(self, victims: Set[str]) -> int:
         if self._quota_usage is None:

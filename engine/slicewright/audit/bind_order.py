@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Protocol
 
 from slicewright.audit.context import AuditContext
+from slicewright.audit.lookup import Lookup
 from slicewright.audit.nodes import label_mismatch
 from slicewright.audit.other_pods import OtherPods
 from slicewright.audit.placed_pod_set import PlacedPodSet
@@ -121,20 +123,28 @@ class _Affinity:
         return None
 
 
+@lru_cache(maxsize=32)
+def _nodes_by_domain(key: str) -> Lookup[str, Node]:
+    return Lookup((Node,), lambda node: () if (value := domain(node, key)) is None else (value,))
+
+
 class _Domains:
     """The domains of a spread constraint. A node counts even if it is full, cordoned or not Ready."""
 
     def __init__(
-        self, cluster: Cluster, placed: PlacedPodSet, constraint: SpreadConstraint, keys: Sequence[str]
+        self, context: AuditContext, placed: PlacedPodSet, constraint: SpreadConstraint, keys: Sequence[str]
     ) -> None:
         self._placed, self._constraint, self._keys = placed, constraint, keys
         # No flavor adds its labels to the selector of a pod that exists.
         self._flavors = () if placed.spec.fixed_tolerations else placed.flavors
-        found: set[str | None] = {None}
-        for node in cluster.nodes.values():
-            if domain(node, constraint.topology_key) not in found:
-                found.add(self.of(node))
-        self.number = len(found) - 1
+        self._unseen = iter(context.totals.groups(_nodes_by_domain(constraint.topology_key)).values())
+        self._number = 0
+
+    def number(self, enough: int) -> int:
+        """Return how many there are, or any number from `enough` up if there are that many."""
+        while self._number < enough and (nodes := next(self._unseen, None)):
+            self._number += any(self.of(node) is not None for node in nodes.values())
+        return self._number
 
     def of(self, node: Node) -> str | None:
         """Return the node's domain, or None if the node does not count."""
@@ -153,8 +163,9 @@ class _Domains:
 class _Spread:
     """One spread constraint. It implements `_Rule`."""
 
-    def __init__(self, namespace: str, constraint: SpreadConstraint, domains: _Domains) -> None:
+    def __init__(self, namespace: str, constraint: SpreadConstraint, domains: _Domains, pods: int) -> None:
         self._namespace, self._constraint, self._domains = namespace, constraint, domains
+        self._arriving, self._number = pods, 0
         self._pods_in = Counter[str | None]()
         self._domains_with = Counter[int]()
         self._least = 0
@@ -165,7 +176,10 @@ class _Spread:
         return pod.namespace == self._namespace and not pod.info.terminating and self._matches(pod)
 
     def start(self) -> None:
-        self._pods_in, self._domains_with, self._least = Counter(), Counter({0: self._domains.number}), 0
+        # With more domains than pods one stays empty, and it does not matter how many more there are.
+        enough = max(self._constraint.min_domains, len(self.present) + self._arriving + 1)
+        self._number = self._domains.number(enough)
+        self._pods_in, self._domains_with, self._least = Counter(), Counter({0: self._number}), 0
         for node in self.present:
             self.add(node)
 
@@ -180,7 +194,7 @@ class _Spread:
         key, most = self._constraint.topology_key, self._constraint.max_skew
         if (value := domain(pod.node, key)) is None:
             return f"the node lacks the label {key} of its spread"
-        least = self._least if self._domains.number >= self._constraint.min_domains else 0
+        least = self._least if self._number >= self._constraint.min_domains else 0
         skew = self._pods_in[value] + self._matches(pod) - least
         return f"the skew in {key}={value} would be {skew}, above {most}" if skew > most else None
 
@@ -198,6 +212,7 @@ def _rules(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> dict[tupl
         dict[object, _Domains](),
     )
     found: dict[tuple[str, PodInfo], list[_Rule]] = {}
+    pods = sum(len(placed.nodes) for placed in pod_sets)
     for placed in pod_sets:
         nodes_of = defaultdict[PodInfo, list[Node]](list)
         for rank, node in enumerate(placed.nodes):
@@ -213,9 +228,9 @@ def _rules(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> dict[tupl
             for each in info.spread:
                 scope = placed.name, keys, each.topology_key, each.honors_node_affinity, each.honors_taints
                 if scope not in domains:
-                    domains[scope] = _Domains(cluster, placed, each, keys)
+                    domains[scope] = _Domains(context, placed, each, keys)
                 if (scope, each) not in spreads:
-                    spreads[scope, each] = _Spread(namespace, each, domains[scope])
+                    spreads[scope, each] = _Spread(namespace, each, domains[scope], pods)
                 rules.append(spreads[scope, each])
     return found
 

@@ -15,107 +15,120 @@ from slicewright.audit.resource_quotas import resource_quota_faults
 from slicewright.audit.slices import slice_faults
 from slicewright.audit.topology import is_topology_aware, topology_faults
 from slicewright.audit.victims import PreemptionRules, queue_rules, victim_faults
-from slicewright.model import Decision, Fit, Hold, Method, Phase, Placement, Preempt
+from slicewright.model import Decision, Fit, Hold, Method, Phase, Placement, Preempt, Usage, Victim, Workload
+
+_HOLD = Method.HOLD
 
 
-def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
-    outcome = decision.outcome
-    if decision.workload != context.workload.name:
+def header_faults(workload: Workload, decision: Decision) -> list[str]:
+    """Check what a decision states whatever its outcome. That is all there is to check of a wait."""
+    if decision.workload != workload.name:
         return [f"the decision is about {decision.workload}"]
-    if decision.unevaluated != context.workload.unevaluated:
+    if decision.unevaluated != workload.unevaluated:
         return ["it does not list the workload's unevaluated constraints"]
     if decision.unevaluated and decision.proof.optimal:
         return ["it is called optimal, although some constraints are not evaluated"]
-    if not isinstance(outcome, Fit | Preempt):
-        return []
-    if malformed := list(_structure_faults(context, outcome.placement)):
-        return malformed
-    listed = zip(context.workload.pod_sets, outcome.placement.pod_sets, strict=True)
-    pod_sets = [
-        PlacedPodSet(context.cluster, spec, placement) for spec, placement in listed if placement.nodes
-    ]
-    preempt = outcome if isinstance(outcome, Preempt) else Preempt(outcome.placement, ())
-    gone = {*(victim.workload for victim in preempt.victims), *preempt.awaits} & context.admissions.keys()
-    over_budget = list(budget_faults(context, (victim.workload for victim in preempt.victims)))
-    apart = list(growth_faults(context, pod_sets, gone))
-    if decision.proof.method is Method.HOLD:
-        return [*over_budget, *apart, *_hold_faults(context, preempt, pod_sets, gone)]
-    faults = [*queue_faults(context), *flavor_faults(context, pod_sets)]
-    faults = faults or list(_quota_faults(context, preempt, pod_sets, gone))
-    if outcome is preempt and not (preempt.victims or preempt.awaits):
-        faults.append("it preempts, but has no victims and awaits none")
-    existing = ExistingSlices(context, pod_sets, outcome.placement.delete_slices, gone)
-    return [
-        *faults,
-        *over_budget,
-        *apart,
-        *resource_quota_faults(context, outcome.placement),
-        *_room_faults(context, pod_sets, gone),
-        *existing.faults(),
-        *_gang_faults(context, pod_sets),
-        *pod_faults(context, pod_sets, outcome.placement.bind_order, gone),
-    ]
+    return []
 
 
-def _structure_faults(context: AuditContext, placement: Placement) -> Iterator[str]:
-    """Check that the placement matches the workload's pod sets and names nodes that exist."""
-    workload = context.workload
+def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
+    cluster, workload, outcome = context.cluster, context.workload, decision.outcome
+    faults = header_faults(workload, decision)
+    if faults or not isinstance(outcome, (Fit, Preempt)):
+        return faults
+    placement = outcome.placement
+    if faults := _structure_faults(workload, placement):
+        return faults
+    try:
+        pod_sets = [
+            PlacedPodSet(cluster, workload.pod_sets[at], placed)
+            for at, placed in enumerate(placement.pod_sets)
+            if placed.nodes
+        ]
+    except KeyError:
+        names = {name for placed in placement.pod_sets for name in placed.nodes}
+        return [f"node {name} does not exist" for name in sorted(names - cluster.nodes.keys())]
+    preempt = outcome if isinstance(outcome, Preempt) else Preempt(placement, ())
+    victims = [victim.workload for victim in preempt.victims]
+    gone = {name for name in (*victims, *preempt.awaits) if name in context.admissions}
+    if decision.proof.method is _HOLD:
+        faults += _hold_faults(context, preempt, pod_sets, gone)
+    else:
+        faults = queue_faults(context) + flavor_faults(context, pod_sets)
+        faults = faults or _quota_faults(context, preempt, pod_sets, gone)
+        if outcome is preempt and not (preempt.victims or preempt.awaits):
+            faults.append("it preempts, but has no victims and awaits none")
+        if cluster.resource_quotas:
+            faults += resource_quota_faults(context, placement)
+        faults += _room_faults(context, pod_sets, gone)
+        if cluster.slices or placement.delete_slices or [placed for placed in pod_sets if placed.slices]:
+            faults += ExistingSlices(context, pod_sets, placement.delete_slices, gone).faults()
+    if victims and cluster.disruption_budgets:
+        faults += budget_faults(context, victims)
+    if workload.joins:
+        faults += growth_faults(context, pod_sets, gone)
+    for gang in gangs(pod_sets):
+        request = gang[-1].spec.slice
+        faults += slice_faults(context, gang, request) if request else topology_faults(context, gang)
+    return faults + pod_faults(context, pod_sets, placement.bind_order, gone)
+
+
+def _structure_faults(workload: Workload, placement: Placement) -> list[str]:
+    """Check that the placement matches the workload's pod sets."""
+    faults = []
     if workload.error:
-        yield f"an invalid workload is placed: {workload.error}"
+        faults.append(f"an invalid workload is placed: {workload.error}")
     if workload.cannot_start:
-        yield f"a workload that cannot start is placed: {workload.cannot_start}"
+        faults.append(f"a workload that cannot start is placed: {workload.cannot_start}")
     if [each.name for each in placement.pod_sets] != [each.name for each in workload.pod_sets]:
-        yield "the placement does not list the workload's pod sets in their order"
-        return
-    for spec, placed in zip(workload.pod_sets, placement.pod_sets, strict=True):
+        return [*faults, "the placement does not list the workload's pod sets in their order"]
+    for at, spec in enumerate(workload.pod_sets):
+        placed = placement.pod_sets[at]
         if not (spec.count if spec.min_count is None else spec.min_count) <= len(placed.nodes) <= spec.count:
-            yield f"pod set {spec.name} has {len(placed.nodes)} nodes for {spec.count} pods"
+            faults.append(f"pod set {spec.name} has {len(placed.nodes)} nodes for {spec.count} pods")
         if placed.slices and not (spec.slice and placed.nodes):
-            yield f"pod set {spec.name} gets slices that it does not ask for"
-        for name in sorted({name for name in placed.nodes if name not in context.cluster.nodes}):
-            yield f"node {name} does not exist"
+            faults.append(f"pod set {spec.name} gets slices that it does not ask for")
+    return faults
 
 
 def _quota_faults(
     context: AuditContext, preempt: Preempt, pod_sets: Sequence[PlacedPodSet], gone: Set[str]
-) -> Iterator[str]:
-    usage = usage_of(context, pod_sets)
-    yield from usage_faults(context, preempt.placement, usage)
+) -> list[str]:
+    queue, usage = context.queue, usage_of(context, pod_sets)
+    faults = usage_faults(context, preempt.placement, usage)
     for name in preempt.awaits:
         if name not in context.draining:
-            yield f"it awaits {name}, which is not draining or is claimed by a hold"
+            faults.append(f"it awaits {name}, which is not draining or is claimed by a hold")
+    if preempt.victims:
+        faults += _preemption_faults(context, preempt.victims, pod_sets, usage)
+    if queue is not None:
+        account = (
+            QuotaUsage(context, queue, gone).own_account if gone else context.totals.accounts()[queue.name]
+        )
+        faults += account.shortfalls(usage)
+    return faults
+
+
+def _preemption_faults(
+    context: AuditContext, victims: Sequence[Victim], pod_sets: Sequence[PlacedPodSet], usage: Usage
+) -> list[str]:
     if context.queue is None:
-        yield from victim_faults(PreemptionRules(context), preempt.victims)
-        return
+        return list(victim_faults(PreemptionRules(context), victims))
     quota_usage = QuotaUsage(context, context.queue, context.draining)
     # The contested quota is the quota that preemption must free. Less is contested if the nodes have room
     # already. Only a search could tell whether they do, so the victims may pass with either set.
-    contested_sets = [{key for key, _ in usage}]
-    if short := {key for key, amount in usage if amount > quota_usage.own_account.available(key)}:
-        contested_sets.append(
-            short | {key for key, _ in usage_of(context, list(filter(is_topology_aware, pod_sets)))}
-        )
-    faults_by_set = (
-        list(victim_faults(queue_rules(context, quota_usage, usage, each), preempt.victims))
-        for each in contested_sets
-    )
-    yield from min(faults_by_set, key=len)
-    quota_usage.charge(context.draining)
-    quota_usage.charge(gone, -1)
-    yield from quota_usage.shortfalls(usage)
+    faults = list(victim_faults(queue_rules(context, quota_usage, usage, set(dict(usage))), victims))
+    if faults and (
+        short := {key for key, amount in usage if amount > quota_usage.own_account.available(key)}
+    ):
+        contested = short | {key for key, _ in usage_of(context, list(filter(is_topology_aware, pod_sets)))}
+        with_less = list(victim_faults(queue_rules(context, quota_usage, usage, contested), victims))
+        return min(faults, with_less, key=len)
+    return faults
 
 
-def _room_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: Set[str]) -> Iterator[str]:
-    yield from eligibility_faults(pod_sets)
-    yield from capacity_faults(context, pod_sets, gone)
-
-
-def _gang_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> Iterator[str]:
-    for gang in gangs(pod_sets):
-        if request := gang[-1].spec.slice:
-            yield from slice_faults(context, gang, request)
-        else:
-            yield from topology_faults(context, gang)
+def _room_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: Set[str]) -> list[str]:
+    return eligibility_faults(pod_sets) + capacity_faults(context, pod_sets, gone)
 
 
 def _hold_faults(
@@ -135,12 +148,9 @@ def _hold_faults(
         yield "it keeps a hold, but on other nodes"
     else:
         yield from _departure_faults(context, hold, outcome)
-    evicted = {name for name, each in context.admissions.items() if each.phase is not Phase.RUNNING}
     # There must be room once every hold is carried out, and also as soon as this one's wait is over.
-    in_the_end = list(_room_faults(context, pod_sets, {*gone, *context.claimed, *evicted}))
+    in_the_end = _room_faults(context, pod_sets, {*gone, *context.claimed, *context.totals.leaving})
     yield from in_the_end or capacity_faults(context, pod_sets, {*gone, *context.draining}, by_holds=False)
-    yield from _gang_faults(context, pod_sets)
-    yield from pod_faults(context, pod_sets, outcome.placement.bind_order, gone)
 
 
 def _departure_faults(context: AuditContext, hold: Hold, outcome: Preempt) -> Iterator[str]:

@@ -1,18 +1,16 @@
 """Checks that existing Slices are reused, deleted or left alone as the rules allow."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 
 from slicewright.audit.context import AuditContext
 from slicewright.audit.lookup import Lookup
-from slicewright.audit.partitions import partitions_holding, partitions_of
+from slicewright.audit.node_usage import tally
+from slicewright.audit.partitions import partitions_of, values_of
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.model import Node, Slice, SlicePlan
-from slicewright.model.names import SLICE_NAME_LABEL, TPU
+from slicewright.model.names import PARTITION_ID_LABELS, SLICE_NAME_LABEL, TPU
 
-_SLICES_BY_PARTITION_ID = Lookup[str, Slice](
-    lambda cluster: cluster.slices, lambda each: set(each.partition_ids)
-)
+_SLICES_BY_PARTITION_ID = Lookup[str, Slice]((Slice,), lambda each: each.partition_ids)
 
 
 class ExistingSlices:
@@ -25,50 +23,42 @@ class ExistingSlices:
         self._existing = context.cluster.slices
         self._delete = delete
         self._plans = [(plan, placed) for placed in pod_sets for plan in placed.slices]
-        self._held = {
-            plan.name
-            for hold in context.holds
-            for placed in hold.outcome.placement.pod_sets
-            for plan in placed.slices
-        }
-        self._under = {placed.name: self._slices_under(placed) for placed in pod_sets}
-        names = {*delete, *(plan.name for plan, _ in self._plans)}.union(*self._under.values())
-        touched = [self._existing[name] for name in names if name in self._existing]
-        nodes = {host.name for each in touched for host in self._hosts_of(each)}
-        self._taken = context.taken_on(nodes, gone) if nodes else {}
+        self._held = context.totals.held_slices
+        self._reused = {plan.name for plan, _ in self._plans if plan.reused}
 
-    def faults(self) -> Iterator[str]:
-        planned = Counter(plan.name for plan, _ in self._plans)
-        for name, count in (planned + Counter(set(self._delete) & self._reused)).items():
-            if count > 1:
-                yield f"slice {name} is used twice"
+    def faults(self) -> list[str]:
+        planned = [plan.name for plan, _ in self._plans]
+        used = tally([*planned, *self._reused.intersection(self._delete)])
+        faults = [f"slice {name} is used twice" for name, count in used.items() if count > 1]
         for plan, placed in self._plans:
             if reason := self._why_not_reuse(plan, placed) if plan.reused else self._why_not_create(plan):
-                yield f"slice {plan.name} cannot be {'reused' if plan.reused else 'created'}: {reason}"
-        in_the_way = set(planned).union(*self._under.values())
+                faults.append(
+                    f"slice {plan.name} cannot be {'reused' if plan.reused else 'created'}: {reason}"
+                )
+        if not (self._existing or self._delete):
+            return faults
+        under = {placed.name: self._slices_under(placed) for placed in self._pod_sets}
+        in_the_way = set(planned).union(*under.values())
         for name in self._delete:
             if reason := self._why_not_delete(name, in_the_way):
-                yield f"slice {name} cannot be deleted: {reason}"
+                faults.append(f"slice {name} cannot be deleted: {reason}")
         for placed in self._pod_sets:
-            for name in sorted(self._under[placed.name] - self._reused - set(self._delete)):
-                if not self._is_deleted_with_owner(self._existing[name]) and not self._is_open_to(
-                    self._existing[name], placed
-                ):
-                    yield f"pod set {placed.name} overlaps slice {name}"
-
-    @property
-    def _reused(self) -> set[str]:
-        return {plan.name for plan, _ in self._plans if plan.reused}
+            for name in sorted(under[placed.name].difference(self._reused, self._delete)):
+                old = self._existing[name]
+                if not self._is_deleted_with_owner(old) and not self._is_open_to(old, placed):
+                    faults.append(f"pod set {placed.name} overlaps slice {name}")
+        return faults
 
     def _slices_under(self, placed: PlacedPodSet) -> set[str]:
-        if not placed.spec.chips_per_pod:
+        if not placed.chips_per_pod:
             return set()
-        partitions = {partition for node in placed.nodes for partition in partitions_holding(node)}
-        by_partition = _SLICES_BY_PARTITION_ID(self._context.cluster)
+        by_partition = self._context.totals.groups(_SLICES_BY_PARTITION_ID)
         return {
             old.name
-            for level, name in partitions
-            for old in by_partition.get(name, ())
+            for level, label in enumerate(PARTITION_ID_LABELS)
+            for name in set(values_of(placed.nodes, label))
+            if name in by_partition
+            for old in by_partition[name].values()
             if old.shape.level == level
         }
 
@@ -107,8 +97,10 @@ class ExistingSlices:
             return f"it belongs to {old.owner}"
         if not old.ready and not released:
             return "it is not ready"
-        if any(self._taken[host.name][TPU] for host in self._hosts_of(old)):
-            return "pods run on it"
+        for host in self._hosts_of(old):
+            for _, running, amounts in self._context.totals.uses.get(host.name, ()):
+                if running not in self._gone and amounts.get(TPU):
+                    return "pods run on it"
         return None
 
     def _is_deleted_with_owner(self, old: Slice) -> bool:

@@ -3,18 +3,23 @@
 from collections.abc import Iterator, Sequence, Set
 
 from slicewright.audit.context import AuditContext
+from slicewright.audit.lookup import Lookup
+from slicewright.audit.node_usage import workload_of
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.topology import domain_of, levels_of
-from slicewright.model import Assignment, Node, Phase, PodSet, PodSetPlacement, Workload
+from slicewright.model import Assignment, Hold, Node, Phase, PodSet, PodSetPlacement, Workload
 from slicewright.model.matching import NODE_NAME_FIELD
 from slicewright.model.names import BLOCK_LABEL, HOSTNAME_LABEL, PARTITION_ID_LABELS
 
+_BY_GANG_JOINED = Lookup[str, Workload | Hold](
+    (Workload, Hold), lambda each: (gang,) if (gang := workload_of(each).joins) else ()
+)
+
 
 def growth_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: Set[str]) -> Iterator[str]:
-    if not (gang := context.workload.joins):
-        return
+    gang = context.workload.joins
     admission = context.admissions.get(gang)
-    if admission is None or admission.phase is not Phase.RUNNING or gang in {*gone, *context.claimed}:
+    if admission is None or admission.phase is not Phase.RUNNING or gang in gone or gang in context.claimed:
         yield f"its pods are added to {gang}, which is not going to run"
         return
     if context.queue and admission.cluster_queue not in ("", context.queue.name):
@@ -32,18 +37,15 @@ def growth_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone:
 
 def _parts(context: AuditContext, gang: str) -> Iterator[tuple[PodSet, Assignment | PodSetPlacement]]:
     """Yield the pod sets of the gang and of its other additions, each with its nodes and flavors."""
-
-    def specs(workload: Workload, name: str) -> Iterator[PodSet]:
-        return (each for each in workload.pod_sets if each.name == name)
-
-    for name, admission in context.admissions.items():
-        workload = context.cluster.workloads[name]
-        if gang in (name, workload.joins) and name != context.workload.name:
-            yield from ((spec, one) for one in admission.assignments for spec in specs(workload, one.pod_set))
-    for hold in context.holds:
-        if hold.workload.joins == gang:
-            placed = hold.outcome.placement.pod_sets
-            yield from ((spec, one) for one in placed for spec in specs(hold.workload, one.name))
+    holders = {id(running := context.cluster.workloads[gang]): running}
+    for holder in (holders | context.totals.groups(_BY_GANG_JOINED).get(gang, {})).values():
+        parts: list[tuple[str, Assignment | PodSetPlacement]] = []
+        if isinstance(holder, Hold):
+            parts += [(each.name, each) for each in holder.outcome.placement.pod_sets]
+        elif holder.name != context.workload.name:
+            parts += [(each.pod_set, each) for each in context.admissions[holder.name].assignments]
+        specs = workload_of(holder).pod_sets
+        yield from ((spec, part) for name, part in parts for spec in specs if spec.name == name)
 
 
 def _domain_faults(

@@ -1,10 +1,11 @@
 """TPU partitions, as the nodes' labels describe them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from typing import Protocol
 
-from slicewright.audit.lookup import Lookup
-from slicewright.model import Cluster, Node, Slice, SlicePlan
+from slicewright.audit.lookup import Groups, Lookup
+from slicewright.model import Node, Slice, SlicePlan
 from slicewright.model.names import (
     BLOCK_LABEL,
     CUBE_LEVEL,
@@ -20,15 +21,20 @@ Partition = tuple[int, str]
 """A partition's level and id."""
 
 
+class _Grouping(Protocol):
+    def groups(self, lookup: Lookup[str, Node]) -> Groups[str, Node]: ...
+
+
 def _nodes_by(label: str) -> Lookup[str, Node]:
-    return Lookup(lambda cluster: cluster.nodes, lambda node: filter(None, [node.labels.get(label)]))
+    return Lookup((Node,), lambda node: (value,) if (value := node.labels.get(label)) else ())
 
 
 _HOSTS_AT_LEVEL = [_nodes_by(label) for label in PARTITION_ID_LABELS]
 
 
 def partitions_of(tpu_slice: Slice | SlicePlan) -> list[Partition]:
-    return [(tpu_slice.shape.level, each) for each in tpu_slice.partition_ids]
+    level = tpu_slice.shape.level
+    return [(level, each) for each in tpu_slice.partition_ids]
 
 
 def partitions_holding(node: Node) -> list[Partition]:
@@ -39,46 +45,77 @@ def block_of(node: Node) -> str:
     return node.labels.get(BLOCK_LABEL, "")
 
 
-class Partitions:
-    """The TPU partitions of a cluster. The cluster must not change while this is in use."""
+def values_of(nodes: Iterable[Node], label: str, default: str | None = None) -> list[str | None]:
+    """Return each node's value of the label."""
+    return [node.labels.get(label, default) for node in nodes]
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._levels: dict[int, Mapping[str, Sequence[Node]]] = {}
-        self._cube_defects: dict[str, str | None] = {}
+
+class Hosts:
+    """The hosts of one partition, and what their labels say of it."""
+
+    def __init__(self, level: int, nodes: list[Node]) -> None:
+        self.nodes = nodes
+        self.names = frozenset([node.name for node in nodes])
+        self.blocks = set(values_of(nodes, BLOCK_LABEL, ""))
+        self.reservations = set(values_of(nodes, RESERVATION_LABEL, ""))
+        self.defect = _own_defect(level, nodes)
+        self.cube_defect = _cube_defect(nodes) if level == CUBE_LEVEL else None
+        labels = nodes[0].labels if nodes else {}
+        self.state = labels.get(PARTITION_STATE_LABELS[level], "without a state")
+        self.cube = CUBE_LEVEL, labels.get(PARTITION_ID_LABELS[CUBE_LEVEL], "")
+
+
+class Partitions:
+    """The TPU partitions of a cluster. Each is read when first asked for, and again if a host changes."""
+
+    def __init__(self, totals: _Grouping) -> None:
+        self._totals = totals
+        self._read: dict[Partition, Hosts] = {}
+
+    def node_changed(self, node: Node) -> None:
+        for partition in partitions_holding(node) if self._read else ():
+            self._read.pop(partition, None)
+
+    def read(self, partition: Partition) -> Hosts:
+        hosts = self._read.get(partition)
+        if hosts is None:
+            level, name = partition
+            hosts = Hosts(level, list(self._totals.groups(_HOSTS_AT_LEVEL[level]).get(name, {}).values()))
+            if hosts.nodes:
+                self._read[partition] = hosts
+        return hosts
 
     def hosts(self, partition: Partition) -> Sequence[Node]:
-        level, name = partition
-        if level not in self._levels:
-            self._levels[level] = _HOSTS_AT_LEVEL[level](self._cluster)
-        return self._levels[level].get(name, ())
+        return self.read(partition).nodes
 
     def defect(self, partition: Partition, *, accept_degraded: bool) -> str | None:
         """Return why no slice can be formed on the partition even when it is empty, or None."""
-        level, hosts = partition[0], self.hosts(partition)
-        if len(hosts) != 1 << level:
-            return f"has {len(hosts)} hosts, not {1 << level}"
-        for key in (PARTITION_STATE_LABELS[level], RESERVATION_LABEL, *PARTITION_ID_LABELS[level + 1 :]):
-            if len({host.labels.get(key) for host in hosts}) > 1:
-                return f"has hosts that disagree on {key}"
-        state = hosts[0].labels.get(PARTITION_STATE_LABELS[level], "without a state")
-        if state != HEALTHY and not (state == DEGRADED and accept_degraded):
-            return f"is {state}"
-        cube = hosts[0].labels.get(PARTITION_ID_LABELS[CUBE_LEVEL], "")
-        if cube not in self._cube_defects:
-            self._cube_defects[cube] = _cube_defect(self.hosts((CUBE_LEVEL, cube)))
-        return self._cube_defects[cube]
+        hosts = self.read(partition)
+        if hosts.defect:
+            return hosts.defect
+        if hosts.state != HEALTHY and not (hosts.state == DEGRADED and accept_degraded):
+            return f"is {hosts.state}"
+        return (hosts if partition[0] == CUBE_LEVEL else self.read(hosts.cube)).cube_defect
+
+
+def _own_defect(level: int, hosts: Sequence[Node]) -> str | None:
+    if len(hosts) != 1 << level:
+        return f"has {len(hosts)} hosts, not {1 << level}"
+    for key in (PARTITION_STATE_LABELS[level], RESERVATION_LABEL, *PARTITION_ID_LABELS[level + 1 :]):
+        if len(set(values_of(hosts, key))) > 1:
+            return f"has hosts that disagree on {key}"
+    return None
 
 
 def _cube_defect(hosts: Sequence[Node]) -> str | None:
     """Return how the hosts' labels contradict each other, or None. If they do, no partition is trusted."""
     if len(hosts) > HOSTS_PER_CUBE:
         return f"is in a cube of {len(hosts)} hosts"
-    if len(set(map(block_of, hosts))) > 1:
+    if len(set(values_of(hosts, BLOCK_LABEL, ""))) > 1:
         return "is in a cube that lies in two blocks"
-    for inner, outer in pairwise(PARTITION_ID_LABELS[:CUBE_LEVEL]):
-        pairs = {(host.labels.get(inner), host.labels.get(outer)) for host in hosts}
-        nested = [child for child, parent in pairs if child and parent]
-        if len(set(nested)) < len(nested):
-            return "is in a cube whose partitions do not nest"
+    for inner, outer in pairwise([values_of(hosts, label) for label in PARTITION_ID_LABELS[:CUBE_LEVEL]]):
+        parent_of: dict[str, str] = {}
+        for at, child in enumerate(inner):
+            if child and (parent := outer[at]) and parent_of.setdefault(child, parent) != parent:
+                return "is in a cube whose partitions do not nest"
     return None

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from slicewright.model import Cluster, Node, PodSet, PodSetPlacement, Taint
+from slicewright.model import Cluster, Flavor, Node, PodSet, PodSetPlacement, Taint
+from slicewright.model.names import TPU
 
 
 class PlacedPodSet:
@@ -12,25 +13,34 @@ class PlacedPodSet:
         self.spec = spec
         self.name = spec.name
         self.gang = (spec.topology.group, "" if spec.topology.group else spec.name)
-        self.nodes: list[Node] = [cluster.nodes[name] for name in placement.nodes]
+        self.names = placement.nodes
+        """The name of each pod's node, in rank order."""
+        self.nodes: list[Node] = list(map(cluster.nodes.__getitem__, placement.nodes))
         self.slices = placement.slices
-        self.flavor_of = dict(placement.flavors)
-        named = dict.fromkeys(self.flavor_of.values())
-        self.flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
+        self.chips_per_pod = dict(spec.requests).get(TPU, 0)
+        self.flavor_of: dict[str, str] = dict(placement.flavors)
+        self.flavors: list[Flavor] = []
+        for name in self.flavor_of.values():
+            if (flavor := cluster.flavors.get(name)) and flavor not in self.flavors:
+                self.flavors.append(flavor)
 
     def untolerated(self, taints: Iterable[Taint]) -> Taint | None:
         """Return the first taint that keeps these pods off a node, or None."""
-        may_gain = not self.spec.fixed_tolerations
-        added = (toleration for flavor in self.flavors if may_gain for toleration in flavor.tolerations)
-        tolerations = (*self.spec.node_filter.tolerations, *added)
         for taint in taints:
-            is_for_resource = "/" in taint.key and dict(self.spec.requests).get(taint.key)
-            is_stated = is_for_resource and taint.key not in self.spec.claimed
-            implied = may_gain and is_stated and taint.effect == "NoSchedule"
-            tolerated = implied or any(toleration.tolerates(taint) for toleration in tolerations)
-            if taint.effect != "PreferNoSchedule" and not tolerated:
+            if taint.effect != "PreferNoSchedule" and not self._tolerates(taint):
                 return taint
         return None
+
+    def _tolerates(self, taint: Taint) -> bool:
+        spec = self.spec
+        tolerations = spec.node_filter.tolerations
+        if not spec.fixed_tolerations:
+            is_for_resource = "/" in taint.key and dict(spec.requests).get(taint.key)
+            if is_for_resource and taint.key not in spec.claimed and taint.effect == "NoSchedule":
+                return True
+            for flavor in self.flavors:
+                tolerations = (*tolerations, *flavor.tolerations)
+        return any(toleration.tolerates(taint) for toleration in tolerations)
 
 
 def gangs(pod_sets: Sequence[PlacedPodSet]) -> list[list[PlacedPodSet]]:

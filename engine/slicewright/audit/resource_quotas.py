@@ -3,15 +3,20 @@
 from collections.abc import Iterator
 
 from slicewright.audit.context import AuditContext
-from slicewright.model import Placement, QuotaCharge, ResourceQuota, Workload
+from slicewright.audit.lookup import Lookup
+from slicewright.audit.node_usage import workload_of
+from slicewright.model import Hold, Placement, QuotaCharge, ResourceQuota, Workload
 from slicewright.model.resource_quotas import pod_usage
+
+_QUOTAS_BY_NAMESPACE = Lookup[str, ResourceQuota]((ResourceQuota,), lambda quota: (quota.namespace,))
+_MISSING_PODS_BY_NAMESPACE = Lookup[str, Workload | Hold](
+    (Workload, Hold),
+    lambda each: (workload_of(each).namespace,) if isinstance(each, Hold) or any(_missing(each)) else (),
+)
 
 
 def resource_quota_faults(context: AuditContext, placement: Placement) -> Iterator[str]:
-    namespace = context.workload.namespace
-    for quota in context.cluster.resource_quotas.values():
-        if quota.namespace != namespace:
-            continue
+    for quota in context.totals.groups(_QUOTAS_BY_NAMESPACE).get(context.namespace, {}).values():
         own = [each for each in _placed(context.workload, placement) if _counts(quota, *each)]
         others = [each for each in _of_others(context) if _counts(quota, *each)] if own else []
         for resource, hard in quota.hard:
@@ -31,18 +36,21 @@ def _placed(workload: Workload, placement: Placement) -> Iterator[tuple[QuotaCha
             yield charge, len(placed.nodes)
 
 
+def _missing(workload: Workload) -> Iterator[tuple[QuotaCharge, int]]:
+    """Yield each charge of an admitted workload that lacks some pods, with the size of its pod set."""
+    for charge in workload.quota_charges:
+        for assignment in workload.admission.assignments if workload.admission else ():
+            if assignment.pod_set == charge.pod_set and assignment.count > charge.created:
+                yield charge, assignment.count
+
+
 def _of_others(context: AuditContext) -> Iterator[tuple[QuotaCharge, int]]:
-    workloads, pending = context.cluster.workloads, context.workload
-    for name, admission in context.admissions.items():
-        if name != pending.name and workloads[name].namespace == pending.namespace:
-            for assignment in admission.assignments:
-                charges = (
-                    each for each in workloads[name].quota_charges if each.pod_set == assignment.pod_set
-                )
-                yield from ((charge, assignment.count) for charge in charges)
-    for hold in context.holds:
-        if hold.workload.namespace == pending.namespace:
-            yield from _placed(workloads.get(hold.name, hold.workload), hold.outcome.placement)
+    for holder in context.totals.groups(_MISSING_PODS_BY_NAMESPACE).get(context.namespace, {}).values():
+        if isinstance(holder, Hold):
+            workload = context.cluster.workloads.get(holder.name, holder.workload)
+            yield from _placed(workload, holder.outcome.placement)
+        elif holder.name != context.workload.name:
+            yield from _missing(holder)
 
 
 def _counts(quota: ResourceQuota, charge: QuotaCharge, pods: int) -> bool:

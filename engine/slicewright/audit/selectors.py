@@ -1,13 +1,11 @@
 """Which pods a selector selects, and which domain a node is in, as kube-scheduler judges them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Mapping, Sized
+from typing import NamedTuple
 
 from slicewright.model import Cluster, Node, PodAffinityTerm, PodInfo
 from slicewright.model.matching import NODE_NAME_FIELD, Term, term_accepts
 from slicewright.model.names import HOSTNAME_LABEL
-
-T = TypeVar("T")
 
 Label = tuple[str, str | None]
 """A label that pods are looked up by. The value None stands for any value."""
@@ -67,7 +65,7 @@ def needed_labels(selector: Term) -> list[list[Label]]:
     return lists
 
 
-def rarest_labels(selector: Term, by_label: Mapping[Label, Sequence[T]]) -> list[Label]:
+def rarest_labels(selector: Term, by_label: Mapping[Label, Sized]) -> list[Label]:
     """Return the labels that find every selected pod, and the fewest others."""
     return min(
         needed_labels(selector), key=lambda labels: sum(len(by_label.get(each, ())) for each in labels)

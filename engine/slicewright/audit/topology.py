@@ -1,9 +1,9 @@
 """Checks that a gang on ordinary nodes is as close together as it asks, and is listed in rank order."""
 
-from collections.abc import Hashable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
 
 from slicewright.audit.context import AuditContext
+from slicewright.audit.partitions import values_of
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.model import Node, PodSet, Topology
 from slicewright.model.names import HOSTNAME_LABEL
@@ -13,10 +13,11 @@ Domain = tuple[str | None, ...]
 
 def levels_of(context: AuditContext, placed: PlacedPodSet) -> tuple[str, ...]:
     """Return the labels that the pods' domains are read from, widest first."""
-    named = [topology.levels for topology in _topologies(context, placed)]
-    asked = placed.spec.topology.levels
-    known = (levels for levels in (*named, context.policy.topology_levels) if set(asked) <= set(levels))
-    return next(known, asked)
+    asked = _asked(placed.spec)
+    for levels in (*[each.levels for each in _topologies(context, placed)], context.policy.topology_levels):
+        if not [level for level in asked if level not in levels]:
+            return levels
+    return asked
 
 
 def domain_of(node: Node, levels: tuple[str, ...], level: str) -> Domain:
@@ -24,19 +25,23 @@ def domain_of(node: Node, levels: tuple[str, ...], level: str) -> Domain:
 
     The path is needed because rack 1 of one spine is not rack 1 of another.
     """
-    path = levels[: levels.index(level) + 1] if level in levels else (level,)
-    return tuple(node.name if label == HOSTNAME_LABEL else node.labels.get(label) for label in path)
+    return _domains([node], levels, level)[0]
 
 
-def topology_faults(context: AuditContext, gang: Sequence[PlacedPodSet]) -> Iterator[str]:
+def topology_faults(context: AuditContext, gang: Sequence[PlacedPodSet]) -> list[str]:
+    faults = []
     if required := gang[0].spec.topology.required:
-        levels = levels_of(context, gang[0])
-        if not _one_domain([domain for placed in gang for domain in _domains(placed, levels, required)]):
-            names = " with ".join(placed.name for placed in gang)
-            yield f"pod set {names} is not in one domain of {required}"
+        nodes = [node for placed in gang for node in placed.nodes]
+        if not _one_domain(_domains(nodes, levels_of(context, gang[0]), required)):
+            names = " with ".join([placed.name for placed in gang])
+            faults.append(f"pod set {names} is not in one domain of {required}")
     for placed in gang:
-        yield from _flavor_faults(context, placed)
-        yield from _layer_faults(placed, levels_of(context, placed))
+        faults += _flavor_faults(context, placed)
+        if _asked(placed.spec):
+            levels = levels_of(context, placed)
+            faults += _layer_faults(placed, levels)
+            faults += _rank_faults(placed, levels)
+    return faults
 
 
 def is_topology_aware(placed: PlacedPodSet) -> bool:
@@ -49,9 +54,9 @@ def has_distinct_ranks(spec: PodSet) -> bool:
     return spec.exclusive is not None or len(spec.pods) > 1
 
 
-def is_in_runs(values: Sequence[Hashable]) -> bool:
-    """Return whether equal values are all next to each other."""
-    return sum(1 for _ in groupby(values)) == len(set(values))
+def _asked(spec: PodSet) -> tuple[str, ...]:
+    request = spec.topology
+    return request.levels if request.required or request.preferred or request.layers else ()
 
 
 def _topologies(context: AuditContext, placed: PlacedPodSet) -> list[Topology]:
@@ -59,38 +64,63 @@ def _topologies(context: AuditContext, placed: PlacedPodSet) -> list[Topology]:
     return [known[flavor.topology] for flavor in placed.flavors if flavor.topology in known]
 
 
-def _flavor_faults(context: AuditContext, placed: PlacedPodSet) -> Iterator[str]:
+def _flavor_faults(context: AuditContext, placed: PlacedPodSet) -> list[str]:
+    faults = []
     for topology in _topologies(context, placed)[:1]:
-        for level in sorted(set(placed.spec.topology.levels) - set(topology.levels)):
-            yield f"pod set {placed.name} asks for {level}, which Topology {topology.name} lacks"
-        for level in sorted(set(topology.levels) - {HOSTNAME_LABEL}):
-            if node := next((node for node in placed.nodes if level not in node.labels), None):
-                yield f"node {node.name} lacks the level {level} of Topology {topology.name}"
+        for level in _asked(placed.spec):
+            if level not in topology.levels:
+                faults.append(f"pod set {placed.name} asks for {level}, which Topology {topology.name} lacks")
+        for level in topology.levels:
+            for node in placed.nodes if level != HOSTNAME_LABEL else ():
+                if level not in node.labels:
+                    faults.append(f"node {node.name} lacks the level {level} of Topology {topology.name}")
+                    break
+    return faults
 
 
-def _layer_faults(placed: PlacedPodSet, levels: tuple[str, ...]) -> Iterator[str]:
-    asked = placed.spec.topology
-    for layer in asked.layers:
-        domains = _domains(placed, levels, layer.level)
+def _layer_faults(placed: PlacedPodSet, levels: tuple[str, ...]) -> list[str]:
+    faults = []
+    for layer in placed.spec.topology.layers:
+        domains = _domains(placed.nodes, levels, layer.level)
         for rank in range(0, len(domains), layer.size):
             run = domains[rank : rank + layer.size]
             if len(run) < layer.size or not _one_domain(run):
-                yield (
+                faults.append(
                     f"pod set {placed.name} does not have {layer.size} pods from rank {rank} on "
                     f"in one domain of {layer.level}"
                 )
                 break
-    for level in levels if asked.levels and not has_distinct_ranks(placed.spec) else ():
-        if not is_in_runs(_domains(placed, levels, level)):
-            yield f"the ranks of pod set {placed.name} leave a domain of {level} and come back to it"
+    return faults
 
 
-def _domains(placed: PlacedPodSet, levels: tuple[str, ...], level: str) -> list[Domain]:
-    """Return the domain of each pod, in rank order."""
-    nodes = {node.name: node for node in placed.nodes}
-    by_node = {name: domain_of(node, levels, level) for name, node in nodes.items()}
-    return [by_node[node.name] for node in placed.nodes]
+def _rank_faults(placed: PlacedPodSet, levels: tuple[str, ...]) -> list[str]:
+    if len(placed.nodes) < 3 or has_distinct_ranks(placed.spec):
+        return []
+    faults = []
+    # A domain is its value within the domain above. The first rank that is in it stands for it.
+    above = [0] * len(placed.nodes)
+    for level in levels:
+        firsts: dict[tuple[int, str | None], int] = {}
+        last_value, last_above, first, comes_back = None, -1, 0, False
+        for rank, value in enumerate(_values(placed.nodes, level)):
+            if above[rank] != last_above or value != last_value:
+                last_above, last_value = above[rank], value
+                first = firsts.setdefault((last_above, value), rank)
+                comes_back = comes_back or first != rank
+            above[rank] = first
+        if comes_back:
+            faults.append(f"the ranks of pod set {placed.name} leave a domain of {level} and come back to it")
+    return faults
 
 
-def _one_domain(domains: Sequence[Domain]) -> bool:
-    return len(set(domains)) == 1 and domains[0][-1] is not None
+def _values(nodes: list[Node], label: str) -> list[str | None]:
+    return [node.name for node in nodes] if label == HOSTNAME_LABEL else values_of(nodes, label)
+
+
+def _domains(nodes: list[Node], levels: tuple[str, ...], level: str) -> list[Domain]:
+    path = levels[: levels.index(level) + 1] if level in levels else (level,)
+    return list(zip(*[_values(nodes, label) for label in path], strict=True))
+
+
+def _one_domain(domains: list[Domain]) -> bool:
+    return bool(domains) and domains.count(domains[0]) == len(domains) and domains[0][-1] is not None

@@ -1,14 +1,16 @@
 """Checks that Kueue's preemption rules permit the victims, and that their losses are reported correctly."""
 
 from collections.abc import Iterable, Iterator, Sequence, Set
-from itertools import takewhile
 
 from msgspec.structs import replace
 
+from slicewright.audit.accounts import Account, Share
 from slicewright.audit.context import AuditContext
+from slicewright.audit.lookup import Lookup
 from slicewright.audit.queueing import is_active
-from slicewright.audit.quota_usage import Account, QuotaUsage
+from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.model import (
+    Admission,
     FlavorResource,
     Phase,
     Protection,
@@ -16,6 +18,11 @@ from slicewright.model import (
     Usage,
     Victim,
     VictimReason,
+    Workload,
+)
+
+_BY_QUEUE = Lookup[str, Workload](
+    (Workload,), lambda each: (each.admission.cluster_queue,) if each.admission else ()
 )
 
 
@@ -31,33 +38,44 @@ class PreemptionRules:
 
     def as_victim(self, name: str) -> Victim | str:
         """Return the Victim that a decision must report for this workload, or why it is no candidate."""
-        context, admission = self._context, self._context.admissions.get(name)
-        if admission is None or name == context.workload.name:
-            return "it is not running"
-        workload = context.cluster.workloads[name]
-        if name in context.claimed or admission.phase is Phase.DRAINING:
-            return "it is another decision's victim"
-        if refusal := context.protection_of(name) or self._why_not_candidate(name):
+        if refusal := self._refusal(name):
             return refusal
+        workload, admission = self._context.cluster.workloads[name], self._context.admissions[name]
         protection, reason = self._classify(name)
         if admission.phase is Phase.EVICTING:
             return Victim(name, reason, 0, Tier(Protection.FREE, 0), workload.uid)
-        policy, age = context.policy, max(0, context.now - admission.reserved_at)
-        saved_at = admission.checkpoint_at
-        if saved_at is None:
-            unsaved = age if admission.has_start_time else 0
-        else:
-            unsaved = min(age, max(0, context.now - saved_at))
-        if age < policy.min_run_seconds:
-            return "it has only just started"
-        if policy.max_unsaved_seconds is not None and unsaved > policy.max_unsaved_seconds:
-            return f"it has {unsaved} seconds of unsaved work"
-        lost = workload.size * (unsaved + policy.restart_seconds)
+        lost = workload.size * (self._unsaved(admission) + self._context.policy.restart_seconds)
         return Victim(name, reason, lost, Tier(protection, workload.priority), workload.uid)
 
     def faults_of_set(self, victims: Set[str]) -> Iterator[str]:
         """Yield the reasons why these candidates may not be preempted together."""
         return iter(())
+
+    def _refusal(self, name: str) -> str | None:
+        """Return why the workload is no candidate, or None."""
+        context, admission = self._context, self._context.admissions.get(name)
+        if admission is None or name == context.workload.name:
+            return "it is not running"
+        if name in context.claimed or name in context.draining:
+            return "it is another decision's victim"
+        if refusal := context.protection_of(name) or self._why_not_candidate(name):
+            return refusal
+        # Of those who are leaving only the ones being evicted get here, and they lose nothing more.
+        if name in context.totals.leaving:
+            return None
+        policy = context.policy
+        if max(0, context.now - admission.reserved_at) < policy.min_run_seconds:
+            return "it has only just started"
+        if policy.max_unsaved_seconds is not None and self._unsaved(admission) > policy.max_unsaved_seconds:
+            return f"it has {self._unsaved(admission)} seconds of unsaved work"
+        return None
+
+    def _unsaved(self, admission: Admission) -> int:
+        now = self._context.now
+        age = max(0, now - admission.reserved_at)
+        if admission.checkpoint_at is None:
+            return age if admission.has_start_time else 0
+        return min(age, max(0, now - admission.checkpoint_at))
 
     def _why_not_candidate(self, name: str) -> str | None:
         if self._context.cluster.cluster_queues or not self._context.policy.preempt_without_queues:
@@ -81,6 +99,8 @@ class _QueueRules(PreemptionRules):
         self._allowed = quota_usage.queue.preemption
         self._quota_usage, self._own_account, self._request = quota_usage, quota_usage.own_account, request
         self._contested = contested
+        self._refusals: dict[str, str | None] = {}
+        self._paths: dict[str, list[Account]] = {}
 
     def faults_of_set(self, victims: Set[str]) -> Iterator[str]:
         for key, amount in self._request:
@@ -97,20 +117,30 @@ class _QueueRules(PreemptionRules):
         raise NotImplementedError
 
     def _why_not_candidate(self, name: str) -> str | None:
-        cluster, admission = self._context.cluster, self._context.admissions[name]
-        account = self._quota_usage.queues.get(admission.cluster_queue)
+        queue = self._context.admissions[name].cluster_queue
+        if queue == self._own_account.name:
+            return None if self._is_allowed_within_queue(name) else "withinClusterQueue does not allow it"
+        if queue not in self._refusals:
+            self._refusals[queue] = self._why_not_from(queue)
+        if refusal := self._refusals[queue]:
+            return refusal
+        if self._allowed.reclaim_within_cohort == "LowerPriority" and not self._is_lower(name):
+            return "reclaimWithinCohort does not allow it"
+        return None if self._holds_contested(name) else "it holds none of the quota that is needed"
+
+    def _why_not_from(self, queue: str) -> str | None:
+        """Return why no workload of this other queue is a candidate, or None."""
+        cluster, account = self._context.cluster, self._quota_usage.queues.get(queue)
         if account is None:
             return "it holds no quota in the same tree of cohorts"
-        if account is self._own_account:
-            return None if self._is_allowed_within_queue(name) else "withinClusterQueue does not allow it"
-        reclaim = self._allowed.reclaim_within_cohort
-        if reclaim == "Never" or (reclaim == "LowerPriority" and not self._is_lower(name)):
+        if self._allowed.reclaim_within_cohort == "Never":
             return "reclaimWithinCohort does not allow it"
-        if not is_active(cluster, cluster.cluster_queues[account.name]):
+        if not is_active(cluster, cluster.cluster_queues[queue]):
             return "its queue is not active"
-        if not any(amount and key in self._contested for key, amount in admission.usage):
-            return "it holds none of the quota that is needed"
         return None if account.borrows(self._contested) else "its queue does not borrow"
+
+    def _holds_contested(self, name: str) -> bool:
+        return any(amount and key in self._contested for key, amount in self._context.admissions[name].usage)
 
     def _is_allowed_within_queue(self, name: str) -> bool:
         old, new = self._context.cluster.workloads[name], self._context.workload
@@ -129,17 +159,22 @@ class _QueueRules(PreemptionRules):
 
     def _has_room(self, ancestor: Account, request: Usage) -> bool:
         """Return whether the request fits without making `ancestor` borrow."""
+        lineage = self._own_account.lineage
         for key, amount in request:
-            for below in takewhile(lambda account: account is not ancestor, self._own_account.lineage):
-                amount = max(0, amount - max(0, below.kept(key) - below.used[key]))
+            for below in lineage[: lineage.index(ancestor)]:
+                if kept := below.kept(key):
+                    amount = max(0, amount - max(0, kept - below.used[key]))
             if ancestor.used[key] + amount > ancestor.quota[key]:
                 return False
         return True
 
     def _path(self, name: str) -> list[Account]:
         """Return the accounts from the victim's queue up to just below the preemptor's cohorts."""
-        account = self._quota_usage.queues[self._context.admissions[name].cluster_queue]
-        return [each for each in account.lineage if each not in self._own_account.lineage]
+        queue = self._context.admissions[name].cluster_queue
+        if queue not in self._paths:
+            lineage = self._quota_usage.queues[queue].lineage
+            self._paths[queue] = [each for each in lineage if each not in self._own_account.lineage]
+        return self._paths[queue]
 
     def _below_common_ancestor(self, name: str) -> list[Account]:
         """Return the accounts from the preemptor's queue up to just below the victim's cohorts."""
@@ -173,10 +208,20 @@ class _QueueRules(PreemptionRules):
 class _ClassicalRules(_QueueRules):
     """Kueue's classical preemption, which applies when fair sharing is off."""
 
+    def __init__(
+        self, context: AuditContext, quota_usage: QuotaUsage, request: Usage, contested: Set[FlavorResource]
+    ) -> None:
+        super().__init__(context, quota_usage, request, contested)
+        self._reclaims_below: dict[Account | None, bool] = {}
+
     def _classify(self, name: str) -> tuple[Protection, VictimReason]:
         if not self._path(name):
             return super()._classify(name)
-        if any(self._has_room(account, self._request) for account in self._below_common_ancestor(name)):
+        common = self._path(name)[-1].parent
+        if common not in self._reclaims_below:
+            ours = self._below_common_ancestor(name)
+            self._reclaims_below[common] = any(self._has_room(account, self._request) for account in ours)
+        if self._reclaims_below[common]:
             return Protection.RECLAIMABLE, VictimReason.RECLAMATION
         threshold = self._allowed.max_priority_threshold
         under_threshold = threshold is None or self._context.cluster.workloads[name].priority <= threshold
@@ -199,63 +244,112 @@ class _ClassicalRules(_QueueRules):
 
 
 class _FairRules(_QueueRules):
-    """Kueue's preemption under fair sharing."""
+    """Kueue's preemption under fair sharing.
+
+    A strategy compares two shares: that of the top account on the victims' path, and that of its sibling
+    above the preemptor, the preemptor's *side*. Kueue may take out a workload of that side, so that the share
+    falls, and put it back at the end. So the side's share is the lowest that Kueue's search can see: with the
+    preemptor admitted, and every candidate under the side gone.
+    """
+
+    def __init__(
+        self,
+        context: AuditContext,
+        quota_usage: QuotaUsage,
+        request: Usage,
+        contested: Set[FlavorResource],
+        taken: Set[str] | None,
+    ) -> None:
+        super().__init__(context, quota_usage, request, contested)
+        self._taken = taken
+        self._is_within_nominal = self._has_room(
+            self._own_account, tuple([each for each in request if each[0] in contested])
+        )
 
     def _classify(self, name: str) -> tuple[Protection, VictimReason]:
         if not self._path(name):
             return super()._classify(name)
-        within_nominal = self._is_within_nominal()
         return (
             Protection.RECLAIMABLE,
-            VictimReason.RECLAMATION if within_nominal else VictimReason.FAIR_SHARING,
+            VictimReason.RECLAMATION if self._is_within_nominal else VictimReason.FAIR_SHARING,
         )
 
     def _cohort_faults(self, victims: Set[str], others: Sequence[str]) -> Iterator[str]:
         yield from self._borrowing_faults(others, None)
-        if self._is_within_nominal():
+        if self._is_within_nominal:
             return
         by_top: dict[Account, list[str]] = {}
         for name in others:
             by_top.setdefault(self._path(name)[-1], []).append(name)
-        with self._quota_usage.without(victims):
-            self._own_account.charge(self._request)
-            unfair = [top for top, names in by_top.items() if not self._passes_strategy(top, names)]
-            self._own_account.charge(self._request, -1)
-        for top in unfair:
-            yield f"the final shares do not allow queue {self._own_account.name} to preempt in {top.name}"
+        for top, names in by_top.items():
+            if not self._passes_strategy(top, names, victims):
+                yield f"the final shares do not allow queue {self._own_account.name} to preempt in {top.name}"
 
-    def _is_within_nominal(self) -> bool:
-        return self._has_room(
-            self._own_account, tuple(each for each in self._request if each[0] in self._contested)
-        )
-
-    def _passes_strategy(self, top: Account, names: list[str]) -> bool:
-        """Return whether a fair-sharing strategy allows these victims under the account `top`.
-
-        The quota usage must show all victims gone and the preemptor admitted.
-        """
+    def _passes_strategy(self, top: Account, names: list[str], victims: Set[str]) -> bool:
+        """Return whether a fair-sharing strategy allows those of the victims that are under `top`."""
         strategies = self._context.policy.fair_sharing_strategies
-        ours = self._below_common_ancestor(names[0])[-1].share()
-        if "LessThanOrEqualToFinalShare" in strategies and ours <= top.share():
-            return True
-        for last in names if "LessThanInitialShare" in strategies else ():
-            self._quota_usage.charge([last])
-            passes = self._path_borrows(last, None) and ours < top.share()
-            self._quota_usage.charge([last], -1)
-            if passes:
+        with self._quota_usage.without(set(names)):
+            final = top.share() if "LessThanOrEqualToFinalShare" in strategies else None
+        initial = None
+        for at, ours in enumerate(self._side_shares(len(self._below_common_ancestor(names[0])) - 1, victims)):
+            if final is not None and ours <= final:
+                return True
+            if at == 0 and "LessThanInitialShare" in strategies:
+                initial = self._initial_share(top, names)
+            if initial is not None and ours < initial:
                 return True
         return False
 
+    def _initial_share(self, top: Account, names: list[str]) -> Share | None:
+        """Return the highest share that `top` can have just before the last of these victims goes."""
+        shares = []
+        with self._quota_usage.without(set(names)):
+            for last in names:
+                self._quota_usage.charge([last])
+                if self._path_borrows(last, None):
+                    shares.append(top.share())
+                self._quota_usage.charge([last], -1)
+        return max(shares, default=None)
+
+    def _side_shares(self, height: int, victims: Set[str]) -> Iterator[Share]:
+        """Yield the falling share of the account at this height above the preemptor, as its candidates go.
+
+        A side may hold thousands of workloads, and most answers pass before many of them are looked at.
+        """
+        context = self._context
+        trial = QuotaUsage(context, self._quota_usage.queue, context.draining)
+        trial.own_account.charge(self._request)
+        trial.charge(victims if self._taken is None else self._taken, -1)
+        side = trial.own_account.lineage[height]
+        yield side.share()
+        if self._taken is not None:
+            return
+        by_queue = context.totals.groups(_BY_QUEUE)
+        for queue in side.queues:
+            if queue in by_queue and (queue == self._own_account.name or not self._why_not_from(queue)):
+                names = [each.name for each in by_queue[queue].values() if each.name not in victims]
+                if names := [
+                    name for name in names if self._holds_contested(name) and not self._refusal(name)
+                ]:
+                    trial.charge(names, -1)
+                    yield side.share()
+
 
 def queue_rules(
-    context: AuditContext, quota_usage: QuotaUsage, request: Usage, contested: Set[FlavorResource]
+    context: AuditContext,
+    quota_usage: QuotaUsage,
+    request: Usage,
+    contested: Set[FlavorResource],
+    taken: Set[str] | None = None,
 ) -> PreemptionRules:
     """Return the preemption rules for a workload in a queue.
 
     `quota_usage` must leave out the draining workloads. `contested` is the quota that preemption must free.
+    With `taken`, fair sharing gives the preemptor's side its share with exactly those workloads gone.
     """
-    kind = _FairRules if context.policy.fair_sharing else _ClassicalRules
-    return kind(context, quota_usage, request, contested)
+    if context.policy.fair_sharing:
+        return _FairRules(context, quota_usage, request, contested, taken)
+    return _ClassicalRules(context, quota_usage, request, contested)
 
 
 def victim_faults(rules: PreemptionRules, victims: Sequence[Victim]) -> Iterator[str]:
@@ -268,7 +362,7 @@ def victim_faults(rules: PreemptionRules, victims: Sequence[Victim]) -> Iterator
         if isinstance(due, str):
             all_are_candidates = False
             yield f"{victim.workload} may not be preempted: {due}"
-        elif victim not in (due, replace(due, uid="")):
+        elif victim != due and victim != replace(due, uid=""):
             yield f"{victim.workload} is misreported: {victim} should be {due}"
     if all_are_candidates:
         yield from rules.faults_of_set(names)

@@ -1,7 +1,7 @@
 """The state of a cluster, as plain dictionaries of frozen entities."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
 
 from msgspec import Struct
 
@@ -38,6 +38,8 @@ Entity: TypeAlias = (
 )
 """Anything that a Cluster stores. An entity is identified by its type and its name."""
 
+E = TypeVar("E", bound=Entity)
+
 
 class Drop(Struct, frozen=True):
     """A change that removes the entity of this kind and name, if there is one."""
@@ -50,6 +52,10 @@ Change: TypeAlias = Entity | Drop
 """A change to a cluster. An entity as a change adds itself, or replaces the one of its kind and name."""
 
 
+Replaced: TypeAlias = dict[tuple[type[Entity], str], Entity | None]
+"""For each kind and name that has changed, the entity that was there at first, or None."""
+
+
 def kind_of(change: Change) -> type[Entity]:
     return change.kind if isinstance(change, Drop) else type(change)
 
@@ -60,7 +66,11 @@ class Cluster:
     Change a cluster that belongs to a Scheduler only through that Scheduler.
     """
 
+    # Who watches is no part of the state, so it stays out of `vars`.
+    __slots__ = ("__dict__", "__weakref__", "_watchers")
+
     def __init__(self, entities: Iterable[Entity] = ()) -> None:
+        self._watchers: list[Replaced] = []
         self.nodes: dict[str, Node] = {}
         self.occupants: dict[str, Occupant] = {}
         self.slices: dict[str, Slice] = {}
@@ -109,11 +119,30 @@ class Cluster:
 
     def apply(self, change: Change) -> Change:
         """Make one change, and return the change that undoes it."""
+        name = change.name
         before: Entity | None
         if isinstance(change, Drop):
-            before = self._by_kind[change.kind].pop(change.name, None)
-            return change if before is None else before
-        entities = self._by_kind[type(change)]
-        before = entities.get(change.name)
-        entities[change.name] = change
-        return Drop(type(change), change.name) if before is None else before
+            kind, after = change.kind, None
+            before = self._by_kind[kind].pop(name, None)
+        else:
+            kind, after = type(change), change
+            entities = self._by_kind[kind]
+            before = entities.get(name)
+            entities[name] = change
+        for replaced in self._watchers:
+            if replaced.setdefault((kind, name), before) is after:
+                del replaced[kind, name]
+        return Drop(kind, name) if before is None else before
+
+
+def entities_of(cluster: Cluster, kind: type[E]) -> Mapping[str, E]:
+    return cluster._by_kind[kind]
+
+
+def watch(cluster: Cluster) -> Replaced:
+    """Return a dictionary in which `Cluster.apply` notes what it replaces. The caller empties it at will.
+
+    A change that is undone leaves no note, so the dictionary does not grow with time.
+    """
+    cluster._watchers.append({})
+    return cluster._watchers[-1]

@@ -1,0 +1,80 @@
+"""What takes room on each node: running workloads, holds and Occupants."""
+
+from collections import Counter
+from collections.abc import Iterable, Set
+from functools import lru_cache
+from typing import TypeAlias
+
+from slicewright.model import Amounts, Hold, Occupant, Workload
+from slicewright.model.names import PODS
+
+Holder: TypeAlias = Workload | Hold | Occupant
+
+Use: TypeAlias = tuple[Holder, str | None, dict[str, int]]
+"""A holder, its name if it is a running workload, and what some of its pods take on one node."""
+
+
+@lru_cache(maxsize=4096)
+def demand(requests: Amounts, pods: int) -> dict[str, int]:
+    """Return the resources that this many pods take, including `pods`. The result is shared: only read it."""
+    return {resource: pods * amount for resource, amount in requests if amount} | {PODS: pods}
+
+
+def tally(names: Iterable[str]) -> dict[str, int]:
+    counts: dict[str, int] = {}
+    for name in names:
+        counts[name] = counts.get(name, 0) + 1
+    return counts
+
+
+def pod_sets_of(holder: Workload | Hold) -> list[tuple[str, tuple[str, ...]]]:
+    """Return the name of each pod set, and the node of each of its pods."""
+    if isinstance(holder, Hold):
+        return [(each.name, each.nodes) for each in holder.outcome.placement.pod_sets]
+    return [(each.pod_set, each.nodes) for each in holder.admission.assignments] if holder.admission else []
+
+
+def workload_of(holder: Workload | Hold) -> Workload:
+    return holder.workload if isinstance(holder, Hold) else holder
+
+
+def add_uses(uses: dict[str, list[Use]], holder: Holder) -> None:
+    if isinstance(holder, Occupant):
+        uses.setdefault(holder.node, []).append((holder, None, demand(holder.requests, 1)))
+        return
+    workload = workload_of(holder)
+    running = workload.name if holder is workload else None
+    for pod_set, nodes in pod_sets_of(holder):
+        requests, last = _requests(workload, pod_set), 0
+        for node, pods in tally(nodes).items():
+            if pods != last:
+                use, last = (holder, running, demand(requests, pods)), pods
+            uses.setdefault(node, []).append(use)
+
+
+def remove_uses(uses: dict[str, list[Use]], holder: Holder) -> None:
+    if isinstance(holder, Occupant):
+        nodes = {holder.node}
+    else:
+        nodes = {node for _, names in pod_sets_of(holder) for node in names}
+    for node in nodes:
+        if others := [use for use in uses[node] if use[0] is not holder]:
+            uses[node] = others
+        else:
+            del uses[node]
+
+
+def taken(uses: Iterable[Use], gone: Set[str]) -> Counter[str]:
+    """Return what these uses of a node add up to, once the workloads in `gone` have left."""
+    total = Counter[str]()
+    for _, running, amounts in uses:
+        if running not in gone:
+            total.update(amounts)
+    return total
+
+
+def _requests(workload: Workload, pod_set: str) -> Amounts:
+    for spec in workload.pod_sets:
+        if spec.name == pod_set:
+            return spec.requests
+    return ()
