@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from slicewright.advice.flavor_choices import FlavoredWorkload, flavor_choices
 from slicewright.advice.move_sandbox import MOVE_COST, MoveSandbox, unsaved_seconds
 from slicewright.advice.results import Defragmentation, Move
-from slicewright.core.cycle.kept_room import KeptRoomTracker
+from slicewright.core.cycle.missing_pods import missing_pods
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver.deadline import Deadline, OutOfTime
 from slicewright.core.whatif.changes import temporarily_applied
@@ -86,8 +86,9 @@ def _refused_by_resource_quota(scheduler: Scheduler, workload: Workload, now: in
 def _kept_room_changes(scheduler: Scheduler, workload: Workload, now: int) -> list[Change]:
     """Return changes that fill the room which a plan keeps for missing pods, and protect their gangs."""
     changes: list[Change] = []
-    tracker = KeptRoomTracker(scheduler, now, partial(scheduler.decide, explain=False))
-    for kept_room in tracker.missing_pods(workload.priority):
+    for kept_room in missing_pods(
+        scheduler, now, partial(scheduler.decide, explain=False), workload.priority
+    ):
         # Pods that do not exist yet must satisfy nobody's affinity or spread, so they have no labels.
         if room := [replace(each, pod=replace(each.pod, labels=())) for each in kept_room.placeholder_pods()]:
             changes += [*room, replace(kept_room.owner, protected=True)]

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from slicewright.audit import audit as run_audit
 from slicewright.core import cycle, solver
 from slicewright.core.constraints.state import Constraints
+from slicewright.core.cycle.trials import Trials
 from slicewright.core.decide import decide as run_decision
 from slicewright.core.decide.enact import enact
 from slicewright.core.index import Index
@@ -79,10 +80,9 @@ class Scheduler:
         """Make all the changes or none, and return the changes that undo them."""
         return self._index.apply(changes)
 
-    def pending(self) -> list[Workload]:
-        """Return the workloads that have not started, in queue order."""
-        waiting = (workload for workload in self.cluster.workloads.values() if workload.admission is None)
-        return cycle.in_queue_order(self.cluster, waiting)
+    def pending(self, cluster_queue: str | None = None) -> list[Workload]:
+        """Return the workloads that have not started, in queue order: all, or those of one ClusterQueue."""
+        return cycle.in_queue_order(self.cluster, self._index.pending.of(cluster_queue))
 
     def decide(
         self,
@@ -126,12 +126,35 @@ class Scheduler:
     ) -> Iterator[tuple[Workload, Decision]]:
         """Yield each workload with its decision, in scheduling order.
 
-        The caller may carry out a decision before it asks for the next. A caller that remembers answers
-        passes its own `decide`, which stands in for the method of that name.
+        The caller may carry out a decision before it asks for the next. Its own `decide` stands in for the
+        method of that name.
         """
+        trials = self._trials(now, solve, budget_ms)
+        if decide:
+            return cycle.run(replace(trials, decide=decide), workloads, decide)
+        return cycle.run(
+            trials, workloads, partial(self.decide, solve=solve, budget_ms=budget_ms, explain=explain)
+        )
+
+    def decide_in_turn(
+        self,
+        workload: Workload,
+        others: Iterable[Workload],
+        now: int,
+        *,
+        solve: Solve = solver.solve,
+        budget_ms: int | None = None,
+    ) -> Decision:
+        """Return the workload's decision in a cycle with the others in which nothing is carried out."""
+        trials = self._trials(now, solve, budget_ms)
+        return cycle.decide_in_turn(
+            trials, workload, others, partial(self.decide, solve=solve, budget_ms=budget_ms)
+        )
+
+    def _trials(self, now: int, solve: Solve, budget_ms: int | None) -> Trials:
         self._index.set_time(now)
-        decide = decide or partial(self.decide, solve=solve, budget_ms=budget_ms, explain=explain)
-        return cycle.run(self, workloads, now, decide)
+        decide = partial(self.decide, solve=solve, budget_ms=budget_ms, explain=False)
+        return Trials(self, self._index, now, budget_ms, decide)
 
     def plan(
         self,

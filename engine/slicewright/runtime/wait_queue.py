@@ -6,11 +6,9 @@ running gang that is missing pods is always ahead.
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 from msgspec.structs import replace
 
-from slicewright.core.cycle import decide_in_turn
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import Solve
 from slicewright.model import Decision, LimitError, Wait, Workload
@@ -36,7 +34,8 @@ class WaitQueue:
     def join(self, workload: Workload, time: float, ttl: float) -> None:
         if workload.name in self._cluster.workloads or self._ordering_group(workload) is None:
             return
-        if workload.name not in self._entries and len(self.waiting(time)) >= MAX_HOLDS:
+        is_full = len(self._entries) >= MAX_HOLDS and workload.name not in self._entries
+        if is_full and len(self.waiting(time)) >= MAX_HOLDS:
             raise LimitError(f"{MAX_HOLDS} workloads wait in line already; release some, or let them expire")
         self._entries[workload.name] = (workload, time + ttl)
 
@@ -65,8 +64,8 @@ class WaitQueue:
         competitors = () if self._ordering_group(workload) is None else self._competitors([workload], time)
         if not competitors and not scheduler.incomplete:
             return scheduler.decide(workload, now, solve=solve, budget_ms=budget_ms)
-        decide = partial(scheduler.decide, solve=solve, budget_ms=budget_ms)
-        return decide_in_turn(scheduler, self.with_first_queued_at(workload, time), competitors, now, decide)
+        asked = self.with_first_queued_at(workload, time)
+        return scheduler.decide_in_turn(asked, competitors, now, solve=solve, budget_ms=budget_ms)
 
     def stuck_competitors(
         self, asked: Sequence[Workload], now: int, time: float, solve: Solve, budget_ms: int | None
@@ -77,15 +76,19 @@ class WaitQueue:
         return [each for each, decision in cycle if isinstance(decision.outcome, Wait)]
 
     def _competitors(self, asked: Sequence[Workload], time: float) -> list[Workload]:
-        groups = set(map(self._ordering_group, asked)) - {None}
+        groups = {group for group in map(self._ordering_group, asked) if group is not None}
         if not groups:
             return []
-        settled = self._cluster.holds.keys() | {workload.name for workload in asked}
-        others = (*self._scheduler.pending(), *self.waiting(time))
-        return [each for each in others if each.name not in settled and self._ordering_group(each) in groups]
+        others = [each for group in sorted(groups) for each in self._scheduler.pending(group or None)]
+        others += [each for each in self.waiting(time) if self._ordering_group(each) in groups]
+        holds, names = self._cluster.holds, {workload.name for workload in asked}
+        return [each for each in others if each.name not in holds and each.name not in names]
 
     def _ordering_group(self, workload: Workload) -> str | None:
-        """Return the key of the group within which order matters, or None if any workload may overtake."""
+        """Return the key of the group within which order matters, or None if any workload may overtake.
+
+        It is the name of a ClusterQueue, or "" for all workloads.
+        """
         if self._scheduler.policy.backfill:
             return ""
         queue = self._cluster.queue_of(workload)

@@ -6,7 +6,6 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from slicewright.core.cycle import decide_in_turn
 from slicewright.core.whatif.changes import removal_changes
 from slicewright.model import Fit, Wait, WaitCode
 from tests.builders import (
@@ -182,7 +181,7 @@ def test_asking_about_one_workload_gives_its_answer_in_the_whole_cycle():
         ]
         for asked, expected in list(scheduler.cycle(pending, NOW)):
             others = [each for each in pending if each is not asked]
-            outcome = decide_in_turn(scheduler, asked, others, NOW, scheduler.decide).outcome
+            outcome = scheduler.decide_in_turn(asked, others, NOW).outcome
             assert outcome == expected.outcome, seed
             seen[outcome.reasons[0].code if isinstance(outcome, Wait) else Fit] += 1
     assert min(seen[each] for each in (Fit, WaitCode.RESERVED_FOR_EARLIER, WaitCode.BEHIND_QUEUE_HEAD)) >= 5

@@ -2,7 +2,6 @@
 
 import pytest
 
-from slicewright.core.cycle import decide_in_turn
 from slicewright.model import Hold, Phase, Preempt, SpreadConstraint, WaitCode
 from tests.builders import NOW, RACK, job, nodes_of, pods, rack, running, victims_of
 from tests.core.placement.test_pod_constraints import app, having, to
@@ -22,7 +21,7 @@ def later_decision(scheduler, first, later, is_held):
     assert isinstance(decided.outcome, Preempt)
     if is_held:
         scheduler.apply([Hold(first, decided.outcome, NOW + 60)])
-        return decide_in_turn(scheduler, later, [], NOW, scheduler.decide)
+        return scheduler.decide_in_turn(later, [], NOW)
     return after
 
 

@@ -1,91 +1,116 @@
 """The scheduling cycle: one pass over the pending workloads, with queue order, StrictFIFO and backfill."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+
+from msgspec.structs import replace
 
 from slicewright.core.cycle.kept_room import KeptRoomTracker
 from slicewright.core.cycle.order import in_queue_order, in_scheduling_order
-from slicewright.core.cycle.planned_gangs import PlannedGangs
-from slicewright.core.whatif.changes import Decide, SchedulerProtocol, placement_of
+from slicewright.core.cycle.trials import Trials, sharing_unproved_waits
+from slicewright.core.decide.requests import request_of
+from slicewright.core.whatif.changes import Decide, placement_of
 from slicewright.core.whatif.pod_rules import follows_others, selects
 from slicewright.model import Cluster, Decision, Proof, Wait, WaitCode, WaitReason, Workload
 
 __all__ = ["decide_in_turn", "in_queue_order", "run"]
 
 
-def run(
-    scheduler: SchedulerProtocol, workloads: Iterable[Workload], now: int, decide: Decide
-) -> Iterator[tuple[Workload, Decision]]:
+def run(trials: Trials, workloads: Iterable[Workload], decide: Decide) -> Iterator[tuple[Workload, Decision]]:
     """Yield each workload with its decision, in scheduling order.
 
     It changes nothing. The caller may carry out each decision before it asks for the next. A workload
     that waits and has affinity to others comes last, since one of them may start after its turn.
     """
-    return _turns(scheduler, workloads, now, decide, None)
-
-
-def decide_in_turn(
-    scheduler: SchedulerProtocol, asked: Workload, others: Iterable[Workload], now: int, decide: Decide
-) -> Decision:
-    """Return the decision of `asked` in a cycle with the others in which nothing is carried out.
-
-    Another is decided only if that can change the answer, so asking about each in turn takes linear work.
-    """
-    # Backfill orders several queues by the quota that they use, so a decision has to set the time first.
-    alone = decide(asked, now) if scheduler.policy.backfill else None
-
-    def decide_once(workload: Workload, at: int) -> Decision:
-        return alone if alone and workload is asked else decide(workload, at)
-
-    turns = _turns(scheduler, [*others, asked], now, decide_once, asked)
-    return next(decision for workload, decision in turns if workload is asked)
-
-
-def _turns(
-    scheduler: SchedulerProtocol,
-    workloads: Iterable[Workload],
-    now: int,
-    decide: Decide,
-    asked: Workload | None,
-) -> Iterator[tuple[Workload, Decision]]:
-    """Run the cycle. If one workload is `asked` about, skip the others that cannot block a queue."""
-    cluster, backfill = scheduler.cluster, scheduler.policy.backfill
-    kept_room = KeptRoomTracker(scheduler, now, decide) if backfill or scheduler.incomplete else None
-    planned = PlannedGangs(scheduler, now, decide)
-    strict_heads: dict[str, str] = {}
+    turns, decide = _Turns(trials), sharing_unproved_waits(trials.index, decide)
     started, followers = list[Workload](), list[tuple[Workload, Decision, int]]()
-
-    def allowed(workload: Workload, alone: Decision) -> Decision:
-        decision = kept_room.enforce(workload, alone) if kept_room else alone
-        decision = planned.enforce(workload, decision, kept_room)
-        if followers and placement_of(decision):
-            started.append(workload)
-        return decision
-
-    for workload in in_scheduling_order(scheduler, workloads, now):
-        if strict_heads and (behind := _behind_head(cluster, workload, now, strict_heads)):
-            yield workload, behind
-            continue
-        if asked and workload is not asked:
-            queue = cluster.queue_of(workload)
-            if not (queue and queue.strict_fifo):
-                if kept_room and backfill:
-                    kept_room.note_waiting(queue.name if queue else "", workload, is_certain=False)
-                continue
-        alone = decide(workload, now)
-        decision = allowed(workload, alone)
-        if isinstance(decision.outcome, Wait):
-            queue = cluster.queue_of(workload)
-            if queue and queue.strict_fifo and _can_block_queue(cluster, workload, decision.outcome):
-                strict_heads.setdefault(queue.name, workload.name)
-            if kept_room and backfill and decision is alone:
-                kept_room.note_waiting(queue.name if queue else "", workload)
-            if not asked and follows_others(workload):
+    for workload in in_scheduling_order(trials, workloads):
+        decision = turns.behind_head(workload)
+        if decision is None:
+            decision = turns.take(workload, decide)
+            if isinstance(decision.outcome, Wait) and follows_others(workload):
                 followers.append((workload, decision, len(started)))
                 continue
+        if followers and _is_start(decision):
+            started.append(workload)
         yield workload, decision
-    for workload, wait, seen in followers:
-        has_news = any(selects(workload, other) for other in started[seen:])
-        yield workload, allowed(workload, decide(workload, now)) if has_news else wait
+    for workload, decision, seen in followers:
+        if any(selects(workload, other) for other in started[seen:]):
+            decision = turns.kept_room.enforce(workload, decide(workload, trials.now))
+            if _is_start(decision):
+                started.append(workload)
+        yield workload, decision
+
+
+def decide_in_turn(trials: Trials, asked: Workload, others: Iterable[Workload], decide: Decide) -> Decision:
+    """Return the decision of `asked` in a cycle with the others in which nothing is carried out.
+
+    Another is decided only if that can change the answer, and without its reasons.
+    """
+    cluster, backfill = trials.scheduler.cluster, trials.scheduler.policy.backfill
+    queue, alone = cluster.queue_of(asked), None
+    if not (queue and queue.strict_fifo):
+        alone = decide(asked, trials.now)
+        if placement_of(alone) is None:
+            return alone
+    turns, can_start = _Turns(trials), set[Hashable]()
+    for workload in in_scheduling_order(trials, [*others, asked]):
+        if workload is asked:
+            break
+        queue = cluster.queue_of(workload)
+        if not (queue and queue.strict_fifo):
+            if backfill:
+                turns.kept_room.reservations.note_waiting(
+                    queue.name if queue else "", workload, is_certain=False
+                )
+        elif not turns.behind_head(workload):
+            request = request_of(trials.index, workload)
+            key = request and (request, workload.pod_sets, backfill and workload.max_run_seconds)
+            if key not in can_start and _is_start(turns.take(workload, turns.trials.decide)) and key:
+                can_start.add(key)
+            if behind := turns.behind_head(asked):
+                return behind
+    return turns.take(asked, lambda workload, now: alone or decide(workload, now))
+
+
+class _Turns:
+    """What the turns so far mean for the next: the room that is kept, and the heads that block queues."""
+
+    def __init__(self, trials: Trials) -> None:
+        self.trials = replace(trials, decide=sharing_unproved_waits(trials.index, trials.decide))
+        self.kept_room = KeptRoomTracker(self.trials)
+        self._cluster, self._backfill = trials.scheduler.cluster, trials.scheduler.policy.backfill
+        self._strict_heads: dict[str, str] = {}
+
+    def behind_head(self, workload: Workload) -> Decision | None:
+        """Return a decision to wait if the head of the workload's StrictFIFO queue waits, or else None."""
+        if not self._strict_heads:
+            return None
+        queue, hold = self._cluster.queue_of(workload), self._cluster.holds.get(workload.name)
+        head = self._strict_heads.get(queue.name) if queue else None
+        if not queue or not head or workload.error or (hold and hold.expires_at > self.trials.now):
+            return None
+        message = f'queue "{queue.name}" is StrictFIFO, and {head} waits at its head'
+        wait = Wait(message, (WaitReason(WaitCode.BEHIND_QUEUE_HEAD, head),), (head,))
+        decision = Decision(workload.name, wait, Proof(optimal=True), workload.warnings)
+        return decision.leaving_out(workload.unevaluated)
+
+    def take(self, workload: Workload, decide: Decide) -> Decision:
+        """Decide the workload, and note what its wait means for those behind it."""
+        decision, alone = self.kept_room.known_refusal(workload), None
+        if decision is None:
+            alone = decide(workload, self.trials.now)
+            decision = self.kept_room.enforce(workload, alone)
+        if isinstance(decision.outcome, Wait):
+            queue = self._cluster.queue_of(workload)
+            if queue and queue.strict_fifo and _can_block_queue(self._cluster, workload, decision.outcome):
+                self._strict_heads.setdefault(queue.name, workload.name)
+            if self._backfill and decision is alone:
+                self.kept_room.reservations.note_waiting(queue.name if queue else "", workload)
+        return decision
+
+
+def _is_start(decision: Decision) -> bool:
+    return placement_of(decision) is not None
 
 
 def _can_block_queue(cluster: Cluster, workload: Workload, wait: Wait) -> bool:
@@ -96,15 +121,3 @@ def _can_block_queue(cluster: Cluster, workload: Workload, wait: Wait) -> bool:
     refusals = (WaitCode.NAMESPACE_REFUSED, WaitCode.QUEUE_INACTIVE, WaitCode.RESOURCE_QUOTA)
     local = cluster.local_queue_of(workload)
     return not (local and local.stopped) and not any(reason.code in refusals for reason in wait.reasons)
-
-
-def _behind_head(cluster: Cluster, workload: Workload, now: int, heads: dict[str, str]) -> Decision | None:
-    """Return a decision to wait if the head of the workload's StrictFIFO queue waits, or else None."""
-    queue, hold = cluster.queue_of(workload), cluster.holds.get(workload.name)
-    if queue is None or queue.name not in heads or workload.error or (hold and hold.expires_at > now):
-        return None
-    head = heads[queue.name]
-    message = f'queue "{queue.name}" is StrictFIFO, and {head} waits at its head'
-    wait = Wait(message, (WaitReason(WaitCode.BEHIND_QUEUE_HEAD, head),), (head,))
-    decision = Decision(workload.name, wait, Proof(optimal=True), workload.warnings)
-    return decision.leaving_out(workload.unevaluated)

@@ -1,173 +1,205 @@
 """Backfill: reserves a start for a waiting workload, which later workloads may not delay.
 
-As in Slurm, each running workload is assumed to run to its declared limit. One without a limit is assumed to
-outlast all that have one. Nothing is stored: a reservation is computed from the cluster, so its start can
-only come closer.
+Nothing is stored: a reservation is computed from the cluster, so its start can only come closer.
 """
 
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from math import inf
-from typing import NamedTuple
+from typing import Self
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from slicewright.core.whatif.changes import (
-    Decide,
-    SchedulerProtocol,
-    placement_of,
-    removal_changes,
-    temporarily_applied,
-    variant,
-)
-from slicewright.core.whatif.node_usage import holds_in_force, load_of, placeholders, pods_of
+from slicewright.core.cycle.expected_ends import ExpectedEnd, ending_by, holding, removals, search_ends
+from slicewright.core.cycle.trials import Trials
+from slicewright.core.whatif.changes import placement_of, temporarily_applied, variant, victim_names
+from slicewright.core.whatif.node_usage import load_of, placeholders, pods_of
 from slicewright.core.whatif.pod_rules import infos_of, need_other_pods, reach_other_nodes
 from slicewright.model import (
-    Change,
-    Cluster,
     Decision,
-    Drop,
     Fit,
-    Hold,
     Occupant,
-    Phase,
+    Placement,
     Preempt,
+    Usage,
+    Wait,
     WaitCode,
     WaitReason,
     Workload,
 )
 
 
-class ExpectedEnd(NamedTuple):
-    """When a workload is expected to end, as a sort key. Of those without a limit, the oldest ends first."""
+class Reservation(Struct, frozen=True, cache_hash=True):
+    """The earliest start of a waiting workload, its `owner`. It implements `KeptRoom`."""
 
-    at: float
-    started: int
-    name: str
+    owner: Workload
+    last: ExpectedEnd
+    start: Fit | Preempt
+    """The owner's outcome once every workload that ends by `last` has gone."""
+    spare_quota: Usage
+    """What its queue could use then, beyond what the owner takes."""
 
-
-class BackfillReservation:
-    """The earliest start of a waiting workload, its `owner`. It implements `KeptRoom`.
-
-    The owner gets the outcome `_start` once every workload that ends by `_last` has gone.
-    """
-
-    def __init__(self, scheduler: SchedulerProtocol, owner: Workload, now: int, decide: Decide) -> None:
-        self._scheduler, self._now, self._decide = scheduler, now, decide
-        self.owner = owner
-        self._last = ExpectedEnd(inf, 0, "")
-        self._start: Fit | Preempt | None = None
-
-    def find(self) -> bool:
-        """Compute the earliest start. Return False if the owner cannot start however long it waits."""
-        ends = sorted(_ends(self._scheduler.cluster, self._now))
-        starts: dict[ExpectedEnd, Fit | Preempt | None] = {}
-
-        def starts_after(last: ExpectedEnd) -> bool:
-            with temporarily_applied(self._scheduler, self._removals_by(last)):
-                starts[last] = self._try_owner(f"after {last.name}")
-            return starts[last] is not None
-
-        # Doubling keeps the cost in step with how many have to end, not with how many run.
-        low, high = 0, 0
-        while ends and not starts_after(ends[high]):
-            if high == len(ends) - 1:
-                return False
-            low, high = high + 1, min(2 * high + 1, len(ends) - 1)
-        if ends:
-            self._last = ends[bisect_left(ends, True, low, high, key=starts_after)]
-            self._start = starts[self._last]
-        return bool(ends)
-
-    def allows(self, workload: Workload, decision: Decision) -> bool:
-        """Return whether the owner starts as early, with no more victims, if `decision` is carried out."""
-        limit, placement, start = workload.max_run_seconds, placement_of(decision), self._start
-        assert placement is not None and start is not None
+    def after(self, trials: Trials, workload: Workload, decision: Decision, is_detour: bool) -> Self | None:
+        """The owner must start as early, and with no more victims."""
+        placement, start = placement_of(decision), self.start
+        assert placement is not None
         owners = list(infos_of(self.owner.pod_sets))
         # A victim does not come back when the workload ends, and the owner may need it as a neighbour.
         may_take_neighbour = isinstance(decision.outcome, Preempt) and need_other_pods(owners)
-        if limit is not None and self._now + limit <= self._last.at and not may_take_neighbour:
-            return True
+        if self.comes_after(workload, trials.now) and not may_take_neighbour:
+            return self
         reserved = {node for pod_set in start.placement.pod_sets for node in pod_set.nodes}
         is_apart = all(reserved.isdisjoint(pod_set.nodes) for pod_set in placement.pod_sets)
-        shares_quota = placement.cluster_queue and start.placement.cluster_queue
-        if is_apart and not shares_quota and not reach_other_nodes([*owners, *infos_of(workload.pod_sets)]):
-            return True
-        with self._at_start(workload, decision):
-            later = self._try_owner(f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}")
-        if later is None or _victim_count(later) > _victim_count(start):
-            return False
-        self._start = later
-        return True
+        if is_apart and not reach_other_nodes([*owners, *infos_of(workload.pod_sets)]):
+            if not (placement.cluster_queue and start.placement.cluster_queue):
+                return self
+            # The right to preempt depends on the usage of every flavor, but a fit only on its own.
+            taken = dict(placement.usage)
+            spare = tuple([(key, amount - taken.get(key, 0)) for key, amount in self.spare_quota])
+            if isinstance(start, Fit) and all(amount >= 0 for _, amount in spare):
+                return replace(self, spare_quota=spare)
+        with self._at_start(trials, workload, decision):
+            purpose = f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}"
+            later = trials.decide(variant(self.owner, purpose), trials.now).outcome
+            if not isinstance(later, Fit | Preempt) or _victim_count(later) > _victim_count(start):
+                return None
+            return replace(self, start=later, spare_quota=_spare_quota(trials, later.placement))
 
-    def placeholder_pods(self) -> list[Occupant]:
+    def comes_after(self, workload: Workload, now: int) -> bool:
+        """Return whether the workload would have ended by the reserved start."""
+        return workload.max_run_seconds is not None and now + workload.max_run_seconds <= self.last[0]
+
+    def detour(self, trials: Trials) -> list[Occupant]:
         """Return pods that fill the part of the owner's placement that is free now."""
-        assert self._start is not None
-        cluster = self._scheduler.cluster
-        pods = list(pods_of(self.owner, self._start.placement))
-        needed = load_of(pods)
-        leaving = (cluster.workloads.get(end.name) for end in self._ending_by(self._last))
-        freed = load_of((pod for each in leaving if each for pod in pods_of(each)), needed)
+        pods = list(pods_of(self.owner, self.start.placement))
+        needed, index = load_of(pods), trials.index
+        holders = index.fleet.hosts.holders_on(index.fleet.nodes.rows_of(tuple(needed)))
+        there = filter(None, map(index.holder_index.workload_of.get, holders))
+        leaving = ending_by(there, self.last, trials.now)
+        freed = load_of((pod for each in leaving for pod in pods_of(each)), needed)
         return placeholders(
             {node: needed[node] - freed[node] for node in needed}, f"{self.owner.name} will start", pods
         )
 
-    def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
-        seconds = 0 if self._last.at == inf else int(self._last.at) - self._now
-        limit = workload.max_run_seconds
-        when = (
-            "once workloads that declare no limit have ended" if self._last.at == inf else f"in {seconds} s"
-        )
+    def refusal(self, workload: Workload, now: int) -> tuple[str, WaitReason]:
+        at, limit = self.last[0], workload.max_run_seconds
+        seconds = 0 if at == inf else int(at) - now
+        when = "once workloads that declare no limit have ended" if at == inf else f"in {seconds} s"
         length = "declares no limit on its run time" if limit is None else f"may run for {limit} s"
         reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.owner.name, limit or 0, seconds)
         return f"it would delay {self.owner.name}, which starts {when}, and it {length}", reason
 
     @contextmanager
-    def _at_start(self, workload: Workload, decision: Decision) -> Iterator[None]:
+    def _at_start(self, trials: Trials, workload: Workload, decision: Decision) -> Iterator[None]:
         """Temporarily put the cluster in its state at the reserved start, with `decision` carried out."""
-        scheduler, outcome = self._scheduler, decision.outcome
-        victims = [each.workload for each in outcome.victims] if isinstance(outcome, Preempt) else []
+        scheduler, now = trials.scheduler, trials.now
         lasting = replace(workload, protected=True, max_run_seconds=None)
-        limit = workload.max_run_seconds
-        with temporarily_applied(scheduler, scheduler.enact(lasting, decision, self._now)):
-            names = {end.name for end in self._ending_by(self._last)}.union(victims) - {workload.name}
-            if limit is not None and self._now + limit <= self._last.at:
+        with temporarily_applied(scheduler, scheduler.enact(lasting, decision, now)):
+            ending = ending_by(holding(trials), self.last, now)
+            names = {each.name for each in ending}.union(victim_names(decision)) - {workload.name}
+            if self.comes_after(workload, now):
                 names.add(workload.name)
-            with temporarily_applied(scheduler, _removals(scheduler.cluster, sorted(names))):
+            with temporarily_applied(scheduler, removals(scheduler.cluster, sorted(names))):
                 yield
 
-    def _try_owner(self, purpose: str) -> Fit | Preempt | None:
-        outcome = self._decide(variant(self.owner, purpose), self._now).outcome
-        return outcome if isinstance(outcome, Fit | Preempt) else None
 
-    def _ending_by(self, last: ExpectedEnd) -> list[ExpectedEnd]:
-        """Return the ends up to `last`. Workloads that end in the same second end together."""
-        ends = _ends(self._scheduler.cluster, self._now)
-        return [end for end in ends if end <= last or end.at == last.at < inf]
+class Reservations:
+    """The reservations of one cycle: in each queue, for the first waiting workload that can ever start."""
 
-    def _removals_by(self, last: ExpectedEnd) -> list[Change]:
-        return _removals(self._scheduler.cluster, [end.name for end in self._ending_by(last)])
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self._waiting: list[tuple[str, Workload, bool]] = []
+        self._by_queue: dict[str, Reservation] = {}
+
+    def note_waiting(self, queue: str, workload: Workload, is_certain: bool = True) -> None:
+        """Record a workload. One that is not certain to wait is decided if its queue needs a reservation."""
+        if queue not in self._by_queue:
+            self._waiting.append((queue, workload, is_certain))
+
+    def made(self) -> Iterable[Reservation]:
+        """Make the reservations that are still to be computed, and return all reservations."""
+        lines: dict[str, list[tuple[Workload, bool]]] = {}
+        for queue, workload, is_certain in self._waiting:
+            lines.setdefault(queue, []).append((workload, is_certain))
+        candidates = {queue: self._candidates(line) for queue, line in lines.items()}
+        found, count = dict[str, Reservation](), 1
+        while candidates:
+            # Most heads can start some day. The search widens in a queue whose head never can.
+            tried = {queue: list(islice(each, count)) for queue, each in candidates.items()}
+            earliest = self._earliest([owner for owners in tried.values() for owner in owners])
+            for queue, owners in tried.items():
+                if reservation := next(filter(None, map(earliest.get, owners)), None):
+                    found[queue] = reservation
+                if reservation or len(owners) < count:
+                    del candidates[queue]
+            count *= 4
+        for queue, workload, _ in self._waiting:
+            if queue in found and found[queue].owner.name == workload.name:
+                self._by_queue[queue] = found[queue]
+        self._waiting.clear()
+        return self._by_queue.values()
+
+    def update(self, rooms: Iterable[object]) -> None:
+        """Replace the reservations by what a start has left of them. They are among `rooms`, in order."""
+        left = (room for room in rooms if isinstance(room, Reservation))
+        self._by_queue = dict(zip(self._by_queue, left, strict=True))
+
+    def outlasted_by(self, workload: Workload) -> int:
+        """Return how many reserved starts would come before the workload's end."""
+        return sum([not each.comes_after(workload, self._trials.now) for each in self._by_queue.values()])
+
+    def _candidates(self, line: Sequence[tuple[Workload, bool]]) -> Iterator[Workload]:
+        """Yield the workloads that wait, but only the first of those that are alike."""
+        seen, trials = set[Hashable](), self._trials
+        for workload, is_certain in line:
+            key = (workload.namespace, workload.queue, workload.priority, workload.pod_sets)
+            if key in seen:
+                continue
+            outcome = None if is_certain else trials.decide(workload, trials.now).outcome
+            # A workload that is like one which preempts may still lack the right to.
+            if outcome is None or isinstance(outcome, Wait | Fit):
+                seen.add(key)
+            if outcome is None or isinstance(outcome, Wait):
+                yield workload
+
+    def _earliest(self, owners: Sequence[Workload]) -> dict[Workload, Reservation | None]:
+        """Return each owner's reservation, or None if it cannot start however long it waits."""
+        trials, memo = self._trials, self._trials.index.memo
+        facts = memo.facts()
+        found = {owner: facts.get(trials.key("reservation", owner)) for owner in owners}
+        unknown, unproved = [each for each in owners if trials.key("reservation", each) not in facts], set()
+
+        def starts(owner: Workload, last: ExpectedEnd) -> bool:
+            decision = trials.decide(variant(owner, f"after {last[2]}"), trials.now)
+            if isinstance(start := decision.outcome, Fit | Preempt):
+                found[owner] = Reservation(owner, last, start, _spare_quota(trials, start.placement))
+                return True
+            if not decision.proof.is_finished:
+                unproved.add(owner)
+            return False
+
+        if unknown:
+            search_ends(trials, unknown, starts)
+        for owner in unknown:
+            if owner not in unproved:
+                memo.add(trials.key("reservation", owner), found[owner])
+        return found
 
 
-def _ends(cluster: Cluster, now: int) -> Iterator[ExpectedEnd]:
-    """Yield the expected end of each admitted workload and of each hold in force."""
-    for workload in cluster.workloads.values():
-        if admission := workload.admission:
-            limit = workload.max_run_seconds
-            started = admission.reserved_at if admission.has_start_time else now
-            at = inf if limit is None else max(now, started + limit)
-            yield ExpectedEnd(
-                at if admission.phase is Phase.RUNNING else now, admission.reserved_at, workload.name
-            )
-    for hold in holds_in_force(cluster, now):
-        limit = hold.workload.max_run_seconds
-        yield ExpectedEnd(inf if limit is None else now + limit, now, hold.name)
-
-
-def _removals(cluster: Cluster, names: Sequence[str]) -> list[Change]:
-    held: list[Change] = [Drop(Hold, name) for name in names if name in cluster.holds]
-    return held + removal_changes(cluster, dict.fromkeys(name for name in names if name in cluster.workloads))
+def _spare_quota(trials: Trials, placement: Placement) -> Usage:
+    quota = trials.index.quota
+    if not placement.cluster_queue:
+        return ()
+    queue = quota.queues[placement.cluster_queue].number
+    return tuple(
+        [
+            (key, quota.ledger.available(queue, quota.columns[key]) - amount)
+            for key, amount in placement.usage
+            if amount
+        ]
+    )
 
 
 def _victim_count(start: Fit | Preempt) -> int:

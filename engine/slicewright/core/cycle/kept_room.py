@@ -1,188 +1,149 @@
-"""Room that is free but kept: for the missing pods of running gangs, and for backfill reservations."""
+"""Room that is free but kept: for missing pods, for backfill reservations, and for planned gangs' rules."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, Protocol, Self
 
 from slicewright.audit import violations
-from slicewright.core.cycle.backfill import BackfillReservation
-from slicewright.core.repair import plan_repair, replacement_pods
-from slicewright.core.whatif.changes import (
-    Decide,
-    SchedulerProtocol,
-    placement_of,
-    removal_changes,
-    temporarily_applied,
-    variant,
-    victim_names,
-)
-from slicewright.core.whatif.node_usage import load_of, placeholders
-from slicewright.core.whatif.pod_rules import infos_of, need_other_pods, reach_other_nodes
-from slicewright.model import (
-    Decision,
-    Fit,
-    Method,
-    Occupant,
-    Phase,
-    Preempt,
-    Proof,
-    Wait,
-    WaitCode,
-    WaitReason,
-    Workload,
-)
+from slicewright.core.cycle.backfill import Reservations
+from slicewright.core.cycle.missing_pods import MissingPods, missing_pods
+from slicewright.core.cycle.planned_gangs import PlannedGang
+from slicewright.core.cycle.trials import Trials
+from slicewright.core.decide.requests import request_of
+from slicewright.core.whatif.changes import placement_of, temporarily_applied, variant, victim_names
+from slicewright.core.whatif.pod_rules import infos_of, need_other_pods
+from slicewright.model import Change, Decision, Method, Preempt, Proof, Wait, WaitReason, Workload
 
 
 class KeptRoom(Protocol):
-    """Free room that is kept for one workload, its `owner`."""
+    """Free room that is kept for one workload, its `owner`. It is a value, so it can be part of a key."""
 
-    owner: Workload
+    @property
+    def owner(self) -> Workload: ...
 
-    def allows(self, workload: Workload, decision: Decision) -> bool:
-        """Return whether carrying out the decision leaves the owner its room."""
+    def after(self, trials: Trials, workload: Workload, decision: Decision, is_detour: bool) -> Self | None:
+        """Return the room once the decision is carried out, or None if that takes it from its owner."""
 
-    def placeholder_pods(self) -> list[Occupant]:
-        """Return pods that fill the room, so that a decision avoids it."""
+    def detour(self, trials: Trials) -> Sequence[Change]:
+        """Return changes under which a decision avoids the room."""
 
-    def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
+    def refusal(self, workload: Workload, now: int) -> tuple[str, WaitReason]:
         """Return the message and the reason for a workload that waits because of this room."""
+
+
+class _Refusal(NamedTuple):
+    room: KeptRoom
+    is_proved: bool
+    warnings: tuple[str, ...]
 
 
 class KeptRoomTracker:
     """All the room that is kept during one cycle. It is computed only when a workload is about to start."""
 
-    def __init__(self, scheduler: SchedulerProtocol, now: int, decide: Decide) -> None:
-        self._scheduler, self._now, self._decide = scheduler, now, decide
-        self._waiting: list[tuple[str, Workload, bool]] = []
-        self._reservations: dict[str, BackfillReservation] = {}
+    def __init__(self, trials: Trials) -> None:
+        self._trials = trials
+        self.reservations = Reservations(trials)
         self._missing: dict[str, MissingPods] = {}
+        self._last_allowed: tuple[str, list[KeptRoom]] = "", []
+        """The last workload that was allowed to start, and what is left of the rooms if it does."""
+        self._planned = {
+            name: PlannedGang(hold.workload, hold.outcome.placement)
+            for name, hold in trials.index.holds.needing_other_pods.items()
+        }
 
-    def note_waiting(self, queue: str, workload: Workload, is_certain: bool = True) -> None:
-        """Record a waiting workload. In each queue, the first that can ever start gets a reservation.
-
-        One that is not certain to wait is decided if its queue turns out to need a reservation.
-        """
-        if queue not in self._reservations:
-            self._waiting.append((queue, workload, is_certain))
+    def known_refusal(self, workload: Workload) -> Decision | None:
+        """Return a wait if the same room has refused the same request in this state of the cluster."""
+        facts = self._trials.index.memo.facts()
+        # The rooms are worked out only for a request that is known to start but for them.
+        if self._trials.key("refused") not in facts or (key := self._key(workload)) not in facts:
+            return None
+        refusal = facts.get((key, self._rooms_key(workload, self._rooms(workload))))
+        return refusal and self._wait(workload, refusal)
 
     def enforce(self, workload: Workload, decision: Decision) -> Decision:
         """Return `decision` if it leaves all kept room alone, or else another placement or a wait."""
         if decision.proof.method is Method.HOLD or placement_of(decision) is None:
             return decision
-        kept = [*self.missing_pods(workload.priority), *self._reserved()]
-        conflict = next((room for room in kept if not room.allows(workload, decision)), None)
-        if conflict is None:
-            return decision
-        with temporarily_applied(self._scheduler, [pod for room in kept for pod in room.placeholder_pods()]):
-            elsewhere = self._decide(variant(workload, "elsewhere"), self._now)
-        if placement_of(elsewhere) and self._is_permitted(workload, elsewhere, kept):
-            return elsewhere
-        message, reason = conflict.refusal(workload)
-        proved = placement_of(elsewhere) is None and elsewhere.proof.is_finished
-        # Under affinity or spread, where the placeholders happen to be can tie a workload down.
-        proved &= not need_other_pods(infos_of(workload.pod_sets))
-        wait = Wait(message, (reason,), (conflict.owner.name,))
-        return Decision(workload.name, wait, Proof(proved), decision.warnings).leaving_out(
-            workload.unevaluated
-        )
+        if rooms := self._rooms(workload):
+            decision = self._around(rooms, workload, decision)
+        placement, victims = placement_of(decision), victim_names(decision)
+        if placement and victims and need_other_pods(infos_of(workload.pod_sets)):
+            planned = PlannedGang(workload, placement)
+            if why := planned.why_in_vain(self._trials, victims):
+                return _wait(workload, *why, False, decision.warnings)
+            self._planned[workload.name] = planned
+        return decision
 
-    def _is_permitted(self, workload: Workload, decision: Decision, kept: Sequence[KeptRoom]) -> bool:
-        # The placeholders made the cluster look fuller, which can justify victims that the workload may not
-        # really evict, or satisfy its affinity or spread. So audit it against the cluster without them.
-        scheduler = self._scheduler
-        is_doubtful = isinstance(decision.outcome, Preempt) or need_other_pods(infos_of(workload.pod_sets))
-        if is_doubtful and violations(scheduler.cluster, scheduler.policy, workload, decision, self._now):
-            return False
-        return all(
-            (room.pass_beside if isinstance(room, MissingPods) else room.allows)(workload, decision)
-            for room in kept
+    def _rooms(self, workload: Workload) -> list[KeptRoom]:
+        trials, (name, left) = self._trials, self._last_allowed
+        if left and trials.has_started(name):
+            self._missing.update((room.owner.name, room) for room in left if isinstance(room, MissingPods))
+            self.reservations.update(left)
+        self._last_allowed = "", []
+        missing = missing_pods(
+            trials.scheduler, trials.now, trials.decide, workload.priority, self._missing.values()
         )
+        self._missing.update((room.owner.name, room) for room in missing)
+        return [*missing, *self.reservations.made(), *self._planned.values()]
 
-    def _reserved(self) -> list[KeptRoom]:
-        """Make the reservations that are still to be computed, and return all reservations."""
-        need_none = set()
-        for queue, workload, is_certain in self._waiting:
-            key = (queue, workload.namespace, workload.queue, workload.priority, workload.pod_sets)
-            if queue in self._reservations or key in need_none:
-                continue
-            if not is_certain and not isinstance(outcome := self._decide(workload, self._now).outcome, Wait):
-                # A workload that is like one which preempts may still lack the right to.
-                if isinstance(outcome, Fit):
-                    need_none.add(key)
-                continue
-            reservation = BackfillReservation(self._scheduler, workload, self._now, self._decide)
-            if reservation.find():
-                self._reservations[queue] = reservation
+    def _around(self, rooms: list[KeptRoom], workload: Workload, decision: Decision) -> Decision:
+        """Return the first decision that every room allows, avoiding more of them each time, or a wait."""
+        trials, warnings = self._trials, decision.warnings
+        avoided, first, is_proved = set[KeptRoom](), None, False
+        while True:
+            left: list[KeptRoom] = []
+            for room in rooms:
+                if (after := room.after(trials, workload, decision, room in avoided)) is None:
+                    break
+                left.append(after)
             else:
-                need_none.add(key)
-        self._waiting.clear()
-        return list(self._reservations.values())
+                self._last_allowed = workload.name, left
+                return decision
+            first = first or room
+            if room in avoided:
+                break
+            # Sparing what a planned gang counts rules out much, so that is done only for one that objects.
+            is_planned = isinstance(room, PlannedGang)
+            avoided.update(
+                [room] if is_planned else (each for each in rooms if not isinstance(each, PlannedGang))
+            )
+            changes = [change for each in rooms if each in avoided for change in each.detour(trials)]
+            with temporarily_applied(trials.scheduler, changes):
+                decision = trials.decide(variant(workload, f"around {len(avoided)}"), trials.now)
+            if placement_of(decision) is None:
+                # Under affinity or spread, where the placeholders happen to be can tie a workload down.
+                is_proved = decision.proof.is_finished and not need_other_pods(infos_of(workload.pod_sets))
+                is_proved &= not any(isinstance(each, PlannedGang) for each in avoided)
+                break
+            if not self._holds_without_detour(workload, decision):
+                break
+        refusal = _Refusal(first, is_proved, warnings)
+        if decision.proof.is_finished and (key := self._key(workload)):
+            for each in (trials.key("refused"), key, (key, self._rooms_key(workload, rooms))):
+                trials.index.memo.add(each, refusal)
+        return self._wait(workload, refusal)
 
-    def missing_pods(self, priority: int) -> list[KeptRoom]:
-        """Return the room kept for the missing pods of running gangs with at least this priority.
+    def _holds_without_detour(self, workload: Workload, decision: Decision) -> bool:
+        # A detour makes the cluster look fuller, which can justify victims that the workload may not really
+        # evict, or satisfy its affinity or spread. So audit it against the cluster as it is.
+        scheduler, now = self._trials.scheduler, self._trials.now
+        is_doubtful = isinstance(decision.outcome, Preempt) or need_other_pods(infos_of(workload.pod_sets))
+        return not (is_doubtful and violations(scheduler.cluster, scheduler.policy, workload, decision, now))
 
-        Gangs get their room in order of priority and age, each avoiding the room of those before it.
-        """
-        scheduler = self._scheduler
-        gangs = [scheduler.cluster.workloads[name] for name in scheduler.incomplete]
-        kept: list[KeptRoom] = []
-        for gang in sorted(gangs, key=lambda each: (-each.priority, each.queued_at, each.name)):
-            if gang.priority < priority or not gang.admission or gang.admission.phase is not Phase.RUNNING:
-                continue
-            if gang.name not in self._missing:
-                with temporarily_applied(
-                    scheduler, [pod for room in kept for pod in room.placeholder_pods()]
-                ):
-                    self._missing[gang.name] = MissingPods(scheduler, gang, self._now, self._decide)
-            kept.append(self._missing[gang.name])
-        return kept
+    def _key(self, workload: Workload) -> Hashable | None:
+        request = request_of(self._trials.index, workload)
+        # An owner's rules may select labels that no running pod's do, and the request leaves those out.
+        return request and self._trials.key("refused", request, workload.pod_sets, workload.warnings)
+
+    def _rooms_key(self, workload: Workload, rooms: Sequence[KeptRoom]) -> Hashable:
+        return *rooms, self.reservations.outlasted_by(workload)
+
+    def _wait(self, workload: Workload, refusal: _Refusal) -> Decision:
+        message, reason = refusal.room.refusal(workload, self._trials.now)
+        return _wait(workload, message, reason, refusal.is_proved, refusal.warnings)
 
 
-class MissingPods:
-    """The room that a running gang needs for its missing pods. It implements `KeptRoom`."""
-
-    def __init__(self, scheduler: SchedulerProtocol, gang: Workload, now: int, decide: Decide) -> None:
-        self.owner, self._scheduler, self._now, self._decide = gang, scheduler, now, decide
-        self._pods = self._replacements("")
-        self._load = load_of(self._pods)
-
-    def allows(self, workload: Workload, decision: Decision) -> bool:
-        placement = placement_of(decision)
-        if placement is None or self.owner.name in victim_names(decision):
-            return True
-        is_apart = all(self._load.keys().isdisjoint(each.nodes) for each in placement.pod_sets)
-        return is_apart and self.pass_beside(workload, decision)
-
-    def pass_beside(self, workload: Workload, decision: Decision) -> bool:
-        """Return whether the rules between pods leave as many replacements once `decision` is carried out."""
-        scheduler, victims = self._scheduler, victim_names(decision)
-        infos = infos_of([*self.owner.pod_sets, *workload.pod_sets])
-        if not self._pods or self.owner.name in victims or not reach_other_nodes(infos):
-            return True
-        with (
-            temporarily_applied(scheduler, scheduler.enact(workload, decision, self._now)),
-            temporarily_applied(scheduler, removal_changes(scheduler.cluster, victims)),
-        ):
-            pods = self._replacements(f"beside {workload.name}")
-        if len(pods) < len(self._pods):
-            return False
-        self._pods, self._load = pods, load_of(pods)
-        return True
-
-    def placeholder_pods(self) -> list[Occupant]:
-        return placeholders(self._load, f"{self.owner.name} misses pods", self._pods)
-
-    def refusal(self, workload: Workload) -> tuple[str, WaitReason]:
-        nodes = list(self._load)
-        where = nodes[0] if len(nodes) == 1 else f"{nodes[0]} and {len(nodes) - 1} more"
-        reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.owner.name, count=len(nodes))
-        return (
-            f"the room on {where} is kept for the missing pods of {self.owner.name}, which is running",
-            reason,
-        )
-
-    def _replacements(self, purpose: str) -> list[Occupant]:
-        def decide(stand_in: Workload, now: int) -> Decision:
-            return self._decide(variant(stand_in, purpose), now)
-
-        repair = plan_repair(self._scheduler, self.owner, self._now, decide)
-        return list(replacement_pods(self.owner, repair.replacements))
+def _wait(
+    workload: Workload, message: str, reason: WaitReason, is_proved: bool, warnings: tuple[str, ...]
+) -> Decision:
+    wait = Wait(message, (reason,), (reason.subject,))
+    return Decision(workload.name, wait, Proof(is_proved), warnings).leaving_out(workload.unevaluated)

@@ -1,12 +1,13 @@
 """The order in which pending workloads are decided: Kueue's order within a queue and between queues."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
+from heapq import heappop, heappush
 from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
-from slicewright.core.whatif.changes import SchedulerProtocol
+from slicewright.core.cycle.trials import Trials
 from slicewright.model import Cluster, Workload
 
 SortKey: TypeAlias = tuple[bool, int, int, str, str]
@@ -27,17 +28,15 @@ def in_queue_order(cluster: Cluster, workloads: Iterable[Workload]) -> list[Work
     return ordered
 
 
-def in_scheduling_order(
-    scheduler: SchedulerProtocol, workloads: Iterable[Workload], now: int
-) -> Iterator[Workload]:
+def in_scheduling_order(trials: Trials, workloads: Iterable[Workload]) -> Iterator[Workload]:
     """Yield the workloads in the order in which a cycle decides them.
 
     The order is computed lazily, so it reflects the quota that the caller hands out between two workloads.
     """
-    cluster = scheduler.cluster
+    cluster, now = trials.scheduler.cluster, trials.now
     ordered = sorted(workloads, key=sort_key)
-    if cluster.holds:
-        held = {name for name, hold in cluster.holds.items() if hold.expires_at > now}
+    if holds := cluster.holds:
+        held = {each.name for each in ordered if each.name in holds and holds[each.name].expires_at > now}
         yield from [workload for workload in ordered if workload.name in held]
         ordered = [workload for workload in ordered if workload.name not in held]
     if len(ordered) > 1 and len(cluster.cluster_queues) > 1:
@@ -50,61 +49,112 @@ def in_scheduling_order(
             queue = cluster.queue_of(workload)
             queues[queue.name if queue and queue.cohort else ""].append(workload)
         if len(queues) > 1:
-            yield from _merged(scheduler, queues)
+            yield from _merged(trials, queues)
             return
     yield from ordered
+
+
+class _Rank(NamedTuple):
+    """What orders a workload among the heads of other queues, before priority and age do."""
+
+    path: tuple[str, ...]
+    """The cohorts above its queue, from the root down. Empty outside fair sharing."""
+    keys: tuple[tuple[float | Fraction, ...], ...]
+    """Its sort keys: one for the top level, then one among the children of each cohort in `path`."""
 
 
 class _Head(NamedTuple):
     """The first pending workload of a queue, reduced to what orders it among other queues."""
 
-    queue_name: str
     sort_key: SortKey
-    path: tuple[str, ...] = ()
-    """The cohorts above the queue, from the root down. Empty outside fair sharing."""
-    keys: tuple[tuple[int, Fraction | float], ...] = ((0, 0),)
-    """Its sort keys: one for the top level, then one among the children of each cohort in `path`."""
+    queue_name: str
+    rank: _Rank
 
 
-def _merged(scheduler: SchedulerProtocol, queues: dict[str, list[Workload]]) -> Iterator[Workload]:
+class _Tournament:
+    """The heads below one cohort, or all of them. Each cohort puts forward the best of its children."""
+
+    def __init__(self, heads: Iterable[_Head], depth: int = 0) -> None:
+        self._depth = depth
+        self._heap: list[tuple[tuple[float | Fraction, ...], _Head, _Tournament | None]] = []
+        cohorts: dict[str, list[_Head]] = defaultdict(list)
+        for head in heads:
+            if depth < len(head.rank.path):
+                cohorts[head.rank.path[depth]].append(head)
+            else:
+                self._enter(head, None)
+        for members in cohorts.values():
+            cohort = _Tournament(members, depth + 1)
+            self._enter(cohort.winner, cohort)
+
+    @property
+    def winner(self) -> _Head:
+        return self._heap[0][1]
+
+    def replace_winner(self, head: _Head | None) -> _Head | None:
+        """Put the next head of the winner's queue in its place, if there is one. Return the new winner."""
+        _, _, cohort = heappop(self._heap)
+        if head := cohort.replace_winner(head) if cohort else head:
+            self._enter(head, cohort)
+        return self._heap[0][1] if self._heap else None
+
+    def _enter(self, head: _Head, cohort: "_Tournament | None") -> None:
+        heappush(self._heap, (head.rank.keys[self._depth], head, cohort))
+
+
+def _merged(trials: Trials, queues: dict[str, list[Workload]]) -> Iterator[Workload]:
     """Yield the workloads of all queues, always taking the best head next.
 
     Each list has its head last. The list under "" holds all workloads that cannot borrow.
     """
-    cluster = scheduler.cluster
-    heads = {name: _head(scheduler, name, pending[-1]) for name, pending in queues.items()}
+
+    def head_of(name: str, rank: Callable[[Trials, str, Workload], _Rank]) -> _Head:
+        return _Head(sort_key(queues[name][-1]), name, rank(trials, name, queues[name][-1]))
+
+    heads = {name: head_of(name, _remembered_rank) for name in queues}
+    tournament = _Tournament(heads.values())
     while len(heads) > 1:
-        name = _winner(heads.values(), 0).queue_name
+        _, name, rank = tournament.winner
         workload = queues[name].pop()
         yield workload
         if not queues[name]:
             del heads[name]
-        known = cluster.workloads.get(workload.name)
-        has_started = workload.name in cluster.holds or (known is not None and known.admission is not None)
-        for changed in list(heads) if name and has_started else heads.keys() & {name}:
-            heads[changed] = _head(scheduler, changed, queues[changed][-1])
+        if name and trials.has_started(workload.name):
+            # To remember every head's rank after every start would crowd out the waits.
+            heads = {each: head_of(each, _rank) for each in heads}
+            tournament = _Tournament(heads.values())
+        elif name not in heads:
+            tournament.replace_winner(None)
+        else:
+            head = heads[name] = head_of(name, _remembered_rank)
+            if head.rank.path == rank.path:
+                tournament.replace_winner(head)
+            else:
+                tournament = _Tournament(heads.values())
     for name in heads:
         yield from reversed(queues[name])
 
 
-def _head(scheduler: SchedulerProtocol, queue_name: str, workload: Workload) -> _Head:
+def _remembered_rank(trials: Trials, queue_name: str, workload: Workload) -> _Rank:
+    memo = trials.index.memo
+    key = "rank", workload.namespace, workload.queue, workload.pod_sets, workload.joins, workload.error
+    rank: _Rank | None = memo.facts().get(key)
+    if rank is None:
+        memo.add(key, rank := _rank(trials, queue_name, workload))
+    return rank
+
+
+def _rank(trials: Trials, queue_name: str, workload: Workload) -> _Rank:
+    scheduler = trials.scheduler
     standing = scheduler.standing(workload) if queue_name and not workload.error else ()
     if not scheduler.policy.fair_sharing or not standing:
         height = next((at for at, (borrows, _) in enumerate(standing) if not borrows), len(standing))
-        return _Head(queue_name, sort_key(workload), (), ((height, 0),))
+        return _Rank((), ((height,),))
     cluster, path = scheduler.cluster, []
     cohort = cluster.cluster_queues[queue_name].cohort
     for _ in standing[1:]:
         path.append(cohort)
         cohort = cluster.cohorts[cohort].parent if cohort in cluster.cohorts else ""
-    return _Head(queue_name, sort_key(workload), tuple(reversed(path)), ((0, 0), *reversed(standing[:-1])))
-
-
-def _winner(heads: Iterable[_Head], depth: int) -> _Head:
-    """Return the head that goes next. Each cohort picks the best of its children, from the leaves up."""
-    candidates: list[_Head] = []
-    cohorts: dict[str, list[_Head]] = defaultdict(list)
-    for head in heads:
-        (cohorts[head.path[depth]] if depth < len(head.path) else candidates).append(head)
-    candidates += [_winner(members, depth + 1) for members in cohorts.values()]
-    return min(candidates, key=lambda head: (head.keys[depth], head.sort_key))
+    # Fractions compare slowly. Their floats never order them wrongly, and leave them only the ties.
+    keys = [(borrows, float(share), share) for borrows, share in reversed(standing[:-1])]
+    return _Rank(tuple(reversed(path)), ((0,), *keys))

@@ -8,6 +8,7 @@ from slicewright.core.index.holders import HolderIndex
 from slicewright.core.index.holds import Holds
 from slicewright.core.index.memo import Memo
 from slicewright.core.index.node_table import MAX_RESOURCES, fit_in_columns
+from slicewright.core.index.pending import PendingIndex
 from slicewright.core.index.pods import PodIndex
 from slicewright.core.index.resource_quotas import ResourceQuotas
 from slicewright.core.quota import QuotaTree
@@ -108,6 +109,7 @@ class Index:
         self.pods = PodIndex(self.cluster, fleet.nodes)
         self.holder_index = HolderIndex(fleet, self.pods, self.policy.spend_retries)
         self.holds = Holds(self.cluster, self.holder_index)
+        self.pending = PendingIndex(self.cluster)
         self.resource_quotas = ResourceQuotas(self.cluster)
         self.budgets = DisruptionBudgets(fleet.holders, self.holder_index)
         self.slice_placer, self.gang_placer = SlicePlacer(fleet.cubes.kernel), GangPlacer(fleet.hosts)
@@ -127,6 +129,7 @@ class Index:
             self.fleet.set_node(after.name, self.cluster.nodes.get(after.name))
         elif kind is Workload:
             self.holder_index.set_workload(after.name, self.cluster.workloads.get(after.name))
+            self.pending.replace(before, after)
             self.budgets.workload_changed(after.name)
             self.holds.refresh(after.name)
             self.resource_quotas.refresh_workload(after.name)

@@ -17,6 +17,8 @@ class Holds:
         """The names of the Slices that those holds plan, each with how many plans use it."""
         self.hold_of: dict[int, Hold] = {}
         """The holds in force, by their holders."""
+        self.needing_other_pods: dict[str, Hold] = {}
+        """The holds in force whose pods have affinity or spread, by name."""
         self._holders: dict[str, int] = {}
         self._now = -inf
         # No hold starts or stops counting between these two times.
@@ -51,6 +53,8 @@ class Holds:
                 self.in_force[name], self._holders[name] = hold, self._holder_index.add_hold(hold)
                 self.hold_of[self._holders[name]] = hold
                 self._count(hold, 1)
+                if any(pod.affinity or pod.spread for each in hold.workload.pod_sets for pod in each.pods):
+                    self.needing_other_pods[name] = hold
 
     def suspend(self, name: str) -> None:
         """Take a hold out of force until its next `refresh`."""
@@ -58,6 +62,7 @@ class Holds:
             del self.hold_of[self._holders[name]]
             self._holder_index.remove(self._holders.pop(name))
             self._count(hold, -1)
+            self.needing_other_pods.pop(name, None)
 
     def _count(self, hold: Hold, sign: int) -> None:
         if hold.workload.joins:

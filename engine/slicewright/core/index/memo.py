@@ -85,7 +85,7 @@ class Memo:
 
     @property
     def _capacity(self) -> int:
-        return _SPARE_ENTRIES + 2 * len(self._cluster.workloads)
+        return _SPARE_ENTRIES + 3 * len(self._cluster.workloads)
 
     def _bits_of(self, value: Change | None, known: list[tuple[Change | None, int]]) -> int:
         """Return the value's bits. One that was forgotten gets new bits, which only hides facts."""
