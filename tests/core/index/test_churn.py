@@ -1,9 +1,12 @@
 """The index stays correct and small while nodes join, leave and change."""
 
+from random import Random
+
 import pytest
 from msgspec.structs import replace
 
 from slicewright.core.index import Index
+from slicewright.core.index.domains import DomainTree
 from slicewright.model import Drop, Hold, Node, Occupant, Policy
 from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS
 from tests.builders import (
@@ -23,6 +26,7 @@ from tests.builders import (
     slice_on,
     tpu_job,
 )
+from tests.properties.families import seeds
 from tests.scheduling import proved, scheduler_of, waits
 
 
@@ -103,3 +107,35 @@ def test_a_partition_id_in_two_cubes_is_used_in_neither():
     assert waits(proved(scheduler, tpu_job("new", "2x2x1", slices=31)))
     scheduler.apply([Drop(Node, copy.name)])
     assert len(nodes_of(proved(scheduler, tpu_job("new", "2x2x1", slices=31)))) == 31
+
+
+def test_a_tree_that_takes_in_changes_equals_one_built_from_scratch():
+    labels, updates = (BLOCK_LABEL, RACK), 0
+    for seed in seeds(20):
+        rng, index = Random(seed), Index(Policy(), ())
+        for _ in range(30):
+            names = [f"n{rng.randrange(12)}" for _ in range(rng.randint(1, 4))]
+            values = (
+                {key: rng.choice(["", "a", "b"]) for key in labels if rng.random() < 0.9} for _ in names
+            )
+            before = index.fleet.trees.tree(labels)
+            index.apply(
+                Drop(Node, name) if rng.random() < 0.4 else Node(name, labels=own)
+                for name, own in zip(names, values, strict=True)
+            )
+            tree, built = index.fleet.trees.tree(labels), DomainTree.of(labels, index.fleet.nodes)
+            updates += tree is not before
+            assert tree.rows.tolist() == built.rows.tolist()
+            for level in range(tree.depth + 1):
+                assert (tree.domains_of(tree.rows, level) == built.domains_of(tree.rows, level)).all()
+    assert updates > 400
+
+
+def test_a_node_that_joins_or_leaves_builds_no_tree(monkeypatch):
+    scheduler, gang = scheduler_of(rack("a", 1), rack("b", 1)), job("new", pods(2, required=RACK))
+    assert waits(proved(scheduler, gang))
+    monkeypatch.delattr(DomainTree, "of")
+    scheduler.apply(rack("b", 2))
+    assert nodes_of(proved(scheduler, gang)) == ["b1", "b2"]
+    scheduler.apply([Drop(Node, "b1")])
+    assert waits(proved(scheduler, gang))

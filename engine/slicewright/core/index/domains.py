@@ -1,7 +1,10 @@
 """The nodes arranged as trees of topology domains, with one tree for each list of labels in use."""
 
-from collections.abc import Iterable
+from bisect import bisect
+from collections.abc import Collection, Iterable
 from functools import cached_property
+from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +14,13 @@ from slicewright.kernels import DomainArrays
 from slicewright.model import Node
 
 _MAX_TREES = 32
+_FEW_CHANGES = 8
+_NODES_SORTED_PER_CHANGE = 16
+"""To insert one node takes about as long as to sort so many from scratch."""
 
 Labels = tuple[str, ...]
+Path = tuple[str, ...]
+"""A node's value of each label, and then its name."""
 
 
 class DomainTree:
@@ -21,25 +29,41 @@ class DomainTree:
     Level 0 is the whole cluster, level n is the nth label, and level `depth` is the single nodes.
     """
 
-    def __init__(self, labels: Labels, nodes: NodeTable) -> None:
-        self.depth = len(labels) + 1
-        # A missing label sorts first, and is not the same as an empty one.
-        paths = sorted(
-            (*[f"={node.labels[label]}" if label in node.labels else "" for label in labels], node.name)
-            for node in nodes.at
-            if node
-        )
-        rows = [nodes.rows[path[-1]] for path in paths]
-        boundary_levels = [0] * len(paths)
-        for leaf in range(1, len(paths)):
-            level, path, previous = 0, paths[leaf], paths[leaf - 1]
-            while path[level] == previous[level]:
-                level += 1
-            boundary_levels[leaf] = level + 1
+    def __init__(self, labels: Labels, rows: NDArray[np.intp], boundary_levels: NDArray[np.intp]) -> None:
+        """`boundary_levels` has, for each row, the widest level at which it begins a domain."""
+        self.labels, self.depth = labels, len(labels) + 1
         self.kernel = DomainArrays(rows, boundary_levels, self.depth)
-        self.rows: NDArray[np.intp] = np.array(rows, dtype=np.intp)
+        self.rows = rows
         """The nodes' rows, sorted by their label values and then by name."""
-        self._boundary_levels = np.array(boundary_levels, dtype=np.intp)
+        self._boundary_levels = boundary_levels
+
+    @classmethod
+    def of(cls, labels: Labels, nodes: NodeTable) -> Self:
+        paths = sorted(_path(labels, node) for node in nodes.at if node)
+        rows = [nodes.rows[path[-1]] for path in paths]
+        levels = [_boundary_level(previous, path) for previous, path in pairwise([None, *paths])]
+        return cls(labels, np.array(rows, dtype=np.intp), np.array(levels, dtype=np.intp))
+
+    def with_changes(self, changed: Collection[int], nodes: NodeTable) -> Self:
+        """Return the tree after the nodes of these rows have joined, left or moved. It sorts only those."""
+
+        def path_of(row: int) -> Path:
+            return _path(self.labels, nodes.node(row))
+
+        is_changed = np.zeros(len(nodes.at), dtype=np.bool_)
+        is_changed[list(changed)] = True
+        stay = np.flatnonzero(~is_changed[self.rows])
+        rows, levels = self.rows[stay], self._boundary_levels[:0]
+        if len(stay):
+            # A node begins each domain that those which have left just before it began.
+            levels = np.minimum.reduceat(self._boundary_levels[: stay[-1] + 1], np.append(0, stay[:-1] + 1))
+        added = sorted([row for row in changed if nodes.at[row]], key=path_of)
+        places = np.array([bisect(rows.data, path_of(row), key=path_of) for row in added], dtype=np.intp)
+        rows, levels = np.insert(rows, places, added), np.insert(levels, places, 0)
+        for first in (places + np.arange(len(added))).tolist():
+            for leaf in range(first, min(first + 2, len(rows))):
+                levels[leaf] = _boundary_level(path_of(rows[leaf - 1]) if leaf else None, path_of(rows[leaf]))
+        return type(self)(self.labels, rows, levels)
 
     @cached_property
     def _by_row(self) -> NDArray[np.intp]:
@@ -58,29 +82,51 @@ class DomainTree:
         return len(set(self.domains_of(rows, level).tolist()))
 
     def rows_in(self, domains: NDArray[np.intp], level: int) -> NDArray[np.intp]:
+        if len(domains) == 1:
+            return self.rows[self.domains_of(self.rows, level) == domains[0]]
         return self.rows[np.isin(self.domains_of(self.rows, level), domains)]
 
 
 class DomainTrees:
-    """A cache of domain trees. A tree is built on demand, and again after a node joins, leaves or moves."""
+    """A cache of domain trees. A tree is built on demand, and takes in changed nodes when it is next used."""
 
     def __init__(self, nodes: NodeTable) -> None:
         self._nodes = nodes
         self._trees: dict[Labels, DomainTree] = {}
+        self._changed: dict[Labels, set[int]] = {}
 
     def tree(self, labels: Labels) -> DomainTree:
         tree = self._trees.get(labels)
         if tree is None:
             if len(self._trees) == _MAX_TREES:
-                del self._trees[next(iter(self._trees))]
-            tree = self._trees[labels] = DomainTree(labels, self._nodes)
+                self._forget(next(iter(self._trees)))
+            tree = self._trees[labels] = DomainTree.of(labels, self._nodes)
+        elif self._changed and labels in self._changed:
+            tree = self._trees[labels] = tree.with_changes(self._changed.pop(labels), self._nodes)
         return tree
 
-    def node_changed(self, before: Node | None, after: Node | None) -> None:
-        for labels in list(self._trees):
-            if (
-                not before
-                or not after
-                or any(before.labels.get(key) != after.labels.get(key) for key in labels)
-            ):
-                del self._trees[labels]
+    def node_changed(self, row: int, before: Node | None, after: Node | None) -> None:
+        for labels, tree in list(self._trees.items()):
+            if not before or not after or _path(labels, before) != _path(labels, after):
+                changed = self._changed.setdefault(labels, set())
+                changed.add(row)
+                if len(changed) > _FEW_CHANGES + len(tree.rows) // _NODES_SORTED_PER_CHANGE:
+                    self._forget(labels)
+
+    def _forget(self, labels: Labels) -> None:
+        del self._trees[labels]
+        self._changed.pop(labels, None)
+
+
+def _path(labels: Labels, node: Node) -> Path:
+    # A missing label sorts first, and is not the same as an empty one.
+    return *[f"={node.labels[label]}" if label in node.labels else "" for label in labels], node.name
+
+
+def _boundary_level(previous: Path | None, path: Path) -> int:
+    if previous is None:
+        return 0
+    level = 0
+    while path[level] == previous[level]:
+        level += 1
+    return level + 1

@@ -36,7 +36,7 @@ class Fleet:
         before = self.nodes.at[row]
         self.nodes.set_node(row, node)
         self.cubes.node_changed(row, before, node)
-        self.trees.node_changed(before, node)
+        self.trees.node_changed(row, before, node)
         self.labels.node_changed(row, node)
         self._changed_rows.add(row)
 

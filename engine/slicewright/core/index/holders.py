@@ -1,9 +1,12 @@
 """Enters running workloads and holds in the kernels' tables as holders of room and quota."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from zlib import crc32
+
+import numpy as np
+from numpy.typing import NDArray
 
 from slicewright.core.index.fleet import Fleet
 from slicewright.core.index.pods import PodIndex
@@ -12,6 +15,7 @@ from slicewright.kernels import NONE, QuotaCharge, ResourceVector
 from slicewright.model import Admission, FlavorResource, Hold, Phase, Placement, Workload
 
 _LARGEST = 2**61
+_MAX_LISTS = 256
 _NOTHING = QuotaCharge(())
 
 
@@ -41,6 +45,26 @@ class HolderIndex:
         """By gang name, how many holds are for pods that are added to it."""
         self._held: dict[int, Admission | Placement] = {}
         self._uncharged: set[int] = set()
+        self._running_on: dict[bytes, list[int]] = {}
+
+    def running_on(self, rows: NDArray[np.intp]) -> list[int]:
+        """Return the running holders on these node rows in order of name, even if they are assumed gone.
+
+        Every waiting workload of a node pool asks for the same rows, so the lists are kept.
+        """
+        found = self._running_on.get(key := rows.tobytes())
+        if found is None:
+            if len(self._running_on) == _MAX_LISTS:
+                self._running_on.clear()
+            hosts, listed = self._fleet.hosts, rows.tolist()
+            holders = hosts.holders_on(listed) | hosts.holders_on(listed, assumed_gone=True)
+            found = self._running_on[key] = self.by_name(holders)
+        return found
+
+    def by_name(self, holders: Iterable[int]) -> list[int]:
+        """Return those of the holders that are running workloads, in order of name."""
+        running = self.workload_of
+        return sorted(filter(running.__contains__, holders), key=lambda holder: running[holder].name)
 
     def draining(self) -> list[int]:
         """Return the draining holders that no hold has claimed. Any workload may wait for their room."""
@@ -77,6 +101,7 @@ class HolderIndex:
                 return
             self.remove(holder)
             del self.workload_of[holder]
+            self._running_on.clear()
             self._draining.discard(holder)
             self._evicting.discard(holder)
             self._claimed.discard(holder)
@@ -147,6 +172,7 @@ class HolderIndex:
 
     def _add_running(self, workload: Workload, admission: Admission) -> None:
         name = workload.name
+        self._running_on.clear()
         pods = [(each.pod_set, each.nodes) for each in admission.assignments]
         holder, chip_rows = self._add(workload, pods, admission)
         self._fleet.slice_table.add_holder(holder, chip_rows, name, workload.deletes_slices)

@@ -166,6 +166,8 @@ class FlavorOptionsCache:
     def __init__(self, index: Index) -> None:
         self._index, self._config_version = index, index.config_version
         self._cache: dict[tuple[str, str, tuple[PodSet, ...], HeldFlavors], FlavorOptions | Wait] = {}
+        self._choices: dict[Hashable, list[FlavorChoice]] = {}
+        """The choices of each gang, shared by the queues that offer the same flavors."""
         self._pod_sets_kept = 0
 
     def of(self, workload: Workload) -> FlavorOptions | Wait:
@@ -201,6 +203,7 @@ class FlavorOptionsCache:
 
     def _clear(self) -> None:
         self._cache, self._pod_sets_kept, self._config_version = {}, 0, self._index.config_version
+        self._choices = {}
 
     def _build(self, workload: Workload, held: HeldFlavors) -> FlavorOptions | Wait:
         index = self._index
@@ -209,9 +212,11 @@ class FlavorOptionsCache:
             return queue
         spec, by_gang = queue.spec if queue and index.quota.has_queues else None, []
         for gang in gangs_of(tuple([each for each in workload.pod_sets if each.count])):
-            choices = flavor_choices(index.cluster, index.policy, spec, gang)
+            key = spec and spec.resource_groups, gang
+            choices = self._choices.get(key) or flavor_choices(index.cluster, index.policy, spec, gang)
             if isinstance(choices, Wait):
                 return choices
+            self._choices[key] = choices
             if held and not (choices := [each for each in choices if _keeps_to(held, each)]):
                 message = (
                     f"its queue no longer offers pod set {gang[-1].name} the flavors of {workload.joins}"

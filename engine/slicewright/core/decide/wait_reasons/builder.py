@@ -1,8 +1,10 @@
 """The builder of a wait's explanation, and helpers for wording it."""
 
 from collections.abc import Iterable, Sequence, Set
-from heapq import nsmallest
-from operator import attrgetter
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
 
 from slicewright.core.index.eligibility import Refusal
 from slicewright.core.placement.context import DecisionContext
@@ -29,8 +31,8 @@ class WaitExplanation:
         self.reasons: list[WaitReason] = []
         self.in_the_way: set[int] = set()
         """The running holders on the nodes that the workload could use."""
-        self._by_domain: list[set[int]] = []
-        """The same holders, those of the best domain first."""
+        self._in_order: list[list[int]] = []
+        """The holders of each domain in order of name, with the best domain first."""
         self.in_the_way_phrase = "the rest"
         """What the message calls those holders."""
         self.blockers: list[str] = []
@@ -63,24 +65,30 @@ class WaitExplanation:
         if clause:
             self.add_conclusion(clause)
 
-    def add_holders_on(self, context: DecisionContext, rows: Iterable[int]) -> None:
+    def add_holders_on(self, context: DecisionContext, rows: Sequence[int] | NDArray[np.intp]) -> None:
         """Add the running workloads on these node rows to `in_the_way`."""
-        self.add_in_the_way(context, context.index.fleet.hosts.holders_on(rows))
+        index, rows = context.index, np.asarray(rows, dtype=np.intp)
+        holders = index.holder_index.running_on(rows)
+        self._in_order.append(holders)
+        gone = index.fleet.hosts.holders_on(rows.tolist(), assumed_gone=True)
+        self.in_the_way.update(set(holders) - gone if gone else holders)
 
     def add_in_the_way(self, context: DecisionContext, holders: Iterable[int]) -> None:
-        running = context.index.holder_index.workload_of
-        new = set(filter(running.__contains__, holders)) - self.in_the_way
-        self._by_domain.append(new)
-        self.in_the_way |= new
+        self._in_order.append(context.index.holder_index.by_name(set(holders)))
+        self.in_the_way.update(self._in_order[-1])
 
-    def first_names(self, context: DecisionContext, holders: Set[int]) -> list[str]:
-        """Return the names of the first few holders: those in the best domain first, and then by name."""
-        running, names = context.index.holder_index.workload_of, list[str]()
-        for group in (*self._by_domain, holders - self.in_the_way):
-            if len(names) < BLOCKERS_NAMED:
-                workloads = map(running.__getitem__, group & holders)
-                names += nsmallest(BLOCKERS_NAMED - len(names), map(attrgetter("name"), workloads))
-        return names
+    def first_names(
+        self, context: DecisionContext, holders: Set[int], elsewhere: Iterable[int] = ()
+    ) -> list[str]:
+        """Name the first few holders: those in the best domain first, and those `elsewhere` last."""
+        holder_index, names = context.index.holder_index, dict[str, None]()
+        for holder in chain(
+            filter(holders.__contains__, chain(*self._in_order)), holder_index.by_name(elsewhere)
+        ):
+            names[holder_index.workload_of[holder].name] = None
+            if len(names) == BLOCKERS_NAMED:
+                break
+        return list(names)
 
 
 def count_of(number: int, noun: str) -> str:

@@ -69,9 +69,7 @@ def explain_node_shortage(
         domain for domain in best_first[:_DOMAINS_SEARCHED_FOR_BLOCKERS] if when_empty[domain] >= member.count
     ]
     for domain in large_enough:
-        explanation.add_holders_on(
-            context, eligible_rows[tree.domains_of(eligible_rows, level) == domain].tolist()
-        )
+        explanation.add_holders_on(context, eligible_rows[tree.domains_of(eligible_rows, level) == domain])
     if not large_enough:
         most = int(when_empty.max(initial=0))
         explanation.mark_unresolvable(
@@ -120,7 +118,9 @@ def _explain_refusals(
     """Count the nodes that taints, selectors, missing labels or unavailability rule out."""
     refusals, nodes = member.refusals[rows], context.index.fleet.nodes
     tolerations = member.requirements.filters[0].tolerations
-    tainted = Counter(nodes.node(row).taints for row in rows[refusals == Refusal.TAINT].tolist())
+    counts = np.bincount(refusals, minlength=len(Refusal)).tolist()
+    tainted_rows = rows[refusals == Refusal.TAINT].tolist() if counts[Refusal.TAINT] else ()
+    tainted = Counter([nodes.node(row).taints for row in tainted_rows])
     keys = Counter[str]()
     for taints, count in tainted.items():
         if taint := untolerated(taints, tolerations):
@@ -129,7 +129,7 @@ def _explain_refusals(
         clause = f"{count_of(count, 'node')} {by_number(count, 'has', 'have')} the untolerated taint {key}"
         explanation.add_cause(clause, WaitReason(WaitCode.TAINT_NOT_TOLERATED, key, count=count))
     for refusal, phrases in _PHRASES.items():
-        if count := int(np.count_nonzero(refusals == refusal)):
+        if count := counts[refusal]:
             cause = by_number(count, *phrases).format(" or ".join(member.requirements.labels))
             explanation.add_cause(
                 f"{count_of(count, 'node')} {cause}", WaitReason(REFUSAL_CODES[refusal], count=count)

@@ -33,7 +33,9 @@ def explain_preemption(
         else:
             spared = set(filter(candidates.describe, doubtful))
     forbidden = in_the_way - permitted
-    explanation.blockers = explanation.first_names(context, spared) if spared else []
+    explanation.blockers = (
+        explanation.first_names(context, spared & in_the_way, spared - in_the_way) if spared else []
+    )
     explanation.blockers += explanation.first_names(context, forbidden)
     first_spared = running[holders.holder_of[explanation.blockers[0]]] if spared else None
     queue = assignment.queue.name if assignment.queue else ""
