@@ -3,7 +3,11 @@
 The kernels index the arrays through memoryviews, so a checked build catches a stray index.
 """
 
+from contextvars import ContextVar
+
 import numpy as np
+
+on_progress = ContextVar("on_progress", default=None)
 
 
 class OutOfSteps(Exception):

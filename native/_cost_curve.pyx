@@ -13,12 +13,13 @@ from libc.string cimport memcpy, memmove, memset
 
 from slicewright.kernels._base cimport compare, grown, int_array, struct_array
 
-from slicewright.kernels._base import OutOfSteps
+from slicewright.kernels._base import OutOfSteps, on_progress
 
 cdef enum:
     # A larger table would take hundreds of megabytes, so it counts as running out of steps.
     MAX_LINKS = 1 << 24
     MAX_COST_ENTRIES = 1 << 24
+    PROGRESS_BITS = 18  # About a millisecond of steps.
 
 
 @cython.final
@@ -34,6 +35,11 @@ cdef class ChoiceLog:
         self.steps_left -= steps
         if self.steps_left < 0:
             raise OutOfSteps
+        if (self.steps_left ^ (self.steps_left + steps)) >> PROGRESS_BITS:
+            with nogil:  # Lets other threads run.
+                pass
+            if (report := on_progress.get()) is not None:
+                report()
         return 0
 
     cdef int link(self, int item, int left, int right) except -2:

@@ -16,4 +16,4 @@ def clock():
 @pytest.fixture
 def solver_only(monkeypatch):
     """Make engines that are created after this take every decision to the solver."""
-    monkeypatch.setattr(state, "Scheduler", partial(state.Scheduler, kernels=False))
+    monkeypatch.setattr(state, "SharedScheduler", partial(state.SharedScheduler, kernels=False))

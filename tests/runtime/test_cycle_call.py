@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from slicewright.model import Drop, Fit, Invalid, Preempt, Wait, Workload
-from slicewright.runtime import cycle_call
+from slicewright.runtime import passes
 from slicewright.runtime.cycle_call import CycleCall
 from tests.builders import full_name, job, node, running, victims_of
 from tests.runtime.harness import engine_with
@@ -23,7 +23,8 @@ async def cycle(engine, spared=(), barred=None):
 
 @pytest.fixture
 def always_yields(monkeypatch):
-    monkeypatch.setattr(cycle_call, "_YIELD_AFTER_SECONDS", -1)
+    monkeypatch.setattr(passes, "_TURN_SECONDS", -1)
+    monkeypatch.setattr(passes, "_WORK_PER_PAUSE", 0)
 
 
 async def test_a_cycle_decides_as_plan_does_and_changes_nothing(clock, always_yields):

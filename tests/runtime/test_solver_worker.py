@@ -7,8 +7,8 @@ import signal
 import pytest
 import pytest_asyncio
 
-from slicewright.model import Drop, Fit, Method, Proof, Wait, Workload
-from slicewright.runtime import AbortedError, plan_call
+from slicewright.model import Drop, Method, Proof, Wait, Workload
+from slicewright.runtime import AbortedError, passes
 from slicewright.runtime.cycle_call import CycleCall
 from slicewright.runtime.solver_worker import SolverWorker
 from tests.builders import job, node, nodes_of, pods, running, victims_of
@@ -99,7 +99,8 @@ async def test_a_killed_solver_costs_only_time(engine):
     assert (victims_of(decision), decision.proof.optimal) == ({"t0"}, True)
 
 
-async def test_a_cancelled_call_leaves_nothing_behind(engine):
+async def test_a_cancelled_call_leaves_nothing_behind(engine, monkeypatch):
+    monkeypatch.setattr(passes, "_TURN_SECONDS", 60)
     before = (list(engine.cluster), engine.revision)
     calls = [engine.reserve(URGENT), engine.plan(objects=objects(node("extra"), job("x", pods(2))))]
     tasks = [asyncio.create_task(call) for call in calls]
@@ -127,10 +128,10 @@ async def test_a_plan_of_several_builds_each_on_the_last(engine):
 
 
 async def test_a_batch_lets_other_calls_in_and_is_still_of_one_revision(engine, monkeypatch):
-    monkeypatch.setattr(plan_call, "_YIELD_AFTER_SECONDS", 0)
+    monkeypatch.setattr(passes, "_TURN_SECONDS", -1)
     engine.sync(objects(node("free")))
     batch = asyncio.create_task(engine.plan([job("a")] * 6, each=True, **BUDGET))
     await asyncio.sleep(0)
     assert not batch.done()
-    assert isinstance((await engine.reserve(job("b"), **BUDGET)).decision.outcome, Fit)
+    engine.sync(objects(node("free", cordoned=True)))
     assert {type(each.outcome) for each in (await batch).decisions} == {Wait}

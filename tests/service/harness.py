@@ -81,17 +81,25 @@ class Served:
 
 
 @contextmanager
-def serve_process(folder, *arguments):
-    """Run `slicewright serve` on free loopback ports."""
+def start_process(folder, *arguments, prelude=""):
+    """Start `slicewright serve` on free loopback ports, after the code `prelude`. Yield it and its log."""
     log = Path(folder) / "serve.log"
-    command = [sys.executable, "-m", "slicewright", "serve", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
+    program = f"{prelude}\nimport runpy\nrunpy.run_module('slicewright', run_name='__main__')"
+    command = [sys.executable, "-c", program, "serve", "--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0"]
     with log.open("w") as sink, subprocess.Popen([*command, *arguments], stderr=sink) as process:
+        try:
+            yield process, log
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def serve_process(folder, *arguments, prelude=""):
+    """Run `slicewright serve`, and wait until it listens."""
+    with start_process(folder, *arguments, prelude=prelude) as (process, log):
 
         def addresses():
             assert process.poll() is None, log.read_text()
             return re.search(r"grpc=(\S+) http=(\S+) ", log.read_text())
 
-        try:
-            yield Served(process, log, *wait_for(addresses, 300).groups())
-        finally:
-            process.terminate()
+        yield Served(process, log, *wait_for(addresses, 300).groups())

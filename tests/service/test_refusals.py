@@ -12,7 +12,7 @@ import pytest
 from slicewright import wire
 from slicewright.client import Client
 from slicewright.model import Shape
-from slicewright.runtime import advice_worker
+from slicewright.runtime import copy_worker
 from slicewright.service import limits, serve_in_thread
 from slicewright.v1 import scheduler_pb2 as pb
 from slicewright.v1.scheduler_pb2_grpc import SchedulerStub
@@ -116,7 +116,7 @@ def test_a_sync_of_too_many_objects_is_refused(service, monkeypatch, more):
 
 
 def test_calls_for_advice_are_limited(service, monkeypatch):
-    monkeypatch.setattr(advice_worker, "MAX_ADVICE_CALLS", 0)
+    monkeypatch.setattr(copy_worker, "MAX_COPIES", 0)
     with refused("RESOURCE_EXHAUSTED", "advice"):
         service.client.explain("pending")
 

@@ -15,7 +15,7 @@ from slicewright.cli import main
 from slicewright.client import Client, ServiceError
 from tests.builders import job, nodes_of, rack
 from tests.runtime.harness import documents, group_pod
-from tests.service.harness import fetch, metric, serve_process, wait_for
+from tests.service.harness import fetch, metric, refused, serve_process, start_process, wait_for
 
 SECRET = "s3cr3t-s3cr3t-s3cr3t"
 
@@ -51,10 +51,50 @@ def test_a_signal_under_load_ends_it_cleanly(tmp_path, number):
         assert served.process.wait(60) == 0
         ends = [caller.result() for caller in callers]
     assert len({name for nodes, _ in ends for name in nodes}) == 8
-    assert {code for _, code in ends} <= {"UNAVAILABLE", "CANCELLED"}
+    assert {code for _, code in ends} == {"UNAVAILABLE"}
     assert children and not any(child.is_running() for child in children)
     assert served.log.read_text().splitlines()[-1].endswith("stopping")
     assert "Traceback" not in served.log.read_text()
+
+
+def never_returning(module, name):
+    """Return code that makes a function log a line and then compute for ever."""
+    return f"""
+import sys, {module}
+def spin(*arguments, **options):
+    print("spinning", file=sys.stderr, flush=True)
+    while True:
+        pass
+{module}.{name} = spin
+"""
+
+
+def test_sigterm_ends_it_during_a_decision_that_never_ends(tmp_path):
+    prelude = never_returning("slicewright.core.scheduler", "Scheduler.decide") + (
+        "import slicewright.cli.serve, slicewright.service.server\n"
+        "slicewright.service.server.GRACE_SECONDS, slicewright.cli.serve._STOP_SECONDS = 0, 0.5"
+    )
+    with (
+        serve_process(tmp_path, prelude=prelude) as served,
+        Client(served.grpc_address) as client,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        planning = pool.submit(client.plan, job("a"))
+        wait_for(lambda: "spinning" in served.log.read_text())
+        assert client.ping().epoch
+        served.process.terminate()
+        assert served.process.wait(60) == 0
+        with refused("UNAVAILABLE"):
+            planning.result()
+
+
+def test_sigterm_ends_it_while_it_loads(tmp_path):
+    prelude = never_returning("slicewright.manifests", "read_files")
+    with start_process(tmp_path, write_fleet(tmp_path, rack("r")), prelude=prelude) as (process, log):
+        wait_for(lambda: "spinning" in log.read_text())
+        process.terminate()
+        assert process.wait(60) == 0
+    assert "listening" not in log.read_text()
 
 
 def test_secrets_reach_neither_the_log_nor_a_snapshot(tmp_path):

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import logging
+import os
 import signal
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 import uvloop
@@ -23,12 +24,18 @@ from slicewright.model import InputError, Policy
 from slicewright.runtime import Engine
 from slicewright.service import Access, Listeners, Server
 from slicewright.service.access import DEFAULT_GRPC, DEFAULT_HTTP
+from slicewright.service.engine_thread import EngineThread
+from slicewright.service.interpreter import short_pauses
 from slicewright.service.logs import start_logging
 
 if TYPE_CHECKING:
     from slicewright.controller import Controller
 
 _log = logging.getLogger(__name__)
+
+_STOP_SECONDS = 4.0
+"""The longest time from a signal to the exit, whatever the engine is doing."""
+_LAST_REPLIES_SECONDS = 0.1
 
 _Files = Annotated[list[str] | None, typer.Argument(metavar="[FILE...]", help=FILES_HELP, show_default=False)]
 _Grpc = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where gRPC listens. Port 0 picks a free one.")]
@@ -90,37 +97,57 @@ def serve(
     engine_policy = load_policy(policy, fair_sharing=fair_sharing, budget_ms=budget_ms)
     live = _LiveCluster(kubeconfig, shadow, advertise, policy) if is_live else None
     start_logging()
-    uvloop.run(_run(files or [], engine_policy, access, live))
+    with short_pauses():
+        uvloop.run(_run(files or [], engine_policy, access, live))
 
 
 async def _run(files: Sequence[str], policy: Policy, access: Access, live: _LiveCluster | None) -> None:
-    registry = CollectorRegistry()
-    engine, controller = _watch(live, policy, registry) if live else (_load(files, policy), None)
-    stop = asyncio.Event()
+    loop, registry = asyncio.get_running_loop(), CollectorRegistry()
+    engine, controller = _watch(live, policy, registry) if live else (Engine(policy), None)
+    stop: Future[None] = Future()
+    is_listening = False
+
+    def on_signal() -> None:
+        if not stop.done():
+            _log.info("stopping")
+            stop.set_result(None)
+            loop.call_later(_STOP_SECONDS if is_listening else 0, _exit, engine)
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with engine:
-        await engine.solver.warm_up()
-        # Freeze what is loaded, or a full collection would walk every module and the fleet during a call.
-        gc.collect()
-        gc.freeze()
-        async with Server(engine, access, registry, controller) as server:
+        loop.add_signal_handler(number, on_signal)
+    async with EngineThread(engine) as thread:
+        await thread.call(_load, engine, files)
+        async with Server(thread, access, registry, controller) as server:
+            is_listening = True
             _log.info(
                 "listening: grpc=%s http=%s epoch=%s", server.grpc_address, server.http_address, engine.epoch
             )
             if access.insecure:
                 _log.warning("--insecure: strangers may be able to have workloads evicted")
             if controller is None:
-                await stop.wait()
+                await asyncio.wrap_future(stop)
             else:
                 scheme = "https" if access.http_tls else "http"
                 controller.advertise = controller.advertise or f"{scheme}://{server.http_address}"
-                await _control_until(stop, controller)
-            _log.info("stopping")
+                await thread.call(_control_until, stop, controller)
+            await server.drain()
+            await asyncio.gather(thread.close(), asyncio.sleep(_LAST_REPLIES_SECONDS))
+            _exit(engine)
 
 
-def _load(files: Sequence[str], policy: Policy) -> Engine:
-    engine = Engine(policy)
+def _exit(engine: Engine) -> NoReturn:
+    """End the process at once. Nothing is stored, and freeing a large state takes seconds.
+
+    Closing gRPC's server first would answer the last calls with CANCELLED, where a lost connection gives them
+    UNAVAILABLE.
+    """
+    for worker in engine.workers:
+        worker.kill()
+    logging.shutdown()
+    os._exit(0)
+
+
+async def _load(engine: Engine, files: Sequence[str]) -> None:
     objects = manifests.read_files(files) if files else []
     for warning in (*engine.sync(objects), *engine.scheduler.warnings()):
         _log.warning("%s", warning)
@@ -130,7 +157,7 @@ def _load(files: Sequence[str], policy: Policy) -> Engine:
             "the files were taken at %s; a call decides at the clock's time unless it sets `now`",
             manifests.format_time(taken_at),
         )
-    return engine
+    await engine.solver.warm_up()
 
 
 def _watch(live: _LiveCluster, policy: Policy, registry: CollectorRegistry) -> tuple[Engine, Controller]:
@@ -151,12 +178,12 @@ def _watch(live: _LiveCluster, policy: Policy, registry: CollectorRegistry) -> t
     )
 
 
-async def _control_until(stop: asyncio.Event, controller: Controller) -> None:
-    """Run the controller until `stop` is set.
+async def _control_until(stop: Future[None], controller: Controller) -> None:
+    """Run the controller until `stop` is done.
 
     If it fails, so does the command, because a replica that only looks alive stalls the cluster.
     """
-    running, stopping = asyncio.create_task(controller.run()), asyncio.create_task(stop.wait())
+    running, stopping = asyncio.create_task(controller.run()), asyncio.shield(asyncio.wrap_future(stop))
     await asyncio.wait([running, stopping], return_when=asyncio.FIRST_COMPLETED)
     running.cancel()
     stopping.cancel()

@@ -4,7 +4,7 @@ They work on arrays and integers, and know nothing of the model. The Numba kerne
 imported only where they are used.
 """
 
-from slicewright.kernels._base import OutOfSteps
+from slicewright.kernels._base import OutOfSteps, on_progress
 from slicewright.kernels._candidates import Candidates, PreemptionRights
 from slicewright.kernels._cubes import CubeMasks
 from slicewright.kernels._demands import GangDemand, SliceDemand
@@ -40,4 +40,5 @@ __all__ = [
     "SlicePlacer",
     "VictimSearch",
     "VictimSet",
+    "on_progress",
 ]

@@ -5,10 +5,12 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import NamedTuple, Self, TypeVar
 
 from slicewright.audit import audit
-from slicewright.core.solver import Solution
+from slicewright.core.solver import Solution, Solve
 from slicewright.manifests import Object
 from slicewright.model import (
     AuditError,
@@ -22,13 +24,15 @@ from slicewright.model import (
     Preempt,
     Workload,
 )
-from slicewright.runtime.advice_worker import AdviceWorker
+from slicewright.runtime.copy_worker import CopyWorker
 from slicewright.runtime.cycle_call import CycleCall
 from slicewright.runtime.errors import AbortedError, ConflictError, PreconditionError
 from slicewright.runtime.hold_store import HoldRecord, is_same_request
-from slicewright.runtime.plan_call import PlanCall, PlanResult
-from slicewright.runtime.solver_worker import Interrupted, SolutionCache, SolverWorker, never_solve
+from slicewright.runtime.passes import Pass, StateChanged
+from slicewright.runtime.plan_call import PlanCall, PlanOptions, PlanResult
+from slicewright.runtime.solver_worker import never_solve
 from slicewright.runtime.state import State
+from slicewright.runtime.worker import Worker
 
 DEFAULT_TTL_SECONDS = 60.0
 MAX_TTL_SECONDS = 24 * 3600
@@ -60,8 +64,7 @@ class Engine(State):
 
     def __init__(self, policy: Policy | None = None, *, clock: Callable[[], float] = time.time) -> None:
         super().__init__(policy or Policy(), clock)
-        self.solver = SolverWorker()
-        self.advice_worker = AdviceWorker()
+        self.advice_worker = CopyWorker("advice", preload="slicewright.advice")
         self.audit_failures = 0
         self.decision_counts = Counter[tuple[type, bool]]()
         """The number of decisions, by the type of the outcome and whether it was proved."""
@@ -72,30 +75,24 @@ class Engine(State):
 
     async def __aexit__(self, *_: object) -> None:
         self._sweeper.cancel()
-        await self.solver.close()
-        await self.advice_worker.close()
+        for worker in self.workers:
+            await worker.close()
 
-    async def run_with_solver(self, attempt: Callable[[SolutionCache], _Result]) -> _Result:
-        """Run `attempt` until it has every solution that it needs, and return its result.
+    @property
+    def workers(self) -> tuple[Worker, ...]:
+        return self.solver, self.plan_worker, self.advice_worker
 
-        `attempt` passes its argument to the Scheduler as `solve`. It is run again after each wait for the
-        solver, so it must leave the state as it found it. Nothing else runs between its last run and the
-        caller's next statement.
+    async def run_with_solver(self, search: Callable[[Solve], _Result]) -> _Result:
+        """Run one search until it has every solution that it needs, and return its result.
+
+        `search` passes its argument on as `solve`. It is run again after each wait for the solver, so it must
+        leave the state as it found it. Nothing else runs between its last run and the caller's next
+        statement.
         """
-        solutions = SolutionCache()
+        call = Pass(self.scheduler, self.solver, self.current_revision)
         while True:
-            self.expire()
-            try:
-                return attempt(solutions)
-            except Interrupted as interruption:
-                problem = interruption.problem
-            except AuditError:
-                self.audit_failures += 1
-                raise
-            if problem is None:
-                await asyncio.sleep(0)
-            else:
-                solutions.add(problem, await self.solver.solve(problem))
+            with suppress(StateChanged):
+                return await call.attempt(partial(call.step, partial(search, call.solve)))
 
     async def plan(
         self,
@@ -112,9 +109,12 @@ class Engine(State):
 
         If there are none, decide for every pending workload.
         """
-        moment = self.now() if now is None else now
-        call = PlanCall(self, workloads, objects, names, each, moment, budget_ms, audited)
-        planned = await self.run_with_solver(call.attempt)
+        options = PlanOptions(each, self.now() if now is None else now, budget_ms, audited, self.clock())
+        try:
+            planned = await PlanCall(self, workloads, objects, names, options).run()
+        except AuditError:
+            self.audit_failures += 1
+            raise
         self._count(planned.decisions)
         return planned
 
@@ -134,16 +134,20 @@ class Engine(State):
             raise InputError(
                 f"ttl: {ttl:g} s is out of range; give more than 0 and at most {MAX_TTL_SECONDS} s"
             )
-        for _ in range(_RESERVE_TRIES):
-            if reservation := await self._try_to_reserve(workload, ttl, renew, budget_ms):
-                return reservation
+        try:
+            for _ in range(_RESERVE_TRIES):
+                if reservation := await self._try_to_reserve(workload, ttl, renew, budget_ms):
+                    return reservation
+        except AuditError:
+            self.audit_failures += 1
+            raise
         raise AbortedError(
             f"{workload.name}: the cluster changed under the solver {_RESERVE_TRIES} times; Reserve again"
         )
 
     async def cycle(self, call: CycleCall) -> list[tuple[Workload, Decision]]:
         """Decide for every pending workload, and change nothing. `hold` can then keep the decisions."""
-        turns = await call.run(self.solver)
+        turns = await call.run()
         self.audit_failures += sum(isinstance(each, AuditError) for each in call.errors.values())
         self._count(decision for _, decision in turns if decision.proof.method is not Method.HOLD)
         return turns
@@ -205,27 +209,23 @@ class Engine(State):
         self, workload: Workload, ttl: float, renew: bool, budget_ms: int | None
     ) -> Reservation | None:
         """Reserve once. Return None if the state changed so much that the solver's answer is of no use."""
-        now, revision = self.now(), self.revision
-
-        def attempt(solve: SolutionCache) -> HoldRecord | Decision | None:
-            if record := self._valid_record(workload):
-                return record
-            solve.stale = None
-            decision = self.wait_queue.decide(workload, now, self.clock(), solve, budget_ms)
-            if self.revision != revision and _is_outdated(decision, solve.stale):
+        now, revision, keep_seconds = self.now(), self.current_revision(), 0.0
+        call = Pass(self.scheduler, self.solver, self.current_revision)
+        while (record := self._valid_record(workload)) is None:
+            decide = partial(self.wait_queue.decide, workload, now, self.clock(), call.solve, budget_ms)
+            try:
+                decision = await call.attempt(decide, keep_seconds)
+            except StateChanged:
+                keep_seconds = math.inf  # Or it might never end.
+                continue
+            if self.revision != revision and _is_outdated(decision, call.stale):
                 return None
             audit(self.cluster, self.policy, workload, decision, now)
-            return decision
-
-        found = await self.run_with_solver(attempt)
-        if found is None:
-            return None
-        if isinstance(found, Decision):
-            return self._store_decision(workload, found, ttl)
-        if renew and found.hold.expires_at < math.inf:
-            self.hold_store.renew(found, self.clock() + ttl)
+            return self._store_decision(workload, decision, ttl)
+        if renew and record.hold.expires_at < math.inf:
+            self.hold_store.renew(record, self.clock() + ttl)
             self.close_revision()
-        return _reservation(found)
+        return _reservation(record)
 
     def _valid_record(self, workload: Workload) -> HoldRecord | None:
         """Return the workload's hold if it is still valid. Raise if the workload may not be reserved."""

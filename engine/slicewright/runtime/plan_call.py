@@ -1,123 +1,156 @@
-"""One Plan call: which workloads it is about, and their decisions."""
+"""One Plan call: which workloads it is about, and where they are decided."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from time import perf_counter
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from slicewright.audit import audit
+from slicewright.core import solver
+from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Object
 from slicewright.model import Decision, InputError, Workload
-from slicewright.runtime.solver_worker import Interrupted, SolutionCache
+from slicewright.runtime.copy_worker import LONGEST_SECONDS
+from slicewright.runtime.passes import Pass, StateChanged
 from slicewright.runtime.state import State
+from slicewright.runtime.wait_queue import WaitQueue
 
-_YIELD_AFTER_SECONDS = 0.005
+_PATIENCE_SECONDS = 0.5
+"""How long a Plan may keep other calls waiting, and how much work it may lose, before it moves to a copy."""
 
 
 class PlanResult(NamedTuple):
-    """The decisions of a Plan call, and warnings about the objects that came with it."""
+    """The decisions of a Plan call, warnings about the objects that came with it, and the revision it saw."""
 
     decisions: list[Decision]
-    warnings: Sequence[str] = ()
+    warnings: Sequence[str]
+    revision: int
 
 
 @dataclass(slots=True)
-class PlanCall:
-    """The arguments and the progress of one Plan call, which may be interrupted and attempted again."""
+class PlanOptions:
+    """How a Plan decides its workloads, on the engine's Scheduler or on a copy."""
 
-    state: State
-    workloads: Sequence[Workload]
-    objects: Sequence[Object]
-    names: Sequence[str]
     each: bool
     now: int
     budget_ms: int | None
     audited: bool
-    _attempts: int = 0
-    _revision: int = -1
-    _to_decide: list[Workload] = field(default_factory=list)
-    _decided: list[Decision] = field(default_factory=list)
-    _may_yield: bool = True
+    time: float
+    """The engine's clock, by which places in the wait queue expire."""
 
-    def attempt(self, solve: SolutionCache) -> PlanResult:
-        """Make the decisions.
-
-        A batch continues where the last attempt stopped, unless the state has changed.
-        """
-        self._attempts += 1
-        if not self.objects:
-            return PlanResult(self._decide((), solve))
-        self._may_yield = False
-        with self.state.dry_run(self.objects) as update:
-            return PlanResult(self._decide(update.workloads, solve), update.warnings)
-
-    def _decide(self, from_manifests: Sequence[str], solve: SolutionCache) -> list[Decision]:
-        if self._revision != self.state.revision:
-            # All decisions must see one revision. A batch that starts over stops yielding, so that it ends.
-            self._may_yield &= self._attempts == 1
-            self._revision, self._to_decide, self._decided = (
-                self.state.revision,
-                self._resolve_workloads(from_manifests),
-                [],
-            )
+    def decide(
+        self, scheduler: Scheduler, wait_queue: WaitQueue, asked: list[Workload], solve: solver.Solve
+    ) -> list[Decision]:
+        now, budget_ms = self.now, self.budget_ms
         if self.each:
-            return self._decide_each(solve)
-        if len(self._to_decide) > 1:
-            return self._decide_together(solve)
-        state, time = self.state, self.state.clock()
-        return [
-            self._audited_decision(
-                workload, state.wait_queue.decide(workload, self.now, time, solve, self.budget_ms)
-            )
-            for workload in self._to_decide
-        ]
-
-    def _resolve_workloads(self, from_manifests: Sequence[str]) -> list[Workload]:
-        state = self.state
-        known = state.cluster.workloads
-        asked = [*self.workloads, *map(state.workload, self.names)]
-        for index, workload in enumerate(asked):
-            if workload.name in known and known[workload.name].admission is not None:
-                asked[index] = replace(workload, admission=None, pod_sets=(), error="it is running already")
-        if from_manifests:
-            fresh = (known[name] for name in from_manifests if name in known and name not in self.names)
-            asked += [workload for workload in fresh if workload.admission is None]
-        return asked or state.scheduler.pending()
-
-    def _decide_each(self, solve: SolutionCache) -> list[Decision]:
-        decide, decided = self.state.scheduler.decide, self._decided
-        yield_at = perf_counter() + _YIELD_AFTER_SECONDS
-        for index in range(len(decided), len(self._to_decide)):
-            if self._may_yield and perf_counter() > yield_at:
-                raise Interrupted
-            workload, solve.scope = self._to_decide[index], index
-            decision = decide(workload, self.now, solve=solve, budget_ms=self.budget_ms)
-            decided.append(self._audited_decision(workload, decision))
-        return decided
-
-    def _decide_together(self, solve: SolutionCache) -> list[Decision]:
-        state, names = self.state, set[str]()
-        for workload in self._to_decide:
+            return scheduler.plan(asked, now, each=True, solve=solve, budget_ms=budget_ms, audit=self.audited)
+        if len(asked) == 1:
+            decision = wait_queue.decide(asked[0], now, self.time, solve, budget_ms)
+            if self.audited:
+                audit(scheduler.cluster, scheduler.policy, asked[0], decision, now)
+            return [decision]
+        names = set[str]()
+        for workload in asked:
             if workload.name in names:
                 raise InputError(f"{workload.name} is asked about twice; give it once, or set `each`")
             names.add(workload.name)
-        competitors = state.wait_queue.stuck_competitors(
-            self._to_decide, self.now, state.clock(), solve, self.budget_ms
-        )
+        everyone = [*wait_queue.stuck_competitors(asked, now, self.time, solve, budget_ms), *asked]
+        decisions = scheduler.plan(everyone, now, solve=solve, budget_ms=budget_ms, audit=self.audited)
+        return [decision for decision in decisions if decision.workload in names]
 
-        def plan(audited: bool) -> list[Decision]:
-            everyone = [*competitors, *self._to_decide]
-            return state.scheduler.plan(
-                everyone, self.now, solve=solve, budget_ms=self.budget_ms, audit=audited
-            )
+    def decide_on_copy(
+        self, asked: list[Workload], waiting: list[Workload], scheduler: Scheduler
+    ) -> list[Decision]:
+        wait_queue = WaitQueue(scheduler)
+        for workload in waiting:
+            wait_queue.join(workload, self.time, math.inf)
+        return self.decide(scheduler, wait_queue, asked, solver.solve)
 
-        if self.audited and self._attempts > 1:
-            plan(audited=False)  # The audit is the slow part, so it waits until no answer is missing.
-        return [decision for decision in plan(self.audited) if decision.workload in names]
 
-    def _audited_decision(self, workload: Workload, decision: Decision) -> Decision:
-        if self.audited:
-            audit(self.state.cluster, self.state.policy, workload, decision, self.now)
-        return decision
+class _InTheWay(Exception):
+    """One search has kept other calls waiting for too long."""
+
+
+class PlanCall(Pass):
+    """A Plan. It shares the engine's Scheduler with the other calls for as long as that harms neither.
+
+    Otherwise it moves to a copy of the state in another process, where no change can make it start again.
+    """
+
+    def __init__(
+        self,
+        state: State,
+        workloads: Sequence[Workload],
+        objects: Sequence[Object],
+        names: Sequence[str],
+        options: PlanOptions,
+    ) -> None:
+        super().__init__(state.scheduler, state.solver, state.current_revision)
+        self._state, self._options = state, options
+        self._workloads, self._objects, self._names = workloads, objects, names
+
+    async def run(self) -> PlanResult:
+        try:
+            return await self._run_in_place()
+        except _InTheWay:
+            async with self._state.plan_lock:
+                return await self._run_on_copy()
+
+    async def _run_in_place(self) -> PlanResult:
+        try:
+            return await self.attempt(self._decide)
+        except StateChanged:
+            pass
+        while self.seconds < _PATIENCE_SECONDS:
+            try:
+                return await self.attempt(self._decide, _PATIENCE_SECONDS - self.seconds)
+            except StateChanged:
+                continue
+        raise _InTheWay
+
+    def _decide(self) -> PlanResult:
+        state = self._state
+        with self._asked() as (asked, warnings):
+            decisions = self._options.decide(state.scheduler, state.wait_queue, asked, self.solve)
+        return PlanResult(decisions, warnings, state.revision)
+
+    async def _run_on_copy(self) -> PlanResult:
+        state, options = self._state, self._options
+        revision = state.current_revision()
+        with self._asked() as (asked, warnings):
+            entities, waiting = list(state.cluster), state.wait_queue.waiting(options.time)
+        budget_ms = state.policy.budget_ms if options.budget_ms is None else options.budget_ms
+        seconds = LONGEST_SECONDS + len(asked) * budget_ms / 1000
+        decide = partial(options.decide_on_copy, asked, waiting)
+        decisions = await state.plan_worker.run_on_copy(decide, state.policy, entities, seconds)
+        return PlanResult(decisions, warnings, revision)
+
+    @contextmanager
+    def _asked(self) -> Iterator[tuple[list[Workload], Sequence[str]]]:
+        """Apply the call's objects for the length of the block. Yield its workloads and their warnings."""
+        if not self._objects:
+            yield self._resolve_workloads(()), ()
+            return
+        with self._state.dry_run(self._objects) as update:
+            yield self._resolve_workloads(update.workloads), update.warnings
+
+    def _resolve_workloads(self, from_manifests: Sequence[str]) -> list[Workload]:
+        state, names = self._state, set(self._names)
+        known = state.cluster.workloads
+        asked = [*self._workloads, *map(state.workload, self._names)]
+        for index, workload in enumerate(asked):
+            if workload.name in known and known[workload.name].admission is not None:
+                asked[index] = replace(workload, admission=None, pod_sets=(), error="it is running already")
+        fresh = (known[name] for name in from_manifests if name in known and name not in names)
+        asked += [workload for workload in fresh if workload.admission is None]
+        return asked or state.scheduler.pending()
+
+    def _on_progress(self) -> None:
+        super()._on_progress()
+        if time.monotonic() - self._step_began > _PATIENCE_SECONDS and self._caller.are_others_waiting():
+            raise _InTheWay

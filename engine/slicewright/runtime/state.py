@@ -5,11 +5,13 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from slicewright.core.scheduler import Scheduler
 from slicewright.manifests import Catalog, Key, Object, Update, is_workload_kind
 from slicewright.model import Change, Policy, Workload
+from slicewright.runtime.copy_worker import CopyWorker
 from slicewright.runtime.errors import NotFoundError
 from slicewright.runtime.hold_store import HoldStore
+from slicewright.runtime.passes import SharedScheduler
+from slicewright.runtime.solver_worker import SolverWorker
 from slicewright.runtime.wait_queue import WaitQueue
 
 
@@ -26,15 +28,24 @@ class State:
         """A random ID of this run of the engine, by which callers notice a restart."""
         self.revision = 0
         self.catalog = Catalog()
-        self.scheduler = Scheduler(self.policy)
+        self.scheduler = SharedScheduler(self.policy)
         self.cluster = self.scheduler.cluster
         self.hold_store = HoldStore(self.scheduler)
         self.wait_queue = WaitQueue(self.scheduler)
         self.cycle_lock = asyncio.Lock()
         """Held while a cycle decides. A change that does not wait for it makes the cycle start again."""
+        self.solver = SolverWorker()
+        self.plan_worker = CopyWorker("plan", preload="slicewright.runtime")
+        self.plan_lock = asyncio.Lock()
+        """Held by the Plan that has a copy of the state."""
 
     def now(self) -> int:
         return int(self.clock())
+
+    def current_revision(self) -> int:
+        """Return the revision, after the holds whose time is up have gone."""
+        self.expire()
+        return self.revision
 
     def workload(self, name: str) -> Workload:
         if name not in self.cluster.workloads:
@@ -84,16 +95,17 @@ class State:
 
     @contextmanager
     def dry_run(self, objects: Sequence[Object]) -> Iterator[Update]:
-        """Add `objects` to the state for the length of the block, then undo that. Never await inside."""
+        """Add `objects` to the Scheduler for the length of the block, then undo that.
+
+        Never await inside, though a pass may pause.
+        """
         update = self.catalog.update(objects)
+        self.catalog.revert(update)
+        undo = self.scheduler.apply(update.changes)
         try:
-            undo = self.scheduler.apply(update.changes)
-            try:
-                yield update
-            finally:
-                self.scheduler.apply(undo)
+            yield update
         finally:
-            self.catalog.revert(update)
+            self.scheduler.apply(undo)
 
     def close_revision(self) -> None:
         """Raise the revision if anything has changed."""

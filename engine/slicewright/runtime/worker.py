@@ -6,6 +6,7 @@ main module, and it ends by itself when its parent dies and the pipe closes.
 
 import asyncio
 import contextlib
+import io
 import logging
 import os
 import pickle
@@ -88,7 +89,7 @@ class Worker:
             return await answer
         except asyncio.CancelledError:
             if self._jobs and self._jobs[0] is job and seconds > _RESTART_COST_SECONDS:
-                self._kill()
+                self.kill()
             raise
 
     async def close(self) -> None:
@@ -132,7 +133,7 @@ class Worker:
             await asyncio.wait([sending, ending], return_when=asyncio.FIRST_COMPLETED)
         finally:
             sending.cancel()
-            self._kill()
+            self.kill()
             self._process = None
             await asyncio.wait([sending, ending])
         return ending.result()
@@ -147,8 +148,8 @@ class Worker:
                 job = await self._next_job()
                 try:
                     async with asyncio.timeout(job.seconds + _OVERRUN_SECONDS):
-                        process.stdin.write(_frame(pickle.dumps(job.task)))
-                        self._answer(pickle.loads(await _receive(process.stdout)))
+                        process.stdin.write(_frame(_pickled(job.task)))
+                        self._answer(pickle.load(_Buffer(await _receive(process.stdout))))
                 except TimeoutError:
                     job.tries = _TRIES - 1
                     return
@@ -174,11 +175,12 @@ class Worker:
         else:
             answer.set_result(result)
 
-    def _kill(self) -> None:
+    def kill(self) -> None:
+        """Kill the process. Any thread may call this."""
         # Process.kill would first reap a child that has just ended, and asyncio would then lose its status.
-        if self._process is not None and self._process.returncode is None:
+        if (process := self._process) is not None and process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._process.pid, signal.SIGKILL)
+                os.kill(process.pid, signal.SIGKILL)
 
 
 def work(preload: str) -> None:
@@ -207,6 +209,21 @@ def _outcome(request: bytes) -> object:
         return error
     except Exception:
         return WorkerError(traceback.format_exc())
+
+
+class _Buffer(io.BytesIO):
+    """A buffer with methods in Python. Pickle holds the GIL, and other threads get it only in such calls."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size)
+
+    def write(self, data: Any, /) -> int:
+        return super().write(data)
+
+
+def _pickled(task: object) -> bytes:
+    pickle.dump(task, buffer := _Buffer())
+    return buffer.getvalue()
 
 
 def _frame(payload: bytes) -> bytes:

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TypeAlias, TypeVar
 
 from slicewright import advice, wire
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import InputError, Shape, Workload
 from slicewright.runtime import Engine, PreconditionError
 from slicewright.service.manifest_reader import read_manifests
@@ -43,10 +44,15 @@ class AdviceCalls:
         with engine.dry_run(objects) as update:
             subject = _subject(request, engine, update.workloads, now)
             entities, revision = list(engine.cluster), engine.revision
-        found = await engine.advice_worker.advise(
-            method, engine.policy, entities, subject, now, budget_ms=budget_ms
-        )
+        ask = partial(_ask, method, subject, now, budget_ms)
+        found = await engine.advice_worker.run_on_copy(ask, engine.policy, entities)
         return found, engine.epoch, revision
+
+
+def _ask(
+    method: Callable[..., _Advice], subject: object, now: int, budget_ms: int | None, scheduler: Scheduler
+) -> _Advice:
+    return method(scheduler, subject, now, budget_ms=budget_ms)
 
 
 def _subject(request: _Request, engine: Engine, from_manifests: Sequence[str], now: int) -> Workload | str:

@@ -19,7 +19,8 @@ from slicewright.runtime import (
     UnavailableError,
 )
 from slicewright.service import limits
-from slicewright.service.manifest_reader import SyncReader, read_manifests, read_pod
+from slicewright.service.engine_thread import EngineThread
+from slicewright.service.manifest_reader import SyncBatch, SyncReader, read_manifests, read_pod
 from slicewright.service.requests import read_budget, read_now, read_workload, read_workloads, sole_workload
 from slicewright.v1 import scheduler_pb2 as pb
 
@@ -43,19 +44,28 @@ class Watcher(Protocol):
 
 
 class Calls:
-    """The gRPC handlers. There is one method for each call, named as in the proto."""
+    """The gRPC handlers. There is one method for each call, named as in the proto.
 
-    def __init__(self, engine: Engine, watcher: Watcher | None) -> None:
-        self._engine = engine
+    `Ping` and the streams run on the listeners' loop, and hand the engine's thread what needs the state. The
+    others run on that thread.
+    """
+
+    def __init__(self, thread: EngineThread, watcher: Watcher | None) -> None:
+        self._thread, self._engine = thread, thread.engine
         self._watcher = watcher
         self._sync_reader = SyncReader()
 
     async def Ping(self, _: pb.PingRequest) -> pb.PingResponse:
+        self._thread.check_open()
         return pb.PingResponse(epoch=self._engine.epoch, revision=self._engine.revision)
 
     async def Sync(self, requests: AsyncIterator[pb.SyncRequest]) -> pb.SyncResponse:
-        engine = self._writable_engine()
-        batch = await self._sync_reader.gather(requests)
+        self._thread.check_open()
+        self._writable_engine()
+        return await self._thread.call(self._apply, await self._sync_reader.gather(requests))
+
+    async def _apply(self, batch: SyncBatch) -> pb.SyncResponse:
+        engine = self._engine
         warnings = engine.sync(batch.objects.values(), batch.deletions, replace=batch.replace)
         if batch.replace:
             warnings = [*warnings, *engine.scheduler.warnings()]
@@ -77,12 +87,12 @@ class Calls:
             audited=bool(objects or names or not typed),
         )
         response = wire.plan_response(planned.decisions, planned.warnings and _truncated(planned.warnings))
-        response.epoch, response.revision = engine.epoch, engine.revision
+        response.epoch, response.revision = engine.epoch, planned.revision
         return response
 
     async def PlanStream(self, requests: AsyncIterator[pb.PlanRequest]) -> AsyncIterator[pb.PlanResponse]:
         async for request in requests:
-            yield await self.Plan(request)
+            yield await self._thread.call(self.Plan, request)
 
     async def Reserve(self, request: pb.ReserveRequest) -> pb.ReserveResponse:
         engine = self._writable_engine()
@@ -135,16 +145,16 @@ class Calls:
         return response
 
     async def GetSnapshot(self, _: pb.GetSnapshotRequest) -> AsyncIterator[pb.GetSnapshotResponse]:
-        engine = self.ready_engine()
-        engine.expire()
-        revision, texts = (
-            engine.revision,
-            _texts([*engine.cluster, *engine.wait_queue.waiting(engine.clock())]),
-        )
+        revision, texts = await self._thread.call(self._snapshot)
         part: list[str] | None = await asyncio.to_thread(_next_part, texts)
         while part is not None:
-            yield pb.GetSnapshotResponse(manifests=part, epoch=engine.epoch, revision=revision)
+            yield pb.GetSnapshotResponse(manifests=part, epoch=self._engine.epoch, revision=revision)
             part = await asyncio.to_thread(_next_part, texts) or None
+
+    async def _snapshot(self) -> tuple[int, Iterator[str]]:
+        engine = self.ready_engine()
+        revision = engine.current_revision()
+        return revision, _texts([*engine.cluster, *engine.wait_queue.waiting(engine.clock())])
 
     def ready_engine(self) -> Engine:
         if self._watcher is not None and not self._watcher.ready:

@@ -1,4 +1,4 @@
-"""The gRPC and HTTP listeners over one engine, on one event loop."""
+"""The gRPC and HTTP listeners over one engine, which has a thread of its own."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import grpc
@@ -24,6 +25,7 @@ from slicewright.service import limits
 from slicewright.service.access import Access, Address, Listeners
 from slicewright.service.advice import AdviceCalls
 from slicewright.service.calls import Calls
+from slicewright.service.engine_thread import EngineThread
 from slicewright.service.extenders import add_routes
 from slicewright.service.metrics import CallMetrics, register_engine_metrics
 from slicewright.service.middleware import TokenCheck, with_middleware
@@ -34,11 +36,13 @@ from slicewright.v1 import scheduler_pb2
 if TYPE_CHECKING:
     from slicewright.controller import Controller
 
-GRACE_SECONDS = 5.0
+GRACE_SECONDS = 3.0
 
 _SERVICE = scheduler_pb2.DESCRIPTOR.services_by_name["Scheduler"]
 _BACKLOG = 4096
 _READY_POLL_SECONDS = 0.2
+_DRAIN_POLL_SECONDS = 0.01
+_CLOSE_SECONDS = 0.5
 _GRPC_OPTIONS = (
     ("grpc.so_reuseport", 0),  # Else a second server would bind the same port, and take half the calls.
     ("grpc.max_receive_message_length", limits.MAX_MESSAGE_BYTES),
@@ -53,26 +57,28 @@ class Server:
 
     def __init__(
         self,
-        engine: Engine,
+        thread: EngineThread,
         access: Access,
         registry: CollectorRegistry | None = None,
         controller: Controller | None = None,
     ) -> None:
-        self.engine = engine
+        self.engine, self._thread = thread.engine, thread
         self.grpc_address = self.http_address = ""
         self._access = access
         self._registry = registry or CollectorRegistry()
         self._controller = controller
         self._health = health.aio.HealthServicer()
+        self._grpc_calls = CallMetrics(self._registry, "grpc", by="method")
+        self._http_calls = CallMetrics(self._registry, "http", by="route")
         self._is_stopping = False
 
     async def __aenter__(self) -> Self:
         register_engine_metrics(self._registry, self.engine)
         self._grpc = self._build_grpc()
-        app = build_app(self.engine, self._access, self._registry, self._is_ready)
-        add_routes(app, self.engine, self._controller, self._access.peer_tls)
+        app = build_app(self._thread, self._access, self._registry, self._http_calls, self._is_ready)
+        add_routes(app, self._thread, self._controller, self._access.peer_tls)
         self._http = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=GRACE_SECONDS
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=_CLOSE_SECONDS
         )
         async with AsyncExitStack() as undo:
             await self._http.setup()
@@ -86,27 +92,37 @@ class Server:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await self.drain()
+        await asyncio.gather(self._grpc.stop(_CLOSE_SECONDS), self._http.cleanup())
+
+    async def drain(self) -> None:
+        """Refuse new calls, and end those that outlast the grace period. Both get UNAVAILABLE."""
         self._is_stopping = True
+        self._thread.refuse_calls()
         self._reporter.cancel()
         await self._health.enter_graceful_shutdown()
-        await asyncio.gather(self._grpc.stop(GRACE_SECONDS), self._http.cleanup())
+        with suppress(TimeoutError):
+            async with asyncio.timeout(GRACE_SECONDS):
+                while self._grpc_calls.in_flight or self._http_calls.in_flight:
+                    await asyncio.sleep(_DRAIN_POLL_SECONDS)
+        self._thread.end_calls()
 
     def _is_ready(self) -> bool:
         return not self._is_stopping and (self._controller is None or self._controller.ready)
 
     def _build_grpc(self) -> grpc.aio.Server:
-        access, metrics = self._access, CallMetrics(self._registry, "grpc", by="method")
+        access, metrics = self._access, self._grpc_calls
         # With a client CA, the handshake has checked a certificate already.
         checks = [TokenCheck(access, metrics)] if access.wants_token and not access.wants_certificate else []
         server = grpc.aio.server(interceptors=checks, options=_GRPC_OPTIONS)
-        calls = Calls(self.engine, self._controller)
+        calls = Calls(self._thread, self._controller)
         advice = AdviceCalls(calls.ready_engine)
-        handlers = {
-            each.name: with_middleware(
-                each, getattr(calls, each.name, None) or getattr(advice, each.name), metrics
-            )
-            for each in _SERVICE.methods
-        }
+        handlers = {}
+        for each in _SERVICE.methods:
+            method = getattr(calls, each.name, None) or getattr(advice, each.name)
+            if not (each.name == "Ping" or each.client_streaming or each.server_streaming):
+                method = partial(self._thread.call, method)
+            handlers[each.name] = with_middleware(each, method, metrics)
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(_SERVICE.full_name, handlers)])
         health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
         enable_reflection(server, _SERVICE, health_pb2.DESCRIPTOR.services_by_name["Health"])
@@ -153,18 +169,18 @@ def serve_in_thread(
     clock: Callable[[], float] = time.time,
     listeners: Listeners | None = None,
 ) -> Iterator[Server]:
-    """Run a real server in a thread, by default on free loopback ports. Its engine belongs to that thread."""
+    """Run a real server in a thread, by default on free loopback ports."""
     access = Access(listeners or Listeners(grpc="127.0.0.1:0", http="127.0.0.1:0"))
     started: Future[Server] = Future()
     finished: Future[None] = Future()
 
     async def run() -> None:
         try:
-            async with Engine(policy, clock=clock) as engine:
-                engine.apply(entities)
-                async with Server(engine, access) as server:
-                    started.set_result(server)
-                    await asyncio.wrap_future(finished)
+            engine = Engine(policy, clock=clock)
+            engine.apply(entities)
+            async with EngineThread(engine) as engine_thread, Server(engine_thread, access) as server:
+                started.set_result(server)
+                await asyncio.wrap_future(finished)
         except BaseException as error:
             if started.done():
                 raise

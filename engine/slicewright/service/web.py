@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from time import perf_counter
 
@@ -13,6 +14,7 @@ from slicewright.model import Cluster
 from slicewright.runtime import Engine
 from slicewright.service import limits
 from slicewright.service.access import Access, is_loopback
+from slicewright.service.engine_thread import EngineThread
 from slicewright.service.failures import describe_failure
 from slicewright.service.metrics import CallMetrics
 
@@ -21,7 +23,11 @@ _REFRESH_SECONDS = 10
 
 
 def build_app(
-    engine: Engine, access: Access, registry: CollectorRegistry, is_ready: Callable[[], bool]
+    thread: EngineThread,
+    access: Access,
+    registry: CollectorRegistry,
+    calls: CallMetrics,
+    is_ready: Callable[[], bool],
 ) -> web.Application:
     async def alive(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -31,12 +37,15 @@ def build_app(
             return web.Response(text="ok\n")
         return _refusal(HTTPStatus.SERVICE_UNAVAILABLE, "not ready")
 
-    async def metrics(_: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    async def scrape() -> bytes:
+        return generate_latest(registry)
 
-    middleware = _middleware(access, CallMetrics(registry, "http", by="route"))
+    async def metrics(_: web.Request) -> web.Response:
+        return web.Response(body=await thread.call(scrape), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    middleware = _middleware(access, calls)
     app = web.Application(middlewares=[middleware], client_max_size=limits.MAX_MESSAGE_BYTES)
-    app.router.add_get("/", _LivePage(engine).get)
+    app.router.add_get("/", partial(thread.call, _LivePage(thread.engine).get))
     app.router.add_get("/healthz", alive)
     app.router.add_get("/readyz", ready)
     app.router.add_get("/metrics", metrics)

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from slicewright.runtime import Engine
+from slicewright.service.engine_thread import EngineThread
 from slicewright.service.extenders.forwarding import Forwarder
 from slicewright.service.extenders.kube_scheduler import KubeScheduler
 from slicewright.service.extenders.volcano import Volcano
@@ -22,7 +22,7 @@ __all__ = ["add_routes"]
 
 
 def add_routes(
-    app: web.Application, engine: Engine, controller: Controller | None, peer_tls: ssl.SSLContext | None
+    app: web.Application, thread: EngineThread, controller: Controller | None, peer_tls: ssl.SSLContext | None
 ) -> None:
     """Add the extenders' routes to the app. On a standby, they forward each call to the leader."""
     forwarder = Forwarder(peer_tls)
@@ -33,11 +33,12 @@ def add_routes(
             body = await request.read()
             if controller is not None and (leader := controller.leader_address):
                 return await forwarder.forward(request, body, leader)
-            return web.Response(body=msgspec.json.encode(await verb(body)), content_type="application/json")
+            reply = await thread.call(verb, body)
+            return web.Response(body=msgspec.json.encode(reply), content_type="application/json")
 
         return handle
 
-    kube, volcano = KubeScheduler(engine, controller), Volcano(engine, controller)
+    kube, volcano = KubeScheduler(thread.engine, controller), Volcano(thread.engine, controller)
     for path, verb in {
         "/extender/filter": kube.filter,
         "/extender/filter-gang": kube.filter_gang,

@@ -1,0 +1,67 @@
+"""A process that works on a copy of the cluster, for calls that may take seconds."""
+
+import asyncio
+import io
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TypeVar
+
+from slicewright.core.scheduler import Scheduler
+from slicewright.model import Entity, LimitError, Policy
+from slicewright.runtime.worker import Worker
+
+MAX_COPIES = 8
+"""The most calls in flight at once. Each holds a copy of the cluster."""
+LONGEST_SECONDS = 600.0
+
+_Result = TypeVar("_Result")
+
+_ENTITIES_PER_CHUNK = 250
+
+
+class CopyWorker(Worker):
+    """The worker process for advice, or for a long Plan."""
+
+    def __init__(self, role: str, preload: str) -> None:
+        super().__init__(role, preload)
+        self._in_flight = 0
+
+    async def run_on_copy(
+        self,
+        method: Callable[[Scheduler], _Result],
+        policy: Policy,
+        entities: Sequence[Entity],
+        seconds: float = LONGEST_SECONDS,
+    ) -> _Result:
+        """Call `method`, which must be picklable, with a Scheduler over `entities`."""
+        if self._in_flight >= MAX_COPIES:
+            raise LimitError(f"{MAX_COPIES} calls for {self._role} are in flight already; try again")
+        self._in_flight += 1
+        try:
+            return await self.run(partial(_on_copy, method, policy, await _pack(entities)), seconds)
+        finally:
+            self._in_flight -= 1
+
+
+async def _pack(entities: Sequence[Entity]) -> bytes:
+    """Pickle the entities in chunks, letting other calls run in between.
+
+    Using one Pickler keeps shared labels shared.
+    """
+    packed = io.BytesIO()
+    pickler = pickle.Pickler(packed)
+    for start in range(0, len(entities), _ENTITIES_PER_CHUNK):
+        pickler.dump(entities[start : start + _ENTITIES_PER_CHUNK])
+        await asyncio.sleep(0)
+    pickler.dump(None)
+    return packed.getvalue()
+
+
+def _unpack(packed: bytes) -> Iterator[Entity]:
+    for entities in iter(pickle.Unpickler(io.BytesIO(packed)).load, None):
+        yield from entities
+
+
+def _on_copy(method: Callable[[Scheduler], _Result], policy: Policy, packed: bytes) -> _Result:
+    return method(Scheduler(policy, list(_unpack(packed))))
