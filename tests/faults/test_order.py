@@ -6,7 +6,7 @@ import pytest
 
 from slicewright.core.scheduler import Scheduler
 from slicewright.model import Fit, Policy
-from slicewright.runtime import cycle_call
+from slicewright.runtime import passes
 from tests.e2e.objects import GPU, gpu_job, queues, rack
 from tests.faults.scenes import VOLUME, on_rack, urgent
 from tests.testbed.api_rules import merged
@@ -105,7 +105,7 @@ async def test_room_that_falls_free_during_a_pass_goes_to_the_first_in_line(clus
 @on_testbed
 async def test_room_that_falls_free_between_two_decisions_goes_to_the_first_in_line(cluster, monkeypatch):
     # Deciding takes no virtual time, so the pass would never pause by itself.
-    monkeypatch.setattr(cycle_call, "_YIELD_AFTER_SECONDS", -1)
+    monkeypatch.setattr(passes, "_TURN_SECONDS", -1)
     await cluster.start(rack("a", 1))
     await cluster.run(gpu_job("running", 1))
     cluster.create(

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from slicewright.core.scheduler import Scheduler
 from slicewright.model import Drop, Fit, Invalid, Preempt, Wait, Workload
 from slicewright.runtime import passes
 from slicewright.runtime.cycle_call import CycleCall
@@ -64,14 +65,14 @@ async def test_the_spared_are_no_victims_and_the_barred_have_none(clock):
 
 async def test_a_bug_in_one_decision_does_not_stop_the_others(clock, monkeypatch):
     engine = engine_with(clock, NODES, [job("a", priority=9), job("b")])
-    decide = engine.scheduler.decide
+    decide = Scheduler.decide
 
-    def flawed(workload, *arguments, **options):
+    def flawed(scheduler, workload, *arguments, **options):
         if workload.name == full_name("a"):
             raise ZeroDivisionError
-        return decide(workload, *arguments, **options)
+        return decide(scheduler, workload, *arguments, **options)
 
-    monkeypatch.setattr(engine.scheduler, "decide", flawed)
+    monkeypatch.setattr(Scheduler, "decide", flawed)
     call = CycleCall(engine, (), {})
     assert [type(each.outcome) for _, each in await engine.cycle(call)] == [Invalid, Fit]
     assert list(call.errors) == [full_name("a")]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -79,14 +80,14 @@ class CycleCall(Pass):
                 for each in map(known.get, self._leaving)
                 if each and each.admission and each.admission.phase is Phase.EVICTING
             )
-            for workload, decided in scheduler.cycle(pending, self._now, decide=self._decide):
+            for workload, decided in scheduler.cycle(pending, self._now, solve=self.solve):
                 decision = self._audited(workload, decided)
                 self._turns.append((workload, decision))
                 dry_run.carry_out(workload, decision, self._now)
 
-    def _decide(self, workload: Workload, now: int, explain: bool = True) -> Decision:
+    def decide(self, workload: Workload, now: int, options: dict[str, Any]) -> Decision:
         try:
-            return self._state.scheduler.decide(workload, now, solve=self.solve, explain=explain)
+            return super().decide(workload, now, options)
         except Exception as error:
             return self._failed(workload, error)
 

@@ -61,7 +61,7 @@ class SharedScheduler(Scheduler):
     def decide(self, workload: Workload, now: int, **options: Any) -> Decision:
         if self.running is None:
             return super().decide(workload, now, **options)
-        return self.running.step(partial(Scheduler.decide, self, workload, now, **options))
+        return self.running.decide(workload, now, options)
 
 
 class Pass:
@@ -127,8 +127,11 @@ class Pass:
                 return self.stale
         raise _NeedsSolver(problem)
 
+    def decide(self, workload: Workload, now: int, options: dict[str, Any]) -> Decision:
+        return self.step(partial(Scheduler.decide, self._scheduler, workload, now, **options))
+
     def step(self, decide: Callable[[], _Result]) -> _Result:
-        """Make one decision. The index is in the middle of it, so the pass pauses only around it."""
+        """Run one search. The index is unfit for other calls during it, so the pass pauses only around it."""
         if self._is_in_step:
             return decide()
         self._caller.check()
@@ -193,4 +196,4 @@ class Pass:
         self._undo = [Scheduler.apply(self._scheduler, redo)]
         now = time.monotonic()
         cost += now - self._resumed_at
-        self._pause_at = max(self._pause_at, now + max(_TURN_SECONDS, _WORK_PER_PAUSE * cost))
+        self._pause_at = max(self._pause_at, now + _TURN_SECONDS + _WORK_PER_PAUSE * cost)
