@@ -136,6 +136,8 @@ class WaitCode(Enum):
     """The time budget ended before an answer was found. One may exist."""
     DISRUPTION_BUDGET = "DISRUPTION_BUDGET"
     """A PodDisruptionBudget does not allow the evictions that would make room."""
+    PREEMPTION_LOOP = "PREEMPTION_LOOP"
+    """The rules permit victims, but to evict them would close a loop of evictions."""
 
 
 class WaitReason(Struct, frozen=True):
