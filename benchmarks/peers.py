@@ -59,7 +59,9 @@ def _tidy_questions(row: str, seed: int) -> list[Entity]:
 def time_ours(
     row: str, snapshot: Path, names: Sequence[str], solve: Solve
 ) -> tuple[Scheduler, list[TimedDecision]]:
-    scheduler = Scheduler(Policy(fair_sharing=row == "fair"), manifests.load([snapshot]).entities)
+    scheduler = Scheduler(
+        Policy(fair_sharing=row == "fair"), manifests.load([snapshot]).entities, remember=False
+    )
     pending = [scheduler.cluster.workloads[name] for name in names]
     return scheduler, time_decisions(Session(scheduler, solve), pending)
 

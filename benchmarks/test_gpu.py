@@ -54,7 +54,7 @@ def test_preempt_in_one_block(measure: Measure, solve: Solve) -> None:
 
 @pytest.mark.parametrize("evictable", [2000, 700, 699])
 def test_700_victims_of_2000_nodes(measure: Measure, solve: Solve, evictable: int) -> None:
-    session = Session(Scheduler(Policy(), scenarios.node_jobs(2000, evictable)), solve)
+    session = Session(Scheduler(Policy(), scenarios.node_jobs(2000, evictable), remember=False), solve)
     gang = gpu_workload("team-a/large", 700, queue=LOCAL_QUEUE, priority=HIGH)
     (decided,) = measure(f"700 of 2,000 nodes, {evictable:,} evictable", [(session, gang)], target_ms=50)
     outcome = decided.decision.outcome

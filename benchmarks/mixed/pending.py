@@ -18,7 +18,7 @@ _URGENT_PRIORITIES = PRIORITIES[-6:]
 
 FAMILIES: dict[str, Callable[[Random], list[PodSet]]] = {
     "node": lambda rng: [TRAINING.gpu_pods("main", 1, 8, rng)],
-    "finetune": lambda rng: [TRAINING.gpu_pods("main", rng.choice((12, 16, 20)), 8, rng, _ONE_RACK)],
+    "finetune": lambda rng: [TRAINING.gpu_pods("main", rng.choice((8, 12, 16)), 8, rng, _ONE_RACK)],
     "pretrain": lambda rng: [TRAINING.gpu_pods("main", rng.choice((192, 256, 288)), 8, rng, _FEW_BLOCKS)],
     "sweep": lambda rng: [TRAINING.gpu_pods("main", rng.choice((48, 64, 96)), 2, rng)],
     "mpi": lambda rng: [
