@@ -27,12 +27,8 @@ def solver_worker() -> Iterator[solver.Solve]:
     The round that warms the index warms it too.
     """
     with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as pool:
-        pool.submit(_import_solver).result()
+        pool.submit(solver.load).result()
         yield lambda problem: pool.submit(solver.solve, problem).result()
-
-
-def _import_solver() -> None:
-    import ortools.sat.python.cp_model  # noqa: F401
 
 
 class Session:

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from slicewright.core import solver
+
 _SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 # The default draws the same examples on every run. HYPOTHESIS_PROFILE=explore looks for new ones.
@@ -14,6 +16,9 @@ settings.register_profile(
 )
 settings.register_profile("explore", settings.get_profile("seeded"), derandomize=False, max_examples=2000)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+# Or the first test that needs the solver would have less time than the others.
+solver.load()
 
 
 @pytest.fixture(scope="session")

@@ -57,6 +57,8 @@ class Scheduler:
     ) -> None:
         self._index = Index(policy or Policy(), entities, remember)
         self._options_cache, self._kernels = FlavorOptionsCache(self._index), kernels
+        if not kernels or 0 < self.policy.budget_ms < 2 * solver.IMPORT_MS:
+            solver.load()  # No decision could spare the time.
 
     @property
     def policy(self) -> Policy:

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.placement.context import DecisionContext
 from slicewright.core.solver import Solution, solve
 from slicewright.model import (
     HostPort,
@@ -210,12 +211,15 @@ def test_a_large_spread_gets_victims_in_every_domain(skew):
     assert decision.proof.method is Method.KERNEL
 
 
-def test_victims_for_a_spread_are_kept_when_the_budget_ends():
+def test_victims_for_a_spread_are_kept_when_the_budget_ends(monkeypatch):
     cluster = racks(10, 20)
     leftover = Occupant("default/leftover", cluster[0][0].name, (), PodInfo((("app", "new"),)))
     spread = having(pods(130), spread=(SpreadConstraint(RACK, 1, app("new")),))
     scheduler = scheduler_of([cluster, full(cluster), leftover])
-    (decision,) = scheduler.plan([job("new", spread, priority=1)], NOW, budget_ms=0)
+    once_placed = property(lambda context: bool(context.last_one_by_one))
+    monkeypatch.setattr(DecisionContext, "is_over_budget", once_placed)
+    monkeypatch.setattr(DecisionContext, "is_far_over_budget", once_placed)
+    (decision,) = scheduler.plan([job("new", spread, priority=1)], NOW, solve=lambda _: Solution())
     assert len(victims_of(decision)) == 130
 
 

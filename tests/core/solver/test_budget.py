@@ -44,15 +44,15 @@ def test_the_time_may_run_out_at_any_point(family, huge, monkeypatch):
 
 @pytest.mark.parametrize("huge", [False, True], ids=["small", "huge"])
 def test_a_search_cut_short_gives_a_true_bound(huge, monkeypatch):
-    patient = program._solver
+    patient = program._parameters
 
     def hasty(*arguments):
-        solver = patient(*arguments)
-        solver.parameters.stop_after_first_solution = True
-        solver.parameters.linearization_level = 0
-        return solver
+        parameters = patient(*arguments)
+        parameters.stop_after_first_solution = True
+        parameters.linearization_level = 0
+        return parameters
 
-    monkeypatch.setattr(program, "_solver", hasty)
+    monkeypatch.setattr(program, "_parameters", hasty)
     bounded = 0
     for family in FAMILIES.values():
         for seed in range(30):

@@ -1,6 +1,9 @@
 """The state of one decision in progress, including what is left of its time budget."""
 
 from collections.abc import Callable, Collection, Hashable
+from time import thread_time
+
+from msgspec.structs import replace
 
 from slicewright.core.index import Index
 from slicewright.core.index.slice_table import IndexedSlice
@@ -8,21 +11,32 @@ from slicewright.core.solver import Problem, Solution, Solve
 from slicewright.core.solver.problem import NodeAnswer
 from slicewright.model import SliceRequest, Workload
 
-# The core reads no clock, so the kernels count steps. The same input then always gets the same answer.
 _STEPS_PER_MS = 200_000
 _KERNEL_SHARE = 0.4
+_SOLVER_SHARE = 0.9  # Its answer has yet to be checked, and a wait to be explained.
+_OVERRUN_SHARE = 0.1
+# These two let a zero budget decide easy cases, and decide them alike every time.
+_LEAST_OVERRUN_MS = 2
+_LEAST_CLOCKED_MS = 10
+# About what it takes to describe each to the solver, and to build its part of the model.
+_SOLVER_MS_PER_HOST = 0.03
+_SOLVER_MS_PER_CANDIDATE = 0.1
 _HOSTS_WRITTEN_PER_MS = 200
-_ALLOWED_OVERRUN_MS = 250
 
 
 class NoTimeToSolve(Exception):
-    """Building a problem for the solver used up the time that was left for solving it."""
+    """A problem is too large for the solver to build its model in the time that is left."""
 
 
 class DecisionContext:
-    """The inputs of one workload's decision, and the time budget that its searches share."""
+    """The inputs of one workload's decision, and the time budget that its searches share.
+
+    Work is charged to the budget in steps, so that the same input gets the same answer. The thread's
+    processor time backs that up, for work that takes longer than its steps say.
+    """
 
     __slots__ = (
+        "_deadline",
         "_ms_left",
         "_solve",
         "budget_ms",
@@ -50,6 +64,7 @@ class DecisionContext:
         self.last_one_by_one: dict[Hashable, list[NodeAnswer]] = {}
         """The last placement that was found one pod at a time, by the key of its flavor assignment."""
         self._solve, self._ms_left = solve, float(budget_ms)
+        self._deadline = thread_time() + max(budget_ms, _LEAST_CLOCKED_MS) / 1000
 
     @property
     def steps(self) -> int:
@@ -57,29 +72,43 @@ class DecisionContext:
         return int(max(1.0, self._ms_left * _KERNEL_SHARE) * _STEPS_PER_MS)
 
     @property
+    def seconds_left(self) -> float:
+        """The processor time after which a search must stop, whatever steps it has left."""
+        return self._deadline - thread_time()
+
+    @property
     def is_over_budget(self) -> bool:
-        """Whether the budget is used up. From then on, proofs are given up but searches continue."""
-        return self._ms_left < 1
+        """Whether the budget is used up. From then on, proofs are given up."""
+        return self._least_ms_left() < 1
 
     @property
     def is_far_over_budget(self) -> bool:
-        """Whether the allowed overrun is used up too. From then on, no better answer is searched for."""
-        return self._ms_left < -_ALLOWED_OVERRUN_MS
+        """Whether the small overrun is used up too, in which a search may finish an answer that it began."""
+        return self._least_ms_left() < -max(_LEAST_OVERRUN_MS, self.budget_ms * _OVERRUN_SHARE)
 
     def spend(self, steps: int) -> None:
         self._ms_left -= steps / _STEPS_PER_MS
 
-    def solve(self, build_problem: Callable[[int], Problem]) -> Solution:
-        """Build a problem, solve it, and charge the time to the budget.
+    def has_time_to_solve(self, hosts: int, candidates: int) -> bool:
+        """Return whether the solver could build a model of this size in the time that is left."""
+        needed = hosts * _SOLVER_MS_PER_HOST + candidates * _SOLVER_MS_PER_CANDIDATE
+        return self._least_ms_left() * _SOLVER_SHARE >= 1 + needed
 
-        `build_problem` receives the milliseconds that are left. It is not called if there are none.
-        """
-        if self.is_over_budget:
-            return Solution()
+    def solve(self, build_problem: Callable[[int], Problem]) -> Solution:
+        """Build a problem, solve it in the time that is left then, and charge that to the budget."""
         try:
-            problem = build_problem(int(self._ms_left))
+            if not self.has_time_to_solve(0, 0):
+                raise NoTimeToSolve
+            problem = build_problem(self.budget_ms)
         except NoTimeToSolve:
             return Solution()
-        solution = self._solve(problem)
-        self._ms_left -= solution.spent_ms + len(problem.hosts) / _HOSTS_WRITTEN_PER_MS
+        started, budget_ms = thread_time(), max(0, int(self._least_ms_left() * _SOLVER_SHARE))
+        solution = self._solve(replace(problem, budget_ms=budget_ms))
+        # The solver may have run in another process, so its own account of the time is the one that counts.
+        spent_ms = solution.spent_ms + len(problem.hosts) / _HOSTS_WRITTEN_PER_MS
+        self._ms_left -= spent_ms
+        self._deadline += thread_time() - started - spent_ms / 1000
         return solution
+
+    def _least_ms_left(self) -> float:
+        return min(self._ms_left, self.seconds_left * 1000)

@@ -28,6 +28,8 @@ def placement_problem(
     `candidates` maps each holder that may be evicted to its position in the problem. Hosts that would be of
     no use even with all of those gone are left out.
     """
+    if not context.has_time_to_solve(0, len(candidates)):
+        raise NoTimeToSolve
     fleet, numbers = context.index.fleet, dict[int, int]()
     columns = sorted(
         {column for gang in assignment.gangs for entries in gang.pod_requests for column, _ in entries}
@@ -36,7 +38,7 @@ def placement_problem(
     def number_hosts(rows: Iterable[int]) -> tuple[int, ...]:
         hosts = tuple([numbers.setdefault(row, len(numbers)) for row in rows])
         context.spend(_STEPS_PER_LIST + _STEPS_PER_HOST * len(hosts))
-        if context.is_over_budget:
+        if not context.has_time_to_solve(len(numbers), len(candidates)):
             raise NoTimeToSolve
         return hosts
 

@@ -1,15 +1,33 @@
 """The CP-SAT solver, which answers what the kernels cannot prove."""
 
+import sys
+from importlib import import_module
+from time import thread_time
+
+from msgspec.structs import replace
+
 from slicewright.core.solver.problem import Problem, Solution, Solve
 
-__all__ = ["Problem", "Solution", "Solve", "solve"]
+__all__ = ["IMPORT_MS", "Problem", "Solution", "Solve", "load", "solve"]
+
+IMPORT_MS = 100
+"""About how long OR-Tools takes to import. Most decisions never need it, so it is imported on first use."""
+
+_SEARCH = "slicewright.core.solver.search"
+
+
+def load() -> None:
+    """Import OR-Tools now, so that no decision has to."""
+    import_module(_SEARCH)
 
 
 def solve(problem: Problem) -> Solution:
-    """Solve a problem in this process.
-
-    OR-Tools takes half a second to import, so it is imported on the first call.
-    """
+    """Solve a problem in this process. Importing OR-Tools counts against the problem's budget."""
+    if _SEARCH not in sys.modules and problem.budget_ms < IMPORT_MS:
+        return Solution()
+    started = thread_time()
     from slicewright.core.solver.search import search
 
-    return search(problem)
+    import_ms = int((thread_time() - started) * 1000)
+    solution = search(replace(problem, budget_ms=problem.budget_ms - import_ms))
+    return replace(solution, spent_ms=solution.spent_ms + import_ms)

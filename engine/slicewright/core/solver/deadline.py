@@ -1,4 +1,4 @@
-"""The solver's time limit, which is the only clock in the core."""
+"""The solver's time limit."""
 
 import time
 

@@ -10,14 +10,18 @@ from collections.abc import Iterable, Sequence
 from math import gcd
 from typing import NamedTuple
 
-from ortools.sat.python import cp_model
+# The `cp_model` module only wraps this one, and imports pandas, which takes longer than most budgets.
+from ortools.sat.python import cp_model_helper as cp_sat
 
-from slicewright.core.solver.deadline import Deadline
+from slicewright.core.solver.deadline import Deadline, OutOfTime
 from slicewright.core.solver.linear import ONE, ZERO, Linear, total, weighted
 
+_Status = cp_sat.CpSolverStatus
 _BASE = 2**20
 # Below 2**53, so that the objective and its bound, which CP-SAT reports as doubles, are exact.
 _WIDEST_ROW = 2**50
+# CP-SAT does not look at its time limit while it loads a model.
+_LOAD_SECONDS_PER_ROW = 2e-6
 
 
 class Minimum(NamedTuple):
@@ -42,9 +46,9 @@ class Program:
     def __init__(self, deadline: Deadline, *, is_aggregated: bool = True) -> None:
         self.deadline = deadline
         self._is_aggregated = is_aggregated
-        self._model = cp_model.CpModel()
-        self._variables = self._model.proto.variables
-        self._constraints = self._model.proto.constraints
+        self._model = cp_sat.CpModelProto()
+        self._variables = self._model.variables
+        self._constraints = self._model.constraints
         self._limits: list[int] = []
 
     def flag(self) -> Linear:
@@ -189,7 +193,7 @@ class Program:
         return Minimum(values, True, bound)
 
     def _solve(self, cost: Linear, hint: Sequence[int]) -> Minimum:
-        proto = self._model.proto
+        proto = self._model
         proto.clear_objective()
         proto.clear_solution_hint()
         if cost.terms:
@@ -198,21 +202,23 @@ class Program:
         if hint:
             proto.solution_hint.vars.extend(range(len(hint)))
             proto.solution_hint.values.extend(hint)
-        solver = _solver(self.deadline.seconds_left(), self._is_aggregated)
-        status = solver.solve(self._model)
-        if status == cp_model.MODEL_INVALID:
-            raise AssertionError(f"CP-SAT refused the model: {self._model.validate()}")
-        found = status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
-        values = list(solver.response_proto.solution) if found else None
-        if status == cp_model.OPTIMAL:
+        seconds = self.deadline.seconds_left() - len(self._constraints) * _LOAD_SECONDS_PER_ROW
+        if seconds <= 0:
+            raise OutOfTime
+        solver = cp_sat.SolveWrapper()
+        solver.set_parameters(_parameters(seconds, self._is_aggregated))
+        response: cp_sat.CpSolverResponse = solver.solve(proto)
+        status = response.status
+        if status == _Status.MODEL_INVALID:
+            raise AssertionError(f"CP-SAT refused the model: {cp_sat.CpSatHelper.validate_model(proto)}")
+        values = list(response.solution) if status in (_Status.OPTIMAL, _Status.FEASIBLE) else None
+        if status == _Status.OPTIMAL:
             return Minimum(values, True, cost.value(values or ()))
-        bound = max(0, solver.response_proto.inner_objective_lower_bound)
-        return Minimum(values, status == cp_model.INFEASIBLE, bound)
+        return Minimum(values, status == _Status.INFEASIBLE, max(0, response.inner_objective_lower_bound))
 
 
-def _solver(seconds: float, is_aggregated: bool) -> cp_model.CpSolver:
-    solver = cp_model.CpSolver()
-    parameters = solver.parameters
+def _parameters(seconds: float, is_aggregated: bool) -> cp_sat.SatParameters:
+    parameters = cp_sat.SatParameters()
     parameters.max_time_in_seconds = seconds
     # One worker gives the same answer every time.
     parameters.num_workers = 1
@@ -223,4 +229,4 @@ def _solver(seconds: float, is_aggregated: bool) -> cp_model.CpSolver:
     parameters.cp_model_probing_level = 0
     parameters.symmetry_level = 0
     parameters.linearization_level = 2 if is_aggregated else 1
-    return solver
+    return parameters
