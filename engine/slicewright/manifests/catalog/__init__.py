@@ -8,8 +8,9 @@ A workload is derived in four steps:
    the help of `gang_spec`, `pod_sets`, `unevaluated` and `stopping`.
 4. `gang_names` gives each gang a unique name.
 
-An update rebuilds only the trees that it affects. The entities depend on the objects alone, not on the order
-in which they arrived, so putting the earlier objects back undoes an update.
+An update rebuilds only the trees that it affects, and `bindings` spares it even that for one pod of a large
+gang. The entities depend on the objects alone, not on the order in which they arrived, so putting the earlier
+objects back undoes an update.
 """
 
 from collections import Counter
@@ -53,6 +54,8 @@ _Edits: TypeAlias = Mapping[Key, Object | None]
 _Identity: TypeAlias = tuple[type[Entity], str]
 
 _ENTITIES = frozenset(get_args(Entity)) - {Node, ResourceQuota}
+_MOST_PODS_WITHOUT_A_BUILD = 32
+"""An update with more pods builds their gangs again, which is then quicker than taking each pod alone."""
 
 
 class Update(NamedTuple):
@@ -156,16 +159,26 @@ class Catalog:
                 changes += _direct_change(before, after)
                 self._nodes.record_change(key, before, after)
                 roots.update(dict.fromkeys(self._index.record_change(key, before, after)))
+        derived: dict[_Identity, Entity | None] = {}
         for key in related:
             before, after = undo[key], edits[key]
-            self._trees.record_change(key, before, after)
+            is_pod_edit = key.kind == "Pod" and len(related) <= _MOST_PODS_WITHOUT_A_BUILD
+            if (
+                is_pod_edit
+                and before
+                and after
+                and (workload := self._gang_names.start_pod(before, after, self._objects))
+            ):
+                derived[Workload, workload.name] = workload
+            else:
+                self._trees.record_change(key, before, after)
             for root in self._index.record_workload_change(key, before, after):
                 roots[root] = None
         roots.update(dict.fromkeys(self._pod_groups.regroup(self._trees.regroup())))
         self._budgets.record_changes(undo)
         if changed := self._index.devices.refresh(self.scheduler_filter.scheduler_names is not None):
             roots |= self._index.readers(changed)
-        derived = self._derive(roots, slices, warnings)
+        derived |= self._derive(roots, slices, warnings)
         # What a claim asks for can depend on the other gangs, which are known only now.
         while (changed := self._index.devices.settle()) and (again := self._index.readers(changed)):
             derived |= self._derive(again, [], [])

@@ -1,15 +1,16 @@
 """Gives every gang a unique name, and lists the entities that a gang produces."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
+from slicewright.manifests.catalog.bindings import with_pod_started
 from slicewright.manifests.catalog.gang import GangObjects
 from slicewright.manifests.catalog.workload_builder import BuildResult
 from slicewright.manifests.names import HOLD_ANNOTATION
-from slicewright.manifests.objects import Key
+from slicewright.manifests.objects import Key, Object
 from slicewright.manifests.own_annotations import decode_hold
-from slicewright.model import Entity, Hold, InputError
+from slicewright.model import Entity, Hold, InputError, Workload
 
 
 class GangNames:
@@ -44,6 +45,18 @@ class GangNames:
         if wanted:
             self._requested_by_root[root] = list(wanted)
         return [*before, *wanted]
+
+    def start_pod(self, before: Object, after: Object, objects: Mapping[Key, Object]) -> Workload | None:
+        """Record that a pod is bound or has started. Return its workload, or None if that needs a build."""
+        name = self.by_object.get(before.key, "")
+        results = self._requests.get(name, {}).get(self._roots[name], []) if name in self._roots else []
+        if len(results) != 1 or results[0].gang is not self.gangs[name] or not results[0].ranked_by:
+            return None
+        gang = with_pod_started(self.gangs[name], results[0].ranked_by, before, after, objects)
+        if gang is None:
+            return None
+        self.gangs[name], results[0] = gang, results[0]._replace(gang=gang)
+        return gang.workload
 
     def names_under(self, root: Key) -> list[str]:
         """Return the unique names of the gangs that were built under `root`."""

@@ -1,6 +1,7 @@
 """Assigns each pod of a gang to a pod set, and gives it a rank: its index within that pod set."""
 
 from collections.abc import Callable, Sequence, Set
+from enum import Enum, auto
 from itertools import count
 
 from slicewright.manifests.catalog.gang import Member
@@ -17,6 +18,14 @@ _GROUP_INDEXES = (
     "training.kubeflow.org/replica-index",
 )
 NO_RANK = -1
+
+
+class RankSource(Enum):
+    """What gives every pod of a pod set its rank."""
+
+    INDEX = auto()
+    ORDER = auto()
+    """None has an index, so `bound_and_oldest_first` decides."""
 
 
 def position_in_group(pod: Meta) -> PodPosition:
@@ -68,7 +77,7 @@ def assign_ranks(
     for is_leaving in (False, True):
         rest = []
         turn = [pod for pod in pods if pod.meta.terminating == is_leaving]
-        for pod in sorted(turn, key=_bound_and_oldest_first):
+        for pod in sorted(turn, key=bound_and_oldest_first):
             rank = wanted[pod.key]
             if rank is None and pod_set.pods_per_replica > 1:
                 rank = _free_in_replica(pod_set, position_of(pod.meta).replica, taken)
@@ -85,7 +94,21 @@ def assign_ranks(
     return sorted(members, key=lambda member: (member.rank == NO_RANK, member.rank))
 
 
-def _bound_and_oldest_first(pod: Object) -> tuple[bool, int, int, str]:
+def rank_source(
+    pod_set: PodSetSpec, pods: Sequence[Object], position_of: Callable[[Meta], PodPosition]
+) -> RankSource | None:
+    """Return what ranks all the pods, or None if that varies, or if there are too few or too many."""
+    if len(pods) != pod_set.count:
+        return None
+    positions = {position_of(pod.meta) for pod in pods}
+    if all(each.index is None and each.replica is None for each in positions):
+        return RankSource.ORDER
+    wanted = {_wanted_rank(pod_set, each) for each in positions}
+    is_indexed = wanted in (set(range(len(pods))), set(range(1, len(pods) + 1)))
+    return RankSource.INDEX if is_indexed else None
+
+
+def bound_and_oldest_first(pod: Object) -> tuple[bool, int, int, str]:
     """A sort key by which a new pod never takes the rank of one that waits."""
     return not pod.body.node, 0 if pod.body.node else pod.meta.created_at, len(pod.key.name), pod.key.name
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from slicewright.manifests import names
-from slicewright.manifests.catalog import admission, growth, priorities
+from slicewright.manifests.catalog import admission, bindings, growth, priorities
 from slicewright.manifests.catalog.device_claims import with_devices
 from slicewright.manifests.catalog.gang import GangObjects, Member
 from slicewright.manifests.catalog.gang_spec import GangSpec, gang_spec
@@ -17,7 +17,7 @@ from slicewright.manifests.catalog.pod_constraints import with_pod_constraints
 from slicewright.manifests.catalog.pod_counts import cap_missing_pods, still_needed
 from slicewright.manifests.catalog.pod_sets import resolve
 from slicewright.manifests.catalog.quota_charges import with_quota_charges
-from slicewright.manifests.catalog.ranks import NO_RANK
+from slicewright.manifests.catalog.ranks import NO_RANK, RankSource
 from slicewright.manifests.catalog.runtime_classes import with_runtime_classes
 from slicewright.manifests.catalog.sources import GangSources
 from slicewright.manifests.catalog.stopping import stop_of
@@ -40,6 +40,8 @@ class BuildResult(NamedTuple):
     warnings: tuple[str, ...] = ()
     """Warnings about the input. Warnings for a decision are on the workload instead."""
     created_at: int = 0
+    ranked_by: dict[str, RankSource] | None = None
+    """The pod sets whose pods can be bound without another build, each with what ranks them."""
 
     @classmethod
     def without_gang(cls, pods: Iterable[Object], lookup: ObjectLookup, *warnings: str) -> "BuildResult":
@@ -145,7 +147,11 @@ class _WorkloadBuilder:
         )
         unaccounted_pods = admission.unaccounted_pods(gang.members, started)
         created_at = min(each.meta.created_at for each in sources.objects)
-        return BuildResult(gang, _occupants(unaccounted_pods, self.lookup), tuple(self.warnings), created_at)
+        ranked_by = (
+            None if self.warnings else bindings.rank_sources(gang, parts, sources, self.lookup) or None
+        )
+        occupants = _occupants(unaccounted_pods, self.lookup)
+        return BuildResult(gang, occupants, tuple(self.warnings), created_at, ranked_by)
 
     def _without_added_pods(self, pod_sets: list[PodSetSpec]) -> tuple[list[growth.Part], list[growth.Part]]:
         """Return each pod set with its pods, and apart from them the pods that were added while it runs."""
