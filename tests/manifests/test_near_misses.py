@@ -261,3 +261,26 @@ def test_a_closer_look_also_passes_the_fields_that_are_spared_one(kind):
 def test_a_train_jobs_resources_are_for_each_node():
     found = warnings_of(obj("TrainJob", "t", {"trainer": {"resources": {"limits": {"cpu": 1}}}}))
     assert "spec.trainer.resources: is ignored; did you mean resourcesPerNode?" in found
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "meant"),
+    [
+        ("LIST", "items", "kind List"),
+        ("List.", "items", "kind List"),
+        ("Bundle", "items", "kind List"),
+        ("Joblist", "items", "kind JobList"),
+        ("List", "Items", "items for Items"),
+        ("list", "itmes", "kind List and items for itmes"),
+    ],
+)
+def test_a_misspelt_list_says_that_its_items_are_lost(kind, field, meant):
+    text = json.dumps({"apiVersion": "v1", "kind": kind, field: [job()]})
+    update = manifests.Catalog().update(manifests.read_text(text, "file"))
+    assert update.warnings == [f"file:1: it is skipped with all its items; did you mean {meant}?"]
+
+
+@pytest.mark.parametrize(("kind", "items"), [("List", None), ("Menu", [{"soup": 3}]), ("Menu", "soup")])
+def test_items_that_are_no_objects_are_not_missed(kind, items):
+    text = json.dumps({"apiVersion": "example.com/v1", "kind": kind, "items": items})
+    assert not manifests.Catalog().update(manifests.read_text(text, "file")).warnings

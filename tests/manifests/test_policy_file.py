@@ -48,7 +48,10 @@ def test_a_preset_gives_the_levels(saved):
         ("budget_ms: 5", "try budgetMs"),
         ("budgetMs: -1", "budgetMs is -1"),
         ("budgetMs: 1s", "budgetMs: must be a whole number"),
-        ("victimOrder: best", "victimOrder"),
+        ("victimOrder: OPTIMAL", "victimOrder: 'OPTIMAL' is not known; use one of optimal, greedy"),
+        ("victimOrder: 1", "use one of optimal, greedy"),
+        ("fairSharingStrategies: [x]", "[0]: 'x' is not known; use one of LessThanOrEqualToFinalShare, Less"),
+        ("topologyPreset: GKE", "use one of gke, aws"),
         ("version: 2", "reads version 1"),
         ("topologyPreset: gce", "use one of gke"),
         ("topologyPreset: gke\ntopologyLevels: [rack]", "exclude each other"),
@@ -81,3 +84,9 @@ def test_consent_to_spend_retries_is_read_and_written(tmp_path):
     policy = manifests.read_policy(file)
     assert (policy.spend_retries, Policy().spend_retries) == (True, False)
     assert yaml.safe_load(manifests.write_policy(policy))["spendRetries"] is True
+
+
+@pytest.mark.parametrize("knobs", [{"victim_order": "OPTIMAL"}, {"fair_sharing_strategies": ("x",)}])
+def test_the_library_refuses_an_unknown_value_too(knobs):
+    with pytest.raises(InputError, match="is not known; use one of"):
+        Policy(**knobs)

@@ -7,17 +7,17 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict, fields
 
-from slicewright.manifests.schema.base import convert, one_of, suggestion, within
+from slicewright.manifests.schema.base import convert, suggestion, within
 from slicewright.manifests.text.documents import read_document
 from slicewright.manifests.text.dump import dump_yaml
 from slicewright.model import InputError, Policy
-from slicewright.model.policy import TOPOLOGY_PRESETS
+from slicewright.model.policy import TOPOLOGY_PRESETS, check_choice
 
 VERSION = 1
 
@@ -33,7 +33,8 @@ def read_policy(path: str | os.PathLike[str]) -> Policy:
         if (preset := document.pop(_PRESET, None)) is not None:
             if document.get(_LEVELS):
                 raise InputError(f"{_PRESET} and {_LEVELS} exclude each other; keep one")
-            document[_LEVELS] = TOPOLOGY_PRESETS[one_of(str(preset), list(TOPOLOGY_PRESETS), _PRESET)]
+            check_choice(_PRESET, preset, list(TOPOLOGY_PRESETS))
+            document[_LEVELS] = TOPOLOGY_PRESETS[preset]
         return _knobs(document, Policy, others=("version", _PRESET, *_SECTIONS))
 
 
@@ -75,12 +76,24 @@ def _knobs(document: Mapping[str, Any], schema: type[_Knobs], others: Iterable[s
         if key not in known:
             raise InputError(f"{key[:80]}: this key is not known; {suggestion(key, known)}")
     given = {key: value for key, value in document.items() if key in names and value is not None}
+    for field in fields(schema):
+        if (key := _camel(field.name)) in given:
+            _check_choices(key, given[key], field.type)
     try:
         typed = convert(given, _camel_schema(schema))
         return schema(**{names[key]: getattr(typed, key) for key in given})
     except InputError as error:
         message = re.sub(r"\b[a-z]+(_[a-z]+)+\b", lambda name: _camel(name[0]), str(error))
         raise InputError(message) from None
+
+
+def _check_choices(key: str, value: object, annotation: object) -> None:
+    """Check a value, or each in a list, whose type names the valid ones. msgspec would not list them."""
+    if get_origin(annotation) is Literal:
+        check_choice(key, value, get_args(annotation))
+    elif get_origin(annotation) is tuple and isinstance(value, list):
+        for index, each in enumerate(value):
+            _check_choices(f"{key}[{index}]", each, get_args(annotation)[0])
 
 
 @cache

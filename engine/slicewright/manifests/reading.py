@@ -168,11 +168,12 @@ def _unpacked(json: bytes, source: str, default: _Type, depth: int) -> Iterator[
         given = _Type(given.api_version or default.api_version, given.kind or default.kind)
         items, default = _items(json, source) if given.kind.endswith("List") else None, _item_type(given)
         if items is None:
-            if (
-                given.kind != "List"
-                and (group_of(default.api_version, default.kind), default.kind) not in KINDS
-            ):
-                yield _object(json, source, given)
+            found = _object(json, source, given)
+            is_list = (
+                given.kind == "List" or (group_of(default.api_version, default.kind), default.kind) in KINDS
+            )
+            if found.warnings or not is_list:
+                yield found
             return
     if depth >= limits.MAX_LIST_DEPTH:
         raise LimitError(f"{source}: Lists are nested deeper than the limit of {limits.MAX_LIST_DEPTH}")

@@ -1,6 +1,7 @@
 """The scheduling settings that an operator can change."""
 
-from typing import Literal, TypeAlias
+from collections.abc import Sequence
+from typing import Literal, TypeAlias, get_args
 
 from msgspec import Struct
 
@@ -8,6 +9,7 @@ from slicewright.model.errors import InputError
 from slicewright.model.names import BLOCK_LABEL, HOSTNAME_LABEL
 
 Strategy: TypeAlias = Literal["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
+_VictimOrder: TypeAlias = Literal["optimal", "greedy"]
 
 TOPOLOGY_PRESETS: dict[str, tuple[str, ...]] = {
     "gke": (
@@ -25,6 +27,12 @@ _MAX_KNOB = 2**40
 _BOUNDED_KNOBS = ("restart_seconds", "victim_charge", "min_run_seconds", "max_unsaved_seconds", "budget_ms")
 
 
+def check_choice(knob: str, value: object, choices: Sequence[str]) -> None:
+    """Raise an InputError that lists the valid values, unless `value` is one of them."""
+    if value not in choices:
+        raise InputError(f"{knob}: {value!r:.80} is not known; use one of {', '.join(choices)}")
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     """The settings that control preemption, fair sharing, topology and the search's time budget."""
 
@@ -38,7 +46,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     """A workload that has run longer than this since its start or last checkpoint is not a victim."""
     budget_ms: int = 250
     """The search time for one decision. When it ends, the best answer so far is returned unproved."""
-    victim_order: Literal["optimal", "greedy"] = "optimal"
+    victim_order: _VictimOrder = "optimal"
     """How victims are chosen. `greedy` follows Kueue's order, for comparison."""
     fair_sharing: bool = False
     """Whether Kueue's fair sharing rules apply instead of its classical preemption rules."""
@@ -65,6 +73,9 @@ class Policy(Struct, frozen=True, kw_only=True):
         for knob in _BOUNDED_KNOBS:
             if not 0 <= (getattr(self, knob) or 0) <= _MAX_KNOB:
                 raise InputError(f"{knob} is {getattr(self, knob)}; it must lie between 0 and {_MAX_KNOB}")
+        check_choice("victim_order", self.victim_order, get_args(_VictimOrder))
+        for strategy in self.fair_sharing_strategies:
+            check_choice("fair_sharing_strategies", strategy, get_args(Strategy))
         if not self.fair_sharing_strategies:
             raise InputError("fair_sharing_strategies is empty; name at least one strategy")
         if len(set(self.topology_levels)) != len(self.topology_levels):

@@ -13,6 +13,7 @@ from slicewright.manifests.schema.pod_specs import holds_pod_spec
 
 _GROUPS = {group for group, _ in KINDS}
 _NAMES = dict.fromkeys(name for _, name in KINDS)
+_LISTS = [f"{name}List" for name in _NAMES]
 _REAL_LOOKALIKES = {("scheduling.k8s.io", "Workload"), ("resource.k8s.io", "ResourceClass")}
 _CONTAINER = re.compile(rb'"(container|mainContainer|script)"\s*:\s*\{[^{}]*"image"\s*:\s*"')
 """Some kinds give a pod by its one container, as an Argo Workflow does."""
@@ -20,6 +21,8 @@ _CONTAINER = re.compile(rb'"(container|mainContainer|script)"\s*:\s*\{[^{}]*"ima
 
 def why_it_matters(key: Key, metadata: Metadata, json: bytes) -> str:
     """Return a warning about a skipped object, or "" if it is clearly irrelevant."""
+    if lost := _lost_items(key.kind, json):
+        return lost
     if meant := _meant_kind(key.group, key.kind):
         version = f"{meant.group}/{meant.versions[0]}".removeprefix("/")
         return f"it is skipped; did you mean kind {meant.name} of apiVersion {version}?"
@@ -34,6 +37,21 @@ def why_it_matters(key: Key, metadata: Metadata, json: bytes) -> str:
     if not is_copy and (_CONTAINER.search(json) or (b'"containers"' in json and _holds_pod_spec(json))):
         return "it holds a pod template, but this kind is not read; only the pods that it has made count"
     return ""
+
+
+def _lost_items(kind: str, json: bytes) -> str:
+    """Return a warning if the object has items like a List, however its kind or that field is spelt."""
+    try:
+        fields = msgspec.json.decode(json, type=dict[str, msgspec.Raw])
+        field = next((each for each in fields if meant_by(each, ["items"])), None)
+        items = msgspec.json.decode(fields[field], type=list[dict[str, msgspec.Raw] | None]) if field else []
+    except (msgspec.DecodeError, UnicodeError):
+        return ""
+    if not any(each and ("kind" in each or "metadata" in each) for each in items):
+        return ""
+    meant = [] if kind.endswith("List") else [f"kind {meant_by(kind, _LISTS) or 'List'}"]
+    meant += [] if field == "items" else [f"items for {field}"]
+    return f"it is skipped with all its items; did you mean {' and '.join(meant)}?" if meant else ""
 
 
 def _holds_pod_spec(json: bytes) -> bool:
