@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from slicewright.core.preemption.history import EvictionHistory
 from slicewright.model import Policy
 from slicewright.simulation.attempt_table import AttemptTable
 from slicewright.simulation.backlog import Backlog
@@ -14,6 +15,7 @@ from slicewright.simulation.metrics import summarise
 from slicewright.simulation.replay import _Replay, replay
 from slicewright.simulation.scenario import Scenario, Timing
 from slicewright.simulation.scenario_spec import ScenarioSpec
+from tests.scheduling import waits
 
 PATIENT = Policy(budget_ms=60_000)
 
@@ -132,16 +134,24 @@ def test_a_queue_borrows_and_its_lender_takes_back():
 
 @pytest.mark.parametrize("order", ["optimal", "greedy"])
 @pytest.mark.parametrize("shield", [0, 600], ids=["within a second", "over time"])
-def test_a_preemption_loop_is_reported_and_the_replay_ends(order, shield):
+def test_a_preemption_loop_is_stopped_and_would_otherwise_be_reported(order, shield, monkeypatch):
     """The rival evicts `large` for its share, `small` reclaims its quota, and `large` outranks `small`."""
     jobs = job("large", 0, 2, 6, 2, "a"), job("small", 0, 2, 4, 1, "a"), job("rival", 1, 2, 5, 0, "b")
     case = scenario(*jobs, hardware=GpuNodes(1), quotas={"a": 4, "b": 4})
     policy = replace(PATIENT, fair_sharing=True, victim_order=order, min_run_seconds=shield)
     report = summarise(case, [replay(case, policy, audited=True)])
+    assert (report.runs[0].finished_jobs, report.runs[0].evictions, report.warnings) == (3, 3, [])
+    monkeypatch.setattr(EvictionHistory, "record", lambda *_: None)
+    report = summarise(case, [replay(case, policy, audited=True)])
     assert (report.runs[0].finished_jobs, report.runs[0].preemption_loops > 0) == (3, True)
     assert "evicted each other in a loop" in report.warnings[0]
-    advised = replace(policy, fair_sharing_strategies=("LessThanOrEqualToFinalShare",))
-    assert replay(case, advised).preemption_loops == 0
+
+
+def test_a_job_behind_one_that_would_close_a_loop_gets_its_turn():
+    jobs = job("large", 0, 9, 6, 2, "a"), job("small", 0, 1, 4, 1, "a"), job("rival", 1, 1, 5, 0, "b")
+    case = scenario(*jobs, job("twin", 1.5, 1, 5, 0, "b"), hardware=GpuNodes(1), quotas={"a": 4, "b": 4})
+    attempts = replay(case, replace(PATIENT, fair_sharing=True)).attempts
+    assert min(each.start for each in attempts if each.job == 3) == case.jobs[3].arrival
 
 
 @pytest.mark.parametrize(("backfill", "start"), [(False, 9), (True, 2)])
@@ -196,7 +206,10 @@ def test_no_job_is_left_waiting_that_the_scheduler_would_start(spec, policy, see
 
     def then_ask_about_everyone(self):
         admit_all(self)
-        assert not self._admit_one(self._backlog.waiting())
+        waiting = [self._waiting[job] for job in self._backlog.waiting()]
+        self._report_checkpoints()
+        turns = self._cluster.scheduler.cycle(waiting, self._now, explain=False)
+        assert all(waits(decision) for _, decision in turns)
 
     monkeypatch.setattr(_Replay, "_admit_all", then_ask_about_everyone)
     assert replay(spec.scenario(seed), policy).attempts

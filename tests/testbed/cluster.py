@@ -280,8 +280,10 @@ class Testbed:
         return Scheduler(self.policy, entities)
 
     async def fresh_decisions(self, *, each: bool = False) -> list[Decision]:
-        """Return what `plan` says of a snapshot taken now."""
+        """Return what `plan` says of a snapshot taken now, given the evictions that the leader remembers."""
         scheduler = await self.snapshot()
+        if leader := self.service.leader:
+            scheduler.evictions = leader.engine.scheduler.evictions
         return scheduler.plan(scheduler.pending(), int(time.time()), each=each)
 
     def cordon(self, node: str, unschedulable: bool = True) -> None:

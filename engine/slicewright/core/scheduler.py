@@ -21,11 +21,13 @@ from slicewright.core.index.node_table import MAX_RESOURCES
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptionsCache
 from slicewright.core.placement.flavors import with_flavors
+from slicewright.core.preemption.history import EvictionHistory
 from slicewright.core.quota.shares import share_of
 from slicewright.core.solver import Solve
 from slicewright.core.whatif.changes import Decide, Standing
 from slicewright.core.whatif.dry_run import DryRun
 from slicewright.core.whatif.growth import decide_added
+from slicewright.core.whatif.loop_guard import without_loop
 from slicewright.kernels import ResourceVector
 from slicewright.model import (
     Change,
@@ -34,6 +36,7 @@ from slicewright.model import (
     Entity,
     PodSet,
     Policy,
+    Preempt,
     TopologyRequest,
     Wait,
     Workload,
@@ -57,6 +60,8 @@ class Scheduler:
     ) -> None:
         self._index = Index(policy or Policy(), entities, remember)
         self._options_cache, self._kernels = FlavorOptionsCache(self._index), kernels
+        self.evictions = EvictionHistory(self._index.policy)
+        """The evictions that were really carried out. No decision closes a loop with them."""
         if not kernels or 0 < self.policy.budget_ms < 2 * solver.IMPORT_MS:
             solver.load()  # No decision could spare the time.
 
@@ -105,12 +110,23 @@ class Scheduler:
             error = f"it needs over {MAX_RESOURCES} kinds of resource, counting cpu, memory, pods and TPUs"
             workload = replace(workload, error=error)
         budget = index.policy.budget_ms if budget_ms is None else budget_ms
+        if workload.joins:
+            decision = self._decide(now, solve, explain, workload, budget)
+        else:
+            # The same as `_search`, whose call would cost the quickest decisions a few percent.
+            context = DecisionContext(index, workload, now, solve, budget, self._kernels)
+            decision = run_decision(context, self._options_cache, explain)
+        if type(decision.outcome) is Preempt and self.evictions:
+            again = partial(self._decide, now, solve, False)
+            return without_loop(index, self.evictions, workload, decision, now, budget, again)
+        return decision
+
+    def _decide(self, now: int, solve: Solve, explain: bool, workload: Workload, budget_ms: int) -> Decision:
+        search = partial(self._search, now, solve, explain)
         if workload.joins and not workload.error:
-            index.set_time(now)
-            return decide_added(index, workload, budget, partial(self._search, now, solve, explain))
-        # The same as `_search`, whose call would cost the quickest decisions a few percent.
-        context = DecisionContext(index, workload, now, solve, budget, self._kernels)
-        return run_decision(context, self._options_cache, explain)
+            self._index.set_time(now)
+            return decide_added(self._index, workload, budget_ms, search)
+        return search(workload, budget_ms)
 
     def _search(self, now: int, solve: Solve, explain: bool, workload: Workload, budget_ms: int) -> Decision:
         context = DecisionContext(self._index, workload, now, solve, budget_ms, self._kernels)

@@ -30,16 +30,18 @@ class CopyWorker(Worker):
     async def run_on_copy(
         self,
         method: Callable[[Scheduler], _Result],
-        policy: Policy,
+        original: Scheduler,
         entities: Sequence[Entity],
         seconds: float = LONGEST_SECONDS,
     ) -> _Result:
-        """Call `method`, which must be picklable, with a Scheduler over `entities`."""
+        """Call `method`, which must be picklable, with a Scheduler like `original`, over `entities`."""
         if self._in_flight >= MAX_COPIES:
             raise LimitError(f"{MAX_COPIES} calls for {self._role} are in flight already; try again")
         self._in_flight += 1
         try:
-            return await self.run(partial(_on_copy, method, policy, await _pack(entities)), seconds)
+            evictions = pickle.dumps(original.evictions)
+            task = partial(_on_copy, method, original.policy, evictions, await _pack(entities))
+            return await self.run(task, seconds)
         finally:
             self._in_flight -= 1
 
@@ -63,5 +65,9 @@ def _unpack(packed: bytes) -> Iterator[Entity]:
         yield from entities
 
 
-def _on_copy(method: Callable[[Scheduler], _Result], policy: Policy, packed: bytes) -> _Result:
-    return method(Scheduler(policy, list(_unpack(packed))))
+def _on_copy(
+    method: Callable[[Scheduler], _Result], policy: Policy, evictions: bytes, packed: bytes
+) -> _Result:
+    copy = Scheduler(policy, list(_unpack(packed)))
+    copy.evictions = pickle.loads(evictions)
+    return method(copy)

@@ -18,7 +18,7 @@ def has_left(before: Workload | None, after: Workload | None) -> bool:
         return True
     if before.admission == after.admission:
         return False
-    old, new = _nodes(before.admission), _nodes(after.admission)
+    old, new = nodes_of(before.admission), nodes_of(after.admission)
     return bool(old and new) and old.isdisjoint(new)
 
 
@@ -51,5 +51,5 @@ def without_departed(outcome: Fit | Preempt, departed: Collection[str], cluster:
     return Preempt(outcome.placement, victims, awaits) if victims or awaits else Fit(outcome.placement)
 
 
-def _nodes(admission: Admission) -> set[str]:
+def nodes_of(admission: Admission) -> set[str]:
     return {node for assignment in admission.assignments for node in assignment.nodes if node}

@@ -27,6 +27,7 @@ from slicewright.model import (
 )
 from slicewright.model.cluster import kind_of
 from slicewright.runtime.departures import has_left, is_recreated, names_to_leave, without_departed
+from slicewright.runtime.eviction_log import EvictionLog
 from slicewright.runtime.pod_nodes import Pod, PodNodes
 
 MAX_HOLDS = 10_000
@@ -75,6 +76,7 @@ class HoldStore:
         self.expired_count = 0
         self.has_changed = False
         """Whether anything has changed since the last revision."""
+        self.eviction_log = EvictionLog(scheduler)
         self._scheduler = scheduler
         self._cluster = scheduler.cluster
         self._expiries: list[tuple[float, str]] = []
@@ -193,6 +195,7 @@ class HoldStore:
             hold = record.hold
             if record.admitted is not None:
                 continue
+            self.eviction_log.note_departures(hold, left)
             departed = record.departed | left.intersection(names_to_leave(hold.outcome))
             outcome = without_departed(hold.outcome, departed, self._cluster)
             record.departed = departed.intersection(names_to_leave(outcome))
@@ -202,7 +205,7 @@ class HoldStore:
                 self._apply([record.hold])
 
     def _apply(self, changes: Sequence[Change]) -> None:
-        self._scheduler.apply(changes)
+        self.eviction_log.note_changes(self._scheduler.apply(changes))
         self.has_changed |= bool(changes)
 
     def _store(self, record: HoldRecord) -> HoldRecord:

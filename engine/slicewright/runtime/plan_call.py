@@ -127,7 +127,7 @@ class PlanCall(Pass):
         budget_ms = state.policy.budget_ms if options.budget_ms is None else options.budget_ms
         seconds = LONGEST_SECONDS + len(asked) * budget_ms / 1000
         decide = partial(options.decide_on_copy, asked, waiting)
-        decisions = await state.plan_worker.run_on_copy(decide, state.policy, entities, seconds)
+        decisions = await state.plan_worker.run_on_copy(decide, state.scheduler, entities, seconds)
         return PlanResult(decisions, warnings, revision)
 
     @contextmanager

@@ -111,6 +111,7 @@ class State:
         """Raise the revision if anything has changed."""
         if self.hold_store.has_changed:
             self.hold_store.has_changed = False
+            self.hold_store.eviction_log.close_revision(self.now())
             self.revision += 1
 
     def _deleted_with_holds(self, deletions: Sequence[Key], replace: bool) -> list[str]:

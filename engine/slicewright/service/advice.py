@@ -45,7 +45,7 @@ class AdviceCalls:
             subject = _subject(request, engine, update.workloads, now)
             entities, revision = list(engine.cluster), engine.revision
         ask = partial(_ask, method, subject, now, budget_ms)
-        found = await engine.advice_worker.run_on_copy(ask, engine.policy, entities)
+        found = await engine.advice_worker.run_on_copy(ask, engine.scheduler, entities)
         return found, engine.epoch, revision
 
 

@@ -80,6 +80,7 @@ class SimulatedCluster:
         changes: list[Change] = []
         for victim in outcome.victims if isinstance(outcome, Preempt) else ():
             changes += self._leave(job_of(victim.workload))
+            self.scheduler.evictions.record(workload, victim.workload, victim.reason, now)
         self._slices[number] = []
         for change in enacted:
             if isinstance(change, Workload):
@@ -90,6 +91,10 @@ class SimulatedCluster:
                 self._slices[number].append(change)
             changes.append(change)
         self.scheduler.apply(changes)
+
+    def finish(self, number: int) -> None:
+        self.scheduler.evictions.forget(self._running[number].name)
+        self.stop(number)
 
     def stop(self, number: int) -> None:
         self.scheduler.apply(self._leave(number))
@@ -118,9 +123,11 @@ class SimulatedCluster:
         slices: Iterable[Slice] = self.scheduler.cluster.slices.values()
         broken = [Drop(Slice, each.name) for each in slices if not partitions.isdisjoint(each.partition_ids)]
         self.scheduler.apply([*broken, replace(node, ready=False)])
+        self.scheduler.evictions.move_on()
 
     def repair(self, host: int) -> None:
         self.scheduler.apply([self._nodes[host]])
+        self.scheduler.evictions.move_on()
 
     def units(self, placement: Placement) -> list[int]:
         """Return the numbers of the cubes or GPU nodes that a placement uses."""

@@ -44,7 +44,7 @@ def summarise(scenario: Scenario, histories: Sequence[History]) -> Report:
         if run.preemption_loops:
             warnings.append(
                 f"{run.policy}: times that jobs evicted each other in a loop: {run.preemption_loops}; "
-                "a real cluster would evict more. Try fair sharing with LessThanOrEqualToFinalShare alone"
+                "a real cluster might evict more"
             )
     return Report(
         source=scenario.source,

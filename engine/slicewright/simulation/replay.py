@@ -51,12 +51,14 @@ def replay(
 def _ran_out_of_budget(decision: Decision) -> bool:
     """Return whether a decision is unproved for lack of time.
 
-    A wait that backfill causes does not count, as it may stay unproved however much time there is.
+    A wait for backfill or against a loop does not count, as it may stay unproved however much time there is.
     """
     if decision.proof.is_finished:
         return False
     reasons = decision.outcome.reasons if isinstance(decision.outcome, Wait) else ()
-    return all(reason.code is not WaitCode.RESERVED_FOR_EARLIER for reason in reasons)
+    return all(
+        reason.code not in (WaitCode.RESERVED_FOR_EARLIER, WaitCode.PREEMPTION_LOOP) for reason in reasons
+    )
 
 
 class _Replay:
@@ -128,6 +130,7 @@ class _Replay:
 
     def _arrive(self, job: int) -> None:
         self._reset_loop_detection()
+        self._cluster.scheduler.evictions.move_on()
         self._enqueue(job)
         self._schedule_arrival(job + 1)
 
@@ -138,7 +141,7 @@ class _Replay:
     def _finish(self, number: int) -> None:
         attempt = self._history.attempts[number]
         if not attempt.end_reason:
-            self._cluster.stop(attempt.job)
+            self._cluster.finish(attempt.job)
             self._end(attempt.job, EndReason.FINISHED)
             self._reset_loop_detection()
             self._on_finish()
@@ -182,11 +185,12 @@ class _Replay:
             self._history.preemption_loops += 1
 
     def _admit_all(self) -> None:
+        self._backlog.take_back()
         while (jobs := self._backlog.jobs_to_decide()) and self._admit_one(jobs):
             pass
 
     def _admit_one(self, jobs: list[int]) -> bool:
-        """Start the first job that can start. The order of the others may change with that."""
+        """Start or set aside the first job that can be. The order of the others may change with that."""
         self._report_checkpoints()
         scheduler = self._cluster.scheduler
         for workload, decision in scheduler.cycle(
@@ -199,6 +203,9 @@ class _Replay:
                 self._history.unproved_decisions += 1
             if isinstance(outcome, Fit | Preempt):
                 self._start(workload, decision, outcome)
+                return True
+            if any(reason.code is WaitCode.PREEMPTION_LOOP for reason in outcome.reasons):
+                self._backlog.set_aside(job_of(workload.name))
                 return True
             self._backlog.refused(job_of(workload.name))
         return False

@@ -17,7 +17,7 @@ _IGNORE_DISRUPTIONS = {"rules": [{"action": "Ignore", "onPodConditions": [{"type
 class Arrivals:
     """The cluster is small for its workloads, so that they wait, borrow and preempt."""
 
-    def __init__(self, random: Random) -> None:
+    def __init__(self, random: Random, *, has_one_strategy: bool) -> None:
         self._random, self._serial = random, itertools.count()
         self._resource = random.choice((GPU, GPU, TPU))
         self.has_gpus = self._resource == GPU
@@ -33,8 +33,7 @@ class Arrivals:
         self.queues = list(objects.queues(self._resource, **quotas)) if self._has_queues else []
         self.policy = Policy(
             fair_sharing=self._has_queues and random.random() < 0.3,
-            # With the other strategy too, queues may evict each other for ever: see docs/fair-sharing.md.
-            fair_sharing_strategies=("LessThanOrEqualToFinalShare",),
+            fair_sharing_strategies=Policy().fair_sharing_strategies[: 1 if has_one_strategy else 2],
             backfill=random.random() < 0.15,
         )
 

@@ -1,6 +1,5 @@
 """The invariants on gangs. `violations` lists what has gone wrong, and `owed` what has yet to come right."""
 
-import re
 import time
 from collections.abc import Callable
 
@@ -62,18 +61,6 @@ class SpentRetries:
         return [f"{gang_of(pod)} spent a retry on pod {name_of(pod)}" for pod in spent]
 
 
-def _would_loop(cluster: Testbed, name: str, outcome: object) -> bool:
-    """Whether the gang and one of its victims have each preempted the other, which no snapshot shows."""
-
-    def has_preempted(one: str, other: str) -> bool:
-        return any(re.search(f"for default/{one}[ +]", each) for each in cluster.events("Preempted", other))
-
-    victims = (
-        [each.workload.partition("/")[2] for each in outcome.victims] if isinstance(outcome, Preempt) else []
-    )
-    return any(has_preempted(name, each) and has_preempted(each, name) for each in victims)
-
-
 async def differences_from_plan(cluster: Testbed, gangs: Gangs) -> list[str]:
     """Return how a cluster at rest differs from what `plan` gives for its snapshot.
 
@@ -83,7 +70,7 @@ async def differences_from_plan(cluster: Testbed, gangs: Gangs) -> list[str]:
     found = [
         f"{name} does not run, but plan says {type(outcome).__name__}"
         for name, outcome in decisions.items()
-        if not isinstance(outcome, Wait) and not _would_loop(cluster, name.partition("+")[0], outcome)
+        if not isinstance(outcome, Wait)
         # It needs the victims of an earlier decision, which is judged by itself.
         if not (isinstance(outcome, Preempt) and outcome.awaits)
     ]

@@ -73,7 +73,7 @@ class _Run:
         # Every other seed has gangs that grow. They are drawn apart, so that the other runs stay as they are.
         self._growth_random, self._scale_ups = Random(f"growth {seed}"), 0 if seed % 2 else 6
         self._cluster, self._random, self._history = cluster, random, history
-        self._arrivals, self._gangs = Arrivals(random), Gangs(cluster)
+        self._arrivals, self._gangs = Arrivals(random, has_one_strategy=seed % 3 == 2), Gangs(cluster)
         self._disruptions = Disruptions(cluster, random, history.note)
         self._half_bound = HalfBoundGangs(cluster, self._gangs, lambda: self._disruptions.calm_at)
         self._evictions = VainEvictions(cluster, self._gangs)

@@ -34,6 +34,7 @@ _LASTING_CODES = {
     WaitCode.BEHIND_QUEUE_HEAD,
     WaitCode.QUOTA_SHORT,
     WaitCode.RESOURCE_QUOTA,
+    WaitCode.PREEMPTION_LOOP,
 }
 
 

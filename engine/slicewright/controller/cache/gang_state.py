@@ -102,8 +102,6 @@ class GangState:
     """Its owner may still be creating pods before this time."""
     may_preempt_at: float = 0.0
     """It may not preempt before this time."""
-    preempted_at: dict[str, float] = field(default_factory=dict)
-    """When it last preempted each gang, by name."""
     times_spared: int = 0
     spared_until: float = 0.0
     """It may not be chosen as a victim before this time."""

@@ -69,8 +69,7 @@ class Evictor:
         subject, preemptor_subject = state.gang.subject, preemptor.gang.subject
 
         def report() -> None:
-            self._recent.append(now := time.monotonic())
-            (preemptor.joins or preemptor).preempted_at[state.name] = now
+            self._recent.append(time.monotonic())
             lost = victim.lost_accelerator_seconds
             cost = f"({victim.reason.value}); {lost} accelerator-seconds of work are lost"
             log.info("preempted %s for %s %s", state.name, preemptor.name, cost)

@@ -11,8 +11,6 @@ from slicewright.controller.kinds import DISRUPTION_BUDGET
 from slicewright.model import Decision, Preempt, Victim, Workload
 from slicewright.runtime.cycle_call import is_new_start
 
-_LOOP_SECONDS = 3600
-
 
 class PreemptionLimits:
     """Who may not be a victim in one pass, and who may not preempt. Plans under way are left as they are."""
@@ -42,12 +40,6 @@ class PreemptionLimits:
             if victims and self.leaving != self._soon_gone:
                 self.leaving = self._soon_gone
                 return True
-            if other := next(
-                (each.workload for each in victims if self._is_loop(workload.joins or workload.name, each)),
-                "",
-            ):
-                self.barred[workload.name] = f"it and {other} have preempted each other within the last hour"
-                return True
             chosen += victims
             if victims and len(chosen) > most:
                 why = "it needs more victims than the policy's evictionsPerMinute allows within drainSeconds"
@@ -66,12 +58,6 @@ class PreemptionLimits:
             if state.gang.ours and not (state.gang.under_kueue or state.is_running or state.spared_until)
             if now - KILL_SECONDS < state.gang.grace_ends_at <= now + patience
         }
-
-    def _is_loop(self, name: str, victim: Victim) -> bool:
-        """Whether each has lately preempted the other. Kueue's rules let that go on for ever."""
-        states, since = self._cache.states, time.monotonic() - _LOOP_SECONDS
-        pairs = ((name, victim.workload), (victim.workload, name))
-        return all(states[one].preempted_at.get(other, since) > since for one, other in pairs)
 
     def _held_victims(self) -> list[Victim]:
         outcomes = (hold.outcome for hold in self._cache.engine.cluster.holds.values())

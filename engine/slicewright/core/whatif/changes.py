@@ -7,6 +7,7 @@ from typing import Protocol, TypeAlias
 
 from msgspec.structs import replace
 
+from slicewright.core.preemption.history import EvictionHistory
 from slicewright.model import (
     Change,
     Cluster,
@@ -32,6 +33,8 @@ Standing: TypeAlias = Sequence[tuple[bool, Fraction | float]]
 
 class SchedulerProtocol(Protocol):
     """The part of the Scheduler that the cycle and repair use. Importing the class would be circular."""
+
+    evictions: EvictionHistory
 
     @property
     def policy(self) -> Policy: ...

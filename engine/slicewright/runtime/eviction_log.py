@@ -1,0 +1,128 @@
+"""Keeps the Scheduler's history of evictions, from the lasting changes to the cluster."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from slicewright.core.scheduler import Scheduler
+from slicewright.model import (
+    Change,
+    Cluster,
+    ClusterQueue,
+    Cohort,
+    Drop,
+    Hold,
+    Node,
+    Preempt,
+    VictimReason,
+    Workload,
+)
+from slicewright.model.cluster import kind_of
+from slicewright.runtime.departures import has_left, nodes_of
+
+_DRAIN_SECONDS = 900
+
+
+class _Stop(NamedTuple):
+    """A run that ended without a hold that names it, and whose workload waits again."""
+
+    nodes: set[str]
+    queue: str
+    at: int
+
+
+class EvictionLog:
+    """Tells an eviction from the end of a workload, one revision at a time.
+
+    A victim counts once it has left, so a plan or a hold that is given up leaves no trace. Where nobody takes
+    holds, as in shadow mode, a workload that waits again was evicted by the next to start on its nodes.
+    """
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler, self._cluster, self._history = scheduler, scheduler.cluster, scheduler.evictions
+        self._before: dict[tuple[type, str], Change] = {}
+        """What each entity that has changed was at the last revision."""
+        self._departures: list[tuple[Workload, str, VictimReason]] = []
+        self._stops: dict[str, _Stop] = {}
+
+    def note_changes(self, undo: Iterable[Change]) -> None:
+        """Take the result of `Scheduler.apply`, which has the earliest state of an entity last."""
+        earliest = {(kind_of(each), each.name): each for each in undo}
+        for key, each in earliest.items():
+            self._before.setdefault(key, each)
+
+    def note_departures(self, hold: Hold, left: Collection[str]) -> None:
+        victims = hold.outcome.victims if isinstance(hold.outcome, Preempt) else ()
+        self._departures += [(hold.workload, v.workload, v.reason) for v in victims if v.workload in left]
+
+    def close_revision(self, now: int) -> None:
+        changed, departures, self._before, self._departures = self._before, self._departures, {}, []
+        cluster, history = self._cluster, self._history
+        victims, started = {name for _, name, _ in departures}, list[Workload]()
+        for (kind, name), change in changed.items():
+            before = None if isinstance(change, Drop) else change
+            if kind is Workload and name not in victims:
+                assert before is None or isinstance(before, Workload)
+                if self._follow(name, before, after := cluster.workloads.get(name), now) and after:
+                    started.append(after)
+            elif kind is Hold and before is None and name in cluster.holds:
+                self._stops.clear()
+                if name not in cluster.workloads and name not in history:
+                    history.move_on()
+            elif kind is Node and before != cluster.nodes.get(name):
+                history.move_on()
+            elif kind in (ClusterQueue, Cohort):
+                known = cluster.cluster_queues if kind is ClusterQueue else cluster.cohorts
+                if before != known.get(name):
+                    history.clear()
+        for workload in started:
+            departures += self._displaced_by(workload, now)
+        for departure in departures:
+            history.record(*departure, now)
+
+    def _follow(self, name: str, before: Workload | None, after: Workload | None, now: int) -> bool:
+        """Note what has become of a workload that is no hold's victim. Return whether it has started."""
+        if after is None or (before and (before.queue, before.priority) != (after.queue, after.priority)):
+            if before:
+                self._history.forget(name)
+            self._stops.pop(name, None)
+        elif before is None:
+            if name not in self._history:
+                self._history.move_on()
+        elif after.admission is None and before.admission:
+            self._stops.pop(name, None)
+            self._stops[name] = _Stop(nodes_of(before.admission), before.admission.cluster_queue, now)
+        if not (self._stops and after and after.admission):
+            return False
+        self._stops.pop(name, None)
+        return not (before and before.admission and nodes_of(before.admission)) or has_left(before, after)
+
+    def _displaced_by(self, workload: Workload, now: int) -> list[tuple[Workload, str, VictimReason]]:
+        assert workload.admission
+        nodes, queue = nodes_of(workload.admission), workload.admission.cluster_queue
+        self._stops = {name: each for name, each in self._stops.items() if now < each.at + _DRAIN_SECONDS}
+        victims = [name for name, each in self._stops.items() if not nodes.isdisjoint(each.nodes)]
+        across = VictimReason.RECLAMATION
+        if victims and _borrows(self._cluster, queue):
+            is_fair = self._scheduler.policy.fair_sharing
+            across = VictimReason.FAIR_SHARING if is_fair else VictimReason.RECLAIM_WHILE_BORROWING
+        return [
+            (
+                workload,
+                name,
+                VictimReason.IN_CLUSTER_QUEUE if self._stops.pop(name).queue == queue else across,
+            )
+            for name in victims
+        ]
+
+
+def _borrows(cluster: Cluster, queue: str) -> bool:
+    if queue not in cluster.cluster_queues:
+        return False
+    used = Counter[tuple[str, str]]()
+    for each in cluster.workloads.values():
+        if each.admission and each.admission.cluster_queue == queue:
+            used.update(dict(each.admission.usage))
+    return any(
+        used[each.flavor, each.resource] > each.nominal for each in cluster.cluster_queues[queue].quotas
+    )
