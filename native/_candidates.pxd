@@ -54,6 +54,7 @@ cdef class Candidates:
     cdef readonly bint any_forbids_borrowing
 
     cdef int row_of(self, int holder) noexcept
+    cdef bint holds_contested(self, int holder) noexcept
     cdef int _protection_of(self, int queue, int lowest_with_room) noexcept
     cdef bint _is_exempt(self, Holder* holder) noexcept
     cdef int _add_if_candidate(self, int holder) except -1

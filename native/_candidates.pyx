@@ -98,6 +98,13 @@ cdef class Candidates:
         """Return the row of any number that Python passes as a holder, or -1 if it is no candidate."""
         return self.of_holder[holder] if 0 <= holder < self.holder_count else NONE
 
+    cdef bint holds_contested(self, int holder) noexcept:
+        cdef int entry
+        for entry in range(self.rights.contested.length):
+            if amount_in(charge_of(self.holders, holder), self.rights.contested.columns[entry]):
+                return True
+        return False
+
     cdef int _protection_of(self, int queue, int lowest_with_room) noexcept:
         """Return the protection of a queue's workloads, or -1 if none of them may be evicted.
 
@@ -148,10 +155,7 @@ cdef class Candidates:
                 return 0
             if forbids_borrowing and not rights.takes_without_borrowing:
                 return 0
-            for entry in range(rights.contested.length):
-                if amount_in(charge_of(self.holders, number), rights.contested.columns[entry]):
-                    break
-            else:
+            if not self.holds_contested(number):
                 return 0
         if holder.has_disruptions and self.has_budgets and not holder.evicting:
             pods = disruptions_of(self.holders, number)

@@ -13,9 +13,7 @@ from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
 from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, int_array
-from slicewright.kernels._candidates cimport (
-    FREE, OWN_QUEUE, PRIORITIES, SPARED, TAKEN, UNDECIDED, Candidate, Candidates,
-)
+from slicewright.kernels._candidates cimport SPARED, TAKEN, UNDECIDED, Candidates
 from slicewright.kernels._cost_curve cimport ChoiceLog, CostCurve, cost_at
 from slicewright.kernels._knapsack cimport Knapsack
 from slicewright.kernels._relaxation cimport Relaxation
@@ -29,7 +27,6 @@ cdef enum:
     MAX_SAVED_ENTRIES = 1 << 24
     SEARCH_NODE_STEPS = 200
     VICTIM_STEPS = 50
-    FAIR_SHARE_CHECK_STEPS = 50_000
 
 
 @cython.final
@@ -70,8 +67,6 @@ cdef class VictimSearch:
     cdef int64_t[::1] saved
     cdef int64_t[::1] unexplored_bound
     cdef int32_t[::1] spared
-    cdef int64_t branches
-    cdef object fair_share_check
 
     def __init__(self, Sites sites, VictimSet victim_set):
         self.sites, self.victim_set, self.candidates, self.choice_log = (
@@ -106,46 +101,24 @@ cdef class VictimSearch:
         cdef int position
         return [self.candidates.rows[members[position]].holder for position in range(count)]
 
-    def run(
-        self,
-        *,
-        bint within_nominal=False,
-        bint spare_own_queue=False,
-        forced=(),
-        dict floors={},
-        dict ceilings={},
-        int64_t branches=INT64_MAX,
-        fair_share_check=None,
-    ):
+    def run(self, *, bint within_nominal=False, forced=()):
         """Search for victims that are cheaper than the best so far.
 
         Return None if the search completes, and otherwise a lower bound on the sets that it did not reach.
 
         - `within_nominal` makes the preemptor end within its nominal quota. Without it, the candidates that
           forbid the preemptor to borrow are spared.
-        - `spare_own_queue` spares the preemptor's own queue, apart from candidates that cost nothing.
         - `forced` lists holders that every answer includes. If one is no candidate, there is no answer.
-        - `floors` has, by (queue, column), the borrowing that only the queue's last victim may cut into.
-        - `ceilings` has, by column, the most that the preemptor's queue may end up borrowing.
-        - `branches` limits how often the search branches.
-        - `fair_share_check` is called on each set that is otherwise permitted, with the set's usage out of
-          the ledger. To refuse the set, it returns the account that loses too much and that account's sibling
-          on the preemptor's side.
         """
         cdef int candidate, entry, holder
-        cdef Candidate* row
-        self.fair_share_check, self.saved_count, self.spared_count = fair_share_check, 0, 0
-        self.branches = branches
-        self.victim_set.reset(within_nominal, floors, ceilings)
+        self.saved_count = self.spared_count = 0
+        self.victim_set.reset(within_nominal)
         for entry in range(self.width):
             self.unexplored_bound[entry] = 0
         try:
             self._clear_domain_bounds()
             for candidate in range(self.candidates.count):
-                row = &self.candidates.rows[candidate]
-                if (row.forbids_borrowing and not within_nominal) or (
-                    spare_own_queue and row.protection == OWN_QUEUE and row.rank // PRIORITIES != FREE
-                ):
+                if self.candidates.rows[candidate].forbids_borrowing and not within_nominal:
                     self._spare(candidate)
             for holder in forced:
                 candidate = self.candidates.row_of(holder)
@@ -158,7 +131,6 @@ cdef class VictimSearch:
         finally:
             self.victim_set.undo_to(0)
             self._undo_spared_to(0)
-            self.fair_share_check = None
         return None
 
     cdef int _clear_domain_bounds(self) except -1:
@@ -179,9 +151,6 @@ cdef class VictimSearch:
             choice = self._examine(depth == 0)
             if choice == NONE:
                 break
-            self.branches -= 1
-            if self.branches < 0:
-                raise OutOfSteps
             self.victim_set.take(choice)
             if not self.victim_set.find_violators():
                 self._explore(depth + 1)
@@ -232,7 +201,7 @@ cdef class VictimSearch:
             return leading.underestimated
         if self.violator != NONE:
             return self.violator
-        return self._costliest(&leading.members[0], leading.count, NONE)
+        return self._costliest(&leading.members[0], leading.count)
 
     cdef inline bint _could_win(self, const int64_t* bound) noexcept:
         return compare(bound, &self.best.bound[0], self.width) < 0 if self.found else bound[0] != INT64_MAX
@@ -339,7 +308,7 @@ cdef class VictimSearch:
     cdef int _evaluate(self, Proposal proposal) except -1:
         """Keep the proposal if it is the best answer yet. If not, note its shortfalls and a `violator`."""
         cdef VictimSet victim_set = self.victim_set
-        cdef int position, violators, top, side = NONE, taken = victim_set.count
+        cdef int position, violators, taken = victim_set.count
         self.choice_log.spend((taken + proposal.count) * VICTIM_STEPS)
         for position in range(proposal.count):
             victim_set.take(proposal.members[position])
@@ -350,22 +319,11 @@ cdef class VictimSearch:
             and proposal.makes_room
             and self._could_win(&victim_set.cost[0])
         ):
-            refusal = None
-            if self.fair_share_check is not None:
-                self.choice_log.spend(FAIR_SHARE_CHECK_STEPS)
-                refusal = self.fair_share_check(self._holders(&victim_set.taken[0], victim_set.count))
-            if refusal is None:
-                self.found, self.best.count = True, victim_set.count
-                memcpy(&self.best.bound[0], &victim_set.cost[0], self.width * sizeof(int64_t))
-                memcpy(&self.best.members[0], &victim_set.taken[0], victim_set.count * sizeof(int32_t))
-            else:
-                top, side = refusal
+            self.found, self.best.count = True, victim_set.count
+            memcpy(&self.best.bound[0], &victim_set.cost[0], self.width * sizeof(int64_t))
+            memcpy(&self.best.members[0], &victim_set.taken[0], victim_set.count * sizeof(int32_t))
         victim_set.undo_to(taken)
-        self.violator = self._costliest(&victim_set.violators[0], violators, NONE)
-        if side != NONE:
-            self.violator = self._costliest(&proposal.members[0], proposal.count, top)
-            if not proposal.count:
-                self.violator = self._cheapest_under(side)
+        self.violator = self._costliest(&victim_set.violators[0], violators)
         return 0
 
     cdef inline int _costlier(self, int left, int right) noexcept:
@@ -373,15 +331,11 @@ cdef class VictimSearch:
             return right
         return left
 
-    cdef int _costliest(self, const int32_t* members, int count, int account) noexcept:
-        """Return the costliest undecided member, or -1. If an account is given, look only under it."""
+    cdef int _costliest(self, const int32_t* members, int count) noexcept:
+        """Return the costliest undecided member, or -1."""
         cdef int position, costliest = NONE
-        cdef Candidate* row
         for position in range(count):
-            row = &self.candidates.rows[members[position]]
-            if row.state == UNDECIDED and (
-                account == NONE or self.victim_set.ledger.is_under(row.queue, account)
-            ):
+            if self.candidates.rows[members[position]].state == UNDECIDED:
                 costliest = self._costlier(costliest, members[position])
         return costliest
 
@@ -393,16 +347,3 @@ cdef class VictimSearch:
                 costliest = self._costlier(costliest, candidate)
             allocation = self.sites.hosts.allocations[allocation].next_on_host
         return costliest
-
-    cdef int _cheapest_under(self, int account) noexcept:
-        """Return the cheapest candidate under the account that may be taken, or -1.
-
-        Only a victim on the preemptor's side of the tree can lower the preemptor's share.
-        """
-        cdef int candidate, cheapest = NONE
-        for candidate in range(self.candidates.count):
-            if self.victim_set.may_take(candidate):
-                if self.victim_set.ledger.is_under(self.candidates.rows[candidate].queue, account):
-                    if cheapest == NONE or self._costlier(cheapest, candidate) == cheapest:
-                        cheapest = candidate
-        return cheapest

@@ -2,7 +2,8 @@ from libc.stdint cimport int32_t, int64_t
 
 from slicewright.kernels._base cimport int128
 from slicewright.kernels._candidates cimport Candidates
-from slicewright.kernels._quota_ledger cimport QuotaLedger
+from slicewright.kernels._quota_ledger cimport QuotaCharge, QuotaLedger
+from slicewright.kernels._shares cimport FairShares
 
 cdef enum:
     MAX_SHORTFALLS = 16
@@ -21,11 +22,16 @@ cdef struct Shortfall:
     int entry
 
 
+cdef class ShareLimit:
+    cdef readonly QuotaCharge after_last, before_last
+
+
 cdef class VictimSet:
     cdef Candidates candidates
     cdef QuotaLedger ledger
     cdef bint within_nominal
-    cdef int64_t[::1] ceilings
+    cdef FairShares fair_shares
+    cdef dict share_limits
     cdef int32_t[::1] taken
     cdef int count, width
     cdef int64_t[::1] cost
@@ -35,10 +41,11 @@ cdef class VictimSet:
     cdef int64_t limit_tier, limit_cost
     cdef Shortfall shortfalls[MAX_SHORTFALLS]
 
-    cdef int reset(self, bint within_nominal, dict floors, dict ceilings) except -1
+    cdef int reset(self, bint within_nominal) except -1
+    cdef int128 _floor(self, int queue, int column) noexcept
     cdef void take(self, int candidate) noexcept
     cdef void undo_to(self, int count) noexcept
-    cdef void _book(self, int candidate, int sign) noexcept
+    cdef void book(self, int candidate, int sign) noexcept
     cdef void book_disruptions(self, int candidate, int sign) noexcept
     cdef bint budgets_allow(self, int candidate, bint is_taken) noexcept
     cdef int64_t disruptions(self, int candidate) noexcept
@@ -48,6 +55,8 @@ cdef class VictimSet:
     cdef bint may_take_together(self, const int32_t* members, int count) noexcept
     cdef bint _budgets_allow_together(self, const int32_t* members, int count) noexcept
     cdef int find_violators(self) noexcept
-    cdef bint _path_borrows(self, int candidate) noexcept
+    cdef bint _could_go_last(self, int candidate) noexcept
+    cdef bint path_borrows(self, int candidate) noexcept
+    cdef int top_of(self, int queue) noexcept
     cdef int find_shortfalls(self) noexcept
     cdef int128 deficit(self, Shortfall shortfall) noexcept

@@ -1,8 +1,9 @@
 """Tracks the victims that a search has taken, and checks them against the rules on whole sets.
 
 There are three rules. A victim in another queue may be evicted only while that queue and its cohorts borrow,
-up to the cohort that it shares with the preemptor. The preemptor's request must fit once all have gone. And
-no disruption budget may lose more pods than it allows.
+up to the cohort that it shares with the preemptor. Under fair sharing the highest of them must also keep its
+share. The preemptor's request must fit once all have gone. And no disruption budget may lose more pods than
+it allows.
 
 Taking a victim removes its usage from the shared ledger, so every search ends by putting all of them back.
 """
@@ -12,7 +13,7 @@ cimport cython
 from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int_array, saturated, struct_array
 from slicewright.kernels._candidates cimport OWN_QUEUE, TAKEN, UNDECIDED, Candidate
 from slicewright.kernels._holders cimport charge_of, disruptions_of
-from slicewright.kernels._quota_ledger cimport QuotaCharge, amount_in, balance_of
+from slicewright.kernels._quota_ledger cimport amount_in, balance_of
 
 
 cdef inline void add_to(Borrowing* borrowing, int128 usage) noexcept:
@@ -25,22 +26,31 @@ cdef inline bint still_borrows(Borrowing* borrowing) noexcept:
 
 
 @cython.final
+cdef class ShareLimit:
+    """What an account must still borrow of some resource, just after or just before its last victim."""
+
+    def __init__(self, QuotaCharge after_last, QuotaCharge before_last):
+        self.after_last, self.before_last = after_last, before_last
+
+
+@cython.final
 cdef class VictimSet:
     """A stack of the victims taken so far, with their total cost."""
 
     def __init__(self, Candidates candidates):
         self.candidates = candidates
         self.taken, self.violators, self.first_borrowing = int_array(4), int_array(4), int_array(4)
-        self.cost, self.ceilings = int_array(8), int_array(8)
+        self.cost, self.share_limits = int_array(8), {}
         self.borrowings = struct_array(sizeof(Borrowing), 8)
 
-    def allow(self, list holders, fair_share_check):
-        """Return whether these holders may be evicted together, and whether that frees enough quota.
+    def limit_shares(self, FairShares fair_shares, dict share_limits):
+        """Set the ShareLimit of each account that has one. They are the siblings of the preemptor's accounts."""
+        self.fair_shares, self.share_limits = fair_shares, share_limits
 
-        `VictimSearch.run` explains `fair_share_check`.
-        """
+    def allow(self, list holders):
+        """Return whether these holders may be evicted together, and whether that frees enough quota."""
         cdef int holder, candidate
-        self.reset(False, {}, {})
+        self.reset(False)
         try:
             for holder in holders:
                 candidate = self.candidates.row_of(holder)
@@ -48,17 +58,13 @@ cdef class VictimSet:
                     return False
                 self.within_nominal |= self.candidates.rows[candidate].forbids_borrowing
                 self.take(candidate)
-            return not (
-                self.find_violators()
-                or self.find_shortfalls()
-                or (fair_share_check and fair_share_check(holders))
-            )
+            return not (self.find_violators() or self.find_shortfalls())
         finally:
             self.undo_to(0)
 
-    cdef int reset(self, bint within_nominal, dict floors, dict ceilings) except -1:
-        """Start with nothing taken. `VictimSearch.run` explains the arguments."""
-        cdef QuotaCharge must_borrow = self.candidates.rights.must_borrow, request = self.candidates.rights.request
+    cdef int reset(self, bint within_nominal) except -1:
+        """Start with nothing taken. `VictimSearch.run` explains the argument."""
+        cdef QuotaCharge must_borrow = self.candidates.rights.must_borrow
         cdef int queue, entry, column, borrowings = 0
         cdef int128 slack
         self.ledger, self.within_nominal = self.candidates.holders.ledger, within_nominal
@@ -67,10 +73,6 @@ cdef class VictimSet:
             self.taken = grown(self.taken.base, self.candidates.count + 1)
             self.violators = grown(self.violators.base, self.taken.shape[0])
             self.cost = grown(self.cost.base, self.taken.shape[0])
-        if request.length > self.ceilings.shape[0]:
-            self.ceilings = grown(self.ceilings.base, request.length)
-        for entry in range(request.length):
-            self.ceilings[entry] = ceilings.get(request.columns[entry], NONE) if ceilings else NONE
         if self.ledger.accounts >= self.first_borrowing.shape[0]:
             self.first_borrowing = grown(self.first_borrowing.base, self.ledger.accounts + 1)
         for queue in range(self.ledger.accounts):
@@ -78,8 +80,8 @@ cdef class VictimSet:
             for entry in range(must_borrow.length if self.candidates.queue_protection[queue] != NONE else 0):
                 column = must_borrow.columns[entry]
                 slack = -self.ledger.headroom(queue, queue, column)
-                if floors and slack > 0:
-                    slack -= <int128> floors.get((queue, column), 0)
+                if slack > 0 and self.share_limits:
+                    slack -= self._floor(queue, column)
                 if slack > 0:
                     if borrowings == self.borrowings.shape[0]:
                         self.borrowings = grown(self.borrowings.base, borrowings + 1)
@@ -88,13 +90,25 @@ cdef class VictimSet:
         self.first_borrowing[self.ledger.accounts] = borrowings
         return 0
 
+    cdef int128 _floor(self, int queue, int column) noexcept:
+        """Return the borrowing that the queue must exceed before its last victim, for this column to count."""
+        cdef ShareLimit limit = self.share_limits.get(queue)
+        if limit is None:
+            return 0
+        cdef int resource = self.fair_shares.resource_of[column]
+        cdef int128 here = -self.ledger.headroom(queue, queue, column)
+        cdef int128 least = amount_in(limit.after_last, resource) or amount_in(limit.before_last, resource)
+        if not least:
+            return here
+        return max(<int128> 0, least - 1 - (self.fair_shares.borrowed(queue, resource) - here))
+
     cdef void take(self, int candidate) noexcept:
         cdef Candidate* row = &self.candidates.rows[candidate]
         row.state = TAKEN
         self.cost[row.tier] += row.cost
         self.taken[self.count] = candidate
         self.count += 1
-        self._book(candidate, -1)
+        self.book(candidate, -1)
         self.book_disruptions(candidate, -1)
 
     cdef void undo_to(self, int count) noexcept:
@@ -105,10 +119,10 @@ cdef class VictimSet:
             row = &self.candidates.rows[self.taken[self.count]]
             row.state = UNDECIDED
             self.cost[row.tier] -= row.cost
-            self._book(self.taken[self.count], 1)
+            self.book(self.taken[self.count], 1)
             self.book_disruptions(self.taken[self.count], 1)
 
-    cdef void _book(self, int candidate, int sign) noexcept:
+    cdef void book(self, int candidate, int sign) noexcept:
         cdef Candidate* row = &self.candidates.rows[candidate]
         self.ledger.book(row.queue, charge_of(self.candidates.holders, row.holder), sign)
 
@@ -219,7 +233,7 @@ cdef class VictimSet:
     cdef int find_violators(self) noexcept:
         """List in `violators` some victims that may not all go, and count them.
 
-        They overdraw a disruption budget, or break the borrowing rule in every order. The order is built
+        They overdraw a disruption budget, or break the rules on borrowing in every order. The order is built
         backwards: any victim that could have gone last is put back, until none can be.
         """
         cdef int position, others = 0, violators = 0, before = NONE
@@ -237,19 +251,33 @@ cdef class VictimSet:
         while violators != before:
             before = violators
             for position in range(violators - 1, -1, -1):
-                self._book(self.violators[position], 1)
-                if self._path_borrows(self.violators[position]):
+                if self._could_go_last(self.violators[position]):
                     violators -= 1
                     self.violators[position], self.violators[violators] = (
                         self.violators[violators], self.violators[position]
                     )
-                else:
-                    self._book(self.violators[position], -1)
         for position in range(violators, others):
-            self._book(self.violators[position], -1)
+            self.book(self.violators[position], -1)
         return violators
 
-    cdef bint _path_borrows(self, int candidate) noexcept:
+    cdef bint _could_go_last(self, int candidate) noexcept:
+        """Return whether this victim could have gone after all the others, and if so put its usage back."""
+        cdef int top = self.top_of(self.candidates.rows[candidate].queue) if self.share_limits else NONE
+        cdef ShareLimit limit = None if top == NONE else self.share_limits.get(top)
+        cdef bint is_fair = limit is None or self.fair_shares.reaches(top, limit.after_last)
+        self.book(candidate, 1)
+        if self.path_borrows(candidate) and (is_fair or self.fair_shares.reaches(top, limit.before_last)):
+            return True
+        self.book(candidate, -1)
+        return False
+
+    cdef int top_of(self, int queue) noexcept:
+        """Return the highest account that holds this other queue but not the preemptor's."""
+        while not self.ledger.is_under(self.candidates.rights.queue, self.ledger.parents[queue]):
+            queue = self.ledger.parents[queue]
+        return queue
+
+    cdef bint path_borrows(self, int candidate) noexcept:
         """Return whether the candidate's queue and cohorts all borrow, below the preemptor's cohorts."""
         cdef int account = self.candidates.rows[candidate].queue
         while not self.ledger.is_under(self.candidates.rights.queue, account):
@@ -274,11 +302,8 @@ cdef class VictimSet:
         cdef QuotaCharge request = self.candidates.rights.request
         cdef int queue = self.candidates.rights.queue, column = request.columns[shortfall.entry]
         cdef int128 limit = balance_of(self.ledger, shortfall.account, column).borrowing_limit
-        cdef int64_t ceiling = 0 if self.within_nominal else self.ceilings[shortfall.entry]
-        if self.ledger.parents[shortfall.account] == NONE:
+        if self.ledger.parents[shortfall.account] == NONE or (self.within_nominal and shortfall.account == queue):
             limit = 0
-        elif shortfall.account == queue and ceiling != NONE and (limit == NONE or ceiling < limit):
-            limit = ceiling
         if limit == NONE:
             return 0
         limit += self.ledger.headroom(queue, shortfall.account, column)

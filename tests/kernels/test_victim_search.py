@@ -1,4 +1,4 @@
-"""Compares Candidates, VictimSet and VictimSearch with the audit's rules and with trying every set."""
+"""Compares the kernels that choose victims with the audit's rules, Kueue's method and trying every set."""
 
 from itertools import combinations
 
@@ -9,9 +9,10 @@ from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptionsCache
 from slicewright.core.preemption.branch_and_bound import cheapest_victims
 from slicewright.core.preemption.context import PreemptionContext
+from slicewright.core.preemption.greedy import greedy_answer
 from slicewright.core.preemption.rights import why_cannot_preempt
 from slicewright.core.solver import Solution
-from slicewright.model import Policy, Victim, Wait
+from slicewright.model import Policy, Wait
 from tests.builders import NOW, job, rack, running
 from tests.oracle.costs import victim_cost
 from tests.oracle.placements import Placements
@@ -32,15 +33,13 @@ class Twins:
         self.plain = PlainAssignment(self.audit_context, flavors)
         has_room = any(Placements(self.audit_context, flavors, self.audit_context.draining))
         self.preemption = PreemptionContext(context, assignment, assignment.queue, has_room)
-        checked = map(self.plain.rules.as_victim, sorted(self.audit_context.admissions))
-        self.candidates = {each.workload: each for each in checked if isinstance(each, Victim)}
+        if self.preemption.tests_shares:
+            self.preemption.limit_shares(greedy_answer(self.preemption).taken)
+        self.candidates = self.plain.candidates
 
     def sets(self):
         sizes = range(1, len(self.candidates) + 1)
         return (set(names) for size in sizes for names in combinations(self.candidates, size))
-
-    def kernel_cost(self, names):
-        return self.preemption.costs([self.holder_of[name] for name in names])
 
     def cost(self, names):
         return victim_cost(self.audit_context.policy, [self.candidates[name] for name in names])
@@ -102,12 +101,7 @@ def test_the_search_finds_the_cheapest_permitted_set_that_makes_room(family):
             continue
         best = next(filter(twins.plain.place_after, sorted(twins.sets(), key=twins.cost)), None)
         holders, open_bound = cheapest_victims(preemption, preemption.assignment.gangs[0].relaxations[0], ())
-        if open_bound is not None:
-            # Only fair sharing leaves sets to the solver, however much time there is.
-            assert preemption.fair_share_check, seed
-            bounds = [open_bound] if holders is None else [open_bound, preemption.costs(holders)]
-            assert best is None or min(bounds) <= twins.kernel_cost(best), seed
-            continue
+        assert open_bound is None, seed
         assert (holders is None) == (best is None), seed
         if best:
             names = {preemption.victim(holder).workload for holder in holders}

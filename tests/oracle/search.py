@@ -32,6 +32,7 @@ from slicewright.model import (
 from slicewright.model.names import PODS
 from slicewright.model.workload import gangs_of
 from tests.oracle.costs import PlacementCost, victim_cost
+from tests.oracle.kueue_method import KueueAnswer, KueueMethod
 from tests.oracle.placements import Flavors, Placements
 
 _FIT, _RECLAIM, _PREEMPT = range(3)
@@ -147,8 +148,7 @@ class PlainAssignment:
             with self._quota_usage.without(victims):
                 if any(self._quota_usage.shortfalls(self._usage)):
                     return False
-        rules = self._rules(taken=victims)
-        return not any(rules.faults_of_set(victims)) and not any(budget_faults(self._context, victims))
+        return not any(self.rules.faults_of_set(victims)) and not any(budget_faults(self._context, victims))
 
     def place_after(self, victims: Set[str]) -> Placement | None:
         """Return a placement once these victims have gone, or None if they may not go or nothing fits."""
@@ -158,9 +158,7 @@ class PlainAssignment:
 
     def _cheapest(self) -> Iterator[Answer]:
         context, least = self._context, None
-        candidates = [
-            each for each in map(self.rules.as_victim, context.admissions) if isinstance(each, Victim)
-        ]
+        candidates = list(self.candidates.values())
         everyone = {*context.draining, *(victim.workload for victim in candidates)}
         # An eviction can break an affinity or a spread, so those two rule out no subset of the victims.
         if not any(Placements(context, self._flavors, everyone).unordered()):
@@ -179,8 +177,34 @@ class PlainAssignment:
                     return
 
     @cached_property
+    def candidates(self) -> dict[str, Victim]:
+        checked = map(self._rules(None).as_victim, self._context.admissions)
+        return {each.workload: each for each in checked if isinstance(each, Victim)}
+
+    @cached_property
+    def kueue(self) -> KueueAnswer:
+        """The run of Kueue's method, with a placement that misses nothing. It needs no right to preempt."""
+        context, rules = self._context, self._rules(None)
+        return KueueMethod(
+            context,
+            self.candidates,
+            lambda name: rules._classify(name)[0],
+            self._usage,
+            self._contested if self._quota_usage else set(),
+            lambda victims: any(Placements(context, self._flavors, {*victims, *context.draining})),
+        ).answer()
+
+    def kueue_victims(self) -> Set[str] | None:
+        """Return those whom Kueue would evict, which may be nobody, or None if it would wait."""
+        if any(queue_faults(self._context)) or any(flavor_faults(self._context, self._pod_sets)):
+            return None
+        if self.place_after(set()):
+            return set()
+        return self.kueue.victims if self.kueue.victims and self.allows(self.kueue.victims) else None
+
+    @cached_property
     def rules(self) -> PreemptionRules:
-        return self._rules(taken=None)
+        return self._rules(self.kueue.taken if self._context.policy.fair_sharing else None)
 
     def _rules(self, taken: Set[str] | None) -> PreemptionRules:
         if self._quota_usage is None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from slicewright.core.solver import Solution
 from slicewright.model import Fit, Preempt, Protection, VictimReason, Wait
-from tests.oracle.comparison import disagreements
+from tests.oracle.comparison import assignment_of, disagreements
 from tests.properties.families import EVERY_FAMILY, FAMILIES, scenario_with_optimum, seeds
 
 every_family = pytest.mark.parametrize("family", EVERY_FAMILY)
@@ -57,6 +57,20 @@ def test_the_greedy_order_is_valid_and_claims_nothing_false(family):
         scenario, right = scenario_with_optimum(family, seed)
         greedy = scenario._replace(policy=replace(scenario.policy, victim_order="greedy"))
         assert disagreements(greedy.audit_context(), greedy.decide(), right) == [], seed
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_greedy_order_evicts_whom_kueues_method_does(family):
+    compared = 0
+    for seed in seeds(60):
+        scenario, _ = scenario_with_optimum(family, seed)
+        greedy = scenario._replace(policy=replace(scenario.policy, victim_order="greedy"))
+        outcome = greedy.decide(budget_ms=0).outcome
+        if isinstance(outcome, Preempt) and outcome.victims:
+            expected = assignment_of(greedy.audit_context(), outcome).kueue_victims()
+            assert {each.workload for each in outcome.victims} == expected, seed
+            compared += 1
+    assert compared >= 5
 
 
 @every_family

@@ -10,13 +10,15 @@ from slicewright.kernels._cubes import CubeMasks
 from slicewright.kernels._demands import GangDemand, SliceDemand
 from slicewright.kernels._domains import DomainArrays
 from slicewright.kernels._gang_placer import GangPlacer
+from slicewright.kernels._greedy_search import GreedySearch
 from slicewright.kernels._holders import HolderTable
 from slicewright.kernels._hosts import HostTable, ResourceVector
 from slicewright.kernels._quota_ledger import QuotaCharge, QuotaLedger
+from slicewright.kernels._shares import FairShares
 from slicewright.kernels._sites import Sites
 from slicewright.kernels._slice_placer import SlicePlacer
 from slicewright.kernels._victim_search import VictimSearch
-from slicewright.kernels._victim_set import VictimSet
+from slicewright.kernels._victim_set import ShareLimit, VictimSet
 
 NONE = -1
 """The number that stands for no row, no account or no Slice."""
@@ -26,8 +28,10 @@ __all__ = [
     "Candidates",
     "CubeMasks",
     "DomainArrays",
+    "FairShares",
     "GangDemand",
     "GangPlacer",
+    "GreedySearch",
     "HolderTable",
     "HostTable",
     "OutOfSteps",
@@ -35,6 +39,7 @@ __all__ = [
     "QuotaCharge",
     "QuotaLedger",
     "ResourceVector",
+    "ShareLimit",
     "Sites",
     "SliceDemand",
     "SlicePlacer",

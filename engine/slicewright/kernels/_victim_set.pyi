@@ -1,11 +1,19 @@
-from collections.abc import Callable
-
 from slicewright.kernels._candidates import Candidates
+from slicewright.kernels._quota_ledger import QuotaCharge
+from slicewright.kernels._shares import FairShares
+
+class ShareLimit:
+    """What an account must still borrow of some resource, just after or just before its last victim."""
+
+    def __init__(self, after_last: QuotaCharge, before_last: QuotaCharge) -> None: ...
+    @property
+    def after_last(self) -> QuotaCharge: ...
+    @property
+    def before_last(self) -> QuotaCharge: ...
 
 class VictimSet:
     """The victims that a search has taken so far, checked against Kueue's quota rules."""
 
     def __init__(self, candidates: Candidates) -> None: ...
-    def allow(
-        self, holders: list[int], fair_share_check: Callable[[list[int]], tuple[int, int] | None] | None
-    ) -> bool: ...
+    def limit_shares(self, fair_shares: FairShares | None, share_limits: dict[int, ShareLimit]) -> None: ...
+    def allow(self, holders: list[int]) -> bool: ...

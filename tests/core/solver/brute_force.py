@@ -1,7 +1,6 @@
 """A reference solver, which states the rules of a Problem plainly and tries every answer."""
 
 from collections import Counter
-from fractions import Fraction
 from itertools import combinations, permutations, product
 
 from slicewright.core.solver.problem import NodeAnswer, NodeGangSpec, SliceAnswer
@@ -179,14 +178,13 @@ def _ancestry(rules, account):
     return [] if account is None else [account, *_ancestry(rules, rules.accounts[account].parent)]
 
 
-def _usage(rules, account, column, gone, *, admitted=False):
+def _usage(rules, account, column, gone):
     children = [at for at, each in enumerate(rules.accounts) if each.parent == account]
     if children:
-        usages = {at: _usage(rules, at, column, gone, admitted=admitted) for at in children}
+        usages = {at: _usage(rules, at, column, gone) for at in children}
         return sum(max(0, used - rules.accounts[at].kept[column]) for at, used in usages.items())
     left = sum(each.usage[column] for each in gone if each.account == account)
-    added = rules.request[column] if admitted and account == rules.queue else 0
-    return rules.accounts[account].usage[column] - left + added
+    return rules.accounts[account].usage[column] - left
 
 
 def _available(rules, index, column, gone):
@@ -210,27 +208,17 @@ def _is_legal_order(rules, order, everyone):
             quota = rules.accounts[account].quota
             if not any(_usage(rules, account, each, order[:step]) > quota[each] for each in rules.contested):
                 return False
-    for top, step in last_under.items() if rules.fair_sharing else ():
-        side = preemptor_ancestry[preemptor_ancestry.index(rules.accounts[top].parent) - 1]
-        ours = _share(rules, side, everyone, admitted=True)
-        passes = {
-            "LessThanOrEqualToFinalShare": ours <= _share(rules, top, everyone),
-            "LessThanInitialShare": ours < _share(rules, top, order[:step]),
-        }
-        if not any(passes[strategy] for strategy in rules.fair_sharing.strategies):
-            return False
-    return True
+    return all(
+        _borrows_any(rules, limit.account, limit.after_last, everyone)
+        or _borrows_any(rules, limit.account, limit.before_last, order[: last_under[limit.account]])
+        for limit in rules.share_limits
+        if limit.account in last_under
+    )
 
 
-def _share(rules, index, gone, *, admitted=False):
-    account, ratios = rules.accounts[index], [Fraction(0)]
-    for columns, lendable in zip(
-        rules.fair_sharing.resources, rules.fair_sharing.lendable[index], strict=True
-    ):
-        over = sum(
-            max(0, _usage(rules, index, at, gone, admitted=admitted) - account.quota[at]) for at in columns
-        )
-        if lendable > 0:
-            ratios.append(Fraction(over, lendable))
-    share = max(ratios)
-    return (share > 0 and not account.weight, share / (account.weight or 1))
+def _borrows_any(rules, index, amounts, gone):
+    quota = rules.accounts[index].quota
+    return any(
+        sum(max(0, _usage(rules, index, at, gone) - quota[at]) for at in columns) >= amount
+        for columns, amount in amounts
+    )

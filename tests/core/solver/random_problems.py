@@ -1,6 +1,5 @@
 """Small seeded Problems of every kind. `huge` ones have numbers that share no factor and overflow 64 bits."""
 
-from fractions import Fraction
 from random import Random
 
 from msgspec.structs import replace
@@ -8,7 +7,6 @@ from msgspec.structs import replace
 from slicewright.core.solver.problem import (
     AccountSpec,
     Candidate,
-    FairSharingRules,
     Host,
     Leader,
     NodeGangSpec,
@@ -16,11 +14,11 @@ from slicewright.core.solver.problem import (
     Pods,
     Problem,
     QuotaRules,
+    ShareLimit,
     SliceGangSpec,
 )
 
 BUDGET_MS = 60_000
-STRATEGIES = ("LessThanOrEqualToFinalShare", "LessThanInitialShare")
 TREES = (
     [None, 0, 0],
     [None, 0, 0, 0],
@@ -162,18 +160,20 @@ def quota_problem(draw, *, fair):
         children = [each for each in accounts.values() if each.parent == index]
         held = [each.usage for each in candidates if each.account == index]
         accounts[index] = _account(draw, parents[index], children, held)
-    fair_sharing = None
-    if fair:
-        lendable = tuple((draw.amount(0, 12), draw.amount(0, 12)) for _ in parents)
-        fair_sharing = FairSharingRules(
-            draw.choice([STRATEGIES, STRATEGIES[:1], STRATEGIES[1:]]), ((0, 1), (2,)), lendable
-        )
+    queue, limits = draw.choice(queues), []
+    side = queue
+    while fair and parents[side] is not None:
+        tops = [index for index, parent in enumerate(parents) if parent == parents[side] and index != side]
+        limits += [
+            ShareLimit(top, _share_amounts(draw), _share_amounts(draw)) for top in draw.some(tops, 0.8)
+        ]
+        side = parents[side]
     rules = QuotaRules(
         tuple(accounts[index] for index in range(len(parents))),
-        draw.choice(queues),
+        queue,
         (draw.amount(1, 3), draw.amount(0, 1), draw.amount(0, 2)),
         tuple(range(COLUMNS)) if fair else (0, *draw.some([1, 2], 0.5)),
-        fair_sharing,
+        tuple(limits),
     )
     hosts = tuple(Host(f"h{at}", (0,), ((at, (1,)),)) for at in range(len(candidates)))
     everywhere = tuple(range(len(hosts)))
@@ -190,10 +190,11 @@ def _account(draw, parent, children, held):
         limits.append(draw.amount(0, 4) if parent is not None and draw.chance(0.2) else None)
         lent = sum(max(0, child.usage[at] - child.kept[at]) for child in children)
         usage.append(lent if children else sum(row[at] for row in held) + draw.amount(0, 1))
-    weights = [0, 1, 1, 1, 2, Fraction(1, 3), Fraction(10**9 + 7, 10**9) if draw.huge else 3]
-    return AccountSpec(
-        parent, tuple(quota), tuple(kept), tuple(limits), tuple(usage), Fraction(draw.choice(weights))
-    )
+    return AccountSpec(parent, tuple(quota), tuple(kept), tuple(limits), tuple(usage))
+
+
+def _share_amounts(draw):
+    return tuple((columns, draw.amount(1, 4)) for columns in draw.some([(0, 1), (2,)], 0.7))
 
 
 FAMILIES = {

@@ -75,9 +75,7 @@ class Attempt:
             if assignment.queue is None or why_cannot_preempt(context, assignment):
                 return
             preemption = PreemptionContext(context, assignment, assignment.queue, self._has_room())
-            if not preemption.candidates.count or not all(
-                map(preemption.candidates.describe, preemption.forced)
-            ):
+            if not preemption.has_candidates:
                 return
             best = find_victims(preemption)
             self.method, self.proved = best.method, self.proved and best.is_proved

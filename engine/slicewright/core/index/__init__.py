@@ -12,7 +12,16 @@ from slicewright.core.index.pending import PendingIndex
 from slicewright.core.index.pods import PodIndex
 from slicewright.core.index.resource_quotas import ResourceQuotas
 from slicewright.core.quota import QuotaTree
-from slicewright.kernels import NONE, Candidates, GangPlacer, Sites, SlicePlacer, VictimSearch, VictimSet
+from slicewright.kernels import (
+    NONE,
+    Candidates,
+    GangPlacer,
+    GreedySearch,
+    Sites,
+    SlicePlacer,
+    VictimSearch,
+    VictimSet,
+)
 from slicewright.model import (
     Change,
     Cluster,
@@ -116,6 +125,7 @@ class Index:
         self.candidates = Candidates(fleet.holders)
         self.victim_set, self.sites = VictimSet(self.candidates), Sites(fleet.cubes.kernel, self.candidates)
         self.search = VictimSearch(self.sites, self.victim_set)
+        self.greedy = GreedySearch(fleet.cubes.kernel, self.victim_set, self.holder_index.workload_of)
         self.trial_flavors, self.trial_gangs, self.trial_members = (fleet.holders.add() for _ in range(3))
         """Temporary holders for the part of a workload that is placed so far, while the rest is tried."""
         self._quota_is_stale, self._columns = True, 0

@@ -11,13 +11,14 @@ from slicewright.core.constraints.rules import Classes
 from slicewright.core.index.node_table import Entries
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.solver import problem
+from slicewright.kernels import Sites
 from slicewright.model import PodSetPlacement
 
 NodeChoiceT = TypeVar("NodeChoiceT")
 """A node choice: the nodes picked for one gang, in the form that its kind of gang uses."""
 
-Relaxation: TypeAlias = Callable[[DecisionContext], None]
-"""A function that loads a relaxation of a gang into the kernels' victim search.
+Relaxation: TypeAlias = Callable[[DecisionContext, Sites], None]
+"""A function that lays out the Sites for a relaxation of a gang.
 
 A relaxation is a simpler demand that every placement of the gang also satisfies. So the cheapest victims for
 it cost no more than the cheapest victims for the gang.

@@ -14,7 +14,7 @@ from slicewright.core.index.node_table import Entries
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavors import FlavoredPodSet, classes_of
 from slicewright.core.placement.levels import Levels
-from slicewright.kernels import GangDemand, ResourceVector
+from slicewright.kernels import GangDemand, ResourceVector, Sites
 from slicewright.model import Layer
 
 PodsByRow: TypeAlias = list[tuple[int, int]]
@@ -91,12 +91,12 @@ class IdenticalPods:
         )
         return found
 
-    def load_relaxation(self, context: DecisionContext) -> None:
+    def load_relaxation(self, context: DecisionContext, sites: Sites) -> None:
         """Make these pods the demand that the kernels' victim search must find room for."""
         demand, refusals = self._demand, self.refusals
         if self.constraints and (unblocked := self.constraints.block(self.classes, refusals)):
             demand = self._demand_of(ResourceVector(self.entries + unblocked))
-        context.index.sites.lay_out_hosts(self.tree.kernel, demand, refusals)
+        sites.lay_out_hosts(self.tree.kernel, demand, refusals)
 
     def occupy(self, holder: int, pods_by_row: PodsByRow) -> None:
         for row, pods in pods_by_row:

@@ -29,7 +29,7 @@ from slicewright.core.placement.gang import (
 )
 from slicewright.core.placement.slice_plans import new_slice_name, reusable_slice, slices_to_delete
 from slicewright.core.solver import problem
-from slicewright.kernels import NONE, OutOfSteps, ResourceVector, SliceDemand
+from slicewright.kernels import NONE, OutOfSteps, ResourceVector, Sites, SliceDemand
 from slicewright.model import PodSetPlacement, Policy, SlicePlan, SliceRequest
 from slicewright.model.names import BLOCK_LABEL, CUBE_LEVEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS
 from slicewright.model.resources import MAX_QUANTITY
@@ -307,12 +307,12 @@ class SliceGang(Gang[SliceNodeChoice]):
             nodes.insert(0, nodes.pop(nodes.index(self._fleet.nodes.names[node_choice.leader])))
         return nodes if self.per_host == 1 else [node for node in nodes for _ in range(self.per_host)]
 
-    def _load_relaxation(self, context: DecisionContext) -> None:
+    def _load_relaxation(self, context: DecisionContext, sites: Sites) -> None:
         demand, usable = self.demand, self.usable(context)
         if self.constraints:
             refusals = self.constraints.refusals(self.on_every_host, self.requirements)
             demand = self._demand_of(self.entries + self.constraints.block(self.on_every_host, refusals))
-        context.index.sites.lay_out_slices(demand, usable)
+        sites.lay_out_slices(demand, usable)
 
     def _demand_of(self, entries: Entries) -> SliceDemand:
         shape = shape_number(self.request.shape)

@@ -28,9 +28,9 @@ class BestVictims:
         return self.lower_bound is None or (self.costs is not None and self.costs <= self.lower_bound)
 
     def offer(self, victims: list[int], method: Method, node_choices: NodeChoices | None = None) -> None:
-        """Keep a permitted set if it is the cheapest so far and leaves room."""
+        """Keep a permitted set if it is the cheapest so far and leaves room. Kueue's yields on a tie."""
         context, costs = self._context, self._context.costs(victims)
-        if self.costs is not None and costs >= self.costs:
+        if self.costs is not None and (costs, self.method is not Method.GREEDY) > (self.costs, False):
             return
         with context.index.fleet.holders.assumed_gone(victims):
             found = (
@@ -50,9 +50,12 @@ class BestVictims:
         """Drop the victims that are not needed."""
         if self.is_proved and all(map(self._context.cost, self.victims or ())):
             return
-        if self.victims and len(fewer := without_unneeded(self._context, self.victims)) < len(self.victims):
-            self.costs = None
-            self.offer(fewer, self.method)
+        # Kueue's answer has been through this already.
+        if self.victims and self.method is not Method.GREEDY:
+            fewer, node_choices = without_unneeded(self._context, self.victims)
+            if node_choices is not None and len(fewer) < len(self.victims):
+                self.costs = None
+                self.offer(fewer, self.method, node_choices)
         for holder in [each for each in self.victims or () if not self._context.cost(each)]:
             if self._context.decision.is_far_over_budget:
                 self._may_have_unneeded = True

@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeAlias
 from slicewright.core.index.holders import saved_at
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
-from slicewright.core.preemption.fair_sharing import FairShareCheck
+from slicewright.core.preemption.fair_sharing import queues_above_limit, share_limits
 from slicewright.core.preemption.rights import rights_of
 from slicewright.core.quota import Queue
+from slicewright.kernels import ShareLimit
 from slicewright.model import Phase, Protection, Tier, Victim, VictimReason
 
 TierCosts: TypeAlias = tuple[int, ...]
@@ -51,20 +52,44 @@ class PreemptionContext:
         self.candidates, quota = self.index.candidates, self.index.quota
         self.budgets_left = [] if ignore_budgets else self.index.budgets.left()
         """The pods that each disruption budget allows, by its number."""
-        self.candidates.collect(rights, quota.active_queues, self.budgets_left)
-        self.tiers = [tier for tier in self.candidates.tiers() if tier[0]]
+        self._collect(quota.active_queues)
         self.forced = [
             each for each in decision.must_leave if not self.index.fleet.hosts.all_assumed_gone((each,))
         ]
         """The holders that every set of victims must include."""
-        self.fair_share_check = None
-        """Set under fair sharing, unless the workload stays within its queue's nominal quota."""
-        if (
+        self.tests_shares = bool(
             rights.fair
             and queue.parent
             and not quota.ledger.has_room(queue.number, queue.number, rights.contested)
-        ):
-            self.fair_share_check = FairShareCheck(self.index, queue, rights.request)
+        )
+        """True under fair sharing, unless the workload stays within its queue's nominal quota."""
+        self.share_limits: dict[int, ShareLimit] = {}
+        self.index.victim_set.limit_shares(None, self.share_limits)
+
+    @property
+    def has_candidates(self) -> bool:
+        """Whether there are candidates, and all the forced victims are among them."""
+        return bool(self.candidates.count) and all(map(self.candidates.describe, self.forced))
+
+    def limit_shares(self, taken: int) -> None:
+        """Apply the fair-sharing test from now on, and drop the candidates that can never pass it.
+
+        The preemptor's shares are those that it has once the greedy search has taken so many candidates.
+        """
+        index, quota = self.index, self.index.quota
+        index.greedy.book(taken, -1)
+        try:
+            strategies = index.policy.fair_sharing_strategies
+            self.share_limits = share_limits(quota, self.queue, self.rights.request, strategies)
+        finally:
+            index.greedy.book(taken, 1)
+        index.victim_set.limit_shares(quota.fair_shares, self.share_limits)
+        if (queues := queues_above_limit(quota, self.share_limits)) != quota.active_queues:
+            self._collect(queues)
+
+    def _collect(self, queues: bytes) -> None:
+        self.candidates.collect(self.rights, queues, self.budgets_left)
+        self.tiers = [tier for tier in self.candidates.tiers() if tier[0]]
 
     def candidate_info(self, holder: int) -> CandidateInfo:
         described = self.candidates.describe(holder)
@@ -73,7 +98,7 @@ class PreemptionContext:
 
     def allows(self, victims: list[int]) -> bool:
         """Return whether these victims satisfy every rule other than room on the nodes."""
-        return self.index.victim_set.allow(victims, self.fair_share_check)
+        return self.index.victim_set.allow(victims)
 
     def disruptions(self, holder: int) -> dict[int, int]:
         """Return the pods that evicting the candidate takes from each disruption budget."""
@@ -114,7 +139,7 @@ class PreemptionContext:
         reason = VictimReason.RECLAMATION
         if protection is Protection.OWN_QUEUE:
             reason = VictimReason.IN_CLUSTER_QUEUE
-        elif self.fair_share_check:
+        elif self.tests_shares:
             reason = VictimReason.FAIR_SHARING
         elif protection is Protection.OTHER_QUEUE and not info.forbids_borrowing:
             reason = VictimReason.RECLAIM_WHILE_BORROWING

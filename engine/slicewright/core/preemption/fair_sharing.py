@@ -1,105 +1,72 @@
-"""The fair-sharing check, which applies to the final set of victims."""
+"""The fair-sharing test, as what each other branch of the cohort tree must go on borrowing.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+The test compares two children of the lowest cohort that a victim and the preemptor share. The preemptor's
+share is fixed before any victim is chosen. So no victim can lower it, and a permitted set stays permitted
+without any of its members.
+"""
 
-from slicewright.core.index import Index
-from slicewright.core.quota import Account, Queue
-from slicewright.core.quota.shares import Share, floors_for, share_of
-from slicewright.kernels import QuotaCharge
-from slicewright.model.resources import MAX_QUANTITY
+from collections.abc import Collection
+
+from slicewright.core.quota import Account, Queue, QuotaTree
+from slicewright.core.quota.shares import Share, share_of
+from slicewright.kernels import QuotaCharge, ShareLimit
+from slicewright.model.policy import Strategy
+
+_MORE_THAN_ANY_USAGE = 2**126
 
 
-class FairShareCheck:
-    """The check that a set of victims satisfies the policy's fair-sharing strategies.
+def share_limits(
+    quota: QuotaTree, queue: Queue, request: QuotaCharge, strategies: Collection[Strategy]
+) -> dict[int, ShareLimit]:
+    """Return the limit of each account that has one, given the preemptor's shares in the ledger now."""
+    with quota.on_trial(queue, request):
+        shares = [share_of(quota, side) for side in queue.lineage[:-1]]
+    limits = {}
+    for side, cohort, share in zip(queue.lineage, queue.lineage[1:], shares, strict=False):
+        if not share[1] and "LessThanOrEqualToFinalShare" in strategies:
+            continue
+        lendable, by_weight = cohort.lendable(quota.resources).values(), dict[object, ShareLimit]()
+        for top in cohort.children:
+            if top is not side:
+                if (weight := top.weight.as_integer_ratio()) not in by_weight:
+                    by_weight[weight] = _limit(share, top, lendable, strategies)
+                limits[top.number] = by_weight[weight]
+    return limits
 
-    It compares two children of the lowest cohort that a victim and the preemptor share. `top` is the child on
-    the victim's side, and `preemptor_branch(top)` is the one on the preemptor's.
-    """
 
-    def __init__(self, index: Index, queue: Queue, request: QuotaCharge) -> None:
-        self._quota, self._holders, self._ledger = index.quota, index.fleet.holders, index.quota.ledger
-        self._queue, self._request = queue, request
-        self._strategies = index.policy.fair_sharing_strategies
+def queues_above_limit(quota: QuotaTree, limits: dict[int, ShareLimit]) -> bytes:
+    """Return a flag for each account, set for the active queues whose branch could lose a victim."""
+    flags, shares = bytearray(quota.active_queues), quota.fair_shares
+    closed = [
+        quota.accounts[number]
+        for number, limit in limits.items()
+        if not (shares.reaches(number, limit.after_last) or shares.reaches(number, limit.before_last))
+    ]
+    for account in closed:
+        flags[account.number] = False
+        closed += account.children
+    return bytes(flags)
 
-    def __call__(self, victims: list[int]) -> tuple[int, int] | None:
-        """Return an account that loses too much and the one it was compared with, or None if all pass.
 
-        The victims' usage must already be out of the ledger.
-        """
-        by_top: dict[Account, list[int]] = {}
-        for victim in victims:
-            if path := self._path(victim):
-                by_top.setdefault(path[-1], []).append(victim)
-        for top, taken in by_top.items():
-            if not self.passes(top, taken):
-                return top.number, self.preemptor_branch(top).number
-        return None
+def compare_shares(quota: QuotaTree, queue: Queue, request: QuotaCharge, side: int, top: int) -> int:
+    """Return the sign of one account's share less another's, with the request admitted in the queue."""
+    with quota.on_trial(queue, request):
+        ours, theirs = share_of(quota, quota.accounts[side]), share_of(quota, quota.accounts[top])
+    return (ours > theirs) - (ours < theirs)
 
-    def passes(self, top: Account, victims: list[int]) -> bool:
-        """Return whether one of these victims could fairly have been the last to go.
 
-        They must all be under `top`, and their usage must be out of the ledger.
-        """
-        ours = self.share_with_request(self.preemptor_branch(top))
-        if "LessThanOrEqualToFinalShare" in self._strategies and ours <= share_of(self._quota, top):
-            return True
-        for last in victims if "LessThanInitialShare" in self._strategies else ():
-            with self._usage_changed([last], 1):
-                if ours < share_of(self._quota, top) and all(map(self._borrows, self._path(last))):
-                    return True
-        return False
-
-    def share_without(self, own_victims: list[int]) -> Share:
-        """Return the share of the preemptor's queue with these victims gone and the preemptor admitted."""
-        with self._usage_changed(own_victims, -1):
-            return self.share_with_request(self._queue)
-
-    def floors(self, ours: Share) -> dict[tuple[int, int], int]:
-        """Return, by (queue, column), the borrowing that each sibling queue keeps until its last victim.
-
-        This holds if the preemptor's queue ends with a share of at least `ours`.
-        """
-        siblings = (each for each in self._quota.queues.values() if each.parent is self._queue.parent)
-        return {
-            (sibling.number, column): floor
-            for sibling in siblings
-            if sibling is not self._queue
-            for column, floor in floors_for(self._quota, sibling, ours).items()
-        }
-
-    def ceilings(self, ours: Share) -> dict[int, int]:
-        """Return, by column, the most that the preemptor's queue can borrow with a share up to `ours`."""
-        assert self._queue.parent
-        resources, level = self._quota.resources, ours[1] * (self._queue.weight or 1)
-        return {
-            column: most
-            for resource, lendable in self._queue.parent.lendable(resources).items()
-            for column in resources[resource]
-            if lendable and (most := int(level * lendable)) <= MAX_QUANTITY
-        }
-
-    def preemptor_branch(self, top: Account) -> Account:
-        """Return the sibling of `top` that is, or contains, the preemptor's queue."""
-        return self._queue.path_from(top)[-1]
-
-    def share_with_request(self, account: Account) -> Share:
-        with self._quota.on_trial(self._queue, self._request):
-            return share_of(self._quota, account)
-
-    def _path(self, victim: int) -> tuple[Account, ...]:
-        return self._quota.accounts[self._holders.charge(victim)[0]].path_from(self._queue)
-
-    def _borrows(self, account: Account) -> bool:
-        return self._ledger.is_borrowing(account.number, self._quota.every_column)
-
-    @contextmanager
-    def _usage_changed(self, holders: list[int], sign: int) -> Iterator[None]:
-        """Temporarily add the holders' usage to the ledger, or remove it if `sign` is -1."""
-        for holder in holders:
-            self._ledger.book(*self._holders.charge(holder), sign)
-        try:
-            yield
-        finally:
-            for holder in holders:
-                self._ledger.book(*self._holders.charge(holder), -sign)
+def _limit(
+    share: Share, top: Account, lendable: Collection[int], strategies: Collection[Strategy]
+) -> ShareLimit:
+    """Return the borrowing at which `top` has this share, and that at which it has a higher one."""
+    weightless, level = share
+    after_last, before_last = [], []
+    for resource, amount in enumerate(lendable):
+        if not amount or (weightless and top.weight):
+            continue
+        whole, part = divmod(level * amount * (1 if weightless else top.weight), 1)
+        if "LessThanOrEqualToFinalShare" in strategies:
+            after_last.append((resource, min(max(1, whole + bool(part)), _MORE_THAN_ANY_USAGE)))
+        if "LessThanInitialShare" in strategies:
+            before_last.append((resource, min(whole + 1, _MORE_THAN_ANY_USAGE)))
+    return ShareLimit(QuotaCharge(after_last), QuotaCharge(before_last))

@@ -1,236 +1,143 @@
 """Kueue's greedy preemption.
 
-It takes candidates in order until the workload fits, and then gives back those that are not needed.
+It takes candidates in order until the workload fits, and then gives back those that are not needed. A kernel
+does both, judging room by the relaxations. Only if its answer leaves no real placement is it repeated with
+real placements.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
 
 from slicewright.core.placement.search import any_node_choices
+from slicewright.core.placement.solver_problem import NodeChoices
 from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.quota.shares import Share, share_of
-from slicewright.model import Phase, Protection
-
-_STEPS_PER_VICTIM = 30
+from slicewright.core.preemption.fair_sharing import compare_shares
+from slicewright.model import Protection
 
 
-class VictimTester:
-    """A check of whether sets of victims let the workload start.
+class GreedyAnswer(NamedTuple):
+    """The victims that Kueue's method finds, with a placement in the room that they leave."""
 
-    The last set tested stays assumed gone, so each test updates only the holders that differ.
+    victims: list[int] | None
+    node_choices: NodeChoices | None
+    taken: int
+    """How many candidates it had taken before its last victim, or in all if it found no room."""
+
+
+def greedy_answer(context: PreemptionContext) -> GreedyAnswer:
+    """Return Kueue's answer, whatever is left of the budget."""
+    search = context.index.greedy
+    for within_nominal in _attempts(context):
+        _start(context, within_nominal)
+        if search.shortest() is None:
+            continue
+        with _counting_room(context) as could_fit:
+            if not could_fit or (length := search.shortest()) is None:
+                continue
+            victims = search.fill_back(search.first(length), len(context.forced))
+        if (node_choices := _place_after(context, victims)) is None:
+            if (taken := _shortest_with_placement(context, length)) is None:
+                continue
+            length = len(taken)
+            # Kueue knows no pod constraints, so with them this is no longer its answer, and time counts.
+            victims, node_choices = _fill_back(context, taken, bool(context.assignment.constraints))
+        return GreedyAnswer(victims, node_choices, min(length - 1, search.kueue_length))
+    return GreedyAnswer(None, None, search.kueue_length)
+
+
+def without_unneeded(context: PreemptionContext, victims: list[int]) -> tuple[list[int], NodeChoices | None]:
+    """Return the victims without those that are not needed, and a placement if the kernels find one.
+
+    The most costly are given back first.
     """
+    infos = {holder: context.candidate_info(holder) for holder in victims if holder not in context.forced}
+    ordered = [*context.forced, *sorted(infos, key=lambda each: (-infos[each].tier, infos[each].cost))]
+    within_nominal = any(context.candidate_info(holder).forbids_borrowing for holder in victims)
+    context.index.greedy.start(within_nominal, ())
+    with _counting_room(context):
+        fewer = context.index.greedy.fill_back(ordered, len(context.forced))
+    if (node_choices := _place_after(context, fewer)) is None:
+        fewer, node_choices = _fill_back(context, ordered, True)
+    if within_nominal and not any(context.candidate_info(holder).forbids_borrowing for holder in fewer):
+        return without_unneeded(context, fewer)
+    return fewer, node_choices
 
-    def __init__(self, context: PreemptionContext) -> None:
-        self._context, self._hosts, self._assumed_gone = (
-            context,
-            context.index.fleet.hosts,
-            set[int](),
-        )
 
-    def leaves_room(self, victims: list[int]) -> bool:
-        self.assume_gone(set(victims))
-        return any_node_choices(self._context.decision, self._context.assignment) is not None
+def _attempts(context: PreemptionContext) -> tuple[bool, ...]:
+    """Return, for each of Kueue's attempts, whether the preemptor must end within its nominal quota."""
+    if not context.candidates.any_forbids_borrowing:
+        return (False,)
+    reclaims = any(protection == Protection.RECLAIMABLE for protection, _ in context.tiers)
+    borrows_first = reclaims or context.queue.spec.preemption.borrow_within_cohort != "Never"
+    return not borrows_first, borrows_first
 
-    def suffices(self, victims: list[int]) -> bool:
-        """Return whether these victims are permitted and leave room on the nodes."""
-        self._context.decision.spend(len(victims) * _STEPS_PER_VICTIM)
-        return self._context.allows(victims) and self.leaves_room(victims)
 
-    def only_those_in_the_way(self, victims: list[int]) -> list[int]:
-        """Return the victims on the nodes that the workload would take if they suffice, else all of them."""
-        self.assume_gone(set(victims))
-        assignment = self._context.assignment
-        node_choices = any_node_choices(self._context.decision, assignment)
-        in_the_way = self._hosts.holders_on(assignment.rows(node_choices) if node_choices else (), True)
-        fewer = [holder for holder in victims if holder in in_the_way]
-        return fewer if self.suffices(fewer) else victims
-
-    @property
-    def is_far_over_budget(self) -> bool:
-        return self._context.decision.is_far_over_budget
-
-    def assume_gone(self, victims: set[int]) -> None:
-        for holder in victims ^ self._assumed_gone:
-            self._hosts.set_assumed_gone(holder, holder in victims)
-        self._assumed_gone = victims
+def _start(context: PreemptionContext, within_nominal: bool) -> None:
+    search, quota, rights = context.index.greedy, context.index.quota, context.rights
+    search.start(within_nominal, context.forced)
+    if not (rights.fair and context.queue.parent):
+        search.order.reset()
+        return
+    strategies = context.index.policy.fair_sharing_strategies
+    search.order.reset(
+        quota.fair_shares,
+        partial(compare_shares, quota, context.queue, rights.request) if context.tests_shares else None,
+        "LessThanOrEqualToFinalShare" in strategies,
+        "LessThanInitialShare" in strategies,
+    )
 
 
 @contextmanager
-def victim_tester(context: PreemptionContext) -> Iterator[VictimTester]:
-    """Yield a VictimTester, and restore the holders that it assumed gone afterwards."""
-    tester = VictimTester(context)
-    try:
-        yield tester
-    finally:
-        tester.assume_gone(set())
+def _counting_room(context: PreemptionContext) -> Iterator[bool]:
+    """Have the kernel count room for the relaxations, and yield whether any victims could make it."""
+    search, assignment = context.index.greedy, context.assignment
+    lay_outs = [partial(each, context.decision) for gang in assignment.gangs for each in gang.relaxations]
+    if not assignment.constraints:
+        yield search.count_room(lay_outs)
+        return
+    with assignment.choosing_among(context.candidates.all_holders()):
+        yield search.count_room(lay_outs)
+    search.count_room(())
 
 
-def greedy_victims(context: PreemptionContext) -> list[int] | None:
-    """Return the victims that Kueue's order gives, or None if it finds no set that suffices."""
-    with victim_tester(context) as tester:
-        for order in _candidate_orders(context):
-            if (victims := _shortest_prefix(tester, order)) is not None:
-                return _fill_back(tester, victims)
-    return None
+def _place_after(context: PreemptionContext, victims: list[int]) -> NodeChoices | None:
+    with context.index.fleet.holders.assumed_gone(victims):
+        return any_node_choices(context.decision, context.assignment)
 
 
-def without_unneeded(context: PreemptionContext, victims: list[int]) -> list[int]:
-    """Return the victims without those that are not needed. The most costly are given back first."""
-    infos = {holder: context.candidate_info(holder) for holder in victims}
-    with victim_tester(context) as tester:
-        return _fill_back(tester, sorted(victims, key=lambda each: (-infos[each].tier, infos[each].cost)))
-
-
-def _candidate_orders(context: PreemptionContext) -> list[list[int]]:
-    """Return the orders in which to take candidates. The next is tried only if one finds no victims."""
-    ordered = sorted(context.candidates.all_holders(), key=lambda holder: _sort_key(context, holder))
-    if context.rights.fair:
-        return [_take_by_share(context, ordered)]
-    borrowing = [holder for holder in ordered if not context.candidate_info(holder).forbids_borrowing]
-    if len(borrowing) == len(ordered):
-        return [_take_in_order(context, ordered)]
-    reclaims = any(protection == Protection.RECLAIMABLE for protection, _ in context.tiers)
-    may_borrow = reclaims or context.queue.spec.preemption.borrow_within_cohort != "Never"
-    orders = [_take_in_order(context, each) for each in (borrowing, ordered)]
-    return orders if may_borrow else orders[::-1]
-
-
-def _sort_key(context: PreemptionContext, holder: int) -> tuple[bool, int, int, int, str, str]:
-    """Sort those being evicted first, then the least protected, the lowest priority and the newest."""
-    workload = context.index.holder_index.workload_of[holder]
-    assert workload.admission
-    is_running, protection = (
-        workload.admission.phase is Phase.RUNNING,
-        context.candidate_info(holder).protection,
-    )
-    return (
-        is_running,
-        protection,
-        workload.priority,
-        -workload.admission.reserved_at,
-        workload.uid,
-        workload.name,
-    )
-
-
-class _VictimSequence:
-    """Victims in the order that they are taken. Their usage stays out of the ledger until `finish`."""
-
-    def __init__(self, context: PreemptionContext) -> None:
-        self._context, self._quota, self._charge = (
-            context,
-            context.index.quota,
-            context.index.fleet.holders.charge,
-        )
-        self.taken: list[int] = []
-        self._budgets_left = context.budgets_left.copy()
-
-    def take(self, holder: int) -> bool:
-        """Take the holder, unless a disruption budget, its queue's nominal quota or fairness protects it."""
-        disruptions = self._context.disruptions(holder)
-        if disruptions and any(pods > self._budgets_left[each] for each, pods in disruptions.items()):
-            return False
-        queue, charge = self._charge(holder)
-        ledger, path = self._quota.ledger, self._quota.accounts[queue].path_from(self._context.queue)
-        if not all(ledger.is_borrowing(account.number, self._context.rights.must_borrow) for account in path):
-            return False
-        ledger.book(queue, charge, -1)
-        self.taken.append(holder)
-        if (
-            path
-            and self._context.fair_share_check
-            and not self._context.fair_share_check.passes(path[-1], [holder])
-        ):
-            ledger.book(queue, charge, 1)
-            self.taken.pop()
-            return False
-        for budget, pods in disruptions.items():
-            self._budgets_left[budget] -= pods
-        return True
-
-    def close(self) -> None:
-        """Put the usage of the taken holders back in the ledger."""
-        for holder in self.taken:
-            self._quota.ledger.book(*self._charge(holder), 1)
-
-
-def _take_in_order(context: PreemptionContext, ordered: list[int]) -> list[int]:
-    sequence = _VictimSequence(context)
-    with closing(sequence):
-        for holder in ordered:
-            sequence.take(holder)
-    return sequence.taken
-
-
-def _take_by_share(context: PreemptionContext, ordered: list[int]) -> list[int]:
-    """Order the candidates for fair sharing.
-
-    Each comes from the queue that is reached by following the highest share down from the root cohort.
-    """
-    quota, sequence, by_queue = (
-        context.index.quota,
-        _VictimSequence(context),
-        defaultdict[int, list[int]](list),
-    )
-    for holder in reversed(ordered):
-        by_queue[context.candidate_info(holder).queue].append(holder)
-
-    def shares_from_root(queue: int) -> list[Share]:
-        with quota.on_trial(context.queue, context.rights.request):
-            return [share_of(quota, account) for account in reversed(quota.accounts[queue].lineage[:-1])]
-
-    with closing(sequence):
-        shares = {queue: shares_from_root(queue) for queue in sorted(by_queue)}
-        while shares:
-            queue = max(shares, key=shares.__getitem__)
-            if sequence.take(by_queue[queue].pop()):
-                branch = quota.accounts[queue].lineage[-2:][0].number
-                shares.update(
-                    {each: shares_from_root(each) for each in shares if quota.ledger.is_under(each, branch)}
-                )
-            if not by_queue[queue]:
-                del shares[queue]
-    return sequence.taken
-
-
-def _shortest_prefix(tester: VictimTester, order: list[int]) -> list[int] | None:
-    """Return the shortest prefix of `order` that suffices, or None.
-
-    Room only grows as victims are added, so a binary search finds the first length with enough room.
-    """
-    too_few, enough = 0, 1
-    while not tester.leaves_room(order[:enough]):
-        if enough >= len(order):
+def _shortest_with_placement(context: PreemptionContext, at_least: int) -> list[int] | None:
+    """Return the shortest part of the kernel's sequence that leaves a placement, or None."""
+    too_few, step = at_least - 1, 1
+    while _place_after(context, taken := context.index.greedy.first(too_few + step)) is None:
+        if len(taken) < too_few + step:
             return None
-        too_few, enough = enough, 2 * enough
-    while enough - too_few > 1:
-        middle = (too_few + enough) // 2
-        too_few, enough = (too_few, middle) if tester.leaves_room(order[:middle]) else (middle, enough)
-    # Quota and fairness need not improve with each victim, so every length is tried while there is time.
-    length = min(enough, len(order))
-    while not tester.suffices(order[:length]):
-        if length == len(order):
+        too_few, step = len(taken), 4 * step
+    while len(taken) - too_few > 1:
+        middle = (too_few + len(taken)) // 2
+        if _place_after(context, taken[:middle]) is None:
+            too_few = middle
+        else:
+            taken = taken[:middle]
+    return taken
+
+
+def _fill_back(
+    context: PreemptionContext, victims: list[int], within_budget: bool
+) -> tuple[list[int], NodeChoices | None]:
+    """Give back each victim that a real placement can do without, from the last to the first."""
+    decision, assignment, placed = context.decision, context.assignment, list[NodeChoices]()
+
+    def in_the_way() -> set[int] | None:
+        if placed and within_budget and decision.is_over_budget:
             return None
-        length = min(len(order), 2 * length if tester.is_far_over_budget else length + 1)
-    return order[:length]
+        if (node_choices := any_node_choices(decision, assignment)) is None:
+            return None
+        placed.append(node_choices)
+        rows = assignment.rows(node_choices)
+        from_afar = assignment.constraints.depends_on(victims, rows) if assignment.constraints else set()
+        return context.index.fleet.hosts.holders_on(rows, True) | from_afar
 
-
-def _fill_back(tester: VictimTester, victims: list[int]) -> list[int]:
-    """Give back each victim that is not needed, from the last to the first.
-
-    Most can be given back, so a whole run is tried before its halves.
-    """
-    before = None
-    while before != len(victims):
-        before, runs = len(victims), [victims]
-        while runs:
-            if tester.is_far_over_budget:
-                return tester.only_those_in_the_way(victims)
-            run = runs.pop()
-            spared = set(run)
-            if tester.suffices(rest := [holder for holder in victims if holder not in spared]):
-                victims = rest
-            elif len(run) > 1:
-                runs += [run[: len(run) // 2], run[len(run) // 2 :]]
-    return victims
+    fewer = context.index.greedy.fill_back(victims, len(context.forced), in_the_way)
+    return fewer, placed[-1] if placed else None

@@ -1,12 +1,12 @@
 """The search for the cheapest permitted victims.
 
-The kernels go first. If their answer is not proved, Kueue's greedy order gives a fallback and the solver
-tries to improve on it.
+Kueue's greedy answer comes first, whatever the budget. The kernels then look for a cheaper one and for a
+proof, and the solver takes what they cannot prove.
 """
 
 from slicewright.core.preemption.best_victims import BestVictims
 from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.preemption.greedy import greedy_victims
+from slicewright.core.preemption.greedy import greedy_answer
 from slicewright.core.preemption.strategies import by_kernels, by_solver
 from slicewright.model import Method
 
@@ -16,23 +16,20 @@ def find_victims(context: PreemptionContext) -> BestVictims:
 
     The context must have candidates, and the workload must be unable to start without evicting some.
     """
-    decision, best = context.decision, BestVictims(context)
-    is_greedy = context.index.policy.victim_order == "greedy"
-    if decision.kernels and not is_greedy and by_kernels(context, best):
+    kernels, first = context.decision.kernels, greedy_answer(context)
+    if context.tests_shares:
+        context.limit_shares(first.taken)
+    best = BestVictims(context)
+    if not context.has_candidates:
+        best.raise_bound(None)
         return best
-    greedy_first = decision.kernels and best.victims is None
-    if greedy_first:
-        _by_greedy(context, best)
-    if is_greedy and decision.kernels:
-        return best
+    if kernels:
+        # Kueue's order has not judged the forced victims.
+        if first.victims is not None and (not context.forced or context.allows(first.victims)):
+            best.offer(first.victims, Method.GREEDY, first.node_choices)
+        if context.index.policy.victim_order == "greedy" or by_kernels(context, best):
+            return best
     if not best.is_proved:
         by_solver(context, best)
-    if decision.kernels and not greedy_first:
-        _by_greedy(context, best)  # So that an unproved answer is never worse than Kueue's.
     best.trim()
     return best
-
-
-def _by_greedy(context: PreemptionContext, best: BestVictims) -> None:
-    if not best.is_proved and (victims := greedy_victims(context)) is not None:
-        best.offer(victims, Method.GREEDY)

@@ -6,6 +6,7 @@ from slicewright.core.placement.solver_problem import placement_problem
 from slicewright.core.preemption.context import PreemptionContext, TierCosts
 from slicewright.core.quota import Account
 from slicewright.core.solver import problem
+from slicewright.kernels import QuotaCharge
 
 
 def victim_problem(context: PreemptionContext, budget_ms: int, to_beat: TierCosts | None) -> problem.Problem:
@@ -75,7 +76,6 @@ def _quota_rules(
             _quota_vector(account.kept, columns),
             tuple(map(account.borrowing_limit.get, columns)),
             tuple([ledger.usage(account.number, column) for column in columns]),
-            account.weight,
         )
         for account in in_tree
     ]
@@ -84,20 +84,25 @@ def _quota_rules(
         accounts[context.queue.number],
         _quota_vector(dict(context.rights.request.items()), columns),
         tuple([positions[column] for column, _ in context.rights.must_borrow.items()]),
-        _fair_sharing_rules(context, in_tree, positions) if context.fair_share_check else None,
+        _share_limits(context, accounts, positions),
     )
 
 
-def _fair_sharing_rules(
-    context: PreemptionContext, in_tree: list[Account], positions: dict[int, int]
-) -> problem.FairSharingRules:
-    resources = context.index.quota.resources
-    lendable = [
-        tuple(account.parent.lendable(resources).values()) if account.parent else (0,) * len(resources)
-        for account in in_tree
-    ]
-    flavors = tuple([tuple([positions[column] for column in columns]) for columns in resources.values()])
-    return problem.FairSharingRules(context.index.policy.fair_sharing_strategies, flavors, tuple(lendable))
+def _share_limits(
+    context: PreemptionContext, accounts: dict[int, int], positions: dict[int, int]
+) -> tuple[problem.ShareLimit, ...]:
+    resources = [*context.index.quota.resources.values()]
+
+    def by_flavors(amounts: QuotaCharge) -> tuple[tuple[tuple[int, ...], int], ...]:
+        return tuple(
+            (tuple(positions[column] for column in resources[resource]), amount)
+            for resource, amount in amounts.items()
+        )
+
+    return tuple(
+        problem.ShareLimit(accounts[number], by_flavors(limit.after_last), by_flavors(limit.before_last))
+        for number, limit in context.share_limits.items()
+    )
 
 
 def _quota_vector(by_column: dict[int, int], columns: list[int]) -> problem.QuotaVector:

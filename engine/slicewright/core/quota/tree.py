@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
-from slicewright.kernels import NONE, QuotaCharge, QuotaLedger
+from slicewright.kernels import NONE, FairShares, QuotaCharge, QuotaLedger
 from slicewright.model import (
     Cluster,
     ClusterQueue,
@@ -30,6 +30,9 @@ class Account:
         self.number, self.name, self.weight, self.parent = number, spec.name, spec.weight, parent
         self.lineage: tuple[Account, ...] = (self, *(parent.lineage if parent else ()))
         """This account and then the cohorts above it, up to the root."""
+        self.children: list[Account] = []
+        if parent:
+            parent.children.append(self)
         self.quota: dict[int, int] = {}
         """Its own nominal quota plus all that its children lend, by column."""
         self.kept: dict[int, int] = {}
@@ -115,6 +118,13 @@ class QuotaTree:
     @cached_property
     def every_column(self) -> QuotaCharge:
         return QuotaCharge([(column, 1) for column in self.columns.values()])
+
+    @cached_property
+    def fair_shares(self) -> FairShares:
+        """The shares as the kernels see them. A resource's number is its position in `resources`."""
+        lendable = [[*(each.parent or each).lendable(self.resources).values()] for each in self.accounts]
+        weights = [float(each.weight) for each in self.accounts]
+        return FairShares(self.ledger, [*self.resources.values()], weights, lendable)
 
     def charge(self, usage: Usage) -> QuotaCharge:
         totals: dict[int, int] = {}

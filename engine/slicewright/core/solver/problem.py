@@ -6,13 +6,10 @@ flavor-resource that matters to its quota.
 """
 
 from collections.abc import Callable, Hashable
-from fractions import Fraction
 from typing import Literal, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
-
-from slicewright.model.policy import Strategy
 
 Vector: TypeAlias = tuple[int, ...]
 QuotaVector: TypeAlias = tuple[int, ...]
@@ -156,17 +153,19 @@ class AccountSpec(Struct, frozen=True):
     borrowing_limit: tuple[int | None, ...]
     usage: QuotaVector
     """The current usage. A cohort's is the sum over its children of max(0, usage - kept)."""
-    weight: Fraction = Fraction(1)
 
 
-class FairSharingRules(Struct, frozen=True):
-    """The inputs of the fair-sharing check, which applies to the final set of victims."""
+class ShareLimit(Struct, frozen=True):
+    """The fair-sharing test of an account that loses victims. It passes if it borrows any of these amounts.
 
-    strategies: tuple[Strategy, ...]
-    resources: tuple[tuple[int, ...], ...]
-    """For each resource, the positions of its flavors in a QuotaVector."""
-    lendable: tuple[tuple[int, ...], ...]
-    """The amount that a share is measured against, by account and then by resource."""
+    Each amount comes with the positions in a QuotaVector of all the flavors of its resource.
+    """
+
+    account: int
+    after_last: tuple[tuple[tuple[int, ...], int], ...]
+    """The amounts that pass once its last victim has gone."""
+    before_last: tuple[tuple[tuple[int, ...], int], ...]
+    """The amounts that pass just before that."""
 
 
 class QuotaRules(Struct, frozen=True):
@@ -183,7 +182,7 @@ class QuotaRules(Struct, frozen=True):
     is, every account from its queue up to, but not including, the lowest cohort that it shares with `queue`
     borrows at one of these positions.
     """
-    fair_sharing: FairSharingRules | None = None
+    share_limits: tuple[ShareLimit, ...] = ()
 
 
 class Problem(Struct, frozen=True):

@@ -1,16 +1,11 @@
 """The quota constraints on a set of victims, one function each. They can be added in any order."""
 
-from collections.abc import Iterator
-from fractions import Fraction
 from itertools import pairwise
 
-from slicewright.core.solver.linear import ONE, ZERO, Linear, total
-from slicewright.core.solver.problem import FairSharingRules, Problem, QuotaRules
+from slicewright.core.solver.linear import ONE, total
+from slicewright.core.solver.problem import Problem
 from slicewright.core.solver.program import Program
-from slicewright.core.solver.quota_expressions import QuotaExpressions, QuotaVariables
-
-Ratio = tuple[Linear, int]
-"""The (borrowed, lendable) amounts of one resource."""
+from slicewright.core.solver.quota_expressions import QuotaVariables
 
 
 def fit_quota(program: Program, problem: Problem, quota: QuotaVariables) -> None:
@@ -75,27 +70,20 @@ def take_only_from_borrowers(program: Program, problem: Problem, quota: QuotaVar
 
 
 def keep_shares_fair(program: Program, problem: Problem, quota: QuotaVariables) -> None:
-    """Require each branch that loses a victim to pass a strategy against the preemptor's sibling branch."""
-    rules, fair_sharing = quota.rules, quota.rules.fair_sharing
-    if fair_sharing is None:
-        return
-    side_under = {parent: child for child, parent in pairwise(quota.preemptor_ancestry)}
-    for top, loses in quota.loses.items():
-        parent = rules.accounts[top].parent
-        if parent is None or (side := side_under.get(parent)) is None:
+    """Require each branch that loses a victim to go on borrowing as much as fair sharing asks."""
+    for limit in quota.rules.share_limits:
+        if (top := limit.account) not in quota.loses:
             continue
-        ours = _ratios(rules, fair_sharing, quota.admitted, side)
-        weights = (rules.accounts[side].weight, rules.accounts[top].weight)
-        ways: list[list[Linear]] = []
-        if "LessThanOrEqualToFinalShare" in fair_sharing.strategies:
-            ways += _ways_share_is_lower(
-                ours, _ratios(rules, fair_sharing, quota.after, top), *weights, margin=0
+        nominal = quota.rules.accounts[top].quota
+        ways = [
+            [total(state.above(top, column, nominal[column]) for column in columns) - amount]
+            for state, amounts in (
+                (quota.after, limit.after_last),
+                (quota.before_last[top], limit.before_last),
             )
-        if "LessThanInitialShare" in fair_sharing.strategies:
-            ways += _ways_share_is_lower(
-                ours, _ratios(rules, fair_sharing, quota.before_last[top], top), *weights, margin=1
-            )
-        program.require_any(ways, loses)
+            for columns, amount in amounts
+        ]
+        program.require_any(ways, quota.loses[top])
 
 
 QUOTA_RULES = (
@@ -105,40 +93,3 @@ QUOTA_RULES = (
     take_only_from_borrowers,
     keep_shares_fair,
 )
-
-
-def _ratios(
-    rules: QuotaRules, fair_sharing: FairSharingRules, state: QuotaExpressions, account: int
-) -> list[Ratio]:
-    """Return the account's ratio for each resource. The largest is its unweighted share."""
-    nominal = rules.accounts[account].quota
-    ratios = [
-        (total(state.above(account, column, nominal[column]) for column in columns), lendable)
-        for columns, lendable in zip(fair_sharing.resources, fair_sharing.lendable[account], strict=True)
-        if lendable > 0
-    ]
-    return ratios or [(ZERO, 1)]
-
-
-def _ways_share_is_lower(
-    ours: list[Ratio], theirs: list[Ratio], our_weight: Fraction, their_weight: Fraction, *, margin: int
-) -> Iterator[list[Linear]]:
-    """Yield sets of slacks, any one of which shows that our share is at most theirs.
-
-    With a `margin` of 1, our share must be strictly lower. A borrower of weight 0 ranks above all others, and
-    two such borrowers compare unweighted.
-    """
-    we_borrow_nothing = [0 - borrowed for borrowed, _ in ours]
-    if our_weight and not their_weight:
-        yield from ([borrowed - 1] for borrowed, _ in theirs)
-        if not margin:
-            yield we_borrow_nothing
-    elif their_weight and not our_weight:
-        yield from ([*we_borrow_nothing, borrowed - margin] for borrowed, _ in theirs)
-    else:
-        scale = Fraction(our_weight) / their_weight if their_weight else Fraction(1)
-        for their_part, their_whole in theirs:
-            yield [
-                their_part * (scale.numerator * whole) - part * (scale.denominator * their_whole) - margin
-                for part, whole in ours
-            ]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from slicewright.core.solver.linear import ONE, Linear, total, weighted
+from slicewright.core.solver.linear import Linear, total, weighted
 from slicewright.core.solver.problem import Problem, QuotaRules, QuotaVector
 from slicewright.core.solver.program import Program
 
@@ -68,13 +68,8 @@ class QuotaVariables:
         """For each of those accounts, a flag that is set if it loses any victim."""
 
         leaving = {kind: count * -1 for kind, count in self.gone.items()}
-        arrival = (rules.queue, rules.request)
         self.after = QuotaExpressions(program, rules, leaving)
         """The usage with the victims gone."""
-        self.admitted = QuotaExpressions(
-            program, rules, {**leaving, arrival: ONE - self.gone.get(arrival, 0)}
-        )
-        """The usage with the victims gone and the preemptor admitted."""
         self.before_last = {
             account: QuotaExpressions(
                 program, rules, {kind: flag - self.gone[kind] for kind, flag in last.items()}

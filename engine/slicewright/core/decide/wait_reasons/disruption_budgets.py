@@ -3,7 +3,7 @@
 from slicewright.core.decide.wait_reasons.builder import WaitExplanation, count_of, join_names
 from slicewright.core.index.disruption_budgets import NEVER
 from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.preemption.greedy import greedy_victims
+from slicewright.core.preemption.greedy import greedy_answer
 from slicewright.model import WaitCode, WaitReason
 
 _BUDGETS_NAMED = 3
@@ -17,7 +17,7 @@ def explain_budgets(unlimited: PreemptionContext, explanation: WaitExplanation) 
     budgets, running = unlimited.index.budgets, unlimited.index.holder_index.workload_of
     if not budgets.exceeded_by(unlimited.candidates.all_holders()):
         return []
-    victims = sorted(greedy_victims(unlimited) or (), key=lambda holder: running[holder].name)
+    victims = sorted(greedy_answer(unlimited).victims or (), key=lambda holder: running[holder].name)
     exceeded, left = budgets.exceeded_by(victims), budgets.left()
     for number in sorted(exceeded, key=budgets.name_of)[:_BUDGETS_NAMED]:
         name, pods = budgets.name_of(number), exceeded[number] % NEVER
