@@ -3,7 +3,7 @@
 It does no I/O. The caller passes in the time and the function that runs the solver.
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import partial
 from math import inf
 
@@ -99,11 +99,13 @@ class Scheduler:
         solve: Solve = solver.solve,
         budget_ms: int | None = None,
         explain: bool = True,
+        reuse: Hashable = None,
     ) -> Decision:
         """Decide one workload as if no other were pending.
 
         This changes nothing, and does not audit the decision. A proved wait is remembered, for every
-        workload that asks for the same, until a change or the time could end it.
+        workload that asks for the same, until a change or the time could end it. Calls with the same `now`
+        that give the same value for `reuse` share their victims and unproved waits too.
         """
         index = self._index
         if not index.add_columns(workload, now):
@@ -115,7 +117,7 @@ class Scheduler:
         else:
             # The same as `_search`, whose call would cost the quickest decisions a few percent.
             context = DecisionContext(index, workload, now, solve, budget, self._kernels)
-            decision = run_decision(context, self._options_cache, explain)
+            decision = run_decision(context, self._options_cache, explain, reuse)
         if type(decision.outcome) is Preempt and self.evictions:
             again = partial(self._decide, now, solve, False)
             return without_loop(index, self.evictions, workload, decision, now, budget, again)
@@ -149,9 +151,11 @@ class Scheduler:
         """
         trials = self._trials(now, solve, budget_ms)
         if decide:
-            return cycle.run(replace(trials, decide=decide), workloads, decide)
+            return cycle.run(replace(trials, reuse=object(), decide=decide), workloads, decide)
         return cycle.run(
-            trials, workloads, partial(self.decide, solve=solve, budget_ms=budget_ms, explain=explain)
+            trials,
+            workloads,
+            partial(self.decide, solve=solve, budget_ms=budget_ms, explain=explain, reuse=trials.reuse),
         )
 
     def decide_in_turn(
@@ -171,8 +175,10 @@ class Scheduler:
 
     def _trials(self, now: int, solve: Solve, budget_ms: int | None) -> Trials:
         self._index.set_time(now)
-        decide = partial(self.decide, solve=solve, budget_ms=budget_ms, explain=False)
-        return Trials(self, self._index, now, budget_ms, decide)
+        # Another solver may answer the same problem otherwise when it is next asked.
+        reuse = solve if solve is solver.solve else object()
+        decide = partial(self.decide, solve=solve, budget_ms=budget_ms, explain=False, reuse=reuse)
+        return Trials(self, self._index, now, budget_ms, reuse, decide)
 
     def plan(
         self,

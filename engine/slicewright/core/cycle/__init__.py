@@ -2,12 +2,10 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 
-from msgspec.structs import replace
-
 from slicewright.core.cycle.kept_room import KeptRoomTracker
 from slicewright.core.cycle.order import in_queue_order, in_scheduling_order
-from slicewright.core.cycle.trials import Trials, sharing_unproved_waits
-from slicewright.core.decide.requests import request_of
+from slicewright.core.cycle.trials import Trials
+from slicewright.core.decide.remembered import request_of
 from slicewright.core.whatif.changes import Decide, placement_of
 from slicewright.core.whatif.pod_rules import follows_others, selects
 from slicewright.model import Cluster, Decision, Proof, Wait, WaitCode, WaitReason, Workload
@@ -21,7 +19,7 @@ def run(trials: Trials, workloads: Iterable[Workload], decide: Decide) -> Iterat
     It changes nothing. The caller may carry out each decision before it asks for the next. A workload
     that waits and has affinity to others comes last, since one of them may start after its turn.
     """
-    turns, decide = _Turns(trials), sharing_unproved_waits(trials.index, decide)
+    turns = _Turns(trials)
     started, followers = list[Workload](), list[tuple[Workload, Decision, int]]()
     for workload in in_scheduling_order(trials, workloads):
         decision = turns.behind_head(workload)
@@ -65,7 +63,7 @@ def decide_in_turn(trials: Trials, asked: Workload, others: Iterable[Workload], 
         elif not turns.behind_head(workload):
             request = request_of(trials.index, workload)
             key = request and (request, workload.pod_sets, backfill and workload.max_run_seconds)
-            if key not in can_start and _is_start(turns.take(workload, turns.trials.decide)) and key:
+            if key not in can_start and _is_start(turns.take(workload, trials.decide)) and key:
                 can_start.add(key)
             if behind := turns.behind_head(asked):
                 return behind
@@ -76,8 +74,8 @@ class _Turns:
     """What the turns so far mean for the next: the room that is kept, and the heads that block queues."""
 
     def __init__(self, trials: Trials) -> None:
-        self.trials = replace(trials, decide=sharing_unproved_waits(trials.index, trials.decide))
-        self.kept_room = KeptRoomTracker(self.trials)
+        self._now = trials.now
+        self.kept_room = KeptRoomTracker(trials)
         self._cluster, self._backfill = trials.scheduler.cluster, trials.scheduler.policy.backfill
         self._strict_heads: dict[str, str] = {}
 
@@ -87,7 +85,7 @@ class _Turns:
             return None
         queue, hold = self._cluster.queue_of(workload), self._cluster.holds.get(workload.name)
         head = self._strict_heads.get(queue.name) if queue else None
-        if not queue or not head or workload.error or (hold and hold.expires_at > self.trials.now):
+        if not queue or not head or workload.error or (hold and hold.expires_at > self._now):
             return None
         message = f'queue "{queue.name}" is StrictFIFO, and {head} waits at its head'
         wait = Wait(message, (WaitReason(WaitCode.BEHIND_QUEUE_HEAD, head),), (head,))
@@ -96,10 +94,8 @@ class _Turns:
 
     def take(self, workload: Workload, decide: Decide) -> Decision:
         """Decide the workload, and note what its wait means for those behind it."""
-        decision, alone = self.kept_room.known_refusal(workload), None
-        if decision is None:
-            alone = decide(workload, self.trials.now)
-            decision = self.kept_room.enforce(workload, alone)
+        alone = decide(workload, self._now)
+        decision = self.kept_room.enforce(workload, alone)
         if isinstance(decision.outcome, Wait):
             queue = self._cluster.queue_of(workload)
             if queue and queue.strict_fifo and _can_block_queue(self._cluster, workload, decision.outcome):

@@ -164,28 +164,26 @@ class Reservations:
             if outcome is None or isinstance(outcome, Wait):
                 yield workload
 
-    def _earliest(self, owners: Sequence[Workload]) -> dict[Workload, Reservation | None]:
-        """Return each owner's reservation, or None if it cannot start however long it waits."""
-        trials, memo = self._trials, self._trials.index.memo
-        facts = memo.facts()
-        found = {owner: facts.get(trials.key("reservation", owner)) for owner in owners}
-        unknown, unproved = [each for each in owners if trials.key("reservation", each) not in facts], set()
+    def _earliest(self, owners: Sequence[Workload]) -> dict[Workload, Reservation]:
+        """Return the reservations of those owners that can start if they wait long enough."""
+        trials = self._trials
+        found = {owner: trials.recall(("reservation", owner)) for owner in owners}
+        unknown = [owner for owner, known in found.items() if known is None]
+        unproved = set[Workload]()
 
         def starts(owner: Workload, last: ExpectedEnd) -> bool:
             decision = trials.decide(variant(owner, f"after {last[2]}"), trials.now)
-            if isinstance(start := decision.outcome, Fit | Preempt):
-                found[owner] = Reservation(owner, last, start, _spare_quota(trials, start.placement))
-                return True
             if not decision.proof.is_finished:
                 unproved.add(owner)
-            return False
+            if isinstance(start := decision.outcome, Fit | Preempt):
+                found[owner] = Reservation(owner, last, start, _spare_quota(trials, start.placement))
+            return isinstance(start, Fit | Preempt)
 
         if unknown:
             search_ends(trials, unknown, starts)
         for owner in unknown:
-            if owner not in unproved:
-                memo.add(trials.key("reservation", owner), found[owner])
-        return found
+            trials.remember(("reservation", owner), found[owner] or False, owner not in unproved)
+        return {owner: reservation for owner, reservation in found.items() if reservation}
 
 
 def _spare_quota(trials: Trials, placement: Placement) -> Usage:

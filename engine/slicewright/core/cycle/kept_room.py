@@ -8,7 +8,7 @@ from slicewright.core.cycle.backfill import Reservations
 from slicewright.core.cycle.missing_pods import MissingPods, missing_pods
 from slicewright.core.cycle.planned_gangs import PlannedGang
 from slicewright.core.cycle.trials import Trials
-from slicewright.core.decide.requests import request_of
+from slicewright.core.decide.remembered import request_of
 from slicewright.core.whatif.changes import placement_of, temporarily_applied, variant, victim_names
 from slicewright.core.whatif.pod_rules import infos_of, need_other_pods
 from slicewright.model import Change, Decision, Method, Preempt, Proof, Wait, WaitReason, Workload
@@ -33,7 +33,6 @@ class KeptRoom(Protocol):
 class _Refusal(NamedTuple):
     room: KeptRoom
     is_proved: bool
-    warnings: tuple[str, ...]
 
 
 class KeptRoomTracker:
@@ -50,21 +49,17 @@ class KeptRoomTracker:
             for name, hold in trials.index.holds.needing_other_pods.items()
         }
 
-    def known_refusal(self, workload: Workload) -> Decision | None:
-        """Return a wait if the same room has refused the same request in this state of the cluster."""
-        facts = self._trials.index.memo.facts()
-        # The rooms are worked out only for a request that is known to start but for them.
-        if self._trials.key("refused") not in facts or (key := self._key(workload)) not in facts:
-            return None
-        refusal = facts.get((key, self._rooms_key(workload, self._rooms(workload))))
-        return refusal and self._wait(workload, refusal)
-
     def enforce(self, workload: Workload, decision: Decision) -> Decision:
         """Return `decision` if it leaves all kept room alone, or else another placement or a wait."""
         if decision.proof.method is Method.HOLD or placement_of(decision) is None:
             return decision
         if rooms := self._rooms(workload):
-            decision = self._around(rooms, workload, decision)
+            key = self._key(rooms, workload, decision)
+            found = (key and self._trials.recall(key)) or self._around(rooms, workload, decision, key)
+            if isinstance(found, _Refusal):
+                message, reason = found.room.refusal(workload, self._trials.now)
+                return _wait(workload, message, reason, found.is_proved, decision.warnings)
+            decision = found
         placement, victims = placement_of(decision), victim_names(decision)
         if placement and victims and need_other_pods(infos_of(workload.pod_sets)):
             planned = PlannedGang(workload, placement)
@@ -85,9 +80,11 @@ class KeptRoomTracker:
         self._missing.update((room.owner.name, room) for room in missing)
         return [*missing, *self.reservations.made(), *self._planned.values()]
 
-    def _around(self, rooms: list[KeptRoom], workload: Workload, decision: Decision) -> Decision:
-        """Return the first decision that every room allows, avoiding more of them each time, or a wait."""
-        trials, warnings = self._trials, decision.warnings
+    def _around(
+        self, rooms: list[KeptRoom], workload: Workload, decision: Decision, key: Hashable | None
+    ) -> Decision | _Refusal:
+        """Return the first decision that every room allows, avoiding more of them each time."""
+        trials = self._trials
         avoided, first, is_proved = set[KeptRoom](), None, False
         while True:
             left: list[KeptRoom] = []
@@ -116,11 +113,10 @@ class KeptRoomTracker:
                 break
             if not self._holds_without_detour(workload, decision):
                 break
-        refusal = _Refusal(first, is_proved, warnings)
-        if decision.proof.is_finished and (key := self._key(workload)):
-            for each in (trials.key("refused"), key, (key, self._rooms_key(workload, rooms))):
-                trials.index.memo.add(each, refusal)
-        return self._wait(workload, refusal)
+        refusal = _Refusal(first, is_proved)
+        if key:
+            trials.remember(key, refusal, decision.proof.is_finished)
+        return refusal
 
     def _holds_without_detour(self, workload: Workload, decision: Decision) -> bool:
         # A detour makes the cluster look fuller, which can justify victims that the workload may not really
@@ -129,17 +125,14 @@ class KeptRoomTracker:
         is_doubtful = isinstance(decision.outcome, Preempt) or need_other_pods(infos_of(workload.pod_sets))
         return not (is_doubtful and violations(scheduler.cluster, scheduler.policy, workload, decision, now))
 
-    def _key(self, workload: Workload) -> Hashable | None:
-        request = request_of(self._trials.index, workload)
+    def _key(self, rooms: Sequence[KeptRoom], workload: Workload, decision: Decision) -> Hashable | None:
+        """Return a key that is equal for the workloads which these rooms treat alike."""
+        request, outlasted = (
+            request_of(self._trials.index, workload),
+            self.reservations.outlasted_by(workload),
+        )
         # An owner's rules may select labels that no running pod's do, and the request leaves those out.
-        return request and self._trials.key("refused", request, workload.pod_sets, workload.warnings)
-
-    def _rooms_key(self, workload: Workload, rooms: Sequence[KeptRoom]) -> Hashable:
-        return *rooms, self.reservations.outlasted_by(workload)
-
-    def _wait(self, workload: Workload, refusal: _Refusal) -> Decision:
-        message, reason = refusal.room.refusal(workload, self._trials.now)
-        return _wait(workload, message, reason, refusal.is_proved, refusal.warnings)
+        return request and ("refusal", request, workload.pod_sets, outlasted, *rooms, *victim_names(decision))
 
 
 def _wait(

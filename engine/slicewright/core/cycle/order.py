@@ -35,6 +35,7 @@ def in_scheduling_order(trials: Trials, workloads: Iterable[Workload]) -> Iterat
     """
     cluster, now = trials.scheduler.cluster, trials.now
     ordered = sorted(workloads, key=sort_key)
+    trials.index.memo.make_room_for(len(ordered))
     if holds := cluster.holds:
         held = {each.name for each in ordered if each.name in holds and holds[each.name].expires_at > now}
         yield from [workload for workload in ordered if workload.name in held]

@@ -1,15 +1,15 @@
 """The decision for one workload.
 
 A workload keeps its hold if that is still valid. Otherwise it gets the best outcome in any of its flavors, or
-the reasons why it waits. A proved wait is remembered.
+the reasons why it waits.
 """
 
 from collections.abc import Hashable
 
-from slicewright.core.decide.flavor_scan import UNEXPLAINED, scan_flavors
+from slicewright.core.decide.flavor_scan import scan_flavors
 from slicewright.core.decide.keep_hold import keep_hold
 from slicewright.core.decide.partial_admission import largest_admission
-from slicewright.core.decide.requests import request_of
+from slicewright.core.decide.remembered import recall, remember
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorOptions, FlavorOptionsCache
 from slicewright.core.placement.slice_plans import resolve_existing_slices
@@ -26,10 +26,11 @@ from slicewright.model import (
 )
 
 _PROVED = Proof(optimal=True)
-_UNKNOWN = None, None
 
 
-def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool) -> Decision:
+def decide(
+    context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool, reuse: Hashable = None
+) -> Decision:
     """Return the decision for the context's workload, and leave the index as it was."""
     workload, index = context.workload, context.index
     if workload.error:
@@ -42,7 +43,7 @@ def decide(context: DecisionContext, options_cache: FlavorOptionsCache, explain:
         if workload.name in index.holds.in_force or workload.name in index.holder_index.holder_of:
             decision = _decide_excluding_self(context, options_cache, explain)
         else:
-            decision = _decide_from_scratch(context, options_cache, explain)
+            decision = _decide_from_scratch(context, options_cache, explain, reuse)
     except InputError as error:
         return _invalid(workload, str(error))
     return decision.leaving_out(workload.unevaluated) if workload.unevaluated else decision
@@ -70,30 +71,18 @@ def _decide_excluding_self(
 
 
 def _decide_from_scratch(
-    context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool
+    context: DecisionContext, options_cache: FlavorOptionsCache, explain: bool, reuse: Hashable = None
 ) -> Decision:
     """Search for the workload's best outcome, without regard to any hold that it has."""
-    workload, index = context.workload, context.index
+    workload = context.workload
     flavor_options = options_cache.of(workload)
     if isinstance(flavor_options, Wait):
         return Decision(workload.name, flavor_options, _PROVED, workload.warnings)
-    # The key costs a quick fit several percent, so it is made only once there is a wait.
-    facts = index.memo.facts()
-    key = _wait_key(context) if facts else None
-    outcome, proof = facts.get(key, _UNKNOWN)
-    if outcome is None or (explain and outcome is UNEXPLAINED):
-        outcome, proof = _search(context, options_cache, flavor_options, explain)
-        if isinstance(outcome, Wait) and proof.optimal and (key := key or _wait_key(context)):
-            index.memo.add(key, (outcome, proof))
-    elif not explain:
-        outcome = UNEXPLAINED
-    return Decision(workload.name, outcome, proof, workload.warnings + flavor_options.warnings)
-
-
-def _wait_key(context: DecisionContext) -> Hashable | None:
-    """Return the key of the workload's wait. It has the budget, so that no answer depends on earlier ones."""
-    request = request_of(context.index, context.workload)
-    return request and (request, context.budget_ms)
+    answer = recall(context, explain, reuse)
+    if answer is None:
+        answer = _search(context, options_cache, flavor_options, explain)
+        remember(context, answer, reuse)
+    return Decision(workload.name, *answer, workload.warnings + flavor_options.warnings)
 
 
 def _search(

@@ -7,7 +7,7 @@ from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.search import PlacementResult, build_placement, place, place_by_kernels
 from slicewright.core.placement.solver_problem import NodeChoices
 from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.preemption.rights import why_cannot_preempt
+from slicewright.core.preemption.rights import must_borrow_but_may_not, why_cannot_preempt
 from slicewright.core.preemption.search import find_victims
 from slicewright.model import Bound, Fit, Method, Preempt, Victim, VictimReason
 
@@ -29,6 +29,7 @@ class Attempt:
         "_victims",
         "assignment",
         "bound",
+        "candidates",
         "method",
         "mode",
         "outcome",
@@ -43,6 +44,8 @@ class Attempt:
         self._drained_placement: PlacementResult | None = None
         """The result of placing the workload as if the draining workloads had left, once that is known."""
         self._victims: list[int] = []
+        self.candidates: dict[bool, list[int]] = {}
+        """The candidates that did not suffice, by whether the nodes were taken to have room without them."""
 
     def try_without_victims(self) -> None:
         """Look for room that is free now, and then for room that the draining workloads will free."""
@@ -74,7 +77,13 @@ class Attempt:
         with holders.assumed_gone(draining):
             if assignment.queue is None or why_cannot_preempt(context, assignment):
                 return
-            preemption = PreemptionContext(context, assignment, assignment.queue, self._has_room())
+            has_room = self._has_room()
+            preemption = PreemptionContext(context, assignment, assignment.queue, has_room)
+            if context.kernels and must_borrow_but_may_not(
+                preemption.rights, preemption.candidates, context.index.quota
+            ):
+                self.candidates[has_room] = preemption.candidates.all_holders()
+                return
             if not preemption.has_candidates:
                 return
             best = find_victims(preemption)

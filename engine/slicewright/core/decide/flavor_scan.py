@@ -32,7 +32,7 @@ def scan_flavors(
     for attempt in attempts:
         proved = proved and attempt.proved
     if best is None or best.outcome is None:
-        wait = explain_wait(context, flavor_options.assignments, proved) if explain else UNEXPLAINED
+        wait = explain_wait(context, flavor_options.assignments, attempts, proved) if explain else UNEXPLAINED
         return wait, Proof(proved, max(attempts, key=lambda each: not each.proved).method)
     is_bounded = not proved and isinstance(best.outcome, Preempt)
     return best.outcome, Proof(proved, best.method, best.bound if is_bounded else None)

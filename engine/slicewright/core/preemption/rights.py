@@ -4,7 +4,8 @@ from slicewright.core.index.holders import clamped
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.quota import Queue, QuotaTree
-from slicewright.kernels import PreemptionRights, QuotaCharge
+from slicewright.kernels import Candidates, PreemptionRights, QuotaCharge
+from slicewright.model import Protection
 
 _NONE, _ALL = -(2**62), 2**62
 
@@ -76,6 +77,17 @@ def rights_of(
     rights.min_run_seconds = policy.min_run_seconds
     rights.max_unsaved_seconds = _ALL if policy.max_unsaved_seconds is None else policy.max_unsaved_seconds
     return rights
+
+
+def must_borrow_but_may_not(rights: PreemptionRights, candidates: Candidates, quota: QuotaTree) -> bool:
+    """Return whether the workload needs to borrow, and may evict none of the candidates if it does.
+
+    That is the lot of most that wait in a queue which is over its quota, and it takes no search to see.
+    """
+    return all(
+        protection == Protection.OTHER_QUEUE and priority >= rights.borrow_below
+        for protection, priority in candidates.tiers()
+    ) and not quota.ledger.has_room(rights.queue, rights.queue, rights.request)
 
 
 def _is_owned(quota: QuotaTree, queue: Queue, column: int, amount: int) -> bool:

@@ -1,10 +1,11 @@
 """The explanation of why a workload waits, as a message and as structured reasons."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from slicewright.core.decide.amounts import format_amount
+from slicewright.core.decide.attempt import Attempt
 from slicewright.core.decide.wait_reasons.builder import BLOCKERS_NAMED, WaitExplanation, count_of, join_names
 from slicewright.core.decide.wait_reasons.nodes import explain_node_shortage
 from slicewright.core.decide.wait_reasons.pod_constraints import explain_closed_nodes, explain_own_rules
@@ -20,13 +21,19 @@ from slicewright.model import Wait, WaitCode, WaitReason, Workload
 _ASSIGNMENTS_EXPLAINED = 3
 
 
-def explain_wait(context: DecisionContext, assignments: Sequence[FlavorAssignment], proved: bool) -> Wait:
+def explain_wait(
+    context: DecisionContext,
+    assignments: Sequence[FlavorAssignment],
+    attempts: Sequence[Attempt],
+    proved: bool,
+) -> Wait:
     """Return a Wait that explains the first few flavor assignments and names the blocking workloads."""
     index, sentences = context.index, list[str]()
     reasons, blockers = list[WaitReason](), list[str]()
     with index.fleet.holders.assumed_gone(index.holder_index.draining()):
         for assignment in assignments[:_ASSIGNMENTS_EXPLAINED]:
-            explanation = _explain_assignment(context, assignment, proved)
+            known = next((each.candidates for each in attempts if each.assignment is assignment), {})
+            explanation = _explain_assignment(context, assignment, known, proved)
             flavors = dict.fromkeys(flavor for (flavor, _), _ in assignment.usage)
             sentences.append(
                 f"in {join_names(list(flavors))}: {explanation}" if len(assignments) > 1 else str(explanation)
@@ -51,7 +58,7 @@ def _fewest_pods(workload: Workload) -> int:
 
 
 def _explain_assignment(
-    context: DecisionContext, assignment: FlavorAssignment, proved: bool
+    context: DecisionContext, assignment: FlavorAssignment, candidates: Mapping[bool, list[int]], proved: bool
 ) -> WaitExplanation:
     """Explain what one flavor assignment lacks, and why preemption does not supply it."""
     explanation = WaitExplanation()
@@ -61,7 +68,13 @@ def _explain_assignment(
     is_short = _explain_quota(context, assignment, explanation)
     if (explanation.in_the_way or is_short) and not explanation.is_unresolvable:
         explain_preemption(
-            context, assignment, explanation, has_room=has_room, is_short=is_short, proved=proved
+            context,
+            assignment,
+            explanation,
+            candidates.get(has_room),
+            has_room=has_room,
+            is_short=is_short,
+            proved=proved,
         )
     return explanation
 

@@ -66,12 +66,11 @@ class WaitExplanation:
             self.add_conclusion(clause)
 
     def add_holders_on(self, context: DecisionContext, rows: Sequence[int] | NDArray[np.intp]) -> None:
-        """Add the running workloads on these node rows to `in_the_way`."""
-        index, rows = context.index, np.asarray(rows, dtype=np.intp)
-        holders = index.holder_index.running_on(rows)
+        """Add the workloads that run on these node rows, and are not draining, to `in_the_way`."""
+        holders = context.index.holder_index.running_on(np.asarray(rows, dtype=np.intp))
         self._in_order.append(holders)
-        gone = index.fleet.hosts.holders_on(rows.tolist(), assumed_gone=True)
-        self.in_the_way.update(set(holders) - gone if gone else holders)
+        gone = context.index.holder_index.draining()
+        self.in_the_way.update(set(holders).difference(gone) if gone else holders)
 
     def add_in_the_way(self, context: DecisionContext, holders: Iterable[int]) -> None:
         self._in_order.append(context.index.holder_index.by_name(set(holders)))

@@ -14,24 +14,30 @@ def explain_preemption(
     context: DecisionContext,
     assignment: FlavorAssignment,
     explanation: WaitExplanation,
+    candidates: list[int] | None,
     *,
     has_room: bool,
     is_short: bool,
     proved: bool,
 ) -> None:
-    """Conclude the explanation, and name the blockers. `is_short` says that quota is lacking."""
+    """Conclude the explanation, and name the blockers. `is_short` says that quota is lacking.
+
+    `candidates` are those of the search, if it has kept them.
+    """
     holders, in_the_way = context.index.holder_index, explanation.in_the_way
     running, cause = holders.workload_of, why_cannot_preempt(context, assignment)
     permitted, spared, bar = set[int](), set[int](), ""
     if not cause and assignment.queue:
         doubtful = holders.spared if is_short else holders.spared.intersection(in_the_way)
-        with holders.assumed_preemptible(doubtful):
-            candidates = PreemptionContext(context, assignment, assignment.queue, has_room).candidates
-        permitted = in_the_way.intersection(candidates.all_holders())
-        if context.workload.preemption_bar and (permitted or (is_short and candidates.count)):
+        if candidates is None or doubtful:
+            with holders.assumed_preemptible(doubtful):
+                collected = PreemptionContext(context, assignment, assignment.queue, has_room).candidates
+            candidates = collected.all_holders()
+        permitted = in_the_way.intersection(candidates)
+        if context.workload.preemption_bar and (permitted or (is_short and candidates)):
             permitted, bar = set(), f"it may not preempt: {context.workload.preemption_bar}"
         else:
-            spared = set(filter(candidates.describe, doubtful))
+            spared = doubtful.intersection(candidates) if doubtful else set()
     forbidden = in_the_way - permitted
     explanation.blockers = (
         explanation.first_names(context, spared & in_the_way, spared - in_the_way) if spared else []
