@@ -35,6 +35,17 @@ cdef class QuotaCharge:
         return [(self.columns[entry], self.amounts[entry]) for entry in range(self.length)]
 
 
+cdef inline void book_column(QuotaLedger ledger, int account, int column, int128 change) noexcept:
+    """Change an account's usage. A parent sees only what exceeds the quota that its child keeps for itself."""
+    cdef int128 before
+    cdef Balance* balance
+    while account != NONE and change:
+        balance = balance_of(ledger, account, column)
+        before = max(balance.usage, balance.kept)
+        balance.usage += change
+        account, change = ledger.parents[account], max(balance.usage, balance.kept) - before
+
+
 @cython.final
 cdef class QuotaLedger:
     """The quota, limits and usage of every queue and cohort, with a column for each flavor-resource."""
@@ -53,27 +64,18 @@ cdef class QuotaLedger:
         PyMem_Free(self.balances)
 
     def set_quota(self, int account, int column, int128 quota, int128 kept, borrowing_limit):
-        """Set an account's quota and limits in one column. Call this before anything is booked."""
+        """Set an account's quota and limits in one column. What is booked stays booked."""
         cdef Balance* balance = balance_of(self, account, column)
+        cdef int128 passed_up = max(<int128> 0, balance.usage - balance.kept)
         balance.quota, balance.kept = quota, kept
-        if borrowing_limit is not None:
-            balance.borrowing_limit = borrowing_limit
+        balance.borrowing_limit = NONE if borrowing_limit is None else borrowing_limit
+        book_column(self, self.parents[account], column, max(<int128> 0, balance.usage - kept) - passed_up)
 
     cpdef void book(self, int account, QuotaCharge charge, int sign) noexcept:
-        """Add usage if `sign` is 1, or remove it if it is -1.
-
-        A parent sees only the usage that exceeds the quota which its child keeps for itself.
-        """
-        cdef int entry, node
-        cdef int128 change, before
-        cdef Balance* balance
+        """Add usage if `sign` is 1, or remove it if it is -1."""
+        cdef int entry
         for entry in range(charge.length):
-            node, change = account, sign * charge.amounts[entry]
-            while node != NONE and change:
-                balance = balance_of(self, node, charge.columns[entry])
-                before = max(balance.usage, balance.kept)
-                balance.usage += change
-                node, change = self.parents[node], max(balance.usage, balance.kept) - before
+            book_column(self, account, charge.columns[entry], sign * charge.amounts[entry])
 
     cdef int128 headroom(self, int queue, int ancestor, int column) noexcept:
         """Return how much more `queue` could use before `ancestor`, which may be itself, starts to borrow."""

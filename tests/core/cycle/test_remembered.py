@@ -57,7 +57,7 @@ def backlog(count, **fields):
 def test_workloads_that_ask_for_the_same_share_one_search_and_a_second_pass_needs_none(work):
     scheduler = scheduler_of(full_rack(), backlog(20))
     first = scheduler.plan(scheduler.pending(), NOW)
-    assert work == dict.fromkeys(work, ["default/new0", "default/new1"])
+    assert work["searched"] == work["explained"] == ["default/new0", "default/new1"]
     scheduler.apply([job("arrival", queued_at=99), Drop(Workload, "default/new19")])
     assert scheduler.plan(scheduler.pending(), NOW + HOUR)[:19] == first[:19]
     assert len(work["searched"]) == 2

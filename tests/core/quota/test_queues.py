@@ -1,6 +1,7 @@
 """A workload finds its queue, and the tree of cohorts gives that queue the right quota and share."""
 
 from fractions import Fraction
+from random import Random
 
 import pytest
 from msgspec.structs import replace
@@ -103,3 +104,36 @@ def test_a_share_is_what_is_borrowed_of_what_can_be_lent_by_weight(weight, used,
     entities = flatten(queue("q", {GPU: 2}, cohort="all", weight=weight), cohort("all", {GPU: 10}))
     tree = Index(Policy(), [*entities, using("q", used)]).quota
     assert share_of(tree, tree.queues["q"]) == share
+
+
+def _balances(tree):
+    return [
+        (
+            tree.ledger.usage(each.number, column),
+            tree.ledger.available(each.number, column),
+            share_of(tree, each),
+        )
+        for each in tree.accounts
+        for column in tree.columns.values()
+    ]
+
+
+def test_a_change_of_amounts_keeps_the_tree_and_equals_one_built_from_scratch():
+    rng, cohorts = Random(0), [cohort("top", {GPU: 4}), cohort("left", {GPU: 0}, parent="top")]
+    queues = [
+        queue(name, {GPU: 4}, cohort=above)
+        for name, above in zip("xyz", ("left", "left", "top"), strict=True)
+    ]
+    index = Index(Policy(), flatten(cohorts, queues, using("x", 7), using("y", 2), using("z", 5)))
+    tree, cluster = index.quota, index.cluster
+    for _ in range(200):
+        spec = rng.choice([*cluster.cluster_queues.values(), *cluster.cohorts.values()])
+        lends, borrows = (rng.choice([None, 0, 1, 3]) for _ in range(2))
+        quota = replace(
+            spec.quotas[0], nominal=rng.randrange(9), lending_limit=lends, borrowing_limit=borrows
+        )
+        index.apply([replace(spec, quotas=(quota,))])
+        assert index.quota is tree
+        assert _balances(tree) == _balances(Index(Policy(), cluster).quota)
+    index.apply([replace(cluster.cluster_queues["x"], cohort="top")])
+    assert index.quota.queues["x"].parent.name == "top"

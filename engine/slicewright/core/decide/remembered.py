@@ -60,7 +60,7 @@ def _names_slices(outcome: Outcome) -> bool:
 
 
 def request_of(index: Index, workload: Workload) -> Hashable | None:
-    """Return a key that is equal for workloads that ask for the same, or None if this one is a case of its own.
+    """Return a key that is equal for workloads that ask for the same, or None for a case of its own.
 
     It names the fields that do not matter, so a new field of Workload counts until it is listed here.
     """

@@ -25,6 +25,8 @@ from slicewright.kernels import (
 from slicewright.model import (
     Change,
     Cluster,
+    ClusterQueue,
+    Cohort,
     DisruptionBudget,
     Entity,
     Hold,
@@ -160,5 +162,7 @@ class Index:
         elif kind in (LocalQueue, Namespace):
             self.pods.namespaces_changed()
             self.config_version += 1
-        else:
-            self._quota_is_stale = True
+        elif not self._quota_is_stale:
+            self._quota_is_stale = not (
+                isinstance(after, ClusterQueue | Cohort) and self.quota.change_amounts(after)
+            )

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from slicewright.kernels import NONE, FairShares, QuotaCharge, QuotaLedger
 from slicewright.model import (
     Cluster,
@@ -72,8 +74,8 @@ class Queue(Account):
 class QuotaTree:
     """The accounts of all queues and cohorts, and their ledger with a column for each flavor-resource.
 
-    It is rebuilt when a queue, cohort or flavor changes. A cluster without any ClusterQueue gets one queue,
-    whose name is empty.
+    It is rebuilt when a queue, cohort or flavor changes in more than its amounts. A cluster without any
+    ClusterQueue gets one queue, whose name is empty.
     """
 
     def __init__(self, cluster: Cluster, in_use: Iterable[FlavorResource] = ()) -> None:
@@ -125,6 +127,21 @@ class QuotaTree:
         lendable = [[*(each.parent or each).lendable(self.resources).values()] for each in self.accounts]
         weights = [float(each.weight) for each in self.accounts]
         return FairShares(self.ledger, [*self.resources.values()], weights, lendable)
+
+    def change_amounts(self, spec: ClusterQueue | Cohort) -> bool:
+        """Take in new quotas and limits. Return False, and change nothing, if more than those differ."""
+        account = (self.queues if isinstance(spec, ClusterQueue) else self._cohorts).get(spec.name)
+        if account is None or _without_amounts(spec) != _without_amounts(self._specs[account.number]):
+            return False
+        self._specs[account.number] = spec
+        if isinstance(account, Queue) and isinstance(spec, ClusterQueue):
+            account.spec = spec
+        for each in account.lineage:
+            self._set_quota(each)
+        for each in self.accounts:
+            each._lendable = None
+        vars(self).pop("fair_shares", None)
+        return True
 
     def charge(self, usage: Usage) -> QuotaCharge:
         totals: dict[int, int] = {}
@@ -183,6 +200,10 @@ class QuotaTree:
 
     def _set_quota(self, account: Account) -> None:
         """Enter the account's quota and limits in the ledger. Its children must be entered already."""
+        account.quota, account.kept, account.borrowing_limit = {}, {}, {}
+        for child in account.children:
+            for column, total in child.quota.items():
+                account.quota[column] = account.quota.get(column, 0) + total - child.kept.get(column, 0)
         own = {self.columns[each.flavor, each.resource]: each for each in self._specs[account.number].quotas}
         for column, quota in own.items():
             account.quota[column] = account.quota.get(column, 0) + quota.nominal
@@ -193,8 +214,10 @@ class QuotaTree:
         for column, total in account.quota.items():
             kept = account.kept.get(column, 0)
             self.ledger.set_quota(account.number, column, total, kept, account.borrowing_limit.get(column))
-            if account.parent:
-                account.parent.quota[column] = account.parent.quota.get(column, 0) + total - kept
+
+
+def _without_amounts(spec: ClusterQueue | Cohort) -> object:
+    return replace(spec, quotas=()), {(each.flavor, each.resource) for each in spec.quotas}
 
 
 def _inactive_reason(cluster: Cluster, queue: ClusterQueue) -> str:
