@@ -17,7 +17,9 @@ cdef class ChoiceLog:
     cdef int32_t[::1] items
     cdef int32_t[::1] pending
     cdef public int64_t steps_left
+    cdef double deadline  # By the thread's processor time, or 0 for none.
 
+    cdef void stop_in(self, double seconds) noexcept
     cdef int spend(self, int64_t steps) except -1
     cdef int link(self, int item, int left, int right) except -2
     cdef int list_items(self, int trace) except -1
@@ -43,3 +45,24 @@ cdef class CostCurve:
 
 cdef inline int64_t* cost_at(CostCurve curve, int amount) noexcept:
     return &curve.costs[<Py_ssize_t> amount * curve.width]
+
+
+cdef inline bint sum_is_less(
+    const int64_t* left, const int64_t* right, const int64_t* than, int width
+) noexcept:
+    cdef int entry
+    for entry in range(width):
+        if left[entry] + right[entry] != than[entry]:
+            return left[entry] + right[entry] < than[entry]
+    return False
+
+
+cdef inline void write_sum(const int64_t* left, const int64_t* right, int64_t* total, int width) noexcept:
+    cdef int entry
+    for entry in range(width):
+        total[entry] = left[entry] + right[entry]
+
+
+cdef inline int64_t entry_steps(int width) noexcept:
+    """Return the steps that it takes to add up and compare one cost vector."""
+    return 1 + width // 6

@@ -10,6 +10,7 @@ answer can therefore be read off without a second pass.
 
 cimport cython
 from libc.string cimport memcpy, memmove, memset
+from posix.time cimport CLOCK_THREAD_CPUTIME_ID, clock_gettime, timespec
 
 from slicewright.kernels._base cimport compare, grown, int_array, struct_array
 
@@ -22,6 +23,12 @@ cdef enum:
     PROGRESS_BITS = 18  # About a millisecond of steps.
 
 
+cdef double thread_seconds() noexcept:
+    cdef timespec now
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now)
+    return now.tv_sec + now.tv_nsec / 1e9
+
+
 @cython.final
 cdef class ChoiceLog:
     """The storage for the traces of several curves, and the budget of steps that those curves share."""
@@ -30,6 +37,10 @@ cdef class ChoiceLog:
         self.links = struct_array(sizeof(Link), 4)
         self.items = int_array(4)
         self.pending = int_array(4)
+
+    cdef void stop_in(self, double seconds) noexcept:
+        """Count the steps as used up once the thread has worked for this much longer."""
+        self.deadline = thread_seconds() + seconds
 
     cdef int spend(self, int64_t steps) except -1:
         self.steps_left -= steps
@@ -40,6 +51,8 @@ cdef class ChoiceLog:
                 pass
             if (report := on_progress.get()) is not None:
                 report()
+            if self.deadline and thread_seconds() > self.deadline:
+                raise OutOfSteps
         return 0
 
     cdef int link(self, int item, int left, int right) except -2:
@@ -74,22 +87,6 @@ cdef class ChoiceLog:
                 self.items[found] = link.item
                 found += 1
         return found
-
-
-cdef inline bint sum_is_less(
-    const int64_t* left, const int64_t* right, const int64_t* than, int width
-) noexcept:
-    cdef int entry
-    for entry in range(width):
-        if left[entry] + right[entry] != than[entry]:
-            return left[entry] + right[entry] < than[entry]
-    return False
-
-
-cdef inline void write_sum(const int64_t* left, const int64_t* right, int64_t* total, int width) noexcept:
-    cdef int entry
-    for entry in range(width):
-        total[entry] = left[entry] + right[entry]
 
 
 @cython.final
@@ -132,13 +129,13 @@ cdef class CostCurve:
             self.traces[amount] = trace
             amount -= 1
         self.reach = max(self.reach, top)
-        return self.choice_log.spend((top - amount + 1) * self.width)
+        return self.choice_log.spend((top - amount + 1) * entry_steps(self.width))
 
     cdef int add(self, int64_t gain, const int64_t* cost, int trace, int64_t highest=UNLIMITED) except -1:
         """Add an item that can be combined with what the curve holds, up to a total of `highest` units."""
         cdef int amount, before, top = min(self.reach + gain, self.limit, highest)
         self._reserve(top)
-        self.choice_log.spend((top + 1) * <int64_t> self.width)
+        self.choice_log.spend((top + 1) * entry_steps(self.width))
         for amount in range(top, 0, -1):
             before = max(0, amount - gain)
             if amount > self.reach or sum_is_less(
@@ -153,7 +150,7 @@ cdef class CostCurve:
         """Add, as alternatives to what the curve holds, each entry of `other` together with one item."""
         cdef int amount, before, top = min(other.reach + gain, self.limit)
         self._reserve(top)
-        self.choice_log.spend((top + 1) * <int64_t> self.width)
+        self.choice_log.spend((top + 1) * entry_steps(self.width))
         for amount in range(top, 0, -1):
             before = max(0, amount - gain)
             if amount > self.reach or sum_is_less(
@@ -176,7 +173,7 @@ cdef class CostCurve:
                 other.breakpoints[breakpoints] = from_other
                 breakpoints += 1
         self._reserve(top)
-        self.choice_log.spend((top + 1) * <int64_t> (min(breakpoints, self.reach + 1) + 1) * self.width)
+        self.choice_log.spend((top + 1) * entry_steps(self.width) * (min(breakpoints, self.reach + 1) + 1))
         for amount in range(top, 0, -1):
             while breakpoints > 1 and other.breakpoints[breakpoints - 2] >= amount:
                 breakpoints -= 1

@@ -46,12 +46,15 @@ cdef class Relaxation:
 
     cdef CostCurve solve(self, int domain)
     cdef bint is_split(self, int candidate) noexcept
-    cdef int64_t _cost_per_item(self, int candidate) noexcept
+    cdef int64_t cost_per_item(self, int candidate) noexcept
     cdef Occurrence* _occurrence(self, int candidate) noexcept
+    cdef int begin_count(self) except -1
+    cdef int count_on_host(self, int host) except -1
     cdef int _count_occurrences(self, int first, int end) except -1
-    cdef int _count_undecided(self, Site* site) noexcept
+    cdef int count_undecided(self, Site* site) noexcept
     cdef int _only_undecided(self, Site* site) noexcept
-    cdef int _list_on_host(self, int host) except -1
+    cdef int list_on_host(self, int host) except -1
+    cdef void sort_on_host(self, int count) noexcept
     cdef int64_t _free_units(self, int first, int end) noexcept
     cdef int _fill_curve(self, int first, int end, int rounding) except -1
     cdef int _add_items(self, CostCurve curve, int first, int end) except -1

@@ -58,9 +58,6 @@ cdef class Relaxation:
         position plus the number of candidates.
         """
         cdef int first = self.sites.domains[domain].first, end = self.sites.domains[domain].end
-        if self.victim_set.candidates.count >= self.occurrences.shape[0]:
-            self.occurrences = grown(self.occurrences.base, self.victim_set.candidates.count + 1)
-            self.cost = grown(self.cost.base, self.occurrences.shape[0])
         self.choice_log.spend((end - first) * SITE_STEPS)
         self._count_occurrences(first, end)
         self.most_items = self.sites.need
@@ -73,7 +70,7 @@ cdef class Relaxation:
         """Return whether the last bound divided the candidate's cost among several items."""
         return min(self.occurrences[candidate].items, self.most_items) > 1
 
-    cdef int64_t _cost_per_item(self, int candidate) noexcept:
+    cdef int64_t cost_per_item(self, int candidate) noexcept:
         """Return the part of the candidate's cost that each of its items pays.
 
         A cheapest choice never has more items than the units that it needs, so that limits the divisor.
@@ -91,22 +88,36 @@ cdef class Relaxation:
             occurrence.domain_stamp, occurrence.items = self.domain_stamp, 0
         return occurrence
 
+    cdef int begin_count(self) except -1:
+        """Forget in how many items each candidate occurs."""
+        if self.victim_set.candidates.count >= self.occurrences.shape[0]:
+            self.occurrences = grown(self.occurrences.base, self.victim_set.candidates.count + 1)
+            self.cost = grown(self.cost.base, self.occurrences.shape[0])
+        self.domain_stamp += 1
+        return 0
+
+    cdef int count_on_host(self, int host) except -1:
+        """Count the host as one item of each of its candidates."""
+        cdef int position
+        for position in range(self.list_on_host(host)):
+            self._occurrence(self.on_host[position].candidate).items += 1
+        return 0
+
     cdef int _count_occurrences(self, int first, int end) except -1:
         cdef Sites sites = self.sites
         cdef int position, member
         cdef int finest = sites.round_levels[sites.roundings - 1] if sites.roundings else NONE
         cdef Site* site
         cdef Occurrence* occurrence
-        self.domain_stamp += 1
+        self.begin_count()
         for position in range(first, end):
             site = &sites.rows[position]
             self.group_stamp += position == first or site.boundary_level <= finest
             if site.kind == HOST_CHOICE:
                 site.base = sites.load_host(site.place, False)
-                for member in range(self._list_on_host(site.place)):
-                    self._occurrence(self.on_host[member].candidate).items += 1
+                self.count_on_host(site.place)
                 continue
-            site.undecided = self._count_undecided(site)
+            site.undecided = self.count_undecided(site)
             if site.undecided == 1 and site.kind == FIXED:
                 occurrence = self._occurrence(self._only_undecided(site))
                 occurrence.items += occurrence.group_stamp != self.group_stamp
@@ -116,7 +127,7 @@ cdef class Relaxation:
                     self._occurrence(sites.members[member]).items += 1
         return 0
 
-    cdef int _count_undecided(self, Site* site) noexcept:
+    cdef int count_undecided(self, Site* site) noexcept:
         """Return how many members have yet to be taken, or -1 if the site cannot be freed."""
         cdef int member, candidate, count = 0
         for member in range(site.first_member, site.first_member + site.members):
@@ -140,7 +151,7 @@ cdef class Relaxation:
             member += 1
         return self.sites.members[member]
 
-    cdef int _list_on_host(self, int host) except -1:
+    cdef int list_on_host(self, int host) except -1:
         """List in `on_host` the host's candidates that may be taken, and return how many there are."""
         cdef int candidate, count = 0, allocation = self.sites.hosts.rows[host].first_allocation
         cdef Candidate* row
@@ -157,6 +168,10 @@ cdef class Relaxation:
             allocation = self.sites.hosts.allocations[allocation].next_on_host
         self.choice_log.spend(count * SITE_STEPS)
         return count
+
+    cdef void sort_on_host(self, int count) noexcept:
+        """Put the cheapest candidates first."""
+        qsort(&self.on_host[0], count, sizeof(HostCandidate), by_first_three)
 
     cdef int64_t _free_units(self, int first, int end) noexcept:
         cdef int position
@@ -205,7 +220,7 @@ cdef class Relaxation:
                 occurrence = &self.occurrences[candidate]
                 if occurrence.group_stamp != self.group_stamp:
                     occurrence.group_stamp = self.group_stamp
-                    occurrence.position = self.knapsack.put(candidate, 0, self._cost_per_item(candidate))
+                    occurrence.position = self.knapsack.put(candidate, 0, self.cost_per_item(candidate))
                 self.knapsack.items[occurrence.position].gain = min(
                     self.knapsack.items[occurrence.position].gain + site.gain, curve.limit
                 )
@@ -294,16 +309,16 @@ cdef class Relaxation:
         for member in range(site.first_member, site.first_member + site.members):
             candidate = self.sites.members[member]
             if self.victim_set.candidates.rows[candidate].state == UNDECIDED:
-                self.cost[self.victim_set.candidates.rows[candidate].tier] += self._cost_per_item(candidate)
+                self.cost[self.victim_set.candidates.rows[candidate].tier] += self.cost_per_item(candidate)
                 trace = self.choice_log.link(candidate, trace, EMPTY)
         return trace
 
     cdef int _add_host_choice(self, CostCurve curve, int host) except -1:
         """Add a host whose gain depends on which of its candidates are taken."""
         cdef int128 at_most[MAX_RESOURCES]
-        cdef int entry, count = self._list_on_host(host), base = self.sites.load_host(host, False)
+        cdef int entry, count = self.list_on_host(host), base = self.sites.load_host(host, False)
         memcpy(at_most, self.sites.available, self.sites.demand.length * sizeof(int128))
-        qsort(&self.on_host[0], count, sizeof(HostCandidate), by_first_three)
+        self.sort_on_host(count)
         for entry in range(count):
             add_freed(self.sites, at_most, self.on_host[entry].allocation, 1)
         memset(&self.cost[0], 0, curve.width * sizeof(int64_t))
@@ -328,7 +343,7 @@ cdef class Relaxation:
         if not self.victim_set.budgets_allow(entry.candidate, False):
             return 0
         add_freed(self.sites, available, entry.allocation, 1)
-        self.cost[tier] += self._cost_per_item(entry.candidate)
+        self.cost[tier] += self.cost_per_item(entry.candidate)
         self.victim_set.book_disruptions(entry.candidate, -1)
         try:
             self._try_subsets(
@@ -336,6 +351,6 @@ cdef class Relaxation:
             )
         finally:
             self.victim_set.book_disruptions(entry.candidate, 1)
-        self.cost[tier] -= self._cost_per_item(entry.candidate)
+        self.cost[tier] -= self.cost_per_item(entry.candidate)
         add_freed(self.sites, available, entry.allocation, -1)
         return 0

@@ -32,6 +32,7 @@ cdef class Sites:
     cdef CubeMasks cubes
     cdef Candidates candidates
     cdef ResourceVector demand
+    cdef list mixes  # The PodMixes that stand in for the rows, or None.
     cdef int need, multiple, level, most, required
     cdef int roundings
     cdef int round_levels[MAX_LEVELS]
@@ -52,6 +53,8 @@ cdef class Sites:
     cdef void _append_or_merge(self, Site* site) noexcept
     cdef int _find_domains(self) except -1
     cdef int load_host(self, int host, bint with_undecided) noexcept
+    cdef bint has_room(self, int domain) noexcept
+    cdef int64_t _room(self, int first, int end, int rounding) noexcept
     cdef int host_without_room(self, Site* site, bint with_undecided) noexcept
 
 

@@ -84,11 +84,16 @@ cdef class Sites:
                     self._append_or_merge(site)
         self._find_domains()
 
+    def lay_out_mixes(self, list mixes, int domain_count):
+        """Replace the sites by PodMixes that share no host, and must all lie in the same domain."""
+        self.mixes, self.domain_count, self.count, self.most, self.multiple = mixes, domain_count, 0, 1, 1
+
     cdef int _begin(self, ResourceVector demand, int need, int multiple, int most, int required) except -1:
         self.demand, self.need, self.multiple, self.most, self.required = (
             demand, need, multiple, most, required
         )
         self.count = self.member_count = self.roundings = self.boundary_level = 0
+        self.mixes = None
         if self.candidates.count > self.seen_in.shape[0]:
             self.seen_in = grown(self.seen_in.base, self.candidates.count)
         return 0
@@ -192,6 +197,34 @@ cdef class Sites:
                     add_freed(self, self.available, allocation, 1)
             allocation = self.hosts.allocations[allocation].next_on_host
         return units_in(self, self.available)
+
+    cdef bint has_room(self, int domain) noexcept:
+        """Return whether the domain holds the gang once the taken candidates go."""
+        return self._room(self.domains[domain].first, self.domains[domain].end, 0) >= self.need
+
+    cdef int64_t _room(self, int first, int end, int rounding) noexcept:
+        cdef int stop, member
+        cdef int64_t inner, units = 0
+        cdef Site* site
+        while first < end:
+            stop, site = first + 1, &self.rows[first]
+            if rounding < self.roundings:
+                while stop < end and self.rows[stop].boundary_level > self.round_levels[rounding]:
+                    stop += 1
+                inner = min(self._room(first, stop, rounding + 1), <int64_t> self.round_caps[rounding])
+                units += inner - inner % self.round_multiples[rounding]
+            elif site.kind == HOST_CHOICE:
+                units += self.load_host(site.place, False)
+            elif site.kind == PARTITION_CHOICE:
+                units += self.host_without_room(site, False) == NONE
+            else:
+                units += site.base + site.gain
+                for member in range(site.first_member, site.first_member + site.members):
+                    if self.candidates.rows[self.members[member]].state != TAKEN:
+                        units -= site.gain
+                        break
+            first = stop
+        return units
 
     cdef int host_without_room(self, Site* site, bint with_undecided) noexcept:
         """Return a host of the partition that still has no room, or -1."""

@@ -6,6 +6,8 @@ no better than the best set found so far.
 At each node of the search, the relaxation proposes victims that make room, with a lower bound. If they are
 permitted and really cost that little, nothing below that node is better. Otherwise the search picks one
 candidate, and explores first the sets that take it and then the sets that spare it.
+
+Where the relaxation falls short, a TierBound gets a turn. It often settles all the victims of one tier at once.
 """
 
 cimport cython
@@ -16,8 +18,10 @@ from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, int_arra
 from slicewright.kernels._candidates cimport SPARED, TAKEN, UNDECIDED, Candidates
 from slicewright.kernels._cost_curve cimport ChoiceLog, CostCurve, cost_at
 from slicewright.kernels._knapsack cimport Knapsack
+from slicewright.kernels._mix_relaxation cimport MixRelaxation
 from slicewright.kernels._relaxation cimport Relaxation
 from slicewright.kernels._sites cimport Sites, candidate_at
+from slicewright.kernels._tier_bound cimport TierBound
 from slicewright.kernels._victim_set cimport VictimSet
 
 from slicewright.kernels._base import OutOfSteps
@@ -27,6 +31,9 @@ cdef enum:
     MAX_SAVED_ENTRIES = 1 << 24
     SEARCH_NODE_STEPS = 200
     VICTIM_STEPS = 50
+    # What the examination of a node returns, besides a candidate to branch on and NONE.
+    AGAIN = -3  # The node has changed, and is to be examined again.
+    NO_ADVICE = -4
 
 
 @cython.final
@@ -59,10 +66,13 @@ cdef class VictimSearch:
     cdef ChoiceLog choice_log
     cdef Knapsack knapsack
     cdef Relaxation relaxation
+    cdef MixRelaxation mix_relaxation
+    cdef TierBound tier_bound
     cdef CostCurve of_quota
-    cdef Proposal room, quota, best, scratch
-    cdef bint found
-    cdef int width, shortfalls, violator, saved_count, spared_count
+    cdef Proposal room, quota, tier, best, scratch
+    cdef bint has_best, found  # The best cost may be that of an answer known from elsewhere.
+    cdef int64_t tier_bound_rests_until  # A number of steps left.
+    cdef int width, domain, shortfalls, violator, violators, saved_count, spared_count
     cdef int64_t[::1] domain_bounds
     cdef int64_t[::1] saved
     cdef int64_t[::1] unexplored_bound
@@ -74,24 +84,38 @@ cdef class VictimSearch:
         )
         self.knapsack, self.of_quota = Knapsack(victim_set, self.choice_log), CostCurve(self.choice_log)
         self.relaxation = Relaxation(sites, self.knapsack)
-        self.room, self.quota, self.best, self.scratch = Proposal(), Proposal(), Proposal(), Proposal()
+        self.mix_relaxation, self.tier_bound = MixRelaxation(self.relaxation), TierBound(self.relaxation)
+        self.room, self.quota, self.tier, self.best, self.scratch = [Proposal() for _ in range(5)]
         self.domain_bounds, self.saved, self.unexplored_bound = int_array(8), int_array(8), int_array(8)
         self.spared = int_array(4)
 
     @property
     def steps_left(self):
-        """The steps that are left of the budget given to `start`."""
+        """The steps that are left of the budget given to `run`."""
         return self.choice_log.steps_left
 
-    def start(self, int64_t steps):
-        """Forget the best answer, and begin a search of the current sites with a budget of `steps`."""
+    def start(self, double seconds, known=None):
+        """Forget the best answer, and begin a search of the current sites that may take so many seconds.
+
+        Sets that cost more than the holders in `known` are left out.
+        """
         cdef Proposal proposal
-        self.found, self.choice_log.steps_left, self.width = False, steps, max(1, self.candidates.tier_count)
-        for proposal in (self.room, self.quota, self.best, self.scratch):
+        cdef int entry, holder, candidate
+        self.found, self.has_best, self.width = False, known is not None, max(1, self.candidates.tier_count)
+        self.choice_log.stop_in(seconds)
+        for proposal in (self.room, self.quota, self.tier, self.best, self.scratch):
             proposal.reserve(self.candidates.count)
         if self.candidates.count >= self.spared.shape[0]:
             self.spared = grown(self.spared.base, self.candidates.count + 1)
             self.unexplored_bound = grown(self.unexplored_bound.base, self.spared.shape[0])
+        if known is not None:
+            for entry in range(self.width):
+                self.best.bound[entry] = entry == self.width - 1
+            for holder in known:
+                candidate = self.candidates.row_of(holder)
+                if candidate == NONE:
+                    raise ValueError(f"holder {holder} is no candidate")
+                self.best.bound[self.candidates.rows[candidate].tier] += self.candidates.rows[candidate].cost
 
     def victims(self):
         """Return the cheapest permitted set of holders found since `start`, or None."""
@@ -101,8 +125,8 @@ cdef class VictimSearch:
         cdef int position
         return [self.candidates.rows[members[position]].holder for position in range(count)]
 
-    def run(self, *, bint within_nominal=False, forced=()):
-        """Search for victims that are cheaper than the best so far.
+    def run(self, int64_t steps, *, bint within_nominal=False, forced=()):
+        """Search for victims that are cheaper than the best so far, with a budget of `steps`.
 
         Return None if the search completes, and otherwise a lower bound on the sets that it did not reach.
 
@@ -112,6 +136,7 @@ cdef class VictimSearch:
         """
         cdef int candidate, entry, holder
         self.saved_count = self.spared_count = 0
+        self.choice_log.steps_left = self.tier_bound_rests_until = steps
         self.victim_set.reset(within_nominal)
         for entry in range(self.width):
             self.unexplored_bound[entry] = 0
@@ -144,18 +169,23 @@ cdef class VictimSearch:
         return 0
 
     cdef int _explore(self, int depth) except -1:
-        cdef int choice, taken = self.victim_set.count, spared = self.spared_count, saved = self.saved_count
+        cdef int choice, taken, given = self.victim_set.count
+        cdef int spared = self.spared_count, saved = self.saved_count
         if depth > MAX_DEPTH:
             raise OutOfSteps
         while True:
             choice = self._examine(depth == 0)
             if choice == NONE:
                 break
+            if choice == AGAIN:
+                continue
+            taken = self.victim_set.count
             self.victim_set.take(choice)
             if not self.victim_set.find_violators():
                 self._explore(depth + 1)
             self.victim_set.undo_to(taken)
             self._spare(choice)
+        self.victim_set.undo_to(given)
         self._undo_spared_to(spared)
         while self.saved_count > saved:
             self.saved_count -= self.width + 1
@@ -179,10 +209,11 @@ cdef class VictimSearch:
     cdef int _examine(self, bint at_top) except -2:
         """Return the candidate to branch on, or -1 if nothing below this node can be better."""
         cdef Proposal leading = self.room
+        cdef int choice, advice = NO_ADVICE
         self.choice_log.spend(SEARCH_NODE_STEPS + self.victim_set.count * VICTIM_STEPS)
         if not self._could_win(&self.victim_set.cost[0]):
             return NONE
-        self.victim_set.update_limits(&self.best.bound[0] if self.found else NULL)
+        self.victim_set.update_limits(&self.best.bound[0] if self.has_best else NULL)
         if not self._propose_room():
             return NONE
         self._evaluate(self.room)
@@ -195,16 +226,125 @@ cdef class VictimSearch:
                 self._evaluate(self.quota)
         if not self._could_win(&leading.bound[0]):
             return NONE
-        if at_top and compare(&leading.bound[0], &self.unexplored_bound[0], self.width) > 0:
-            memcpy(&self.unexplored_bound[0], &leading.bound[0], self.width * sizeof(int64_t))
-        if leading.underestimated != NONE:
-            return leading.underestimated
-        if self.violator != NONE:
-            return self.violator
-        return self._costliest(&leading.members[0], leading.count)
+        self._note_bound(leading, at_top)
+        choice = self.violator if leading.underestimated == NONE else leading.underestimated
+        if choice == NONE:
+            return self._costliest(&leading.members[0], leading.count)
+        if self.sites.mixes is None and self.choice_log.steps_left <= self.tier_bound_rests_until:
+            advice = self._examine_next_tier(at_top)
+        return choice if advice == NO_ADVICE else advice
+
+    cdef void _note_bound(self, Proposal proposal, bint at_top) noexcept:
+        if at_top and compare(&proposal.bound[0], &self.unexplored_bound[0], self.width) > 0:
+            memcpy(&self.unexplored_bound[0], &proposal.bound[0], self.width * sizeof(int64_t))
+
+    cdef int _examine_next_tier(self, bint at_top) except -2:
+        """Bound the most protected tier that must lose more in the domain of `room`, and act on that.
+
+        After a turn that is of no use, the TierBound rests for twice the steps that it took.
+        """
+        cdef int64_t* bound = self._bound_of(self.domain)
+        cdef int64_t before = self.choice_log.steps_left
+        cdef int advice = NO_ADVICE, tier = self._propose_tier()
+        cdef int gain = NONE if tier == NO_ADVICE else 1
+        if tier >= 0:
+            gain = compare(&self.tier.bound[0], bound, tier + 1)
+        if gain > 0:
+            self._save_bound(self.domain)
+            if tier == NONE:
+                bound[0] = INT64_MAX
+            else:
+                memcpy(bound, &self.tier.bound[0], self.width * sizeof(int64_t))
+            if self.sites.domain_count > 1:
+                return AGAIN
+            if tier == NONE or not self._could_win(bound):
+                return NONE
+            self._note_bound(self.tier, at_top)
+        if gain >= 0:
+            if self.has_best and compare(&self.best.bound[0], &self.tier.bound[0], tier + 1) <= 0:
+                advice = self._settle_tier()
+            else:
+                advice = self._uncounted(tier)
+        if gain <= 0 and advice != AGAIN and advice != NONE:
+            self.tier_bound_rests_until = 3 * self.choice_log.steps_left - 2 * before
+        return advice
+
+    cdef int _propose_tier(self) except -2:
+        """Set `tier` for the most protected tier that must lose more, and return that tier.
+
+        Return NONE if the domain has no better answer, and NO_ADVICE if no such tier is found.
+        """
+        cdef VictimSet victim_set = self.victim_set
+        cdef int tier, lowest = 0, highest = 0
+        cdef int64_t cost
+        cdef bint is_first = True
+        while highest < self.width and self.room.bound[highest] == victim_set.cost[highest]:
+            highest += 1
+        while highest < self.width:
+            if not self._could_win(&victim_set.cost[0]):
+                return NONE
+            victim_set.update_limits(&self.best.bound[0] if self.has_best else NULL)
+            lowest = max(lowest, victim_set.limit_tier)
+            if lowest > highest:
+                break
+            # The search's own best answer is seldom wrong about the tier.
+            tier = lowest if self.found else highest if is_first else (lowest + highest) // 2
+            cost, is_first = self.tier_bound.solve(self.domain, tier), False
+            if cost == NONE:
+                if tier == victim_set.limit_tier:
+                    return NONE
+                highest = tier - 1
+                continue
+            self._read_tier(tier, cost)
+            self._evaluate(self.tier)
+            if cost:
+                return tier
+            lowest = tier + 1
+        return NO_ADVICE
+
+    cdef int _read_tier(self, int tier, int64_t cost) except -1:
+        cdef Proposal proposal = self.tier
+        cdef int position
+        memcpy(&proposal.bound[0], &self.victim_set.cost[0], self.width * sizeof(int64_t))
+        proposal.bound[tier] += cost
+        proposal.count = self.tier_bound.count
+        for position in range(proposal.count):
+            proposal.members[position] = self.tier_bound.members[position]
+            self.candidates.rows[proposal.members[position]].state = TAKEN
+        proposal.makes_room = self.sites.has_room(self.domain)
+        for position in range(proposal.count):
+            self.candidates.rows[proposal.members[position]].state = UNDECIDED
+        return 0
+
+    cdef int _settle_tier(self) except -2:
+        """Take those who pay for a tier's bound, which the best answer meets, if no others could meet it."""
+        cdef int position, member, open_domains = 0
+        for position in range(self.sites.domain_count):
+            open_domains += position != self.domain and self._could_win(self._bound_of(position))
+        if open_domains or not self.tier_bound.is_only_choice():
+            return NO_ADVICE
+        for position in range(self.tier.count):
+            member = self.tier.members[position]
+            if self.tier_bound.pays(member):
+                self.victim_set.take(member)
+        return NONE if self.victim_set.find_violators() else AGAIN
+
+    cdef int _uncounted(self, int tier) noexcept:
+        """Return the member of `tier` that is most to blame for a bound below its cost, or NO_ADVICE."""
+        cdef int position, member, costliest = NONE
+        for position in range(self.tier.count):
+            member = self.tier.members[position]
+            if self.tier_bound.is_uncounted(member) and self.candidates.rows[member].tier == tier:
+                costliest = self._costlier(costliest, member)
+        for position in range(self.violators if costliest == NONE else 0):
+            if self.tier_bound.is_uncounted(self.victim_set.violators[position]):
+                costliest = self._costlier(costliest, self.victim_set.violators[position])
+        if costliest == NONE:
+            costliest = self.violator
+        return NO_ADVICE if costliest == NONE else costliest
 
     cdef inline bint _could_win(self, const int64_t* bound) noexcept:
-        return compare(bound, &self.best.bound[0], self.width) < 0 if self.found else bound[0] != INT64_MAX
+        return compare(bound, &self.best.bound[0], self.width) < 0 if self.has_best else bound[0] != INT64_MAX
 
     cdef inline int64_t* _bound_of(self, int domain) noexcept:
         return &self.domain_bounds[<Py_ssize_t> domain * self.width]
@@ -235,7 +375,7 @@ cdef class VictimSearch:
         ):
             return False
         self.choice_log.used = 0
-        curve = self.relaxation.solve(domain)
+        curve = self.relaxation.solve(domain) if self.sites.mixes is None else self.mix_relaxation.solve(domain)
         self._save_bound(domain)
         if not self._add_up(curve, self.scratch):
             bound[0] = INT64_MAX
@@ -247,6 +387,7 @@ cdef class VictimSearch:
         ):
             return False
         memcpy(&self.room.bound[0], bound, self.width * sizeof(int64_t))
+        self.domain = domain
         self._read_room(curve)
         return True
 
@@ -308,22 +449,22 @@ cdef class VictimSearch:
     cdef int _evaluate(self, Proposal proposal) except -1:
         """Keep the proposal if it is the best answer yet. If not, note its shortfalls and a `violator`."""
         cdef VictimSet victim_set = self.victim_set
-        cdef int position, violators, taken = victim_set.count
+        cdef int position, taken = victim_set.count
         self.choice_log.spend((taken + proposal.count) * VICTIM_STEPS)
         for position in range(proposal.count):
             victim_set.take(proposal.members[position])
-        violators, self.shortfalls = victim_set.find_violators(), victim_set.find_shortfalls()
+        self.violators, self.shortfalls = victim_set.find_violators(), victim_set.find_shortfalls()
         if (
-            not violators
+            not self.violators
             and not self.shortfalls
             and proposal.makes_room
             and self._could_win(&victim_set.cost[0])
         ):
-            self.found, self.best.count = True, victim_set.count
+            self.found, self.has_best, self.best.count = True, True, victim_set.count
             memcpy(&self.best.bound[0], &victim_set.cost[0], self.width * sizeof(int64_t))
             memcpy(&self.best.members[0], &victim_set.taken[0], victim_set.count * sizeof(int32_t))
         victim_set.undo_to(taken)
-        self.violator = self._costliest(&victim_set.violators[0], violators)
+        self.violator = self._costliest(&victim_set.violators[0], self.violators)
         return 0
 
     cdef inline int _costlier(self, int left, int right) noexcept:

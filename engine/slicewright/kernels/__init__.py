@@ -13,6 +13,7 @@ from slicewright.kernels._gang_placer import GangPlacer
 from slicewright.kernels._greedy_search import GreedySearch
 from slicewright.kernels._holders import HolderTable
 from slicewright.kernels._hosts import HostTable, ResourceVector
+from slicewright.kernels._pod_mix import MAX_MIX_STATES, MixPlacer, PodMix
 from slicewright.kernels._quota_ledger import QuotaCharge, QuotaLedger
 from slicewright.kernels._shares import FairShares
 from slicewright.kernels._sites import Sites
@@ -24,6 +25,7 @@ NONE = -1
 """The number that stands for no row, no account or no Slice."""
 
 __all__ = [
+    "MAX_MIX_STATES",
     "NONE",
     "Candidates",
     "CubeMasks",
@@ -34,7 +36,9 @@ __all__ = [
     "GreedySearch",
     "HolderTable",
     "HostTable",
+    "MixPlacer",
     "OutOfSteps",
+    "PodMix",
     "PreemptionRights",
     "QuotaCharge",
     "QuotaLedger",

@@ -4,6 +4,7 @@ The kernels go first. The solver runs only if their answer is not proved.
 """
 
 from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 
 from msgspec import Struct
@@ -14,7 +15,9 @@ from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
 from slicewright.core.placement.gang import PlacementCost, total_cost
 from slicewright.core.placement.one_by_one import place_one_by_one
+from slicewright.core.placement.pod_mixes import unlike_pods
 from slicewright.core.placement.solver_problem import NodeChoices, placement_problem, read_answers
+from slicewright.kernels import OutOfSteps
 from slicewright.model import Method, Placement, PodSetPlacement
 
 _STEPS_PER_PASS = 4000
@@ -71,9 +74,9 @@ def place_by_kernels(context: DecisionContext, assignment: FlavorAssignment) -> 
     """
     found, constraints = _place_gangs(context, assignment), assignment.constraints
     relaxed = found.node_choices
-    if not constraints or (
-        found.proved if relaxed is None else assignment.meets_constraints(context, relaxed)
-    ):
+    if not constraints:
+        return found if found.proved or relaxed is not None else _place_together(context, assignment)
+    if found.proved if relaxed is None else assignment.meets_constraints(context, relaxed):
         return found
     node_choices = place_one_by_one(context, assignment, constraints, relaxed)
     if node_choices is None:
@@ -107,10 +110,23 @@ def _place_gangs(context: DecisionContext, assignment: FlavorAssignment) -> Plac
     return PlacementResult(min(found, key=lambda each: _cost(context, assignment, each), default=None), False)
 
 
+def _place_together(context: DecisionContext, assignment: FlavorAssignment) -> PlacementResult:
+    """Settle whether unlike pods fit, once placing one kind after another has failed."""
+    with suppress(OutOfSteps):
+        for pods in unlike_pods(context, assignment.gangs):
+            if (answers := pods.place(context)) is None:
+                return PlacementResult(None, True)
+            if (node_choices := read_answers(context, assignment, answers)) is not None:
+                return PlacementResult(node_choices, not any(_cost(context, assignment, node_choices)))
+    return PlacementResult(None, False)
+
+
 def any_node_choices(context: DecisionContext, assignment: FlavorAssignment) -> NodeChoices | None:
-    """Return any placement that the kernels find, without checking how good it is."""
-    if len(assignment.gangs) == 1 or assignment.constraints:
+    """Return a placement that the kernels find gang by gang, without checking how good it is."""
+    if assignment.constraints:
         return place_by_kernels(context, assignment).node_choices
+    if len(assignment.gangs) == 1:
+        return _place_gangs(context, assignment).node_choices
     _spend_steps(context, assignment)
     forwards = _place_in_turn(context, assignment, 1)
     return _place_in_turn(context, assignment, -1) if forwards is None else forwards

@@ -19,19 +19,21 @@ class SearchResult(NamedTuple):
 
 
 def cheapest_victims(
-    context: PreemptionContext, relaxation: Relaxation, forced: Sequence[int]
+    context: PreemptionContext, relaxation: Relaxation, forced: Sequence[int], known: list[int] | None = None
 ) -> SearchResult:
-    """Return the cheapest permitted victims that include `forced` and make room for the relaxation."""
-    decision, search, steps = context.decision, context.index.search, context.decision.steps
-    assignment = context.assignment
+    """Return the cheapest permitted victims that include `forced` and make room for the relaxation.
+
+    Sets that cost more than the `known` victims are left out.
+    """
+    decision, search, assignment = context.decision, context.index.search, context.assignment
+    left_open = []
     with assignment.choosing_among(context.candidates.all_holders() if assignment.constraints else ()):
         relaxation(decision, context.index.sites)
-        search.start(steps)
-        bounds = [search.run(forced=forced)]
-        if context.candidates.any_forbids_borrowing:
-            bounds.append(search.run(within_nominal=True, forced=forced))
-    decision.spend(
-        steps - max(0, search.steps_left) + len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE
-    )
-    left_open = [bound[: len(context.tiers)] for bound in bounds if bound is not None]
+        decision.spend(len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE)
+        search.start(decision.seconds_left, known)
+        for within_nominal in (False, True) if context.candidates.any_forbids_borrowing else (False,):
+            steps = decision.steps
+            if (bound := search.run(steps, within_nominal=within_nominal, forced=forced)) is not None:
+                left_open.append(bound[: len(context.tiers)])
+            decision.spend(steps - max(0, search.steps_left))
     return SearchResult(search.victims(), min(left_open, default=None))

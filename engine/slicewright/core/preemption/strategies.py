@@ -1,11 +1,11 @@
 """The ways to find cheaper victims and to prove them cheapest: the kernels, and the solver."""
 
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterator
 
 from slicewright.core.placement.constrained_levels import spread_in_two_steps
 from slicewright.core.placement.gang import Relaxation
 from slicewright.core.placement.node_gang import NodeGang, joint_relaxations
+from slicewright.core.placement.pod_mixes import unlike_pods
 from slicewright.core.placement.solver_problem import read_answers
 from slicewright.core.preemption.best_victims import BestVictims
 from slicewright.core.preemption.branch_and_bound import cheapest_victims
@@ -18,9 +18,11 @@ def by_kernels(context: PreemptionContext, best: BestVictims) -> bool:
     """Improve `best` without the solver, and return whether that settles the answer."""
     if _by_relaxations(context, best):
         return True
+    if best.is_proved or context.decision.is_over_budget:
+        return False
     if len(context.assignment.gangs) > 1:
         _gang_by_gang(context, best)
-    elif context.assignment.constraints and not best.is_proved:
+    elif context.assignment.constraints:
         _every_domain_first(context, best)
     return False
 
@@ -31,12 +33,8 @@ def _by_relaxations(context: PreemptionContext, best: BestVictims) -> bool:
     The cheapest victims for a relaxation give a lower bound. They are the answer if all the gangs fit in the
     room that they leave.
     """
-    gangs = context.assignment.gangs
-    relaxations: Iterable[Relaxation] = [each for gang in gangs for each in gang.relaxations]
-    if len(gangs) > 1 and context.assignment.constraints:
-        relaxations = chain(joint_relaxations(gangs), relaxations)
-    for relaxation in relaxations:
-        victims, open_bound = cheapest_victims(context, relaxation, context.forced)
+    for relaxation in _relaxations(context):
+        victims, open_bound = cheapest_victims(context, relaxation, context.forced, best.victims)
         bounds = [] if open_bound is None else [open_bound]
         if victims is not None:
             bounds.append(context.costs(victims, as_kernels_count=True))
@@ -47,6 +45,16 @@ def _by_relaxations(context: PreemptionContext, best: BestVictims) -> bool:
         if context.decision.is_over_budget:
             return False
     return False
+
+
+def _relaxations(context: PreemptionContext) -> Iterator[Relaxation]:
+    """Yield the relaxations, first those that settle most for the least work."""
+    gangs = context.assignment.gangs
+    if len(gangs) > 1 and context.assignment.constraints:
+        yield from joint_relaxations(gangs)
+    yield from (gang.relaxations[0] for gang in gangs)
+    yield from (pods.load_relaxation for pods in unlike_pods(context.decision, gangs))
+    yield from (each for gang in gangs for each in gang.relaxations[1:])
 
 
 def _gang_by_gang(context: PreemptionContext, best: BestVictims) -> None:

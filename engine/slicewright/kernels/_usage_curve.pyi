@@ -1,0 +1,2 @@
+class UsageCurve:
+    """The choices of victims that no other beats in gain, cost and usage at once."""

@@ -1,0 +1,51 @@
+from libc.stdint cimport int32_t, int64_t
+
+from slicewright.kernels._account_limits cimport AccountLimits
+from slicewright.kernels._cost_curve cimport ChoiceLog
+from slicewright.kernels._relaxation cimport Relaxation
+from slicewright.kernels._sites cimport Site, Sites
+from slicewright.kernels._usage_curve cimport Choice, UsageCurve
+from slicewright.kernels._victim_set cimport VictimSet
+
+# A candidate as an item of the knapsack. A row with an old stamp counts as empty.
+cdef struct Offer:
+    int64_t stamp
+    int64_t sites  # How many sites it helps to free.
+    int64_t gain
+    int64_t cost
+    int64_t usage
+    int64_t largest  # The largest single usage among it and the candidates that it pays for.
+    int64_t next  # The next item of its group.
+    int64_t is_chosen
+    int64_t is_paid_for  # Another item carries its cost and usage.
+    int64_t is_uncounted  # The proposal needs it, and the bound left out its cost or its usage.
+
+
+cdef class TierBound:
+    cdef Sites sites
+    cdef Relaxation relaxation
+    cdef VictimSet victim_set
+    cdef ChoiceLog choice_log
+    cdef AccountLimits limits
+    cdef list curves
+    cdef Offer[::1] offers
+    cdef int32_t[::1] listed, owners, first_item, members
+    cdef int listed_count, count, tier, first, end
+    cdef int64_t stamp, need, most_cost, offered
+
+    cdef int64_t solve(self, int domain, int tier) except -2
+    cdef bint is_only_choice(self) except -1
+    cdef bint pays(self, int member) noexcept
+    cdef bint is_uncounted(self, int candidate) noexcept
+    cdef bint _may_go(self, int candidate) noexcept
+    cdef Offer* _offer(self, int candidate) noexcept
+    cdef int _read_site(self, int position) except -1
+    cdef int _share_out(self, int host, int base) except -1
+    cdef int _gain_on(self, int host, int base) noexcept
+    cdef bint _counts(self, int candidate) noexcept
+    cdef int _price(self) except -1
+    cdef void _credit(self, int position) noexcept
+    cdef const Choice* _pack(self) except? NULL
+    cdef int _merge(self, int group, const Choice* choices, int count) except -1
+    cdef void _propose(self) noexcept
+    cdef void _include(self, int candidate) noexcept
