@@ -27,6 +27,21 @@ async def test_each_pod_gets_the_node_of_its_rank_in_any_order(clock):
     assert "not on offer" in first.refusal([second.node])
 
 
+async def test_a_gang_is_audited_once_and_indexed_only_for_its_first_and_last_binding(clock, monkeypatch):
+    engine, verbs = with_gang(clock, rack("r", 4), size=4)
+    audits, indexed, apply = [], [], engine.scheduler.apply
+    monkeypatch.setattr("slicewright.runtime.engine.audit", lambda *arguments: audits.append(arguments))
+    monkeypatch.setattr(engine.scheduler, "apply", lambda changes: indexed.extend(changes) or apply(changes))
+    nodes, changes = [(await verbs.answer(f"default/g-{rank}")).node for rank in range(4)], []
+    for rank, name in enumerate(nodes):
+        indexed.clear()
+        engine.sync(read(group_pod("g", 4, rank, name)))
+        changes.append(bool(indexed))
+    assert (len(audits), changes) == (1, [True, False, False, True])
+    assert engine.workload("default/g").admission.assignments[0].nodes == tuple(nodes)
+    assert not engine.hold_store.records
+
+
 async def test_pods_that_are_alike_get_nodes_that_meet_their_spread_in_any_order(clock):
     engine, members = engine_with(clock, rack("a"), rack("b")), [group_pod("g", 4, rank) for rank in range(4)]
     selector = {"matchLabels": {"kueue.x-k8s.io/pod-group-name": "g"}}

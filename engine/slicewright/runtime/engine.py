@@ -221,7 +221,7 @@ class Engine(State):
             if self.revision != revision and _is_outdated(decision, call.stale):
                 return None
             audit(self.cluster, self.policy, workload, decision, now)
-            return self._store_decision(workload, decision, ttl)
+            return self._store_decision(workload, decision, ttl, now)
         if renew and record.hold.expires_at < math.inf:
             self.hold_store.renew(record, self.clock() + ttl)
             self.close_revision()
@@ -259,14 +259,18 @@ class Engine(State):
         record.checked_at, record.checked = (self.revision, now), decision.outcome
         return True
 
-    def _store_decision(self, workload: Workload, decision: Decision, ttl: float) -> Reservation:
-        """Hold a decision that places the workload, or else put the workload in the wait queue."""
+    def _store_decision(self, workload: Workload, decision: Decision, ttl: float, now: int) -> Reservation:
+        """Hold an audited decision that places the workload, or else put the workload in the wait queue."""
         outcome = decision.outcome
         if isinstance(outcome, Invalid):
             raise InputError(f"{workload.name}: {outcome.message}")
         self._count([decision])
         if isinstance(outcome, Fit | Preempt):
-            return _reservation(self.hold(workload, decision, ttl))
+            audited = self.revision
+            record = self.hold(workload, decision, ttl)
+            if self.revision == audited + 1:  # Only the hold itself is new since the audit.
+                record.checked_at, record.checked = (self.revision, now), outcome
+            return _reservation(record)
         time = self.clock()
         with self.one_revision() as hold_store:
             self.wait_queue.join(self.wait_queue.with_first_queued_at(workload, time), time, ttl)

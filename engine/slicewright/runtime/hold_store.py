@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from msgspec.structs import replace
 
@@ -106,14 +107,19 @@ class HoldStore:
         `gone` names workloads that are known to be deleted, even though no change drops them.
         """
         known = self._cluster.workloads
+        # The Scheduler goes on seeing a committed workload whole while its pods are bound one by one.
+        binding = {change.name: change for change in changes if self._keeps_commit(change)}
+        changes = [change for change in changes if binding.get(change.name) is not change]
         before = {change.name: known.get(change.name) for change in changes if kind_of(change) is Workload}
         workloads = [
             change for change in changes if kind_of(change) is Workload and change.name in self.records
         ]
         started = {change.name for change in workloads if isinstance(change, Workload) and change.admission}
         self.apply([change for change in changes if not self._is_superseded(change, started)])
+        for name, change in binding.items():
+            self.records[name].last_synced, self.has_changed = change, True
         self._forget_slices(slices := {change.name for change in changes if kind_of(change) is Slice})
-        # Sync may call a committed workload pending. `_on_workload_synced` decides whether its commit ends.
+        # The end of a commit says for itself whether its workload has left.
         left = {name for name, was in before.items() if has_left(was, known.get(name))}
         if (left := {name for name in left if not self._is_committed(name)}) or slices:
             self._remove_departed(left)
@@ -220,6 +226,12 @@ class HoldStore:
     def _is_committed(self, name: str) -> bool:
         return name in self.records and self.records[name].admitted is not None
 
+    def _keeps_commit(self, change: Change) -> bool:
+        """Whether the change shows a committed workload that is still pending, or bound only in part."""
+        if not (isinstance(change, Workload) and self._is_committed(change.name)):
+            return False
+        return _is_awaited(self.records[change.name].hold, change)
+
     def _is_superseded(self, change: Change, started: set[str]) -> bool:
         """Whether a synced change to a hold must be ignored.
 
@@ -242,8 +254,6 @@ class HoldStore:
             record.last_synced = synced
         if not isinstance(synced, Workload) or not _is_awaited(record.hold, synced):
             self.release(record.name)
-        elif record.admitted is not None:
-            self._apply([record.admitted])
         elif synced.admission is not None:
             if self.remaining_victims(record):
                 self.release(record.name)
@@ -330,6 +340,6 @@ def _is_awaited(hold: Hold, workload: Workload) -> bool:
 
 def _is_binding(hold: Hold, admission: Admission) -> bool:
     """Whether some but not all of the planned pods are bound, and none is bound off the plan."""
-    planned = Counter(node for pod_set in hold.outcome.placement.pod_sets for node in pod_set.nodes)
-    bound = Counter(node for assignment in admission.assignments for node in assignment.nodes if node)
+    planned = Counter(chain.from_iterable(each.nodes for each in hold.outcome.placement.pod_sets))
+    bound = Counter(filter(None, chain.from_iterable(each.nodes for each in admission.assignments)))
     return admission.phase is Phase.RUNNING and bound < planned
