@@ -1,9 +1,8 @@
 """A process that works on a copy of the cluster, for calls that may take seconds."""
 
 import asyncio
-import io
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -46,28 +45,21 @@ class CopyWorker(Worker):
             self._in_flight -= 1
 
 
-async def _pack(entities: Sequence[Entity]) -> bytes:
+async def _pack(entities: Sequence[Entity]) -> list[bytes]:
     """Pickle the entities in chunks, letting other calls run in between.
 
-    Using one Pickler keeps shared labels shared.
+    One Pickler for all would keep every object that it makes, which is more than the cluster takes.
     """
-    packed = io.BytesIO()
-    pickler = pickle.Pickler(packed)
+    chunks = []
     for start in range(0, len(entities), _ENTITIES_PER_CHUNK):
-        pickler.dump(entities[start : start + _ENTITIES_PER_CHUNK])
+        chunks.append(pickle.dumps(entities[start : start + _ENTITIES_PER_CHUNK]))
         await asyncio.sleep(0)
-    pickler.dump(None)
-    return packed.getvalue()
-
-
-def _unpack(packed: bytes) -> Iterator[Entity]:
-    for entities in iter(pickle.Unpickler(io.BytesIO(packed)).load, None):
-        yield from entities
+    return chunks
 
 
 def _on_copy(
-    method: Callable[[Scheduler], _Result], policy: Policy, evictions: bytes, packed: bytes
+    method: Callable[[Scheduler], _Result], policy: Policy, evictions: bytes, chunks: list[bytes]
 ) -> _Result:
-    copy = Scheduler(policy, list(_unpack(packed)))
+    copy = Scheduler(policy, [each for chunk in chunks for each in pickle.loads(chunk)])
     copy.evictions = pickle.loads(evictions)
     return method(copy)

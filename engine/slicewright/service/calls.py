@@ -53,7 +53,7 @@ class Calls:
     def __init__(self, thread: EngineThread, watcher: Watcher | None) -> None:
         self._thread, self._engine = thread, thread.engine
         self._watcher = watcher
-        self._sync_reader = SyncReader()
+        self._sync_reader = SyncReader(self._engine.catalog.get)
 
     async def Ping(self, _: pb.PingRequest) -> pb.PingResponse:
         self._thread.check_open()

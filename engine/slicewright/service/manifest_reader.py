@@ -1,9 +1,10 @@
 """Readers of the manifests that gRPC calls carry."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from slicewright.manifests import HOLD_ANNOTATION, Key, Object, distinct, from_dict, key_of, read_text
 from slicewright.model import InputError, LimitError
@@ -68,8 +69,9 @@ class SyncBatch:
 class SyncReader:
     """A reader of Sync streams, which keeps one limit on the size of all that are open."""
 
-    def __init__(self) -> None:
-        self._open_bytes = 0
+    def __init__(self, known: Callable[[Key], Object | None]) -> None:
+        """`known` finds the object that the engine has. It is called from the listeners' thread."""
+        self._known, self._open_bytes = known, 0
 
     async def gather(self, requests: AsyncIterator[pb.SyncRequest]) -> SyncBatch:
         batch, size, number = SyncBatch(), 0, 0
@@ -82,13 +84,15 @@ class SyncReader:
                     raise LimitError(
                         f"open Sync streams carry over {limits.MAX_SYNC_BYTES} bytes; send less at a time"
                     )
-                await _add(batch, request, f"message {number}")
+                await _add(batch, request, f"message {number}", self._known)
         finally:
             self._open_bytes -= size
         return batch
 
 
-async def _add(batch: SyncBatch, request: pb.SyncRequest, where: str) -> None:
+async def _add(
+    batch: SyncBatch, request: pb.SyncRequest, where: str, known: Callable[[Key], Object | None]
+) -> None:
     batch.replace |= request.replace
     batch.check_room(len(request.deletions))
     for index, reference in enumerate(request.deletions):
@@ -98,5 +102,9 @@ async def _add(batch: SyncBatch, request: pb.SyncRequest, where: str) -> None:
         batch.objects.pop(key, None)
         batch.deletions.append(key)
     for each in await read_manifests(request.manifests, f"{where}, manifests"):
-        batch.objects[each.key] = each
+        # Most of a whole cluster is sent again unchanged, and should not take its memory twice.
+        old = known(each.key)
+        is_same = old is not None and (old.meta, old.body) == (each.meta, each.body)
+        kept = replace(each, key=old.key, meta=old.meta, body=old.body) if old and is_same else each
+        batch.objects[kept.key] = kept
     batch.check_room(0)
