@@ -1,5 +1,6 @@
 """What callers see while one call keeps the engine's thread."""
 
+import asyncio
 import gc
 import threading
 import weakref
@@ -11,10 +12,12 @@ from slicewright.client import Client
 from slicewright.core.scheduler import Scheduler
 from slicewright.kernels import on_progress
 from slicewright.model import Fit
-from slicewright.runtime import passes, plan_call
+from slicewright.runtime import Engine, passes, plan_call
 from slicewright.service import interpreter, serve_in_thread, server
+from slicewright.service.engine_thread import EngineThread
 from slicewright.v1 import scheduler_pb2 as pb
 from tests.builders import full_name, job, rack
+from tests.runtime.harness import documents, keys
 from tests.service.harness import fetch, refused, wait_for
 
 
@@ -132,6 +135,28 @@ def test_calls_that_outlast_the_grace_period_are_unavailable(pool, search, monke
         assert search.has_begun.wait(60)
     with client, refused("UNAVAILABLE", "stopping"):
         planning.result()
+
+
+@pytest.mark.parametrize(("how", "pauses"), [("call", False), ("host", True)])
+async def test_a_pass_pauses_only_if_something_else_may_need_the_loop(monkeypatch, how, pauses):
+    monkeypatch.setattr(passes, "_TURN_SECONDS", -1)
+    engine, others = Engine(), []
+
+    async def plan():
+        asyncio.get_running_loop().call_soon(others.append, "ran")
+        await engine.plan([job("a")])
+        return bool(others)
+
+    async with EngineThread(engine) as thread:
+        assert await getattr(thread, how)(plan) == pauses
+
+
+def test_a_sync_shares_the_objects_that_it_sends_again(start):
+    service = start(rack("r"))
+    [key], catalog = keys(rack("r")[0]), service.server.engine.catalog
+    before = catalog.get(key)
+    service.client.sync(documents(rack("r")), replace=True)
+    assert catalog.get(key).body is before.body
 
 
 def test_what_survives_a_slow_collection_is_not_walked_again(monkeypatch):

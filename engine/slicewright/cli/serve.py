@@ -129,7 +129,7 @@ async def _run(files: Sequence[str], policy: Policy, access: Access, live: _Live
             else:
                 scheme = "https" if access.http_tls else "http"
                 controller.advertise = controller.advertise or f"{scheme}://{server.http_address}"
-                await thread.call(_control_until, stop, controller)
+                await thread.host(_control_until, stop, controller)
             await server.drain()
             await asyncio.gather(thread.close(), asyncio.sleep(_LAST_REPLIES_SECONDS))
             _exit(engine)

@@ -61,6 +61,17 @@ class EngineThread:
         finally:
             del self._calls[caller]
 
+    async def host(
+        self, method: Callable[[*_Arguments], Awaitable[_Result]], *arguments: *_Arguments
+    ) -> _Result:
+        """Like `call`, for work with tasks of its own, as the controller has. Its passes let those run."""
+
+        async def hosted() -> _Result:
+            current_caller.set(Caller())
+            return await method(*arguments)
+
+        return await self.call(hosted)
+
     def check_open(self) -> None:
         if not self._is_open:
             raise UnavailableError(_STOPPING)
