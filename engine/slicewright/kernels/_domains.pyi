@@ -1,7 +1,7 @@
-from collections.abc import Sequence
+from numpy.typing import ArrayLike
 
 class DomainArrays:
     """The domains of one topology, and the hosts that are its leaves."""
 
     depth: int
-    def __init__(self, hosts: Sequence[int], boundary_levels: Sequence[int], depth: int) -> None: ...
+    def __init__(self, hosts: ArrayLike, boundary_levels: ArrayLike, depth: int) -> None: ...

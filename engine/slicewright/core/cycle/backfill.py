@@ -4,7 +4,6 @@ Nothing is stored: a reservation is computed from the cluster, so its start can 
 """
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from itertools import islice
 from math import inf
 from typing import Self
@@ -12,7 +11,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from slicewright.core.cycle.expected_ends import ExpectedEnd, ending_by, holding, removals, search_ends
+from slicewright.core.cycle.expected_ends import removals, search_ends
 from slicewright.core.cycle.trials import Trials
 from slicewright.core.whatif.changes import placement_of, temporarily_applied, variant, victim_names
 from slicewright.core.whatif.node_usage import load_of, placeholders, pods_of
@@ -35,74 +34,85 @@ class Reservation(Struct, frozen=True, cache_hash=True):
     """The earliest start of a waiting workload, its `owner`. It implements `KeptRoom`."""
 
     owner: Workload
-    last: ExpectedEnd
+    at: float
+    ending: tuple[str, ...]
+    """The names of the workloads and holds that are expected to have ended by then."""
     start: Fit | Preempt
-    """The owner's outcome once every workload that ends by `last` has gone."""
+    """The owner's outcome once they have gone."""
     spare_quota: Usage
     """What its queue could use then, beyond what the owner takes."""
 
     def after(self, trials: Trials, workload: Workload, decision: Decision, is_detour: bool) -> Self | None:
         """The owner must start as early, and with no more victims."""
-        placement, start = placement_of(decision), self.start
+        scheduler, placement = trials.scheduler, placement_of(decision)
         assert placement is not None
-        owners = list(infos_of(self.owner.pod_sets))
+        ends_in_time = self.comes_after(workload, trials.now)
+        ending = (*self.ending, *victim_names(decision), *[workload.name] * ends_in_time)
         # A victim does not come back when the workload ends, and the owner may need it as a neighbour.
-        may_take_neighbour = isinstance(decision.outcome, Preempt) and need_other_pods(owners)
-        if self.comes_after(workload, trials.now) and not may_take_neighbour:
-            return self
-        reserved = {node for pod_set in start.placement.pod_sets for node in pod_set.nodes}
-        is_apart = all(reserved.isdisjoint(pod_set.nodes) for pod_set in placement.pod_sets)
-        if is_apart and not reach_other_nodes([*owners, *infos_of(workload.pod_sets)]):
-            if not (placement.cluster_queue and start.placement.cluster_queue):
-                return self
-            # The right to preempt depends on the usage of every flavor, but a fit only on its own.
-            taken = dict(placement.usage)
-            spare = tuple([(key, amount - taken.get(key, 0)) for key, amount in self.spare_quota])
-            if isinstance(start, Fit) and all(amount >= 0 for _, amount in spare):
-                return replace(self, spare_quota=spare)
-        with self._at_start(trials, workload, decision):
+        may_take_neighbour = isinstance(decision.outcome, Preempt) and need_other_pods(
+            infos_of(self.owner.pod_sets)
+        )
+        if ends_in_time and not may_take_neighbour:
+            return replace(self, ending=ending)
+        if (
+            self._is_apart(workload, placement)
+            and (spare := self._quota_beside(trials, decision)) is not None
+        ):
+            return replace(self, ending=ending, spare_quota=spare)
+        lasting = replace(workload, protected=True, max_run_seconds=None)
+        with (
+            temporarily_applied(scheduler, scheduler.enact(lasting, decision, trials.now)),
+            temporarily_applied(scheduler, removals(scheduler.cluster, dict.fromkeys(ending))),
+        ):
             purpose = f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}"
             later = trials.decide(variant(self.owner, purpose), trials.now).outcome
-            if not isinstance(later, Fit | Preempt) or _victim_count(later) > _victim_count(start):
+            if not isinstance(later, Fit | Preempt) or _victim_count(later) > _victim_count(self.start):
                 return None
-            return replace(self, start=later, spare_quota=_spare_quota(trials, later.placement))
+            return replace(
+                self, ending=ending, start=later, spare_quota=_spare_quota(trials, later.placement)
+            )
 
     def comes_after(self, workload: Workload, now: int) -> bool:
         """Return whether the workload would have ended by the reserved start."""
-        return workload.max_run_seconds is not None and now + workload.max_run_seconds <= self.last[0]
+        return workload.max_run_seconds is not None and now + workload.max_run_seconds <= self.at
 
     def detour(self, trials: Trials) -> list[Occupant]:
         """Return pods that fill the part of the owner's placement that is free now."""
         pods = list(pods_of(self.owner, self.start.placement))
-        needed, index = load_of(pods), trials.index
-        holders = index.fleet.hosts.holders_on(index.fleet.nodes.rows_of(tuple(needed)))
-        there = filter(None, map(index.holder_index.workload_of.get, holders))
-        leaving = ending_by(there, self.last, trials.now)
+        needed = load_of(pods)
+        leaving = filter(None, map(trials.scheduler.cluster.workloads.get, dict.fromkeys(self.ending)))
         freed = load_of((pod for each in leaving for pod in pods_of(each)), needed)
         return placeholders(
             {node: needed[node] - freed[node] for node in needed}, f"{self.owner.name} will start", pods
         )
 
     def refusal(self, workload: Workload, now: int) -> tuple[str, WaitReason]:
-        at, limit = self.last[0], workload.max_run_seconds
+        at, limit = self.at, workload.max_run_seconds
         seconds = 0 if at == inf else int(at) - now
         when = "once workloads that declare no limit have ended" if at == inf else f"in {seconds} s"
         length = "declares no limit on its run time" if limit is None else f"may run for {limit} s"
         reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.owner.name, limit or 0, seconds)
         return f"it would delay {self.owner.name}, which starts {when}, and it {length}", reason
 
-    @contextmanager
-    def _at_start(self, trials: Trials, workload: Workload, decision: Decision) -> Iterator[None]:
-        """Temporarily put the cluster in its state at the reserved start, with `decision` carried out."""
-        scheduler, now = trials.scheduler, trials.now
-        lasting = replace(workload, protected=True, max_run_seconds=None)
-        with temporarily_applied(scheduler, scheduler.enact(lasting, decision, now)):
-            ending = ending_by(holding(trials), self.last, now)
-            names = {each.name for each in ending}.union(victim_names(decision)) - {workload.name}
-            if self.comes_after(workload, now):
-                names.add(workload.name)
-            with temporarily_applied(scheduler, removals(scheduler.cluster, sorted(names))):
-                yield
+    def _is_apart(self, workload: Workload, placement: Placement) -> bool:
+        reserved = {node for pod_set in self.start.placement.pod_sets for node in pod_set.nodes}
+        is_elsewhere = all(reserved.isdisjoint(pod_set.nodes) for pod_set in placement.pod_sets)
+        return is_elsewhere and not reach_other_nodes(infos_of([*self.owner.pod_sets, *workload.pod_sets]))
+
+    def _quota_beside(self, trials: Trials, decision: Decision) -> Usage | None:
+        """Return the spare quota that the decision leaves, or None if the owner may lose quota or rights."""
+        cluster, placement = trials.scheduler.cluster, placement_of(decision)
+        if not (placement and placement.cluster_queue and self.start.placement.cluster_queue):
+            return self.spare_quota
+        taken = dict(placement.usage)
+        spare = tuple([(key, amount - taken.get(key, 0)) for key, amount in self.spare_quota])
+        if isinstance(self.start, Fit):
+            return spare if all(amount >= 0 for _, amount in spare) else None
+        # Who may be evicted depends on the usage of the owner's flavors, and under fair sharing of all.
+        victims = filter(None, (cluster.workloads[name].admission for name in victim_names(decision)))
+        moved = {key for each in (placement, *victims) for key, _ in each.usage}
+        is_unrelated = moved.isdisjoint(dict(spare)) and not cluster.disruption_budgets
+        return spare if is_unrelated and not trials.scheduler.policy.fair_sharing else None
 
 
 class Reservations:
@@ -171,12 +181,12 @@ class Reservations:
         unknown = [owner for owner, known in found.items() if known is None]
         unproved = set[Workload]()
 
-        def starts(owner: Workload, last: ExpectedEnd) -> bool:
-            decision = trials.decide(variant(owner, f"after {last[2]}"), trials.now)
+        def starts(owner: Workload, at: float, ending: tuple[str, ...]) -> bool:
+            decision = trials.decide(variant(owner, f"after {ending[-1]}"), trials.now)
             if not decision.proof.is_finished:
                 unproved.add(owner)
             if isinstance(start := decision.outcome, Fit | Preempt):
-                found[owner] = Reservation(owner, last, start, _spare_quota(trials, start.placement))
+                found[owner] = Reservation(owner, at, ending, start, _spare_quota(trials, start.placement))
             return isinstance(start, Fit | Preempt)
 
         if unknown:

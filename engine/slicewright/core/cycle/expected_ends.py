@@ -5,7 +5,7 @@ outlast all that have one.
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from math import inf
 from typing import TypeAlias
 
@@ -13,50 +13,42 @@ from slicewright.core.cycle.trials import Trials
 from slicewright.core.whatif.changes import removal_changes, temporarily_applied
 from slicewright.model import Change, Cluster, Drop, Hold, Phase, Workload
 
-ExpectedEnd: TypeAlias = tuple[float, float, str]
-"""A workload's expected end, its start and its name. Of those without a limit, the oldest ends first."""
+Starts: TypeAlias = Callable[[Workload, float, tuple[str, ...]], bool]
+"""Whether a workload can start at a time, given the names of those that have ended by then."""
 
 
-def holding(trials: Trials) -> list[Workload]:
-    """Return the workloads that are admitted or have a hold in force."""
-    index = trials.index
-    return [
-        *index.holder_index.workload_of.values(),
-        *[hold.workload for hold in index.holds.in_force.values()],
-    ]
-
-
-def ending_by(workloads: Iterable[Workload], last: ExpectedEnd, now: int) -> list[Workload]:
-    latest = _with_ties(last)
-    return [each for each in workloads if _expected_end(each, now) <= latest]
-
-
-def removals(cluster: Cluster, names: Iterable[str]) -> list[Change]:
+def removals(cluster: Cluster, names: Collection[str]) -> list[Change]:
     """Return the changes that remove the workloads and the holds of these names."""
-    names = list(names)
     held: list[Change] = [Drop(Hold, name) for name in names if name in cluster.holds]
     return held + removal_changes(cluster, dict.fromkeys(name for name in names if name in cluster.workloads))
 
 
-def search_ends(
-    trials: Trials, owners: Sequence[Workload], starts: Callable[[Workload, ExpectedEnd], bool]
-) -> None:
+def search_ends(trials: Trials, owners: Sequence[Workload], starts: Starts) -> None:
     """Search for the first end after which each owner `starts`. That is its last call to return True.
 
     Each call sees the cluster without those that end by then. Removing them is the dear part, so all owners
     share one search, and each step removes only those that the last one left.
     """
-    scheduler, ends = trials.scheduler, sorted([_expected_end(each, trials.now) for each in holding(trials)])
+    scheduler, index = trials.scheduler, trials.index
+    held = [hold.workload for hold in index.holds.in_force.values()]
+    ends = sorted(
+        [_expected_end(each, trials.now) for each in (*index.holder_index.workload_of.values(), *held)]
+    )
+    times, names = [at for at, _, _ in ends], tuple([name for _, _, name in ends])
+
+    def ended_by(position: int) -> int:
+        """Workloads that end in the same second end together."""
+        return (
+            position + 1 if position < 0 or times[position] == inf else bisect_right(times, times[position])
+        )
 
     def gone(low: int, high: int) -> list[Change]:
-        first = bisect_right(ends, _with_ties(ends[low - 1])) if low else 0
-        leaving = ends[first : bisect_right(ends, _with_ties(ends[high]))]
-        return removals(scheduler.cluster, (name for _, _, name in leaving))
+        return removals(scheduler.cluster, names[ended_by(low - 1) : ended_by(high)])
 
-    def split(owners: Sequence[Workload], at: int) -> tuple[list[Workload], list[Workload]]:
-        early, late = list[Workload](), list[Workload]()
+    def split(owners: Sequence[Workload], position: int) -> tuple[list[Workload], list[Workload]]:
+        early, late, ended = list[Workload](), list[Workload](), names[: ended_by(position)]
         for owner in owners:
-            (early if starts(owner, ends[at]) else late).append(owner)
+            (early if starts(owner, times[position], ended) else late).append(owner)
         return early, late
 
     def bisect(owners: Sequence[Workload], low: int, high: int) -> None:
@@ -79,15 +71,11 @@ def search_ends(
     double(owners, 0, 0)
 
 
-def _expected_end(workload: Workload, now: int) -> ExpectedEnd:
+def _expected_end(workload: Workload, now: int) -> tuple[float, int, str]:
+    """Return when it is expected to end, as a sort key. Of those without a limit, the oldest ends first."""
     limit, admission = workload.max_run_seconds, workload.admission
     if admission is None:
         return inf if limit is None else now + limit, now, workload.name
     started = admission.reserved_at if admission.has_start_time else now
     at = inf if limit is None else max(now, started + limit)
     return at if admission.phase is Phase.RUNNING else now, admission.reserved_at, workload.name
-
-
-def _with_ties(last: ExpectedEnd) -> ExpectedEnd:
-    """Return a bound that takes in all who end in the same second, since they end together."""
-    return last if last[0] == inf else (last[0], inf, "")
