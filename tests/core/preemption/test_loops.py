@@ -8,7 +8,7 @@ import pytest
 from slicewright.audit import audit
 from slicewright.core.preemption import history
 from slicewright.model import Drop, Preempt, VictimReason, Wait, WaitCode, Workload
-from tests.builders import GPU, HOUR, NOW, job, pods, queue, rack, running, victims_of
+from tests.builders import GPU, HOUR, NOW, job, node, pods, queue, rack, running, victims_of
 from tests.scheduling import reasons, scheduler_of, waits
 
 FAIR, OWN, RECLAIM = VictimReason.FAIR_SHARING, VictimReason.IN_CLUSTER_QUEUE, VictimReason.RECLAMATION
@@ -62,6 +62,17 @@ def test_the_queue_that_would_borrow_gives_way_wherever_the_loop_begins(order):
     scheduler = fair(on(order[0], 1), a=4, b=4)
     assert settle(scheduler, order) is not None
     assert [*scheduler.cluster.workloads] == [LARGE.name]
+
+
+def test_two_queues_stop_reclaiming_the_only_large_node_without_fair_sharing(monkeypatch):
+    nodes = [node("large"), node("one", gpus=4), node("two", gpus=4)]
+    queues = [queue(name, {GPU: 8}, cohort="all") for name in "ab"]
+    small = [job(f"small-{name}", pods(gpus=4), queue=name) for name in "ab"]
+    workloads = [*small, *(job(f"large-{name}", queue=name, priority=9) for name in "ab")]
+    evictions = settle(scheduler_of(nodes, queues), workloads)
+    assert sorted(each for each in evictions if "large" in each) == ["default/large-a", "default/large-b"]
+    monkeypatch.setattr(history.EvictionHistory, "record", lambda *_: None)
+    assert settle(scheduler_of(nodes, queues), workloads) is None
 
 
 def test_the_wait_names_the_loop_and_is_not_proved():

@@ -32,10 +32,9 @@ def test_the_invariants_hold_under_random_faults(first):
 @pytest.mark.parametrize(
     "seed",
     [
-        pytest.param(3678, id="two queues reclaim the only large partition from each other"),
         pytest.param(4285, id="the leader dies between two victims"),
         pytest.param(5580, id="the creation of a Slice is retried after its plan has ended"),
-        pytest.param(7415, id="two gangs could use the room of a preemption that would close a loop"),
+        pytest.param(8378, id="a gang is scaled up while one of its pods is on a dead node"),
     ],
 )
 def test_a_rare_run_keeps_the_invariants(seed):
