@@ -1,7 +1,7 @@
 """The gang of pods on TPU slices."""
 
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import TypeAlias
@@ -142,8 +142,9 @@ class SliceGang(Gang[SliceNodeChoice]):
             return None, True
         if self._is_plain:
             return SliceNodeChoice(slices), True
-        node_choice = self._complete_choice(slices)
-        return node_choice, node_choice is not None
+        if node_choice := self._complete_choice(slices):
+            return node_choice, True
+        return None if self.request in context.pinned_slices else self._place_first_fit(context), False
 
     def lower_bound(self, context: DecisionContext) -> PlacementCost | None:
         try:
@@ -357,16 +358,33 @@ class SliceGang(Gang[SliceNodeChoice]):
         return context.index.slice_placer.place(self.demand, self.usable(context), reusable_number)
 
     def _place_first_fit(self, context: DecisionContext) -> SliceNodeChoice | None:
-        """Fill the reservations with the most free partitions first, in order of name.
+        """Take the first required domain that has room. Within it, the emptiest reservations go first.
 
-        This is the fallback for thousands of slices, which the kernel cannot optimise in time.
+        This is the fallback where the kernel's answer breaks a constraint that it ignores, and for thousands
+        of slices, which it cannot optimise in time.
         """
-        cubes, slices = self._fleet.cubes.at, list[list[Slot]]()
-        free = context.index.slice_placer.free_slots(self.demand, self.usable(context))
-        domains = [list(slots) for _, slots in groupby(free, lambda slot: cubes[slot[0]].slice_domain)]
-        for slots in sorted(domains, key=len, reverse=True):
-            slices += [slots[end - self.size : end] for end in range(self.size, len(slots) + 1, self.size)]
-        return self._complete_choice(slices[: self.slices]) if len(slices) >= self.slices else None
+        cubes, by_scope = self._fleet.cubes.at, defaultdict[str, list[Slot]](list)
+        for slot in context.index.slice_placer.free_slots(self.demand, self.usable(context)):
+            by_scope[self._scope_at(slot)].append(slot)
+        for free in by_scope.values():
+            domains = [list(slots) for _, slots in groupby(free, lambda slot: cubes[slot[0]].slice_domain)]
+            slices = [
+                slots[end - self.size : end]
+                for slots in sorted(domains, key=len, reverse=True)
+                for end in range(self.size, len(slots) + 1, self.size)
+            ]
+            if self.leader is None and len(slices) >= self.slices:
+                return SliceNodeChoice(slices[: self.slices])
+            if self.leader and (node_choice := self._first_with_leader(slices)):
+                return node_choice
+        return None
+
+    def _first_with_leader(self, slices: list[list[Slot]]) -> SliceNodeChoice | None:
+        assert self.leader
+        may_lead = (self._refusals(self.leader) == Refusal.NONE).nonzero()[0]
+        with_room = set(may_lead[self._fleet.hosts.rooms(self._on_leaders_host)[may_lead] > 0].tolist())
+        promising = (slots for slots in slices if not with_room.isdisjoint(self._rows(slots)))
+        return next(filter(None, (self._complete_choice([slots]) for slots in promising)), None)
 
     def _complete_choice(self, slices: list[list[Slot]], leader: int = NONE) -> SliceNodeChoice | None:
         """Check the constraints that the kernel ignores, and return the node choice if they hold.
