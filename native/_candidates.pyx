@@ -74,6 +74,18 @@ cdef class Candidates:
         for candidate in range(self.count):
             self.rows[candidate].tier = self.tier_count - 1 - self._position(self.rows[candidate].rank)
 
+    def keep_only(self, const uint8_t[::1] queues):
+        """Drop the candidates of the queues whose flag is not set. The tiers stay as they are."""
+        cdef int account, candidate, kept = 0
+        for account in range(self.holders.ledger.accounts):
+            if not queues[account]:
+                self.queue_protection[account] = NONE
+        for candidate in range(self.count):
+            self.rows[kept] = self.rows[candidate]
+            self.of_holder[self.rows[kept].holder] = kept if queues[self.rows[kept].queue] else NONE
+            kept += queues[self.rows[kept].queue]
+        self.count = kept
+
     def tiers(self):
         """Return (protection, priority) for each entry of a cost vector, most protected first."""
         cdef int position

@@ -52,7 +52,8 @@ class PreemptionContext:
         self.candidates, quota = self.index.candidates, self.index.quota
         self.budgets_left = [] if ignore_budgets else self.index.budgets.left()
         """The pods that each disruption budget allows, by its number."""
-        self._collect(quota.active_queues)
+        self.candidates.collect(rights, quota.active_queues, self.budgets_left)
+        self.tiers = [tier for tier in self.candidates.tiers() if tier[0]]
         self.forced = [
             each for each in decision.must_leave if not self.index.fleet.hosts.all_assumed_gone((each,))
         ]
@@ -84,12 +85,7 @@ class PreemptionContext:
         finally:
             index.greedy.book(taken, 1)
         index.victim_set.limit_shares(quota.fair_shares, self.share_limits)
-        if (queues := queues_above_limit(quota, self.share_limits)) != quota.active_queues:
-            self._collect(queues)
-
-    def _collect(self, queues: bytes) -> None:
-        self.candidates.collect(self.rights, queues, self.budgets_left)
-        self.tiers = [tier for tier in self.candidates.tiers() if tier[0]]
+        self.candidates.keep_only(queues_above_limit(quota, self.share_limits))
 
     def candidate_info(self, holder: int) -> CandidateInfo:
         described = self.candidates.describe(holder)

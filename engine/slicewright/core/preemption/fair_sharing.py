@@ -34,9 +34,9 @@ def share_limits(
     return limits
 
 
-def queues_above_limit(quota: QuotaTree, limits: dict[int, ShareLimit]) -> bytes:
-    """Return a flag for each account, set for the active queues whose branch could lose a victim."""
-    flags, shares = bytearray(quota.active_queues), quota.fair_shares
+def queues_above_limit(quota: QuotaTree, limits: dict[int, ShareLimit]) -> bytearray:
+    """Return a flag for each account, set if its branch could lose a victim."""
+    flags, shares = bytearray(b"\1" * len(quota.accounts)), quota.fair_shares
     closed = [
         quota.accounts[number]
         for number, limit in limits.items()
@@ -45,7 +45,7 @@ def queues_above_limit(quota: QuotaTree, limits: dict[int, ShareLimit]) -> bytes
     for account in closed:
         flags[account.number] = False
         closed += account.children
-    return bytes(flags)
+    return flags
 
 
 def compare_shares(quota: QuotaTree, queue: Queue, request: QuotaCharge, side: int, top: int) -> int:
@@ -60,11 +60,13 @@ def _limit(
 ) -> ShareLimit:
     """Return the borrowing at which `top` has this share, and that at which it has a higher one."""
     weightless, level = share
+    weight = 1 if weightless else top.weight
+    times, per = level.numerator * weight.numerator, level.denominator * weight.denominator
     after_last, before_last = [], []
     for resource, amount in enumerate(lendable):
         if not amount or (weightless and top.weight):
             continue
-        whole, part = divmod(level * amount * (1 if weightless else top.weight), 1)
+        whole, part = divmod(amount * times, per)
         if "LessThanOrEqualToFinalShare" in strategies:
             after_last.append((resource, min(max(1, whole + bool(part)), _MORE_THAN_ANY_USAGE)))
         if "LessThanInitialShare" in strategies:
