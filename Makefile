@@ -10,7 +10,8 @@ PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check 
 BUILD := $(PIP_INSTALL) --no-deps --no-build-isolation
 
 # The folders are listed too, so that deleting a file also rebuilds.
-NATIVE_SOURCES := setup.py $(shell find native proto)
+NATIVE_SOURCES := setup.py $(shell find native proto) \
+	$(foreach types,$(wildcard engine/slicewright/audit/*.pxd),$(types) $(types:.pxd=.py))
 INSTALLED := $(VENV)/.installed
 DEVELOP := $(INSTALLED) $(VENV)/.dev-requirements
 KERNEL_TESTS := $(addprefix tests/,kernels core properties reports)
@@ -94,7 +95,7 @@ constraints: $(BIN)/python ## Pin the dependencies again. ARGS=--upgrade takes t
 		--output-file constraints.txt $(ARGS)
 
 clean: ## Remove .venv and everything that was built.
-	rm -rf $(VENV) build dist engine/*.egg-info engine/slicewright/kernels/*.so engine/slicewright/v1/*_pb2*
+	rm -rf $(VENV) build dist engine/*.egg-info engine/slicewright/*/*.so engine/slicewright/v1/*_pb2*
 
 # Builds a variant beside the usual kernels, makes sure that it is the one imported, and tests it.
 define test-variant
@@ -127,6 +128,6 @@ $(VENV)/.%-requirements: $(VENV)/.requirements
 
 $(INSTALLED): $(VENV)/.requirements $(NATIVE_SOURCES)
 	@echo "Compiling the kernels and the gRPC stubs ..." >&2
-	@rm -f engine/slicewright/kernels/*.so engine/slicewright/v1/*_pb2*
+	@rm -f engine/slicewright/*/*.so engine/slicewright/v1/*_pb2*
 	@SLICEWRIGHT_BUILD=release $(BUILD) --editable .
 	@touch $@

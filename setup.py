@@ -1,4 +1,4 @@
-"""Builds the Cython kernels in native/ and the gRPC stubs from proto/.
+"""Builds the Cython kernels in native/, the audit's hot modules, and the gRPC stubs from proto/.
 
 SLICEWRIGHT_BUILD chooses the kernels' variant: release (the default), checked or asan.
 """
@@ -68,6 +68,25 @@ def kernels() -> list[Extension]:
     )
 
 
+def audit() -> list[Extension]:
+    """The audit is Python. Those of its modules that have a .pxd beside them are compiled as they stand."""
+    if VARIANT != "release":
+        return []
+    extensions = [
+        Extension(
+            f"slicewright.audit.{types.stem}",
+            [str(types.with_suffix(".py"))],
+            extra_compile_args=COMPILER_FLAGS[VARIANT],
+        )
+        for types in sorted(Path("engine/slicewright/audit").glob("*.pxd"))
+    ]
+    # Cython would refuse a subclass where an annotation names a built-in type.
+    directives = {"language_level": 3, "annotation_typing": False, "binding": False}
+    return cythonize(
+        extensions, include_path=["engine"], build_dir=f"{BUILD_FOLDER}/c", compiler_directives=directives
+    )
+
+
 def headers() -> str:
     """Cython finds a module's declarations by its full name, so native/ must appear under that name."""
     link = Path(BUILD_FOLDER, "include", "slicewright", "kernels")
@@ -78,7 +97,7 @@ def headers() -> str:
 
 
 setup(
-    ext_modules=kernels(),
+    ext_modules=kernels() + audit(),
     cmdclass={"build_py": BuildWithStubs},
     options={"build": {"build_base": BUILD_FOLDER, "parallel": os.cpu_count()}},
 )

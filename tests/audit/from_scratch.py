@@ -31,6 +31,7 @@ class ScannedTotals:
         self.leaving = {name for name, phase in phases.items() if phase is not Phase.RUNNING}
         self.draining = {name for name, phase in phases.items() if phase is Phase.DRAINING} - self.claimed
         self.partitions = Partitions(self)
+        self.passed_requests, self.passed_queues = {}, set()
         self.uses = defaultdict(list)
         for holder, running, requests, node in self._pods():
             amounts = {resource: amount for resource, amount in requests if amount} | {PODS: 1}

@@ -28,7 +28,7 @@ from slicewright.model import (
     Wait,
     Workload,
 )
-from slicewright.model.cluster import watch
+from slicewright.model.cluster import entities_of, watch
 from slicewright.synthetic import LOCAL_QUEUE, gpu_cluster, gpu_workload
 from tests.audit.from_scratch import ScannedTotals, violations_from_scratch
 from tests.builders import NOW
@@ -130,8 +130,9 @@ def test_a_later_audit_does_not_read_the_whole_cluster(pods):
     (decision,), cluster = scheduler.plan([workload], NOW), scheduler.cluster
     assert hasattr(decision.outcome, "victims") == (pods > 1) and decision.outcome.placement
     scheduler.apply([Occupant("a/b", decision.outcome.placement.pod_sets[0].nodes[0], (("cpu", 10**9),))])
-    for kind in ("nodes", "workloads", "occupants"):
-        setattr(cluster, kind, Unreadable(getattr(cluster, kind)))
+    for kind in (Node, Workload, Occupant):
+        entities = cluster._by_kind[kind] = Unreadable(entities_of(cluster, kind))
+        setattr(cluster, f"{kind.__name__.lower()}s", entities)
     (fault,) = violations(cluster, Policy(), workload, decision, NOW)
     assert "room for 0 of cpu" in fault
 

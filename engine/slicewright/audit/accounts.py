@@ -15,18 +15,6 @@ Share = tuple[bool, Fraction]
 class Account:
     """The quota and usage of one ClusterQueue or cohort."""
 
-    __slots__ = (
-        "_borrowing_limits",
-        "_lending_limits",
-        "lineage",
-        "name",
-        "parent",
-        "queues",
-        "quota",
-        "used",
-        "weight",
-    )
-
     def __init__(self, spec: ClusterQueue | Cohort, parent: Account | None) -> None:
         self.name = spec.name
         self.weight = spec.weight
@@ -87,7 +75,7 @@ class Account:
         return reach if limit is None else min(reach, self.quota[key] + limit)
 
     def borrows(self, keys: Iterable[FlavorResource]) -> bool:
-        for key in keys:  # noqa: SIM110
+        for key in keys:  # noqa: SIM110 (a generator would not compile to a loop)
             if self.used[key] > self.quota[key]:
                 return True
         return False
@@ -155,7 +143,7 @@ class QuotaTotals:
         self._accounts: dict[str, Account] | None = None
 
     def charge(self, queue: str, usage: Usage, sign: int) -> None:
-        used: dict[FlavorResource, int] = self._used.setdefault(queue, {})
+        used = self._used.setdefault(queue, {})
         for key, amount in usage:
             if total := used.get(key, 0) + sign * amount:
                 used[key] = total

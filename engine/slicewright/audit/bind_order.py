@@ -9,7 +9,7 @@ from slicewright.audit.context import AuditContext
 from slicewright.audit.lookup import Lookup
 from slicewright.audit.nodes import label_mismatch
 from slicewright.audit.other_pods import OtherPods
-from slicewright.audit.placed_pod_set import PlacedPodSet
+from slicewright.audit.placed_pod_set import PlacedPodSet, required_labels
 from slicewright.audit.selectors import Label, Pod, domain, labels_of, rarest_labels, selects
 from slicewright.model import Cluster, Node, PodAffinityTerm, PodInfo, SpreadConstraint
 from slicewright.model.matching import Term, term_accepts
@@ -136,7 +136,7 @@ class _Domains:
     ) -> None:
         self._placed, self._constraint, self._keys = placed, constraint, keys
         # No flavor adds its labels to the selector of a pod that exists.
-        self._flavors = () if placed.spec.fixed_tolerations else placed.flavors
+        self._labels = required_labels(placed.spec, () if placed.spec.fixed_tolerations else placed.flavors)
         self._unseen = iter(context.totals.groups(_nodes_by_domain(constraint.topology_key)).values())
         self._number = 0
 
@@ -153,7 +153,7 @@ class _Domains:
             any(domain(node, key) is None for key in self._keys)
             or (
                 constraint.honors_node_affinity
-                and label_mismatch(node, placed.spec.node_filter, self._flavors)
+                and label_mismatch(node, self._labels, placed.spec.node_filter.affinity)
             )
             or (constraint.honors_taints and placed.untolerated(node.taints))
         )

@@ -4,18 +4,20 @@ from collections.abc import Iterator, Sequence, Set
 
 from slicewright.audit.context import AuditContext
 from slicewright.audit.disruption_budgets import budget_faults
-from slicewright.audit.existing_slices import ExistingSlices
+from slicewright.audit.existing_slices import existing_slice_faults
 from slicewright.audit.growth import growth_faults
 from slicewright.audit.nodes import capacity_faults, eligibility_faults
-from slicewright.audit.placed_pod_set import PlacedPodSet, gangs
+from slicewright.audit.other_pods import BY_REPELLED_LABEL
+from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.pod_constraints import pod_faults
-from slicewright.audit.queueing import flavor_faults, queue_faults, usage_faults, usage_of
+from slicewright.audit.queueing import usage_faults, usage_of
 from slicewright.audit.quota_usage import QuotaUsage
+from slicewright.audit.request import Request, request_of, routing_faults
 from slicewright.audit.resource_quotas import resource_quota_faults
 from slicewright.audit.slices import slice_faults
 from slicewright.audit.topology import is_topology_aware, topology_faults
 from slicewright.audit.victims import PreemptionRules, queue_rules, victim_faults
-from slicewright.model import Decision, Fit, Hold, Method, Phase, Placement, Preempt, Usage, Victim, Workload
+from slicewright.model import Decision, Fit, Hold, Method, Phase, Preempt, Usage, Victim, Workload
 
 _HOLD = Method.HOLD
 
@@ -36,71 +38,60 @@ def decision_faults(context: AuditContext, decision: Decision) -> list[str]:
     faults = header_faults(workload, decision)
     if faults or not isinstance(outcome, (Fit, Preempt)):
         return faults
+    if workload.error:
+        return [f"an invalid workload is placed: {workload.error}"]
+    if workload.cannot_start:
+        return [f"a workload that cannot start is placed: {workload.cannot_start}"]
     placement = outcome.placement
-    if faults := _structure_faults(workload, placement):
-        return faults
     try:
-        pod_sets = [
-            PlacedPodSet(cluster, workload.pod_sets[at], placed)
-            for at, placed in enumerate(placement.pod_sets)
-            if placed.nodes
-        ]
+        request = request_of(context, placement)
     except KeyError:
         names = {name for placed in placement.pod_sets for name in placed.nodes}
-        return [f"node {name} does not exist" for name in sorted(names - cluster.nodes.keys())]
-    preempt = outcome if isinstance(outcome, Preempt) else Preempt(placement, ())
-    victims = [victim.workload for victim in preempt.victims]
-    gone = {name for name in (*victims, *preempt.awaits) if name in context.admissions}
+        if not (unknown := sorted(names - cluster.nodes.keys())):
+            raise
+        return [f"node {name} does not exist" for name in unknown]
+    if request.malformed:
+        return request.malformed
+    pod_sets = request.pod_sets
+    gone: set[str] = set()
+    if isinstance(outcome, Preempt):
+        victims = [victim.workload for victim in outcome.victims]
+        gone = {name for name in (*victims, *outcome.awaits) if name in context.admissions}
+        if cluster.disruption_budgets:
+            faults += budget_faults(context, victims)
     if decision.proof.method is _HOLD:
-        faults += _hold_faults(context, preempt, pod_sets, gone)
+        faults += _hold_faults(context, outcome, pod_sets, gone)
     else:
-        faults = queue_faults(context) + flavor_faults(context, pod_sets)
-        faults = faults or _quota_faults(context, preempt, pod_sets, gone)
-        if outcome is preempt and not (preempt.victims or preempt.awaits):
-            faults.append("it preempts, but has no victims and awaits none")
+        faults += routing_faults(context) + request.flavor_faults or _quota_faults(
+            context, outcome, request, gone
+        )
         if cluster.resource_quotas:
             faults += resource_quota_faults(context, placement)
         faults += _room_faults(context, pod_sets, gone)
-        if cluster.slices or placement.delete_slices or [placed for placed in pod_sets if placed.slices]:
-            faults += ExistingSlices(context, pod_sets, placement.delete_slices, gone).faults()
-    if victims and cluster.disruption_budgets:
-        faults += budget_faults(context, victims)
+        faults += existing_slice_faults(context, pod_sets, placement.delete_slices, gone)
     if workload.joins:
         faults += growth_faults(context, pod_sets, gone)
-    for gang in gangs(pod_sets):
-        request = gang[-1].spec.slice
-        faults += slice_faults(context, gang, request) if request else topology_faults(context, gang)
-    return faults + pod_faults(context, pod_sets, placement.bind_order, gone)
-
-
-def _structure_faults(workload: Workload, placement: Placement) -> list[str]:
-    """Check that the placement matches the workload's pod sets."""
-    faults = []
-    if workload.error:
-        faults.append(f"an invalid workload is placed: {workload.error}")
-    if workload.cannot_start:
-        faults.append(f"a workload that cannot start is placed: {workload.cannot_start}")
-    if [each.name for each in placement.pod_sets] != [each.name for each in workload.pod_sets]:
-        return [*faults, "the placement does not list the workload's pod sets in their order"]
-    for at, spec in enumerate(workload.pod_sets):
-        placed = placement.pod_sets[at]
-        if not (spec.count if spec.min_count is None else spec.min_count) <= len(placed.nodes) <= spec.count:
-            faults.append(f"pod set {spec.name} has {len(placed.nodes)} nodes for {spec.count} pods")
-        if placed.slices and not (spec.slice and placed.nodes):
-            faults.append(f"pod set {spec.name} gets slices that it does not ask for")
+    for gang in request.gangs:
+        asked = gang[-1].spec.slice
+        faults += slice_faults(context, gang, asked) if asked else topology_faults(context, gang)
+    if request.is_constrained or placement.bind_order or context.totals.groups(BY_REPELLED_LABEL):
+        faults += pod_faults(context, pod_sets, placement.bind_order, gone)
     return faults
 
 
 def _quota_faults(
-    context: AuditContext, preempt: Preempt, pod_sets: Sequence[PlacedPodSet], gone: Set[str]
+    context: AuditContext, outcome: Fit | Preempt, request: Request, gone: Set[str]
 ) -> list[str]:
-    queue, usage = context.queue, usage_of(context, pod_sets)
-    faults = usage_faults(context, preempt.placement, usage)
-    for name in preempt.awaits:
-        if name not in context.draining:
-            faults.append(f"it awaits {name}, which is not draining or is claimed by a hold")
-    if preempt.victims:
-        faults += _preemption_faults(context, preempt.victims, pod_sets, usage)
+    queue, usage = context.queue, request.usage
+    faults = usage_faults(context, outcome.placement, usage)
+    if isinstance(outcome, Preempt):
+        for name in outcome.awaits:
+            if name not in context.draining:
+                faults.append(f"it awaits {name}, which is not draining or is claimed by a hold")
+        if outcome.victims:
+            faults += _preemption_faults(context, outcome.victims, request.pod_sets, usage)
+        elif not outcome.awaits:
+            faults.append("it preempts, but has no victims and awaits none")
     if queue is not None:
         account = (
             QuotaUsage(context, queue, gone).own_account if gone else context.totals.accounts()[queue.name]
@@ -132,7 +123,7 @@ def _room_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: 
 
 
 def _hold_faults(
-    context: AuditContext, outcome: Preempt, pod_sets: Sequence[PlacedPodSet], gone: Set[str]
+    context: AuditContext, outcome: Fit | Preempt, pod_sets: Sequence[PlacedPodSet], gone: Set[str]
 ) -> Iterator[str]:
     """Check a decision that keeps an existing hold.
 
@@ -146,7 +137,7 @@ def _hold_faults(
         each.nodes for each in outcome.placement.pod_sets
     ]:
         yield "it keeps a hold, but on other nodes"
-    else:
+    elif isinstance(outcome, Preempt):
         yield from _departure_faults(context, hold, outcome)
     # There must be room once every hold is carried out, and also as soon as this one's wait is over.
     in_the_end = _room_faults(context, pod_sets, {*gone, *context.claimed, *context.totals.leaving})

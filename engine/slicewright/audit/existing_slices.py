@@ -13,6 +13,17 @@ from slicewright.model.names import PARTITION_ID_LABELS, SLICE_NAME_LABEL, TPU
 _SLICES_BY_PARTITION_ID = Lookup[str, Slice]((Slice,), lambda each: each.partition_ids)
 
 
+def existing_slice_faults(
+    context: AuditContext, pod_sets: Sequence[PlacedPodSet], delete: Sequence[str], gone: Set[str]
+) -> list[str]:
+    if not (context.cluster.slices or context.totals.held_slices or delete):
+        # With no Slice anywhere, one new Slice has nothing to clash with.
+        plans = [plan for placed in pod_sets for plan in placed.slices]
+        if not plans or (len(plans) == 1 and not plans[0].reused):
+            return []
+    return ExistingSlices(context, pod_sets, delete, gone).faults()
+
+
 class ExistingSlices:
     """The existing Slices that a placement touches, once the workloads in `gone` have left."""
 

@@ -1,7 +1,7 @@
 """What takes room on each node: running workloads, holds and Occupants."""
 
 from collections import Counter
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 from functools import lru_cache
 from typing import TypeAlias
 
@@ -27,6 +27,18 @@ def tally(names: Iterable[str]) -> dict[str, int]:
     return counts
 
 
+def demand_by_node(requests: Amounts, nodes: Sequence[str]) -> dict[str, dict[str, int]]:
+    """Return what some pods take on each node, given the node of each pod."""
+    by_node = dict.fromkeys(nodes, demand(requests, 1))
+    if len(by_node) < len(nodes):
+        last = 0
+        for node, pods in tally(nodes).items():
+            if pods != last:
+                amounts, last = demand(requests, pods), pods
+            by_node[node] = amounts
+    return by_node
+
+
 def pod_sets_of(holder: Workload | Hold) -> list[tuple[str, tuple[str, ...]]]:
     """Return the name of each pod set, and the node of each of its pods."""
     if isinstance(holder, Hold):
@@ -45,10 +57,10 @@ def add_uses(uses: dict[str, list[Use]], holder: Holder) -> None:
     workload = workload_of(holder)
     running = workload.name if holder is workload else None
     for pod_set, nodes in pod_sets_of(holder):
-        requests, last = _requests(workload, pod_set), 0
-        for node, pods in tally(nodes).items():
-            if pods != last:
-                use, last = (holder, running, demand(requests, pods)), pods
+        last = None
+        for node, amounts in demand_by_node(_requests(workload, pod_set), nodes).items():
+            if amounts is not last:
+                use, last = (holder, running, amounts), amounts
             uses.setdefault(node, []).append(use)
 
 

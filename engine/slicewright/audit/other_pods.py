@@ -16,9 +16,20 @@ def _infos(holder: Holder) -> list[PodInfo]:
     return [info for spec in workload_of(holder).pod_sets for info in spec.pods]
 
 
+def _repelled_by(holder: Holder) -> Iterable[Label]:
+    # The first audit asks this of every holder, and few have anti-affinity.
+    if isinstance(holder, Occupant):
+        return repelled_labels([holder.pod]) if holder.pod.anti_affinity else ()
+    for spec in workload_of(holder).pod_sets:
+        for info in spec.pods:
+            if info.anti_affinity:
+                return repelled_labels(_infos(holder))
+    return ()
+
+
 _HOLDERS = (Workload, Hold, Occupant)
 _BY_LABEL = Lookup[Label, Holder](_HOLDERS, lambda each: labels_of(_infos(each)))
-BY_REPELLED_LABEL = Lookup[Label, Holder](_HOLDERS, lambda each: repelled_labels(_infos(each)))
+BY_REPELLED_LABEL = Lookup[Label, Holder](_HOLDERS, _repelled_by)
 
 
 class OtherPods:

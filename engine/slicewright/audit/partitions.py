@@ -1,11 +1,12 @@
 """TPU partitions, as the nodes' labels describe them."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Protocol
 
 from slicewright.audit.lookup import Groups, Lookup
-from slicewright.model import Node, Slice, SlicePlan
+from slicewright.model import Node, Shape, Slice, SlicePlan
 from slicewright.model.names import (
     BLOCK_LABEL,
     CUBE_LEVEL,
@@ -32,8 +33,14 @@ def _nodes_by(label: str) -> Lookup[str, Node]:
 _HOSTS_AT_LEVEL = [_nodes_by(label) for label in PARTITION_ID_LABELS]
 
 
+@lru_cache(maxsize=256)
+def layout_of(shape: Shape) -> tuple[int, int]:
+    """Return the level of the shape's partitions, and how many it has."""
+    return shape.level, shape.partitions
+
+
 def partitions_of(tpu_slice: Slice | SlicePlan) -> list[Partition]:
-    level = tpu_slice.shape.level
+    level = layout_of(tpu_slice.shape)[0]
     return [(level, each) for each in tpu_slice.partition_ids]
 
 
@@ -45,9 +52,9 @@ def block_of(node: Node) -> str:
     return node.labels.get(BLOCK_LABEL, "")
 
 
-def values_of(nodes: Iterable[Node], label: str, default: str | None = None) -> list[str | None]:
+def values_of(nodes: Iterable[Node], label: str, missing: str | None = None) -> list[str | None]:
     """Return each node's value of the label."""
-    return [node.labels.get(label, default) for node in nodes]
+    return [node.labels.get(label, missing) for node in nodes]
 
 
 class Hosts:
@@ -56,8 +63,9 @@ class Hosts:
     def __init__(self, level: int, nodes: list[Node]) -> None:
         self.nodes = nodes
         self.names = frozenset([node.name for node in nodes])
-        self.blocks = set(values_of(nodes, BLOCK_LABEL, ""))
-        self.reservations = set(values_of(nodes, RESERVATION_LABEL, ""))
+        blocks, reservations = values_of(nodes, BLOCK_LABEL, ""), values_of(nodes, RESERVATION_LABEL, "")
+        self.places = set(zip(blocks, reservations, strict=True))
+        """The blocks and the reservations that they are in."""
         self.defect = _own_defect(level, nodes)
         self.cube_defect = _cube_defect(nodes) if level == CUBE_LEVEL else None
         labels = nodes[0].labels if nodes else {}
@@ -90,12 +98,14 @@ class Partitions:
 
     def defect(self, partition: Partition, *, accept_degraded: bool) -> str | None:
         """Return why no slice can be formed on the partition even when it is empty, or None."""
-        hosts = self.read(partition)
+        return self.defect_of(self.read(partition), accept_degraded)
+
+    def defect_of(self, hosts: Hosts, accept_degraded: bool) -> str | None:
         if hosts.defect:
             return hosts.defect
         if hosts.state != HEALTHY and not (hosts.state == DEGRADED and accept_degraded):
             return f"is {hosts.state}"
-        return (hosts if partition[0] == CUBE_LEVEL else self.read(hosts.cube)).cube_defect
+        return self.read(hosts.cube).cube_defect
 
 
 def _own_defect(level: int, hosts: Sequence[Node]) -> str | None:

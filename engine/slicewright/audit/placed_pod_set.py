@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from slicewright.model import Cluster, Flavor, Node, PodSet, PodSetPlacement, Taint
-from slicewright.model.names import TPU
+from slicewright.model import Cluster, Flavor, PodSet, PodSetPlacement, Taint
 
 
 class PlacedPodSet:
@@ -13,34 +12,48 @@ class PlacedPodSet:
         self.spec = spec
         self.name = spec.name
         self.gang = (spec.topology.group, "" if spec.topology.group else spec.name)
+        self.asked_levels = spec.topology.levels
+        self.chips_per_pod = spec.chips_per_pod
+        self.flavor_of = dict(placement.flavors)
+        named = dict.fromkeys(self.flavor_of.values())
+        self.flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
+        self.node_labels = required_labels(spec, self.flavors)
+        self._untolerated: dict[tuple[Taint, ...], Taint | None] = {}
+        self.place(cluster, placement)
+
+    def place(self, cluster: Cluster, placement: PodSetPlacement) -> None:
+        """Put the pods on other nodes, in the same flavors. Raise KeyError if a node does not exist."""
         self.names = placement.nodes
         """The name of each pod's node, in rank order."""
-        self.nodes: list[Node] = list(map(cluster.nodes.__getitem__, placement.nodes))
+        known = cluster.nodes
+        self.nodes = [known[name] for name in placement.nodes]
         self.slices = placement.slices
-        self.chips_per_pod = dict(spec.requests).get(TPU, 0)
-        self.flavor_of: dict[str, str] = dict(placement.flavors)
-        self.flavors: list[Flavor] = []
-        for name in self.flavor_of.values():
-            if (flavor := cluster.flavors.get(name)) and flavor not in self.flavors:
-                self.flavors.append(flavor)
 
-    def untolerated(self, taints: Iterable[Taint]) -> Taint | None:
+    def untolerated(self, taints: tuple[Taint, ...]) -> Taint | None:
         """Return the first taint that keeps these pods off a node, or None."""
-        for taint in taints:
-            if taint.effect != "PreferNoSchedule" and not self._tolerates(taint):
-                return taint
-        return None
+        if taints not in self._untolerated:
+            self._untolerated[taints] = _untolerated(self.spec, self.flavors, taints)
+        return self._untolerated[taints]
 
-    def _tolerates(self, taint: Taint) -> bool:
-        spec = self.spec
-        tolerations = spec.node_filter.tolerations
-        if not spec.fixed_tolerations:
-            is_for_resource = "/" in taint.key and dict(spec.requests).get(taint.key)
-            if is_for_resource and taint.key not in spec.claimed and taint.effect == "NoSchedule":
-                return True
-            for flavor in self.flavors:
-                tolerations = (*tolerations, *flavor.tolerations)
-        return any(toleration.tolerates(taint) for toleration in tolerations)
+
+def required_labels(spec: PodSet, flavors: Iterable[Flavor]) -> list[tuple[str, str]]:
+    """Return the labels that the node selector and these flavors ask of a node."""
+    pairs = [*spec.node_filter.selector, *[pair for each in flavors for pair in each.node_labels]]
+    return list(dict.fromkeys(pairs))
+
+
+def _untolerated(spec: PodSet, flavors: Iterable[Flavor], taints: Iterable[Taint]) -> Taint | None:
+    may_gain = not spec.fixed_tolerations
+    added = [toleration for flavor in flavors if may_gain for toleration in flavor.tolerations]
+    tolerations = (*spec.node_filter.tolerations, *added)
+    for taint in taints:
+        is_for_resource = "/" in taint.key and dict(spec.requests).get(taint.key)
+        is_stated = is_for_resource and taint.key not in spec.claimed
+        implied = may_gain and is_stated and taint.effect == "NoSchedule"
+        tolerated = implied or any(toleration.tolerates(taint) for toleration in tolerations)
+        if taint.effect != "PreferNoSchedule" and not tolerated:
+            return taint
+    return None
 
 
 def gangs(pod_sets: Sequence[PlacedPodSet]) -> list[list[PlacedPodSet]]:

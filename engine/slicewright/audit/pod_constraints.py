@@ -8,41 +8,28 @@ from itertools import chain
 from slicewright.audit.bind_order import Gang, arrival_faults, listing_faults, name_of
 from slicewright.audit.context import AuditContext
 from slicewright.audit.nodes import matches_any_term
-from slicewright.audit.other_pods import BY_REPELLED_LABEL, OtherPods
+from slicewright.audit.other_pods import OtherPods
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.selectors import Pod, domain, selects
-from slicewright.model import Cluster, HostPort, PodAffinityTerm, PodInfo
+from slicewright.model import Cluster, HostPort, PodAffinityTerm
 
 _EVERY_ADDRESS = ("", "0.0.0.0")
 
 
 def pod_faults(
     context: AuditContext, pod_sets: Sequence[PlacedPodSet], order: Sequence[tuple[str, int]], gone: Set[str]
-) -> list[str]:
-    """Check that kube-scheduler would pass each pod, once the workloads in `gone` have left."""
-    faults: list[str] = []
-    infos: list[PodInfo] = []
-    for placed in pod_sets:
-        infos += placed.spec.pods
-        if placed.spec.exclusive:
-            faults += exclusive_faults(placed)
-    if order and (misordered := list(listing_faults(pod_sets, order))):
-        return faults + misordered
-    repelling = []
-    if context.totals.groups(BY_REPELLED_LABEL):
-        repelling = list(OtherPods(context, gone).repelling(infos))
-    if repelling or (infos and any(info.is_constrained for info in infos)):
-        faults += _constraint_faults(context, pod_sets, order, OtherPods(context, gone), repelling)
-    return faults
-
-
-def _constraint_faults(
-    context: AuditContext,
-    pod_sets: Sequence[PlacedPodSet],
-    order: Sequence[tuple[str, int]],
-    others: OtherPods,
-    repelling: Sequence[Pod],
 ) -> Iterator[str]:
+    """Check that kube-scheduler would pass each pod, once the workloads in `gone` have left."""
+    for placed in pod_sets:
+        yield from exclusive_faults(placed)
+    if order and (misordered := list(listing_faults(pod_sets, order))):
+        yield from misordered
+        return
+    others = OtherPods(context, gone)
+    infos = [info for placed in pod_sets for info in placed.spec.pods]
+    repelling = list(others.repelling(infos))
+    if not repelling and not any(info.is_constrained for info in infos):
+        return
     gang = {
         (placed.name, rank): Pod(context.workload.name, placed.spec.pod(rank), node)
         for placed in pod_sets

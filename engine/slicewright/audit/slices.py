@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from slicewright.audit.context import AuditContext
-from slicewright.audit.partitions import Partition, partitions_of, values_of
+from slicewright.audit.partitions import layout_of, values_of
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.model import SlicePlan, SliceRequest
 from slicewright.model.names import (
@@ -36,12 +36,10 @@ def slice_faults(context: AuditContext, gang: Sequence[PlacedPodSet], request: S
     )
     faults: list[str] = []
     for index, plan in enumerate(workers.slices):
-        partitions = partitions_of(plan)
         faults += _request_faults(plan, request)
-        faults += _rank_faults(context, plan, partitions, ranks[index * size : (index + 1) * size], per_pod)
-        for partition in partitions:
-            if defect := context.partitions.defect(partition, accept_degraded=accept_degraded):
-                faults.append(f"partition {partition[1]} of slice {plan.name} {defect}")
+        faults += _partition_faults(
+            context, plan, ranks[index * size : (index + 1) * size], per_pod, accept_degraded
+        )
     for leader in leaders:
         if leader.names[0] not in ranks:
             faults.append(f"the leader {leader.name} is outside its workers' slice")
@@ -62,38 +60,41 @@ def _request_faults(plan: SlicePlan, request: SliceRequest) -> list[str]:
     return faults
 
 
-def _rank_faults(
-    context: AuditContext, plan: SlicePlan, partitions: list[Partition], ranks: list[str], chips_per_pod: int
+def _partition_faults(
+    context: AuditContext, plan: SlicePlan, ranks: list[str], chips_per_pod: int, accept_degraded: bool
 ) -> list[str]:
-    faults, wanted = [], plan.shape.partitions
-    blocks: set[str | None] = set()
-    reservations: set[str | None] = set()
-    if len(set(partitions)) == len(partitions) == wanted:
-        size, per_host = len(ranks) // wanted, CHIPS_PER_HOST // chips_per_pod
-        for index, partition in enumerate(partitions):
-            hosts = context.partitions.read(partition)
-            blocks |= hosts.blocks
-            reservations |= hosts.reservations
-            if not _fills(ranks[index * size : (index + 1) * size], hosts.names, per_host):
-                faults.append(f"consecutive ranks do not fill partition {partition[1]} of slice {plan.name}")
-    else:
-        faults.append(f"slice {plan.name} does not list {wanted} different partitions")
-    if faults:
-        # The pods are not on the partitions' hosts, so those say nothing of where they are.
-        blocks, reservations = (
-            _values(context, ranks, BLOCK_LABEL),
-            _values(context, ranks, RESERVATION_LABEL),
-        )
-    if len(blocks) > 1:
-        faults.append(f"slice {plan.name} spans blocks")
-    if len(reservations) > 1:
-        faults.append(f"slice {plan.name} spans reservations")
-    return faults
+    """Check that the ranks of one slice fill its partitions in order, and that those are usable."""
+    known = context.partitions
+    names, (level, wanted) = plan.partition_ids, layout_of(plan.shape)
+    if len(names) != wanted or (wanted > 1 and len(set(names)) != wanted):
+        return [
+            f"slice {plan.name} does not list {wanted} different partitions",
+            *_span_faults(context, plan, ranks),
+        ]
+    size, per_host = len(ranks) // wanted, CHIPS_PER_HOST // chips_per_pod
+    faults = []
+    places: set[tuple[str | None, str | None]] = set()
+    for index, name in enumerate(names):
+        hosts = known.read((level, name))
+        places.update(hosts.places)
+        if not _fills(ranks[index * size : (index + 1) * size], hosts.names, per_host):
+            faults.append(f"consecutive ranks do not fill partition {name} of slice {plan.name}")
+        if defect := known.defect_of(hosts, accept_degraded):
+            faults.append(f"partition {name} of slice {plan.name} {defect}")
+    # Ranks that fill their partitions are wherever those are.
+    return faults + _span_faults(context, plan, ranks) if faults or len(places) > 1 else faults
+
+
+def _span_faults(context: AuditContext, plan: SlicePlan, ranks: list[str]) -> list[str]:
+    labels = {"blocks": BLOCK_LABEL, "reservations": RESERVATION_LABEL}.items()
+    return [
+        f"slice {plan.name} spans {what}" for what, key in labels if len(_values(context, ranks, key)) > 1
+    ]
 
 
 def _fills(ranks: list[str], hosts: frozenset[str], per_host: int) -> bool:
     """Return whether each of the hosts has `per_host` consecutive ranks, and no rank is elsewhere."""
-    firsts = ranks[::per_host]
+    firsts = ranks if per_host == 1 else ranks[::per_host]
     for offset in range(1, per_host):
         if ranks[offset::per_host] != firsts:
             return False

@@ -13,7 +13,7 @@ Domain = tuple[str | None, ...]
 
 def levels_of(context: AuditContext, placed: PlacedPodSet) -> tuple[str, ...]:
     """Return the labels that the pods' domains are read from, widest first."""
-    asked = _asked(placed.spec)
+    asked = placed.asked_levels
     for levels in (*[each.levels for each in _topologies(context, placed)], context.policy.topology_levels):
         if not [level for level in asked if level not in levels]:
             return levels
@@ -29,7 +29,7 @@ def domain_of(node: Node, levels: tuple[str, ...], level: str) -> Domain:
 
 
 def topology_faults(context: AuditContext, gang: Sequence[PlacedPodSet]) -> list[str]:
-    faults = []
+    faults: list[str] = []
     if required := gang[0].spec.topology.required:
         nodes = [node for placed in gang for node in placed.nodes]
         if not _one_domain(_domains(nodes, levels_of(context, gang[0]), required)):
@@ -37,7 +37,7 @@ def topology_faults(context: AuditContext, gang: Sequence[PlacedPodSet]) -> list
             faults.append(f"pod set {names} is not in one domain of {required}")
     for placed in gang:
         faults += _flavor_faults(context, placed)
-        if _asked(placed.spec):
+        if placed.asked_levels:
             levels = levels_of(context, placed)
             faults += _layer_faults(placed, levels)
             faults += _rank_faults(placed, levels)
@@ -46,17 +46,12 @@ def topology_faults(context: AuditContext, gang: Sequence[PlacedPodSet]) -> list
 
 def is_topology_aware(placed: PlacedPodSet) -> bool:
     spec = placed.spec
-    return bool(spec.slice or spec.topology.levels or any(flavor.topology for flavor in placed.flavors))
+    return bool(spec.slice or placed.asked_levels or any(flavor.topology for flavor in placed.flavors))
 
 
 def has_distinct_ranks(spec: PodSet) -> bool:
     """Return whether it matters which rank gets which node. Ranks may then leave a domain and come back."""
     return spec.exclusive is not None or len(spec.pods) > 1
-
-
-def _asked(spec: PodSet) -> tuple[str, ...]:
-    request = spec.topology
-    return request.levels if request.required or request.preferred or request.layers else ()
 
 
 def _topologies(context: AuditContext, placed: PlacedPodSet) -> list[Topology]:
@@ -67,7 +62,7 @@ def _topologies(context: AuditContext, placed: PlacedPodSet) -> list[Topology]:
 def _flavor_faults(context: AuditContext, placed: PlacedPodSet) -> list[str]:
     faults = []
     for topology in _topologies(context, placed)[:1]:
-        for level in _asked(placed.spec):
+        for level in placed.asked_levels:
             if level not in topology.levels:
                 faults.append(f"pod set {placed.name} asks for {level}, which Topology {topology.name} lacks")
         for level in topology.levels:

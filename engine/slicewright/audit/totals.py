@@ -19,6 +19,7 @@ from slicewright.model import (
     Cluster,
     ClusterQueue,
     Cohort,
+    DisruptionBudget,
     Entity,
     Hold,
     Node,
@@ -26,6 +27,8 @@ from slicewright.model import (
     Phase,
     Placement,
     Preempt,
+    ResourceQuota,
+    Slice,
     Workload,
 )
 from slicewright.model.cluster import entities_of, watch
@@ -44,6 +47,41 @@ class Totals:
         self._cluster: Cluster = proxy(cluster)
         self._replaced = watch(cluster)
         self._is_whole = False
+
+    def _start(self, now: int) -> None:
+        self.admissions: dict[str, Admission] = {}
+        self.holds: dict[str, Hold] = {}
+        """The holds that are in force, except that of the pending workload."""
+        self.held_slices = Counter[str]()
+        """The names of the Slices that those holds plan."""
+        self.claimed: set[str] = set()
+        """The names of the workloads that those holds have as victims."""
+        self.leaving: set[str] = set()
+        """The names of the workloads that are being evicted or are draining."""
+        self.draining: set[str] = set()
+        """The names of the draining workloads that no hold has claimed. Anyone may wait for their room."""
+        self.uses: dict[str, list[Use]] = {}
+        """What takes room on each node."""
+        self.partitions = Partitions(proxy(self))
+        self.passed_requests: dict[object, Any] = {}
+        self.passed_queues: set[str] = set()
+        """What has passed the checks of `request.py`. Both are emptied when the queues' set-up changes."""
+        self._quota = QuotaTotals()
+        self._lasting_quota: QuotaTotals | None = None
+        """The same without the draining workloads, once someone has asked for that."""
+        self._claimed_uids: dict[str, list[str]] = {}
+        self._groups: dict[Lookup[Any, Any], Groups[Any, Any]] = {}
+        self._now, self._pending = now, ""
+        # No hold expires between these two times. For now there is no such span, so all are reviewed.
+        self._since, self._until = inf, -inf
+        self._replaced.clear()
+        for occupant in self._cluster.occupants.values():
+            add_uses(self.uses, occupant)
+        for name, workload in self._cluster.workloads.items():
+            if workload.admission:
+                self._count_workload(workload, workload.admission, 1)
+                if name in self.leaving:
+                    self._review_victim(name)
 
     def update(self, now: int, pending: str) -> None:
         """Catch up with the cluster, as the workload named `pending` finds it at the time `now`."""
@@ -86,38 +124,6 @@ class Totals:
             self._groups[lookup] = groups
         return groups
 
-    def _start(self, now: int) -> None:
-        self.admissions: dict[str, Admission] = {}
-        self.holds: dict[str, Hold] = {}
-        """The holds that are in force, except that of the pending workload."""
-        self.held_slices = Counter[str]()
-        """The names of the Slices that those holds plan."""
-        self.claimed: set[str] = set()
-        """The names of the workloads that those holds have as victims."""
-        self.leaving: set[str] = set()
-        """The names of the workloads that are being evicted or are draining."""
-        self.draining: set[str] = set()
-        """The names of the draining workloads that no hold has claimed. Anyone may wait for their room."""
-        self.uses: dict[str, list[Use]] = {}
-        """What takes room on each node."""
-        self.partitions = Partitions(proxy(self))
-        self._quota = QuotaTotals()
-        self._lasting_quota: QuotaTotals | None = None
-        """The same without the draining workloads, once someone has asked for that."""
-        self._claimed_uids: dict[str, list[str]] = {}
-        self._groups: dict[Lookup[Any, Any], Groups[Any, Any]] = {}
-        self._now, self._pending = now, ""
-        # No hold expires between these two times. For now there is no such span, so all are reviewed.
-        self._since, self._until = inf, -inf
-        self._replaced.clear()
-        for occupant in self._cluster.occupants.values():
-            add_uses(self.uses, occupant)
-        for name, workload in self._cluster.workloads.items():
-            if workload.admission:
-                self._count_workload(workload, workload.admission, 1)
-                if name in self.leaving:
-                    self._review_victim(name)
-
     def _counted(self, kind: Any) -> Iterable[Any]:
         if kind is Workload:
             return map(self._cluster.workloads.__getitem__, self.admissions)
@@ -151,9 +157,12 @@ class Totals:
             (add_uses if sign > 0 else remove_uses)(self.uses, entity)
         elif isinstance(entity, Node):
             self.partitions.node_changed(entity)
-        elif isinstance(entity, ClusterQueue | Cohort):
-            self._quota.queues_changed()
-            self._lasting_quota = None
+        elif not isinstance(entity, Slice | ResourceQuota | DisruptionBudget):
+            self.passed_requests.clear()
+            self.passed_queues.clear()
+            if isinstance(entity, ClusterQueue | Cohort):
+                self._quota.queues_changed()
+                self._lasting_quota = None
         for lookup, groups in self._groups.items():
             if isinstance(entity, lookup.kinds):
                 if sign > 0:

@@ -12,7 +12,6 @@ from slicewright.audit.quota_usage import QuotaUsage
 from slicewright.model import (
     Admission,
     FlavorResource,
-    Phase,
     Protection,
     Tier,
     Usage,
@@ -42,7 +41,7 @@ class PreemptionRules:
             return refusal
         workload, admission = self._context.cluster.workloads[name], self._context.admissions[name]
         protection, reason = self._classify(name)
-        if admission.phase is Phase.EVICTING:
+        if name in self._context.totals.leaving:
             return Victim(name, reason, 0, Tier(Protection.FREE, 0), workload.uid)
         lost = workload.size * (self._unsaved(admission) + self._context.policy.restart_seconds)
         return Victim(name, reason, lost, Tier(protection, workload.priority), workload.uid)
@@ -110,7 +109,7 @@ class _QueueRules(PreemptionRules):
                 and not self._may_preempt_for(key, amount)
             ):
                 yield f"queue {self._own_account.name} may not preempt to get {amount} of {key[1]}"
-        others = sorted(name for name in victims if self._path(name))
+        others = sorted([name for name in victims if self._path(name)])
         yield from self._cohort_faults(victims, others)
 
     def _cohort_faults(self, victims: Set[str], others: Sequence[str]) -> Iterator[str]:
@@ -130,7 +129,7 @@ class _QueueRules(PreemptionRules):
 
     def _why_not_from(self, queue: str) -> str | None:
         """Return why no workload of this other queue is a candidate, or None."""
-        cluster, account = self._context.cluster, self._quota_usage.queues.get(queue)
+        cluster, account = self._context.cluster, self._quota_usage.account(queue)
         if account is None:
             return "it holds no quota in the same tree of cohorts"
         if self._allowed.reclaim_within_cohort == "Never":
@@ -140,7 +139,9 @@ class _QueueRules(PreemptionRules):
         return None if account.borrows(self._contested) else "its queue does not borrow"
 
     def _holds_contested(self, name: str) -> bool:
-        return any(amount and key in self._contested for key, amount in self._context.admissions[name].usage)
+        return bool(
+            [key for key, amount in self._context.admissions[name].usage if amount and key in self._contested]
+        )
 
     def _is_allowed_within_queue(self, name: str) -> bool:
         old, new = self._context.cluster.workloads[name], self._context.workload
@@ -172,7 +173,8 @@ class _QueueRules(PreemptionRules):
         """Return the accounts from the victim's queue up to just below the preemptor's cohorts."""
         queue = self._context.admissions[name].cluster_queue
         if queue not in self._paths:
-            lineage = self._quota_usage.queues[queue].lineage
+            account = self._quota_usage.account(queue)
+            lineage = account.lineage if account else []
             self._paths[queue] = [each for each in lineage if each not in self._own_account.lineage]
         return self._paths[queue]
 
@@ -182,7 +184,7 @@ class _QueueRules(PreemptionRules):
         return [each for each in self._own_account.lineage if each not in shared]
 
     def _path_borrows(self, name: str, keys: Iterable[FlavorResource] | None) -> bool:
-        return all(account.borrows(account.used if keys is None else keys) for account in self._path(name))
+        return all(each.borrows(each.used if keys is None else keys) for each in self._path(name))
 
     def _borrowing_faults(self, others: Sequence[str], keys: Set[FlavorResource] | None) -> Iterator[str]:
         """Check that the victims have an order in which each one's whole path borrows just before it goes.

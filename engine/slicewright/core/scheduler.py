@@ -196,21 +196,23 @@ class Scheduler:
         Each decision assumes that the earlier ones were carried out. With `each`, every workload is decided
         alone instead. The cluster is left as it was.
         """
-        if each:
-            turns: Iterable[tuple[Workload, Decision]] = (
-                (one, self.decide(one, now, solve=solve, budget_ms=budget_ms, explain=explain))
-                for one in workloads
-            )
-        else:
-            turns = self.cycle(workloads, now, solve=solve, budget_ms=budget_ms, explain=explain)
         decisions = []
+        if each:
+            for workload in workloads:
+                decisions.append(
+                    self.decide(workload, now, solve=solve, budget_ms=budget_ms, explain=explain)
+                )
+                if audit:
+                    run_audit(self._index.cluster, self._index.policy, workload, decisions[-1], now)
+            return decisions
         with DryRun(self) as dry_run:
-            for workload, decision in turns:
+            for workload, decision in self.cycle(
+                workloads, now, solve=solve, budget_ms=budget_ms, explain=explain
+            ):
                 if audit:
                     run_audit(self.cluster, self.policy, workload, decision, now)
                 decisions.append(decision)
-                if not each:
-                    dry_run.carry_out(workload, decision, now)
+                dry_run.carry_out(workload, decision, now)
         return decisions
 
     def enact(self, workload: Workload, decision: Decision, now: int) -> list[Change]:

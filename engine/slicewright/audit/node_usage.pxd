@@ -1,0 +1,6 @@
+cpdef dict tally(names)
+cpdef dict demand_by_node(requests, nodes)
+cpdef list pod_sets_of(holder)
+cpdef workload_of(holder)
+cpdef add_uses(dict uses, holder)
+cdef _requests(workload, pod_set)
