@@ -51,7 +51,7 @@ def request_of(context: AuditContext, placement: Placement) -> Request:
         return request
     request = Request(context, placement)
     # Pod sets with labels for each pod are large, and unlikely to come again.
-    is_large = max([0, *[len(spec.pods) for spec in specs]]) > 1
+    is_large = bool([spec for spec in specs if len(spec.pods) > 1])
     if not (is_large or request.malformed or request.flavor_faults):
         if len(passed) >= _MOST_REMEMBERED:
             passed.clear()
