@@ -34,9 +34,11 @@ cdef class GreedySearch:
     # How many of the sequence Kueue would take. The rest are of last resort.
     cdef readonly int kueue_length
 
-    def __init__(self, CubeMasks cubes, VictimSet victim_set, dict workloads):
-        self.cubes, self.victim_set, self.candidates = cubes, victim_set, victim_set.candidates
-        self.order, self.counters, self.sequence = CandidateOrder(victim_set, workloads), [], int_array(4)
+    def __init__(self, Sites sites, VictimSet victim_set, dict workloads):
+        """The first relaxation is laid out in `sites`, where the search for cheaper victims finds it."""
+        self.cubes, self.victim_set, self.candidates = sites.cubes, victim_set, victim_set.candidates
+        self.order, self.sequence = CandidateOrder(victim_set, workloads), int_array(4)
+        self.counters = [RoomCounter(sites)]
 
     def start(self, bint within_nominal, forced):
         """Begin a sequence with the `forced` candidates. `VictimSearch.run` explains the arguments."""
@@ -87,7 +89,8 @@ cdef class GreedySearch:
                 taken += 1
         finally:
             self._give_back(taken)
-        return [self.candidates.rows[self.sequence[position]].holder for position in range(min(count, self.length))]
+        count = min(count, self.length)
+        return [self.candidates.rows[self.sequence[position]].holder for position in range(count)]
 
     def book(self, int count, int sign):
         """Take the usage of the first `count` out of the ledger if `sign` is -1, or put it back if 1."""

@@ -1,14 +1,13 @@
 from collections.abc import Callable, Container, Iterable, Mapping
 
 from slicewright.kernels._candidate_order import CandidateOrder
-from slicewright.kernels._cubes import CubeMasks
 from slicewright.kernels._sites import Sites
 from slicewright.kernels._victim_set import VictimSet
 
 class GreedySearch:
     """The sequence of candidates that Kueue takes, worked out as far as it is needed."""
 
-    def __init__(self, cubes: CubeMasks, victim_set: VictimSet, workloads: Mapping[int, object]) -> None: ...
+    def __init__(self, sites: Sites, victim_set: VictimSet, workloads: Mapping[int, object]) -> None: ...
     @property
     def order(self) -> CandidateOrder: ...
     @property

@@ -127,7 +127,7 @@ class Index:
         self.candidates = Candidates(fleet.holders)
         self.victim_set, self.sites = VictimSet(self.candidates), Sites(fleet.cubes.kernel, self.candidates)
         self.search = VictimSearch(self.sites, self.victim_set)
-        self.greedy = GreedySearch(fleet.cubes.kernel, self.victim_set, self.holder_index.workload_of)
+        self.greedy = GreedySearch(self.sites, self.victim_set, self.holder_index.workload_of)
         self.trial_flavors, self.trial_gangs, self.trial_members = (fleet.holders.add() for _ in range(3))
         """Temporary holders for the part of a workload that is placed so far, while the rest is tried."""
         self._quota_is_stale, self._columns = True, 0

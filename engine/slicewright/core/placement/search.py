@@ -121,15 +121,15 @@ def _place_together(context: DecisionContext, assignment: FlavorAssignment) -> P
     return PlacementResult(None, False)
 
 
-def any_node_choices(context: DecisionContext, assignment: FlavorAssignment) -> NodeChoices | None:
+def any_placement(context: DecisionContext, assignment: FlavorAssignment) -> PlacementResult:
     """Return a placement that the kernels find gang by gang, without checking how good it is."""
     if assignment.constraints:
-        return place_by_kernels(context, assignment).node_choices
+        return place_by_kernels(context, assignment)
     if len(assignment.gangs) == 1:
-        return _place_gangs(context, assignment).node_choices
+        return _place_gangs(context, assignment)
     _spend_steps(context, assignment)
     forwards = _place_in_turn(context, assignment, 1)
-    return _place_in_turn(context, assignment, -1) if forwards is None else forwards
+    return PlacementResult(_place_in_turn(context, assignment, -1) if forwards is None else forwards, False)
 
 
 def _spend_steps(context: DecisionContext, assignment: FlavorAssignment) -> None:

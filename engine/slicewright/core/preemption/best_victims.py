@@ -1,7 +1,6 @@
 """The best answer of a search for victims so far, and what is proved about it."""
 
 from slicewright.core.placement.search import PlacementResult, place, place_by_kernels
-from slicewright.core.placement.solver_problem import NodeChoices
 from slicewright.core.preemption.context import PreemptionContext, TierCosts
 from slicewright.core.preemption.greedy import without_unneeded
 from slicewright.model import Bound, Method, Protection, Tier
@@ -27,17 +26,16 @@ class BestVictims:
             return False
         return self.lower_bound is None or (self.costs is not None and self.costs <= self.lower_bound)
 
-    def offer(self, victims: list[int], method: Method, node_choices: NodeChoices | None = None) -> None:
+    def offer(self, victims: list[int], method: Method, found: PlacementResult | None = None) -> None:
         """Keep a permitted set if it is the cheapest so far and leaves room. Kueue's yields on a tie."""
         context, costs = self._context, self._context.costs(victims)
         if self.costs is not None and (costs, self.method is not Method.GREEDY) > (self.costs, False):
             return
-        with context.index.fleet.holders.assumed_gone(victims):
-            found = (
-                place_by_kernels(context.decision, context.assignment)
-                if node_choices is None
-                else PlacementResult(node_choices, False)
-            )
+        if found is None and self.placement.proved and set(victims) == set(self.victims or ()):
+            found = self.placement
+        if found is None:
+            with context.index.fleet.holders.assumed_gone(victims):
+                found = place_by_kernels(context.decision, context.assignment)
         if found.node_choices is not None:
             self.victims, self.placement, self.method, self.costs = victims, found, method, costs
 
@@ -52,10 +50,10 @@ class BestVictims:
             return
         # Kueue's answer has been through this already.
         if self.victims and self.method is not Method.GREEDY:
-            fewer, node_choices = without_unneeded(self._context, self.victims)
-            if node_choices is not None and len(fewer) < len(self.victims):
+            fewer, found = without_unneeded(self._context, self.victims)
+            if found.node_choices is not None and len(fewer) < len(self.victims):
                 self.costs = None
-                self.offer(fewer, self.method, node_choices)
+                self.offer(fewer, self.method, found)
         for holder in [each for each in self.victims or () if not self._context.cost(each)]:
             if self._context.decision.is_far_over_budget:
                 self._may_have_unneeded = True

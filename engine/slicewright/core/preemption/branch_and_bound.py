@@ -28,7 +28,9 @@ def cheapest_victims(
     decision, search, assignment = context.decision, context.index.search, context.assignment
     left_open = []
     with assignment.choosing_among(context.candidates.all_holders() if assignment.constraints else ()):
-        relaxation(decision, context.index.sites)
+        if relaxation is not context.laid_out:
+            relaxation(decision, context.index.sites)
+        context.laid_out = None
         decision.spend(len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE)
         search.start(decision.seconds_left, known)
         for within_nominal in (False, True) if context.candidates.any_forbids_borrowing else (False,):

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 from slicewright.core.index.holders import saved_at
 from slicewright.core.placement.context import DecisionContext
 from slicewright.core.placement.flavor_options import FlavorAssignment
+from slicewright.core.placement.gang import Relaxation
 from slicewright.core.preemption.fair_sharing import queues_above_limit, share_limits
 from slicewright.core.preemption.rights import rights_of
 from slicewright.core.quota import Queue
@@ -64,6 +65,8 @@ class PreemptionContext:
             and not quota.ledger.has_room(queue.number, queue.number, rights.contested)
         )
         """True under fair sharing, unless the workload stays within its queue's nominal quota."""
+        self.laid_out: Relaxation | None = None
+        """The relaxation that the index's Sites describe, if a search can use them as they are."""
         self.share_limits: dict[int, ShareLimit] = {}
         self.index.victim_set.limit_shares(None, self.share_limits)
 
@@ -85,7 +88,10 @@ class PreemptionContext:
         finally:
             index.greedy.book(taken, 1)
         index.victim_set.limit_shares(quota.fair_shares, self.share_limits)
+        before = self.candidates.count
         self.candidates.keep_only(queues_above_limit(quota, self.share_limits))
+        if self.candidates.count != before:
+            self.laid_out = None
 
     def candidate_info(self, holder: int) -> CandidateInfo:
         described = self.candidates.describe(holder)

@@ -10,18 +10,20 @@ from contextlib import contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from slicewright.core.placement.search import any_node_choices
+from slicewright.core.placement.search import PlacementResult, any_placement
 from slicewright.core.placement.solver_problem import NodeChoices
 from slicewright.core.preemption.context import PreemptionContext
 from slicewright.core.preemption.fair_sharing import compare_shares
 from slicewright.model import Protection
+
+_NO_PLACEMENT = PlacementResult(None, False)
 
 
 class GreedyAnswer(NamedTuple):
     """The victims that Kueue's method finds, with a placement in the room that they leave."""
 
     victims: list[int] | None
-    node_choices: NodeChoices | None
+    placement: PlacementResult
     taken: int
     """How many candidates it had taken before its last victim, or in all if it found no room."""
 
@@ -37,17 +39,17 @@ def greedy_answer(context: PreemptionContext) -> GreedyAnswer:
             if not could_fit or (length := search.shortest()) is None:
                 continue
             victims = search.fill_back(search.first(length), len(context.forced))
-        if (node_choices := _place_after(context, victims)) is None:
+        if (placement := _place_after(context, victims)).node_choices is None:
             if (taken := _shortest_with_placement(context, length)) is None:
                 continue
             length = len(taken)
             # Kueue knows no pod constraints, so with them this is no longer its answer, and time counts.
-            victims, node_choices = _fill_back(context, taken, bool(context.assignment.constraints))
-        return GreedyAnswer(victims, node_choices, min(length - 1, search.kueue_length))
-    return GreedyAnswer(None, None, search.kueue_length)
+            victims, placement = _fill_back(context, taken, bool(context.assignment.constraints))
+        return GreedyAnswer(victims, placement, min(length - 1, search.kueue_length))
+    return GreedyAnswer(None, _NO_PLACEMENT, search.kueue_length)
 
 
-def without_unneeded(context: PreemptionContext, victims: list[int]) -> tuple[list[int], NodeChoices | None]:
+def without_unneeded(context: PreemptionContext, victims: list[int]) -> tuple[list[int], PlacementResult]:
     """Return the victims without those that are not needed, and a placement if the kernels find one.
 
     The most costly are given back first.
@@ -58,11 +60,11 @@ def without_unneeded(context: PreemptionContext, victims: list[int]) -> tuple[li
     context.index.greedy.start(within_nominal, ())
     with _counting_room(context):
         fewer = context.index.greedy.fill_back(ordered, len(context.forced))
-    if (node_choices := _place_after(context, fewer)) is None:
-        fewer, node_choices = _fill_back(context, ordered, True)
+    if (placement := _place_after(context, fewer)).node_choices is None:
+        fewer, placement = _fill_back(context, ordered, True)
     if within_nominal and not any(context.candidate_info(holder).forbids_borrowing for holder in fewer):
         return without_unneeded(context, fewer)
-    return fewer, node_choices
+    return fewer, placement
 
 
 def _attempts(context: PreemptionContext) -> tuple[bool, ...]:
@@ -96,27 +98,28 @@ def _counting_room(context: PreemptionContext) -> Iterator[bool]:
     lay_outs = [partial(each, context.decision) for gang in assignment.gangs for each in gang.relaxations]
     if not assignment.constraints:
         yield search.count_room(lay_outs)
+        context.laid_out = assignment.gangs[0].relaxations[0]
         return
     with assignment.choosing_among(context.candidates.all_holders()):
         yield search.count_room(lay_outs)
     search.count_room(())
 
 
-def _place_after(context: PreemptionContext, victims: list[int]) -> NodeChoices | None:
+def _place_after(context: PreemptionContext, victims: list[int]) -> PlacementResult:
     with context.index.fleet.holders.assumed_gone(victims):
-        return any_node_choices(context.decision, context.assignment)
+        return any_placement(context.decision, context.assignment)
 
 
 def _shortest_with_placement(context: PreemptionContext, at_least: int) -> list[int] | None:
     """Return the shortest part of the kernel's sequence that leaves a placement, or None."""
     too_few, step = at_least - 1, 1
-    while _place_after(context, taken := context.index.greedy.first(too_few + step)) is None:
+    while _place_after(context, taken := context.index.greedy.first(too_few + step)).node_choices is None:
         if len(taken) < too_few + step:
             return None
         too_few, step = len(taken), 4 * step
     while len(taken) - too_few > 1:
         middle = (too_few + len(taken)) // 2
-        if _place_after(context, taken[:middle]) is None:
+        if _place_after(context, taken[:middle]).node_choices is None:
             too_few = middle
         else:
             taken = taken[:middle]
@@ -125,14 +128,14 @@ def _shortest_with_placement(context: PreemptionContext, at_least: int) -> list[
 
 def _fill_back(
     context: PreemptionContext, victims: list[int], within_budget: bool
-) -> tuple[list[int], NodeChoices | None]:
+) -> tuple[list[int], PlacementResult]:
     """Give back each victim that a real placement can do without, from the last to the first."""
     decision, assignment, placed = context.decision, context.assignment, list[NodeChoices]()
 
     def in_the_way() -> set[int] | None:
         if placed and within_budget and decision.is_over_budget:
             return None
-        if (node_choices := any_node_choices(decision, assignment)) is None:
+        if (node_choices := any_placement(decision, assignment).node_choices) is None:
             return None
         placed.append(node_choices)
         rows = assignment.rows(node_choices)
@@ -140,4 +143,4 @@ def _fill_back(
         return context.index.fleet.hosts.holders_on(rows, True) | from_afar
 
     fewer = context.index.greedy.fill_back(victims, len(context.forced), in_the_way)
-    return fewer, placed[-1] if placed else None
+    return fewer, PlacementResult(placed[-1] if placed else None, False)

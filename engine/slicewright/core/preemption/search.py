@@ -26,7 +26,7 @@ def find_victims(context: PreemptionContext) -> BestVictims:
     if kernels:
         # Kueue's order has not judged the forced victims.
         if first.victims is not None and (not context.forced or context.allows(first.victims)):
-            best.offer(first.victims, Method.GREEDY, first.node_choices)
+            best.offer(first.victims, Method.GREEDY, first.placement)
         if context.index.policy.victim_order == "greedy" or by_kernels(context, best):
             return best
     if not best.is_proved:

@@ -6,6 +6,7 @@ from slicewright.core.placement.constrained_levels import spread_in_two_steps
 from slicewright.core.placement.gang import Relaxation
 from slicewright.core.placement.node_gang import NodeGang, joint_relaxations
 from slicewright.core.placement.pod_mixes import unlike_pods
+from slicewright.core.placement.search import PlacementResult
 from slicewright.core.placement.solver_problem import read_answers
 from slicewright.core.preemption.best_victims import BestVictims
 from slicewright.core.preemption.branch_and_bound import cheapest_victims
@@ -75,7 +76,7 @@ def _gang_by_gang(context: PreemptionContext, best: BestVictims) -> None:
         fleet.vacate(trial)
     with fleet.holders.assumed_gone(victims):
         is_valid = context.assignment.meets_constraints(decision, node_choices)
-    best.offer(victims, Method.KERNEL, node_choices if is_valid else None)
+    best.offer(victims, Method.KERNEL, PlacementResult(node_choices, False) if is_valid else None)
 
 
 def _every_domain_first(context: PreemptionContext, best: BestVictims) -> None:
@@ -105,7 +106,7 @@ def by_solver(context: PreemptionContext, best: BestVictims) -> None:
             node_choices = read_answers(decision, context.assignment, solution.gangs)
         if node_choices is None:
             return
-        best.offer(victims, Method.SOLVER, node_choices)
+        best.offer(victims, Method.SOLVER, PlacementResult(node_choices, False))
     if solution.proved:
         best.method = Method.SOLVER
         best.raise_bound(best.costs)
