@@ -35,7 +35,7 @@ class State:
         self.cycle_lock = asyncio.Lock()
         """Held while a cycle decides. A change that does not wait for it makes the cycle start again."""
         self.solver = SolverWorker()
-        self.plan_worker = CopyWorker("plan", preload="slicewright.runtime")
+        self.plan_worker = CopyWorker("plan", preload="slicewright.core.solver.search")
         self.plan_lock = asyncio.Lock()
         """Held by the Plan that has a copy of the state."""
 

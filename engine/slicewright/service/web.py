@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 from http import HTTPStatus
 from time import perf_counter
 
@@ -43,9 +42,12 @@ def build_app(
     async def metrics(_: web.Request) -> web.Response:
         return web.Response(body=await thread.call(scrape), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
-    middleware = _middleware(access, calls)
+    async def live_page(request: web.Request) -> web.Response:
+        return await thread.call(page.get, request)
+
+    page, middleware = _LivePage(thread.engine), _middleware(access, calls)
     app = web.Application(middlewares=[middleware], client_max_size=limits.MAX_MESSAGE_BYTES)
-    app.router.add_get("/", partial(thread.call, _LivePage(thread.engine).get))
+    app.router.add_get("/", live_page)
     app.router.add_get("/healthz", alive)
     app.router.add_get("/readyz", ready)
     app.router.add_get("/metrics", metrics)
