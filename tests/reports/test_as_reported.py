@@ -115,8 +115,11 @@ def test_a_queue_that_borrows_more_does_not_evict_one_that_borrows_less(plan):
     assert reason(decision, "QUOTA_SHORT")["subject"]
 
 
-def test_shares_are_checked_on_the_final_set_of_victims(plan, tmp_path):
-    """https://github.com/kubernetes-sigs/kueue/issues/14543"""
+def test_no_job_is_evicted_only_to_make_the_final_shares_pass(plan, tmp_path):
+    """https://github.com/kubernetes-sigs/kueue/issues/14543
+
+    Kueue's answer ends at 5:4. It stands, and the guard against loops stops what that can start.
+    """
     policy = tmp_path / "policy.yaml"
     policy.write_text("version: 1\nfairSharing: true\nfairSharingStrategies: [LessThanOrEqualToFinalShare]\n")
     quota = [cohort({GPU: "9"}), *queue("a", {GPU: "0"}), *queue("b", {GPU: "0"})]
@@ -124,7 +127,7 @@ def test_shares_are_checked_on_the_final_set_of_victims(plan, tmp_path):
     holders += [running(name, ["a2"], {GPU: "4"}, queue="b") for name in ("b1", "b2")]
     pending = job("new", 1, {GPU: "4"}, queue="a")
     (decision,) = plan(racks("a"), quota, holders, pending, flags=["--policy", str(policy)])
-    assert victims(decision) in ({"a", "b1"}, {"a", "b2"})
+    assert victims(decision) in ({"b1"}, {"b2"})
 
 
 @pytest.mark.parametrize("weight", ["0", 0, "10M", "1e7", 10_000_000, "1m"])

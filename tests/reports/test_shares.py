@@ -70,16 +70,16 @@ def test_a_borrower_of_weight_zero_yields_to_any_other_and_never_the_reverse():
     assert waits(fairly([quota, uses("old", "tiny", 8)], asks("new", "zero", 1)))
 
 
-FINAL_SETS = {
-    "its own job must go too": (1, 0, {"a", "b2"}),
+OWN_JOBS = {
+    "its own job could go, and need not": (1, 0, {"b2"}),
     "its own job may not go, so nobody does": (1, 9, None),
     "with no job of its own, one victim is enough": (0, 0, {"b2"}),
 }
 
 
-@pytest.mark.parametrize(("own", "priority", "victims"), FINAL_SETS.values(), ids=FINAL_SETS)
+@pytest.mark.parametrize(("own", "priority", "victims"), OWN_JOBS.values(), ids=OWN_JOBS)
 @pytest.mark.parametrize("nested", [False, True], ids=["queues", "cohorts"])
-def test_the_final_shares_decide(nested, own, priority, victims):
+def test_the_preemptors_share_is_the_one_that_kueue_reaches(nested, own, priority, victims):
     cluster = sharing(8 + own, a=Fraction(1), b=Fraction(1))
     if nested:
         cluster += [[cohort(f"of-{x}", parent="all"), queue(x, {GPU: 0}, cohort=f"of-{x}")] for x in "ab"]
@@ -90,3 +90,10 @@ def test_the_final_shares_decide(nested, own, priority, victims):
     ]
     decision = fairly(cluster, asks("new", "a", 4, priority=9), (FINAL,))
     assert (None if waits(decision) else victims_of(decision)) == victims
+
+
+def test_a_queue_with_the_highest_share_evicts_its_own_jobs_first():
+    """Were all its own jobs gone, queue a could take from b. Kueue stops long before that."""
+    own = [uses(f"a{number}", "a", 1, age=60 * number) for number in range(1, 9)]
+    cluster = [sharing(12, a=Fraction(1), b=Fraction(1)), own, uses("b1", "b", 2), uses("b2", "b", 2)]
+    assert victims_of(fairly(cluster, asks("new", "a", 2, priority=9))) == {"a1", "a2"}

@@ -38,14 +38,14 @@ def unfair():
     queues = [
         queue(name, {GPU: gpus}, cohort="all") for name, gpus in (("q", 4), ("greedy", 0), ("idle", 20))
     ]
-    return index_of(rack("a", 3), queues, old, fair_sharing=True, victim_order="greedy")
+    return index_of(rack("a", 3), queues, old, fair_sharing=True)
 
 
 @pytest.mark.parametrize(
     ("build", "owner", "name"),
     [
         (draining, FlavorAssignment, "has_quota"),
-        (unfair, greedy, "share_of"),
+        (unfair, greedy, "any_placement"),
         (unfair, fair_sharing, "share_of"),
     ],
 )
@@ -66,7 +66,7 @@ def test_a_failure_at_any_call_leaves_the_ledger_as_it_was(monkeypatch, build, o
             break
         except Broken:
             assert usage(index) == before, fails_at
-    assert 1 < fails_at < 199
+    assert 0 < fails_at < 199
 
 
 def test_a_failure_while_the_height_is_measured_leaves_the_ledger_as_it_was():
