@@ -1,7 +1,8 @@
 """The simulator's waiting jobs, and which of them the Scheduler needs to decide.
 
-Nothing here decides. It only skips the jobs that are certain to wait. Skipping can change the order between
-queues, as it does in Kueue, where a refused workload leaves the head of its queue.
+Nothing here decides, and the Scheduler remembers the waits. This only spares each event a pass over every
+job. Skipping can change the order between queues, as it does in Kueue, where a refused workload leaves the
+head of its queue.
 """
 
 import heapq
@@ -48,8 +49,6 @@ class Backlog:
         ]
         self._classes = list(numbers)
         self._heaps: dict[int, list[tuple[SortKey, int]]] = {}
-        self._active: set[int] = set()
-        """The waiting classes that have not been refused since the last change that could help them."""
         self._set_aside: list[tuple[SortKey, int]] = []
         self._free = scenario.hardware.accelerators
         self._usage = Counter[str]()
@@ -58,23 +57,15 @@ class Backlog:
 
     def add(self, job: int, workload: Workload) -> None:
         self._push(sort_key(workload), job)
-        if self._policy.backfill:
-            self.activate_all()  # It may take the reservation from a job that held others back.
 
     def started(self, job: int) -> None:
         """Record the start of a job, which must be one that `jobs_to_decide` returned."""
         self._pop(job)
         self._add_usage(job, 1)
-        if self._quotas or self._policy.backfill:
-            # A queue that has begun to borrow can be reclaimed from, and a reservation may have moved.
-            self.activate_all()
+        self.take_back()
 
     def stopped(self, job: int) -> None:
         self._add_usage(job, -1)
-        self.activate_all()
-
-    def refused(self, job: int) -> None:
-        self._active.discard(self._class_of[job])
 
     def set_aside(self, job: int) -> None:
         """Record a wait that is due to the job's own past, so that the next of its class gets a turn."""
@@ -83,38 +74,26 @@ class Backlog:
     def take_back(self) -> None:
         """Have the jobs that were set aside decided again. Time alone may end their wait."""
         while self._set_aside:
-            key, job = self._set_aside.pop()
-            self._push(key, job)
-            self._active.add(self._class_of[job])
-
-    def activate_all(self) -> None:
-        """Have every waiting class decided again, after an event that could help any of them."""
-        self.take_back()
-        self._active = set(self._heaps)
+            self._push(*self._set_aside.pop())
 
     def waiting(self) -> list[int]:
         return sorted(job for heap in (*self._heaps.values(), self._set_aside) for _, job in heap)
 
     def jobs_to_decide(self) -> list[int]:
         """Return the earliest job of each class that might start now."""
-        self._active = {job_class for job_class in self._active if self._could_fit(self._classes[job_class])}
+        hopeful = [job_class for job_class in self._heaps if self._could_fit(self._classes[job_class])]
         # Under backfill, a job that has to wait still holds others back.
-        classes = self._heaps.keys() if self._active and self._policy.backfill else self._active
+        classes = self._heaps.keys() if hopeful and self._policy.backfill else hopeful
         return [self._heaps[job_class][0][1] for job_class in classes]
 
     def _push(self, key: SortKey, job: int) -> None:
-        job_class = self._class_of[job]
-        if job_class not in self._heaps:
-            self._heaps[job_class] = []
-            self._active.add(job_class)
-        heapq.heappush(self._heaps[job_class], (key, job))
+        heapq.heappush(self._heaps.setdefault(self._class_of[job], []), (key, job))
 
     def _pop(self, job: int) -> tuple[SortKey, int]:
         job_class = self._class_of[job]
         head = heapq.heappop(self._heaps[job_class])
         if not self._heaps[job_class]:
             del self._heaps[job_class]
-            self._active.discard(job_class)
         return head
 
     def _could_fit(self, job_class: EquivalenceClass) -> bool:

@@ -95,7 +95,7 @@ class _Replay:
             Event.FAULT: self._fail,
             Event.REPAIR: self._repair,
             Event.CHECKPOINT: self._checkpoint,
-            Event.MIN_RUN_ENDS: lambda _: self._backlog.activate_all(),
+            Event.MIN_RUN_ENDS: lambda _: None,  # The Scheduler decides after every event.
             Event.ARRIVAL: self._arrive,
         }
         for fault in self._scenario.faults:
@@ -153,18 +153,15 @@ class _Replay:
             self._cluster.stop(job)
             self._end(job, EndReason.HOST_FAILED)
         self._cluster.fail(host)
-        self._backlog.activate_all()
 
     def _repair(self, host: int) -> None:
         self._reset_loop_detection()
         self._open_faults[host] -= 1
         if not self._open_faults[host]:
             self._cluster.repair(host)
-            self._backlog.activate_all()
 
     def _checkpoint(self, number: int) -> None:
         if not self._history.attempts[number].end_reason:
-            self._backlog.activate_all()
             self._schedule(self._now + self._timing.checkpoint_seconds, Event.CHECKPOINT, number)
 
     def _end(self, job: int, end_reason: EndReason) -> None:
@@ -207,7 +204,6 @@ class _Replay:
             if any(reason.code is WaitCode.PREEMPTION_LOOP for reason in outcome.reasons):
                 self._backlog.set_aside(job_of(workload.name))
                 return True
-            self._backlog.refused(job_of(workload.name))
         return False
 
     def _report_checkpoints(self) -> None:

@@ -1,6 +1,5 @@
 """The table of nodes, with a row for each node and a column for each resource."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 from slicewright.kernels import HostTable, ResourceVector
@@ -142,10 +141,12 @@ class NodeTable:
         if node is None:
             self.hosts.set_capacity(row, ResourceVector(()))
         elif row in self._occupants:
-            left = Counter({PODS: MAX_QUANTITY} | node.allocatable)
+            left = {PODS: MAX_QUANTITY} | node.allocatable
             for requests in self._occupants[row].values():
-                left.subtract({**dict(requests), PODS: 1})
-            self.hosts.set_capacity(row, self._capacity({PODS: 0} | +left))
+                for resource, amount in {**dict(requests), PODS: 1}.items():
+                    if resource in left:
+                        left[resource] -= amount
+            self.hosts.set_capacity(row, self._capacity(left))
         else:
             if node.allocatable != self._last_capacity[0]:
                 self._last_capacity = node.allocatable, self._capacity(node.allocatable)
