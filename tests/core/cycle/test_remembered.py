@@ -217,3 +217,27 @@ def test_a_scheduler_that_remembers_decides_as_one_that_does_not(family):
             assert answers[0] == answers[1], (family, seed)
             outcomes.update(type(each.outcome) for each in answers[0])
     assert outcomes[Wait] and outcomes[Fit] + outcomes[Preempt]
+
+
+def test_the_pending_workloads_of_a_queue_follow_every_change():
+    rng, scheduler = Random(0), scheduler_of(queue("p", {GPU: 8}), queue("q", {GPU: 8}))
+    for _ in range(200):
+        new = job(
+            f"w{rng.randrange(6)}", queue=rng.choice(["p", "q", "absent", ""]), priority=rng.randrange(3)
+        )
+        scheduler.apply([rng.choice([new, new, running(new, ["a1"]), Drop(Workload, new.name)])])
+        waiting = [each for each in scheduler.cluster.workloads.values() if each.admission is None]
+        waiting.sort(key=lambda each: (-each.priority, each.name))
+        assert scheduler.pending() == waiting
+        assert scheduler.pending("p") == [each for each in waiting if each.queue == "p"]
+
+
+def test_nothing_is_remembered_without_bound():
+    scheduler = scheduler_of(full_rack())
+    memo = scheduler._index.memo
+    memo._capacity = 10
+    for at in range(40):
+        scheduler.apply([node(f"extra{at}", gpus=0)])
+        scheduler.decide(job("new"), NOW + at)
+        scheduler.decide(job("new", priority=1), NOW + at, reuse=True)
+    assert 0 < sum(map(len, memo._by_state.values())) <= 10 and 0 < len(memo._by_second) <= 4
