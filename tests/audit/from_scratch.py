@@ -1,6 +1,7 @@
 """The twin of the audit's totals: the same figures, found by reading the whole cluster for one decision."""
 
 from collections import Counter, defaultdict
+from types import SimpleNamespace
 
 from slicewright.audit.accounts import build_accounts
 from slicewright.audit.checks import decision_faults
@@ -32,6 +33,7 @@ class ScannedTotals:
         self.draining = {name for name, phase in phases.items() if phase is Phase.DRAINING} - self.claimed
         self.partitions = Partitions(self)
         self.passed_requests, self.passed_queues = {}, set()
+        self.alike_nodes = SimpleNamespace(stand_ins=lambda keys, nodes: nodes)
         self.uses = defaultdict(list)
         for holder, running, requests, node in self._pods():
             amounts = {resource: amount for resource, amount in requests if amount} | {PODS: 1}

@@ -50,7 +50,7 @@ def random_changes(rng, scheduler, other, started):
         return [Drop(type(each), each.name) for each in rng.sample(entities, min(1, len(entities)))]
     if kind == "label" and cluster.nodes:
         one, another = rng.choices(list(cluster.nodes.values()), k=2)
-        return [replace(one, labels=another.labels)]
+        return [replace(one, labels=another.labels, taints=another.taints, cordoned=rng.random() < 0.3)]
     if kind in ("phase", "uid") and running:
         one = rng.choice(running)
         phased = replace(one, admission=replace(one.admission, phase=rng.choice(list(Phase))))

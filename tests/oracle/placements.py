@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from slicewright.audit.context import AuditContext
 from slicewright.audit.existing_slices import ExistingSlices
 from slicewright.audit.node_usage import demand
-from slicewright.audit.nodes import refusals
+from slicewright.audit.nodes import refusal
 from slicewright.audit.partitions import block_of, partitions_holding, partitions_of
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.topology import domain_of, has_distinct_ranks, levels_of, topology_faults
@@ -183,7 +183,7 @@ class Placements:
             spec, placed = self._specs[placement.name], self._placed(placement)
             for name, pods in Counter(placement.nodes).items():
                 node = self._context.cluster.nodes[name]
-                if refusals(placed, [node]) or self.room(partial, spec, node) < pods:
+                if refusal(placed, node) or self.room(partial, spec, node) < pods:
                     return False
             partial = (*partial, placement)
         return True
@@ -202,7 +202,7 @@ class Placements:
 
     def eligible(self, spec: PodSet) -> list[Node]:
         placed = self._placed(self._at(spec, ()))
-        allowed = (node for node in self._context.cluster.nodes.values() if not refusals(placed, [node]))
+        allowed = (node for node in self._context.cluster.nodes.values() if not refusal(placed, node))
         return [
             node for node in allowed if not (spec.chips_per_pod and self._is_blocked_by_slice(spec, node))
         ]

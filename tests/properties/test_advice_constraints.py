@@ -81,7 +81,7 @@ class Replacements:
         context = AuditContext(self._cluster, self._policy, new, NOW)
         nodes = {each.name: [each.nodes[0].name] for each in placed}
         arrivals = Arrivals(context, placed, set())
-        if any(eligibility_faults(placed)) or not arrivals.are_compatible(nodes):
+        if any(eligibility_faults(context, placed)) or not arrivals.are_compatible(nodes):
             return False
         if not in_order:
             return not any(capacity_faults(context, placed, set())) and arrivals.order(nodes) is not None

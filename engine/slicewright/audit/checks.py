@@ -119,7 +119,7 @@ def _preemption_faults(
 
 
 def _room_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet], gone: Set[str]) -> list[str]:
-    return eligibility_faults(pod_sets) + capacity_faults(context, pod_sets, gone)
+    return eligibility_faults(context, pod_sets) + capacity_faults(context, pod_sets, gone)
 
 
 def _hold_faults(

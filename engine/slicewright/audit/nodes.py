@@ -5,37 +5,31 @@ from collections.abc import Sequence, Set
 from slicewright.audit.context import AuditContext
 from slicewright.audit.node_usage import demand_by_node
 from slicewright.audit.placed_pod_set import PlacedPodSet
-from slicewright.model import Hold, Node, Taint
-from slicewright.model.matching import NODE_NAME_FIELD, Term, term_accepts
+from slicewright.model import Hold, Node
+from slicewright.model.matching import NODE_NAME_FIELD, Term
 from slicewright.model.names import PODS
 
 
-def refusals(placed: PlacedPodSet, nodes: Sequence[Node]) -> dict[str, str]:
-    """Return why the pods may not run on some of these nodes, by name. This does not check for room."""
-    found: dict[str, str] = {}
-    labels, affinity = placed.node_labels, placed.spec.node_filter.affinity
-    taints: tuple[Taint, ...] = ()
-    taint = last = None
-    for node in nodes:
-        if node is last:
-            continue
-        last = node
-        if node.taints is not taints:
-            if node.taints != taints:
-                taint = placed.untolerated(node.taints)
-            taints = node.taints
-        if not node.ready or node.cordoned:
-            found[node.name] = "is cordoned" if node.ready else "is not Ready"
-        elif reason := label_mismatch(node, labels, affinity):
-            found[node.name] = reason
-        elif taint is not None:
-            found[node.name] = f"has the untolerated taint {taint.key}"
-    return found
+def refusal(placed: PlacedPodSet, node: Node) -> str | None:
+    """Return why the pods may not run on the node, or None. This does not check for room."""
+    if not node.ready or node.cordoned:
+        return "is cordoned" if node.ready else "is not Ready"
+    if reason := label_mismatch(node, placed.node_labels, placed.spec.node_filter.affinity):
+        return reason
+    if node.taints and (taint := placed.untolerated(node.taints)):
+        return f"has the untolerated taint {taint.key}"
+    return None
 
 
 def matches_any_term(node: Node, terms: Sequence[Term]) -> bool:
-    fields = {**node.labels, NODE_NAME_FIELD: node.name}
-    return any(term and term_accepts(term, fields) for term in terms)
+    for term in terms:
+        for each in term:
+            if not each.accepts(node.name if each.key == NODE_NAME_FIELD else node.labels.get(each.key)):
+                break
+        else:
+            if term:
+                return True
+    return False
 
 
 def label_mismatch(
@@ -50,12 +44,17 @@ def label_mismatch(
     return None
 
 
-def eligibility_faults(pod_sets: Sequence[PlacedPodSet]) -> list[str]:
-    return [
-        f"node {name} of pod set {placed.name} {reason}"
-        for placed in pod_sets
-        for name, reason in refusals(placed, placed.nodes).items()
-    ]
+def eligibility_faults(context: AuditContext, pod_sets: Sequence[PlacedPodSet]) -> list[str]:
+    faults = []
+    for placed in pod_sets:
+        nodes = placed.nodes
+        if len(nodes) > 1:
+            nodes = context.totals.alike_nodes.stand_ins(placed.label_keys, nodes)
+        if [node for node in nodes if refusal(placed, node)]:
+            for name, node in {each.name: each for each in placed.nodes}.items():
+                if reason := refusal(placed, node):
+                    faults.append(f"node {name} of pod set {placed.name} {reason}")
+    return faults
 
 
 def capacity_faults(

@@ -1,6 +1,6 @@
 cdef class PlacedPodSet:
     cdef readonly object spec, name, gang, names, slices, chips_per_pod
-    cdef readonly tuple asked_levels
+    cdef readonly tuple asked_levels, label_keys
     cdef readonly list nodes, flavors, node_labels
     cdef readonly dict flavor_of
     cdef dict _untolerated

@@ -18,6 +18,8 @@ class PlacedPodSet:
         named = dict.fromkeys(self.flavor_of.values())
         self.flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
         self.node_labels = required_labels(spec, self.flavors)
+        self.label_keys = tuple(sorted({*spec.node_filter.label_keys, *dict(self.node_labels)}))
+        """The keys of all the node labels that decide where the pods may run."""
         self._untolerated: dict[tuple[Taint, ...], Taint | None] = {}
         self.place(cluster, placement)
 

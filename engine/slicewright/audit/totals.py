@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
 from slicewright.audit.accounts import Account, QuotaTotals
+from slicewright.audit.alike_nodes import AlikeNodes
 from slicewright.audit.lookup import E, Groups, K, Lookup
 from slicewright.audit.node_usage import Use, add_uses, remove_uses
 from slicewright.audit.partitions import Partitions
@@ -63,6 +64,7 @@ class Totals:
         self.uses: dict[str, list[Use]] = {}
         """What takes room on each node."""
         self.partitions = Partitions(proxy(self))
+        self.alike_nodes = AlikeNodes()
         self.passed_requests: dict[object, Any] = {}
         self.passed_queues: set[str] = set()
         """What has passed the checks of `request.py`. Both are emptied when the queues' set-up changes."""
@@ -157,6 +159,7 @@ class Totals:
             (add_uses if sign > 0 else remove_uses)(self.uses, entity)
         elif isinstance(entity, Node):
             self.partitions.node_changed(entity)
+            self.alike_nodes.node_changed(entity)
         elif not isinstance(entity, Slice | ResourceQuota | DisruptionBudget):
             self.passed_requests.clear()
             self.passed_queues.clear()
