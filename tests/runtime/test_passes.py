@@ -64,6 +64,14 @@ async def test_a_plan_takes_each_turn_once_and_hides_them_from_other_calls(clock
     assert len(seen) >= 3 and all(seen)
 
 
+async def test_a_long_pass_lets_go_of_old_problems(clock, solver_only, monkeypatch):
+    monkeypatch.setattr(passes, "_PROBLEMS_KEPT", 0)
+    engine = solving_here(engine_with(clock, NODES, RUNNING, [job(name) for name in "abc"], policy=POLICY))
+    turns = await engine.cycle(call := CycleCall(engine, (), {}))
+    assert all(decision.proof.optimal for _, decision in turns)
+    assert call._solutions and not call._problems.keys() >= call._solutions.keys()
+
+
 async def test_a_cycle_takes_each_turn_once(clock, solver_only, turns_taken):
     engine = solving_here(engine_with(clock, NODES, RUNNING, [job(name) for name in "abc"], policy=POLICY))
     turns = await engine.cycle(CycleCall(engine, (), {}))

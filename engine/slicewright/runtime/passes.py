@@ -33,6 +33,8 @@ _Result = TypeVar("_Result")
 
 _SOLVER_FAILED = "the solver failed, so this answer was found without it; the service's log has the details"
 _TURN_SECONDS = 0.005
+_PROBLEMS_KEPT = 16
+"""A problem may take megabytes. Without it, its solution counts as one for another state."""
 _WORK_PER_PAUSE = 4
 """A pass works at least this many times as long as it takes to undo and redo its changes."""
 
@@ -80,7 +82,9 @@ class Pass:
         """How long all attempts together have kept the loop."""
         self._scheduler, self._solver, self._revision = scheduler, solver, revision
         self._caller = current_caller.get()
-        self._solutions: dict[Hashable, tuple[Problem, Solution | None]] = {}
+        self._solutions: dict[Hashable, Solution | None] = {}
+        """The solver's answer to each problem, by its key. None if the solver failed."""
+        self._problems: dict[Hashable, Problem] = {}
         self._outdated = Counter[Hashable]()
         self._solved_in_step: set[Hashable] = set()
         self._undo: list[list[Change]] = []
@@ -116,11 +120,11 @@ class Pass:
         """Look up the solver's answer. The step is run again once a missing one has come."""
         key = problem.key
         if key in self._solutions:
-            asked, solution = self._solutions[key]
+            asked, solution = self._problems.get(key), self._solutions[key]
             if solution is None:
                 self._lacks_solution = True
                 return Solution()
-            if replace(asked, budget_ms=problem.budget_ms) == problem:
+            if asked and replace(asked, budget_ms=problem.budget_ms) == problem:
                 return solution
             if key in self._solved_in_step or self._outdated[key] >= self.solves_per_problem:
                 self.stale = solution.stale()
@@ -136,6 +140,8 @@ class Pass:
             return decide()
         self._caller.check()
         self._solved_in_step.clear()
+        for key in list(self._problems)[: max(0, len(self._problems) - _PROBLEMS_KEPT)]:
+            del self._problems[key]
         if time.monotonic() > self._pause_at and self._caller.are_others_waiting():
             self._pause(None)
         while True:
@@ -169,7 +175,8 @@ class Pass:
         except (UnavailableError, WorkerError):
             _log.exception("the solver gave no answer")
             solution = None
-        self._solutions[problem.key] = (problem, solution)
+        self._problems.pop(problem.key, None)
+        self._problems[problem.key], self._solutions[problem.key] = problem, solution
         self._solved_in_step.add(problem.key)
 
     def _on_progress(self) -> None:
