@@ -36,7 +36,7 @@ cdef int by_worth_for_price(const void* left, const void* right) noexcept nogil:
 
 @cython.final
 cdef class AccountLimits:
-    """The groups that limit a list of candidates, each after its parent, and each candidate's lowest group."""
+    """The groups that limit a list of candidates, each after its parent, and the lowest group of each."""
 
     def __init__(self, VictimSet victim_set, ChoiceLog choice_log):
         self.victim_set, self.choice_log = victim_set, choice_log
@@ -256,6 +256,7 @@ cdef class AccountLimits:
             total, lent = 0, <double> self._lent(child, column)
             for position in range(self.branches[child].first, self.branches[child].end):
                 total += self.prices[position, PRICE]
-            for position in range(self.branches[child].first, self.branches[child].end if total > lent else 0):
-                self.prices[position, PRICE] *= lent / total
+            if total > lent:
+                for position in range(self.branches[child].first, self.branches[child].end):
+                    self.prices[position, PRICE] *= lent / total
             child = self.branches[child].next_sibling

@@ -6,16 +6,19 @@ are spared, and the less protected ones go for free.
 
 Each site's gain is credited to one of the candidates that must leave it. The others are left out, unless they
 can be added to that one. If none that is left out has a cost or a limit, the bound is exact.
+
+Where units count only in whole multiples, such as the cubes of a slice in each block, a choice also records
+what is left over in each of those domains. With too many domains for that, every unit counts.
 """
 
 cimport cython
 
 from slicewright.kernels._account_limits cimport UNLIMITED_GROUP, Group
-from slicewright.kernels._base cimport INT64_MAX, NONE, grown, int128, int_array, struct_array
-from slicewright.kernels._candidates cimport TAKEN, UNDECIDED
+from slicewright.kernels._base cimport INT64_MAX, NONE, compare, grown, int128, int_array, struct_array
+from slicewright.kernels._candidates cimport TAKEN, UNDECIDED, Candidate
 from slicewright.kernels._cost_curve cimport EMPTY
-from slicewright.kernels._sites cimport FIXED, HOST_CHOICE, add_freed, candidate_at, units_in
-from slicewright.kernels._usage_curve cimport Wanted
+from slicewright.kernels._sites cimport HOST_CHOICE, add_freed, candidate_at, units_in
+from slicewright.kernels._usage_curve cimport Wanted, no_victims
 
 cdef enum:
     SITE_STEPS = 10
@@ -34,7 +37,7 @@ cdef class TierBound:
         self.choice_log, self.curves = relaxation.choice_log, []
         self.limits = AccountLimits(self.victim_set, self.choice_log)
         self.offers, self.listed, self.members = struct_array(sizeof(Offer), 8), int_array(4), int_array(4)
-        self.owners, self.first_item = int_array(4), int_array(4)
+        self.owners, self.digits, self.first_item = int_array(4), int_array(4), int_array(4)
 
     cdef int64_t solve(self, int domain, int tier) except -2:
         """Return the least cost in the tier besides the victims taken, or -1 if no better answer exists."""
@@ -47,8 +50,11 @@ cdef class TierBound:
             self.members = grown(self.members.base, self.offers.shape[0])
         if self.sites.count > self.owners.shape[0]:
             self.owners = grown(self.owners.base, self.sites.count)
+            self.digits = grown(self.digits.base, self.owners.shape[0])
         self.first, self.end = self.sites.domains[domain].first, self.sites.domains[domain].end
-        self.stamp, self.tier, self.listed_count, self.need = self.stamp + 1, tier, 0, self.sites.need
+        self.stamp, self.tier, self.listed_count = self.stamp + 1, tier, 0
+        self.free.gain = self.free.remainders = 0
+        self._number_remainders()
         self.most_cost = victim_set.limit_cost if tier == victim_set.limit_tier else INT64_MAX
         self.choice_log.spend((self.end - self.first) * SITE_STEPS)
         for position in range(victim_set.count):
@@ -97,10 +103,40 @@ cdef class TierBound:
 
     cdef Offer* _offer(self, int candidate) noexcept:
         if self.offers[candidate].stamp != self.stamp:
-            self.offers[candidate] = Offer(self.stamp, 0, 0, 0, 0, 0, NONE, False, False, False)
+            self.offers[candidate] = Offer(self.stamp, 0, 0, 0, 0, 0, 0, NONE, False, False, False)
             self.listed[self.listed_count] = candidate
             self.listed_count += 1
         return &self.offers[candidate]
+
+    cdef void _number_remainders(self) noexcept:
+        """Give each site the digit of its domain in a number of remainders, and tabulate their sums."""
+        cdef Sites sites = self.sites
+        cdef int position, left, right, digit, remainders = 1
+        cdef int multiple = sites.round_multiples[0] if sites.roundings else 1
+        for position in range(self.first, self.end if multiple > 1 else self.first):
+            if position == self.first or sites.rows[position].boundary_level <= sites.round_levels[0]:
+                if multiple > MAX_REMAINDERS // remainders:
+                    multiple = remainders = 1
+                    break
+                remainders *= multiple
+            self.digits[position] = remainders // multiple
+        if multiple == self.multiple and remainders == self.remainders:
+            return
+        self.multiple, self.remainders = multiple, remainders
+        for left in range(remainders):
+            self.left_over[left] = left and left % multiple + self.left_over[left // multiple]
+            for right in range(remainders):
+                position, digit = left * MAX_REMAINDERS + right, 1
+                self.sums[position] = 0
+                while digit < remainders:
+                    self.sums[position] += (left // digit + right // digit) % multiple * digit
+                    digit *= multiple
+
+    cdef void _add_gain(self, Offer* offer, int position, int64_t units) noexcept:
+        offer.gain += units
+        offer.remainders = self.sums[
+            offer.remainders * MAX_REMAINDERS + units % self.multiple * self.digits[position]
+        ]
 
     cdef int _read_site(self, int position) except -1:
         """Count the site's free units, and list the candidates that can add to them."""
@@ -110,7 +146,7 @@ cdef class TierBound:
         if site.kind == HOST_CHOICE:
             site.base = self.sites.load_host(site.place, False)
             self.choice_log.spend(4 * SITE_STEPS)
-        self.need -= site.base
+        self._add_gain(&self.free, position, site.base)
         for member in range(site.first_member, site.first_member + site.members):
             candidate = self.sites.members[member]
             if self.victim_set.candidates.rows[candidate].state != TAKEN and not self._may_go(candidate):
@@ -123,9 +159,9 @@ cdef class TierBound:
             for member in range(site.first_member, site.first_member + site.members):
                 self._offer(self.sites.members[member]).sites += 1
         elif site.kind == HOST_CHOICE:
-            self._share_out(site.place, site.base)
+            self._share_out(position)
         else:
-            self.need -= site.gain
+            self._add_gain(&self.free, position, site.gain)
         return 0
 
     cdef int _gain_on(self, int host, int base) noexcept:
@@ -138,9 +174,10 @@ cdef class TierBound:
             allocation = self.sites.hosts.allocations[allocation].next_on_host
         return units_in(self.sites, self.sites.available) - base
 
-    cdef int _share_out(self, int host, int base) except -1:
+    cdef int _share_out(self, int position) except -1:
         """Credit each candidate with the units that it frees of the host's scarcest resource, rounded up."""
         cdef Sites sites = self.sites
+        cdef int host = sites.rows[position].place, base = sites.rows[position].base
         cdef int entry, candidate, scarcest = 0, allocation = sites.hosts.rows[host].first_allocation
         cdef int64_t freed, most = self._gain_on(host, base)
         cdef int128 unit
@@ -153,7 +190,7 @@ cdef class TierBound:
                 scarcest = entry
         unit = <int128> sites.demand.amounts[scarcest] * sites.multiple
         if sites.available[scarcest] >= unit * (base + 1):  # Rounding has picked the wrong resource.
-            self.need -= most
+            self._add_gain(&self.free, position, most)
             return 0
         while allocation != NONE:
             candidate = candidate_at(sites, allocation)
@@ -161,7 +198,7 @@ cdef class TierBound:
             if freed > 0 and self._may_go(candidate):
                 # It counts as two sites, so that it never pays for another candidate.
                 self._offer(candidate).sites += 2
-                self.offers[candidate].gain += min(<int128> most, (freed - 1) // unit + 1)
+                self._add_gain(&self.offers[candidate], position, min(<int128> most, (freed - 1) // unit + 1))
             allocation = sites.hosts.allocations[allocation].next_on_host
         return 0
 
@@ -175,6 +212,7 @@ cdef class TierBound:
     cdef int _price(self) except -1:
         """Give each item its cost, usage and gain, and link the items of each group."""
         cdef int position, candidate, group
+        cdef Candidate* row
         cdef Offer* offer
         self.choice_log.spend(self.listed_count * ITEM_STEPS)
         if self.limits.count > self.first_item.shape[0]:
@@ -186,8 +224,8 @@ cdef class TierBound:
         for position in range(self.listed_count):
             candidate = self.listed[position]
             offer, group = &self.offers[candidate], self.limits.group_of[candidate]
-            if self.victim_set.candidates.rows[candidate].tier == self.tier and position >= self.victim_set.count:
-                offer.cost = self.victim_set.candidates.rows[candidate].cost
+            row = &self.victim_set.candidates.rows[candidate]
+            offer.cost = row.cost if row.tier == self.tier and row.state == UNDECIDED else 0
             if group != UNLIMITED_GROUP:
                 # A capped usage keeps sums within 64 bits.
                 offer.usage = offer.largest = min(
@@ -201,7 +239,8 @@ cdef class TierBound:
             candidate = self.listed[position]
             offer, group = &self.offers[candidate], self.limits.group_of[candidate]
             if not self._counts(candidate):
-                self.need -= offer.gain
+                self.free.gain += offer.gain
+                self.free.remainders = self.sums[self.free.remainders * MAX_REMAINDERS + offer.remainders]
                 offer.is_chosen = offer.gain > 0
             elif offer.gain or position < self.victim_set.count:
                 offer.next, self.first_item[group] = self.first_item[group], candidate
@@ -224,7 +263,9 @@ cdef class TierBound:
                 if rank > owner_rank or (rank == owner_rank and offer.usage > self.offers[owner].usage):
                     owner, owner_rank = candidate, rank
         self.owners[position], offer = owner, &self.offers[owner]
-        offer.gain += self._gain_on(site.place, site.base) if site.kind == HOST_CHOICE else site.gain
+        self._add_gain(
+            offer, position, self._gain_on(site.place, site.base) if site.kind == HOST_CHOICE else site.gain
+        )
         for member in range(site.first_member, site.first_member + site.members if offer.sites == 1 else 0):
             candidate = self.sites.members[member]
             other = &self.offers[candidate]
@@ -233,7 +274,8 @@ cdef class TierBound:
                     offer.cost += other.cost
                     other.is_paid_for = self.limits.group_of[candidate] == UNLIMITED_GROUP
                     if self.limits.group_of[candidate] == self.limits.group_of[owner]:
-                        offer.usage, offer.largest = offer.usage + other.usage, max(offer.largest, other.usage)
+                        offer.usage += other.usage
+                        offer.largest = max(offer.largest, other.usage)
                         other.is_paid_for = True
 
     cdef const Choice* _pack(self) except? NULL:
@@ -243,7 +285,7 @@ cdef class TierBound:
         cdef Offer* offer
         cdef UsageCurve curve
         self.choice_log.used = self.offered = 0
-        either[1] = Choice(0, 0, 0, 0, 0, EMPTY, EMPTY, NONE)
+        either[1] = no_victims()
         for group in range(self.limits.count):
             (<UsageCurve> self.curves[group]).reset()
             candidate = self.first_item[group]
@@ -255,32 +297,48 @@ cdef class TierBound:
             while candidate != NONE and curve.count:
                 offer = &self.offers[candidate]
                 either[0] = Choice(
-                    offer.gain, offer.cost, offer.is_chosen and offer.cost > 0, offer.usage,
+                    offer.gain, offer.remainders, offer.cost, self.pays(candidate), offer.usage,
                     offer.usage - offer.largest, self.choice_log.link(candidate, EMPTY, EMPTY), EMPTY, NONE,
                 )
-                self._merge(group, either, 1 if self.victim_set.candidates.rows[candidate].state == TAKEN else 2)
+                self._merge(group, either, 2 - (self.victim_set.candidates.rows[candidate].state == TAKEN))
                 candidate = offer.next
             if not curve.count:
                 return NULL
             if group != UNLIMITED_GROUP:
                 curve.cap_usage(self.limits.groups[group].passed_up)
+                self._merge(group, &either[1], 1)
                 self._merge(self.limits.groups[group].parent, &curve.choices[0], curve.count)
-        return &curve.choices[0] if curve.choices[0].gain >= self.need else NULL
+        return self._cheapest(curve)
 
     cdef int _merge(self, int group, const Choice* choices, int count) except -1:
         """Merge choices into a group's curve, keeping those that the gain still on offer can complete."""
         cdef UsageCurve curve = self.curves[group]
         cdef Group* limits = &self.limits.groups[group]
-        if not curve.count:
+        cdef int64_t need = self.sites.need - self.free.gain
+        if not curve.count or not count:
+            curve.count = 0
             return 0
         self.offered -= curve.choices[0].gain + choices[0].gain
         cdef Wanted wanted = Wanted(
-            self.need - self.offered, max(0, self.need), self.most_cost, limits.borrowing, limits.share
+            need - self.offered, max(0, need + self.left_over[self.remainders - 1]), self.most_cost,
+            limits.borrowing, limits.share, self.remainders, &self.sums[0],
         )
         self.choice_log.spend(ITEM_STEPS)
         curve.merge(choices, count, &wanted)
         self.offered += curve.choices[0].gain if curve.count else 0
         return 0
+
+    cdef const Choice* _cheapest(self, UsageCurve curve) noexcept:
+        cdef int position, remainders
+        cdef const Choice* choice
+        cdef const Choice* best = NULL
+        for position in range(curve.count):
+            choice = &curve.choices[position]
+            remainders = self.sums[choice.remainders * MAX_REMAINDERS + self.free.remainders]
+            if choice.gain + self.free.gain - self.left_over[remainders] >= self.sites.need:
+                if best == NULL or compare(&choice.cost, &best.cost, 2) < 0:
+                    best = choice
+        return best
 
     cdef void _propose(self) noexcept:
         """List the chosen items, and the other members of the sites that were credited to them."""

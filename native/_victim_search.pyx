@@ -7,7 +7,7 @@ At each node of the search, the relaxation proposes victims that make room, with
 permitted and really cost that little, nothing below that node is better. Otherwise the search picks one
 candidate, and explores first the sets that take it and then the sets that spare it.
 
-Where the relaxation falls short, a TierBound gets a turn. It often settles all the victims of one tier at once.
+Where the relaxation falls short, a TierBound gets a turn. It often settles all of one tier at once.
 """
 
 cimport cython
@@ -375,7 +375,10 @@ cdef class VictimSearch:
         ):
             return False
         self.choice_log.used = 0
-        curve = self.relaxation.solve(domain) if self.sites.mixes is None else self.mix_relaxation.solve(domain)
+        if self.sites.mixes is None:
+            curve = self.relaxation.solve(domain)
+        else:
+            curve = self.mix_relaxation.solve(domain)
         self._save_bound(domain)
         if not self._add_up(curve, self.scratch):
             bound[0] = INT64_MAX

@@ -1,7 +1,7 @@
 """Lets pods arrive one at a time, as a scheduler sees them, and finds an order in which all are accepted."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,12 +53,12 @@ class Arrivals:
 
 
 def arrival_order(
-    running: Mapping[Near | Spread, NDArray[np.int32]], placed: Placed
+    running: Mapping[Near | Spread, NDArray[np.int32]], placed: Placed, is_out_of_time: Callable[[], bool]
 ) -> list[tuple[PodClass, int]] | None:
     """Return each pod as (class, position in `placed`), in an order that the rules accept.
 
     The search is depth first, and seldom has to go back. It returns None if there is no order, or if it meets
-    too many dead ends.
+    too many dead ends, or one after the time has run out.
     """
     arrivals = Arrivals(running)
     arrivals.may_go_first = {rule for rule in running if _are_together(rule, placed)}
@@ -71,7 +71,7 @@ def arrival_order(
         untried.append([] if is_known else groups.accepted(arrivals))
         while not untried[-1]:
             dead_ends.add(groups.left.tobytes())
-            if not path or len(dead_ends) > _MAX_DEAD_ENDS:
+            if not path or len(dead_ends) > _MAX_DEAD_ENDS or is_out_of_time():
                 return None
             untried.pop()
             groups.move(arrivals, path.pop(), -1)

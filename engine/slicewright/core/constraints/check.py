@@ -1,7 +1,7 @@
 """The exact check of a placement against a workload's rules."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
 import numpy as np
@@ -16,7 +16,11 @@ from slicewright.model import PodSetPlacement
 BindOrder: TypeAlias = tuple[tuple[str, int], ...]
 
 
-def bind_order(constraints: Constraints, pod_sets: Mapping[str, PodSetPlacement]) -> BindOrder | None:
+def bind_order(
+    constraints: Constraints,
+    pod_sets: Mapping[str, PodSetPlacement],
+    is_out_of_time: Callable[[], bool] = lambda: False,
+) -> BindOrder | None:
     """Return an order in which the pods can take these nodes, () if any will do, or None if none is found."""
     row_of, rows = constraints.fleet.nodes.rows, defaultdict[PodClass, list[int]](list)
     for name, parts in constraints.parts.items():
@@ -29,7 +33,7 @@ def bind_order(constraints: Constraints, pod_sets: Mapping[str, PodSetPlacement]
     in_turn = rules_in_turn(constraints)
     if not in_turn:
         return ()
-    if (order := arrival_order(in_turn, placed)) is None:
+    if (order := arrival_order(in_turn, placed, is_out_of_time)) is None:
         return None
     if len(order) == 1 or not any(rule.counted for rule in in_turn):
         return ()

@@ -9,7 +9,6 @@ from slicewright.core.placement.flavor_options import FlavorAssignment, FlavorOp
 from slicewright.core.placement.search import build_placement
 from slicewright.model import Fit, Fungibility, Outcome, Preempt, Proof, Wait
 
-_ASSIGNMENTS_ALWAYS_TRIED = 2
 _PROVED = Proof(optimal=True)
 UNEXPLAINED = Wait("it does not fit")
 
@@ -27,7 +26,7 @@ def scan_flavors(
     ):
         return fit, _PROVED
     attempts: list[Attempt] = []
-    best, is_cut_short = _best_attempt(context, _assignments_to_try(context, flavor_options), attempts)
+    best, is_cut_short = _best_attempt(context, flavor_options, attempts)
     proved = not is_cut_short and (flavor_options.is_complete or len(attempts) == 1)
     for attempt in attempts:
         proved = proved and attempt.proved
@@ -61,17 +60,20 @@ def _assignments_to_try(context: DecisionContext, flavor_options: FlavorOptions)
 
 
 def _best_attempt(
-    context: DecisionContext, assignments: list[FlavorAssignment], attempts: list[Attempt]
+    context: DecisionContext, flavor_options: FlavorOptions, attempts: list[Attempt]
 ) -> tuple[Attempt | None, bool]:
     """Return the best attempt, and whether time ran out before all assignments were tried.
 
     Every attempt made is appended to `attempts`. Victims are searched for only in assignments that could win.
     """
+    assignments = _assignments_to_try(context, flavor_options)
+    # Kueue tries every flavor of a pod set, so that many belong to the answer that no budget cuts.
+    always_tried = max([2, *map(len, flavor_options.choices)])
     queue = assignments[0].queue
     rules = queue.spec.fungibility if queue else Fungibility()
     preempts_early = rules.when_can_preempt == "MayStopSearch"
     for assignment in assignments:
-        if len(attempts) >= _ASSIGNMENTS_ALWAYS_TRIED and context.is_far_over_budget:
+        if len(attempts) >= always_tried and context.is_far_over_budget:
             break
         attempts.append(attempt := Attempt(context, assignment))
         attempt.try_without_victims()
@@ -83,7 +85,7 @@ def _best_attempt(
     if not preempts_early and not (mode_first and any(attempt.outcome for attempt in attempts)):
         for position, attempt in enumerate(attempts):
             if attempt.outcome is None:
-                if position >= _ASSIGNMENTS_ALWAYS_TRIED and context.is_far_over_budget:
+                if position >= always_tried and context.is_far_over_budget:
                     is_cut_short = True
                     break
                 attempt.try_with_victims()

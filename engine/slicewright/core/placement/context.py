@@ -13,6 +13,7 @@ from slicewright.model import SliceRequest, Workload
 
 _STEPS_PER_MS = 200_000
 _KERNEL_SHARE = 0.4
+_KERNEL_SHARE_ALONE = 0.8
 _SOLVER_SHARE = 0.9  # Its answer has yet to be checked, and a wait to be explained.
 _OVERRUN_SHARE = 0.1
 # These two let a zero budget decide easy cases, and decide them alike every time.
@@ -21,6 +22,7 @@ _LEAST_CLOCKED_MS = 10
 # About what it takes to describe each to the solver, and to build its part of the model.
 _SOLVER_MS_PER_HOST = 0.03
 _SOLVER_MS_PER_CANDIDATE = 0.1
+_USEFUL_SOLVE = 2  # A model seldom yields anything in less than this multiple of its building time.
 _HOSTS_WRITTEN_PER_MS = 200
 
 
@@ -70,6 +72,12 @@ class DecisionContext:
     def steps(self) -> int:
         """The steps that one kernel search may take. The minimum lets a zero budget decide easy cases."""
         return int(max(1.0, self._ms_left * _KERNEL_SHARE) * _STEPS_PER_MS)
+
+    def search_steps(self, candidates: int) -> int:
+        """Return the steps for a search among so many candidates: more if the solver cannot follow."""
+        if self._ms_left * (1 - _KERNEL_SHARE) >= _USEFUL_SOLVE * candidates * _SOLVER_MS_PER_CANDIDATE:
+            return self.steps
+        return max(self.steps, int(self._ms_left * _KERNEL_SHARE_ALONE * _STEPS_PER_MS))
 
     @property
     def seconds_left(self) -> float:

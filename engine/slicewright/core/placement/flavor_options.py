@@ -130,10 +130,10 @@ class FlavorAssignment:
 
     def meets_constraints(self, context: DecisionContext, node_choices: Sequence[Any]) -> bool:
         """Return whether the constraints between pods allow these nodes, given who is assumed gone."""
-        constraints = self.constraints
-        return (
-            not constraints or bind_order(constraints, self.draft(context, node_choices).pod_sets) is not None
-        )
+        if not (constraints := self.constraints):
+            return True
+        pod_sets = self.draft(context, node_choices).pod_sets
+        return bind_order(constraints, pod_sets, lambda: context.is_far_over_budget) is not None
 
     def choosing_among(self, holders: Collection[int]) -> AbstractContextManager[None]:
         """Return a context in which the gangs accept each node that evicting some holders could open."""

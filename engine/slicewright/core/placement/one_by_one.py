@@ -4,6 +4,7 @@ import numpy as np
 
 from slicewright.core.constraints.arrivals import Arrivals
 from slicewright.core.constraints.check import rules_in_turn
+from slicewright.core.constraints.rules import Spread
 from slicewright.core.constraints.state import Constraints
 from slicewright.core.index.node_labels import Numbers
 from slicewright.core.placement.context import DecisionContext
@@ -15,6 +16,7 @@ from slicewright.core.solver.problem import NodeAnswer
 
 _STEPS_PER_POD = 8000
 _STEPS_PER_NODE = 6
+_STEPS_PER_OPEN_NODE = 3
 
 
 def place_one_by_one(
@@ -49,42 +51,62 @@ def place_one_by_one(
 def _take_nodes(
     context: DecisionContext, constraints: Constraints, within: dict[IdenticalPods, Numbers]
 ) -> dict[IdenticalPods, dict[str, int]] | None:
-    fleet, trial, arrivals = (
-        context.index.fleet,
-        context.index.trial_members,
-        Arrivals(rules_in_turn(constraints)),
-    )
+    if context.is_far_over_budget:
+        return None
+    fleet, trial = context.index.fleet, context.index.trial_members
+    arrivals = Arrivals(rules_in_turn(constraints))
     taken: dict[IdenticalPods, dict[str, int]] = {member: {} for member in within}
-    left = {member: member.count for member in within}
+    left = [_PodsLeft(context, constraints, member, rows) for member, rows in within.items()]
     try:
         while left:
             # A member that is refused now may be accepted once others have arrived.
-            found = next(
-                filter(None, (_best_row(context, arrivals, each, within[each]) for each in left)), None
-            )
+            found = next(((each, row) for each in left if (row := each.best_row(arrivals)) is not None), None)
             if found is None or context.is_far_over_budget:
                 return None
-            member, row = found
-            member.occupy(trial, [(row, 1)])
-            arrivals.add(next(iter(member.classes)), row, 1)
+            pods, row = found
+            pods.member.occupy(trial, [(row, 1)])
+            arrivals.add(pods.pod_class, row, 1)
             name = fleet.nodes.names[row]
-            taken[member][name] = taken[member].get(name, 0) + 1
-            left[member] -= 1
-            if not left[member]:
-                del left[member]
+            taken[pods.member][name] = taken[pods.member].get(name, 0) + 1
+            pods.count -= 1
+            if not pods.count:
+                left.remove(pods)
+            for each in left:
+                each.recount(row)
     finally:
         fleet.vacate(trial)
     return taken
 
 
-def _best_row(
-    context: DecisionContext, arrivals: Arrivals, member: IdenticalPods, rows: Numbers
-) -> tuple[IdenticalPods, int] | None:
-    context.spend(_STEPS_PER_POD + _STEPS_PER_NODE * len(context.index.cluster.nodes))
-    rooms = member.fleet.hosts.rooms(member.pod)
-    rows = rows[(member.refusals[rows] == 0) & (rooms[rows] > 0)]
-    allowed, score = arrivals.judge(next(iter(member.classes)), rows)
-    if not allowed.any():
-        return None
-    rows = rows[allowed & (score == score[allowed].min())]
-    return member, int(rows[np.argmin(rooms[rows])])
+class _PodsLeft:
+    """The pods of one member that have yet to be placed, and the nodes that are still open to them."""
+
+    def __init__(
+        self, context: DecisionContext, constraints: Constraints, member: IdenticalPods, rows: Numbers
+    ) -> None:
+        self._context, self.member, self.count = context, member, member.count
+        self.pod_class = next(iter(member.classes))
+        self._rooms, self._rows = member.fleet.hosts.rooms(member.pod), rows
+        self._drop_refused()
+        # What a spread refuses outright does not depend on the workload's own pods.
+        self._only_spreads = all(isinstance(each, Spread) for each in constraints.rules_of[self.pod_class])
+
+    def best_row(self, arrivals: Arrivals) -> int | None:
+        self._context.spend(_STEPS_PER_POD + _STEPS_PER_OPEN_NODE * len(self._rows))
+        if not self._only_spreads:
+            self._drop_refused()
+        allowed, score = arrivals.judge(self.pod_class, self._rows)
+        if not allowed.any():
+            return None
+        rows = self._rows[allowed & (score == score[allowed].min())]
+        return int(rows[np.argmin(self._rooms[rows])])
+
+    def recount(self, row: int) -> None:
+        self._rooms[row] = self.member.fleet.hosts.room(row, self.member.pod)
+        if self._rooms[row] <= 0:
+            self._rows = self._rows[self._rows != row]
+
+    def _drop_refused(self) -> None:
+        self._context.spend(_STEPS_PER_POD + _STEPS_PER_NODE * len(self._rooms))
+        rows = self._rows
+        self._rows = rows[(self.member.refusals[rows] == 0) & (self._rooms[rows] > 0)]

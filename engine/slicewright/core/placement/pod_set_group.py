@@ -41,10 +41,13 @@ class PodSetGroup:
         relaxed = self._place_relaxed(context)
         if relaxed is None:
             return None, True
-        least, fewest = self._relaxed_bound(relaxed), self._capacity_bound(context)
+        least, fewest = self._relaxed_bound(relaxed), None
         best: tuple[tuple[int, ...], list[PodsByRow]] | None = None
         for node_choice in self._place_near(context, [pods_by_row for pods_by_row, _ in relaxed[:2]]):
             spans = self._largest.spans([row for pods_by_row in node_choice for row, _ in pods_by_row])
+            if spans == least:
+                return node_choice, True
+            fewest = fewest or self._capacity_bound(context)
             if all(spans[: at + 1] == least[: at + 1] or spans[at] <= fewest[at] for at in range(len(spans))):
                 return node_choice, True
             best = min(best or (spans, node_choice), (spans, node_choice))

@@ -34,7 +34,7 @@ def cheapest_victims(
         decision.spend(len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE)
         search.start(decision.seconds_left, known)
         for within_nominal in (False, True) if context.candidates.any_forbids_borrowing else (False,):
-            steps = decision.steps
+            steps = decision.search_steps(context.candidates.count)
             if (bound := search.run(steps, within_nominal=within_nominal, forced=forced)) is not None:
                 left_open.append(bound[: len(context.tiers)])
             decision.spend(steps - max(0, search.steps_left))

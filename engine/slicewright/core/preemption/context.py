@@ -17,6 +17,7 @@ TierCosts: TypeAlias = tuple[int, ...]
 """The cost of a set of victims in each tier that is not free, the most protected tier first."""
 
 _FREE = Tier(Protection.FREE, 0)
+_NEVER_CAPPED = 2**30  # The kernels count any lower cost exactly.
 _PROTECTIONS = tuple(Protection)
 
 
@@ -122,8 +123,10 @@ class PreemptionContext:
     def costs(self, victims: Iterable[int], as_kernels_count: bool = False) -> TierCosts:
         totals = [0] * (len(self.tiers) + 1)
         for holder in victims:
-            info = self.candidate_info(holder)
-            totals[info.tier] += info.cost if as_kernels_count else self.cost(holder)
+            described = self.candidates.describe(holder)
+            assert described
+            tier, cost = described[3:]
+            totals[tier] += cost if as_kernels_count or cost < _NEVER_CAPPED else self.cost(holder)
         return tuple(totals[:-1])
 
     def tier(self, position: int) -> Tier:

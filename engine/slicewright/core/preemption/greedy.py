@@ -111,13 +111,16 @@ def _place_after(context: PreemptionContext, victims: list[int]) -> PlacementRes
 
 
 def _shortest_with_placement(context: PreemptionContext, at_least: int) -> list[int] | None:
-    """Return the shortest part of the kernel's sequence that leaves a placement, or None."""
-    too_few, step = at_least - 1, 1
+    """Return the shortest part of the kernel's sequence that leaves a placement, or None.
+
+    With pod constraints, it settles for what it has once the budget is used up.
+    """
+    too_few, step, is_timed = at_least - 1, 1, bool(context.assignment.constraints)
     while _place_after(context, taken := context.index.greedy.first(too_few + step)).node_choices is None:
-        if len(taken) < too_few + step:
+        if len(taken) < too_few + step or (is_timed and context.decision.is_far_over_budget):
             return None
         too_few, step = len(taken), 4 * step
-    while len(taken) - too_few > 1:
+    while len(taken) - too_few > 1 and not (is_timed and context.decision.is_over_budget):
         middle = (too_few + len(taken)) // 2
         if _place_after(context, taken[:middle]).node_choices is None:
             too_few = middle
