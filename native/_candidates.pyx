@@ -75,8 +75,9 @@ cdef class Candidates:
             self.rows[candidate].tier = self.tier_count - 1 - self._position(self.rows[candidate].rank)
 
     def keep_only(self, const uint8_t[::1] queues):
-        """Drop the candidates of the queues whose flag is not set. The tiers stay as they are."""
-        cdef int account, candidate, kept = 0
+        """Drop the candidates of the queues whose flag is not set, and the tiers that this empties."""
+        cdef int account, candidate, position, kept = 0
+        cdef uint8_t[::1] is_used = bytearray(self.tier_count + 1)
         for account in range(self.holders.ledger.accounts):
             if not queues[account]:
                 self.queue_protection[account] = NONE
@@ -84,7 +85,15 @@ cdef class Candidates:
             self.rows[kept] = self.rows[candidate]
             self.of_holder[self.rows[kept].holder] = kept if queues[self.rows[kept].queue] else NONE
             kept += queues[self.rows[kept].queue]
-        self.count = kept
+        self.count, kept = kept, 0
+        for candidate in range(self.count):
+            is_used[self.tier_count - 1 - self.rows[candidate].tier] = True
+        for position in range(self.tier_count):
+            self.ranks[kept] = self.ranks[position]
+            kept += is_used[position]
+        self.tier_count = kept
+        for candidate in range(self.count):
+            self.rows[candidate].tier = self.tier_count - 1 - self._position(self.rows[candidate].rank)
 
     def tiers(self):
         """Return (protection, priority) for each entry of a cost vector, most protected first."""

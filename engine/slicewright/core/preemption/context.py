@@ -92,7 +92,7 @@ class PreemptionContext:
         before = self.candidates.count
         self.candidates.keep_only(queues_above_limit(quota, self.share_limits))
         if self.candidates.count != before:
-            self.laid_out = None
+            self.laid_out, self.tiers = None, [tier for tier in self.candidates.tiers() if tier[0]]
 
     def candidate_info(self, holder: int) -> CandidateInfo:
         described = self.candidates.describe(holder)
