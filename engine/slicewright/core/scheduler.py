@@ -15,6 +15,7 @@ from slicewright.core import cycle, solver
 from slicewright.core.constraints.state import Constraints
 from slicewright.core.cycle.trials import Trials
 from slicewright.core.decide import decide as run_decision
+from slicewright.core.decide import search_afresh
 from slicewright.core.decide.enact import enact
 from slicewright.core.index import Index
 from slicewright.core.index.node_table import MAX_RESOURCES
@@ -34,9 +35,11 @@ from slicewright.model import (
     Cluster,
     Decision,
     Entity,
+    Outcome,
     PodSet,
     Policy,
     Preempt,
+    Proof,
     TopologyRequest,
     Wait,
     Workload,
@@ -178,7 +181,15 @@ class Scheduler:
         # Another solver may answer the same problem otherwise when it is next asked.
         reuse = solve if solve is solver.solve else object()
         decide = partial(self.decide, solve=solve, budget_ms=budget_ms, explain=False, reuse=reuse)
-        return Trials(self, self._index, now, budget_ms, reuse, decide)
+        budget = self.policy.budget_ms if budget_ms is None else budget_ms
+
+        def by_kernels(workload: Workload) -> tuple[Outcome, Proof]:
+            context = DecisionContext(
+                self._index, workload, now, lambda _: solver.Solution(), budget, self._kernels
+            )
+            return search_afresh(context, self._options_cache)
+
+        return Trials(self, self._index, now, budget, reuse, decide, by_kernels)
 
     def plan(
         self,

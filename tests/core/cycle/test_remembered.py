@@ -7,6 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from slicewright.core import decide as decide_module
+from slicewright.core.cycle import backfill as backfill_module
 from slicewright.core.decide import flavor_scan
 from slicewright.core.scheduler import Scheduler
 from slicewright.core.solver import Solution
@@ -241,3 +242,28 @@ def test_nothing_is_remembered_without_bound():
         scheduler.decide(job("new"), NOW + at)
         scheduler.decide(job("new", priority=1), NOW + at, reuse=True)
     assert 0 < sum(map(len, memo._by_state.values())) <= 10 and 0 < len(memo._by_second) <= 4
+
+
+@pytest.mark.parametrize("family", ["gpu", "quota", "quota-fair", "flavors"])
+def test_backfill_decides_alike_whether_it_removes_workloads_or_assumes_them_gone(family, monkeypatch):
+    can_assume_gone, assumed = backfill_module._can_assume_gone, []
+
+    def noting(*arguments):
+        assumed.append(can_assume_gone(*arguments))
+        return assumed[-1]
+
+    for seed in seeds(15):
+        rng = Random(f"{family} {seed}")
+        entities, policy, asked = EVERY_FAMILY[family](rng)
+        ran = [each for each in entities if isinstance(each, Workload) and each.admission]
+        limited = [replace(each, max_run_seconds=rng.randrange(20 * HOUR)) for each in ran]
+        pending = [replace(asked, priority=0, queued_at=0)] + [
+            replace(each, name=f"{each.name}-again", admission=None, priority=0, queued_at=1) for each in ran
+        ]
+        plans = []
+        for stand_in in (noting, lambda *_: False):
+            monkeypatch.setattr(backfill_module, "_can_assume_gone", stand_in)
+            scheduler = Scheduler(replace(policy, backfill=True), [*entities, *limited])
+            plans.append(scheduler.plan(pending, NOW, solve=never_solve))
+        assert plans[0] == plans[1], (family, seed)
+    assert any(assumed)

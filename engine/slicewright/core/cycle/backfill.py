@@ -3,7 +3,7 @@
 Nothing is stored: a reservation is computed from the cluster, so its start can only come closer.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 from math import inf
 from typing import Self
@@ -11,6 +11,7 @@ from typing import Self
 from msgspec import Struct
 from msgspec.structs import replace
 
+from slicewright.core.constraints.classes import is_constrained
 from slicewright.core.cycle.expected_ends import removals, search_ends
 from slicewright.core.cycle.trials import Trials
 from slicewright.core.whatif.changes import placement_of, temporarily_applied, variant, victim_names
@@ -20,6 +21,7 @@ from slicewright.model import (
     Decision,
     Fit,
     Occupant,
+    Outcome,
     Placement,
     Preempt,
     Usage,
@@ -47,7 +49,7 @@ class Reservation(Struct, frozen=True, cache_hash=True):
         scheduler, placement = trials.scheduler, placement_of(decision)
         assert placement is not None
         ends_in_time = self.comes_after(workload, trials.now)
-        ending = (*self.ending, *victim_names(decision), *[workload.name] * ends_in_time)
+        ending = (*self.ending, *victim_names(decision))
         # A victim does not come back when the workload ends, and the owner may need it as a neighbour.
         may_take_neighbour = isinstance(decision.outcome, Preempt) and need_other_pods(
             infos_of(self.owner.pod_sets)
@@ -60,17 +62,20 @@ class Reservation(Struct, frozen=True, cache_hash=True):
         ):
             return replace(self, ending=ending, spare_quota=spare)
         lasting = replace(workload, protected=True, max_run_seconds=None)
-        with (
-            temporarily_applied(scheduler, scheduler.enact(lasting, decision, trials.now)),
-            temporarily_applied(scheduler, removals(scheduler.cluster, dict.fromkeys(ending))),
-        ):
-            purpose = f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}"
-            later = trials.decide(variant(self.owner, purpose), trials.now).outcome
-            if not isinstance(later, Fit | Preempt) or _victim_count(later) > _victim_count(self.start):
-                return None
-            return replace(
-                self, ending=ending, start=later, spare_quota=_spare_quota(trials, later.placement)
-            )
+        gone = dict.fromkeys([*ending, workload.name] if ends_in_time else ending)
+        with temporarily_applied(scheduler, scheduler.enact(lasting, decision, trials.now)):
+            if _can_assume_gone(trials, self.owner, gone):
+                holders = [
+                    each for each in map(trials.index.holder_index.holder_of.get, gone) if each is not None
+                ]
+                with trials.index.fleet.holders.assumed_gone(holders):
+                    later, proof = trials.by_kernels(self.owner)
+                    if (moved := self._moved_to(trials, later, ending)) or proof.optimal:
+                        return moved
+            with temporarily_applied(scheduler, removals(scheduler.cluster, gone)):
+                purpose = f"beside {workload.name} {placement.pod_sets[0].nodes[:1]}"
+                later = trials.decide(variant(self.owner, purpose), trials.now).outcome
+                return self._moved_to(trials, later, ending)
 
     def comes_after(self, workload: Workload, now: int) -> bool:
         """Return whether the workload would have ended by the reserved start."""
@@ -79,8 +84,11 @@ class Reservation(Struct, frozen=True, cache_hash=True):
     def detour(self, trials: Trials) -> list[Occupant]:
         """Return pods that fill the part of the owner's placement that is free now."""
         pods = list(pods_of(self.owner, self.start.placement))
-        needed = load_of(pods)
-        leaving = filter(None, map(trials.scheduler.cluster.workloads.get, dict.fromkeys(self.ending)))
+        needed, index, ending = load_of(pods), trials.index, set(self.ending)
+        holders = index.fleet.hosts.holders_on(index.fleet.nodes.rows_of(tuple(needed)))
+        leaving = [
+            each for each in map(index.holder_index.workload_of.get, holders) if each and each.name in ending
+        ]
         freed = load_of((pod for each in leaving for pod in pods_of(each)), needed)
         return placeholders(
             {node: needed[node] - freed[node] for node in needed}, f"{self.owner.name} will start", pods
@@ -93,6 +101,11 @@ class Reservation(Struct, frozen=True, cache_hash=True):
         length = "declares no limit on its run time" if limit is None else f"may run for {limit} s"
         reason = WaitReason(WaitCode.RESERVED_FOR_EARLIER, self.owner.name, limit or 0, seconds)
         return f"it would delay {self.owner.name}, which starts {when}, and it {length}", reason
+
+    def _moved_to(self, trials: Trials, start: Outcome, ending: tuple[str, ...]) -> Self | None:
+        if not isinstance(start, Fit | Preempt) or _victim_count(start) > _victim_count(self.start):
+            return None
+        return replace(self, ending=ending, start=start, spare_quota=_spare_quota(trials, start.placement))
 
     def _is_apart(self, workload: Workload, placement: Placement) -> bool:
         reserved = {node for pod_set in self.start.placement.pod_sets for node in pod_set.nodes}
@@ -151,9 +164,15 @@ class Reservations:
         self._waiting.clear()
         return self._by_queue.values()
 
-    def update(self, rooms: Iterable[object]) -> None:
+    def update(self, rooms: Iterable[object], started: Workload) -> None:
         """Replace the reservations by what a start has left of them. They are among `rooms`, in order."""
-        left = (room for room in rooms if isinstance(room, Reservation))
+        left = (
+            replace(room, ending=(*room.ending, started.name))
+            if room.comes_after(started, self._trials.now)
+            else room
+            for room in rooms
+            if isinstance(room, Reservation)
+        )
         self._by_queue = dict(zip(self._by_queue, left, strict=True))
 
     def outlasted_by(self, workload: Workload) -> int:
@@ -194,6 +213,18 @@ class Reservations:
         for owner in unknown:
             trials.remember(("reservation", owner), found[owner] or False, owner not in unproved)
         return {owner: reservation for owner, reservation in found.items() if reservation}
+
+
+def _can_assume_gone(trials: Trials, owner: Workload, names: Collection[str]) -> bool:
+    """Return whether these workloads hold nothing but room and quota, as far as the owner is concerned.
+
+    To assume them gone is then the same as to remove them, and much quicker.
+    """
+    cluster = trials.scheduler.cluster
+    if cluster.slices or cluster.disruption_budgets or cluster.resource_quotas or owner.joins:
+        return False
+    is_held = owner.name in cluster.holds or not cluster.holds.keys().isdisjoint(names)
+    return not is_held and not is_constrained(trials.index.pods, owner)
 
 
 def _spare_quota(trials: Trials, placement: Placement) -> Usage:

@@ -1,17 +1,19 @@
 """Room that is free but kept: for missing pods, for backfill reservations, and for planned gangs' rules."""
 
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, Self, cast
+
+from msgspec.structs import replace
 
 from slicewright.audit import violations
 from slicewright.core.cycle.backfill import Reservations
 from slicewright.core.cycle.missing_pods import MissingPods, missing_pods
 from slicewright.core.cycle.planned_gangs import PlannedGang
 from slicewright.core.cycle.trials import Trials
-from slicewright.core.decide.remembered import request_of
+from slicewright.core.decide.remembered import names_slices, request_of
 from slicewright.core.whatif.changes import placement_of, temporarily_applied, variant, victim_names
 from slicewright.core.whatif.pod_rules import infos_of, need_other_pods
-from slicewright.model import Change, Decision, Method, Preempt, Proof, Wait, WaitReason, Workload
+from slicewright.model import Change, Decision, Fit, Method, Preempt, Proof, Wait, WaitReason, Workload
 
 
 class KeptRoom(Protocol):
@@ -35,6 +37,12 @@ class _Refusal(NamedTuple):
     is_proved: bool
 
 
+class _Permit(NamedTuple):
+    decision: Decision
+    left: list[KeptRoom]
+    """The rooms once the decision is carried out."""
+
+
 class KeptRoomTracker:
     """All the room that is kept during one cycle. It is computed only when a workload is about to start."""
 
@@ -42,7 +50,7 @@ class KeptRoomTracker:
         self._trials = trials
         self.reservations = Reservations(trials)
         self._missing: dict[str, MissingPods] = {}
-        self._last_allowed: tuple[str, list[KeptRoom]] = "", []
+        self._last_allowed: tuple[Workload, list[KeptRoom]] | None = None
         """The last workload that was allowed to start, and what is left of the rooms if it does."""
         self._planned = {
             name: PlannedGang(hold.workload, hold.outcome.placement)
@@ -54,12 +62,12 @@ class KeptRoomTracker:
         if decision.proof.method is Method.HOLD or placement_of(decision) is None:
             return decision
         if rooms := self._rooms(workload):
-            key = self._key(rooms, workload, decision)
-            found = (key and self._trials.recall(key)) or self._around(rooms, workload, decision, key)
+            found = self._verdict(rooms, workload, decision)
             if isinstance(found, _Refusal):
                 message, reason = found.room.refusal(workload, self._trials.now)
                 return _wait(workload, message, reason, found.is_proved, decision.warnings)
-            decision = found
+            self._last_allowed = workload, found.left
+            decision = replace(found.decision, workload=workload.name, warnings=decision.warnings)
         placement, victims = placement_of(decision), victim_names(decision)
         if placement and victims and need_other_pods(infos_of(workload.pod_sets)):
             planned = PlannedGang(workload, placement)
@@ -69,21 +77,36 @@ class KeptRoomTracker:
         return decision
 
     def _rooms(self, workload: Workload) -> list[KeptRoom]:
-        trials, (name, left) = self._trials, self._last_allowed
-        if left and trials.has_started(name):
+        trials = self._trials
+        if self._last_allowed and trials.has_started(self._last_allowed[0].name):
+            started, left = self._last_allowed
             self._missing.update((room.owner.name, room) for room in left if isinstance(room, MissingPods))
-            self.reservations.update(left)
-        self._last_allowed = "", []
+            self.reservations.update(left, started)
+        self._last_allowed = None
         missing = missing_pods(
             trials.scheduler, trials.now, trials.decide, workload.priority, self._missing.values()
         )
         self._missing.update((room.owner.name, room) for room in missing)
         return [*missing, *self.reservations.made(), *self._planned.values()]
 
+    def _verdict(self, rooms: list[KeptRoom], workload: Workload, decision: Decision) -> _Permit | _Refusal:
+        """Return what the rooms say to the decision. Workloads that they treat alike share the answer."""
+        trials, request = self._trials, request_of(self._trials.index, workload)
+        nodes = tuple([each.nodes for each in cast(Fit | Preempt, decision.outcome).placement.pod_sets])
+        # An owner's rules may select labels that no running pod's do, and the request leaves those out.
+        asked = request, workload.pod_sets, self.reservations.outlasted_by(workload)
+        key = "verdict", asked, nodes, *victim_names(decision), *rooms
+        found: _Permit | _Refusal | None = trials.recall(key) if request else None
+        if found is None:
+            found, last = self._around(rooms, workload, decision)
+            if request and not (isinstance(found, _Permit) and names_slices(last.outcome)):
+                trials.remember(key, found, last.proof.is_finished)
+        return found
+
     def _around(
-        self, rooms: list[KeptRoom], workload: Workload, decision: Decision, key: Hashable | None
-    ) -> Decision | _Refusal:
-        """Return the first decision that every room allows, avoiding more of them each time."""
+        self, rooms: list[KeptRoom], workload: Workload, decision: Decision
+    ) -> tuple[_Permit | _Refusal, Decision]:
+        """Avoid more rooms each time, until all allow a decision. Also return the last that was tried."""
         trials = self._trials
         avoided, first, is_proved = set[KeptRoom](), None, False
         while True:
@@ -93,8 +116,7 @@ class KeptRoomTracker:
                     break
                 left.append(after)
             else:
-                self._last_allowed = workload.name, left
-                return decision
+                return _Permit(decision, left), decision
             first = first or room
             if room in avoided:
                 break
@@ -113,10 +135,7 @@ class KeptRoomTracker:
                 break
             if not self._holds_without_detour(workload, decision):
                 break
-        refusal = _Refusal(first, is_proved)
-        if key:
-            trials.remember(key, refusal, decision.proof.is_finished)
-        return refusal
+        return _Refusal(first, is_proved), decision
 
     def _holds_without_detour(self, workload: Workload, decision: Decision) -> bool:
         # A detour makes the cluster look fuller, which can justify victims that the workload may not really
@@ -124,15 +143,6 @@ class KeptRoomTracker:
         scheduler, now = self._trials.scheduler, self._trials.now
         is_doubtful = isinstance(decision.outcome, Preempt) or need_other_pods(infos_of(workload.pod_sets))
         return not (is_doubtful and violations(scheduler.cluster, scheduler.policy, workload, decision, now))
-
-    def _key(self, rooms: Sequence[KeptRoom], workload: Workload, decision: Decision) -> Hashable | None:
-        """Return a key that is equal for the workloads which these rooms treat alike."""
-        request, outlasted = (
-            request_of(self._trials.index, workload),
-            self.reservations.outlasted_by(workload),
-        )
-        # An owner's rules may select labels that no running pod's do, and the request leaves those out.
-        return request and ("refusal", request, workload.pod_sets, outlasted, *rooms, *victim_names(decision))
 
 
 def _wait(

@@ -1,25 +1,28 @@
 """What a cycle asks its what-if questions with."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from msgspec import Struct
 
 from slicewright.core.index import Index
 from slicewright.core.whatif.changes import Decide, SchedulerProtocol
+from slicewright.model import Outcome, Proof, Workload
 
 
 class Trials(Struct, frozen=True):
-    """The scheduler, the time and the budget of one cycle. The index is only read."""
+    """The scheduler, the time and the budget of one cycle."""
 
     scheduler: SchedulerProtocol
     index: Index
     now: int
-    budget_ms: int | None
+    budget_ms: int
     reuse: Hashable
     """What is not proved is shared only by the cycles that have the same value here."""
     decide: Decide
     """Decides a workload whose reasons nobody will read."""
+    by_kernels: Callable[[Workload], tuple[Outcome, Proof]]
+    """Searches the index as it is, holders that are assumed gone included. It never waits for the solver."""
 
     def recall(self, key: Hashable) -> Any:
         """Return what was remembered about the cluster as it is now, or None."""

@@ -85,6 +85,14 @@ def _decide_from_scratch(
     return Decision(workload.name, *answer, workload.warnings + flavor_options.warnings)
 
 
+def search_afresh(context: DecisionContext, options_cache: FlavorOptionsCache) -> tuple[Outcome, Proof]:
+    """Search without reasons and without the memo, which does not know who is assumed gone."""
+    flavor_options = options_cache.of(context.workload)
+    if isinstance(flavor_options, Wait):
+        return flavor_options, _PROVED
+    return _search(context, options_cache, flavor_options, False)
+
+
 def _search(
     context: DecisionContext, options_cache: FlavorOptionsCache, flavor_options: FlavorOptions, explain: bool
 ) -> tuple[Outcome, Proof]:

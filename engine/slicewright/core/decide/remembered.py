@@ -49,11 +49,11 @@ def remember(context: DecisionContext, answer: Answer, reuse: Hashable) -> None:
         else:
             key = request, context.budget_ms, reuse
             context.index.memo.add_at(
-                context.now, (key, context.workload.name) if _names_slices(outcome) else key, answer
+                context.now, (key, context.workload.name) if names_slices(outcome) else key, answer
             )
 
 
-def _names_slices(outcome: Outcome) -> bool:
+def names_slices(outcome: Outcome) -> bool:
     """Return whether it plans new Slices. They are named after the workload, so it serves no other."""
     pod_sets = outcome.placement.pod_sets if isinstance(outcome, Fit | Preempt) else ()
     return any(not plan.reused for each in pod_sets for plan in each.slices)
