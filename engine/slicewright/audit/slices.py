@@ -35,17 +35,20 @@ def slice_faults(context: AuditContext, gang: Sequence[PlacedPodSet], request: S
         or PARTITION_STATE_LABELS[shape.level] in workers.spec.node_filter.label_keys
     )
     faults: list[str] = []
+    blocks: set[str | None] = set()
     for index, plan in enumerate(workers.slices):
         faults += _request_faults(plan, request)
-        faults += _partition_faults(
-            context, plan, ranks[index * size : (index + 1) * size], per_pod, accept_degraded
-        )
+        run = ranks[index * size : (index + 1) * size]
+        faults += _partition_faults(context, plan, run, per_pod, accept_degraded, blocks)
+    required = workers.spec.topology.required
+    if required in _LEVELS:
+        # With no fault so far, the ranks are exactly the hosts of the partitions.
+        domains = blocks if required == BLOCK_LABEL and not faults else _values(context, ranks, required)
+        if len(domains) > 1:
+            faults.append(f"pod set {workers.name} is not in one domain of {required}")
     for leader in leaders:
         if leader.names[0] not in ranks:
             faults.append(f"the leader {leader.name} is outside its workers' slice")
-    required = workers.spec.topology.required
-    if required in _LEVELS and len(_values(context, ranks, required)) > 1:
-        faults.append(f"pod set {workers.name} is not in one domain of {required}")
     return faults
 
 
@@ -61,9 +64,17 @@ def _request_faults(plan: SlicePlan, request: SliceRequest) -> list[str]:
 
 
 def _partition_faults(
-    context: AuditContext, plan: SlicePlan, ranks: list[str], chips_per_pod: int, accept_degraded: bool
+    context: AuditContext,
+    plan: SlicePlan,
+    ranks: list[str],
+    chips_per_pod: int,
+    accept_degraded: bool,
+    blocks: set[str | None],
 ) -> list[str]:
-    """Check that the ranks of one slice fill its partitions in order, and that those are usable."""
+    """Check that the ranks of one slice fill its partitions in order, and that those are usable.
+
+    The blocks of the partitions are added to `blocks`.
+    """
     known = context.partitions
     names, (level, wanted) = plan.partition_ids, layout_of(plan.shape)
     if len(names) != wanted or (wanted > 1 and len(set(names)) != wanted):
@@ -81,6 +92,8 @@ def _partition_faults(
             faults.append(f"consecutive ranks do not fill partition {name} of slice {plan.name}")
         if defect := known.defect_of(hosts, accept_degraded):
             faults.append(f"partition {name} of slice {plan.name} {defect}")
+    for block, _ in places:
+        blocks.add(block)
     # Ranks that fill their partitions are wherever those are.
     return faults + _span_faults(context, plan, ranks) if faults or len(places) > 1 else faults
 
