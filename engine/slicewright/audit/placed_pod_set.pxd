@@ -1,3 +1,5 @@
+cimport cython
+
 cdef class PlacedPodSet:
     cdef readonly object spec, name, gang, names, slices, chips_per_pod
     cdef readonly tuple asked_levels, label_keys
@@ -7,3 +9,7 @@ cdef class PlacedPodSet:
 
     cpdef place(self, cluster, placement)
     cpdef untolerated(self, taints)
+
+cpdef list required_labels(spec, flavors)
+@cython.locals(placed=PlacedPodSet)
+cpdef list gangs(pod_sets)

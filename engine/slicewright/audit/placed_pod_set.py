@@ -11,14 +11,19 @@ class PlacedPodSet:
     def __init__(self, cluster: Cluster, spec: PodSet, placement: PodSetPlacement) -> None:
         self.spec = spec
         self.name = spec.name
-        self.gang = (spec.topology.group, "" if spec.topology.group else spec.name)
-        self.asked_levels = spec.topology.levels
+        topology = spec.topology
+        self.gang = (topology.group, "" if topology.group else spec.name)
+        self.asked_levels = (
+            topology.levels if topology.required or topology.preferred or topology.layers else ()
+        )
         self.chips_per_pod = spec.chips_per_pod
         self.flavor_of = dict(placement.flavors)
-        named = dict.fromkeys(self.flavor_of.values())
-        self.flavors = [cluster.flavors[name] for name in named if name in cluster.flavors]
+        known = cluster.flavors
+        self.flavors = list({name: known[name] for name in self.flavor_of.values() if name in known}.values())
         self.node_labels = required_labels(spec, self.flavors)
-        self.label_keys = tuple(sorted({*spec.node_filter.label_keys, *dict(self.node_labels)}))
+        keys = [key for key, _ in self.node_labels]
+        keys += [each.key for term in spec.node_filter.affinity or () for each in term]
+        self.label_keys = tuple(keys)
         """The keys of all the node labels that decide where the pods may run."""
         self._untolerated: dict[tuple[Taint, ...], Taint | None] = {}
         self.place(cluster, placement)
@@ -40,8 +45,10 @@ class PlacedPodSet:
 
 def required_labels(spec: PodSet, flavors: Iterable[Flavor]) -> list[tuple[str, str]]:
     """Return the labels that the node selector and these flavors ask of a node."""
-    pairs = [*spec.node_filter.selector, *[pair for each in flavors for pair in each.node_labels]]
-    return list(dict.fromkeys(pairs))
+    pairs = list(spec.node_filter.selector)
+    for flavor in flavors:
+        pairs += [pair for pair in flavor.node_labels if pair not in pairs]
+    return pairs
 
 
 def _untolerated(spec: PodSet, flavors: Iterable[Flavor], taints: Iterable[Taint]) -> Taint | None:

@@ -1,12 +1,13 @@
 """Checks that the queue accepts the workload, and that the flavors and the usage match its pods."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from slicewright.audit.accounts import cohorts_from
 from slicewright.audit.context import AuditContext
 from slicewright.audit.placed_pod_set import PlacedPodSet
 from slicewright.audit.selectors import namespace_labels
-from slicewright.model import Cluster, ClusterQueue, FlavorResource, Placement, Usage
+from slicewright.model import Amounts, Cluster, ClusterQueue, FlavorResource, Placement, Usage
 from slicewright.model.matching import term_accepts
 from slicewright.model.resources import needs_quota, quota_amounts
 
@@ -95,8 +96,11 @@ def usage_faults(context: AuditContext, placement: Placement, usage: Usage) -> l
     return faults
 
 
-def _counted(context: AuditContext, placed: PlacedPodSet) -> list[tuple[str, int]]:
+def _counted(context: AuditContext, placed: PlacedPodSet) -> Amounts:
     """Return the pod set's total of each resource that the policy does not exclude from quota."""
-    excluded = context.policy.exclude_resource_prefixes
-    taken = quota_amounts(placed.spec.requests, len(placed.nodes))
-    return [each for each in taken.items() if not each[0].startswith(excluded)]
+    return _totals(placed.spec.requests, len(placed.nodes), context.policy.exclude_resource_prefixes)
+
+
+@lru_cache(maxsize=4096)
+def _totals(requests: Amounts, pods: int, excluded: tuple[str, ...]) -> Amounts:
+    return tuple([each for each in quota_amounts(requests, pods).items() if not each[0].startswith(excluded)])

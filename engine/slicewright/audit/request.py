@@ -15,6 +15,7 @@ class Request:
     """A workload's pod sets, in the numbers and the flavors that a placement gives them."""
 
     def __init__(self, context: AuditContext, placement: Placement) -> None:
+        self.policy = context.policy
         self.malformed = _structure_faults(context.workload, placement)
         """How the placement fails to match the pod sets. If it does, nothing else can be checked."""
         self.positions = [
@@ -39,13 +40,12 @@ def request_of(context: AuditContext, placement: Placement) -> Request:
     passed: dict[object, Request] = context.totals.passed_requests
     specs, given = context.workload.pod_sets, placement.pod_sets
     key = (
-        context.policy,
         context.queue and context.queue.resource_groups,
         specs,
         *[(each.name, len(each.nodes), each.flavors, not each.slices) for each in given],
     )
     request = passed.get(key)
-    if request is not None:
+    if request is not None and request.policy is context.policy:
         for index, at in enumerate(request.positions):
             request.pod_sets[index].place(context.cluster, given[at])
         return request
@@ -75,7 +75,8 @@ def _structure_faults(workload: Workload, placement: Placement) -> list[str]:
     if [each.name for each in placement.pod_sets] != [each.name for each in workload.pod_sets]:
         return ["the placement does not list the workload's pod sets in their order"]
     faults = []
-    for spec, placed in zip(workload.pod_sets, placement.pod_sets, strict=True):
+    for at, spec in enumerate(workload.pod_sets):
+        placed = placement.pod_sets[at]
         if not (spec.count if spec.min_count is None else spec.min_count) <= len(placed.nodes) <= spec.count:
             faults.append(f"pod set {spec.name} has {len(placed.nodes)} nodes for {spec.count} pods")
         if placed.slices and not (spec.slice and placed.nodes):
