@@ -118,8 +118,9 @@ cdef class AccountLimits:
         self._allow_borrowing(account)
         limits |= self._restate(account, &group, &group.borrowing)
         if parent != UNLIMITED_GROUP:
-            group.passed_up = saturated(self._lent(account, group.column))
-            limits |= group.passed_up < self._total(account, group.column, False)
+            group.passed_up = INT64_MAX
+            if self._lent(account, group.column) < self._total(account, group.column, False):
+                group.passed_up, limits = saturated(self._lent(account, group.column)), True
         if limits:
             self.groups[self.count], parent = group, self.count
             self.count += 1

@@ -104,18 +104,20 @@ cdef class MixRelaxation:
         cdef int entry, tier
         cdef bint is_short = False, helps = False, may_stay = True
         cdef int64_t freed, cost
+        cdef HostCandidate each
         self.choice_log.spend(OPTION_STEPS)
         if self.has_best and compare(&self.cost[0], &self.best[0], self.width) >= 0:
             return 0
         for entry in range(sites.demand.length):
             if self.lacking[entry] > 0:
-                freed = sites.hosts.taken[self.relaxation.on_host[left - 1].allocation, sites.demand.columns[entry]]
-                is_short, helps, may_stay = True, helps or freed > 0, may_stay and self.surplus[entry] >= freed
+                each = self.relaxation.on_host[left - 1]
+                freed = sites.hosts.taken[each.allocation, sites.demand.columns[entry]]
+                is_short, helps = True, helps or freed > 0
+                may_stay = may_stay and self.surplus[entry] >= freed
         if not is_short:
             memcpy(&self.best[0], &self.cost[0], self.width * sizeof(int64_t))
             self.has_best, self.best_trace = True, trace
             return 0
-        cdef HostCandidate each = self.relaxation.on_host[left - 1]
         if may_stay:
             add_freed(sites, self.surplus, each.allocation, -1)
             self._cover(left - 1, trace)

@@ -32,13 +32,13 @@ cdef class PodMix:
     the range between two of `domain_starts`. Bit k of a host's entry in `accepted` lets it take kind k.
     """
 
-    def __init__(self, requests, counts, int32_t[::1] hosts, int32_t[::1] accepted, int32_t[::1] domain_starts):
+    def __init__(self, requests, counts, hosts, accepted, domain_starts):
         cdef int kind
         columns = sorted({column for entries in requests for column, _ in entries})
         self.resources = ResourceVector([(column, 1) for column in columns])
-        self.amounts = np.array(
-            [[dict(entries).get(column, 0) for column in columns] + [0] for entries in requests], dtype=np.int64
-        )
+        # The spare column gives a row even to pods that ask for nothing.
+        rows = [[dict(entries).get(column, 0) for column in columns] + [0] for entries in requests]
+        self.amounts = np.array(rows, dtype=np.int64)
         self.kinds, self.states, self.pods = len(counts), 1, sum(counts)
         for kind, count in enumerate(counts):
             if count < 1 or self.states * (count + 1) > MAX_MIX_STATES:

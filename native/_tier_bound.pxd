@@ -7,6 +7,12 @@ from slicewright.kernels._sites cimport Site, Sites
 from slicewright.kernels._usage_curve cimport MAX_REMAINDERS, Choice, UsageCurve
 from slicewright.kernels._victim_set cimport VictimSet
 
+# How much of a member's cost and usage the bound leaves out.
+cdef enum:
+    NOTHING_LEFT_OUT
+    LOWER_LIMITS_LEFT_OUT  # It counts only from a cohort above its own limits.
+    LEFT_OUT
+
 # A candidate as an item of the knapsack. A row with an old stamp counts as empty.
 cdef struct Offer:
     int64_t stamp
@@ -16,10 +22,11 @@ cdef struct Offer:
     int64_t cost
     int64_t usage
     int64_t largest  # The largest single usage among it and the candidates that it pays for.
+    int64_t group
     int64_t next  # The next item of its group.
     int64_t is_chosen
-    int64_t is_paid_for  # Another item carries its cost and usage.
-    int64_t is_uncounted  # The proposal needs it, and the bound left out its cost or its usage.
+    int64_t is_member
+    int64_t payer  # The item that carries its cost and usage, which may be itself, or -1.
 
 
 cdef class TierBound:
@@ -41,7 +48,7 @@ cdef class TierBound:
     cdef int64_t solve(self, int domain, int tier) except -2
     cdef bint is_only_choice(self) except -1
     cdef bint pays(self, int member) noexcept
-    cdef bint is_uncounted(self, int candidate) noexcept
+    cdef int left_out(self, int candidate) noexcept
     cdef bint _may_go(self, int candidate) noexcept
     cdef Offer* _offer(self, int candidate) noexcept
     cdef void _number_remainders(self) noexcept
@@ -52,6 +59,7 @@ cdef class TierBound:
     cdef bint _counts(self, int candidate) noexcept
     cdef int _price(self) except -1
     cdef void _credit(self, int position) noexcept
+    cdef int _common_group(self, int left, int right) noexcept
     cdef const Choice* _pack(self) except? NULL
     cdef int _merge(self, int group, const Choice* choices, int count) except -1
     cdef const Choice* _cheapest(self, UsageCurve curve) noexcept

@@ -90,9 +90,16 @@ cdef class TierBound:
         """Return whether the member is one of the items whose costs make up the bound."""
         return self.offers[member].is_chosen and self.offers[member].cost > 0
 
-    cdef bint is_uncounted(self, int candidate) noexcept:
-        """Return whether the candidate is a member whose cost or usage the bound left out."""
-        return self.offers[candidate].stamp == self.stamp and self.offers[candidate].is_uncounted
+    cdef int left_out(self, int candidate) noexcept:
+        """Return how much the bound leaves out of a candidate, which is nothing unless it is a member."""
+        cdef Offer* offer = &self.offers[candidate]
+        if offer.stamp != self.stamp or not offer.is_member or not self._counts(candidate):
+            return NOTHING_LEFT_OUT
+        if offer.payer == NONE or not self.offers[offer.payer].is_chosen:
+            return LEFT_OUT
+        if self.limits.group_of[candidate] in (UNLIMITED_GROUP, self.offers[offer.payer].group):
+            return NOTHING_LEFT_OUT
+        return LOWER_LIMITS_LEFT_OUT
 
     cdef bint _may_go(self, int candidate) noexcept:
         return (
@@ -103,7 +110,7 @@ cdef class TierBound:
 
     cdef Offer* _offer(self, int candidate) noexcept:
         if self.offers[candidate].stamp != self.stamp:
-            self.offers[candidate] = Offer(self.stamp, 0, 0, 0, 0, 0, 0, NONE, False, False, False)
+            self.offers[candidate] = Offer(self.stamp, 0, 0, 0, 0, 0, 0, 0, NONE, False, False, candidate)
             self.listed[self.listed_count] = candidate
             self.listed_count += 1
         return &self.offers[candidate]
@@ -225,6 +232,7 @@ cdef class TierBound:
             candidate = self.listed[position]
             offer, group = &self.offers[candidate], self.limits.group_of[candidate]
             row = &self.victim_set.candidates.rows[candidate]
+            offer.group = group
             offer.cost = row.cost if row.tier == self.tier and row.state == UNDECIDED else 0
             if group != UNLIMITED_GROUP:
                 # A capped usage keeps sums within 64 bits.
@@ -237,13 +245,13 @@ cdef class TierBound:
                 self._credit(position)
         for position in range(self.listed_count):
             candidate = self.listed[position]
-            offer, group = &self.offers[candidate], self.limits.group_of[candidate]
+            offer = &self.offers[candidate]
             if not self._counts(candidate):
                 self.free.gain += offer.gain
                 self.free.remainders = self.sums[self.free.remainders * MAX_REMAINDERS + offer.remainders]
                 offer.is_chosen = offer.gain > 0
             elif offer.gain or position < self.victim_set.count:
-                offer.next, self.first_item[group] = self.first_item[group], candidate
+                offer.next, self.first_item[offer.group] = self.first_item[offer.group], candidate
         return 0
 
     cdef void _credit(self, int position) noexcept:
@@ -252,7 +260,7 @@ cdef class TierBound:
         One that helps no other site comes first. A branch on a wider member then settles all of its sites.
         """
         cdef Site* site = &self.sites.rows[position]
-        cdef int member, candidate, rank, owner = NONE, owner_rank = NONE
+        cdef int member, candidate, group, rank, owner = NONE, owner_rank = NONE
         cdef Offer* offer
         cdef Offer* other
         for member in range(site.first_member, site.first_member + site.members):
@@ -269,14 +277,27 @@ cdef class TierBound:
         for member in range(site.first_member, site.first_member + site.members if offer.sites == 1 else 0):
             candidate = self.sites.members[member]
             other = &self.offers[candidate]
-            if candidate != owner and other.sites == 1:
-                if self.victim_set.candidates.rows[candidate].state == UNDECIDED:
-                    offer.cost += other.cost
-                    other.is_paid_for = self.limits.group_of[candidate] == UNLIMITED_GROUP
-                    if self.limits.group_of[candidate] == self.limits.group_of[owner]:
-                        offer.usage += other.usage
-                        offer.largest = max(offer.largest, other.usage)
-                        other.is_paid_for = True
+            if candidate == owner or other.sites > 1:
+                continue
+            if self.victim_set.candidates.rows[candidate].state == UNDECIDED:
+                offer.cost, other.payer = offer.cost + other.cost, owner
+                if other.group == UNLIMITED_GROUP:
+                    continue
+                group = self._common_group(offer.group, other.group)
+                if group == NONE:
+                    other.payer = NONE
+                else:
+                    offer.group, offer.usage = group, offer.usage + other.usage
+                    offer.largest = max(offer.largest, other.usage)
+
+    cdef int _common_group(self, int left, int right) noexcept:
+        """Return the lowest limited group that sees all that both of these lose, or -1."""
+        while left != right:
+            left, right = max(left, right), min(left, right)
+            if self.limits.groups[left].passed_up != INT64_MAX:
+                return NONE
+            left = self.limits.groups[left].parent
+        return left
 
     cdef const Choice* _pack(self) except? NULL:
         """Return the cheapest choice with enough gain, or NULL. Each group is merged into its parent."""
@@ -345,10 +366,9 @@ cdef class TierBound:
         cdef int position, member, owner
         cdef Site* site
         self.count = 0
-        for position in range(self.victim_set.count, self.listed_count):
+        for position in range(self.listed_count):
             if self.offers[self.listed[position]].is_chosen:
-                self.members[self.count] = self.listed[position]
-                self.count += 1
+                self._include(self.listed[position])
         for position in range(self.first, self.end):
             site, owner = &self.sites.rows[position], self.owners[position]
             if owner != NO_GAIN and self.offers[owner].is_chosen:
@@ -356,9 +376,7 @@ cdef class TierBound:
                     self._include(self.sites.members[member])
 
     cdef void _include(self, int candidate) noexcept:
-        cdef Offer* offer = &self.offers[candidate]
-        if self.victim_set.candidates.rows[candidate].state == UNDECIDED and not offer.is_chosen:
-            if offer.sites:
-                offer.sites, offer.is_uncounted = 0, self._counts(candidate) and not offer.is_paid_for
-                self.members[self.count] = candidate
+        if self.victim_set.candidates.rows[candidate].state == UNDECIDED:
+            if not self.offers[candidate].is_member:
+                self.offers[candidate].is_member, self.members[self.count] = True, candidate
                 self.count += 1

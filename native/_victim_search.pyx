@@ -21,7 +21,7 @@ from slicewright.kernels._knapsack cimport Knapsack
 from slicewright.kernels._mix_relaxation cimport MixRelaxation
 from slicewright.kernels._relaxation cimport Relaxation
 from slicewright.kernels._sites cimport Sites, candidate_at
-from slicewright.kernels._tier_bound cimport TierBound
+from slicewright.kernels._tier_bound cimport LEFT_OUT, NOTHING_LEFT_OUT, TierBound
 from slicewright.kernels._victim_set cimport VictimSet
 
 from slicewright.kernels._base import OutOfSteps
@@ -72,6 +72,7 @@ cdef class VictimSearch:
     cdef Proposal room, quota, tier, best, scratch
     cdef bint has_best, found  # The best cost may be that of an answer known from elsewhere.
     cdef int64_t tier_bound_rests_until  # A number of steps left.
+    cdef bint tier_bound_leads  # It was of use at the last node, so it goes before the relaxation.
     cdef int width, domain, shortfalls, violator, violators, saved_count, spared_count
     cdef int64_t[::1] domain_bounds
     cdef int64_t[::1] saved
@@ -94,15 +95,14 @@ cdef class VictimSearch:
         """The steps that are left of the budget given to `run`."""
         return self.choice_log.steps_left
 
-    def start(self, double seconds, known=None):
-        """Forget the best answer, and begin a search of the current sites that may take so many seconds.
+    def start(self, known=None):
+        """Forget the best answer, and begin a search of the current sites.
 
         Sets that cost more than the holders in `known` are left out.
         """
         cdef Proposal proposal
         cdef int entry, holder, candidate
         self.found, self.has_best, self.width = False, known is not None, max(1, self.candidates.tier_count)
-        self.choice_log.stop_in(seconds)
         for proposal in (self.room, self.quota, self.tier, self.best, self.scratch):
             proposal.reserve(self.candidates.count)
         if self.candidates.count >= self.spared.shape[0]:
@@ -125,8 +125,8 @@ cdef class VictimSearch:
         cdef int position
         return [self.candidates.rows[members[position]].holder for position in range(count)]
 
-    def run(self, int64_t steps, *, bint within_nominal=False, forced=()):
-        """Search for victims that are cheaper than the best so far, with a budget of `steps`.
+    def run(self, int64_t steps, double seconds, *, bint within_nominal=False, forced=()):
+        """Search for victims that are cheaper than the best so far, within `steps` and `seconds`.
 
         Return None if the search completes, and otherwise a lower bound on the sets that it did not reach.
 
@@ -137,6 +137,8 @@ cdef class VictimSearch:
         cdef int candidate, entry, holder
         self.saved_count = self.spared_count = 0
         self.choice_log.steps_left = self.tier_bound_rests_until = steps
+        self.choice_log.stop_in(seconds)
+        self.tier_bound_leads = False
         self.victim_set.reset(within_nominal)
         for entry in range(self.width):
             self.unexplored_bound[entry] = 0
@@ -209,10 +211,18 @@ cdef class VictimSearch:
     cdef int _examine(self, bint at_top) except -2:
         """Return the candidate to branch on, or -1 if nothing below this node can be better."""
         cdef Proposal leading = self.room
-        cdef int choice, advice = NO_ADVICE
+        cdef int choice, advice = NO_ADVICE, tier = 0
         self.choice_log.spend(SEARCH_NODE_STEPS + self.victim_set.count * VICTIM_STEPS)
         if not self._could_win(&self.victim_set.cost[0]):
             return NONE
+        if self.tier_bound_leads:
+            if not self._could_win(self._bound_of(self.domain)):
+                return NONE
+            advice = self._examine_next_tier(self.width - 1, at_top)
+            if advice != NO_ADVICE:
+                return advice
+            if not self._could_win(&self.victim_set.cost[0]):
+                return NONE
         self.victim_set.update_limits(&self.best.bound[0] if self.has_best else NULL)
         if not self._propose_room():
             return NONE
@@ -231,21 +241,25 @@ cdef class VictimSearch:
         if choice == NONE:
             return self._costliest(&leading.members[0], leading.count)
         if self.sites.mixes is None and self.choice_log.steps_left <= self.tier_bound_rests_until:
-            advice = self._examine_next_tier(at_top)
+            while tier < self.width and self.room.bound[tier] == self.victim_set.cost[tier]:
+                tier += 1
+            if tier < self.width:
+                advice = self._examine_next_tier(tier, at_top)
         return choice if advice == NO_ADVICE else advice
 
     cdef void _note_bound(self, Proposal proposal, bint at_top) noexcept:
         if at_top and compare(&proposal.bound[0], &self.unexplored_bound[0], self.width) > 0:
             memcpy(&self.unexplored_bound[0], &proposal.bound[0], self.width * sizeof(int64_t))
 
-    cdef int _examine_next_tier(self, bint at_top) except -2:
-        """Bound the most protected tier that must lose more in the domain of `room`, and act on that.
+    cdef int _examine_next_tier(self, int highest, bint at_top) except -2:
+        """Bound the most protected tier that must lose more in the current domain, and act on that.
 
-        After a turn that is of no use, the TierBound rests for twice the steps that it took.
+        That tier is at most `highest`. After a turn that is of no use, the TierBound rests for twice the
+        steps that it took.
         """
         cdef int64_t* bound = self._bound_of(self.domain)
         cdef int64_t before = self.choice_log.steps_left
-        cdef int advice = NO_ADVICE, tier = self._propose_tier()
+        cdef int advice = NO_ADVICE, tier = self._propose_tier(highest)
         cdef int gain = NONE if tier == NO_ADVICE else 1
         if tier >= 0:
             gain = compare(&self.tier.bound[0], bound, tier + 1)
@@ -264,29 +278,28 @@ cdef class VictimSearch:
             if self.has_best and compare(&self.best.bound[0], &self.tier.bound[0], tier + 1) <= 0:
                 advice = self._settle_tier()
             else:
-                advice = self._uncounted(tier)
-        if gain <= 0 and advice != AGAIN and advice != NONE:
+                advice = self._left_out(tier)
+        self.tier_bound_leads = advice != NO_ADVICE and self.sites.domain_count == 1
+        if gain <= 0 and advice == NO_ADVICE:
             self.tier_bound_rests_until = 3 * self.choice_log.steps_left - 2 * before
         return advice
 
-    cdef int _propose_tier(self) except -2:
+    cdef int _propose_tier(self, int highest) except -2:
         """Set `tier` for the most protected tier that must lose more, and return that tier.
 
         Return NONE if the domain has no better answer, and NO_ADVICE if no such tier is found.
         """
         cdef VictimSet victim_set = self.victim_set
-        cdef int tier, lowest = 0, highest = 0
+        cdef int tier, lowest = 0
         cdef int64_t cost
         cdef bint is_first = True
-        while highest < self.width and self.room.bound[highest] == victim_set.cost[highest]:
-            highest += 1
-        while highest < self.width:
+        while True:
             if not self._could_win(&victim_set.cost[0]):
                 return NONE
             victim_set.update_limits(&self.best.bound[0] if self.has_best else NULL)
             lowest = max(lowest, victim_set.limit_tier)
             if lowest > highest:
-                break
+                return NO_ADVICE
             # The search's own best answer is seldom wrong about the tier.
             tier = lowest if self.found else highest if is_first else (lowest + highest) // 2
             cost, is_first = self.tier_bound.solve(self.domain, tier), False
@@ -300,7 +313,6 @@ cdef class VictimSearch:
             if cost:
                 return tier
             lowest = tier + 1
-        return NO_ADVICE
 
     cdef int _read_tier(self, int tier, int64_t cost) except -1:
         cdef Proposal proposal = self.tier
@@ -329,18 +341,20 @@ cdef class VictimSearch:
                 self.victim_set.take(member)
         return NONE if self.victim_set.find_violators() else AGAIN
 
-    cdef int _uncounted(self, int tier) noexcept:
+    cdef int _left_out(self, int tier) noexcept:
         """Return the member of `tier` that is most to blame for a bound below its cost, or NO_ADVICE."""
-        cdef int position, member, costliest = NONE
+        cdef int position, member, left_out, most = NOTHING_LEFT_OUT, costliest = NONE
         for position in range(self.tier.count):
             member = self.tier.members[position]
-            if self.tier_bound.is_uncounted(member) and self.candidates.rows[member].tier == tier:
+            if self.candidates.rows[member].tier == tier and self.tier_bound.left_out(member) == LEFT_OUT:
                 costliest = self._costlier(costliest, member)
         for position in range(self.violators if costliest == NONE else 0):
-            if self.tier_bound.is_uncounted(self.victim_set.violators[position]):
-                costliest = self._costlier(costliest, self.victim_set.violators[position])
-        if costliest == NONE:
-            costliest = self.violator
+            member = self.victim_set.violators[position]
+            left_out = self.tier_bound.left_out(member)
+            if left_out > most:
+                most, costliest = left_out, member
+            elif left_out == most != NOTHING_LEFT_OUT:
+                costliest = self._costlier(costliest, member)
         return NO_ADVICE if costliest == NONE else costliest
 
     cdef inline bint _could_win(self, const int64_t* bound) noexcept:

@@ -14,7 +14,7 @@ from slicewright.model import SliceRequest, Workload
 _STEPS_PER_MS = 200_000
 _KERNEL_SHARE = 0.4
 _KERNEL_SHARE_ALONE = 0.8
-_SOLVER_SHARE = 0.9  # Its answer has yet to be checked, and a wait to be explained.
+_CLOCK_SHARE = 0.9  # A search leaves the rest for checking its answer, or for explaining a wait.
 _OVERRUN_SHARE = 0.1
 # These two let a zero budget decide easy cases, and decide them alike every time.
 _LEAST_OVERRUN_MS = 2
@@ -22,7 +22,7 @@ _LEAST_CLOCKED_MS = 10
 # About what it takes to describe each to the solver, and to build its part of the model.
 _SOLVER_MS_PER_HOST = 0.03
 _SOLVER_MS_PER_CANDIDATE = 0.1
-_USEFUL_SOLVE = 2  # A model seldom yields anything in less than this multiple of its building time.
+_USEFUL_SOLVE = 8  # A model for victims is seldom solved in less than this multiple of its building time.
 _HOSTS_WRITTEN_PER_MS = 200
 
 
@@ -80,9 +80,9 @@ class DecisionContext:
         return max(self.steps, int(self._ms_left * _KERNEL_SHARE_ALONE * _STEPS_PER_MS))
 
     @property
-    def seconds_left(self) -> float:
-        """The processor time after which a search must stop, whatever steps it has left."""
-        return self._deadline - thread_time()
+    def search_seconds(self) -> float:
+        """The processor time after which one search must stop, whatever steps it has left."""
+        return (self._deadline - thread_time()) * _CLOCK_SHARE
 
     @property
     def is_over_budget(self) -> bool:
@@ -100,7 +100,7 @@ class DecisionContext:
     def has_time_to_solve(self, hosts: int, candidates: int) -> bool:
         """Return whether the solver could build a model of this size in the time that is left."""
         needed = hosts * _SOLVER_MS_PER_HOST + candidates * _SOLVER_MS_PER_CANDIDATE
-        return self._least_ms_left() * _SOLVER_SHARE >= 1 + needed
+        return self._least_ms_left() * _CLOCK_SHARE >= 1 + needed
 
     def solve(self, build_problem: Callable[[int], Problem]) -> Solution:
         """Build a problem, solve it in the time that is left then, and charge that to the budget."""
@@ -110,7 +110,7 @@ class DecisionContext:
             problem = build_problem(self.budget_ms)
         except NoTimeToSolve:
             return Solution()
-        started, budget_ms = thread_time(), max(0, int(self._least_ms_left() * _SOLVER_SHARE))
+        started, budget_ms = thread_time(), max(0, int(self._least_ms_left() * _CLOCK_SHARE))
         solution = self._solve(replace(problem, budget_ms=budget_ms))
         # The solver may have run in another process, so its own account of the time is the one that counts.
         spent_ms = solution.spent_ms + len(problem.hosts) / _HOSTS_WRITTEN_PER_MS
@@ -119,4 +119,4 @@ class DecisionContext:
         return solution
 
     def _least_ms_left(self) -> float:
-        return min(self._ms_left, self.seconds_left * 1000)
+        return min(self._ms_left, (self._deadline - thread_time()) * 1000)

@@ -32,10 +32,11 @@ def cheapest_victims(
             relaxation(decision, context.index.sites)
         context.laid_out = None
         decision.spend(len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE)
-        search.start(decision.seconds_left, known)
+        search.start(known)
         for within_nominal in (False, True) if context.candidates.any_forbids_borrowing else (False,):
             steps = decision.search_steps(context.candidates.count)
-            if (bound := search.run(steps, within_nominal=within_nominal, forced=forced)) is not None:
+            bound = search.run(steps, decision.search_seconds, within_nominal=within_nominal, forced=forced)
+            if bound is not None:
                 left_open.append(bound[: len(context.tiers)])
             decision.spend(steps - max(0, search.steps_left))
     return SearchResult(search.victims(), min(left_open, default=None))
