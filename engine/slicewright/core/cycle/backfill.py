@@ -123,7 +123,7 @@ class Reservation(Struct, frozen=True, cache_hash=True):
             return spare if all(amount >= 0 for _, amount in spare) else None
         # Who may be evicted depends on the usage of the owner's flavors, and under fair sharing of all.
         victims = filter(None, (cluster.workloads[name].admission for name in victim_names(decision)))
-        moved = {key for each in (placement, *victims) for key, _ in each.usage}
+        moved = {*taken, *(key for each in victims for key, _ in each.usage)}
         is_unrelated = moved.isdisjoint(dict(spare)) and not cluster.disruption_budgets
         return spare if is_unrelated and not trials.scheduler.policy.fair_sharing else None
 

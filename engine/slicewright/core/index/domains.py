@@ -3,7 +3,6 @@
 from bisect import bisect
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -41,7 +40,9 @@ class DomainTree:
     def of(cls, labels: Labels, nodes: NodeTable) -> Self:
         paths = sorted(_path(labels, node) for node in nodes.at if node)
         rows = [nodes.rows[path[-1]] for path in paths]
-        levels = [_boundary_level(previous, path) for previous, path in pairwise([None, *paths])]
+        levels = [
+            _boundary_level(previous, path) for previous, path in zip([None, *paths], paths, strict=False)
+        ]
         return cls(labels, np.array(rows, dtype=np.intp), np.array(levels, dtype=np.intp))
 
     def with_changes(self, changed: Collection[int], nodes: NodeTable) -> Self:
@@ -82,9 +83,9 @@ class DomainTree:
         return len(set(self.domains_of(rows, level).tolist()))
 
     def rows_in(self, domains: NDArray[np.intp], level: int) -> NDArray[np.intp]:
-        if len(domains) == 1:
-            return self.rows[self.domains_of(self.rows, level) == domains[0]]
-        return self.rows[np.isin(self.domains_of(self.rows, level), domains)]
+        own = self.domains_of(self.rows, level)
+        rows: NDArray[np.intp] = self.rows[own == domains[0] if len(domains) == 1 else np.isin(own, domains)]
+        return rows
 
 
 class DomainTrees:
