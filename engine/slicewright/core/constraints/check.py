@@ -33,8 +33,10 @@ def bind_order(
     in_turn = rules_in_turn(constraints)
     if not in_turn:
         return ()
-    if (order := arrival_order(in_turn, placed, is_out_of_time)) is None:
+    key = tuple([each.tobytes() for each in (*placed.values(), *in_turn.values())])
+    if (order := constraints.bind_orders.get(key) or arrival_order(in_turn, placed, is_out_of_time)) is None:
         return None
+    constraints.bind_orders[key] = order
     if len(order) == 1 or not any(rule.counted for rule in in_turn):
         return ()
     pods = defaultdict[PodClass, list[tuple[str, int]]](list)

@@ -50,6 +50,8 @@ class Constraints:
         """Classes of which a node takes one pod at most, each with a resource column that says so."""
         self.undecided: Collection[int] | None = None
         """The holders that may or may not leave, while victims are being chosen."""
+        self.bind_orders: dict[Hashable, list[tuple[PodClass, int]]] = {}
+        """The orders of arrival found so far, by the rows of the workload's pods and of those that run."""
         self._undo = ExitStack()
         self._unselected: dict[PodClass, Mask] = {}
 

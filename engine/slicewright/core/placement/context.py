@@ -15,9 +15,8 @@ _STEPS_PER_MS = 200_000
 _KERNEL_SHARE = 0.4
 _KERNEL_SHARE_ALONE = 0.8
 _CLOCK_SHARE = 0.9  # A search leaves the rest for checking its answer, or for explaining a wait.
-_OVERRUN_SHARE = 0.1
 # These two let a zero budget decide easy cases, and decide them alike every time.
-_LEAST_OVERRUN_MS = 2
+_OVERRUN_MS = 2
 _LEAST_CLOCKED_MS = 10
 # About what it takes to describe each to the solver, and to build its part of the model.
 _SOLVER_MS_PER_HOST = 0.03
@@ -92,7 +91,11 @@ class DecisionContext:
     @property
     def is_far_over_budget(self) -> bool:
         """Whether the small overrun is used up too, in which a search may finish an answer that it began."""
-        return self._least_ms_left() < -max(_LEAST_OVERRUN_MS, self.budget_ms * _OVERRUN_SHARE)
+        return not self.has_time_for(0)
+
+    def has_time_for(self, steps: int) -> bool:
+        """Return whether so much work would end within the budget and its overrun."""
+        return self._least_ms_left() - steps / _STEPS_PER_MS >= -_OVERRUN_MS
 
     def spend(self, steps: int) -> None:
         self._ms_left -= steps / _STEPS_PER_MS
@@ -102,12 +105,12 @@ class DecisionContext:
         needed = hosts * _SOLVER_MS_PER_HOST + candidates * _SOLVER_MS_PER_CANDIDATE
         return self._least_ms_left() * _CLOCK_SHARE >= 1 + needed
 
-    def solve(self, build_problem: Callable[[int], Problem]) -> Solution:
+    def solve(self, build_problem: Callable[[], Problem]) -> Solution:
         """Build a problem, solve it in the time that is left then, and charge that to the budget."""
         try:
             if not self.has_time_to_solve(0, 0):
                 raise NoTimeToSolve
-            problem = build_problem(self.budget_ms)
+            problem = build_problem()
         except NoTimeToSolve:
             return Solution()
         started, budget_ms = thread_time(), max(0, int(self._least_ms_left() * _CLOCK_SHARE))

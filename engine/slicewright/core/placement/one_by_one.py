@@ -51,7 +51,9 @@ def place_one_by_one(
 def _take_nodes(
     context: DecisionContext, constraints: Constraints, within: dict[IdenticalPods, Numbers]
 ) -> dict[IdenticalPods, dict[str, int]] | None:
-    if context.is_far_over_budget:
+    # An answer is of no use without the time to check it, which lets every pod arrive once more.
+    check_steps = _STEPS_PER_POD * sum(member.count for member in within)
+    if not context.has_time_for(2 * check_steps):
         return None
     fleet, trial = context.index.fleet, context.index.trial_members
     arrivals = Arrivals(rules_in_turn(constraints))
@@ -61,7 +63,7 @@ def _take_nodes(
         while left:
             # A member that is refused now may be accepted once others have arrived.
             found = next(((each, row) for each in left if (row := each.best_row(arrivals)) is not None), None)
-            if found is None or context.is_far_over_budget:
+            if found is None or not context.has_time_for(check_steps):
                 return None
             pods, row = found
             pods.member.occupy(trial, [(row, 1)])

@@ -56,7 +56,7 @@ def place(
     if to_beat and not any(to_beat):
         return PlacementResult(best, True, found.method)
     solution = context.solve(
-        lambda ms: replace(placement_problem(context, assignment, purpose, ms, {}), to_beat=to_beat or None)
+        lambda: replace(placement_problem(context, assignment, purpose, {}), to_beat=to_beat or None)
     )
     node_choices = read_answers(context, assignment, solution.gangs)
     if node_choices is not None and (not to_beat or _cost(context, assignment, node_choices) <= to_beat):

@@ -20,13 +20,12 @@ def placement_problem(
     context: DecisionContext,
     assignment: FlavorAssignment,
     purpose: object,
-    budget_ms: int,
     candidates: Mapping[int, int],
 ) -> Problem:
     """Return a solver problem with its hosts, its gangs and the rules between their pods.
 
     `candidates` maps each holder that may be evicted to its position in the problem. Hosts that would be of
-    no use even with all of those gone are left out.
+    no use even with all of those gone are left out. `DecisionContext.solve` fills in the budget.
     """
     if not context.has_time_to_solve(0, len(candidates)):
         raise NoTimeToSolve
@@ -68,7 +67,7 @@ def placement_problem(
     ]
     # The key identifies this problem across changes to the cluster.
     key = context.workload.name, context.workload.uid, assignment.key, purpose
-    return Problem(key, budget_ms, tuple(hosts), gangs, pod_rules=pod_rules)
+    return Problem(key, 0, tuple(hosts), gangs, pod_rules=pod_rules)
 
 
 def read_answers(

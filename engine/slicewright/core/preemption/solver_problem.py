@@ -9,7 +9,7 @@ from slicewright.core.solver import problem
 from slicewright.kernels import QuotaCharge
 
 
-def victim_problem(context: PreemptionContext, budget_ms: int, to_beat: TierCosts | None) -> problem.Problem:
+def victim_problem(context: PreemptionContext, to_beat: TierCosts | None) -> problem.Problem:
     """Return the problem of finding permitted victims that cost less than `to_beat`."""
     index, decision = context.index, context.decision
     holders = _worth_trying(context, to_beat)
@@ -35,7 +35,7 @@ def victim_problem(context: PreemptionContext, budget_ms: int, to_beat: TierCost
 
     positions = {holder: position for position, holder in enumerate(holders)}
     return replace(
-        placement_problem(decision, context.assignment, "victims", budget_ms, positions),
+        placement_problem(decision, context.assignment, "victims", positions),
         candidates=tuple(map(candidate, holders)),
         tiers=context.candidates.tier_count,
         quota=_quota_rules(context, in_tree, accounts, columns) if index.quota.has_queues else None,

@@ -97,7 +97,7 @@ def _every_domain_first(context: PreemptionContext, best: BestVictims) -> None:
 def by_solver(context: PreemptionContext, best: BestVictims) -> None:
     """Ask the solver for a cheaper set, and check its answer against the current cluster."""
     decision, holder_of = context.decision, context.index.holder_index.holder_of
-    solution = decision.solve(lambda budget_ms: victim_problem(context, budget_ms, best.costs))
+    solution = decision.solve(lambda: victim_problem(context, best.costs))
     victims = [holder_of[name] for name in solution.victims if name in holder_of]
     if solution.gangs is not None:
         if not all(map(context.candidates.describe, victims)) or not context.allows(victims):
