@@ -15,6 +15,7 @@ _SAME_RACK = TopologyRequest(required=SUBBLOCK_LABEL, group="together")
 _FEW_BLOCKS = TopologyRequest(preferred=BLOCK_LABEL)
 _GPU_POOLS = {pool: pool.share for pool in POOLS if pool.gpus}
 _URGENT_PRIORITIES = PRIORITIES[-6:]
+_LARGEST_BATCH = 10
 
 FAMILIES: dict[str, Callable[[Random], list[PodSet]]] = {
     "node": lambda rng: [TRAINING.gpu_pods("main", 1, 8, rng)],
@@ -57,8 +58,10 @@ def ordinary(teams: Teams, count: int, rng: Random) -> Iterator[Workload]:
 
 
 def backlog(teams: Teams, count: int, rng: Random) -> Iterator[Workload]:
-    """Workloads that outrank nobody, from teams that have little to reclaim."""
+    """Workloads that outrank nobody, from teams that have nothing to reclaim. They come in batches."""
     borrowers = {pool: teams.borrowers(pool) for pool in _GPU_POOLS}
-    for _ in range(count):
-        pool = draw(rng, _GPU_POOLS)
-        yield teams.submit("backlog", rng.choice(borrowers[pool]), PRIORITIES[0], draw_gpu_pods(pool, rng))
+    while count > 0:
+        pool, batch = draw(rng, _GPU_POOLS), min(count, rng.randint(1, _LARGEST_BATCH))
+        team, pods = draw(rng, borrowers[pool]), draw_gpu_pods(pool, rng)
+        yield from (teams.submit("backlog", team, PRIORITIES[0], pods) for _ in range(batch))
+        count -= batch

@@ -74,14 +74,17 @@ class Teams:
         """Gangs tend to outrank small jobs, so a preemptor meets many cheap victims and a few dear ones."""
         return self._rng.choice(_GANG_PRIORITIES if pods.topology.levels else _SMALL_JOB_PRIORITIES)
 
-    def borrowers(self, pool: Pool) -> list[str]:
-        """The tenth of the teams that, with their group and division, are furthest over their GPU quota."""
+    def borrowers(self, pool: Pool) -> dict[str, int]:
+        """The teams that borrow GPUs, as their group and division do, with the least of those amounts.
+
+        If there is none, it is the team that comes nearest.
+        """
         used, nominal = self._used[pool.name, GPU], self._nominal[pool.name, GPU]
-
-        def room(team: str) -> int:
-            return max(nominal[each] - used[each] for each in self._lineage[team][:-1])
-
-        return sorted(self._names, key=room)[: -(-len(self._names) // 10)]
+        over = {
+            team: min(used[each] - nominal[each] for each in lineage[:-1])
+            for team, lineage in self._lineage.items()
+        }
+        return {team: gpus for team, gpus in over.items() if gpus > 0} or {max(over, key=over.__getitem__): 1}
 
     def submit(self, family: str, team: str, priority: int, *pod_sets: PodSet, at: int = NOW) -> Workload:
         name = f"{family}-{next(self._serial)}"

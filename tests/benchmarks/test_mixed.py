@@ -14,6 +14,7 @@ from benchmarks.results import machine, write_snapshot
 from benchmarks.timing import TimedDecision
 from slicewright import manifests
 from slicewright.core.scheduler import Scheduler
+from slicewright.core.solver import solve
 from slicewright.model import Cluster, Decision, Method, Policy, Preempt, Proof, Protection, Wait
 from slicewright.synthetic import GPU, HIGH, LOCAL_QUEUE, NOW, gpu_cluster, gpu_workload, team_names
 
@@ -91,6 +92,11 @@ def test_every_family_is_pending_and_valid(entities):
     assert Counter(map(family_of, pending)) == dict.fromkeys(FAMILIES, 1) | {"ordinary": 5, "backlog": 5}
     outcomes = {type(each.outcome).__name__ for each in scheduler.plan(pending, NOW, each=True)}
     assert outcomes == {"Fit", "Preempt", "Wait"}
+
+
+def test_a_backlog_on_a_full_cluster_waits():
+    entities = mixed_cluster(nodes=64, queues=24, fill=1, backlog=40)
+    assert library.passes(entities, Policy(), solve)["waits"] == 40
 
 
 def test_victims_are_priced_as_the_engine_prices_them_in_nested_cohorts(entities, cluster):
