@@ -21,7 +21,8 @@ def reusable_slice(
     context: DecisionContext, request: SliceRequest, ids: Iterable[str], under: set[IndexedSlice]
 ) -> IndexedSlice | None:
     """Return the existing Slice that has exactly these partitions, if the request may reuse it."""
-    for indexed in under:
+    # Two Slices may claim the same partitions, and a set's order changes from run to run.
+    for indexed in sorted(under, key=lambda each: each.slice.name) if len(under) > 1 else under:
         spec = indexed.slice
         name_suits = spec.name == request.name if request.name else spec.name not in context.slice_names
         if spec.shape != request.shape or not name_suits:
