@@ -27,8 +27,6 @@ cdef enum:
 cdef enum:
     ANY_SLICE = -2
     FEW_SLOTS = 64
-    # This is about a tenth of a second. Only a request for a thousand slices or more needs as much.
-    MAX_STEPS = 400_000_000
 
 cdef struct Slot:
     # The first six fields are the sort key.
@@ -70,18 +68,24 @@ cdef class SlicePlacer:
         self.group, self.reservation, self.block, self.total = [CostCurve(self.choice_log) for _ in range(4)]
         self.slots = struct_array(sizeof(Slot), 4)
 
-    def place(self, SliceDemand demand, const uint16_t[::1] usable, int reusable=ANY_SLICE):
+    @property
+    def steps_left(self):
+        """The steps that the last `place` left of its budget."""
+        return self.choice_log.steps_left
+
+    def place(self, SliceDemand demand, const uint16_t[::1] usable, int reusable=ANY_SLICE, steps=1 << 60):
         """Return the slices, each a list of (cube, first position), or None if they do not fit.
 
-        `reusable` limits reuse to the Slice of that number, and -1 forbids reuse. A huge demand raises
-        OutOfSteps.
+        `reusable` limits reuse to the Slice of that number, and -1 forbids reuse. A demand that takes more
+        than `steps` raises OutOfSteps.
         """
+        self.choice_log.steps_left = steps
         cdef int block, first, rank, cube
         cdef CubeMasks cubes = self.cubes
         self.demand, self.reusable = demand, reusable
         if demand.need > FEW_SLOTS and self._list_slots(usable) < demand.need:
             return None
-        self.count, self.choice_log.used, self.choice_log.steps_left = 0, 0, MAX_STEPS
+        self.count = self.choice_log.used = 0
         self.total.reset(demand.need, WIDTH)
         for block in range(cubes.block_starts.shape[0] - 1):
             first = self.count

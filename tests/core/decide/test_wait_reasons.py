@@ -180,8 +180,8 @@ def test_amounts_are_spelt_as_in_a_manifest():
 
 
 def test_a_search_that_was_cut_short_claims_no_impossibility():
-    new = job("new", pods(2, name="a"), pods(1, name="b", gpus=4))
-    decision = scheduler_of(rack("a")).decide(new, NOW, solve=lambda _: Solution())
+    new = job("new", pods(2, name="a", required=RACK), pods(2, name="b", gpus=5, required=RACK))
+    decision = scheduler_of(rack("a", 3), rack("b", 1)).decide(new, NOW, solve=lambda _: Solution())
     assert not decision.proof.optimal and reasons(decision, WaitCode.OUT_OF_TIME)
     assert "but not together" not in decision.outcome.message
 

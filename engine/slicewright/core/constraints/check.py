@@ -33,7 +33,7 @@ def bind_order(
     in_turn = rules_in_turn(constraints)
     if not in_turn:
         return ()
-    key = tuple([each.tobytes() for each in (*placed.values(), *in_turn.values())])
+    key = *[each.tobytes() for each in placed.values()], *[each.tobytes() for each in in_turn.values()]
     if (order := constraints.bind_orders.get(key) or arrival_order(in_turn, placed, is_out_of_time)) is None:
         return None
     constraints.bind_orders[key] = order

@@ -1,13 +1,13 @@
 """The state of one decision in progress, including what is left of its time budget."""
 
 from collections.abc import Callable, Collection, Hashable
-from time import thread_time
 
 from msgspec.structs import replace
 
 from slicewright.core.index import Index
 from slicewright.core.index.slice_table import IndexedSlice
 from slicewright.core.solver import Problem, Solution, Solve
+from slicewright.core.solver.deadline import thread_time
 from slicewright.core.solver.problem import NodeAnswer
 from slicewright.model import SliceRequest, Workload
 

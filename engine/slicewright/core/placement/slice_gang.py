@@ -39,6 +39,7 @@ Slot: TypeAlias = tuple[int, int]
 """The location of a partition: its cube, and the position of its first host in that cube."""
 
 _ANY_SLICE = -2
+_LEAST_STEPS = 2_000_000  # Enough for all but hundreds of slices, whose fallback may miss a placement.
 _WHOLE_CUBE = (1 << HOSTS_PER_CUBE) - 1
 
 
@@ -355,7 +356,12 @@ class SliceGang(Gang[SliceNodeChoice]):
                 return None
             named = self._fleet.slice_table.named.get(self.request.name)
             reusable_number = named.number if named else NONE
-        return context.index.slice_placer.place(self.demand, self.usable(context), reusable_number)
+        # What this kernel cannot weigh is too large for the solver, so it takes the solver's time too.
+        placer, steps = context.index.slice_placer, max(2 * context.steps, _LEAST_STEPS)
+        try:
+            return placer.place(self.demand, self.usable(context), reusable_number, steps)
+        finally:
+            context.spend(steps - max(0, placer.steps_left))
 
     def _place_first_fit(self, context: DecisionContext) -> SliceNodeChoice | None:
         """Take the first required domain that has room. Within it, the emptiest reservations go first.

@@ -17,6 +17,8 @@ from slicewright.model import Method
 
 def by_kernels(context: PreemptionContext, best: BestVictims) -> bool:
     """Improve `best` without the solver, and return whether that settles the answer."""
+    if context.decision.is_far_over_budget:
+        return False
     if _by_relaxations(context, best):
         return True
     if best.is_proved or context.decision.is_over_budget:

@@ -2,10 +2,10 @@
 
 import sys
 from importlib import import_module
-from time import thread_time
 
 from msgspec.structs import replace
 
+from slicewright.core.solver.deadline import thread_time
 from slicewright.core.solver.problem import Problem, Solution, Solve
 
 __all__ = ["IMPORT_MS", "Problem", "Solution", "Solve", "load", "solve"]

@@ -1,6 +1,8 @@
-"""The solver's time limit."""
+"""The solver's time limit and the thread's processor time, which are the only clocks in the core."""
 
 import time
+
+thread_time = time.thread_time
 
 
 class OutOfTime(Exception):

@@ -207,7 +207,7 @@ class Program:
             raise OutOfTime
         solver = cp_sat.SolveWrapper()
         solver.set_parameters(_parameters(seconds, self._is_aggregated))
-        response: cp_sat.CpSolverResponse = solver.solve(proto)
+        response: cp_sat.CpSolverResponse = solver.solve(proto)  # type: ignore[no-untyped-call]
         status = response.status
         if status == _Status.MODEL_INVALID:
             raise AssertionError(f"CP-SAT refused the model: {cp_sat.CpSatHelper.validate_model(proto)}")
