@@ -23,6 +23,7 @@ from tests.builders import (
     rack,
     running,
     tpu_pods,
+    victims_of,
 )
 from tests.oracle.comparison import objective_value
 from tests.properties.families import seeds
@@ -122,3 +123,25 @@ def test_the_kernels_prove_the_solvers_victims(gang, fair):
             assert ours.proof.optimal, seed
             assert objective_value(context, ours) == objective_value(context, theirs), seed
     assert preemptions
+
+
+def test_a_cohorts_limit_is_proved_without_trying_its_sets():
+    """The cohort may lose 15 of its 40 jobs, and there are billions of ways to choose them."""
+    nodes, teams = [each.name for each in rack("r", 60)], ["a", "b", "c", "d"]
+    borrowers = [
+        running(job(f"w{at}", queue=teams[at % 4]), [name], age=100 + at)
+        for at, name in enumerate(nodes[:40])
+    ]
+    own = [running(job(f"w{at}", queue="own"), [nodes[at]], age=100 + at) for at in range(40, 60)]
+    entities = flatten(
+        rack("r", 60),
+        [cohort("root"), cohort("left", {GPU: 25 * 8}, parent="root")],
+        [queue(team, {GPU: 0}, cohort="left") for team in teams],
+        queue("own", {GPU: 35 * 8}, cohort="root", preemption=RECLAIMS),
+        borrowers,
+        own,
+    )
+    scenario = Scenario(entities, Policy(), job("new", pods(20), queue="own", priority=5))
+    decision = scenario.decide(solve=lambda _: Solution())
+    assert decision.proof.optimal
+    assert victims_of(decision) == {f"w{at}" for at in (*range(15), *range(40, 45))}
