@@ -251,8 +251,10 @@ cdef class CandidateOrder:
                 order = 1 if highest == NONE else compare_shares(self.shares[child], self.shares[highest])
                 if not order and self.branches[highest].first_child != NONE:
                     order = branch.first_child != NONE and child < highest
+                elif not order and branch.first_child != NONE:
+                    order = 1
                 elif not order:
-                    order = branch.first_child != NONE or self._precedes(self._peek(child), self._peek(highest))
+                    order = self._precedes(self._peek(child), self._peek(highest))
                 if order > 0:
                     highest = child
             child = branch.next_sibling

@@ -39,7 +39,9 @@ cdef class RoomCounter:
                         or sites.rows[position].boundary_level <= sites.round_levels[rounding]
                     ):
                         open_tallies[rounding + 1] = self._new_tally(
-                            open_tallies[rounding], sites.round_caps[rounding], sites.round_multiples[rounding]
+                            open_tallies[rounding],
+                            sites.round_caps[rounding],
+                            sites.round_multiples[rounding],
                         )
                 self.tallies[position] = Tally(open_tallies[sites.roundings], sites.need, 1, 0, 0)
                 self._link_site(position)

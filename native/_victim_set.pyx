@@ -44,7 +44,7 @@ cdef class VictimSet:
         self.borrowings = struct_array(sizeof(Borrowing), 8)
 
     def limit_shares(self, FairShares fair_shares, dict share_limits):
-        """Set the ShareLimit of each account that has one. They are the siblings of the preemptor's accounts."""
+        """Set the ShareLimit of each account that has one. Only siblings of the preemptor's can."""
         self.fair_shares, self.share_limits = fair_shares, share_limits
 
     def allow(self, list holders):
@@ -91,7 +91,7 @@ cdef class VictimSet:
         return 0
 
     cdef int128 _floor(self, int queue, int column) noexcept:
-        """Return the borrowing that the queue must exceed before its last victim, for this column to count."""
+        """Return what the queue must borrow beyond before its last victim, for this column to count."""
         cdef ShareLimit limit = self.share_limits.get(queue)
         if limit is None:
             return 0
@@ -302,7 +302,8 @@ cdef class VictimSet:
         cdef QuotaCharge request = self.candidates.rights.request
         cdef int queue = self.candidates.rights.queue, column = request.columns[shortfall.entry]
         cdef int128 limit = balance_of(self.ledger, shortfall.account, column).borrowing_limit
-        if self.ledger.parents[shortfall.account] == NONE or (self.within_nominal and shortfall.account == queue):
+        cdef bint is_root = self.ledger.parents[shortfall.account] == NONE
+        if is_root or (self.within_nominal and shortfall.account == queue):
             limit = 0
         if limit == NONE:
             return 0

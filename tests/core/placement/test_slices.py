@@ -98,6 +98,13 @@ def test_the_leader_gets_the_one_host_that_suits_it(leader_chips):
     assert len(set(nodes_of(decision))) == 32
 
 
+@pytest.mark.parametrize("leader_chips", [True, False])
+def test_the_leader_finds_its_host_with_no_time_for_the_solver(leader_chips):
+    workload = with_leader("4x4x4", leader_chips, {"selector": {HOSTNAME_LABEL: C2[5]}})
+    (decision,) = scheduler_of(block(cubes=3)).plan([workload], NOW, budget_ms=0)
+    assert nodes_of(decision)[0] == C2[5]
+
+
 def test_a_leader_without_chips_needs_room_beside_a_worker():
     daemons = [Occupant(f"x/{host}", host, ((CPU, 23_500),)) for host in C0]
     assert waits(decide([block(cubes=1), daemons], with_leader("2x2x2", False)))

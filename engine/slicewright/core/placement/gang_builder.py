@@ -15,7 +15,8 @@ from slicewright.core.placement.gang import Gang
 from slicewright.core.placement.identical_pods import IdenticalPods
 from slicewright.core.placement.levels import Levels, levels_of
 from slicewright.core.placement.node_gang import NodeGang
-from slicewright.core.placement.slice_gang import SliceGang, scope_of
+from slicewright.core.placement.partitions import scope_of
+from slicewright.core.placement.slice_gang import SliceGang
 
 
 def build_gangs(

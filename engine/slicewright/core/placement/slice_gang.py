@@ -1,10 +1,8 @@
 """The gang of pods on TPU slices."""
 
 from array import array
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import groupby
-from typing import TypeAlias
 
 import numpy as np
 from msgspec import Struct
@@ -27,20 +25,17 @@ from slicewright.core.placement.gang import (
     common_requests,
     vector,
 )
+from slicewright.core.placement.partitions import Partitions, Slot, scope_of
 from slicewright.core.placement.slice_plans import new_slice_name, reusable_slice, slices_to_delete
 from slicewright.core.solver import problem
 from slicewright.kernels import NONE, OutOfSteps, ResourceVector, Sites, SliceDemand
 from slicewright.model import PodSetPlacement, Policy, SlicePlan, SliceRequest
-from slicewright.model.names import BLOCK_LABEL, CUBE_LEVEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS
+from slicewright.model.names import BLOCK_LABEL, PARTITION_ID_LABELS, PARTITION_STATE_LABELS
 from slicewright.model.resources import MAX_QUANTITY
-from slicewright.model.shape import CHIPS_PER_HOST, HOSTS_PER_CUBE
-
-Slot: TypeAlias = tuple[int, int]
-"""The location of a partition: its cube, and the position of its first host in that cube."""
+from slicewright.model.shape import CHIPS_PER_HOST
 
 _ANY_SLICE = -2
 _LEAST_STEPS = 2_000_000  # Enough for all but hundreds of slices, whose fallback may miss a placement.
-_WHOLE_CUBE = (1 << HOSTS_PER_CUBE) - 1
 
 
 class SliceNodeChoice(Struct, frozen=True):
@@ -80,6 +75,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         self.slices = self.pods // (shape.hosts * self.per_host)
         self.scope = scope_of(request, spec.topology.required, self.slices) if len(workers) == 1 else ""
         """The label of the domain that all the slices must share; empty if there is none."""
+        self._partitions = Partitions(fleet, self.level, self.scope)
         self.accepts_degraded = (
             policy.accept_degraded or PARTITION_STATE_LABELS[self.level] in spec.node_filter.label_keys
         )
@@ -166,16 +162,16 @@ class SliceGang(Gang[SliceNodeChoice]):
     def cost(self, context: DecisionContext, node_choice: SliceNodeChoice) -> PlacementCost:
         cost, cubes = PlacementCost(), self._fleet.cubes.at
         for slots in node_choice.slices:
-            under = self._fleet.slice_table.under(self._rows(slots))
-            kept = reusable_slice(context, self.request, self._ids(slots), under)
+            under = self._fleet.slice_table.under(self._partitions.rows(slots))
+            kept = reusable_slice(context, self.request, self._partitions.ids(slots), under)
             cost.new_slices += kept is None
             cost.deleted_slices.update(
                 indexed.slice.name for indexed in slices_to_delete(context, under) if indexed is not kept
             )
             for cube, _ in slots:
-                cost.degraded_cubes += self._is_degraded(cube)
+                cost.degraded_cubes += self._partitions.is_degraded(cube)
                 cost.blocks.add(cubes[cube].block)
-                if self._breaks_cube(cube):
+                if self._partitions.breaks_cube(cube):
                     cost.broken_cubes.add(cube)
         return cost
 
@@ -188,7 +184,7 @@ class SliceGang(Gang[SliceNodeChoice]):
             hosts.occupy(holder, (node_choice.leader,), self._on_leaders_host)
 
     def rows(self, node_choice: SliceNodeChoice) -> list[int]:
-        return [row for slots in node_choice.slices for row in self._rows(slots)]
+        return [row for slots in node_choice.slices for row in self._partitions.rows(slots)]
 
     def add_to_draft(
         self, context: DecisionContext, node_choice: SliceNodeChoice, draft: PlacementDraft
@@ -228,7 +224,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         inside: dict[IndexedSlice, list[int]] = {}
         leader_hosts = self._leader_hosts()
         for cube, start in slots:
-            rows = self._rows([(cube, start)])
+            rows = self._partitions.rows([(cube, start)])
             refused, for_leader = leader_hosts(rows)
             if in_block[cubes[cube].block] < enough or len(refused) > 1:
                 continue
@@ -246,9 +242,9 @@ class SliceGang(Gang[SliceNodeChoice]):
                     cubes[cube].ids[self.level][start],
                     number_hosts([row for at, row in enumerate(rows, start) if not repeats >> at & 1]),
                     blocks[cubes[cube].block],
-                    scopes.setdefault(self._scope_at((cube, start)), len(scopes)),
-                    self._is_degraded(cube),
-                    cube if self._breaks_cube(cube) else None,
+                    scopes.setdefault(self._partitions.scope_at((cube, start)), len(scopes)),
+                    self._partitions.is_degraded(cube),
+                    cube if self._partitions.breaks_cube(cube) else None,
                     tuple(sorted(indexed.number for indexed in slices_to_delete(context, under))),
                     reservation=reservations[cubes[cube].slice_domain],
                 )
@@ -276,7 +272,7 @@ class SliceGang(Gang[SliceNodeChoice]):
     def read_answer(self, context: DecisionContext, answer: Answer) -> SliceNodeChoice | None:
         if not isinstance(answer, problem.SliceAnswer) or self.name_is_in_use(context):
             return None
-        slices = self._locate(answer.slices)
+        slices = self._partitions.locate(answer.slices, self.slices, self.size)
         if slices and self.request in context.pinned_slices:
             slices = self._pinned_slots(context)
         if not slices or not self._are_free(context, slices):
@@ -364,21 +360,13 @@ class SliceGang(Gang[SliceNodeChoice]):
             context.spend(steps - max(0, placer.steps_left))
 
     def _place_first_fit(self, context: DecisionContext) -> SliceNodeChoice | None:
-        """Take the first required domain that has room. Within it, the emptiest reservations go first.
+        """Take the first required domain that has room.
 
         This is the fallback where the kernel's answer breaks a constraint that it ignores, and for thousands
         of slices, which it cannot optimise in time.
         """
-        cubes, by_scope = self._fleet.cubes.at, defaultdict[str, list[Slot]](list)
-        for slot in context.index.slice_placer.free_slots(self.demand, self.usable(context)):
-            by_scope[self._scope_at(slot)].append(slot)
-        for free in by_scope.values():
-            domains = [list(slots) for _, slots in groupby(free, lambda slot: cubes[slot[0]].slice_domain)]
-            slices = [
-                slots[end - self.size : end]
-                for slots in sorted(domains, key=len, reverse=True)
-                for end in range(self.size, len(slots) + 1, self.size)
-            ]
+        free = context.index.slice_placer.free_slots(self.demand, self.usable(context))
+        for slices in self._partitions.first_fit(free, self.size):
             if self.leader is None and len(slices) >= self.slices:
                 return SliceNodeChoice(slices[: self.slices])
             if self.leader and (node_choice := self._first_with_leader(slices)):
@@ -389,7 +377,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         assert self.leader
         may_lead = (self._refusals(self.leader) == Refusal.NONE).nonzero()[0]
         with_room = set(may_lead[self._fleet.hosts.rooms(self._on_leaders_host)[may_lead] > 0].tolist())
-        promising = (slots for slots in slices if not with_room.isdisjoint(self._rows(slots)))
+        promising = (slots for slots in slices if not with_room.isdisjoint(self._partitions.rows(slots)))
         return next(filter(None, (self._complete_choice([slots]) for slots in promising)), None)
 
     def _complete_choice(self, slices: list[list[Slot]], leader: int = NONE) -> SliceNodeChoice | None:
@@ -397,18 +385,18 @@ class SliceGang(Gang[SliceNodeChoice]):
 
         The leader gets the row `leader`, or the first host that suits it if that is NONE.
         """
-        if len({self._scope_at(slot) for slots in slices for slot in slots}) > 1:
+        if len({self._partitions.scope_at(slot) for slots in slices for slot in slots}) > 1:
             return None
         if self.leader is None:
             return SliceNodeChoice(slices)
-        hosts, rows = self._fleet.hosts, self._rows(slices[0])
+        hosts, rows = self._fleet.hosts, self._partitions.rows(slices[0])
         refused, for_leader = self._leader_hosts()(rows)
         short = {*refused, *(row for row in rows if not hosts.room(row, self._on_host))}
         for row in for_leader:
             if leader in (NONE, row) and short <= {row} and hosts.room(row, self._on_leaders_host):
                 # The leader's rank is 0, so its partition goes first.
                 return SliceNodeChoice(
-                    [sorted(slices[0], key=lambda slot: row not in self._rows([slot]))], row
+                    [sorted(slices[0], key=lambda slot: row not in self._partitions.rows([slot]))], row
                 )
         return None
 
@@ -431,24 +419,7 @@ class SliceGang(Gang[SliceNodeChoice]):
         pinned_slices = [indexed.slice for indexed in context.pinned_slices[self.request]]
         if any(each.shape != self.request.shape for each in pinned_slices):
             return None
-        return self._locate([each.partition_ids for each in pinned_slices])
-
-    def _locate(self, slices: Sequence[Sequence[str]]) -> list[list[Slot]] | None:
-        """Return the slots of these partition ids.
-
-        Return None unless they are the right number of different partitions, with each slice in one block
-        and one reservation.
-        """
-        table = self._fleet.cubes
-        found = [[slot for each in ids if (slot := table.locate(self.level, each))] for ids in slices]
-        is_whole = len({slot for slots in found for slot in slots}) == self.slices * self.size
-        if not is_whole or [len(slots) for slots in found] != [self.size] * self.slices:
-            return None
-        return (
-            found
-            if all(len({table.at[cube].slice_domain for cube, _ in slots}) == 1 for slots in found)
-            else None
-        )
+        return self._partitions.locate([each.partition_ids for each in pinned_slices], self.slices, self.size)
 
     def _are_free(self, context: DecisionContext, slices: list[list[Slot]]) -> bool:
         usable, room, demand = self.usable(context), self._fleet.hosts.room, ResourceVector(self.entries)
@@ -458,9 +429,14 @@ class SliceGang(Gang[SliceNodeChoice]):
 
     def _plan(self, context: DecisionContext, slots: list[Slot], draft: PlacementDraft) -> SlicePlan:
         """Return the Slice to reuse or create on these slots, and note in `draft` those to delete."""
-        slice_table, request, ids, kept = self._fleet.slice_table, self.request, self._ids(slots), None
+        slice_table, request, ids, kept = (
+            self._fleet.slice_table,
+            self.request,
+            self._partitions.ids(slots),
+            None,
+        )
         if slice_table.named:
-            under = slice_table.under(self._rows(slots))
+            under = slice_table.under(self._partitions.rows(slots))
             kept = reusable_slice(context, request, ids, under)
             if request.name in slice_table.named:
                 under.add(slice_table.named[request.name])
@@ -470,40 +446,6 @@ class SliceGang(Gang[SliceNodeChoice]):
         if kept:
             return SlicePlan(kept.slice.name, request.shape, ids, True)
         return SlicePlan(request.name or new_slice_name(context, draft.slice_names), request.shape, ids)
-
-    def _rows(self, slots: list[Slot]) -> list[int]:
-        cubes, width = self._fleet.cubes.at, 1 << self.level
-        rows: list[int] = []
-        for cube, start in slots:
-            rows += cubes[cube].rows[start : start + width]
-        return rows
-
-    def _ids(self, slots: list[Slot]) -> tuple[str, ...]:
-        cubes, level = self._fleet.cubes.at, self.level
-        return tuple([cubes[cube].ids[level][start] for cube, start in slots])
-
-    def _scope_at(self, slot: Slot) -> str:
-        cube = self._fleet.cubes.at[slot[0]]
-        if self.scope in PARTITION_ID_LABELS:
-            return cube.ids[PARTITION_ID_LABELS.index(self.scope)][slot[1]]
-        return cube.block if self.scope else ""
-
-    def _is_degraded(self, cube: int) -> bool:
-        return self.level == CUBE_LEVEL and bool(self._fleet.cubes.at[cube].degraded[CUBE_LEVEL])
-
-    def _breaks_cube(self, cube: int) -> bool:
-        """Return whether the gang would take only a part of this cube, which is whole and free."""
-        is_schedulable = self.level < CUBE_LEVEL and self._fleet.cubes.at[cube].schedulable[CUBE_LEVEL]
-        return bool(is_schedulable and self._fleet.hosts.vacant_masks()[cube] == _WHOLE_CUBE)
-
-
-def scope_of(request: SliceRequest, required: str, slices: int) -> str:
-    """Return the label of the domain that all the slices must share, or "" if any placement satisfies it."""
-    if required == BLOCK_LABEL:
-        return required if slices > 1 else ""
-    if required not in PARTITION_ID_LABELS:
-        return ""
-    return "" if slices == 1 and request.shape.hosts <= 1 << PARTITION_ID_LABELS.index(required) else required
 
 
 def _sum(parts: Iterable[tuple[Entries, int]]) -> Entries:
