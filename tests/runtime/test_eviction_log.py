@@ -5,7 +5,7 @@ from operator import methodcaller
 import pytest
 from msgspec.structs import replace
 
-from slicewright.model import Drop, Policy, Preempt, WaitCode, Workload
+from slicewright.model import Drop, Policy, Preempt, VictimReason, WaitCode, Workload
 from slicewright.runtime import Engine
 from tests.builders import GPU, HOUR, flatten, job, nodes_of, queue, rack, running, victims_of
 from tests.core.preemption.test_loops import LARGE, RIVAL, SMALL, on
@@ -106,3 +106,29 @@ async def test_a_copy_of_the_cluster_has_the_history(engine):
     async with engine:
         decision = await engine.plan_worker.run_on_copy(ask, engine.scheduler, list(engine.cluster))
     assert reasons(decision, WaitCode.PREEMPTION_LOOP)
+
+
+async def test_a_loop_through_a_victim_that_never_came_back_lapses(engine, clock):
+    engine.observe([Drop(Workload, SMALL.name), Drop(Workload, RIVAL.name)])
+    await go_round(engine, by_deletion)
+    assert waits(await plan(engine, RIVAL))
+    clock.time += HOUR
+    assert victims_of(await plan(engine, RIVAL)) == {"large"}
+
+
+async def test_a_victim_that_comes_back_with_another_priority_starts_afresh(engine):
+    engine.observe([Drop(Workload, SMALL.name), Drop(Workload, RIVAL.name)])
+    await go_round(engine, by_deletion)
+    assert victims_of(await plan(engine, replace(RIVAL, priority=1))) == {"large"}
+    assert waits(await plan(engine, RIVAL))
+    engine.observe([replace(SMALL, priority=1)])
+    assert victims_of(await plan(engine, RIVAL)) == {"large"}
+
+
+async def test_a_typed_workload_that_arrives_may_evict_one_that_was_evicted_twice(clock):
+    engine, low, waiting = Engine(Policy(), clock=clock), job("low"), job("waiting", priority=1)
+    engine.observe([*rack("n", 1), running(low, ["n1"]), waiting])
+    for name in ("first", "second"):
+        engine.scheduler.evictions.record(job(name), low, VictimReason.IN_CLUSTER_QUEUE, engine.now())
+    assert reasons(await plan(engine, waiting), WaitCode.PREEMPTION_LOOP)
+    assert victims_of((await engine.reserve(job("new", priority=1))).decision) == {"low"}

@@ -23,9 +23,16 @@ from slicewright.runtime.departures import has_left, nodes_of
 _DRAIN_SECONDS = 900
 
 
+class _Departure(NamedTuple):
+    preemptor: Workload
+    victim: Workload
+    reason: VictimReason
+
+
 class _Stop(NamedTuple):
     """A run that ended without a hold that names it, and whose workload waits again."""
 
+    workload: Workload
     nodes: set[str]
     queue: str
     at: int
@@ -42,7 +49,7 @@ class EvictionLog:
         self._scheduler, self._cluster, self._history = scheduler, scheduler.cluster, scheduler.evictions
         self._before: dict[tuple[type, str], Change] = {}
         """What each entity that has changed was at the last revision."""
-        self._departures: list[tuple[Workload, str, VictimReason]] = []
+        self._departures: list[_Departure] = []
         self._stops: dict[str, _Stop] = {}
 
     def note_changes(self, undo: Iterable[Change]) -> None:
@@ -53,12 +60,15 @@ class EvictionLog:
 
     def note_departures(self, hold: Hold, left: Collection[str]) -> None:
         victims = hold.outcome.victims if isinstance(hold.outcome, Preempt) else ()
-        self._departures += [(hold.workload, v.workload, v.reason) for v in victims if v.workload in left]
+        for victim in victims:
+            before = self._before.get((Workload, victim.workload)) if victim.workload in left else None
+            if isinstance(before, Workload):
+                self._departures.append(_Departure(hold.workload, before, victim.reason))
 
     def close_revision(self, now: int) -> None:
         changed, departures, self._before, self._departures = self._before, self._departures, {}, []
         cluster, history = self._cluster, self._history
-        victims, started = {name for _, name, _ in departures}, list[Workload]()
+        victims, started = {each.victim.name for each in departures}, list[Workload]()
         for (kind, name), change in changed.items():
             before = None if isinstance(change, Drop) else change
             if kind is Workload and name not in victims:
@@ -82,8 +92,8 @@ class EvictionLog:
 
     def _follow(self, name: str, before: Workload | None, after: Workload | None, now: int) -> bool:
         """Note what has become of a workload that is no hold's victim. Return whether it has started."""
-        if after is None or (before and (before.queue, before.priority) != (after.queue, after.priority)):
-            if before:
+        if after is None or self._history.has_other_rights(after):
+            if before or after:
                 self._history.forget(name)
             self._stops.pop(name, None)
         elif before is None:
@@ -91,13 +101,13 @@ class EvictionLog:
                 self._history.move_on()
         elif after.admission is None and before.admission:
             self._stops.pop(name, None)
-            self._stops[name] = _Stop(nodes_of(before.admission), before.admission.cluster_queue, now)
+            self._stops[name] = _Stop(before, nodes_of(before.admission), before.admission.cluster_queue, now)
         if not (self._stops and after and after.admission):
             return False
         self._stops.pop(name, None)
         return not (before and before.admission and nodes_of(before.admission)) or has_left(before, after)
 
-    def _displaced_by(self, workload: Workload, now: int) -> list[tuple[Workload, str, VictimReason]]:
+    def _displaced_by(self, workload: Workload, now: int) -> list[_Departure]:
         assert workload.admission
         nodes, queue = nodes_of(workload.admission), workload.admission.cluster_queue
         self._stops = {name: each for name, each in self._stops.items() if now < each.at + _DRAIN_SECONDS}
@@ -107,12 +117,10 @@ class EvictionLog:
             is_fair = self._scheduler.policy.fair_sharing
             across = VictimReason.FAIR_SHARING if is_fair else VictimReason.RECLAIM_WHILE_BORROWING
         return [
-            (
-                workload,
-                name,
-                VictimReason.IN_CLUSTER_QUEUE if self._stops.pop(name).queue == queue else across,
+            _Departure(
+                workload, stop.workload, VictimReason.IN_CLUSTER_QUEUE if stop.queue == queue else across
             )
-            for name in victims
+            for stop in map(self._stops.pop, victims)
         ]
 
 

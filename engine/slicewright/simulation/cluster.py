@@ -55,6 +55,7 @@ class SimulatedCluster:
         self._running: dict[int, Workload] = {}
         self._slices: dict[int, list[Slice]] = {}
         self.scheduler = Scheduler(policy, [*self._nodes, *self._queues()])
+        self.scheduler.evictions.sees_pending = False  # The backlog is kept outside the cluster.
 
     def workload(self, number: int) -> Workload:
         job, timing = self._scenario.jobs[number], self._scenario.timing
@@ -79,8 +80,9 @@ class SimulatedCluster:
         enacted = self.scheduler.enact(workload, decision, now)
         changes: list[Change] = []
         for victim in outcome.victims if isinstance(outcome, Preempt) else ():
-            changes += self._leave(job_of(victim.workload))
-            self.scheduler.evictions.record(workload, victim.workload, victim.reason, now)
+            evicted = job_of(victim.workload)
+            self.scheduler.evictions.record(workload, self._running[evicted], victim.reason, now)
+            changes += self._leave(evicted)
         self._slices[number] = []
         for change in enacted:
             if isinstance(change, Workload):

@@ -28,7 +28,11 @@ def on(workload, first, **fields):
 
 
 def evict(scheduler, preemptor, victim, reason, now=NOW):
-    scheduler.evictions.record(job(preemptor), job(victim).name, reason, now)
+    """Record an eviction by names. A name that the cluster does not have stands for a plain job."""
+    known = scheduler.cluster.workloads
+    scheduler.evictions.record(
+        *(known.get(each.name, each) for each in (job(preemptor), job(victim))), reason, now
+    )
 
 
 def settle(scheduler, workloads, most=200):
@@ -44,14 +48,14 @@ def settle(scheduler, workloads, most=200):
         victims = decision.outcome.victims if isinstance(decision.outcome, Preempt) else ()
         scheduler.apply(scheduler.enact(workload, decision, NOW))
         for victim in victims:
-            scheduler.apply([Drop(Workload, victim.workload)])
-            scheduler.evictions.record(workload, victim.workload, victim.reason, NOW)
+            (evicted,) = scheduler.apply([Drop(Workload, victim.workload)])
+            scheduler.evictions.record(workload, evicted, victim.reason, NOW)
             evictions.append(victim.workload)
     return None
 
 
 def after_one_round(**quotas):
-    scheduler = fair(on(LARGE, 1), a=4, b=4, **quotas)
+    scheduler = fair(on(LARGE, 1), SMALL, RIVAL, a=4, b=4, **quotas)
     evict(scheduler, "small", "rival", RECLAIM)
     evict(scheduler, "large", "small", OWN)
     return scheduler
@@ -86,7 +90,7 @@ def test_the_wait_names_the_loop_and_is_not_proved():
 
 
 def test_a_long_loop_is_caught_and_named_briefly():
-    scheduler, chain = fair(on(LARGE, 1), a=4, b=4), ["large", *map(str, range(50)), "rival"]
+    scheduler, chain = fair(on(LARGE, 1), RIVAL, a=4, b=4), ["large", *map(str, range(50)), "rival"]
     for preemptor, victim in pairwise(chain):
         evict(scheduler, preemptor, victim, OWN)
     message = scheduler.decide(RIVAL, NOW).outcome.message
@@ -100,8 +104,8 @@ def test_a_workload_that_only_looks_like_one_in_a_loop_may_preempt():
 
 def test_another_queue_gives_the_victim_if_it_can():
     cheap, dear = job("cheap", pods(3), queue="a"), job("dear", pods(3), queue="c")
-    scheduler = fair(on(cheap, 1, age=1), on(dear, 4), a=1, b=1, c=1, d=3)
     asked = job("rival", pods(2), queue="b")
+    scheduler = fair(on(cheap, 1, age=1), on(dear, 4), asked, a=1, b=1, c=1, d=3)
     assert victims_of(scheduler.decide(asked, NOW)) == {"cheap"}
     evict(scheduler, "cheap", "rival", FAIR)
     decision = scheduler.decide(asked, NOW)
@@ -123,7 +127,7 @@ def test_another_queue_gives_the_victim_if_it_can():
 def test_a_better_right_is_refused_only_a_second_time_and_if_no_step_is_weaker(
     asked, reason, way_back, is_refused
 ):
-    scheduler = fair(on(LARGE, 1), a=4, b=4)
+    scheduler = fair(on(LARGE, 1), asked, a=4, b=4)
     evict(scheduler, "large", "asked", way_back)
     assert [each.reason for each in scheduler.decide(asked, NOW).outcome.victims] == [reason]
     evict(scheduler, "asked", "large", reason)
@@ -145,7 +149,7 @@ def test_no_loop_passes_through_a_workload_that_has_ended():
 
 
 def test_a_third_eviction_waits_for_another_change_or_for_an_hour():
-    scheduler = fair(on(LARGE, 1), a=4, b=4)
+    scheduler = fair(on(LARGE, 1), RIVAL, a=4, b=4)
     evict(scheduler, "one", "large", RECLAIM)
     evict(scheduler, "two", "large", RECLAIM)
     assert "evicted twice" in scheduler.decide(RIVAL, NOW).outcome.message

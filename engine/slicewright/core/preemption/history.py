@@ -1,6 +1,7 @@
 """Who has lately evicted whom, from which a loop of evictions can be told before it closes."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple
 
 from slicewright.model import Policy, VictimReason, Workload
@@ -37,12 +38,16 @@ class EvictionHistory:
     def __init__(self, policy: Policy) -> None:
         self.version = 0
         """A counter that rises whenever an answer may change."""
+        self.sees_pending = True
+        """Whether the cluster has the workloads that wait. One that it lacks is then new, or may be gone."""
         self._keep_seconds = _KEEP_SECONDS + _STEPS_OF_A_LOOP * policy.min_run_seconds
         self._changes = 0
         self._evictions: dict[tuple[str, str], _Eviction] = {}
         """The latest of each (preemptor, victim), oldest first."""
         self._pairs: dict[str, dict[tuple[str, str], None]] = {}
         """The pairs that each workload is in."""
+        self._rights: dict[str, tuple[str, int]] = {}
+        """The queue and priority that each workload had then."""
         self._since_change: dict[str, tuple[int, ...]] = {}
         """The last two times at which each workload was evicted since the cluster moved on."""
 
@@ -52,14 +57,18 @@ class EvictionHistory:
     def __contains__(self, name: str) -> bool:
         return name in self._pairs
 
-    def record(self, preemptor: Workload, victim: str, reason: VictimReason, now: int) -> None:
+    def record(self, preemptor: Workload, victim: Workload, reason: VictimReason, now: int) -> None:
         """Note that a victim has left for this preemptor. Added pods count as their gang."""
-        pair = preemptor.joins or preemptor.name, victim
+        pair = preemptor.joins or preemptor.name, victim.name
+        for name, workload in zip(pair, (preemptor, victim), strict=True):
+            if self.has_other_rights(workload):
+                self.forget(name)
+        self._rights |= {pair[0]: _rights_of(preemptor), pair[1]: _rights_of(victim)}
         self._evictions.pop(pair, None)
         self._evictions[pair] = _Eviction(STRENGTH[reason], now, self._changes)
         for name in pair:
             self._pairs.setdefault(name, {})[pair] = None
-        self._since_change[victim] = (*self._since_change.get(victim, ())[-1:], now)
+        self._since_change[victim.name] = (*self._since_change.get(victim.name, ())[-1:], now)
         while len(self) > MAX_EVICTIONS or not self._is_live(next(iter(self._evictions)), now):
             self._remove(next(iter(self._evictions)))
         self.version += 1
@@ -81,21 +90,30 @@ class EvictionHistory:
         self.move_on()
         self._evictions.clear()
         self._pairs.clear()
+        self._rights.clear()
+
+    def has_other_rights(self, workload: Workload) -> bool:
+        """Return whether its queue or priority has changed since its evictions, which then say nothing."""
+        rights = _rights_of(workload)
+        return self._rights.get(workload.joins or workload.name, rights) != rights
 
     def has_evicted(self, preemptor: str, victim: str, now: int) -> bool:
         return (preemptor, victim) in self._evictions and self._is_live((preemptor, victim), now)
 
-    def causes(self, name: str, strength: int, now: int) -> dict[str, str]:
+    def causes(self, name: str, strength: int, now: int, exists: Callable[[str], bool]) -> dict[str, str]:
         """Return those who evicted the workload, those who evicted them, and so on, by at least this right.
 
-        Each maps to its victim on a shortest way to the workload.
+        Each maps to its victim on a shortest way to the workload. An old eviction counts only if its
+        preemptor still `exists`, since a victim that was deleted may never come back.
         """
         found, queue = dict[str, str](), deque([name])
         while queue:
             victim = queue.popleft()
             for pair in self._pairs.get(victim, ()):
                 is_new = pair[1] == victim and pair[0] != name and pair[0] not in found
-                if is_new and self._evictions[pair].strength >= strength and self._is_live(pair, now):
+                if not is_new or self._evictions[pair].strength < strength:
+                    continue
+                if self._is_recent(pair, now) or (self._is_live(pair, now) and exists(pair[0])):
                     found[pair[0]] = victim
                     queue.append(pair[0])
         return found
@@ -106,13 +124,19 @@ class EvictionHistory:
         return [name for name, times in self._since_change.items() if len(times) > 1 and times[-1] > since]
 
     def _is_live(self, pair: tuple[str, str], now: int) -> bool:
-        eviction = self._evictions[pair]
-        return eviction.changes == self._changes or now < eviction.at + self._keep_seconds
+        return self._evictions[pair].changes == self._changes or self._is_recent(pair, now)
+
+    def _is_recent(self, pair: tuple[str, str], now: int) -> bool:
+        return now < self._evictions[pair].at + self._keep_seconds
 
     def _remove(self, pair: tuple[str, str]) -> None:
         del self._evictions[pair]
         for name in set(pair):
             del self._pairs[name][pair]
             if not self._pairs[name]:
-                del self._pairs[name]
+                del self._pairs[name], self._rights[name]
                 self._since_change.pop(name, None)
+
+
+def _rights_of(workload: Workload) -> tuple[str, int]:
+    return workload.queue, workload.priority

@@ -46,6 +46,8 @@ def without_loop(
     """
     if not isinstance(decision.outcome, Preempt) or decision.proof.method is Method.HOLD:
         return decision
+    if history.has_other_rights(workload):
+        return decision
     guard = _Guard(index, history, workload.joins or workload.name, now)
     if not (refused := guard.refused(decision)):
         return decision
@@ -67,8 +69,13 @@ class _Guard:
 
     def __init__(self, index: Index, history: EvictionHistory, name: str, now: int) -> None:
         self._workloads, self._history, self._name, self._now = index.cluster.workloads, history, name, now
-        self._causes = {each: history.causes(name, each, now) for each in set(STRENGTH.values())}
-        self._evicted_twice = set(history.evicted_twice(now))
+
+        def exists(other: str) -> bool:
+            return not history.sees_pending or other in self._workloads or other in index.cluster.holds
+
+        self._causes = {each: history.causes(name, each, now, exists) for each in set(STRENGTH.values())}
+        # A workload that nobody has heard of is arriving, and so the cluster moves on.
+        self._evicted_twice = set(history.evicted_twice(now) if exists(name) or name in history else ())
 
     def refused(self, decision: Decision) -> list[Victim]:
         victims = decision.outcome.victims if isinstance(decision.outcome, Preempt) else ()
