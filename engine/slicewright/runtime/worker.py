@@ -1,7 +1,7 @@
 """A child process for slow work. Building a CP-SAT model holds the GIL, and would stall every call.
 
 The child is a plain subprocess rather than a multiprocessing one. It therefore never imports the caller's
-main module, and it ends by itself when its parent dies and the pipe closes.
+main module, and it ends by itself when its parent dies.
 """
 
 import asyncio
@@ -12,6 +12,8 @@ import os
 import pickle
 import signal
 import sys
+import threading
+import time
 import traceback
 from asyncio.subprocess import PIPE, Process
 from collections import deque
@@ -188,6 +190,7 @@ def work(preload: str) -> None:
     # Native code may print, so the replies get a descriptor of their own.
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
     import_module(preload)
     os.nice(_NICENESS)
     reply = b""
@@ -200,6 +203,13 @@ def work(preload: str) -> None:
             if size == 0 or len(request) < size:
                 return
             reply = pickle.dumps(_outcome(request))
+
+
+def _exit_with_parent(parent: int) -> None:
+    """A closed pipe is noticed only between tasks, and one task may take minutes."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)
 
 
 def _outcome(request: bytes) -> object:
