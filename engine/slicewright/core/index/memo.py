@@ -11,7 +11,7 @@ from slicewright.model.cluster import kind_of
 
 _SPARE_ENTRIES = 4096
 _ENTRIES_PER_WORKLOAD = 3
-_VALUES_PER_ENTITY = 4
+_VALUES_PER_ENTITY = 16
 _SECONDS_KEPT = 4
 """A pass that pauses keeps its own time, while other calls have later ones."""
 _NOTHING: Mapping[Hashable, Any] = {}
