@@ -36,7 +36,7 @@ cdef class QuotaCharge:
 
 
 cdef inline void book_column(QuotaLedger ledger, int account, int column, int128 change) noexcept:
-    """Change an account's usage. A parent sees only what exceeds the quota that its child keeps for itself."""
+    """Change an account's usage. A parent sees only what exceeds the quota that its child keeps."""
     cdef int128 before
     cdef Balance* balance
     while account != NONE and change:

@@ -3,7 +3,7 @@
 It does no I/O. The caller passes in the time and the function that runs the solver.
 """
 
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from math import inf
 
@@ -17,6 +17,7 @@ from slicewright.core.cycle.trials import Trials
 from slicewright.core.decide import decide as run_decision
 from slicewright.core.decide import search_afresh
 from slicewright.core.decide.enact import enact
+from slicewright.core.decide.remembered import SharedSolve
 from slicewright.core.index import Index
 from slicewright.core.index.node_table import MAX_RESOURCES
 from slicewright.core.placement.context import DecisionContext
@@ -102,13 +103,11 @@ class Scheduler:
         solve: Solve = solver.solve,
         budget_ms: int | None = None,
         explain: bool = True,
-        reuse: Hashable = None,
     ) -> Decision:
         """Decide one workload as if no other were pending.
 
         This changes nothing, and does not audit the decision. A proved wait is remembered, for every
-        workload that asks for the same, until a change or the time could end it. Calls with the same `now`
-        that give the same value for `reuse` share their victims and unproved waits too.
+        workload that asks for the same, until a change or the time could end it.
         """
         index = self._index
         if not index.add_columns(workload, now):
@@ -120,6 +119,7 @@ class Scheduler:
         else:
             # The same as `_search`, whose call would cost the quickest decisions a few percent.
             context = DecisionContext(index, workload, now, solve, budget, self._kernels)
+            reuse = solve.reuse if type(solve) is SharedSolve else None
             decision = run_decision(context, self._options_cache, explain, reuse)
         if type(decision.outcome) is Preempt and self.evictions:
             again = partial(self._decide, now, solve, False)
@@ -155,10 +155,9 @@ class Scheduler:
         trials = self._trials(now, solve, budget_ms)
         if decide:
             return cycle.run(replace(trials, reuse=object(), decide=decide), workloads, decide)
+        shared = SharedSolve(solve, trials.reuse)
         return cycle.run(
-            trials,
-            workloads,
-            partial(self.decide, solve=solve, budget_ms=budget_ms, explain=explain, reuse=trials.reuse),
+            trials, workloads, partial(self.decide, solve=shared, budget_ms=budget_ms, explain=explain)
         )
 
     def decide_in_turn(
@@ -180,7 +179,7 @@ class Scheduler:
         self._index.set_time(now)
         # Another solver may answer the same problem otherwise when it is next asked.
         reuse = solve if solve is solver.solve else object()
-        decide = partial(self.decide, solve=solve, budget_ms=budget_ms, explain=False, reuse=reuse)
+        decide = partial(self.decide, solve=SharedSolve(solve, reuse), budget_ms=budget_ms, explain=False)
         budget = self.policy.budget_ms if budget_ms is None else budget_ms
 
         def by_kernels(workload: Workload) -> tuple[Outcome, Proof]:

@@ -63,7 +63,7 @@ def kind_of(change: Change) -> type[Entity]:
 class Cluster:
     """All the entities of a cluster, in one dictionary for each kind, keyed by name.
 
-    Change a cluster that belongs to a Scheduler only through that Scheduler.
+    Change it only through `apply`, or through its Scheduler if it has one.
     """
 
     # Who watches is no part of the state, so it stays out of `vars`.
@@ -116,6 +116,13 @@ class Cluster:
         """Return the ClusterQueue that the workload's LocalQueue leads to, whether or not it is active."""
         local = self.local_queue_of(workload)
         return self.cluster_queues.get(local.cluster_queue) if local else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._watchers = []
 
     def apply(self, change: Change) -> Change:
         """Make one change, and return the change that undoes it."""

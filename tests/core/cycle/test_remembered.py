@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from slicewright.core import decide as decide_module
 from slicewright.core.cycle import backfill as backfill_module
 from slicewright.core.decide import flavor_scan
+from slicewright.core.decide.remembered import SharedSolve
 from slicewright.core.scheduler import Scheduler
-from slicewright.core.solver import Solution
+from slicewright.core.solver import Solution, solve
 from slicewright.model import (
     Drop,
     Fit,
@@ -240,7 +241,7 @@ def test_nothing_is_remembered_without_bound():
     for at in range(40):
         scheduler.apply([node(f"extra{at}", gpus=0)])
         scheduler.decide(job("new"), NOW + at)
-        scheduler.decide(job("new", priority=1), NOW + at, reuse=True)
+        scheduler.decide(job("new", priority=1), NOW + at, solve=SharedSolve(solve, True))
     assert 0 < sum(map(len, memo._by_state.values())) <= 10 and 0 < len(memo._by_second) <= 4
 
 

@@ -1,13 +1,14 @@
 """Remembers answers by what was asked, so that workloads which ask for the same share one search.
 
 A proved wait lasts until a change or the time could end it. Victims cost more with every second, and an
-unproved wait deserves another try, so those are reused only in the same second, and only if the caller asks.
+unproved wait deserves another try, so those are reused only in the same second, and only within a cycle.
 """
 
 from bisect import bisect_right
 from collections.abc import Hashable
 from typing import TypeAlias
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from slicewright.core.constraints.classes import is_constrained
@@ -15,9 +16,20 @@ from slicewright.core.decide.flavor_scan import UNEXPLAINED
 from slicewright.core.decide.namespace_quota import quota_shortages
 from slicewright.core.index import Index
 from slicewright.core.placement.context import DecisionContext
+from slicewright.core.solver import Problem, Solution, Solve
 from slicewright.model import Fit, Outcome, Preempt, Proof, Wait, Workload
 
 Answer: TypeAlias = tuple[Outcome, Proof]
+
+
+class SharedSolve(Struct, frozen=True):
+    """The solver of a cycle. Decisions that get equal ones also share their victims and unproved waits."""
+
+    solve: Solve
+    reuse: Hashable
+
+    def __call__(self, problem: Problem) -> Solution:
+        return self.solve(problem)
 
 
 def recall(context: DecisionContext, explain: bool, reuse: Hashable) -> Answer | None:
