@@ -20,7 +20,7 @@ class Quota(Struct, frozen=True):
     lending_limit: int | None = None
 
 
-class ResourceGroup(Struct, frozen=True):
+class ResourceGroup(Struct, frozen=True, cache_hash=True):
     """A set of resources that a pod set takes from one flavor, and the flavors to try, in order."""
 
     resources: tuple[str, ...]

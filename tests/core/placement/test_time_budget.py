@@ -17,9 +17,10 @@ from tests.builders import GPU, NOW, flatten, job, node, nodes_of, pods, queue, 
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The processor time, in a list of one."""
+    """The time on both clocks, in a list of one."""
     now = [0.0]
     monkeypatch.setattr(context, "thread_time", lambda: now[0])
+    monkeypatch.setattr(context, "wall_time", lambda: now[0])
     return now
 
 
@@ -32,6 +33,14 @@ def test_work_that_charges_no_steps_still_uses_up_the_budget(clock):
     assert not decision.is_over_budget
     clock[0] = 0.11
     assert decision.is_over_budget and decision.is_far_over_budget and decision.search_seconds < 0
+
+
+def test_a_long_decision_is_not_charged_while_its_thread_waits(clock, monkeypatch):
+    decision = context_of(None)
+    clock[0] = 0.01
+    assert not decision.is_over_budget
+    monkeypatch.setattr(context, "wall_time", lambda: 60.0)
+    assert not decision.is_over_budget
 
 
 @pytest.mark.parametrize("seconds_here", [0, 0.04], ids=["elsewhere", "in this process"])
@@ -77,6 +86,7 @@ def test_the_solver_is_not_imported_without_the_time_for_it(monkeypatch):
 @pytest.mark.parametrize("is_full", [False, True])
 def test_every_flavor_is_tried_after_the_budget_has_ended(monkeypatch, is_full):
     monkeypatch.setattr(context, "thread_time", count().__next__)
+    monkeypatch.setattr(context, "wall_time", count().__next__)
     names = ["a", "b", "c", "d"]
     entities = flatten(
         [[Flavor(name, (("pool", name),)), node(name, labels={"pool": name})] for name in names],

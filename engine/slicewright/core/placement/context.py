@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from slicewright.core.index import Index
 from slicewright.core.index.slice_table import IndexedSlice
 from slicewright.core.solver import Problem, Solution, Solve
-from slicewright.core.solver.deadline import thread_time
+from slicewright.core.solver.deadline import thread_time, wall_time
 from slicewright.core.solver.problem import NodeAnswer
 from slicewright.model import SliceRequest, Workload
 
@@ -18,6 +18,8 @@ _CLOCK_SHARE = 0.9  # A search leaves the rest for checking its answer, or for e
 # These two let a zero budget decide easy cases, and decide them alike every time.
 _OVERRUN_MS = 2
 _LEAST_CLOCKED_MS = 10
+# Processor time takes a system call to read, so a decision goes by the wall clock at first.
+_WALL_CLOCK_SECONDS = 0.002
 # About what it takes to describe each to the solver, and to build its part of the model.
 _SOLVER_MS_PER_HOST = 0.03
 _SOLVER_MS_PER_CANDIDATE = 0.1
@@ -37,6 +39,7 @@ class DecisionContext:
     """
 
     __slots__ = (
+        "_began",
         "_deadline",
         "_ms_left",
         "_solve",
@@ -65,7 +68,9 @@ class DecisionContext:
         self.last_one_by_one: dict[Hashable, list[NodeAnswer]] = {}
         """The last placement that was found one pod at a time, by the key of its flavor assignment."""
         self._solve, self._ms_left = solve, float(budget_ms)
-        self._deadline = thread_time() + max(budget_ms, _LEAST_CLOCKED_MS) / 1000
+        self._began = wall_time()
+        self._deadline: float | None = None
+        """The processor time at which the budget ends, once that clock is read."""
 
     @property
     def steps(self) -> int:
@@ -81,7 +86,7 @@ class DecisionContext:
     @property
     def search_seconds(self) -> float:
         """The processor time after which one search must stop, whatever steps it has left."""
-        return (self._deadline - thread_time()) * _CLOCK_SHARE
+        return self._seconds_left() * _CLOCK_SHARE
 
     @property
     def is_over_budget(self) -> bool:
@@ -113,13 +118,24 @@ class DecisionContext:
             problem = build_problem()
         except NoTimeToSolve:
             return Solution()
-        started, budget_ms = thread_time(), max(0, int(self._least_ms_left() * _CLOCK_SHARE))
+        budget_ms = max(0, int(self._least_ms_left() * _CLOCK_SHARE))
+        seconds_left = self._seconds_left()
         solution = self._solve(replace(problem, budget_ms=budget_ms))
         # The solver may have run in another process, so its own account of the time is the one that counts.
         spent_ms = solution.spent_ms + len(problem.hosts) / _HOSTS_WRITTEN_PER_MS
         self._ms_left -= spent_ms
-        self._deadline += thread_time() - started - spent_ms / 1000
+        self._deadline = thread_time() + seconds_left - spent_ms / 1000
         return solution
 
     def _least_ms_left(self) -> float:
-        return min(self._ms_left, (self._deadline - thread_time()) * 1000)
+        return min(self._ms_left, self._seconds_left() * 1000)
+
+    def _seconds_left(self) -> float:
+        if self._deadline is not None:
+            return self._deadline - thread_time()
+        elapsed = wall_time() - self._began
+        is_clocked = self.budget_ms > _LEAST_CLOCKED_MS
+        left = self.budget_ms / 1000 - elapsed if is_clocked else _LEAST_CLOCKED_MS / 1000
+        if elapsed > _WALL_CLOCK_SECONDS:
+            self._deadline = thread_time() + left
+        return left

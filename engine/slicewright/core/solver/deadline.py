@@ -1,8 +1,8 @@
-"""The solver's time limit and the thread's processor time, which are the only clocks in the core."""
+"""The solver's time limit and the two clocks behind the budget. The core reads no other."""
 
 import time
 
-thread_time = time.thread_time
+thread_time, wall_time = time.thread_time, time.perf_counter
 
 
 class OutOfTime(Exception):
