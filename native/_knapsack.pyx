@@ -17,6 +17,7 @@ from slicewright.kernels._victim_set cimport Borrowing
 cdef enum:
     # A larger deficit is counted in coarser units, rounded so that the result stays a lower bound.
     MAX_QUOTA_UNITS = 1024
+    LOOK_STEPS = 2
     SORT_STEPS = 40
 
 
@@ -167,7 +168,7 @@ cdef class Knapsack:
         cdef int column = victim_set.candidates.rights.request.columns[shortfall.entry]
         cdef int128 usage, unit = 0, deficit = victim_set.deficit(shortfall)
         self.clear()
-        self.choice_log.spend(victim_set.candidates.count * 20)
+        self.choice_log.spend(victim_set.candidates.count * LOOK_STEPS)
         for candidate in range(victim_set.candidates.count):
             if victim_set.may_take(candidate):
                 usage = victim_set.usage(candidate, column)

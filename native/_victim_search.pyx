@@ -20,6 +20,7 @@ from slicewright.kernels._cost_curve cimport ChoiceLog, CostCurve, cost_at
 from slicewright.kernels._knapsack cimport Knapsack
 from slicewright.kernels._mix_relaxation cimport MixRelaxation
 from slicewright.kernels._relaxation cimport Relaxation
+from slicewright.kernels._request_parts cimport RequestParts
 from slicewright.kernels._sites cimport Sites, candidate_at
 from slicewright.kernels._tier_bound cimport LEFT_OUT, NOTHING_LEFT_OUT, TierBound
 from slicewright.kernels._victim_set cimport VictimSet
@@ -68,8 +69,9 @@ cdef class VictimSearch:
     cdef Relaxation relaxation
     cdef MixRelaxation mix_relaxation
     cdef TierBound tier_bound
+    cdef RequestParts parts
     cdef CostCurve of_quota
-    cdef Proposal room, quota, tier, best, scratch
+    cdef Proposal room, quota, total, tier, best, scratch
     cdef bint has_best, found  # The best cost may be that of an answer known from elsewhere.
     cdef int64_t tier_bound_rests_until  # A number of steps left.
     cdef bint tier_bound_leads  # It was of use at the last node, so it goes before the relaxation.
@@ -86,7 +88,9 @@ cdef class VictimSearch:
         self.knapsack, self.of_quota = Knapsack(victim_set, self.choice_log), CostCurve(self.choice_log)
         self.relaxation = Relaxation(sites, self.knapsack)
         self.mix_relaxation, self.tier_bound = MixRelaxation(self.relaxation), TierBound(self.relaxation)
-        self.room, self.quota, self.tier, self.best, self.scratch = [Proposal() for _ in range(5)]
+        self.parts = RequestParts(sites)
+        self.room, self.quota, self.total = Proposal(), Proposal(), Proposal()
+        self.tier, self.best, self.scratch = Proposal(), Proposal(), Proposal()
         self.domain_bounds, self.saved, self.unexplored_bound = int_array(8), int_array(8), int_array(8)
         self.spared = int_array(4)
 
@@ -103,7 +107,7 @@ cdef class VictimSearch:
         cdef Proposal proposal
         cdef int entry, holder, candidate
         self.found, self.has_best, self.width = False, known is not None, max(1, self.candidates.tier_count)
-        for proposal in (self.room, self.quota, self.tier, self.best, self.scratch):
+        for proposal in (self.room, self.quota, self.total, self.tier, self.best, self.scratch):
             proposal.reserve(self.candidates.count)
         if self.candidates.count >= self.spared.shape[0]:
             self.spared = grown(self.spared.base, self.candidates.count + 1)
@@ -140,6 +144,7 @@ cdef class VictimSearch:
         self.choice_log.stop_in(seconds)
         self.tier_bound_leads = False
         self.victim_set.reset(within_nominal)
+        self.parts.find()
         for entry in range(self.width):
             self.unexplored_bound[entry] = 0
         try:
@@ -228,12 +233,17 @@ cdef class VictimSearch:
             return NONE
         self._evaluate(self.room)
         if self.shortfalls and self._could_win(&self.room.bound[0]):
-            if not self._propose_quota():
+            if not self._propose_quota(0):
                 return NONE
             if compare(&self.quota.bound[0], &self.room.bound[0], self.width) > 0:
                 leading = self.quota
                 self.quota.makes_room = self.room.makes_room and not self.room.count
-                self._evaluate(self.quota)
+            if self.parts.count > 1:
+                leading = self._with_other_parts(leading)
+                if leading is None:
+                    return NONE
+            if leading is not self.room:
+                self._evaluate(leading)
         if not self._could_win(&leading.bound[0]):
             return NONE
         self._note_bound(leading, at_top)
@@ -447,15 +457,36 @@ cdef class VictimSearch:
             self.candidates.rows[room.members[position]].state = UNDECIDED
         return 0
 
-    cdef bint _propose_quota(self) except -1:
-        """Set `quota` from the shortfall that costs most to make up. Return False if any cannot be."""
+    cdef Proposal _with_other_parts(self, Proposal first):
+        """Return `first` with what the other parts of the request need, or None if one cannot have it."""
+        cdef Proposal total = self.total
+        cdef int part, entry
+        memcpy(&total.bound[0], &first.bound[0], self.width * sizeof(int64_t))
+        memcpy(&total.members[0], &first.members[0], first.count * sizeof(int32_t))
+        total.count, total.makes_room = first.count, first.makes_room
+        total.underestimated = first.underestimated
+        for part in range(1, self.parts.count):
+            if not self._propose_quota(part):
+                return None
+            for entry in range(self.width):
+                total.bound[entry] += self.quota.bound[entry] - self.victim_set.cost[entry]
+            memcpy(&total.members[total.count], &self.quota.members[0], self.quota.count * sizeof(int32_t))
+            total.count += self.quota.count
+        return total
+
+    cdef bint _propose_quota(self, int part) except -1:
+        """Set `quota` from the part's shortfall that costs most to make up. Return False if any cannot be."""
         cdef int shortfall, position
+        memcpy(&self.quota.bound[0], &self.victim_set.cost[0], self.width * sizeof(int64_t))
+        self.quota.count = 0
         for shortfall in range(self.shortfalls):
+            if not self.parts.has(part, self.victim_set.shortfalls[shortfall].entry):
+                continue
             self.choice_log.used = 0
             self.knapsack.cover(self.victim_set.shortfalls[shortfall], self.of_quota)
             if not self._add_up(self.of_quota, self.scratch):
                 return False
-            if not shortfall or compare(&self.scratch.bound[0], &self.quota.bound[0], self.width) > 0:
+            if compare(&self.scratch.bound[0], &self.quota.bound[0], self.width) > 0:
                 self.quota, self.scratch = self.scratch, self.quota
                 self.quota.count = self.choice_log.list_items(self.of_quota.traces[self.of_quota.limit])
                 self.quota.underestimated = NONE

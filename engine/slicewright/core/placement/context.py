@@ -54,6 +54,9 @@ class DecisionContext:
         "workload",
     )
 
+    least_steps = _STEPS_PER_MS
+    """The steps that any search gets. They let a zero budget decide easy cases."""
+
     def __init__(
         self, index: Index, workload: Workload, now: int, solve: Solve, budget_ms: int, kernels: bool
     ) -> None:
@@ -74,8 +77,8 @@ class DecisionContext:
 
     @property
     def steps(self) -> int:
-        """The steps that one kernel search may take. The minimum lets a zero budget decide easy cases."""
-        return int(max(1.0, self._ms_left * _KERNEL_SHARE) * _STEPS_PER_MS)
+        """The steps that one kernel search may take."""
+        return max(self.least_steps, int(self._ms_left * _KERNEL_SHARE * _STEPS_PER_MS))
 
     def search_steps(self, candidates: int) -> int:
         """Return the steps for a search among so many candidates: more if the solver cannot follow."""

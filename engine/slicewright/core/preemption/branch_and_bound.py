@@ -19,11 +19,16 @@ class SearchResult(NamedTuple):
 
 
 def cheapest_victims(
-    context: PreemptionContext, relaxation: Relaxation, forced: Sequence[int], known: list[int] | None = None
+    context: PreemptionContext,
+    relaxation: Relaxation,
+    forced: Sequence[int],
+    known: list[int] | None = None,
+    share: float = 1,
 ) -> SearchResult:
     """Return the cheapest permitted victims that include `forced` and make room for the relaxation.
 
-    Sets that cost more than the `known` victims are left out.
+    Sets that cost more than the `known` victims are left out. The search gets this `share` of the usual
+    steps.
     """
     decision, search, assignment = context.decision, context.index.search, context.assignment
     left_open = []
@@ -34,7 +39,7 @@ def cheapest_victims(
         decision.spend(len(context.index.cluster.nodes) * _SETUP_STEPS_PER_NODE)
         search.start(known)
         for within_nominal in (False, True) if context.candidates.any_forbids_borrowing else (False,):
-            steps = decision.search_steps(context.candidates.count)
+            steps = max(decision.least_steps, int(share * decision.search_steps(context.candidates.count)))
             bound = search.run(steps, decision.search_seconds, within_nominal=within_nominal, forced=forced)
             if bound is not None:
                 left_open.append(bound[: len(context.tiers)])

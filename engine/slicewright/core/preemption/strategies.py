@@ -1,6 +1,8 @@
 """The ways to find cheaper victims and to prove them cheapest: the kernels, and the solver."""
 
 from collections.abc import Iterator
+from operator import itemgetter
+from sys import maxsize
 
 from slicewright.core.placement.constrained_levels import spread_in_two_steps
 from slicewright.core.placement.gang import Relaxation
@@ -10,9 +12,11 @@ from slicewright.core.placement.search import PlacementResult
 from slicewright.core.placement.solver_problem import read_answers
 from slicewright.core.preemption.best_victims import BestVictims
 from slicewright.core.preemption.branch_and_bound import cheapest_victims
-from slicewright.core.preemption.context import PreemptionContext
+from slicewright.core.preemption.context import PreemptionContext, TierCosts
 from slicewright.core.preemption.solver_problem import victim_problem
 from slicewright.model import Method
+
+_FIRST_TURN = 0.015
 
 
 def by_kernels(context: PreemptionContext, best: BestVictims) -> bool:
@@ -36,8 +40,18 @@ def _by_relaxations(context: PreemptionContext, best: BestVictims) -> bool:
     The cheapest victims for a relaxation give a lower bound. They are the answer if all the gangs fit in the
     room that they leave.
     """
-    for relaxation in _relaxations(context):
-        victims, open_bound = cheapest_victims(context, relaxation, context.forced, best.victims)
+    assignment, unfinished = context.assignment, list[tuple[TierCosts, TierCosts, Relaxation]]()
+    has_several = len(assignment.gangs) > 1 or len(assignment.gangs[0].relaxations) > 1
+
+    def turns() -> Iterator[tuple[Relaxation, float]]:
+        """Give each a short turn first, so that a hard one cannot use up the time of one that matters."""
+        yield from ((each, _FIRST_TURN if has_several else 1) for each in _relaxations(context))
+        for _, highest_bound, each in sorted(unfinished, key=itemgetter(0), reverse=True):
+            if best.lower_bound is not None and highest_bound > best.lower_bound:
+                yield each, 1
+
+    for relaxation, share in turns():
+        victims, open_bound = cheapest_victims(context, relaxation, context.forced, best.victims, share)
         bounds = [] if open_bound is None else [open_bound]
         if victims is not None:
             bounds.append(context.costs(victims, as_kernels_count=True))
@@ -47,6 +61,8 @@ def _by_relaxations(context: PreemptionContext, best: BestVictims) -> bool:
             return open_bound is None and (best.victims is victims or best.victims is None)
         if context.decision.is_over_budget:
             return False
+        if open_bound is not None and share < 1:
+            unfinished.append((open_bound, bounds[1] if victims is not None else (maxsize,), relaxation))
     return False
 
 
