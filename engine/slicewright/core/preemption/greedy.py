@@ -28,8 +28,11 @@ class GreedyAnswer(NamedTuple):
     """How many candidates it had taken before its last victim, or in all if it found no room."""
 
 
-def greedy_answer(context: PreemptionContext) -> GreedyAnswer:
-    """Return Kueue's answer, whatever is left of the budget."""
+def greedy_answer(context: PreemptionContext, *, with_placements: bool = True) -> GreedyAnswer:
+    """Return Kueue's answer, whatever is left of the budget.
+
+    Without `with_placements`, it gives up where only real placements could find one.
+    """
     search = context.index.greedy
     for within_nominal in _attempts(context):
         _start(context, within_nominal)
@@ -40,7 +43,7 @@ def greedy_answer(context: PreemptionContext) -> GreedyAnswer:
                 continue
             victims = search.fill_back(search.first(length), len(context.forced))
         if (placement := _place_after(context, victims)).node_choices is None:
-            if (taken := _shortest_with_placement(context, length)) is None:
+            if not with_placements or (taken := _shortest_with_placement(context, length)) is None:
                 continue
             length = len(taken)
             # Kueue knows no pod constraints, so with them this is no longer its answer, and time counts.

@@ -6,7 +6,7 @@ proof, and the solver takes what they cannot prove.
 
 from slicewright.core.preemption.best_victims import BestVictims
 from slicewright.core.preemption.context import PreemptionContext
-from slicewright.core.preemption.greedy import greedy_answer
+from slicewright.core.preemption.greedy import GreedyAnswer, greedy_answer
 from slicewright.core.preemption.strategies import by_kernels, by_solver
 from slicewright.model import Method
 
@@ -16,7 +16,10 @@ def find_victims(context: PreemptionContext) -> BestVictims:
 
     The context must have candidates, and the workload must be unable to start without evicting some.
     """
-    kernels, first = context.decision.kernels, greedy_answer(context)
+    kernels, is_greedy = context.decision.kernels, context.index.policy.victim_order == "greedy"
+    # Kueue knows no pod constraints. To meet them its way takes many slow placements, so that is put off.
+    is_put_off = bool(context.assignment.constraints) and not (is_greedy or context.tests_shares)
+    first = greedy_answer(context, with_placements=not is_put_off)
     if context.tests_shares:
         context.limit_shares(first.taken)
     best = BestVictims(context)
@@ -24,12 +27,18 @@ def find_victims(context: PreemptionContext) -> BestVictims:
         best.raise_bound(None)
         return best
     if kernels:
-        # Kueue's order has not judged the forced victims.
-        if first.victims is not None and (not context.forced or context.allows(first.victims)):
-            best.offer(first.victims, Method.GREEDY, first.placement)
-        if context.index.policy.victim_order == "greedy" or by_kernels(context, best):
+        _offer(context, best, first)
+        if is_greedy or by_kernels(context, best):
             return best
+        if is_put_off and best.victims is None and not best.is_proved:
+            _offer(context, best, greedy_answer(context))
     if not best.is_proved:
         by_solver(context, best)
     best.trim()
     return best
+
+
+def _offer(context: PreemptionContext, best: BestVictims, answer: GreedyAnswer) -> None:
+    # Kueue's order has not judged the forced victims.
+    if answer.victims is not None and (not context.forced or context.allows(answer.victims)):
+        best.offer(answer.victims, Method.GREEDY, answer.placement)
