@@ -3,6 +3,7 @@
 It does no I/O. The caller passes in the time and the function that runs the solver.
 """
 
+import gc
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from math import inf
@@ -46,6 +47,8 @@ from slicewright.model import (
     Workload,
 )
 
+_MANY_WORKLOADS = 10_000
+
 
 class Scheduler:
     """An in-memory cluster that decides where pending workloads run and which workloads they preempt.
@@ -68,6 +71,8 @@ class Scheduler:
         """The evictions that were really carried out. No decision closes a loop with them."""
         if not kernels or 0 < self.policy.budget_ms < 2 * solver.IMPORT_MS:
             solver.load()  # No decision could spare the time.
+        if len(self.cluster.workloads) > _MANY_WORKLOADS and gc.isenabled():
+            gc.collect()  # So many new objects make a full collection due, which would take a whole budget.
 
     @property
     def policy(self) -> Policy:
