@@ -85,6 +85,11 @@ def test_pod_sets_spill_from_flavor_to_flavor():
     assert flavors == [f"f{at // 5}" for at in range(100)]
 
 
+def test_pod_sets_that_kueue_would_place_spill_with_no_budget():
+    decision = within_budget(racks_as_flavors(20, 1), job("new", *unlike(18), queue="q"), budget_ms=0)
+    assert nodes_of(decision) == [f"r{at}-1" for at in range(18)]
+
+
 def test_a_later_pod_set_may_take_an_earlier_flavor_however_many_combinations_there_are():
     new = job("new", pods(2, name="large"), pods(name="small", cpu=1), queue="q")
     taken = [running(job(f"old{at}"), [f"r{at}-1"]) for at in range(19)]

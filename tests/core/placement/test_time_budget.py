@@ -16,6 +16,11 @@ from tests.builders import GPU, NOW, flatten, job, node, nodes_of, pods, queue, 
 
 
 @pytest.fixture
+def steps_only():
+    """These tests are about the clocks, so they stay in place."""
+
+
+@pytest.fixture
 def clock(monkeypatch):
     """The time on both clocks, in a list of one."""
     now = [0.0]

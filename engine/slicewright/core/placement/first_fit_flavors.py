@@ -6,6 +6,9 @@ from slicewright.core.placement.flavors import FlavorChoice
 from slicewright.core.placement.search import place_by_kernels
 from slicewright.kernels import QuotaCharge
 
+# Up to Kueue's limit on pod sets this is Kueue's own answer, which no budget cuts.
+_MOST_POD_SETS_IN_KUEUE = 18
+
 
 def first_fit_assignment(context: DecisionContext, flavor_options: FlavorOptions) -> FlavorAssignment | None:
     """Give each gang the first flavors in which it has quota and room after the gangs before it."""
@@ -16,7 +19,7 @@ def first_fit_assignment(context: DecisionContext, flavor_options: FlavorOptions
     try:
         for choices in flavor_options.choices:
             for choice in choices:
-                if context.is_far_over_budget:
+                if len(flavor_options.choices) > _MOST_POD_SETS_IN_KUEUE and context.is_far_over_budget:
                     return None
                 alone = first.with_choices([choice])
                 if (
